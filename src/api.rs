@@ -1,0 +1,205 @@
+//! The public verbs, and the only code of the library that reads files.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use include_dir::{Dir, include_dir};
+
+use crate::accuracy::{self, Accuracy, System};
+use crate::catalog::Catalog;
+use crate::check::{self, Checked};
+use crate::describe::{self, Description};
+use crate::error::{Error, ErrorKind, Result};
+use crate::predict::{Engine, Model, Prediction, SizeSweep};
+use crate::profile::Profile;
+use crate::report::Report;
+use crate::scenario;
+use crate::units::Bytes;
+
+const MAX_FILE: Bytes = Bytes::mib(64);
+static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measured/healthy");
+
+/// How a scenario is read and run. Start from `Options::default()` and set what differs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// `KEY=VALUE` overrides, as for `--set`. A later one wins.
+    pub overrides: Vec<String>,
+    /// A folder of TOML files that add devices or override the shipped ones.
+    pub models: Option<PathBuf>,
+    /// How schedules are timed.
+    pub engine: Engine,
+    /// The seed of every random choice.
+    pub seed: u64,
+    /// Whether each prediction carries the load on each kind of link.
+    pub explain: bool,
+}
+
+/// A checked description of a cluster, and of the benchmark runs on it.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    checked: scenario::Scenario,
+    profile: Profile,
+    options: Options,
+}
+
+impl Scenario {
+    /// Reads a scenario file.
+    pub fn from_file(path: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let path = path.as_ref();
+        Self::read(&path.display().to_string(), &read_text(path)?, options)
+    }
+
+    /// Reads the text of a scenario file.
+    pub fn from_text(text: &str, options: Options) -> Result<Self> {
+        Self::read("scenario", text, options)
+    }
+
+    fn read(name: &str, text: &str, options: Options) -> Result<Self> {
+        let checked = scenario::Scenario::read(name, text, &options.overrides, catalog(&options)?)?;
+        Ok(Self { checked, profile: Profile::shipped(), options })
+    }
+
+    fn model(&self) -> Model<'_> {
+        model(self.checked.catalog(), &self.profile, &self.options)
+    }
+
+    /// What nccl-tests will measure: one result for each case and size, in the file's order.
+    pub fn predict(&self) -> Result<Report<Prediction>> {
+        let rows =
+            self.checked.runnable_cases()?.into_iter().map(|case| self.model().predict(case));
+        Ok(Report::new(&self.checked, rows.collect::<Result<Vec<_>>>()?.concat()))
+    }
+
+    /// As [`Self::predict`], with these sizes in place of each case's own.
+    pub fn predict_sizes(&self, sizes: &SizeSweep) -> Result<Report<Prediction>> {
+        let rows = self
+            .checked
+            .runnable_cases()?
+            .into_iter()
+            .map(|case| self.model().predict(&sizes.applied_to(case)));
+        Ok(Report::new(&self.checked, rows.collect::<Result<Vec<_>>>()?.concat()))
+    }
+
+    /// Whether the targets are possible and met, and the measurements healthy.
+    pub fn check(&self) -> Result<Report<Checked>> {
+        Ok(Report::new(&self.checked, check::check(&self.checked, self.model())?))
+    }
+
+    /// What was understood of the hardware.
+    pub fn describe(&self) -> Result<Description> {
+        describe::describe(&self.checked)
+    }
+}
+
+/// Compares predictions with the measured scenarios in a folder, or else with the shipped ones.
+pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {
+    let catalog = catalog(options)?;
+    accuracy::accuracy(
+        &systems(folder, &catalog, options)?,
+        model(&catalog, &Profile::shipped(), options),
+    )
+}
+
+/// Fits the model's terms to the measured scenarios in a folder, or else to the shipped ones, and
+/// returns the text of `models/fit.toml`. `progress` is told the name of each step.
+pub fn fit(folder: Option<&Path>, options: &Options, progress: &dyn Fn(&str)) -> Result<String> {
+    const HEADER: &str = "# Written by `railcast fit`. Every figure here is fitted, to validation/measured/healthy.\n\
+                          # parameters.toml gives the meaning and the unit of each term.\n\n";
+    let catalog = catalog(options)?;
+    let profile = crate::fit::fit(&systems(folder, &catalog, options)?, &catalog, progress)?;
+    Ok(HEADER.to_owned() + &toml::to_string(&profile).expect("a profile is plain data"))
+}
+
+fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &Options) -> Model<'a> {
+    Model {
+        engine: options.engine,
+        seed: options.seed,
+        explain: options.explain,
+        ..Model::new(catalog, profile)
+    }
+}
+
+fn catalog(options: &Options) -> Result<Arc<Catalog>> {
+    let files = options.models.as_deref().map(toml_files).transpose()?.unwrap_or_default();
+    let overlays = files.iter().map(|path| Ok((path.display().to_string(), read_text(path)?)));
+    Catalog::with_overlays(&overlays.collect::<Result<Vec<_>>>()?).map(Arc::new)
+}
+
+fn systems(
+    folder: Option<&Path>,
+    catalog: &Arc<Catalog>,
+    options: &Options,
+) -> Result<Vec<System>> {
+    let mut files: Vec<(PathBuf, String)> = match folder {
+        Some(folder) => toml_files(folder)?
+            .into_iter()
+            .map(|path| read_text(&path).map(|text| (path, text)))
+            .collect::<Result<_>>()?,
+        None => HEALTHY_SYSTEMS
+            .files()
+            .map(|file| (file.path().into(), decode(file.contents())))
+            .collect(),
+    };
+    files.sort();
+    let system = |(path, text): (PathBuf, String)| {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if text.parse::<toml::Table>().is_ok_and(|table| table.contains_key("test")) {
+            return Ok((name, Err(Error::unsupported("a perftest sweep"))));
+        }
+        match scenario::Scenario::read(
+            &path.display().to_string(),
+            &text,
+            &options.overrides,
+            catalog.clone(),
+        ) {
+            Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
+            scenario => Ok((name, scenario)),
+        }
+    };
+    files.into_iter().map(system).collect()
+}
+
+fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
+    Error::bad_input(format!("cannot read {}: {why}", path.display()))
+}
+
+/// The TOML files in a folder and below it, in order of name.
+fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut folders, mut files) = (vec![folder.to_owned()], Vec::new());
+    while let Some(next) = folders.pop() {
+        for entry in fs::read_dir(&next)
+            .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
+            .map_err(|e| unreadable(&next, e))?
+        {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
+            } else if entry
+                .path()
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+            {
+                files.push(entry.path());
+            }
+        }
+    }
+    files.sort();
+    if files.is_empty() { Err(unreadable(folder, "it holds no .toml file")) } else { Ok(files) }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE.0 + 1).read_to_end(&mut bytes))
+        .map_err(|e| unreadable(path, e))?;
+    if bytes.len() as u64 > MAX_FILE.0 {
+        return Err(unreadable(path, format!("it is past the limit of {MAX_FILE}")));
+    }
+    Ok(decode(&bytes))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}

@@ -1,0 +1,232 @@
+//! Hardware as data: the devices and libraries of `models/`, with the user's files laid over them.
+
+pub mod nccl;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use serde::Deserialize;
+
+use crate::error::{Error, Result, excerpt, folded, unknown};
+
+const SHIPPED: [&str; 5] = [
+    include_str!("../../models/gpus.toml"),
+    include_str!("../../models/platforms.toml"),
+    include_str!("../../models/links.toml"),
+    include_str!("../../models/libraries.toml"),
+    include_str!("../../models/parameters.toml"),
+];
+
+/// How far a figure can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mark {
+    Specified,
+    Fitted,
+    Guessed,
+}
+
+/// A value that says what it is and where it came from.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Figure<T> {
+    pub value: T,
+    pub unit: String,
+    pub source: String,
+    pub mark: Mark,
+}
+
+impl<T> Deref for Figure<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Copy + Into<f64>> Figure<T> {
+    /// Guards against a figure typed in another unit than the one it is read in.
+    fn check(&self, name: &str, unit: &str, least: f64, most: f64) -> Result<()> {
+        let value: f64 = self.value.into();
+        if self.unit == unit && (least..=most).contains(&value) && !self.source.is_empty() {
+            return Ok(());
+        }
+        Err(Error::bad_input(format!(
+            "`{}` must be {least} to {most} {unit}, with a source; it is {value} {}",
+            excerpt(name),
+            excerpt(&self.unit)
+        )))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Interconnect {
+    NvSwitch,
+    Mesh,
+    Pcie,
+}
+
+impl Interconnect {
+    pub const NAMES: [(&'static str, Self); 3] =
+        [("nvswitch", Self::NvSwitch), ("mesh", Self::Mesh), ("pcie", Self::Pcie)];
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gpu {
+    pub family: String,
+    pub library: String,
+    pub interconnect: Interconnect,
+    pub platform: String,
+    /// The platform of this GPU's boards that have no NVSwitch, where it differs.
+    pub mesh_platform: Option<String>,
+    pub per_node: Figure<u16>,
+    pub links: Option<Figure<u16>>,
+    pub link_rate: Option<Figure<f64>>,
+    /// Whether its NVSwitch can add and multicast.
+    pub switch_adds: Option<Figure<bool>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Platform {
+    pub cpu: String,
+    pub pcie_rate: Figure<f64>,
+    pub gpus_per_switch: Figure<u16>,
+    pub gpus_per_socket: Figure<u16>,
+    pub socket_rate: Figure<f64>,
+    /// Present where a GPU reaches its CPU over a coherent link and not over PCIe.
+    pub c2c_rate: Option<Figure<f64>>,
+    pub usual_nic: Figure<f64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LinkType {
+    pub rdma: bool,
+    pub header: Figure<u16>,
+    pub hop_delay: Figure<f64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Library {
+    /// The release whose behaviour is modelled.
+    pub version: String,
+}
+
+/// Who shares one value of a fitted term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sharing {
+    Family,
+    Link,
+    All,
+}
+
+/// A fitted term, and what is believed of it before any measurement.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Parameter {
+    pub meaning: String,
+    pub per: Sharing,
+    pub prior: Figure<f64>,
+    pub spread: f64,
+    pub bounds: [f64; 2],
+    #[serde(default)]
+    pub class_priors: BTreeMap<String, f64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Catalog {
+    pub gpu: BTreeMap<String, Gpu>,
+    pub platform: BTreeMap<String, Platform>,
+    pub link: BTreeMap<String, LinkType>,
+    pub library: BTreeMap<String, Library>,
+    pub nccl: nccl::Beliefs,
+    pub parameter: BTreeMap<String, Parameter>,
+}
+
+impl Catalog {
+    /// The shipped models, with each of the user's `(file name, text)` laid over them in turn.
+    pub fn with_overlays(overlays: &[(String, String)]) -> Result<Self> {
+        let mut merged = toml::Table::new();
+        for text in SHIPPED {
+            overlay(&mut merged, text.parse().expect("the shipped models are TOML"));
+        }
+        let names: Vec<&str> = overlays.iter().map(|(name, _)| name.as_str()).collect();
+        for (name, text) in overlays {
+            overlay(&mut merged, text.parse().map_err(|e| syntax(&e, text).at(name))?);
+        }
+        let read =
+            merged.try_into::<Self>().map_err(|e| Error::bad_input(excerpt(e.to_string().trim())));
+        let catalog = read.and_then(|catalog| catalog.check().map(|()| catalog));
+        catalog.map_err(|e| e.at(&names.join(", ")))
+    }
+
+    fn check(&self) -> Result<()> {
+        for (name, gpu) in &self.gpu {
+            let key = |field: &str| format!("gpu.{name}.{field}");
+            for platform in gpu.mesh_platform.iter().chain([&gpu.platform]) {
+                find("platform", platform, &self.platform)?;
+            }
+            find("library", &gpu.library, &self.library)?;
+            self.nccl.generation_of(&gpu.family)?;
+            gpu.per_node.check(&key("per_node"), "GPUs", 1.0, 256.0)?;
+            gpu.links.iter().try_for_each(|f| f.check(&key("links"), "links", 1.0, 1024.0))?;
+            gpu.link_rate.iter().try_for_each(|f| f.check(&key("link_rate"), "GB/s", 0.1, 1e5))?;
+        }
+        for (name, platform) in &self.platform {
+            let key = |field: &str| format!("platform.{name}.{field}");
+            find("CPU", &platform.cpu, &self.nccl.cpu)?;
+            platform.pcie_rate.check(&key("pcie_rate"), "GB/s", 0.1, 1e5)?;
+            platform.socket_rate.check(&key("socket_rate"), "GB/s", 0.1, 1e5)?;
+            platform
+                .c2c_rate
+                .iter()
+                .try_for_each(|f| f.check(&key("c2c_rate"), "GB/s", 0.1, 1e5))?;
+            platform.gpus_per_switch.check(&key("gpus_per_switch"), "GPUs", 0.0, 256.0)?;
+            platform.gpus_per_socket.check(&key("gpus_per_socket"), "GPUs", 1.0, 256.0)?;
+            platform.usual_nic.check(&key("usual_nic"), "Gb/s", 1e-3, 1e6)?;
+        }
+        for (name, link) in &self.link {
+            link.header.check(&format!("link.{name}.header"), "B", 0.0, 1024.0)?;
+            link.hop_delay.check(&format!("link.{name}.hop_delay"), "us", 0.0, 1e6)?;
+        }
+        for (name, term) in &self.parameter {
+            let [least, most] = term.bounds;
+            let key = format!("parameter.{name}.prior ({})", term.meaning);
+            term.prior.check(&key, &term.prior.unit, least.max(f64::MIN_POSITIVE), most)?;
+        }
+        self.nccl.check()
+    }
+}
+
+/// An entry and its proper name, whatever the letter case and punctuation typed.
+pub fn find<'a, T>(
+    what: &str,
+    typed: &str,
+    entries: &'a BTreeMap<String, T>,
+) -> Result<(&'a str, &'a T)> {
+    let wanted = folded(typed);
+    let found = entries.iter().find(|(name, _)| folded(name) == wanted);
+    found
+        .map(|(name, entry)| (name.as_str(), entry))
+        .ok_or_else(|| unknown(what, typed, entries.keys().map(String::as_str)))
+}
+
+fn overlay(base: &mut toml::Table, top: toml::Table) {
+    for (key, value) in top {
+        match (base.get_mut(&key), value) {
+            (Some(toml::Value::Table(below)), toml::Value::Table(above)) => overlay(below, above),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}
+
+fn syntax(error: &toml::de::Error, text: &str) -> Error {
+    let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+    let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
+    Error::bad_input(format!("line {line} is not TOML: {}", excerpt(error.message())))
+}

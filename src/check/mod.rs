@@ -1,0 +1,199 @@
+//! Are the targets possible and met, and are the measurements healthy?
+
+mod needs;
+
+use serde::Serialize;
+
+pub use needs::Need;
+
+use crate::baseline::{FALSE_REJECT, threshold_gbs};
+use crate::error::{Result, name_of};
+use crate::predict::{Model, Prediction};
+use crate::scenario::{Case, Scenario, Statistic};
+
+/// How far above the range a measurement may lie before the description is doubted.
+const MISMATCH: f64 = 1.1;
+
+/// What to think of a target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum TargetVerdict {
+    /// Above the ceiling.
+    Impossible,
+    /// Above the range.
+    Unlikely,
+    /// Inside the range: healthy clusters will sometimes fail it.
+    Marginal,
+    /// Below the range.
+    Safe,
+}
+
+/// What to think of a measurement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum MeasuredVerdict {
+    /// Above the ceiling: the log or the description is wrong.
+    Inconsistent,
+    /// Over 10% above the range: the description probably misses something.
+    Mismatch,
+    /// Below the threshold.
+    Slow,
+    /// None of the others.
+    Healthy,
+}
+
+/// A case's predictions, reduced over its sizes by its statistic: what its verdicts rest on.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Expected {
+    /// `largest`, `peak` or `mean`.
+    pub statistic: String,
+    /// The predicted busbw.
+    pub busbw_gbs: f64,
+    /// The lower end of the range.
+    pub low_gbs: f64,
+    /// The upper end of the range.
+    pub high_gbs: f64,
+    /// What no software could beat.
+    pub ceiling_gbs: f64,
+}
+
+/// A prediction beside what was hoped for and measured. Each case is judged on one of its rows.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The prediction for this row.
+    #[serde(flatten)]
+    pub prediction: Prediction,
+    /// Present on the row that is judged.
+    pub expected: Option<Expected>,
+    /// The busbw hoped for.
+    pub target_gbs: Option<f64>,
+    /// The busbw measured: on the judged row, by the case's statistic.
+    pub measured_gbs: Option<f64>,
+    /// The least that a healthy cluster should measure.
+    pub threshold_gbs: Option<f64>,
+    /// Whether the measurement reaches the target.
+    pub meets_target: Option<bool>,
+    /// 100 x (measured / target - 1).
+    pub gap_percent: Option<f64>,
+    /// The verdict on the target.
+    pub target_verdict: Option<TargetVerdict>,
+    /// The verdict on the measurement.
+    pub measured_verdict: Option<MeasuredVerdict>,
+    /// For an impossible or unlikely target: the smallest changes that bring it in range.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Vec<Need>>,
+}
+
+impl Checked {
+    /// Whether this row should fail an acceptance run.
+    pub fn fails(&self) -> bool {
+        self.meets_target == Some(false)
+            || self.target_verdict == Some(TargetVerdict::Impossible)
+            || matches!(
+                self.measured_verdict,
+                Some(MeasuredVerdict::Inconsistent | MeasuredVerdict::Slow)
+            )
+    }
+}
+
+/// One figure for each size becomes one for the case.
+fn reduce(case: &Case, figure: impl Fn(usize) -> f64) -> f64 {
+    let rows = 0..case.sizes.len();
+    match case.statistic {
+        Statistic::Largest => figure(case.largest_row()),
+        Statistic::Peak => rows.map(figure).fold(0.0, f64::max),
+        Statistic::Mean => rows.map(figure).sum::<f64>() / case.sizes.len() as f64,
+    }
+}
+
+impl Expected {
+    fn of(case: &Case, rows: &[Prediction]) -> Self {
+        Self {
+            statistic: name_of(case.statistic, &Statistic::NAMES).into(),
+            busbw_gbs: reduce(case, |row| rows[row].busbw_gbs),
+            low_gbs: reduce(case, |row| rows[row].low_gbs),
+            high_gbs: reduce(case, |row| rows[row].high_gbs),
+            ceiling_gbs: reduce(case, |row| rows[row].ceiling_gbs),
+        }
+    }
+
+    fn judge_target(&self, target: f64) -> TargetVerdict {
+        match () {
+            () if target > self.ceiling_gbs => TargetVerdict::Impossible,
+            () if target > self.high_gbs => TargetVerdict::Unlikely,
+            () if target >= self.low_gbs => TargetVerdict::Marginal,
+            () => TargetVerdict::Safe,
+        }
+    }
+
+    fn judge_measurement(&self, measured: f64, threshold: f64) -> MeasuredVerdict {
+        match () {
+            () if measured > self.ceiling_gbs => MeasuredVerdict::Inconsistent,
+            () if measured > self.high_gbs * MISMATCH => MeasuredVerdict::Mismatch,
+            () if measured < threshold => MeasuredVerdict::Slow,
+            () => MeasuredVerdict::Healthy,
+        }
+    }
+}
+
+pub fn check(scenario: &Scenario, model: Model) -> Result<Vec<Checked>> {
+    let cases = scenario.runnable_cases()?;
+    let mut results = Vec::new();
+    for case in &cases {
+        results.extend(check_case(scenario, case, cases.len(), model)?);
+    }
+    Ok(results)
+}
+
+fn check_case(
+    scenario: &Scenario,
+    case: &Case,
+    suite: usize,
+    model: Model,
+) -> Result<Vec<Checked>> {
+    let predictions = model.predict(case)?;
+    let expected = Expected::of(case, &predictions);
+    let height = |row: usize| case.measured_at(row).unwrap_or(predictions[row].busbw_gbs);
+    let judged = match case.statistic {
+        Statistic::Largest => case.largest_row(),
+        Statistic::Peak => {
+            (0..predictions.len()).max_by(|&a, &b| height(a).total_cmp(&height(b))).unwrap_or(0)
+        }
+        Statistic::Mean => predictions.len() - 1,
+    };
+    let unjudged = |(row, prediction): (usize, Prediction)| Checked {
+        prediction,
+        expected: None,
+        target_gbs: None,
+        measured_gbs: case.measured_at(row),
+        threshold_gbs: None,
+        meets_target: None,
+        gap_percent: None,
+        target_verdict: None,
+        measured_verdict: None,
+        needs: None,
+    };
+    let mut rows: Vec<Checked> = predictions.into_iter().enumerate().map(unjudged).collect();
+    let row = &mut rows[judged];
+    let from_rows =
+        case.measured_us.as_ref().map(|_| reduce(case, |row| case.measured_at(row).unwrap_or(0.0)));
+    (row.target_gbs, row.measured_gbs) = (case.target_gbs, case.measured_gbs.or(from_rows));
+    if expected.busbw_gbs > 0.0 {
+        let threshold = threshold_gbs(expected.busbw_gbs, expected.low_gbs, suite, FALSE_REJECT);
+        let both = row.measured_gbs.zip(row.target_gbs);
+        row.threshold_gbs = Some(threshold);
+        row.meets_target = both.map(|(measured, target)| measured >= target);
+        row.gap_percent = both.map(|(measured, target)| 100.0 * (measured / target - 1.0));
+        row.target_verdict = row.target_gbs.map(|target| expected.judge_target(target));
+        row.measured_verdict =
+            row.measured_gbs.map(|measured| expected.judge_measurement(measured, threshold));
+        let out_of_range = row.target_gbs.filter(|&target| target > expected.high_gbs);
+        row.needs = out_of_range.map(|target| needs::find(scenario, case, target, model));
+    }
+    row.expected = Some(expected);
+    Ok(rows)
+}

@@ -1,0 +1,55 @@
+//! Engines run a schedule over bound resources. They know nothing of NCCL or of files.
+
+pub mod flow;
+mod fluid;
+mod pipeline;
+mod queue;
+mod share;
+pub mod slice;
+#[cfg(test)]
+mod tests;
+
+use crate::bind::Path;
+use crate::error::{Error, Result};
+use crate::units::Picos;
+
+/// What a run took, and what it asked of each resource.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub time: Picos,
+    pub usage: Vec<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub payload_bytes: f64,
+    pub busy_picos: f64,
+}
+
+impl Outcome {
+    fn new(resources: usize) -> Self {
+        Self { time: Picos::ZERO, usage: vec![Usage::default(); resources] }
+    }
+
+    fn record(&mut self, path: &Path, bytes: f64) {
+        for load in path.loads() {
+            let usage = &mut self.usage[load.resource.index()];
+            usage.payload_bytes += bytes;
+            usage.busy_picos += bytes * load.cost;
+        }
+    }
+
+    /// Refuses a run in which any resource worked for longer than the run lasted.
+    fn checked(self) -> Result<Self> {
+        if self.time == Picos::NEVER {
+            return Err(Error::bad_input("the run would last past the limit of 213 days"));
+        }
+        let allowed = self.time.as_f64() * (1.0 + 1e-6) + 1.0;
+        match self.usage.iter().position(|usage| usage.busy_picos > allowed) {
+            Some(resource) => {
+                Err(Error::failed(format!("internal error: resource {resource} beat its rate")))
+            }
+            None => Ok(self),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! railcast predicts what nccl-tests will measure on a GPU cluster, says which targets physics
+//! forbids, and explains why.
+//!
+//! ```
+//! use railcast::{Options, Scenario};
+//!
+//! let text = r#"
+//!     node = { gpu = "h100-sxm" }
+//!     rails = { count = 4, rate = "400G" }
+//!     case = [{ op = "all_reduce", nodes = 2, size = "16G" }]
+//! "#;
+//! let report = Scenario::from_text(text, Options::default())?.predict()?;
+//! let result = &report.results[0];
+//! assert_eq!(result.ceiling_gbs, 375.0);
+//! assert_eq!(result.bottleneck.kind, "nic");
+//! # Ok::<(), railcast::Error>(())
+//! ```
+
+mod accuracy;
+mod api;
+mod baseline;
+mod bind;
+mod catalog;
+mod ceiling;
+mod check;
+mod cluster;
+mod describe;
+mod engine;
+mod error;
+mod fit;
+mod library;
+mod operation;
+mod predict;
+mod profile;
+mod random;
+mod report;
+mod routing;
+mod scenario;
+mod schedule;
+#[cfg(test)]
+mod testing;
+mod units;
+
+pub use accuracy::{Accuracy, CaseAccuracy, Skipped, SystemAccuracy};
+pub use api::{Options, Scenario, accuracy, fit};
+pub use check::{Checked, Expected, MeasuredVerdict, Need, TargetVerdict};
+pub use describe::{Description, Rail};
+pub use error::{Error, ErrorKind, Result};
+pub use predict::{Bottleneck, Engine, Evidence, Explanation, LinkLoad, Prediction, SizeSweep};
+pub use profile::Errors;
+pub use report::{Render, Report};

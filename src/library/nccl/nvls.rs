@@ -1,0 +1,146 @@
+//! NVLS: the NVSwitch adds and multicasts. Each head reads the sum of one part and sends it back to
+//! all. NVLSTree puts a tree between nodes, one for each head, between those two steps.
+
+use std::ops::Range;
+
+use smallvec::smallvec;
+
+use super::tree::{self, After, push};
+use super::{Call, Nccl, halved};
+use crate::operation::Op;
+use crate::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
+use crate::units::{Bytes, NodeId};
+
+/// Builds the hops of one channel.
+struct Builder<'a> {
+    nccl: &'a Nccl,
+    call: Call,
+    part: Bytes,
+    slices: u32,
+    hops: Vec<Hop>,
+}
+
+impl Nccl {
+    pub(super) fn nvls(&self, call: Call) -> Stage {
+        let part = Bytes(call.bytes.0.div_ceil(self.graphs.heads.len() as u64));
+        let slices = part.0.div_ceil(self.nvls_chunk(part).0) as u32;
+        let mut builder = Builder { nccl: self, call, part, slices, hops: Vec::new() };
+        let nodes = self.topology.nodes;
+        // By head, then by node: what its copy of the sum waits for.
+        let mut sums = vec![vec![After::new(); nodes]; self.graphs.heads.len()];
+        if self.op != Op::AllGather {
+            (0..nodes).for_each(|node| builder.sum_in_switch(node, &mut sums));
+        }
+        if nodes > 1 {
+            sums = sums
+                .into_iter()
+                .enumerate()
+                .map(|(head, ready)| builder.sum_between_nodes(head, ready))
+                .collect();
+        }
+        if self.op != Op::ReduceScatter {
+            (0..nodes).for_each(|node| builder.multicast(node, &mut sums));
+        }
+        Stage::Pipeline(builder.hops)
+    }
+
+    fn nvls_chunk(&self, part: Bytes) -> Bytes {
+        let (usual, kib) = (self.settings.nvls_chunk, Bytes::kib);
+        match self.topology.nodes {
+            1 => halved(usual, part, &[(kib(64), 64.0), (kib(32), 8.0), (kib(16), 2.0)]),
+            nodes => {
+                let most = self.settings.nvls_tree_chunk.unwrap_or(if nodes >= 4 {
+                    kib(64)
+                } else {
+                    usual
+                });
+                halved(usual.min(most), part, &[(kib(64), 4.0), (kib(32), 1.0)])
+            }
+        }
+    }
+}
+
+impl Builder<'_> {
+    fn transfer(&self, parts: Range<usize>, merge: Merge, task: Task) -> Transfer {
+        let blocks = Blocks::Parts { first: parts.start as u32, count: parts.len() as u32, merge };
+        self.call.transfer(Bytes(self.part.0 * parts.len() as u64), self.slices, blocks, task)
+    }
+
+    fn hop(
+        &mut self,
+        from: End,
+        to: End,
+        parts: Range<usize>,
+        merge: Merge,
+        after: After,
+    ) -> Range<u32> {
+        let send =
+            self.call.routed(self.transfer(parts, merge, Task::Stream), from, to, Via::NvLink);
+        push(&mut self.hops, send, after)
+    }
+
+    fn sum_in_switch(&mut self, node: usize, sums: &mut [Vec<After>]) {
+        let (topology, heads) = (&self.nccl.topology, &self.nccl.graphs.heads);
+        let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
+        for gpu in 0..topology.gpus.len() {
+            self.hop(topology.rank(node, gpu), switch, 0..heads.len(), Merge::Add, After::new());
+        }
+        let all = first..self.hops.len() as u32;
+        for (part, head) in heads.iter().enumerate() {
+            let read = self.hop(
+                switch,
+                topology.rank(node, head.gpu),
+                part..part + 1,
+                Merge::Replace,
+                smallvec![all.clone()],
+            );
+            sums[part][node].push(read);
+        }
+    }
+
+    fn sum_between_nodes(&mut self, part: usize, ready: Vec<After>) -> Vec<After> {
+        let (topology, head, call) =
+            (&self.nccl.topology, &self.nccl.graphs.heads[part], self.call);
+        let parent_of = |node: usize| {
+            tree::parent(node, topology.nodes, call.channel % 2 == 1).map(|(parent, _)| parent)
+        };
+        let parents: Vec<Option<usize>> = (0..topology.nodes).map(parent_of).collect();
+        let nic = head.nics[call.channel / 2 % head.nics.len()];
+        let via = topology.across_by_best(head.gpu, nic, head.gpu, nic);
+        let [up, down] = [Merge::Add, Merge::Replace]
+            .map(|merge| self.transfer(part..part + 1, merge, Task::BesideNvls));
+        let send = |from: usize, to: usize, merge: Merge| {
+            call.routed(
+                if merge == Merge::Add { up } else { down },
+                topology.rank(from, head.gpu),
+                topology.rank(to, head.gpu),
+                via,
+            )
+        };
+        tree::sum_and_spread(&mut self.hops, &parents, ready, send)
+    }
+
+    fn multicast(&mut self, node: usize, sums: &mut [Vec<After>]) {
+        let (topology, heads) = (&self.nccl.topology, &self.nccl.graphs.heads);
+        let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
+        for (part, head) in heads.iter().enumerate() {
+            self.hop(
+                topology.rank(node, head.gpu),
+                switch,
+                part..part + 1,
+                Merge::Replace,
+                std::mem::take(&mut sums[part][node]),
+            );
+        }
+        let all = first..self.hops.len() as u32;
+        for gpu in 0..topology.gpus.len() {
+            self.hop(
+                switch,
+                topology.rank(node, gpu),
+                0..heads.len(),
+                Merge::Replace,
+                smallvec![all.clone()],
+            );
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The command line: arguments, output and exit status.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use railcast::{Checked, Engine, ErrorKind, Options, Render, Scenario, SizeSweep};
+
+const VERDICT_FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const RUN_FAILED: u8 = 3;
+
+/// Predicts what nccl-tests will measure on a GPU cluster, and which targets physics forbids.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 fine, 1 a check failed, 2 bad input, 3 the run itself failed."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// What will nccl-tests measure?
+    #[command(after_help = "Example: railcast predict scenarios/dgx-h100.toml -b 8 -e 8G -f 2")]
+    Predict {
+        /// A scenario file
+        file: PathBuf,
+        #[command(flatten)]
+        sizes: Sizes,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// Are the targets possible and met, and the measurements healthy?
+    #[command(
+        after_help = "Example: railcast check scenarios/reference-site.toml --set rails.count=8"
+    )]
+    Check {
+        /// A scenario file
+        file: PathBuf,
+        /// Exit 0 whatever the verdicts
+        #[arg(long)]
+        exit_zero: bool,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// What was understood of the hardware?
+    #[command(after_help = "Example: railcast describe scenarios/reference-site.toml")]
+    Describe {
+        /// A scenario file
+        file: PathBuf,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// How close are predictions to measurements?
+    #[command(after_help = "Example: railcast accuracy validation/measured/healthy")]
+    Accuracy {
+        /// A folder of scenarios with measurements [default: the shipped healthy systems]
+        folder: Option<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Fit the shipped terms again, after a change to the model
+    #[command(after_help = "Example: railcast fit > fit.toml && mv fit.toml models/")]
+    Fit {
+        /// A folder of scenarios with measurements [default: the shipped healthy systems]
+        folder: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+struct Common {
+    /// Override a scenario key: rails.count=8, case.nodes=4, library.env.NCCL_ALGO=Ring
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// A folder of TOML files that add devices or override the shipped ones
+    #[arg(long, value_name = "DIR")]
+    models: Option<PathBuf>,
+    /// Print JSON, not tables
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+struct Run {
+    /// Show the load on each kind of link, what binds, and what would bind next
+    #[arg(long)]
+    explain: bool,
+    /// How to time the transfers
+    #[arg(long, value_enum, default_value = "flow")]
+    engine: EngineName,
+    /// The seed of every random choice
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum EngineName {
+    /// Fluid flows: fast at any size
+    Flow,
+    /// Slice by slice, with the data checked: slow
+    Slice,
+}
+
+#[derive(Args)]
+struct Sizes {
+    /// The first size, in place of each case's own [default: as -e]
+    #[arg(short = 'b', long = "minbytes", value_name = "SIZE", allow_hyphen_values = true)]
+    first: Option<String>,
+    /// The last size [default: as -b]
+    #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", allow_hyphen_values = true)]
+    last: Option<String>,
+    /// The factor from one size to the next
+    #[arg(short = 'f', long = "stepfactor", default_value_t = 2)]
+    factor: u64,
+}
+
+impl Common {
+    fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.overrides.clone_from(&self.overrides);
+        options.models.clone_from(&self.models);
+        options
+    }
+
+    fn show(&self, answer: &impl Render) -> String {
+        answer.notes().iter().for_each(|note| tell(&format!("note: {note}")));
+        if self.json { answer.to_json() } else { answer.to_text() }
+    }
+}
+
+impl Run {
+    fn options(&self) -> Options {
+        let mut options = self.common.options();
+        options.explain = self.explain;
+        options.seed = self.seed;
+        options.engine = match self.engine {
+            EngineName::Flow => Engine::Flow,
+            EngineName::Slice => Engine::Slice,
+        };
+        options
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// The text to print, and whether every check passed.
+fn answer(command: Command) -> railcast::Result<(String, bool)> {
+    let output = match command {
+        Command::Predict { file, sizes: Sizes { first, last, factor }, run } => {
+            let scenario = Scenario::from_file(file, run.options())?;
+            let report = match first.as_ref().or(last.as_ref()) {
+                Some(first) => scenario.predict_sizes(&SizeSweep::new(
+                    first,
+                    last.as_ref().unwrap_or(first),
+                    factor,
+                )?)?,
+                None => scenario.predict()?,
+            };
+            run.common.show(&report)
+        }
+        Command::Check { file, exit_zero, run } => {
+            let report = Scenario::from_file(file, run.options())?.check()?;
+            return Ok((
+                run.common.show(&report),
+                exit_zero || !report.results.iter().any(Checked::fails),
+            ));
+        }
+        Command::Describe { file, common } => {
+            common.show(&Scenario::from_file(file, common.options())?.describe()?)
+        }
+        Command::Accuracy { folder, common } => {
+            common.show(&railcast::accuracy(folder.as_deref(), &common.options())?)
+        }
+        Command::Fit { folder } => {
+            railcast::fit(folder.as_deref(), &Options::default(), &|step| {
+                tell(&format!("fitting {step}"))
+            })?
+        }
+    };
+    Ok((output, true))
+}
+
+fn main() -> ExitCode {
+    let (output, passed) = match answer(Cli::parse().command) {
+        Ok(answer) => answer,
+        Err(error) => {
+            tell(&format!("error: {error}"));
+            return ExitCode::from(if error.kind() == ErrorKind::Failed {
+                RUN_FAILED
+            } else {
+                BAD_INPUT
+            });
+        }
+    };
+    match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            tell(&format!("error: cannot write the result: {error}"));
+            ExitCode::from(RUN_FAILED)
+        }
+        _ if passed => ExitCode::SUCCESS,
+        _ => ExitCode::from(VERDICT_FAILED),
+    }
+}

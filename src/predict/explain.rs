@@ -1,0 +1,168 @@
+//! Says what each kind of link carried, what binds, and what would bind next.
+
+use serde::Serialize;
+
+use crate::bind::{Direction, Part, Resource, ResourceId, Resources};
+use crate::cluster::{Cluster, Medium};
+use crate::engine::{Outcome, Usage};
+use crate::scenario::Case;
+use crate::units::{NodeId, Picos, Rate};
+
+/// A call whose busiest resource works for less of it than this is bound by latency.
+const BUSY_ENOUGH: f64 = 0.5;
+
+/// What limits a call.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Bottleneck {
+    /// `nic`, `nvlink`, `pcie`, `fabric`, `channel`, `host` or `latency`.
+    pub kind: String,
+    /// Which one.
+    pub name: String,
+    /// The part of the call's time that it takes, from 0 to 1.
+    pub utilization: f64,
+}
+
+/// The busiest resource of one kind.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LinkLoad {
+    /// As in [`Bottleneck::kind`].
+    pub kind: String,
+    /// Which one.
+    pub name: String,
+    /// The payload that it carries in one call.
+    pub bytes: u64,
+    /// That payload over the call's time.
+    pub rate_gbs: f64,
+    /// Its line rate; absent for a thread block or host memory.
+    pub line_gbs: Option<f64>,
+    /// The part of the call's time for which it is busy, from 0 to 1.
+    pub utilization: f64,
+}
+
+/// Why a call takes the time that it does.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The thread blocks that each GPU uses.
+    pub channels: usize,
+    /// The busiest of each kind of resource, busiest first: what binds, then what would bind next.
+    pub links: Vec<LinkLoad>,
+    /// The payload that the first node sends on each rail.
+    pub rail_bytes: Vec<u64>,
+}
+
+impl Explanation {
+    pub(super) fn new(
+        case: &Case,
+        cluster: &Cluster,
+        resources: &Resources,
+        outcome: &Outcome,
+        time: Picos,
+        channels: usize,
+    ) -> Self {
+        let mut busiest: Vec<(&str, Resource, Usage)> = Vec::new();
+        for (id, &usage) in
+            outcome.usage.iter().enumerate().filter(|(_, usage)| usage.busy_picos > 0.0)
+        {
+            let resource = resources.resource(ResourceId::new(id));
+            let kind = kind(resource, cluster);
+            match busiest.iter_mut().find(|best| best.0 == kind) {
+                // The margin keeps rounding from choosing among equals.
+                Some(best) if usage.busy_picos > best.2.busy_picos * (1.0 + 1e-6) => {
+                    *best = (kind, resource, usage)
+                }
+                Some(_) => {}
+                None => busiest.push((kind, resource, usage)),
+            }
+        }
+        busiest.sort_by(|a, b| b.2.busy_picos.total_cmp(&a.2.busy_picos));
+        let load = |(kind, resource, usage): (&str, Resource, Usage)| {
+            let (name, line_rate) = describe(resource, case, cluster);
+            LinkLoad {
+                kind: kind.into(),
+                name,
+                bytes: usage.payload_bytes.round() as u64,
+                rate_gbs: usage.payload_bytes / time.micros() / 1e3,
+                line_gbs: line_rate.map(Rate::gbs),
+                utilization: (usage.busy_picos / time.as_f64()).min(1.0),
+            }
+        };
+        let sent = |nic| {
+            outcome.usage.get(resources.of_node(NodeId(0), Part::Port(nic, Direction::Out)).index())
+        };
+        let rail_bytes = cluster
+            .node
+            .nics()
+            .map(|nic| sent(nic).map_or(0, |usage| usage.payload_bytes.round() as u64));
+        Self {
+            channels,
+            links: busiest.into_iter().map(load).collect(),
+            rail_bytes: rail_bytes.collect(),
+        }
+    }
+
+    pub(super) fn bottleneck(&self) -> Bottleneck {
+        match self.links.first() {
+            Some(link) if link.utilization >= BUSY_ENOUGH => Bottleneck {
+                kind: link.kind.clone(),
+                name: link.name.clone(),
+                utilization: link.utilization,
+            },
+            busiest => Bottleneck {
+                kind: "latency".into(),
+                name: "the launch, and waiting on each step".into(),
+                utilization: 1.0 - busiest.map_or(0.0, |link| link.utilization),
+            },
+        }
+    }
+}
+
+fn kind(resource: Resource, cluster: &Cluster) -> &'static str {
+    let Resource::OfNode(_, part) = resource else { return "fabric" };
+    match part {
+        Part::Link(link) => match cluster.node.graph[link].medium {
+            Medium::NvLink => "nvlink",
+            Medium::Pcie => "pcie",
+            Medium::C2c | Medium::BetweenSockets => "host",
+        },
+        Part::NicEngine(..) | Part::Port(..) => "nic",
+        Part::Nvls(..) => "nvlink",
+        Part::Staging(_) => "host",
+        Part::Channel(..) => "channel",
+    }
+}
+
+/// A resource's name, and its line rate if it has one.
+fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Option<Rate>) {
+    let (graph, rails) = (&cluster.node, &case.setup.rails);
+    let verb =
+        |direction: Direction| if direction == Direction::Out { "sending" } else { "receiving" };
+    let (node, part) = match resource {
+        Resource::OfNode(node, part) => (node, part),
+        Resource::Pool(pool) => {
+            let block = &cluster.fabric.blocks[pool.block];
+            let way = if pool.upward { "up from" } else { "down to" };
+            let name =
+                format!("{} links {way} {}", block.uplinks, cluster.fabric.block_name(pool.block));
+            return (name, Some(rails.rate.scaled(block.uplinks as f64)));
+        }
+    };
+    let (name, rate) = match part {
+        Part::Link(link) => {
+            let (from, to) = graph.ends(link);
+            (format!("{} to {}", graph.graph[from], graph.graph[to]), Some(graph.graph[link].rate))
+        }
+        Part::NicEngine(nic, direction) | Part::Port(nic, direction) => {
+            (format!("{} {}", rails.name(nic), verb(direction)), Some(rails.rate))
+        }
+        Part::Nvls(gpu, direction) => (
+            format!("GPU {gpu} {} by NVLS", verb(direction)),
+            graph.switch_link(gpu).map(|link| graph.graph[link].rate),
+        ),
+        Part::Staging(socket) => (format!("the memory of CPU {socket}"), None),
+        Part::Channel(gpu, channel) => (format!("channel {channel} of GPU {gpu}"), None),
+    };
+    (format!("node {node}, {name}"), rate)
+}

@@ -1,0 +1,154 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::bind::{Direction, Part, Resource, ResourceId};
+use crate::operation::Op;
+use crate::schedule::{Schedule, Stage};
+use crate::testing::{CATALOG, case, seeded, small_cluster};
+
+fn with_binder<T>(case: &Case, test: impl FnOnce(&Plan, &Binder, &Costs) -> T) -> T {
+    let prepared = Prepared::new(case, &CATALOG).unwrap();
+    let (plan, costs) =
+        (prepared.plan(case.sizes[0]), Costs::new(&Profile::shipped(), &CATALOG, classes(case)));
+    test(&plan, &Binder::new(&prepared.cluster, &case.setup, &costs, &plan.schedule), &costs)
+}
+
+/// The payload through each node's ports, in one direction.
+fn network_bytes(outcome: &Outcome, binder: &Binder, nodes: usize, wanted: Direction) -> Vec<f64> {
+    let mut bytes = vec![0.0; nodes];
+    for (id, usage) in outcome.usage.iter().enumerate() {
+        if let Resource::OfNode(node, Part::Port(_, direction)) =
+            binder.resources.resource(ResourceId::new(id))
+        {
+            bytes[node.index()] += if direction == wanted { usage.payload_bytes } else { 0.0 };
+        }
+    }
+    bytes
+}
+
+/// What all nodes together must put on the network, over the size, by each algorithm's arithmetic.
+fn network_traffic(case: &Case, algorithm: &str) -> f64 {
+    let (nodes, gpus, ranks) = (case.nodes as f64, case.gpus.len() as f64, case.ranks() as f64);
+    match (case.op, algorithm) {
+        _ if case.nodes == 1 => 0.0,
+        (Op::AllReduce, "Ring") => nodes * 2.0 * (ranks - 1.0) / ranks,
+        (Op::AllReduce, _) => 2.0 * (nodes - 1.0),
+        (Op::AllGather | Op::ReduceScatter, _) => nodes * (ranks - 1.0) / ranks,
+        (Op::AllToAll, _) => ranks - gpus,
+        (Op::SendRecv, _) => nodes,
+        (Op::Gather | Op::Scatter, _) => (ranks - gpus) / ranks,
+        (Op::Broadcast | Op::Reduce, _) => unreachable!("it depends on where each ring is cut"),
+    }
+}
+
+fn fewest_slices(schedule: &Schedule) -> u32 {
+    let mut sends = Vec::new();
+    for stage in schedule.lanes.iter().flat_map(|lane| &lane.stages) {
+        match stage {
+            Stage::Ring(ring) => sends.push(ring.hops[0]),
+            Stage::Pipeline(hops) => sends.push(hops[0].send),
+            Stage::Rounds(rounds) => (0..schedule.ranks.len())
+                .for_each(|rank| _ = rounds.next(crate::units::Rank::new(rank), 0, &mut sends)),
+        }
+    }
+    sends.iter().map(|send| send.slices).min().unwrap()
+}
+
+/// The flow engine's time over the stepper's, less 1, and how much of that is allowed.
+fn disagreement(case: &Case) -> (f64, f64) {
+    with_binder(case, |plan, binder, _| {
+        let flow = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
+        let slice = engine::slice::run(&plan.schedule, binder).unwrap();
+        for (by_flow, by_slice) in flow.usage.iter().zip(&slice.usage) {
+            assert!(
+                (by_flow.payload_bytes - by_slice.payload_bytes).abs()
+                    <= 1e-6 * by_flow.payload_bytes
+            );
+        }
+        let tight = matches!(plan.schedule.lanes[0].stages[0], Stage::Ring(_))
+            || fewest_slices(&plan.schedule) >= 128;
+        (flow.time.as_f64() / slice.time.as_f64() - 1.0, if tight { 0.05 } else { 0.15 })
+    })
+}
+
+#[test]
+fn survey() {
+    use proptest::strategy::ValueTree;
+    let mut runner = proptest::test_runner::TestRunner::new(seeded(1));
+    let n: usize = std::env::var("N").map_or(0, |n| n.parse().unwrap());
+    let all: Vec<String> =
+        (0..n).map(|_| small_cluster(29.0).new_tree(&mut runner).unwrap().current()).collect();
+    let out: Vec<String> = all
+        .par_iter()
+        .filter_map(|o| {
+            let c = case(o);
+            let (e, tol) = disagreement(&c);
+            let d = with_binder(&c, |p, _, _| {
+                format!(
+                    "{} {:?} lanes={} K={}",
+                    p.algorithm,
+                    p.protocol,
+                    p.schedule.lanes.len(),
+                    fewest_slices(&p.schedule)
+                )
+            });
+            (e.abs() > tol * 0.8).then(|| {
+                format!(
+                    "{} {:+.3} {tol} {d} | {}",
+                    if e.abs() > tol { "FAIL" } else { "near" },
+                    e,
+                    o.replace("case.", "").replace("rails.", "").replace("node.", "")
+                )
+            })
+        })
+        .collect();
+    println!("{}", out.join("\n"));
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn schedules_deliver_every_contribution_exactly_once(overrides in small_cluster(26.0), seed: u64) {
+        let case = case(&overrides);
+        with_binder(&case, |plan, _, _| schedule::verify(&plan.schedule, case.op, case.sizes[0], seed)).unwrap();
+    }
+
+    #[test]
+    fn bytes_are_conserved(overrides in small_cluster(34.0)) {
+        let case = case(&overrides);
+        with_binder(&case, |plan, binder, _| {
+            let outcome = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
+            let [sent, received] = [Direction::Out, Direction::In].map(|way| network_bytes(&outcome, binder, case.nodes, way).iter().sum::<f64>());
+            assert_eq!(sent, received);
+            let size = case.sizes[0].as_f64();
+            if matches!(case.op, Op::Broadcast | Op::Reduce) {
+                assert!((case.nodes as f64 - 1.0) * size <= sent && sent <= case.nodes as f64 * size);
+            } else {
+                let padded = size + (plan.schedule.lanes.len() * case.ranks()) as f64;
+                let traffic = network_traffic(&case, plan.algorithm);
+                assert!(traffic * size <= sent + 1e-3 && sent <= traffic * padded, "{sent} against {}", traffic * size);
+            }
+        });
+    }
+
+    #[test]
+    fn no_prediction_beats_the_ceiling(overrides in small_cluster(40.0)) {
+        // With every fitted term at its most hopeful bound, so that the margin is as thin as it can be.
+        let case = case(&overrides);
+        let hopeful = |(name, term): (&String, &crate::catalog::Parameter)| {
+            let more_is_faster = name.ends_with("efficiency") || name.ends_with("rate");
+            (classes(&case).term(&CATALOG, name).0, term.bounds[usize::from(more_is_faster)])
+        };
+        let profile = Profile { values: CATALOG.parameter.iter().map(hopeful).collect(), ..Profile::shipped() };
+        let result = &Model::new(&CATALOG, &profile).predict(&case).unwrap()[0];
+        prop_assert!(0.0 < result.low_gbs && result.low_gbs <= result.busbw_gbs);
+        prop_assert!(result.busbw_gbs <= result.high_gbs && result.high_gbs <= result.ceiling_gbs);
+    }
+
+    #[test]
+    fn the_flow_engine_agrees_with_the_stepper(overrides in small_cluster(29.0)) {
+        let (error, allowed) = disagreement(&case(&overrides));
+        prop_assert!(error.abs() <= allowed, "{error:+.3}");
+    }
+}

@@ -1,0 +1,66 @@
+//! A table of fixed-width columns.
+
+use crate::error::printable;
+
+pub struct Table {
+    right_aligned: Vec<bool>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// A heading that starts with `>` is for a column of numbers.
+    pub fn new(headings: &[&str]) -> Self {
+        Self {
+            right_aligned: headings.iter().map(|heading| heading.starts_with('>')).collect(),
+            rows: vec![
+                headings.iter().map(|heading| heading.trim_start_matches('>').into()).collect(),
+            ],
+        }
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|cell| printable(&cell)).collect());
+    }
+
+    pub fn render(&self, indent: &str) -> String {
+        let width = |column: usize| {
+            self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        };
+        let columns: Vec<(usize, bool)> = self
+            .right_aligned
+            .iter()
+            .enumerate()
+            .map(|(column, &right)| (width(column), right))
+            .collect();
+        let line = |row: &Vec<String>| {
+            let pad = |(cell, &(width, right)): (&String, &(usize, bool))| {
+                if right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+            };
+            format!(
+                "{indent}{}\n",
+                row.iter().zip(&columns).map(pad).collect::<Vec<_>>().join("  ").trim_end()
+            )
+        };
+        self.rows.iter().map(line).collect()
+    }
+}
+
+/// A figure with two decimals, or a dash where there is none.
+pub fn figure(value: impl Into<Option<f64>>) -> String {
+    value.into().map_or("-".into(), |value| format!("{value:.2}"))
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+pub fn range(low: f64, high: f64) -> String {
+    let decimals = if high >= 100.0 {
+        0
+    } else if high >= 10.0 {
+        1
+    } else {
+        2
+    };
+    format!("{low:.decimals$}-{high:.decimals$}")
+}

@@ -1,0 +1,208 @@
+//! One `[[case]]`: a benchmark run, and what was hoped for and measured.
+
+use std::collections::BTreeSet;
+
+use super::document::Origin;
+use super::field::{Field, Section};
+use super::setup::{Setting, Setup};
+use crate::error::{Error, Result, excerpt, folded};
+use crate::operation::Op;
+use crate::units::{Bytes, GpuId};
+
+const USUAL_SIZE: Bytes = Bytes::mib(8 << 10);
+
+/// What a case's target and measurement are, over several sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Statistic {
+    Largest,
+    Peak,
+    Mean,
+}
+
+impl Statistic {
+    pub const NAMES: [(&'static str, Self); 3] =
+        [("largest", Self::Largest), ("peak", Self::Peak), ("mean", Self::Mean)];
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub index: usize,
+    pub origin: Origin,
+    pub setup: Setup,
+    pub op: Op,
+    pub nodes: usize,
+    /// The GPUs that take part on every node, in the order of their ranks.
+    pub gpus: Vec<GpuId>,
+    pub sizes: Vec<Bytes>,
+    pub algorithm: Option<Setting>,
+    pub target_gbs: Option<f64>,
+    pub measured_gbs: Option<f64>,
+    /// One time for each size.
+    pub measured_us: Option<Vec<f64>>,
+    pub statistic: Statistic,
+    pub health: Option<String>,
+}
+
+impl Case {
+    pub(super) fn read(
+        index: usize,
+        section: Section,
+        origin: &Origin,
+        mut setup: Setup,
+    ) -> Result<Self> {
+        let op = section.read_or("op", Op::AllReduce, &mut setup.assumed, read_op)?;
+        let nodes = read_nodes(section, &mut setup)?;
+        let gpus = read_gpus(section, &mut setup)?;
+        let (sizes, measured_us) = read_sizes(section, &mut setup.assumed)?;
+        if nodes == 1 {
+            setup.assumed.retain(|key| !key.starts_with("rails.") && !key.starts_with("fabric."));
+        }
+        let setting = |f: Field| Ok(Setting { value: f.text()?, origin: f.origin().clone() });
+        section.read("note", Field::text)?;
+        Ok(Self {
+            index,
+            origin: origin.clone(),
+            setup,
+            op,
+            nodes,
+            gpus,
+            sizes,
+            algorithm: section.read("algorithm", setting)?,
+            target_gbs: section.read("target_gbs", Field::positive)?,
+            measured_gbs: section.read("measured_gbs", Field::positive)?,
+            measured_us,
+            statistic: section
+                .read("statistic", |f| f.choice(&Statistic::NAMES))?
+                .unwrap_or(Statistic::Largest),
+            health: section.read("health", Field::text)?,
+        })
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.nodes * self.gpus.len()
+    }
+
+    /// The row of the largest size; the last, if it is listed twice.
+    pub fn largest_row(&self) -> usize {
+        (0..self.sizes.len()).max_by_key(|&row| self.sizes[row]).expect("a case has a size")
+    }
+
+    /// The busbw measured at one size, where that is known.
+    pub fn measured_at(&self, row: usize) -> Option<f64> {
+        let at_largest = self.statistic == Statistic::Largest || self.sizes.len() == 1;
+        match &self.measured_us {
+            Some(times) => Some(self.op.busbw_gbs(self.ranks(), self.sizes[row], times[row])),
+            None => self.measured_gbs.filter(|_| at_largest && row == self.largest_row()),
+        }
+    }
+}
+
+fn read_op(field: Field) -> Result<Op> {
+    let name = field.text()?;
+    match folded(&name).as_str() {
+        "incast" | "permutation" | "shift" | "flows" | "alltoallv" | "hypercube" => {
+            Err(field.unsupported())
+        }
+        _ => field.blame(Op::parse(&name)),
+    }
+}
+
+/// A list whose entries differ, and whose length is that of its count, if one is given.
+fn read_matching<T: Ord>(
+    list: Field,
+    count: Option<Field>,
+    read: impl FnMut(Field) -> Result<T>,
+) -> Result<Vec<T>> {
+    let entries = list.list(read)?;
+    if entries.is_empty() {
+        return Err(list.error("is empty"));
+    }
+    if entries.iter().collect::<BTreeSet<_>>().len() < entries.len() {
+        return Err(list.error("names one entry twice"));
+    }
+    match count {
+        Some(count) if count.count(1..=usize::MAX)? != entries.len() => {
+            let (name, value) = (count.name(), excerpt(&count.text()?));
+            Err(list.error(format!("lists {}, but `{name}` is {value}", entries.len())))
+        }
+        _ => Ok(entries),
+    }
+}
+
+fn read_nodes(section: Section, setup: &mut Setup) -> Result<usize> {
+    let counted = section.read("nodes", |f| setup.node.cluster_size(f))?;
+    let listed =
+        section.read("hosts", |f| read_matching(f, section.get("nodes"), |host| host.text()))?;
+    let nodes = counted.or(listed.map(|hosts| hosts.len())).unwrap_or_else(|| {
+        setup.assumed.push("case.nodes".into());
+        setup.fabric.nodes.unwrap_or(1)
+    });
+    let refusal = match setup.fabric.nodes {
+        _ if nodes > super::MAX_GPUS / setup.node.gpus => Error::bad_input(format!(
+            "{nodes} hosts are past the limit of {} GPUs in a cluster",
+            super::MAX_GPUS
+        )),
+        Some(most) if nodes > most => {
+            Error::bad_input(format!("the case has {nodes} nodes, but `fabric.nodes` is {most}"))
+        }
+        _ if nodes > 1 && setup.node.nvlink_domain_nodes > 1 => {
+            Error::unsupported("NVLink between nodes (`node.nvlink_domain_nodes` above 1)")
+        }
+        _ if nodes > 1 && setup.rails.count() == 0 => Error::bad_input(format!(
+            "{nodes} nodes need NICs; add [rails] with a `count` above 0 and a `rate`"
+        )),
+        _ => return Ok(nodes),
+    };
+    Err(match section.get("nodes").or(section.get("hosts")) {
+        Some(field) => refusal.at(field.origin()),
+        None => refusal,
+    })
+}
+
+fn read_gpus(section: Section, setup: &mut Setup) -> Result<Vec<GpuId>> {
+    let node = &setup.node;
+    if let Some(list) = section.get("use_gpus") {
+        return read_matching(list, section.get("gpus_per_node"), |gpu| node.gpu_index(gpu));
+    }
+    let count = section.read_or("gpus_per_node", node.gpus, &mut setup.assumed, |f| {
+        match f.count(1..=usize::MAX)? {
+            count if count > node.gpus => {
+                Err(f.error(format!("is {count}, but `node.gpus` is {}", node.gpus)))
+            }
+            count => Ok(count),
+        }
+    })?;
+    Ok((0..count).map(GpuId::new).collect())
+}
+
+fn read_sizes(
+    section: Section,
+    assumed: &mut Vec<String>,
+) -> Result<(Vec<Bytes>, Option<Vec<f64>>)> {
+    if let (Some(_), Some(sizes)) = (section.get("size"), section.get("sizes")) {
+        return Err(sizes.error("and `case.size` cannot both be given"));
+    }
+    let given = section.get("size").or(section.get("sizes"));
+    let listed = given.map(|f| f.list(Field::size)).transpose()?;
+    let rows = section.read("measured_us", |f| {
+        f.list(|row| match row.list(Ok)?[..] {
+            [size, time] => Ok((size.size()?, time.positive()?)),
+            _ => Err(row.error("must list [bytes, microseconds] pairs")),
+        })
+    })?;
+    let (measured, times): (Option<Vec<Bytes>>, _) =
+        rows.map(|rows| rows.into_iter().unzip()).unzip();
+    match (given.or(section.get("measured_us")), listed.as_ref().or(measured.as_ref())) {
+        (Some(field), Some(sizes)) if sizes.is_empty() => Err(field.error("is empty")),
+        (Some(field), Some(sizes))
+            if measured.as_ref().is_some_and(|measured| measured != sizes) =>
+        {
+            Err(field.error("does not match the sizes in `case.measured_us`"))
+        }
+        (_, Some(sizes)) => Ok((sizes.clone(), times)),
+        (_, None) => {
+            assumed.push("case.size".into());
+            Ok((vec![USUAL_SIZE], None))
+        }
+    }
+}

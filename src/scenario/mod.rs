@@ -1,0 +1,150 @@
+//! Text and overrides become a checked, immutable [`Scenario`].
+
+mod case;
+mod document;
+mod fabric;
+mod field;
+mod keys;
+mod overrides;
+mod setup;
+
+use std::sync::Arc;
+
+pub use case::{Case, Statistic};
+pub use fabric::{FabricSpec, Placement};
+pub use field::parse_size;
+pub use setup::{MAX_PER_NODE, NodeSpec, Rails, Setting, Setup};
+
+use crate::catalog::Catalog;
+use crate::error::{Error, ErrorKind, Result};
+use document::{Item, Value};
+use field::{Field, Section};
+use overrides::Override;
+
+pub const FORMAT: usize = 1;
+pub const MAX_GPUS: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub name: Option<String>,
+    pub health: Option<String>,
+    /// The cluster before any case's own `set`.
+    pub setup: Setup,
+    /// An error here is always of the kind [`ErrorKind::Unsupported`].
+    pub cases: Vec<Result<Case>>,
+    template: Template,
+}
+
+/// What was written, kept so that a case can be read again under further overrides.
+#[derive(Clone, Debug)]
+struct Template {
+    catalog: Arc<Catalog>,
+    shared: Item,
+    cases: Vec<Item>,
+    overrides: Vec<Override>,
+}
+
+impl Scenario {
+    /// Reads a scenario. `file_name` is for messages, and each override is `KEY=VALUE`.
+    pub fn read(
+        file_name: &str,
+        text: &str,
+        overrides: &[String],
+        catalog: Arc<Catalog>,
+    ) -> Result<Self> {
+        Template::new(file_name, text, overrides, catalog)?.resolve().map_err(|e| e.at(&file_name))
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.template.catalog
+    }
+
+    /// Every case, or the reason why one of them cannot be run.
+    pub fn runnable_cases(&self) -> Result<Vec<&Case>> {
+        if self.cases.is_empty() {
+            return Err(Error::bad_input(
+                "there is nothing to predict; add a [[case]] with an `op`, `nodes` and a `size`",
+            ));
+        }
+        self.cases.iter().map(|case| case.as_ref().map_err(Error::clone)).collect()
+    }
+
+    /// One case as it would be with further `KEY=VALUE` overrides.
+    pub fn what_if(&self, index: usize, overrides: &[String]) -> Result<Case> {
+        self.template.case(index, &parse_overrides(overrides)?)
+    }
+}
+
+fn parse_overrides(texts: &[String]) -> Result<Vec<Override>> {
+    Ok(texts.iter().map(|text| Override::parse(text)).collect::<Result<Vec<_>>>()?.concat())
+}
+
+impl Template {
+    fn new(
+        file_name: &str,
+        text: &str,
+        overrides: &[String],
+        catalog: Arc<Catalog>,
+    ) -> Result<Self> {
+        let mut shared = document::parse(file_name, text)?;
+        let overrides = parse_overrides(overrides)?;
+        let cases = match shared.table_mut("")?.remove("case") {
+            Some(Item { value: Value::List(cases), .. }) => cases,
+            Some(single) => vec![single],
+            None if overrides.iter().any(Override::is_for_cases) => {
+                vec![Item::empty_table(&shared.origin)]
+            }
+            None => Vec::new(),
+        };
+        Ok(Self { catalog, shared, cases, overrides })
+    }
+
+    fn resolve(self) -> Result<Scenario> {
+        let mut root = self.shared.clone();
+        let resized =
+            overrides::apply_all(&mut root, self.overrides.iter().filter(|o| !o.is_for_cases()))?;
+        // A later format may have keys that this one lacks, so its number is looked at first.
+        let format = root.table_mut("")?.get("format").cloned();
+        format.iter().try_for_each(|item| check_format(Field::top("format", item)))?;
+        let top = Section::open(Some(&root), &keys::TOP)?;
+        let health = top.section(&keys::SOURCE)?.read("health", Field::text)?;
+        let setup = Setup::read(top, resized, &self.catalog)?;
+        let mut cases = Vec::new();
+        for index in 0..self.cases.len() {
+            match self.case(index, &[]) {
+                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+                case => cases.push(case),
+            }
+        }
+        Ok(Scenario { name: top.read("name", Field::text)?, health, setup, cases, template: self })
+    }
+
+    fn case(&self, index: usize, further: &[Override]) -> Result<Case> {
+        let item = &self.cases[index];
+        let written = Section::open(Some(item), &keys::CASE)?;
+        let mut own = Vec::new();
+        for (key, prefix) in [("env", "library.env"), ("set", "")] {
+            if let Some(field) = written.get(key) {
+                field.table()?;
+                own.extend(Override::under(prefix, field.item));
+            }
+        }
+        let mut root = self.shared.clone();
+        root.table_mut("")?.insert("case".into(), item.clone());
+        let resized =
+            overrides::apply_all(&mut root, own.iter().chain(&self.overrides).chain(further))?;
+        let top = Section::open(Some(&root), &keys::TOP)?;
+        let setup = Setup::read(top, resized, &self.catalog)?;
+        Case::read(index, top.section(&keys::CASE)?, &item.origin, setup)
+            .map_err(|e| e.at(&item.origin))
+    }
+}
+
+fn check_format(field: Field) -> Result<()> {
+    match field.count(1..=usize::MAX)? {
+        FORMAT => Ok(()),
+        later => Err(field.error(format!(
+            "is {later}, but this railcast reads format {FORMAT}; install a newer one"
+        ))),
+    }
+}

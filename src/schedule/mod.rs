@@ -1,0 +1,219 @@
+//! The seam between libraries and engines: who sends what to whom, and after what.
+//!
+//! A schedule takes memory in proportion to ranks x channels, never to the size of the message.
+
+mod agenda;
+mod checker;
+mod stepper;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+pub use agenda::{Agenda, Ticket, Work};
+pub use checker::verify;
+pub use stepper::{Signal, Stepper, StreamId};
+
+use crate::units::{Bytes, GpuId, NicId, NodeId, Picos, Rank};
+
+#[derive(Clone, Default)]
+pub struct Schedule {
+    /// Where each rank is.
+    pub ranks: Vec<(NodeId, GpuId)>,
+    /// How many thread blocks each GPU has for copying.
+    pub channels: usize,
+    /// Lanes run at once.
+    pub lanes: Vec<Lane>,
+}
+
+impl Schedule {
+    /// About how many slices it has in all. Rounds are judged by their first rank.
+    pub fn slice_count(&self) -> f64 {
+        let in_stage = |stage: &Stage| match stage {
+            Stage::Ring(ring) => ring.hops.iter().map(|hop| f64::from(hop.slices)).sum(),
+            Stage::Pipeline(hops) => hops.iter().map(|hop| f64::from(hop.send.slices)).sum(),
+            Stage::Rounds(rounds) => {
+                let (mut sends, mut first) = (Vec::new(), 0);
+                while let Some(round) = rounds.next(Rank(0), first, &mut sends) {
+                    first = round.number + 1;
+                }
+                sends.iter().map(|send| f64::from(send.slices)).sum::<f64>()
+                    * self.ranks.len() as f64
+            }
+        };
+        self.lanes.iter().flat_map(|lane| &lane.stages).map(in_stage).sum()
+    }
+}
+
+/// Stages that run in turn, each when the one before has wholly arrived.
+#[derive(Clone)]
+pub struct Lane {
+    pub start: Picos,
+    pub stages: Vec<Stage>,
+}
+
+impl From<Stage> for Lane {
+    fn from(stage: Stage) -> Self {
+        Self { start: Picos::ZERO, stages: vec![stage] }
+    }
+}
+
+#[derive(Clone)]
+pub enum Stage {
+    Ring(Ring),
+    /// Chains, trees and NVLS. Every hop has the same number of slices.
+    Pipeline(Vec<Hop>),
+    Rounds(Arc<dyn Rounds>),
+}
+
+/// A cycle of hops: slice k of each waits for slice k - `lag` of the one before.
+#[derive(Clone)]
+pub struct Ring {
+    pub hops: Vec<Transfer>,
+    /// The slices in one step.
+    pub lag: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hop {
+    pub send: Transfer,
+    /// Slice k waits for slice k of these earlier hops.
+    pub after: SmallVec<[Range<u32>; 2]>,
+}
+
+impl Hop {
+    pub fn upstream(&self) -> impl Iterator<Item = usize> {
+        self.after.iter().cloned().flatten().map(|hop| hop as usize)
+    }
+}
+
+/// Sends and receives in rounds, generated as they are needed. There is no barrier: a rank moves
+/// on when its own round is done, and a send starts when both its ends have reached it.
+pub trait Rounds: Send + Sync {
+    /// The first round from `first` on in which `rank` has anything to do, with its sends.
+    fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Round {
+    pub number: u32,
+    pub receives: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub from: End,
+    pub to: End,
+    /// Payload, in all. Never zero.
+    pub bytes: Bytes,
+    pub slices: u32,
+    /// The most slices in flight.
+    pub window: u16,
+    pub via: Via,
+    pub copy: Copying,
+    pub blocks: Blocks,
+}
+
+impl Transfer {
+    pub fn slice_bytes(&self) -> f64 {
+        self.bytes.as_f64() / f64::from(self.slices)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    Gpu(Rank),
+    /// The adder in a node's NVSwitch.
+    NvSwitch(NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    /// A rank's copy to itself.
+    OwnMemory,
+    NvLink,
+    /// Straight into the peer's memory.
+    Pcie,
+    HostMemory,
+    Net(NetRoute),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetRoute {
+    /// The GPU that takes the data over NVLink and hands it to its own NIC (PXN).
+    pub relay: Option<GpuId>,
+    pub out: NicUse,
+    pub into: NicUse,
+    /// Through the kernel's TCP stack, not RDMA.
+    pub sockets: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NicUse {
+    pub nic: NicId,
+    /// The NIC reaches GPU memory itself; otherwise data is staged in host memory.
+    pub gdr: bool,
+}
+
+/// What the sending GPU does. These are names: `bind` gives them costs.
+#[derive(Clone, Copy, Debug)]
+pub struct Copying {
+    pub channel: u8,
+    pub protocol: Protocol,
+    pub task: Task,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    LL,
+    LL128,
+    Simple,
+}
+
+impl Protocol {
+    pub const NAMES: [(&'static str, Self); 3] =
+        [("LL", Self::LL), ("LL128", Self::LL128), ("Simple", Self::Simple)];
+
+    /// Bytes on a link for each byte of payload: flags travel with the data.
+    pub fn wire_ratio(self) -> f64 {
+        match self {
+            Self::LL => 2.0,
+            Self::LL128 => 128.0 / 120.0,
+            Self::Simple => 1.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Stream,
+    /// Every `steps` chunks, the channel stops sending to copy the last chunk out of its buffer.
+    RingLoop {
+        steps: u32,
+    },
+    /// A network send by a channel that is also driving NVLS.
+    BesideNvls,
+    /// A send/receive, in a batch of `peers` that wait together.
+    Message {
+        peers: u8,
+    },
+}
+
+/// Which data a transfer carries: what the checker follows. A lane's data is in numbered parts;
+/// where an operation gives each rank a block, a part's number is that rank.
+#[derive(Clone, Copy, Debug)]
+pub enum Blocks {
+    /// Slice k carries piece k of each of these parts.
+    Parts { first: u32, count: u32, merge: Merge },
+    /// In step j of each loop, the part of the rank `behind + j` places back along the ring.
+    Rotating { behind: u8, steps: u32, adding_steps: u32 },
+    /// The sender's own block for the receiver.
+    Message,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    Add,
+    Replace,
+}
