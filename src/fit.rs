@@ -23,8 +23,7 @@ const RUNS_PER_SYSTEM: f64 = 8.0;
 const DEGREES_OF_FREEDOM: f64 = 4.0;
 /// The change in a term's logarithm by which slopes are taken.
 const NUDGE: f64 = 0.01;
-const ROUNDS: usize = 12;
-const LEFT_OUT_ROUNDS: usize = 4;
+const ROUNDS: usize = 20;
 /// Curves on more ranks than this are scored but not fitted, because they are slow to simulate.
 const MOST_RANKS_ON_CURVES: usize = 128;
 
@@ -63,7 +62,8 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
     let priors =
         DVector::from_iterator(problem.terms.len(), problem.terms.iter().map(|term| term.prior));
     progress("all systems");
-    let fitted = problem.solve(priors, None, ROUNDS)?;
+    let fitted = problem.solve(priors, None)?;
+    let slopes = problem.slopes(&fitted)?;
     let mut profile = problem.profile(&fitted);
     profile.values.values_mut().for_each(|value| *value = rounded(*value));
     let mut left_out: Vec<Vec<Ratios>> = Vec::new();
@@ -73,13 +73,14 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
             continue;
         }
         progress(&format!("without {name}"));
-        let without =
-            problem.profile(&problem.solve(fitted.clone(), Some(index), LEFT_OUT_ROUNDS)?);
-        let ratios = |run: &&Run| {
-            (0..run.rows.len())
-                .map(|row| Ok((run.rows[row].0, problem.miss(run, row, &without)?.exp())))
-                .collect()
+        let without = problem.profile(&problem.solve(fitted.clone(), Some((index, &slopes)))?);
+        let ratio = |run: &Run, &(size, measured): &(Bytes, f64)| {
+            Ok((
+                size,
+                run.prepared.predict(size, Model::new(catalog, &without))?.busbw_gbs / measured,
+            ))
         };
+        let ratios = |run: &&Run| run.rows.iter().map(|row| ratio(run, row)).collect();
         let ratios: Vec<Ratios> = own.par_iter().map(ratios).collect::<Result<_>>()?;
         let mut errors = accuracy::errors_of(&ratios);
         [&mut errors.peak_percent, &mut errors.curve_percent]
@@ -223,7 +224,7 @@ impl<'a> Problem<'a> {
     /// The logarithm of predicted over measured busbw.
     fn miss(&self, run: &Run, row: usize, profile: &Profile) -> Result<f64> {
         let (case, (size, measured)) = (run.prepared.case, run.rows[row]);
-        let time = run.prepared.time(size, Model::new(self.catalog, profile))?;
+        let time = run.prepared.estimate(size, Model::new(self.catalog, profile))?;
         Ok((case.op.busbw_gbs(case.ranks(), size, time.micros()) / measured).ln())
     }
 
@@ -250,12 +251,9 @@ impl<'a> Problem<'a> {
     }
 
     /// How each point's miss changes with each term's logarithm.
-    fn slopes(
-        &self,
-        points: &[&Point],
-        misses: &[f64],
-        logs: &DVector<f64>,
-    ) -> Result<DMatrix<f64>> {
+    fn slopes(&self, logs: &DVector<f64>) -> Result<DMatrix<f64>> {
+        let points: Vec<&Point> = self.points.iter().collect();
+        let misses = &self.misses(&points, logs)?;
         let nudged = |term: usize| {
             self.profile(
                 &(logs
@@ -274,24 +272,27 @@ impl<'a> Problem<'a> {
         Ok(DMatrix::from_fn(points.len(), logs.len(), |point, term| rows[point][term]))
     }
 
-    /// Reweighted Gauss-Newton, with each step halved until it helps.
+    /// Reweighted Gauss-Newton, with each step halved until it helps. To leave a system out, give
+    /// it with the slopes of all points: they cost most of a fit, and hold no measurement.
     fn solve(
         &self,
         mut logs: DVector<f64>,
-        without: Option<usize>,
-        rounds: usize,
+        without: Option<(usize, &DMatrix<f64>)>,
     ) -> Result<DVector<f64>> {
-        let points: Vec<&Point> = self
-            .points
-            .iter()
-            .filter(|point| Some(self.runs[point.run].system) != without)
-            .collect();
+        let is_kept = |&index: &usize| {
+            without.is_none_or(|(system, _)| self.runs[self.points[index].run].system != system)
+        };
+        let kept: Vec<usize> = (0..self.points.len()).filter(is_kept).collect();
+        let points: Vec<&Point> = kept.iter().map(|&index| &self.points[index]).collect();
         let mut misses = self.misses(&points, &logs)?;
         let stiffness =
             DVector::from_iterator(logs.len(), self.terms.iter().map(|term| term.spread.powi(-2)));
         let priors = DVector::from_iterator(logs.len(), self.terms.iter().map(|term| term.prior));
-        for _ in 0..rounds {
-            let slopes = self.slopes(&points, &misses, &logs)?;
+        for _ in 0..ROUNDS {
+            let slopes = match without {
+                Some((_, slopes)) => slopes.select_rows(&kept),
+                None => self.slopes(&logs)?,
+            };
             let weight = |(point, miss): (&&Point, &f64)| {
                 point.weight * (DEGREES_OF_FREEDOM + 1.0)
                     / (DEGREES_OF_FREEDOM * point.scale.powi(2) + miss * miss)

@@ -155,7 +155,10 @@ impl<'a> Binder<'a> {
             Part::Channel(from.1, transfer.copy.channel),
             self.channel_cost(transfer),
         ));
-        path.latency = self.costs.step(transfer.copy.protocol);
+        // A message's fence is the wait that its channel is charged for, so it is not a delay as well.
+        let is_message = matches!(transfer.copy.task, Task::Message { .. });
+        path.latency =
+            self.costs.step(if is_message { Protocol::LL } else { transfer.copy.protocol });
         path.credit_latency = self.costs.step(Protocol::LL);
         match transfer.via {
             Via::OwnMemory => (path.latency, path.credit_latency) = (0.0, 0.0),

@@ -1,18 +1,22 @@
 //! The flow engine: a discrete-event simulation in which each transfer or pipeline is a fluid flow
 //! at its max-min share. An event is a flow starting or ending, so cost does not grow with size.
 
-use super::Outcome;
 use super::fluid::Fluid;
-use super::pipeline::{self, Shape, Tally};
+use super::pipeline::{self, Tally};
 use super::queue::Queue;
-use crate::bind::{Bind, Load, Path};
+use super::shape::{Overlap, Shape};
+use super::{Outcome, slice};
+use crate::bind::{Bind, Path};
 use crate::error::Result;
-use crate::schedule::{Agenda, Schedule, Ticket, Transfer, Work};
+use crate::schedule::{Agenda, Schedule, Stage, Ticket, Transfer, Work};
 use crate::units::Picos;
 
 /// Events closer together than this part of a flow's life share one solve. What waits for the
 /// earlier ones starts up to that much late, and nothing ever runs faster for it.
 pub const GRAIN: f64 = 1e-3;
+/// What is small enough to walk: a few tenths of a second at the most.
+const MOST_SLICES_WALKED: f64 = 250_000.0;
+const MOST_RANKS_WALKED: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
@@ -34,6 +38,7 @@ enum Ending {
 
 struct Engine<'a, B> {
     binder: &'a B,
+    overlap: Overlap,
     agenda: Agenda<'a>,
     fluid: Fluid<Running>,
     events: Queue<Event>,
@@ -43,10 +48,45 @@ struct Engine<'a, B> {
 }
 
 /// Runs a schedule. `grain` is [`GRAIN`], or 0 to solve at every event.
+///
+/// With few slices, the time can hang on which of them happen to meet. So a small schedule is run
+/// under both extremes, and if those disagree its slices are walked after all.
 pub fn run(schedule: &Schedule, binder: &impl Bind, grain: f64) -> Result<Outcome> {
+    let crowded = as_flows(schedule, binder, grain, Overlap::Most)?;
+    let Some(doubt) = tolerable_doubt(schedule) else { return Ok(crowded) };
+    let sparse = as_flows(schedule, binder, grain, Overlap::Least)?;
+    if crowded.time.as_f64() > sparse.time.as_f64() * (1.0 + doubt) {
+        slice::run(schedule, binder)
+    } else {
+        Ok(crowded)
+    }
+}
+
+/// How far apart the extremes may be, for a schedule that is small enough to walk.
+fn tolerable_doubt(schedule: &Schedule) -> Option<f64> {
+    let is_fluid = match schedule.lanes.first()?.stages.first()? {
+        Stage::Pipeline(hops) => hops[0].send.slices >= 128,
+        _ => true,
+    };
+    (schedule.ranks.len() <= MOST_RANKS_WALKED && schedule.slice_count() <= MOST_SLICES_WALKED)
+        .then_some(if is_fluid { 0.04 } else { 0.14 })
+}
+
+/// As [`run`], but never walking slices: quicker, and smooth in the costs, which a fit needs.
+pub fn estimate(schedule: &Schedule, binder: &impl Bind) -> Result<Outcome> {
+    as_flows(schedule, binder, GRAIN, Overlap::Most)
+}
+
+fn as_flows(
+    schedule: &Schedule,
+    binder: &impl Bind,
+    grain: f64,
+    overlap: Overlap,
+) -> Result<Outcome> {
     let resources = binder.resource_count();
     let mut engine = Engine {
         binder,
+        overlap,
         agenda: Agenda::new(schedule),
         fluid: Fluid::new(resources),
         events: Queue::new(),
@@ -103,7 +143,13 @@ impl<B: Bind> Engine<'_, B> {
         }
         self.start_transfers(&transfers);
         let works: Vec<&Work> = stages.iter().map(|(_, work)| work).collect();
-        let streams = pipeline::streams(&works, self.binder, &mut self.tally, &mut self.outcome);
+        let streams = pipeline::streams(
+            &works,
+            self.overlap,
+            self.binder,
+            &mut self.tally,
+            &mut self.outcome,
+        );
         for (stream, &(ticket, _)) in streams.into_iter().zip(&stages) {
             let running = Running {
                 ticket,
@@ -116,42 +162,40 @@ impl<B: Bind> Engine<'_, B> {
 
     fn start_transfers(&mut self, transfers: &[(Ticket, Transfer)]) {
         let mut path = Path::default();
-        for (_, transfer) in transfers {
-            self.binder.bind(transfer, &mut path);
-            self.tally.add(path.loads(), transfer.slice_bytes());
+        let crowd = if self.overlap == Overlap::Most { transfers.len().max(1) } else { 1 };
+        for together in transfers.chunks(crowd) {
+            for (_, transfer) in together {
+                self.binder.bind(transfer, &mut path);
+                self.tally.add(path.loads(), transfer.slice_bytes());
+            }
+            for (ticket, transfer) in together {
+                self.binder.bind(transfer, &mut path);
+                self.outcome.record(&path, transfer.bytes.as_f64());
+                // The legs overlap but for one slice, whose time on the faster leg is therefore extra.
+                let legs = path.legs().map(|leg| self.tally.slowest(leg));
+                let ending = Ending::After(Picos::nearest(path.latency + legs[0].min(legs[1])));
+                let running = Running { ticket: *ticket, started: self.now, ending };
+                self.fluid.add(
+                    path.loads(),
+                    transfer.bytes.as_f64(),
+                    window_cap(transfer, &path, legs),
+                    running,
+                );
+            }
+            self.tally.clear();
         }
-        for (ticket, transfer) in transfers {
-            self.binder.bind(transfer, &mut path);
-            self.outcome.record(&path, transfer.bytes.as_f64());
-            // The legs overlap but for one slice, whose time on the faster leg is therefore extra.
-            let [write, forward] = path.legs().map(|leg| self.tally.slowest(leg));
-            let ending = Ending::After(Picos::nearest(path.latency + write.min(forward)));
-            let running = Running { ticket: *ticket, started: self.now, ending };
-            self.fluid.add(
-                path.loads(),
-                transfer.bytes.as_f64(),
-                window_cap(transfer, &path),
-                running,
-            );
-        }
-        self.tally.clear();
     }
 }
 
-/// The rate at which a transfer's window lets it go: bytes in flight over the round trip.
-fn window_cap(transfer: &Transfer, path: &Path) -> f64 {
-    let Some(later_slices) =
-        transfer.slices.checked_sub(transfer.window.into()).filter(|&later| later > 0)
-    else {
-        return f64::INFINITY;
-    };
-    let alone = |leg: &[Load]| {
-        leg.iter().map(|load| load.cost).fold(0.0, f64::max) * transfer.slice_bytes()
-    };
-    let [write, forward] = path.legs().map(alone);
+/// The rate at which a transfer's window lets it go, given the time of a slice on each leg.
+fn window_cap(transfer: &Transfer, path: &Path, [write, forward]: [f64; 2]) -> f64 {
+    let (window, period) = (u32::from(transfer.window), write.max(forward));
     let round_trip = write + forward + path.latency + path.credit_latency;
     // Each full window waits a round trip; the last needs only to be sent.
-    let waits = later_slices.div_ceil(transfer.window.into());
-    let last = transfer.slices - waits * u32::from(transfer.window);
-    transfer.bytes.as_f64() / (f64::from(waits) * round_trip + f64::from(last) * write.max(forward))
+    let waits = (transfer.slices - 1) / window;
+    if waits == 0 || round_trip <= f64::from(window) * period {
+        return f64::INFINITY;
+    }
+    transfer.bytes.as_f64()
+        / (f64::from(waits) * round_trip + f64::from(transfer.slices - waits * window) * period)
 }

@@ -4,6 +4,7 @@ pub mod flow;
 mod fluid;
 mod pipeline;
 mod queue;
+mod shape;
 mod share;
 pub mod slice;
 #[cfg(test)]

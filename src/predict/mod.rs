@@ -187,15 +187,15 @@ impl<'a> Prepared<'a> {
         }
     }
 
-    /// The time of one call, with nothing explained.
-    pub fn time(&self, size: Bytes, model: Model) -> Result<Picos> {
+    /// The flow engine's first estimate of the time of one call.
+    pub fn estimate(&self, size: Bytes, model: Model) -> Result<Picos> {
         let (plan, costs) =
             (self.plan(size), Costs::new(model.profile, model.catalog, classes(self.case)));
         let binder = Binder::new(&self.cluster, &self.case.setup, &costs, &plan.schedule);
-        Ok(costs.launch + self.run(&plan, size, &binder, model)?.time)
+        Ok(costs.launch + engine::flow::estimate(&plan.schedule, &binder)?.time)
     }
 
-    fn predict(&self, size: Bytes, model: Model) -> Result<Prediction> {
+    pub fn predict(&self, size: Bytes, model: Model) -> Result<Prediction> {
         let case = self.case;
         let (plan, costs) =
             (self.plan(size), Costs::new(model.profile, model.catalog, classes(case)));

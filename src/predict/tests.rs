@@ -1,4 +1,6 @@
 use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
 
 use super::*;
 use crate::bind::{Direction, Part, Resource, ResourceId};
@@ -6,11 +8,11 @@ use crate::operation::Op;
 use crate::schedule::{Schedule, Stage};
 use crate::testing::{CATALOG, case, seeded, small_cluster};
 
-fn with_binder<T>(case: &Case, test: impl FnOnce(&Plan, &Binder, &Costs) -> T) -> T {
+fn with_binder<T>(case: &Case, test: impl FnOnce(&Plan, &Binder) -> T) -> T {
     let prepared = Prepared::new(case, &CATALOG).unwrap();
     let (plan, costs) =
         (prepared.plan(case.sizes[0]), Costs::new(&Profile::shipped(), &CATALOG, classes(case)));
-    test(&plan, &Binder::new(&prepared.cluster, &case.setup, &costs, &plan.schedule), &costs)
+    test(&plan, &Binder::new(&prepared.cluster, &case.setup, &costs, &plan.schedule))
 }
 
 /// The payload through each node's ports, in one direction.
@@ -56,7 +58,7 @@ fn fewest_slices(schedule: &Schedule) -> u32 {
 
 /// The flow engine's time over the stepper's, less 1, and how much of that is allowed.
 fn disagreement(case: &Case) -> (f64, f64) {
-    with_binder(case, |plan, binder, _| {
+    with_binder(case, |plan, binder| {
         let flow = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
         let slice = engine::slice::run(&plan.schedule, binder).unwrap();
         for (by_flow, by_slice) in flow.usage.iter().zip(&slice.usage) {
@@ -72,37 +74,19 @@ fn disagreement(case: &Case) -> (f64, f64) {
 }
 
 #[test]
-fn survey() {
-    use proptest::strategy::ValueTree;
-    let mut runner = proptest::test_runner::TestRunner::new(seeded(1));
-    let n: usize = std::env::var("N").map_or(0, |n| n.parse().unwrap());
-    let all: Vec<String> =
-        (0..n).map(|_| small_cluster(29.0).new_tree(&mut runner).unwrap().current()).collect();
-    let out: Vec<String> = all
-        .par_iter()
-        .filter_map(|o| {
-            let c = case(o);
-            let (e, tol) = disagreement(&c);
-            let d = with_binder(&c, |p, _, _| {
-                format!(
-                    "{} {:?} lanes={} K={}",
-                    p.algorithm,
-                    p.protocol,
-                    p.schedule.lanes.len(),
-                    fewest_slices(&p.schedule)
-                )
-            });
-            (e.abs() > tol * 0.8).then(|| {
-                format!(
-                    "{} {:+.3} {tol} {d} | {}",
-                    if e.abs() > tol { "FAIL" } else { "near" },
-                    e,
-                    o.replace("case.", "").replace("rails.", "").replace("node.", "")
-                )
-            })
-        })
-        .collect();
-    println!("{}", out.join("\n"));
+fn the_flow_engine_seldom_needs_to_walk() {
+    // Otherwise its agreement with the stepper would say nothing of its own arithmetic.
+    let mut runner = TestRunner::new(seeded(1));
+    let is_walked = |_: &usize| {
+        with_binder(
+            &case(&small_cluster(29.0).new_tree(&mut runner).unwrap().current()),
+            |plan, binder| {
+                let run = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
+                run.time != engine::flow::estimate(&plan.schedule, binder).unwrap().time
+            },
+        )
+    };
+    assert!((0..500).filter(is_walked).count() < 50);
 }
 
 proptest! {
@@ -111,13 +95,13 @@ proptest! {
     #[test]
     fn schedules_deliver_every_contribution_exactly_once(overrides in small_cluster(26.0), seed: u64) {
         let case = case(&overrides);
-        with_binder(&case, |plan, _, _| schedule::verify(&plan.schedule, case.op, case.sizes[0], seed)).unwrap();
+        with_binder(&case, |plan, _| schedule::verify(&plan.schedule, case.op, case.sizes[0], seed)).unwrap();
     }
 
     #[test]
     fn bytes_are_conserved(overrides in small_cluster(34.0)) {
         let case = case(&overrides);
-        with_binder(&case, |plan, binder, _| {
+        with_binder(&case, |plan, binder| {
             let outcome = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
             let [sent, received] = [Direction::Out, Direction::In].map(|way| network_bytes(&outcome, binder, case.nodes, way).iter().sum::<f64>());
             assert_eq!(sent, received);

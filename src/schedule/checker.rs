@@ -117,6 +117,9 @@ impl LaneData {
             Blocks::Parts { first, count, merge } => {
                 ((first..first + count).map(|part| Cell { part, piece: slice }).collect(), merge)
             }
+            Blocks::Input { parts } => {
+                ((0..parts).map(|part| Cell { part, piece: slice }).collect(), Merge::Add)
+            }
             Blocks::Rotating { behind, steps, adding_steps } => {
                 let ring = stages.iter().find_map(|stage| {
                     if let Stage::Ring(ring) = stage { Some(ring) } else { None }
@@ -141,10 +144,15 @@ impl LaneData {
                 .and_modify(|least| *least = least.min(bytes))
                 .or_insert(bytes);
         }
-        Parcel {
-            values: cells.into_iter().map(|cell| (cell, self.value(transfer.from, cell))).collect(),
-            merge,
-        }
+        let take = |cell: Cell| match (transfer.blocks, transfer.from) {
+            (Blocks::Input { .. }, End::Gpu(rank)) => {
+                let rest = self.value(transfer.from, cell).wrapping_sub(contribution(rank));
+                self.held.insert((transfer.from, cell), rest);
+                (cell, contribution(rank))
+            }
+            _ => (cell, self.value(transfer.from, cell)),
+        };
+        Parcel { values: cells.into_iter().map(take).collect(), merge }
     }
 
     fn unpack(&mut self, to: End, parcel: Parcel) {

@@ -206,6 +206,8 @@ pub enum Task {
 pub enum Blocks {
     /// Slice k carries piece k of each of these parts.
     Parts { first: u32, count: u32, merge: Merge },
+    /// Slice k hands over piece k of every part of the sender's own input, to be added elsewhere.
+    Input { parts: u32 },
     /// In step j of each loop, the part of the rank `behind + j` places back along the ring.
     Rotating { behind: u8, steps: u32, adding_steps: u32 },
     /// The sender's own block for the receiver.

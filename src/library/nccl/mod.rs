@@ -122,6 +122,12 @@ impl Nccl {
         };
         let channels = run_channels(graphs.ring, case.nodes, nvls_channels, generation, &settings);
 
+        let raised =
+            channels.len() > run_channels(graphs.ring, case.nodes, 0, generation, &settings).len();
+        if raised && case.setup.library.release() >= (2, 28) && !case.op.is_point_to_point() {
+            notes.push(Note::departure("from 2.28 Ring and Tree no longer get as many channels as NVLS, so they may be slower"));
+        }
+
         let nvlinks = node.gpu.links.as_ref().map_or(0, |links| usize::from(**links))
             / if mesh { node.gpus.max(2) - 1 } else { 1 };
         let own_link = node

@@ -85,13 +85,15 @@ impl Builder<'_> {
         for gpu in 0..topology.gpus.len() {
             self.hop(topology.rank(node, gpu), switch, 0..heads.len(), Merge::Add, After::new());
         }
+        let input = Blocks::Input { parts: heads.len() as u32 };
+        self.hops[first as usize..].iter_mut().for_each(|hop| hop.send.blocks = input);
         let all = first..self.hops.len() as u32;
         for (part, head) in heads.iter().enumerate() {
             let read = self.hop(
                 switch,
                 topology.rank(node, head.gpu),
                 part..part + 1,
-                Merge::Replace,
+                Merge::Add,
                 smallvec![all.clone()],
             );
             sums[part][node].push(read);

@@ -265,7 +265,14 @@ fn working_nics(topology: &Topology) -> Vec<usize> {
     let worst =
         nics.clone().map(nearest).min().map_or(PathKind::P2c, |best| best.max(PathKind::P2c));
     let mut working: Vec<usize> = nics.filter(|&nic| nearest(nic) <= worst).collect();
-    working.sort_by_key(|&nic| !topology.gpus.contains(&topology.nics[nic].beside));
+    // Every GPU's first NIC comes before any GPU's second, so that neighbours here can be paired.
+    let beside = |nic: usize| topology.nics[nic].beside;
+    working.sort_by_key(|&nic| {
+        (
+            !topology.gpus.contains(&beside(nic)),
+            (0..nic).filter(|&other| beside(other) == beside(nic)).count(),
+        )
+    });
     working
 }
 

@@ -1,0 +1,63 @@
+//! Predictions against every shipped measurement.
+
+use std::path::Path;
+
+use crate::*;
+
+#[test]
+fn every_healthy_case_is_predicted_or_listed_with_its_reason() {
+    let accuracy = railcast::accuracy(None, &Options::default()).unwrap();
+    for system in &accuracy.systems {
+        let text =
+            std::fs::read_to_string(format!("validation/measured/healthy/{}.toml", system.name))
+                .unwrap();
+        assert_eq!(
+            system.cases.len() + system.skipped.len(),
+            text.matches("[[case]]").count(),
+            "{}",
+            system.name
+        );
+        assert!(system.skipped.iter().all(|skipped| skipped.reason.contains("unsupported")
+            || skipped.reason.contains("not marked healthy")));
+        assert_eq!(
+            system.left_out.is_some(),
+            !system.cases.is_empty(),
+            "{} is not in the fit",
+            system.name
+        );
+    }
+    assert_eq!(accuracy.above_ceiling, 0);
+    // A model that has drifted from its fit is no closer to the systems that it saw than to others.
+    assert!(accuracy.median.peak_percent.unwrap() < accuracy.median_left_out.peak_percent.unwrap());
+    assert!(
+        accuracy.median.curve_percent.unwrap() < accuracy.median_left_out.curve_percent.unwrap()
+    );
+}
+
+#[test]
+fn no_measurement_of_any_health_is_above_its_ceiling() {
+    assert_eq!(
+        railcast::accuracy(Some(Path::new("validation/measured")), &Options::default())
+            .unwrap()
+            .above_ceiling,
+        0
+    );
+    assert!(railcast::accuracy(None, &options("rails.rate=10G")).unwrap().above_ceiling > 100);
+}
+
+#[test]
+fn the_fit_recovers_a_known_nic() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, rate, busbw) in [("a", "100G", 11.25), ("b", "200G", 22.5), ("c", "50G", 5.625)] {
+        let text = format!(
+            "node.gpu = 'h20'\nrails.rate = '{rate}'\n[[case]]\nnodes = 2\ngpus_per_node = 1\nmeasured_gbs = {busbw}\n"
+        );
+        let case = &text[text.find("[[case]]").unwrap()..];
+        std::fs::write(folder.path().join(format!("{name}.toml")), text.clone() + &case.repeat(7))
+            .unwrap();
+    }
+    let fitted: toml::Table =
+        railcast::fit(Some(folder.path()), &Options::default(), &|_| ()).unwrap().parse().unwrap();
+    assert_within(fitted["values"]["nic_efficiency.ib"].as_float().unwrap(), 0.899..=0.903);
+    assert_within(fitted["left_out"]["a"]["peak_percent"].as_float().unwrap(), 0.0..=0.4);
+}

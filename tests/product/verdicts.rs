@@ -1,0 +1,95 @@
+//! What `check` says, at each boundary.
+
+use railcast::{Checked, MeasuredVerdict::*, TargetVerdict::*};
+
+use crate::*;
+
+fn check(overrides: &str) -> Vec<Checked> {
+    scenario(&site_hardware(), overrides).check().unwrap().results
+}
+
+#[test]
+fn a_target_is_judged_by_the_ceiling_and_the_range() {
+    let row = on_site("case.algorithm=ring");
+    for (target, verdict) in [
+        (375.01, Impossible),
+        (374.99, Unlikely),
+        (row.high_gbs, Marginal),
+        (row.low_gbs, Marginal),
+        (row.low_gbs - 0.01, Safe),
+    ] {
+        let judged = check(&format!("case.algorithm=ring case.target_gbs={target}")).remove(0);
+        assert_eq!(judged.target_verdict, Some(verdict));
+        assert_eq!(judged.needs.is_some(), matches!(verdict, Impossible | Unlikely));
+        assert_eq!(judged.fails(), verdict == Impossible);
+    }
+}
+
+#[test]
+fn a_measurement_is_judged_by_the_ceiling_the_range_and_the_threshold() {
+    let row = check("case.algorithm=ring").remove(0);
+    let (doubted, threshold) = (1.1 * row.prediction.high_gbs, row.threshold_gbs.unwrap());
+    for (measured, verdict) in [
+        (375.01, Inconsistent),
+        (doubted + 0.01, Mismatch),
+        (doubted - 0.01, Healthy),
+        (threshold, Healthy),
+        (threshold - 0.01, Slow),
+    ] {
+        let judged = check(&format!("case.algorithm=ring case.measured_gbs={measured}")).remove(0);
+        assert_eq!(judged.measured_verdict, Some(verdict));
+        assert_eq!(judged.fails(), matches!(verdict, Inconsistent | Slow));
+    }
+}
+
+#[test]
+fn one_row_of_a_case_is_judged_by_its_statistic() {
+    // busbw 300, 350 and 100.
+    let rows = "case.measured_us=[['1GB',6250],['7GB',37500],['8GB',150000]] case.target_gbs=200";
+    for (statistic, row, measured) in
+        [("largest", 2, 100.0), ("peak", 1, 350.0), ("mean", 2, 250.0)]
+    {
+        let results = check(&format!("{rows} case.statistic={statistic}"));
+        let judged: Vec<usize> =
+            (0..3).filter(|&row| results[row].measured_verdict.is_some()).collect();
+        assert_eq!(judged, [row]);
+        assert_within(results[row].measured_gbs.unwrap() / measured, 0.9999..=1.0001);
+        assert_within(results[row].gap_percent.unwrap() - (measured / 2.0 - 100.0), -1e-6..=1e-6);
+    }
+}
+
+#[test]
+fn nothing_sent_is_nothing_judged() {
+    for overrides in [
+        "case.size=0",
+        "case.nodes=1 case.gpus_per_node=1",
+        "case.nodes=1 case.gpus_per_node=1 case.op=sendrecv",
+    ] {
+        let row = check(&format!("{overrides} case.target_gbs=10 case.measured_gbs=5")).remove(0);
+        assert!(row.prediction.time_us > 0.0 && !row.fails());
+        assert_eq!(
+            (row.prediction.busbw_gbs, row.target_verdict, row.measured_verdict),
+            (0.0, None, None)
+        );
+    }
+}
+
+#[test]
+fn needs_tries_the_count_then_the_rate_then_both() {
+    let needs = |overrides: &str| -> Vec<String> {
+        let needs = check(&format!("case.algorithm=ring rails.rate=100G {overrides}"))
+            .remove(0)
+            .needs
+            .unwrap();
+        needs.iter().map(|need| need.overrides().join(" ")).collect()
+    };
+    assert_eq!(needs("case.target_gbs=96 case.nodes=4")[1], "rails.rate=200G");
+    assert!(needs("case.target_gbs=96 case.nodes=4")[0].starts_with("rails.count="));
+    assert_eq!(
+        needs("case.target_gbs=45 case.gpus_per_node=1 case.op=all_reduce").last().unwrap(),
+        "rails.rate=400G"
+    );
+    assert_eq!(needs("case.target_gbs=5000"), [""; 0]);
+    let both = check("rails.count=1 rails.rate=25G case.target_gbs=300").remove(0).needs.unwrap();
+    assert_eq!(both[0].set.keys().collect::<Vec<_>>(), ["rails.count", "rails.rate"]);
+}
