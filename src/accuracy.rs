@@ -161,16 +161,21 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
     for (index, case) in scenario.cases.iter().enumerate() {
         let mut skip = |reason: String| system.skipped.push(Skipped { case: Some(index), reason });
         if let Ok(case) = case {
-            let ceiling = Ceiling::of(case, &Cluster::build(&case.setup, case.nodes)?)
-                .map_or(0.0, |c| c.busbw_gbs);
-            above_ceiling +=
-                measurements(case).iter().filter(|&&(_, _, busbw)| busbw > ceiling).count();
+            let (cluster, nodes) = Cluster::hosting(&[case], model.seed)?;
+            let ceiling = |size: Bytes| {
+                Ceiling::of(case, &nodes[0], &cluster, size)
+                    .map_or(0.0, |ceiling| ceiling.busbw_gbs)
+            };
+            above_ceiling += measurements(case)
+                .iter()
+                .filter(|&&(_, size, busbw)| busbw > ceiling(size))
+                .count();
             if let Some(reason) = exclusion(scenario, case) {
                 skip(reason);
                 continue;
             }
         }
-        match case.as_ref().map_err(Clone::clone).and_then(|case| compare(case, model)) {
+        match case.as_ref().map_err(Clone::clone).and_then(|case| compare(scenario, case, model)) {
             Ok((compared, ratios)) => {
                 system.cases.push(compared);
                 all_ratios.push(ratios);
@@ -183,8 +188,14 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
     Ok((system, above_ceiling))
 }
 
-fn compare(case: &Case, model: Model) -> Result<(CaseAccuracy, Ratios)> {
-    let (predictions, measured) = (model.predict(case)?, measurements(case));
+fn compare(scenario: &Scenario, case: &Case, model: Model) -> Result<(CaseAccuracy, Ratios)> {
+    let (company, measured) = (scenario.company(case), measurements(case));
+    let predictions: Vec<_> = model
+        .predict_all(&company)?
+        .into_iter()
+        .flatten()
+        .filter(|row| row.case == case.index)
+        .collect();
     let ratios: Ratios = measured
         .iter()
         .map(|&(row, size, busbw)| (size, predictions[row].busbw_gbs / busbw))

@@ -12,17 +12,17 @@ use crate::catalog::Catalog;
 use crate::check::{self, Checked};
 use crate::describe::{self, Description};
 use crate::error::{Error, ErrorKind, Result};
-use crate::predict::{Engine, Model, Prediction, SizeSweep};
+use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
 use crate::profile::Profile;
 use crate::report::Report;
-use crate::scenario;
-use crate::units::Bytes;
+use crate::scenario::{self, Case};
+use crate::units::{Bytes, Picos};
 
 const MAX_FILE: Bytes = Bytes::mib(64);
 static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measured/healthy");
 
 /// How a scenario is read and run. Start from `Options::default()` and set what differs.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// `KEY=VALUE` overrides, as for `--set`. A later one wins.
@@ -35,10 +35,20 @@ pub struct Options {
     pub seed: u64,
     /// Whether each prediction carries the load on each kind of link.
     pub explain: bool,
+    /// How many seeds to run. By default the flow engine runs several where luck matters.
+    pub seeds: Option<usize>,
+    /// Whether a packet run gives the counters of every port.
+    pub ports: bool,
+    /// How often a packet run samples its queues and rates, in microseconds.
+    pub history_us: Option<f64>,
+    /// A packet run is refused if it has more hops than this; by default, 10^11.
+    pub max_hops: Option<f64>,
+    /// Is told how packet runs are getting on.
+    pub progress: Option<Arc<dyn Progress>>,
 }
 
 /// A checked description of a cluster, and of the benchmark runs on it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Scenario {
     checked: scenario::Scenario,
     profile: Profile,
@@ -68,19 +78,21 @@ impl Scenario {
 
     /// What nccl-tests will measure: one result for each case and size, in the file's order.
     pub fn predict(&self) -> Result<Report<Prediction>> {
-        let rows =
-            self.checked.runnable_cases()?.into_iter().map(|case| self.model().predict(case));
-        Ok(Report::new(&self.checked, rows.collect::<Result<Vec<_>>>()?.concat()))
+        self.report_on(&self.checked.runnable_cases()?)
     }
 
     /// As [`Self::predict`], with these sizes in place of each case's own.
     pub fn predict_sizes(&self, sizes: &SizeSweep) -> Result<Report<Prediction>> {
-        let rows = self
-            .checked
-            .runnable_cases()?
-            .into_iter()
-            .map(|case| self.model().predict(&sizes.applied_to(case)));
-        Ok(Report::new(&self.checked, rows.collect::<Result<Vec<_>>>()?.concat()))
+        let cases: Vec<Case> =
+            self.checked.runnable_cases()?.into_iter().map(|case| sizes.applied_to(case)).collect();
+        self.report_on(&cases.iter().collect::<Vec<_>>())
+    }
+
+    fn report_on(&self, cases: &[&Case]) -> Result<Report<Prediction>> {
+        Ok(Report::new(
+            &self.checked,
+            self.model().predict_all(cases)?.into_iter().flatten().collect(),
+        ))
     }
 
     /// Whether the targets are possible and met, and the measurements healthy.
@@ -92,6 +104,11 @@ impl Scenario {
     pub fn describe(&self) -> Result<Description> {
         describe::describe(&self.checked)
     }
+}
+
+/// Reads a time such as `500ns` or `10us`, in microseconds.
+pub fn parse_time_us(text: &str) -> Result<f64> {
+    text.parse().map(Picos::micros)
 }
 
 /// Compares predictions with the measured scenarios in a folder, or else with the shipped ones.
@@ -113,12 +130,21 @@ pub fn fit(folder: Option<&Path>, options: &Options, progress: &dyn Fn(&str)) ->
     Ok(HEADER.to_owned() + &toml::to_string(&profile).expect("a profile is plain data"))
 }
 
-fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &Options) -> Model<'a> {
+fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -> Model<'a> {
+    let Options { engine, seed, seeds, explain, ports, .. } = *options;
+    let (history, max_hops) =
+        (options.history_us.map(Picos::from_micros), options.max_hops.unwrap_or(USUAL_MAX_HOPS));
     Model {
-        engine: options.engine,
-        seed: options.seed,
-        explain: options.explain,
-        ..Model::new(catalog, profile)
+        catalog,
+        profile,
+        engine,
+        seed,
+        seeds,
+        explain,
+        ports,
+        history,
+        max_hops,
+        progress: options.progress.as_deref(),
     }
 }
 

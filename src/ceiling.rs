@@ -4,15 +4,17 @@
 //! It holds for any algorithm that leaves idle GPUs idle, does not compress, and adds only in
 //! GPUs and in switches that can. It shares no code with the plans or the engines, so it checks both.
 
+use std::collections::BTreeSet;
+
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Bfs, EdgeRef};
 
-use crate::cluster::{Cluster, Device, NodeGraph};
+use crate::cluster::{Cluster, Device, Fabric, NodeGraph};
 use crate::operation::Op;
 use crate::scenario::Case;
-use crate::units::{Bytes, Rate, trimmed};
+use crate::units::{Bytes, NodeId, Rate, trimmed};
 
-/// The cut that takes longest. Its time is in proportion to the size, so its busbw has no size.
+/// The cut that takes longest.
 #[derive(Clone, Debug)]
 pub struct Ceiling {
     pub busbw_gbs: f64,
@@ -34,21 +36,26 @@ impl Cut {
 }
 
 impl Ceiling {
-    /// Absent for a single rank, which sends nothing.
-    pub fn of(case: &Case, cluster: &Cluster) -> Option<Self> {
+    /// For a case on these nodes, at one size. Absent for a single rank, which sends nothing.
+    pub fn of(case: &Case, nodes: &[NodeId], cluster: &Cluster, size: Bytes) -> Option<Self> {
         let algbw = |cut: &Cut| cut.gbs() / cut.demand;
-        let mut cuts = inner_cuts(case, &cluster.node);
-        if case.nodes > 1 {
-            let demand = demand(case, case.gpus.len(), Sides::Equal, case.setup.fabric.sharp);
-            cuts.insert(
-                0,
-                Cut {
+        let mut cuts = Vec::new();
+        if case.op.is_raw() {
+            cuts.extend(busiest_nic(case, nodes, cluster, size));
+        } else {
+            if case.nodes > 1 {
+                let demand = demand(case, case.gpus.len(), Sides::Equal, case.setup.fabric.sharp);
+                cuts.push(Cut {
                     inside: "each node".into(),
                     demand,
-                    links: narrowest_exit(case, &cluster.node),
-                },
-            );
+                    links: narrowest_exit(case, &cluster.node, &best_rates(nodes, cluster)),
+                });
+                cuts.extend(leaf_cut(case, nodes, &cluster.fabric));
+            }
+            cuts.extend(inner_cuts(case, &cluster.node, &best_rates(nodes, cluster)));
         }
+        // With no way out there is no result either, and routing says why.
+        cuts.retain(|cut| !cut.links.is_empty());
         let cut = cuts.into_iter().min_by(|a, b| algbw(a).total_cmp(&algbw(b)))?;
         Some(Self { busbw_gbs: algbw(&cut) * case.op.bus_factor(case.ranks()), cut })
     }
@@ -57,7 +64,7 @@ impl Ceiling {
     pub fn in_words(&self, case: &Case, size: Bytes) -> String {
         let Cut { inside, demand, links } = &self.cut;
         let bytes = size.as_f64() * demand;
-        let verb = if matches!(case.op, Op::AllGather | Op::Gather | Op::Reduce) {
+        let verb = if matches!(case.op, Op::AllGather | Op::Gather | Op::Reduce | Op::Incast) {
             "receive"
         } else {
             "send"
@@ -100,7 +107,67 @@ fn demand(case: &Case, inside: usize, sides: Sides, switches_add: bool) -> f64 {
         Op::AllReduce | Op::Broadcast | Op::Reduce | Op::SendRecv => 1.0,
         Op::AllGather | Op::ReduceScatter | Op::Gather | Op::Scatter => outside,
         Op::AllToAll => inside as f64 * outside,
+        Op::Incast | Op::Permutation | Op::Shift | Op::Flows => {
+            unreachable!("raw traffic has a cut of its own")
+        }
     }
+}
+
+/// Each rail's rate on the node where it is fastest. Faults only ever lower a rate after the start.
+fn best_rates(nodes: &[NodeId], cluster: &Cluster) -> Vec<Rate> {
+    let best =
+        |nic| nodes.iter().map(|&node| cluster.fabric.nic_gbs((node, nic), 0)).fold(0.0, f64::max);
+    cluster.node.nics().map(|nic| Rate::from_gbs(best(nic))).collect()
+}
+
+/// A rank's raw writes all go through one NIC.
+fn busiest_nic(case: &Case, nodes: &[NodeId], cluster: &Cluster, size: Bytes) -> Option<Cut> {
+    let mut through = vec![[0.0; 2]; case.ranks()];
+    for flow in &case.flows {
+        let share = flow.size.map_or(1.0, |own| own.as_f64() / size.as_f64().max(1.0));
+        through[flow.from][0] += share;
+        through[flow.to][1] += share;
+    }
+    let demand = match case.op {
+        Op::Incast => case.ranks() as f64 - 1.0,
+        Op::Flows => through.into_iter().flatten().fold(0.0, f64::max),
+        _ => 1.0,
+    };
+    let fastest = best_rates(nodes, cluster).into_iter().max_by(|a, b| a.gbs().total_cmp(&b.gbs()));
+    (case.ranks() > 1).then(|| Cut {
+        inside: "the busiest NIC".into(),
+        demand,
+        links: fastest.into_iter().collect(),
+    })
+}
+
+/// The cut around the first node's leaves, and every node of the case that has a NIC on them.
+fn leaf_cut(case: &Case, nodes: &[NodeId], fabric: &Fabric) -> Option<Cut> {
+    let uplinks = |node: NodeId| {
+        (0..fabric.rails)
+            .flat_map(move |rail| fabric.ports_of((node, crate::units::NicId::new(rail))))
+            .map(|port| port.uplink)
+    };
+    let leaves: BTreeSet<NodeIndex> = uplinks(nodes[0]).map(|link| fabric.ends(link).1).collect();
+    let on_leaves = |&link: &_| leaves.contains(&fabric.ends(link).1);
+    let inside: Vec<NodeId> =
+        nodes.iter().copied().filter(|&node| uplinks(node).any(|link| on_leaves(&link))).collect();
+    let from_leaves = leaves
+        .iter()
+        .flat_map(|&leaf| fabric.graph.edges(leaf))
+        .map(|link| link.id())
+        .filter(|&link| fabric.joins_switches(link));
+    let leaving = from_leaves
+        .chain(inside.iter().flat_map(|&node| uplinks(node)))
+        .filter(|link| !on_leaves(link));
+    let mut links: Vec<Rate> = leaving.filter_map(|link| fabric.rate(link, 0)).collect();
+    links.sort_by(|a, b| b.gbs().total_cmp(&a.gbs()));
+    let demand = demand(case, inside.len() * case.gpus.len(), Sides::Unequal, true);
+    (!inside.is_empty() && inside.len() < nodes.len()).then(|| Cut {
+        inside: format!("the {} nodes on the first node's leaves", inside.len()),
+        demand,
+        links,
+    })
 }
 
 fn is_idle(case: &Case, device: Device) -> bool {
@@ -111,7 +178,7 @@ fn is_idle(case: &Case, device: Device) -> bool {
 }
 
 /// The cuts around the first GPU, and around each PCIe switch and CPU above it.
-fn inner_cuts(case: &Case, node: &NodeGraph) -> Vec<Cut> {
+fn inner_cuts(case: &Case, node: &NodeGraph, nic_rates: &[Rate]) -> Vec<Cut> {
     let graph = &node.graph;
     let first = node.gpu(case.gpus[0]);
     let tops =
@@ -131,7 +198,9 @@ fn inner_cuts(case: &Case, node: &NodeGraph) -> Vec<Cut> {
         });
         let mut links: Vec<Rate> = crossing.map(|link| link.weight().rate).collect();
         links.extend(
-            node.nics().filter(|&nic| within[node.nic(nic).index()]).map(|_| case.setup.rails.rate),
+            node.nics()
+                .filter(|&nic| within[node.nic(nic).index()])
+                .map(|nic| nic_rates[nic.index()]),
         );
         links.sort_by(|a, b| b.gbs().total_cmp(&a.gbs()));
         let (inside, sides) = match top == first {
@@ -149,7 +218,7 @@ fn inner_cuts(case: &Case, node: &NodeGraph) -> Vec<Cut> {
 }
 
 /// The links of the narrowest cut between a node's working GPUs and its network ports.
-fn narrowest_exit(case: &Case, node: &NodeGraph) -> Vec<Rate> {
+fn narrowest_exit(case: &Case, node: &NodeGraph, nic_rates: &[Rate]) -> Vec<Rate> {
     // In whole bytes a second, so that a full link is recognised exactly.
     let whole = |rate: Rate| (rate.gbs() * 1e9).round() as u64;
     let mut network: DiGraph<(), u64> = node.graph.map(
@@ -168,7 +237,7 @@ fn narrowest_exit(case: &Case, node: &NodeGraph) -> Vec<Rate> {
         network.add_edge(source, node.gpu(gpu), u64::MAX >> 9);
     }
     for nic in node.nics() {
-        network.add_edge(node.nic(nic), sink, whole(case.setup.rails.rate));
+        network.add_edge(node.nic(nic), sink, whole(nic_rates[nic.index()]));
     }
     let (_, flows) = petgraph::algo::dinics(&network, source, sink);
     let mut spare = network

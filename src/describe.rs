@@ -1,11 +1,14 @@
 //! What was understood of a scenario's hardware.
 
+use petgraph::graph::NodeIndex;
+use petgraph::visit::{Bfs, EdgeRef, NodeFiltered, Walker};
 use serde::Serialize;
 
 use crate::catalog::{Interconnect, Mark};
-use crate::cluster::Cluster;
+use crate::cluster::{Buffers, Cable, Cluster, Fabric};
 use crate::error::{Result, name_of};
-use crate::scenario::{NodeSpec, Scenario};
+use crate::scenario::{FlowControl, NodeSpec, Routing, Scenario, Topology};
+use crate::units::{NicId, NodeId};
 
 /// A cluster with every default filled in.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -37,6 +40,24 @@ pub struct Description {
     pub cores: usize,
     /// Cables between switches.
     pub switch_links: usize,
+    /// The shape of the fabric.
+    pub topology: String,
+    /// How switches choose among equal paths.
+    pub routing: String,
+    /// `credit`, `pfc` or `none`.
+    pub flow_control: String,
+    /// The name of its preset, or `none`.
+    pub congestion_control: String,
+    /// The first leaf's cabled rate down over its rate up; absent if it has no uplinks.
+    pub oversubscription: Option<f64>,
+    /// The GPUs of the nodes that share a leaf with the first node.
+    pub gpus_per_leaf_group: usize,
+    /// The GPUs of the nodes that the first node reaches without a core.
+    pub gpus_per_pod: usize,
+    /// How a switch's buffer is divided, under PFC.
+    pub pfc: Option<Pfc>,
+    /// How many faults the scenario has.
+    pub faults: usize,
     /// The collective library and its version.
     pub library: String,
     /// How many cases the scenario has.
@@ -45,6 +66,20 @@ pub struct Description {
     pub assumed: Vec<String>,
     /// The figures of this GPU and its platform that are marked as guessed in `models/`.
     pub guessed: Vec<String>,
+}
+
+/// A switch's buffer under PFC.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Pfc {
+    /// All of it.
+    pub buffer_bytes: u64,
+    /// What each port keeps for packets that come after it has asked for a pause.
+    pub headroom_bytes: u64,
+    /// The highest fixed pause threshold at which every queue can fill at once.
+    pub even_share_bytes: f64,
+    /// Marking must start below this if it is always to come before a pause.
+    pub ecn_below_bytes: f64,
 }
 
 /// One NIC of each node.
@@ -64,8 +99,9 @@ pub struct Rail {
 pub fn describe(scenario: &Scenario) -> Result<Description> {
     let setup = &scenario.setup;
     let (node, rails) = (&setup.node, &setup.rails);
+    let (transport, buffers) = (&setup.fabric.transport, Buffers(setup));
     let largest = scenario.cases.iter().flatten().map(|case| case.nodes).max().unwrap_or(1);
-    let Cluster { node: graph, fabric } = Cluster::build(setup, largest)?;
+    let Cluster { node: graph, fabric } = Cluster::build(setup, largest, 0)?;
     let rail = |nic| Rail {
         name: rails.name(nic),
         rate_gbit_s: rails.rate.gbit_s(),
@@ -88,7 +124,31 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         leaves: fabric.switches_in(..1),
         spines: fabric.switches_in(1..2),
         cores: fabric.switches_in(2..),
-        switch_links: fabric.graph.edge_count(),
+        switch_links: fabric
+            .graph
+            .edge_indices()
+            .filter(|&link| fabric.joins_switches(link))
+            .count()
+            / 2,
+        topology: name_of(setup.fabric.topology, &Topology::NAMES).into(),
+        routing: name_of(setup.fabric.routing, &Routing::NAMES).into(),
+        flow_control: name_of(transport.flow_control, &FlowControl::NAMES).into(),
+        congestion_control: transport
+            .congestion
+            .as_ref()
+            .map_or("none".into(), |congestion| congestion.name.clone()),
+        oversubscription: oversubscription(&fabric),
+        gpus_per_leaf_group: node.gpus * nodes_near_first(&fabric, 0),
+        gpus_per_pod: node.gpus * nodes_near_first(&fabric, 1),
+        pfc: (transport.flow_control == FlowControl::Pfc).then(|| Pfc {
+            buffer_bytes: buffers.size().0,
+            headroom_bytes: buffers
+                .headroom(Cable { rate: setup.fabric.port_rate, delay: setup.fabric.link_delay })
+                .0,
+            even_share_bytes: buffers.even_share(),
+            ecn_below_bytes: buffers.ecn_bound(),
+        }),
+        faults: setup.faults.len(),
         library: format!("{} {}", setup.library.name, setup.library.version),
         cases: scenario.cases.len(),
         assumed: setup.assumed.iter().filter(has_network).cloned().collect(),
@@ -111,4 +171,33 @@ fn guessed(NodeSpec { gpu, platform, .. }: &NodeSpec) -> Vec<String> {
         .filter(|&(_, mark)| mark == Some(Mark::Guessed))
         .map(|(name, _)| name.into())
         .collect()
+}
+
+fn first_leaf(fabric: &Fabric) -> Option<NodeIndex> {
+    let port = (fabric.rails > 0).then(|| fabric.port((NodeId(0), NicId(0)), 0))??;
+    Some(fabric.ends(port.uplink).1)
+}
+
+fn oversubscription(fabric: &Fabric) -> Option<f64> {
+    let links = fabric.graph.edges(first_leaf(fabric)?);
+    let gbs = |upward: bool| {
+        links
+            .clone()
+            .filter(|link| fabric.joins_switches(link.id()) == upward)
+            .map(|link| link.weight().rate.gbs())
+            .sum::<f64>()
+    };
+    (gbs(true) > 0.0).then(|| gbs(false) / gbs(true))
+}
+
+/// How many nodes the first leaf reaches through switches of no higher tier than this.
+fn nodes_near_first(fabric: &Fabric, tier: usize) -> usize {
+    let low = NodeFiltered::from_fn(&fabric.graph, |vertex| {
+        fabric.switch(vertex).is_some_and(|switch| switch.tier <= tier)
+    });
+    let switches = first_leaf(fabric).into_iter().flat_map(|leaf| Bfs::new(&low, leaf).iter(&low));
+    let nics = switches
+        .flat_map(|switch| fabric.graph.neighbors(switch))
+        .filter_map(|vertex| fabric.endpoint(vertex));
+    nics.map(|(node, _)| node).collect::<std::collections::BTreeSet<_>>().len()
 }

@@ -77,7 +77,8 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
         let ratio = |run: &Run, &(size, measured): &(Bytes, f64)| {
             Ok((
                 size,
-                run.prepared.predict(size, Model::new(catalog, &without))?.busbw_gbs / measured,
+                run.prepared.predict(&[size], Model::new(catalog, &without))?[0].busbw_gbs
+                    / measured,
             ))
         };
         let ratios = |run: &&Run| run.rows.iter().map(|row| ratio(run, row)).collect();
@@ -91,7 +92,7 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
         left_out.push(
             own.iter()
                 .zip(ratios)
-                .filter(|(run, _)| !run.prepared.departs())
+                .filter(|(run, _)| !run.prepared.members[0].departs())
                 .map(|(_, ratios)| ratios)
                 .collect(),
         );
@@ -104,8 +105,11 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
             ratios.iter().filter(|(size, _)| *size < LARGE_SIZE).copied().collect()
         }),
     };
-    for case in
-        problem.runs.iter().filter(|run| !run.prepared.departs()).map(|run| run.prepared.case)
+    for case in problem
+        .runs
+        .iter()
+        .filter(|run| !run.prepared.members[0].departs())
+        .map(|run| run.prepared.members[0].case)
     {
         let most = profile.validated_nodes.entry(predict::domain_key(case)).or_default();
         *most = case.nodes.max(*most);
@@ -146,13 +150,10 @@ impl<'a> Problem<'a> {
             .filter_map(|(index, system)| Some((index, system.1.as_ref().ok()?)))
         {
             let first = problem.runs.len();
-            for case in scenario
-                .cases
-                .iter()
-                .flatten()
-                .filter(|case| accuracy::exclusion(scenario, case).is_none())
-            {
-                let prepared = match Prepared::new(case, catalog) {
+            for case in scenario.cases.iter().flatten().filter(|case| {
+                case.together.is_none() && accuracy::exclusion(scenario, case).is_none()
+            }) {
+                let prepared = match Prepared::new(&[case], catalog, 0) {
                     Err(error) if error.kind() == ErrorKind::Unsupported => continue,
                     prepared => prepared?,
                 };
@@ -191,13 +192,17 @@ impl<'a> Problem<'a> {
     /// Adds the peaks of one system's runs, and every other size of their curves.
     fn add_points(&mut self, first_run: usize) {
         let (mut peaks, mut curves) = (Vec::new(), Vec::new());
-        for (index, run) in
-            self.runs.iter().enumerate().skip(first_run).filter(|(_, run)| !run.prepared.departs())
+        for (index, run) in self
+            .runs
+            .iter()
+            .enumerate()
+            .skip(first_run)
+            .filter(|(_, run)| !run.prepared.members[0].departs())
         {
             for (back, row) in (0..run.rows.len()).rev().enumerate().step_by(2) {
                 if back == 0 && run.rows[row].0 >= LARGE_SIZE {
                     peaks.push((index, row));
-                } else if run.prepared.case.ranks() <= MOST_RANKS_ON_CURVES {
+                } else if run.prepared.members[0].case.ranks() <= MOST_RANKS_ON_CURVES {
                     curves.push((index, row));
                 }
             }
@@ -223,7 +228,7 @@ impl<'a> Problem<'a> {
 
     /// The logarithm of predicted over measured busbw.
     fn miss(&self, run: &Run, row: usize, profile: &Profile) -> Result<f64> {
-        let (case, (size, measured)) = (run.prepared.case, run.rows[row]);
+        let (case, (size, measured)) = (run.prepared.members[0].case, run.rows[row]);
         let time = run.prepared.estimate(size, Model::new(self.catalog, profile))?;
         Ok((case.op.busbw_gbs(case.ranks(), size, time.micros()) / measured).ln())
     }

@@ -30,6 +30,9 @@ mod error;
 mod fit;
 mod library;
 mod operation;
+#[cfg(test)]
+#[path = "../validation/paper_checks/mod.rs"]
+mod paper_checks;
 mod predict;
 mod profile;
 mod random;
@@ -42,10 +45,14 @@ mod testing;
 mod units;
 
 pub use accuracy::{Accuracy, CaseAccuracy, Skipped, SystemAccuracy};
-pub use api::{Options, Scenario, accuracy, fit};
+pub use api::{Options, Scenario, accuracy, fit, parse_time_us};
 pub use check::{Checked, Expected, MeasuredVerdict, Need, TargetVerdict};
-pub use describe::{Description, Rail};
+pub use describe::{Description, Pfc, Rail};
+pub use engine::packet::{Counters, History, PortCounters, Series};
 pub use error::{Error, ErrorKind, Result};
-pub use predict::{Bottleneck, Engine, Evidence, Explanation, LinkLoad, Prediction, SizeSweep};
+pub use predict::{
+    Bottleneck, Engine, Evidence, Explanation, FlowTime, LinkLoad, Prediction, Progress, SizeSweep,
+    Spread,
+};
 pub use profile::Errors;
 pub use report::{Render, Report};

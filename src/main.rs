@@ -3,9 +3,11 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use railcast::{Checked, Engine, ErrorKind, Options, Render, Scenario, SizeSweep};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use railcast::{Checked, Engine, ErrorKind, Options, Progress, Render, Scenario, SizeSweep};
 
 const VERDICT_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -95,6 +97,18 @@ struct Run {
     /// The seed of every random choice
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// How many seeds to run [default: several where luck matters; one for packets]
+    #[arg(long, value_name = "N")]
+    seeds: Option<usize>,
+    /// Packets: give the counters of every port
+    #[arg(long)]
+    ports: bool,
+    /// Packets: put queues and rates in the JSON, sampled this often (10us)
+    #[arg(long, value_name = "TIME", value_parser = railcast::parse_time_us, requires = "json")]
+    history: Option<f64>,
+    /// Packets: allow a run of up to this many hops [default: 1e11]
+    #[arg(long, value_name = "N")]
+    max_hops: Option<f64>,
     #[command(flatten)]
     common: Common,
 }
@@ -105,9 +119,12 @@ enum EngineName {
     Flow,
     /// Slice by slice, with the data checked: slow
     Slice,
+    /// Every packet, with queues, flow control and congestion control
+    Packet,
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("sweep").args(["first", "last"]).multiple(true))]
 struct Sizes {
     /// The first size, in place of each case's own [default: as -e]
     #[arg(short = 'b', long = "minbytes", value_name = "SIZE", allow_hyphen_values = true)]
@@ -116,7 +133,7 @@ struct Sizes {
     #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", allow_hyphen_values = true)]
     last: Option<String>,
     /// The factor from one size to the next
-    #[arg(short = 'f', long = "stepfactor", default_value_t = 2)]
+    #[arg(short = 'f', long = "stepfactor", default_value_t = 2, requires = "sweep")]
     factor: u64,
 }
 
@@ -142,8 +159,32 @@ impl Run {
         options.engine = match self.engine {
             EngineName::Flow => Engine::Flow,
             EngineName::Slice => Engine::Slice,
+            EngineName::Packet => Engine::Packet,
         };
+        (options.seeds, options.ports) = (self.seeds, self.ports);
+        (options.history_us, options.max_hops) = (self.history, self.max_hops);
+        options.progress = Some(Arc::new(Bar(OnceLock::new())));
         options
+    }
+}
+
+/// A progress bar on standard error, if that is a terminal. It is wiped when it is dropped.
+struct Bar(OnceLock<ProgressBar>);
+
+impl Progress for Bar {
+    fn add_work(&self, bytes: f64) {
+        let style =
+            ProgressStyle::with_template("simulating packets {wide_bar} {percent}% {elapsed}")
+                .expect("it is a template");
+        self.0
+            .get_or_init(|| {
+                ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)
+            })
+            .inc_length(bytes as u64);
+    }
+
+    fn advance(&self, bytes: f64) {
+        self.0.get().inspect(|bar| bar.inc(bytes as u64));
     }
 }
 
@@ -165,6 +206,7 @@ fn answer(command: Command) -> railcast::Result<(String, bool)> {
                 )?)?,
                 None => scenario.predict()?,
             };
+            drop(scenario);
             run.common.show(&report)
         }
         Command::Check { file, exit_zero, run } => {

@@ -14,10 +14,14 @@ pub enum Op {
     SendRecv,
     Gather,
     Scatter,
+    Incast,
+    Permutation,
+    Shift,
+    Flows,
 }
 
 impl Op {
-    pub const NAMES: [(&'static str, Self); 9] = [
+    pub const NAMES: [(&'static str, Self); 13] = [
         ("all_reduce", Self::AllReduce),
         ("all_gather", Self::AllGather),
         ("reduce_scatter", Self::ReduceScatter),
@@ -27,6 +31,10 @@ impl Op {
         ("sendrecv", Self::SendRecv),
         ("gather", Self::Gather),
         ("scatter", Self::Scatter),
+        ("incast", Self::Incast),
+        ("permutation", Self::Permutation),
+        ("shift", Self::Shift),
+        ("flows", Self::Flows),
     ];
 
     /// Reads an operation's name, or that of its nccl-tests program (`all_reduce_perf`).
@@ -47,6 +55,11 @@ impl Op {
     /// Whether a library runs it as plain sends and receives.
     pub fn is_point_to_point(self) -> bool {
         matches!(self, Self::AllToAll | Self::SendRecv | Self::Gather | Self::Scatter)
+    }
+
+    /// Whether it is plain RDMA writes, with no library.
+    pub fn is_raw(self) -> bool {
+        matches!(self, Self::Incast | Self::Permutation | Self::Shift | Self::Flows)
     }
 
     /// busbw / algbw.

@@ -21,6 +21,15 @@ impl Random {
         mix(self.0)
     }
 
+    /// A number from 0 up to, but not including, 1.
+    pub fn unit(&mut self) -> f64 {
+        (self.next() >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last + 1)));
+    }
+
     pub fn below(&mut self, bound: usize) -> usize {
         below(self.next(), bound)
     }

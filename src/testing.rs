@@ -62,8 +62,10 @@ pub fn small_cluster(largest: f64) -> impl Strategy<Value = String> {
         "case.env.NCCL_PROTO=simple",
         "case.env.NCCL_PROTO=ll128",
         "case.env.NCCL_BUFFSIZE=262144",
+        "rails.link=ib fabric.sharp=true case.env.NCCL_COLLNET_ENABLE=1",
+        "rails.link=ib fabric.sharp=true case.env.NCCL_COLLNET_ENABLE=1 fabric.switch_ports=4",
     ]);
-    let op = prop_oneof![Just("all_reduce"), pick(&Op::NAMES.map(|(name, _)| name))];
+    let op = prop_oneof![Just("all_reduce"), pick(&Op::NAMES.map(|(name, _)| name)[..9])];
     let gpus = (1..=8usize).prop_flat_map(|gpus| {
         (Just(gpus), prop::sample::subsequence((0..gpus).collect::<Vec<_>>(), 1..=gpus))
     });
@@ -78,4 +80,48 @@ pub fn small_cluster(largest: f64) -> impl Strategy<Value = String> {
             f64::exp2(log) as u64
         )
     })
+}
+
+/// Overrides for a random fabric, to follow those of [`small_cluster`].
+pub fn small_fabric() -> impl Strategy<Value = String> {
+    let pick = |choices: &[&'static str]| prop::sample::select(choices.to_vec());
+    let shape = pick(&[
+        "topology=rail-optimized fabric.switch_ports=4 fabric.placement=random",
+        "topology=rail-optimized fabric.switch_ports=8 fabric.tiers=3 fabric.oversubscription=3",
+        "topology=tor fabric.switch_ports=16 fabric.placement=spread",
+        "topology=dual-plane fabric.switch_ports=8 fabric.placement=spread",
+    ]);
+    let routing = pick(&[
+        "adaptive",
+        "ecmp",
+        "ecmp fabric.polarized=true",
+        "static",
+        "flowlet fabric.flowlet_gap=1us",
+        "spray",
+    ]);
+    let control = pick(&[
+        "",
+        "fabric.flow_control=credit fabric.credit=16K",
+        "fabric.flow_control=pfc fabric.xoff=20K fabric.buffer=8M",
+        "fabric.flow_control=pfc fabric.buffer=8M fabric.nic_drain=50G fabric.nic_buffer=32K",
+        "fabric.congestion_control=dcqcn fabric.ecn_min=4K fabric.ecn_max=64K",
+        "fabric.congestion_control=dcqcn-paper case.env.NCCL_IB_QPS_PER_CONNECTION=3",
+        "fabric.flow_control=none fabric.sharp=false fabric.buffer=256K fabric.timeout=50us fabric.retries=1000",
+        "fabric.loss=0.01 fabric.sharp=false fabric.timeout=50us case.env.NCCL_IB_QPS_PER_CONNECTION=2 case.env.NCCL_IB_SPLIT_DATA_ON_QPS=1",
+    ]);
+    let fault = pick(&[
+        "",
+        "",
+        "fault=[{kind='slow-rail',node=0,rail=0,rate='50G'}]",
+        "fault=[{kind='slow-rail',rail=0,rate='25G',at='20us'}]",
+        "fault=[{kind='rail-down',node=0,rail=0}]",
+        "fault=[{kind='link-down',switch='spine0',at='20us'}] fabric.tiers=3 fabric.timeout=50us fabric.retries=1000",
+        "fault=[{kind='link-down',from='leaf0',to='spine0',rate='10G'}] fabric.tiers=3",
+    ]);
+    let traffic = pick(&["", "", "", "case.op=incast", "case.op=permutation"]);
+    (shape, routing, control, fault, traffic).prop_map(
+        |(shape, routing, control, fault, traffic)| {
+            format!("fabric.{shape} fabric.routing={routing} {control} {fault} {traffic}")
+        },
+    )
 }

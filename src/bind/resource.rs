@@ -17,6 +17,8 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
     OfNode(NodeId, Part),
+    /// One direction of a cable of the fabric.
+    Cable(EdgeIndex),
     Pool(Pool),
 }
 
@@ -25,72 +27,88 @@ pub enum Part {
     Link(EdgeIndex),
     /// A NIC moving data between memory and its port.
     NicEngine(NicId, Direction),
-    /// The cable between a NIC and its leaf.
-    Port(NicId, Direction),
     /// A GPU's traffic through the NVSwitch's adder.
     Nvls(GpuId, Direction),
     /// The host memory that stages data for a socket's GPUs.
     Staging(usize),
     /// A thread block.
-    Channel(GpuId, u8),
+    Channel(GpuId, usize),
 }
 
 #[derive(Clone, Debug)]
 pub struct Resources {
-    nodes: usize,
     channels: usize,
-    pools: usize,
     /// Where each kind of [`Part`] starts within a node, and then the node's total.
-    starts: [usize; 7],
+    starts: [usize; 6],
+    first_cable: usize,
+    first_pool: usize,
+    count: usize,
 }
 
 impl Resources {
-    pub fn new(cluster: &Cluster, nodes: usize, channels: usize) -> Self {
-        let (gpus, nics) = (cluster.node.gpu_count(), cluster.node.nics().len());
-        let counts =
-            [cluster.node.graph.edge_count(), 2 * nics, 2 * nics, 2 * gpus, gpus, gpus * channels];
-        let mut starts = [0; 7];
+    /// For the first `nodes` nodes. A `pooled` fabric has pools in place of cables between switches.
+    pub fn new(cluster: &Cluster, nodes: usize, channels: usize, pooled: bool) -> Self {
+        let (gpus, nics, fabric) =
+            (cluster.node.gpu_count(), cluster.node.nics().len(), &cluster.fabric);
+        let counts = [cluster.node.graph.edge_count(), 2 * nics, 2 * gpus, gpus, gpus * channels];
+        let mut starts = [0; 6];
         for (kind, count) in counts.into_iter().enumerate() {
             starts[kind + 1] = starts[kind] + count;
         }
-        Self { nodes, channels, pools: 2 * cluster.fabric.blocks.len(), starts }
+        let (cables, pools) = if pooled {
+            (2 * nodes * nics * fabric.planes, 2 * fabric.blocks.len())
+        } else {
+            (fabric.graph.edge_count(), 0)
+        };
+        let first_cable = nodes * starts[5];
+        Self {
+            channels,
+            starts,
+            first_cable,
+            first_pool: first_cable + cables,
+            count: first_cable + cables + pools,
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.nodes * self.starts[6] + self.pools
+        self.count
     }
 
     pub fn of_node(&self, node: NodeId, part: Part) -> ResourceId {
         let (kind, offset) = match part {
             Part::Link(link) => (0, link.index()),
             Part::NicEngine(nic, direction) => (1, 2 * nic.index() + direction as usize),
-            Part::Port(nic, direction) => (2, 2 * nic.index() + direction as usize),
-            Part::Nvls(gpu, direction) => (3, 2 * gpu.index() + direction as usize),
-            Part::Staging(socket) => (4, socket),
-            Part::Channel(gpu, channel) => (5, gpu.index() * self.channels + usize::from(channel)),
+            Part::Nvls(gpu, direction) => (2, 2 * gpu.index() + direction as usize),
+            Part::Staging(socket) => (3, socket),
+            Part::Channel(gpu, channel) => (4, gpu.index() * self.channels + channel),
         };
-        ResourceId::new(node.index() * self.starts[6] + self.starts[kind] + offset)
+        ResourceId::new(node.index() * self.starts[5] + self.starts[kind] + offset)
+    }
+
+    pub fn of_cable(&self, link: EdgeIndex) -> ResourceId {
+        ResourceId::new(self.first_cable + link.index())
     }
 
     pub fn of_pool(&self, pool: Pool) -> ResourceId {
-        ResourceId::new(self.nodes * self.starts[6] + 2 * pool.block + usize::from(pool.upward))
+        ResourceId::new(self.first_pool + 2 * pool.block + usize::from(pool.upward))
     }
 
     pub fn resource(&self, id: ResourceId) -> Resource {
-        if let Some(pool) = id.index().checked_sub(self.nodes * self.starts[6]) {
+        if let Some(pool) = id.index().checked_sub(self.first_pool) {
             return Resource::Pool(Pool { block: pool / 2, upward: pool % 2 == 1 });
+        } else if let Some(cable) = id.index().checked_sub(self.first_cable) {
+            return Resource::Cable(EdgeIndex::new(cable));
         }
-        let (node, within) = (id.index() / self.starts[6], id.index() % self.starts[6]);
+        let (node, within) = (id.index() / self.starts[5], id.index() % self.starts[5]);
         let kind = self.starts.partition_point(|&start| start <= within) - 1;
         let offset = within - self.starts[kind];
         let direction = [Direction::Out, Direction::In][offset % 2];
         let part = match kind {
             0 => Part::Link(EdgeIndex::new(offset)),
             1 => Part::NicEngine(NicId::new(offset / 2), direction),
-            2 => Part::Port(NicId::new(offset / 2), direction),
-            3 => Part::Nvls(GpuId::new(offset / 2), direction),
-            4 => Part::Staging(offset),
-            _ => Part::Channel(GpuId::new(offset / self.channels), (offset % self.channels) as u8),
+            2 => Part::Nvls(GpuId::new(offset / 2), direction),
+            3 => Part::Staging(offset),
+            _ => Part::Channel(GpuId::new(offset / self.channels), offset % self.channels),
         };
         Resource::OfNode(NodeId::new(node), part)
     }

@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result, excerpt, folded, unknown};
 
-const SHIPPED: [&str; 5] = [
+const SHIPPED: [&str; 6] = [
+    include_str!("../../models/network.toml"),
     include_str!("../../models/gpus.toml"),
     include_str!("../../models/platforms.toml"),
     include_str!("../../models/links.toml"),
@@ -104,6 +105,11 @@ pub struct Platform {
 #[serde(deny_unknown_fields)]
 pub struct LinkType {
     pub rdma: bool,
+    pub routing: String,
+    pub flow_control: String,
+    pub congestion_control: String,
+    pub switch: String,
+    pub nic_delay: Figure<f64>,
     pub header: Figure<u16>,
     pub hop_delay: Figure<f64>,
 }
@@ -114,6 +120,9 @@ pub struct Library {
     /// The release whose behaviour is modelled.
     pub version: String,
 }
+
+/// By name: defaults for keys of a scenario's `[fabric]` table.
+pub type Presets = BTreeMap<String, BTreeMap<String, Figure<toml::Value>>>;
 
 /// Who shares one value of a fitted term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -144,8 +153,14 @@ pub struct Catalog {
     pub platform: BTreeMap<String, Platform>,
     pub link: BTreeMap<String, LinkType>,
     pub library: BTreeMap<String, Library>,
+    pub switch: Presets,
+    pub nic: Presets,
+    pub congestion: Presets,
     pub nccl: nccl::Beliefs,
     pub parameter: BTreeMap<String, Parameter>,
+    /// No user's file changed it, so it is what the fit was made with.
+    #[serde(skip)]
+    pub is_shipped: bool,
 }
 
 impl Catalog {
@@ -155,14 +170,38 @@ impl Catalog {
         for text in SHIPPED {
             overlay(&mut merged, text.parse().expect("the shipped models are TOML"));
         }
-        let names: Vec<&str> = overlays.iter().map(|(name, _)| name.as_str()).collect();
+        let mut tables = Vec::new();
         for (name, text) in overlays {
-            overlay(&mut merged, text.parse().map_err(|e| syntax(&e, text).at(name))?);
+            let table: toml::Table = text.parse().map_err(|e| syntax(&e, text).at(name))?;
+            if table.contains_key("parameter") {
+                return Err(Error::unsupported(
+                    "changing a fitted term (`parameter`) from a folder of models",
+                )
+                .at(name));
+            }
+            tables.push((name, table));
         }
-        let read =
-            merged.try_into::<Self>().map_err(|e| Error::bad_input(excerpt(e.to_string().trim())));
-        let catalog = read.and_then(|catalog| catalog.check().map(|()| catalog));
-        catalog.map_err(|e| e.at(&names.join(", ")))
+        // A file may rest on a later one, so the first to blame is the one after which nothing mends.
+        let mut culprit = None;
+        for (name, table) in tables {
+            overlay(&mut merged, table);
+            culprit = Self::read(merged.clone()).err().map(|_| culprit.unwrap_or(name));
+        }
+        let catalog = Self::read(merged)
+            .map_err(|error| error.at(&culprit.map_or("the shipped models", String::as_str)))?;
+        Ok(Self { is_shipped: overlays.is_empty(), ..catalog })
+    }
+
+    fn read(merged: toml::Table) -> Result<Self> {
+        let explain = |error: toml::de::Error| {
+            error
+                .to_string()
+                .trim()
+                .replace("struct Figure", "a table with `value`, `unit`, `source` and `mark`")
+        };
+        let catalog: Self =
+            merged.try_into().map_err(|error| Error::bad_input(excerpt(&explain(error))))?;
+        catalog.check().map(|()| catalog)
     }
 
     fn check(&self) -> Result<()> {
@@ -192,6 +231,7 @@ impl Catalog {
         }
         for (name, link) in &self.link {
             link.header.check(&format!("link.{name}.header"), "B", 0.0, 1024.0)?;
+            link.nic_delay.check(&format!("link.{name}.nic_delay"), "us", 1e-3, 1e6)?;
             link.hop_delay.check(&format!("link.{name}.hop_delay"), "us", 0.0, 1e6)?;
         }
         for (name, term) in &self.parameter {
@@ -218,6 +258,7 @@ pub fn find<'a, T>(
 
 fn overlay(base: &mut toml::Table, top: toml::Table) {
     for (key, value) in top {
+        let key = base.keys().find(|known| folded(known) == folded(&key)).cloned().unwrap_or(key);
         match (base.get_mut(&key), value) {
             (Some(toml::Value::Table(below)), toml::Value::Table(above)) => overlay(below, above),
             (_, value) => drop(base.insert(key, value)),

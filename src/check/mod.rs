@@ -7,12 +7,15 @@ use serde::Serialize;
 pub use needs::Need;
 
 use crate::baseline::{FALSE_REJECT, threshold_gbs};
-use crate::error::{Result, name_of};
+use crate::error::{Error, Result, name_of};
 use crate::predict::{Model, Prediction};
+use crate::profile::LARGE_SIZE;
 use crate::scenario::{Case, Scenario, Statistic};
 
 /// How far above the range a measurement may lie before the description is doubted.
 const MISMATCH: f64 = 1.1;
+/// How far two statements of one measurement may differ.
+const AGREEMENT: f64 = 0.03;
 
 /// What to think of a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -140,11 +143,28 @@ impl Expected {
     }
 }
 
+/// Judges against the design, so that a fault never becomes the baseline.
 pub fn check(scenario: &Scenario, model: Model) -> Result<Vec<Checked>> {
-    let cases = scenario.runnable_cases()?;
+    let design = scenario.without_faults();
+    let cases = design.runnable_cases()?;
+    // Only a measured case can fail, so the others do not loosen the thresholds.
+    let measured = cases
+        .iter()
+        .filter(|case| case.measured_gbs.is_some() || case.measured_us.is_some())
+        .count();
+    let suite = if measured > 0 { measured } else { cases.len() };
     let mut results = Vec::new();
-    for case in &cases {
-        results.extend(check_case(scenario, case, cases.len(), model)?);
+    for (case, mut predictions) in cases.iter().zip(model.predict_all(&cases)?) {
+        if scenario.cases[case.index].as_ref().is_ok_and(|written| !written.setup.faults.is_empty())
+        {
+            predictions.iter_mut().for_each(|row| {
+                row.notes.push("judged against the design, without its faults".into())
+            });
+        }
+        results.extend(
+            check_case(&design, case, predictions, suite, model)
+                .map_err(|error| error.at(&case.origin))?,
+        );
     }
     Ok(results)
 }
@@ -152,10 +172,10 @@ pub fn check(scenario: &Scenario, model: Model) -> Result<Vec<Checked>> {
 fn check_case(
     scenario: &Scenario,
     case: &Case,
+    predictions: Vec<Prediction>,
     suite: usize,
     model: Model,
 ) -> Result<Vec<Checked>> {
-    let predictions = model.predict(case)?;
     let expected = Expected::of(case, &predictions);
     let height = |row: usize| case.measured_at(row).unwrap_or(predictions[row].busbw_gbs);
     let judged = match case.statistic {
@@ -181,6 +201,21 @@ fn check_case(
     let row = &mut rows[judged];
     let from_rows =
         case.measured_us.as_ref().map(|_| reduce(case, |row| case.measured_at(row).unwrap_or(0.0)));
+    if let Some((given, timed)) = case
+        .measured_gbs
+        .zip(from_rows)
+        .filter(|(given, timed)| (given / timed - 1.0).abs() > AGREEMENT)
+    {
+        return Err(Error::bad_input(format!(
+            "`measured_gbs` is {given}, but `measured_us` gives {timed:.2} as the {}",
+            expected.statistic
+        )));
+    }
+    if row.prediction.size_bytes < LARGE_SIZE.0 && case.measured_gbs.or(from_rows).is_some() {
+        row.prediction.notes.push(format!(
+            "below {LARGE_SIZE} the range is wide, so only a very slow run is called slow"
+        ));
+    }
     (row.target_gbs, row.measured_gbs) = (case.target_gbs, case.measured_gbs.or(from_rows));
     if expected.busbw_gbs > 0.0 {
         let threshold = threshold_gbs(expected.busbw_gbs, expected.low_gbs, suite, FALSE_REJECT);

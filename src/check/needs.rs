@@ -48,17 +48,29 @@ pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<
     if case.nodes == 1 {
         return Vec::new();
     }
-    let model = Model { engine: Engine::Flow, explain: false, ..model };
+    let model =
+        Model { engine: Engine::Flow, explain: false, ports: false, history: None, ..model };
     // A change that the scenario cannot take, such as more rails than its switches have ports, is no answer.
     let attempt = |changes: &[&(&str, Value)]| {
         let set = changes.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
-        let mut changed = scenario.what_if(case.index, &overrides(&set)).ok()?;
-        let ceiling = Ceiling::of(&changed, &Cluster::build(&changed.setup, changed.nodes).ok()?)?;
-        (ceiling.busbw_gbs >= target).then_some(())?;
-        if changed.statistic == Statistic::Largest {
-            changed.sizes = vec![changed.sizes[changed.largest_row()]];
+        let company = scenario.company(case);
+        let own = company.iter().position(|member| member.index == case.index)?;
+        let mut company: Vec<Case> = company
+            .iter()
+            .map(|member| scenario.what_if(member.index, &overrides(&set)).ok())
+            .collect::<Option<_>>()?;
+        if let [alone] = &mut company[..]
+            && alone.statistic == Statistic::Largest
+        {
+            alone.sizes = vec![alone.sizes[alone.largest_row()]];
         }
-        let expected = Expected::of(&changed, &model.predict(&changed).ok()?);
+        let (company, changed): (Vec<&Case>, _) = (company.iter().collect(), &company[own]);
+        let (cluster, nodes) = Cluster::hosting(&company, model.seed).ok()?;
+        (Ceiling::of(changed, &nodes[own], &cluster, changed.sizes[changed.largest_row()])?
+            .busbw_gbs
+            >= target)
+            .then_some(())?;
+        let expected = Expected::of(changed, &model.predict_all(&company).ok()?[own]);
         (expected.high_gbs >= target).then_some(Need {
             set,
             busbw_gbs: expected.busbw_gbs,
@@ -73,6 +85,12 @@ pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<
     let rates = RATES.iter().filter(|&&rate| f64::from(rate) > rails.rate.gbit_s());
     let rates: Vec<(&str, Value)> =
         rates.map(|rate| ("rails.rate", format!("{rate}G").into())).collect();
+    // If more of both would not do, nothing less will, and that takes only two runs to learn.
+    let plenty = counts.iter().find(|(_, count)| count.as_u64() >= Some(gpus as u64));
+    let ample: Vec<&(&str, Value)> = plenty.into_iter().chain(rates.last()).collect();
+    if attempt(&ample).is_none() && counts.last().is_none_or(|most| attempt(&[most]).is_none()) {
+        return Vec::new();
+    }
     let mut needs: Vec<Need> = [&counts, &rates]
         .iter()
         .filter_map(|changes| changes.iter().find_map(|change| attempt(&[change])))

@@ -1,131 +1,192 @@
-//! The network between NICs: a non-blocking, rail-optimised Clos of as many tiers as it takes.
+//! The network between NICs, as a graph of NICs, switches and cables.
 
-use petgraph::graph::{DiGraph, NodeIndex};
+use std::collections::BTreeMap;
 
-use crate::error::{Error, Result};
-use crate::scenario::{FabricSpec, Placement};
-use crate::units::{NicId, NodeId, Rate};
+use petgraph::graph::{DiGraph, EdgeIndex, NodeIndex};
+
+use crate::units::{NicId, NodeId, Picos, Rate};
+
+/// A NIC of some node.
+pub type Endpoint = (NodeId, NicId);
+
+/// One direction of a cable.
+#[derive(Clone, Copy, Debug)]
+pub struct Cable {
+    pub rate: Rate,
+    pub delay: Picos,
+}
+
+#[derive(Clone, Debug)]
+pub struct Switch {
+    /// 0 for a leaf.
+    pub tier: usize,
+    pub name: String,
+    /// Absent in an explicit graph.
+    pub block: Option<usize>,
+}
 
 /// The switches of one tier that serve the same leaves. Each leaf is a block of its own.
 #[derive(Clone, Debug)]
 pub struct Block {
-    /// 0 for a leaf.
-    pub tier: usize,
     pub switches: Vec<NodeIndex>,
     /// The block that its uplinks lead to.
     pub parent: Option<usize>,
     pub uplinks: usize,
 }
 
+/// The faults in force from one moment until the next epoch.
+#[derive(Clone, Debug, Default)]
+pub struct Epoch {
+    pub from: Picos,
+    /// What is left of each link that is hit; none of a dead one.
+    pub damage: BTreeMap<EdgeIndex, Option<Rate>>,
+}
+
+/// Where a NIC's port is cabled.
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    pub uplink: EdgeIndex,
+    /// Its number among all ports, counted leaf by leaf.
+    pub address: u32,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Fabric {
-    /// Switches, weighted by tier, and the cables between them, each pointing up.
-    pub graph: DiGraph<usize, Rate>,
+    /// NICs come first, by node and rail, and then switches. A cable is two links in a row.
+    pub graph: DiGraph<(), Cable>,
+    pub switches: Vec<Switch>,
+    /// Empty for an explicit graph.
     pub blocks: Vec<Block>,
+    /// The first starts at time 0.
+    pub epochs: Vec<Epoch>,
     pub nodes: usize,
-    rails: usize,
-    /// The block of each NIC's leaf.
-    leaf_of: Vec<u32>,
+    pub rails: usize,
+    /// The ports of each NIC.
+    pub planes: usize,
+    pub switch_delay: Picos,
+    /// By node, rail and plane.
+    pub(super) ports: Vec<Option<Port>>,
 }
 
 impl Fabric {
-    pub fn build(spec: &FabricSpec, nodes: usize, rails: usize, rate: Rate) -> Result<Self> {
-        let mut fabric = Self { nodes, rails, ..Self::default() };
-        if rails == 0 {
-            return Ok(fabric);
-        }
-        let ports = spec.switch_ports;
-        let spread = spec.placement == Placement::Spread && nodes > 1;
-        if nodes * rails <= ports && !spread && spec.tiers.is_none_or(|tiers| tiers == 1) {
-            fabric.add_block(0, 1);
-            fabric.leaf_of = vec![0; nodes * rails];
-            return Ok(fabric);
-        }
-        let per_leaf = ports / 2;
-        let groups = nodes.div_ceil(per_leaf).max(if spread { 2 } else { 1 });
-        let mut level: Vec<usize> = (0..groups * rails).map(|_| fabric.add_block(0, 1)).collect();
-        for node in 0..nodes {
-            let group = if spread { node % groups } else { node / per_leaf };
-            fabric.leaf_of.extend((0..rails).map(|rail| (group * rails + rail) as u32));
-        }
-        for tier in 1.. {
-            let is_top = level.len() <= ports && spec.tiers.is_none_or(|tiers| tier + 1 >= tiers);
-            if spec.tiers.is_some_and(|tiers| tier >= tiers) {
-                return Err(Error::bad_input(format!(
-                    "`fabric.tiers` is {tier}, too few for {nodes} nodes of {rails} rails on {ports}-port switches{}",
-                    if spread { " with spread placement" } else { "" }
-                )));
-            }
-            let fan_in = if is_top { ports } else { ports / 2 };
-            level = level
-                .chunks(fan_in)
-                .map(|children| fabric.add_parent(children, ports / 2, fan_in, is_top, rate))
-                .collect();
-            if is_top {
-                break;
-            }
-        }
-        Ok(fabric)
-    }
-
-    fn add_block(&mut self, tier: usize, switches: usize) -> usize {
-        let switches = (0..switches).map(|_| self.graph.add_node(tier)).collect();
-        self.blocks.push(Block { tier, switches, parent: None, uplinks: 0 });
-        self.blocks.len() - 1
-    }
-
-    /// Adds the switches above some blocks. Like-numbered switches of those blocks share a set of
-    /// upper switches; at the top that set is the smallest that takes their uplinks evenly.
-    fn add_parent(
-        &mut self,
-        children: &[usize],
-        uplinks: usize,
-        down_ports: usize,
-        is_top: bool,
-        rate: Rate,
-    ) -> usize {
-        let takes_all = |set: &usize| {
-            uplinks.is_multiple_of(*set) && children.len() * uplinks / set <= down_ports
+    pub(super) fn of_nics(nodes: usize, rails: usize, planes: usize, switch_delay: Picos) -> Self {
+        let mut fabric = Self {
+            nodes,
+            rails,
+            planes,
+            switch_delay,
+            ports: vec![None; nodes * rails * planes],
+            ..Self::default()
         };
-        let set = (1..uplinks).find(takes_all).filter(|_| is_top).unwrap_or(uplinks);
-        let Block { tier, ref switches, .. } = self.blocks[children[0]];
-        let parent = self.add_block(tier + 1, switches.len() * set);
-        for &child in children {
-            for (position, &lower) in self.blocks[child].switches.iter().enumerate() {
-                for uplink in 0..uplinks {
-                    self.graph.add_edge(
-                        lower,
-                        self.blocks[parent].switches[position * set + uplink % set],
-                        rate,
-                    );
-                }
-            }
-            self.blocks[child].parent = Some(parent);
-            self.blocks[child].uplinks = self.blocks[child].switches.len() * uplinks;
-        }
-        parent
+        (0..nodes * rails).for_each(|_| _ = fabric.graph.add_node(()));
+        fabric
     }
 
-    /// The block of the leaf that a NIC is cabled to.
-    pub fn leaf(&self, node: NodeId, nic: NicId) -> usize {
-        self.leaf_of[node.index() * self.rails + nic.index()] as usize
+    pub(super) fn add_switch(&mut self, switch: Switch) -> NodeIndex {
+        self.switches.push(switch);
+        self.graph.add_node(())
+    }
+
+    /// Returns the link from `lower` to `upper`.
+    pub(super) fn join(&mut self, lower: NodeIndex, upper: NodeIndex, cable: Cable) -> EdgeIndex {
+        let up = self.graph.add_edge(lower, upper, cable);
+        self.graph.add_edge(upper, lower, cable);
+        up
+    }
+
+    pub fn nic_count(&self) -> usize {
+        self.nodes * self.rails
+    }
+
+    pub fn nic(&self, (node, nic): Endpoint) -> NodeIndex {
+        NodeIndex::new(node.index() * self.rails + nic.index())
+    }
+
+    /// Which NIC a vertex is, unless it is a switch.
+    pub fn endpoint(&self, vertex: NodeIndex) -> Option<Endpoint> {
+        (vertex.index() < self.nic_count()).then(|| {
+            (NodeId::new(vertex.index() / self.rails), NicId::new(vertex.index() % self.rails))
+        })
+    }
+
+    pub fn switch_index(&self, vertex: NodeIndex) -> Option<usize> {
+        vertex.index().checked_sub(self.nic_count())
+    }
+
+    pub fn switch(&self, vertex: NodeIndex) -> Option<&Switch> {
+        self.switch_index(vertex).map(|index| &self.switches[index])
+    }
+
+    pub fn port(&self, nic: Endpoint, plane: usize) -> Option<Port> {
+        self.ports[self.nic(nic).index() * self.planes + plane]
+    }
+
+    pub fn ports_of(&self, nic: Endpoint) -> impl Iterator<Item = Port> {
+        (0..self.planes).filter_map(move |plane| self.port(nic, plane))
+    }
+
+    pub fn ends(&self, link: EdgeIndex) -> (NodeIndex, NodeIndex) {
+        self.graph.edge_endpoints(link).expect("links are never removed")
+    }
+
+    pub fn joins_switches(&self, link: EdgeIndex) -> bool {
+        let (from, to) = self.ends(link);
+        from.min(to).index() >= self.nic_count()
+    }
+
+    /// A link's rate in an epoch, unless it is dead.
+    pub fn rate(&self, link: EdgeIndex, epoch: usize) -> Option<Rate> {
+        self.epochs[epoch].damage.get(&link).copied().unwrap_or(Some(self.graph[link].rate))
+    }
+
+    /// All of a NIC's live ports together, in GB/s.
+    pub fn nic_gbs(&self, nic: Endpoint, epoch: usize) -> f64 {
+        self.ports_of(nic).filter_map(|port| self.rate(port.uplink, epoch)).map(Rate::gbs).sum()
+    }
+
+    /// From the end of sending on a link until the packet can be sent on.
+    pub fn flight(&self, link: EdgeIndex) -> Picos {
+        self.graph[link].delay
+            + if self.ends(link).1.index() >= self.nic_count() {
+                self.switch_delay
+            } else {
+                Picos::ZERO
+            }
+    }
+
+    pub fn vertex_name(&self, vertex: NodeIndex) -> String {
+        match self.endpoint(vertex) {
+            Some((node, nic)) => format!("node{node}.rail{nic}"),
+            None => self.switches[vertex.index() - self.nic_count()].name.clone(),
+        }
+    }
+
+    /// Parallel links get a number after the first.
+    pub fn link_name(&self, link: EdgeIndex) -> String {
+        let (from, to) = self.ends(link);
+        let earlier = self
+            .graph
+            .edges_connecting(from, to)
+            .filter(|other| petgraph::visit::EdgeRef::id(other) < link)
+            .count();
+        let number = if earlier > 0 { format!(" #{earlier}") } else { String::new() };
+        format!("{} to {}{number}", self.vertex_name(from), self.vertex_name(to))
     }
 
     pub fn block_name(&self, block: usize) -> String {
-        let tier = self.blocks[block].tier;
-        let number = self.blocks[..block].iter().filter(|other| other.tier == tier).count();
-        if tier == 0 {
-            format!("leaf {number}")
-        } else {
-            format!("pod {number} of tier {}", tier + 1)
+        match &self.blocks[block].switches[..] {
+            [first, .., last] => {
+                format!("{}-{}", self.vertex_name(*first), self.vertex_name(*last))
+            }
+            switches => self.vertex_name(switches[0]),
         }
     }
 
     pub fn switches_in(&self, tiers: impl std::ops::RangeBounds<usize>) -> usize {
-        self.graph.node_weights().filter(|tier| tiers.contains(tier)).count()
+        self.switches.iter().filter(|switch| tiers.contains(&switch.tier)).count()
     }
 
     pub fn tiers(&self) -> usize {
-        self.blocks.last().map_or(0, |top| top.tier + 1)
+        self.switches.iter().map(|switch| switch.tier + 1).max().unwrap_or(0)
     }
 }

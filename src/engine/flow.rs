@@ -22,11 +22,21 @@ const MOST_RANKS_WALKED: usize = 64;
 enum Event {
     Begin { lane: usize },
     Arrive { ticket: Ticket },
+    Fault,
 }
 
-struct Running {
+/// Work that is to become a flow: all of it, or what a fault left.
+#[derive(Clone, Copy)]
+struct Pending<'a> {
     ticket: Ticket,
+    work: Work<'a>,
     started: Picos,
+    share_left: f64,
+}
+
+struct Running<'a> {
+    pending: Pending<'a>,
+    whole_bytes: f64,
     ending: Ending,
 }
 
@@ -40,11 +50,12 @@ struct Engine<'a, B> {
     binder: &'a B,
     overlap: Overlap,
     agenda: Agenda<'a>,
-    fluid: Fluid<Running>,
+    fluid: Fluid<Running<'a>>,
     events: Queue<Event>,
     tally: Tally,
     outcome: Outcome,
     now: Picos,
+    epoch: usize,
 }
 
 /// Runs a schedule. `grain` is [`GRAIN`], or 0 to solve at every event.
@@ -53,7 +64,9 @@ struct Engine<'a, B> {
 /// under both extremes, and if those disagree its slices are walked after all.
 pub fn run(schedule: &Schedule, binder: &impl Bind, grain: f64) -> Result<Outcome> {
     let crowded = as_flows(schedule, binder, grain, Overlap::Most)?;
-    let Some(doubt) = tolerable_doubt(schedule) else { return Ok(crowded) };
+    let Some(doubt) = tolerable_doubt(schedule).filter(|_| binder.changes().is_empty()) else {
+        return Ok(crowded);
+    };
     let sparse = as_flows(schedule, binder, grain, Overlap::Least)?;
     if crowded.time.as_f64() > sparse.time.as_f64() * (1.0 + doubt) {
         slice::run(schedule, binder)
@@ -66,9 +79,11 @@ pub fn run(schedule: &Schedule, binder: &impl Bind, grain: f64) -> Result<Outcom
 fn tolerable_doubt(schedule: &Schedule) -> Option<f64> {
     let is_fluid = match schedule.lanes.first()?.stages.first()? {
         Stage::Pipeline(hops) => hops[0].send.slices >= 128,
-        _ => true,
+        Stage::Single(_) => return None,
+        Stage::Ring(_) | Stage::Rounds(_) => true,
     };
-    (schedule.ranks.len() <= MOST_RANKS_WALKED && schedule.slice_count() <= MOST_SLICES_WALKED)
+    (schedule.jobs.iter().map(|job| job.ranks.len()).sum::<usize>() <= MOST_RANKS_WALKED
+        && schedule.slice_count() <= MOST_SLICES_WALKED)
         .then_some(if is_fluid { 0.04 } else { 0.14 })
 }
 
@@ -91,30 +106,37 @@ fn as_flows(
         fluid: Fluid::new(resources),
         events: Queue::new(),
         tally: Tally::new(resources),
-        outcome: Outcome::new(resources),
+        outcome: Outcome::new(schedule.lanes.len(), resources),
         now: Picos::ZERO,
+        epoch: 0,
     };
     for (lane, plan) in schedule.lanes.iter().enumerate() {
         engine.events.push(plan.start, Event::Begin { lane });
     }
+    binder.changes().into_iter().for_each(|time| engine.events.push(time, Event::Fault));
     let mut latest_life = Picos::ZERO;
     loop {
-        let finish =
-            engine.fluid.next_finish().map(|(time, running)| (time, time - running.started));
+        let finish = engine
+            .fluid
+            .next_finish()
+            .map(|(time, running)| (time, time - running.pending.started));
         let event = engine.events.next_time().map(|time| (time, latest_life));
         let Some((time, life)) = finish.into_iter().chain(event).min() else { break };
         latest_life = life;
-        engine.advance(time + Picos::nearest(life.as_f64() * grain));
-        engine.start_ready();
+        let interrupted = engine.advance(time + Picos::nearest(life.as_f64() * grain))?;
+        engine.start(interrupted)?;
         engine.fluid.settle(engine.now);
     }
     engine.agenda.all_done()?;
-    Outcome { time: engine.now, ..engine.outcome }.checked()
+    engine.outcome.checked()
 }
 
-impl<B: Bind> Engine<'_, B> {
-    fn advance(&mut self, horizon: Picos) {
-        while let Some((time, Running { ticket, started, ending })) = self.fluid.pop_by(horizon) {
+impl<'a, B: Bind> Engine<'a, B> {
+    /// Handles all that is due by `horizon`, and returns the work that a fault interrupted.
+    fn advance(&mut self, horizon: Picos) -> Result<Vec<Pending<'a>>> {
+        while let Some((time, Running { pending: Pending { ticket, started, .. }, ending, .. })) =
+            self.fluid.pop_by(horizon)
+        {
             self.now = self.now.max(time);
             let arrival = match ending {
                 Ending::After(delay) => time + delay,
@@ -124,66 +146,98 @@ impl<B: Bind> Engine<'_, B> {
             };
             self.events.push(arrival, Event::Arrive { ticket });
         }
+        let mut interrupted = Vec::new();
         while let Some((time, event)) = self.events.pop_by(horizon) {
             self.now = self.now.max(time);
             match event {
                 Event::Begin { lane } => self.agenda.begin(lane),
-                Event::Arrive { ticket } => self.agenda.finish(ticket),
+                Event::Arrive { ticket } => {
+                    self.outcome.arrive(ticket.lane(), time);
+                    self.agenda.finish(ticket);
+                }
+                Event::Fault => {
+                    self.interrupt(&mut interrupted)?;
+                    self.epoch += 1;
+                }
             }
         }
+        Ok(interrupted)
     }
 
-    fn start_ready(&mut self) {
-        let (mut transfers, mut stages) = (Vec::new(), Vec::new());
-        while let Some((ticket, work)) = self.agenda.next_ready() {
-            match work {
-                Work::Transfer(transfer) => transfers.push((ticket, transfer)),
-                stage => stages.push((ticket, stage)),
-            }
+    /// Stops every flow, and takes what it had not yet sent off the resources' account.
+    fn interrupt(&mut self, interrupted: &mut Vec<Pending<'a>>) -> Result<()> {
+        let mut path = Path::default();
+        for (running, bytes_left) in self.fluid.interrupt(self.now) {
+            let pending =
+                Pending { share_left: bytes_left / running.whole_bytes, ..running.pending };
+            pending.work.try_for_each(|transfer| {
+                self.binder.bind(transfer, self.epoch, &mut path)?;
+                self.outcome.record(&path, -pending.share_left * transfer.bytes.as_f64());
+                Ok(())
+            })?;
+            interrupted.push(pending);
         }
-        self.start_transfers(&transfers);
-        let works: Vec<&Work> = stages.iter().map(|(_, work)| work).collect();
-        let streams = pipeline::streams(
-            &works,
-            self.overlap,
-            self.binder,
-            &mut self.tally,
-            &mut self.outcome,
-        );
-        for (stream, &(ticket, _)) in streams.into_iter().zip(&stages) {
+        Ok(())
+    }
+
+    /// Starts this work, and all else that is ready.
+    fn start(&mut self, mut all: Vec<Pending<'a>>) -> Result<()> {
+        while let Some((ticket, work)) = self.agenda.next_ready() {
+            all.push(Pending { ticket, work, started: self.now, share_left: 1.0 });
+        }
+        let stages: Vec<Pending> =
+            all.extract_if(.., |pending| !matches!(pending.work, Work::Transfer(_))).collect();
+        let crowd = if self.overlap == Overlap::Most { all.len().max(1) } else { 1 };
+        all.chunks(crowd).try_for_each(|together| self.start_transfers(together))?;
+        let works: Vec<Work> = stages.iter().map(|pending| pending.work).collect();
+        let streams =
+            pipeline::streams(&works, self.overlap, &mut self.tally, |stage, hop, path| {
+                self.binder.bind(hop, self.epoch, path)?;
+                self.outcome.record(path, stages[stage].share_left * hop.bytes.as_f64());
+                Ok(())
+            })?;
+        for (stream, pending) in streams.into_iter().zip(stages) {
             let running = Running {
-                ticket,
-                started: self.now,
+                pending,
+                whole_bytes: stream.bytes,
                 ending: Ending::Shaped(Box::new(stream.shape)),
             };
-            self.fluid.add(&stream.loads, stream.bytes, stream.cap, running);
+            self.fluid.add(&stream.loads, pending.share_left * stream.bytes, stream.cap, running);
         }
+        Ok(())
     }
 
-    fn start_transfers(&mut self, transfers: &[(Ticket, Transfer)]) {
+    fn start_transfers(&mut self, together: &[Pending<'a>]) -> Result<()> {
         let mut path = Path::default();
-        let crowd = if self.overlap == Overlap::Most { transfers.len().max(1) } else { 1 };
-        for together in transfers.chunks(crowd) {
-            for (_, transfer) in together {
-                self.binder.bind(transfer, &mut path);
-                self.tally.add(path.loads(), transfer.slice_bytes());
-            }
-            for (ticket, transfer) in together {
-                self.binder.bind(transfer, &mut path);
-                self.outcome.record(&path, transfer.bytes.as_f64());
-                // The legs overlap but for one slice, whose time on the faster leg is therefore extra.
-                let legs = path.legs().map(|leg| self.tally.slowest(leg));
-                let ending = Ending::After(Picos::nearest(path.latency + legs[0].min(legs[1])));
-                let running = Running { ticket: *ticket, started: self.now, ending };
-                self.fluid.add(
-                    path.loads(),
-                    transfer.bytes.as_f64(),
-                    window_cap(transfer, &path, legs),
-                    running,
-                );
-            }
-            self.tally.clear();
+        let transfers = || {
+            together.iter().filter_map(|pending| {
+                if let Work::Transfer(transfer) = &pending.work {
+                    Some((pending, transfer))
+                } else {
+                    None
+                }
+            })
+        };
+        for (_, transfer) in transfers() {
+            self.binder.bind(transfer, self.epoch, &mut path)?;
+            self.tally.add(path.loads(), transfer.slice_bytes());
         }
+        for (&pending, transfer) in transfers() {
+            let whole_bytes = transfer.bytes.as_f64();
+            self.binder.bind(transfer, self.epoch, &mut path)?;
+            self.outcome.record(&path, pending.share_left * whole_bytes);
+            // The legs overlap but for one slice, whose time on the faster leg is therefore extra.
+            let legs = path.legs().map(|leg| self.tally.slowest(leg));
+            let ending = Ending::After(Picos::nearest(path.latency + legs[0].min(legs[1])));
+            self.fluid.add(
+                path.loads(),
+                pending.share_left * whole_bytes,
+                window_cap(transfer, &path, legs),
+                Running { pending, whole_bytes, ending },
+            );
+        }
+        self.tally.clear();
+        Ok(())
     }
 }
 

@@ -80,6 +80,17 @@ impl<T> Fluid<T> {
         }
     }
 
+    /// Removes every flow, and gives the bytes that each has left. Call it only when settled.
+    pub fn interrupt(&mut self, now: Picos) -> Vec<(T, f64)> {
+        self.finishes.clear();
+        let stop = |(id, flow): (usize, &mut Progress<T>)| {
+            let tag = flow.tag.take()?;
+            self.shares.remove(FlowId::new(id));
+            Some((tag, (flow.bytes_left - flow.rate * (now - flow.updated).as_f64()).max(0.0)))
+        };
+        self.flows.iter_mut().enumerate().filter_map(stop).collect()
+    }
+
     /// Removes the next flow to finish, if that is by `horizon`.
     pub fn pop_by(&mut self, horizon: Picos) -> Option<(Picos, T)> {
         self.next_finish().filter(|&(time, _)| time <= horizon)?;

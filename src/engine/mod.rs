@@ -2,15 +2,16 @@
 
 pub mod flow;
 mod fluid;
+pub mod packet;
 mod pipeline;
 mod queue;
 mod shape;
-mod share;
+pub mod share;
 pub mod slice;
 #[cfg(test)]
 mod tests;
 
-use crate::bind::Path;
+use crate::bind::{Load, Path};
 use crate::error::{Error, Result};
 use crate::units::Picos;
 
@@ -18,6 +19,8 @@ use crate::units::Picos;
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub time: Picos,
+    /// When each lane's last slice arrived.
+    pub finishes: Vec<Picos>,
     pub usage: Vec<Usage>,
 }
 
@@ -28,12 +31,25 @@ pub struct Usage {
 }
 
 impl Outcome {
-    fn new(resources: usize) -> Self {
-        Self { time: Picos::ZERO, usage: vec![Usage::default(); resources] }
+    fn new(lanes: usize, resources: usize) -> Self {
+        Self {
+            time: Picos::ZERO,
+            finishes: vec![Picos::ZERO; lanes],
+            usage: vec![Usage::default(); resources],
+        }
+    }
+
+    fn arrive(&mut self, lane: usize, time: Picos) {
+        self.finishes[lane] = self.finishes[lane].max(time);
+        self.time = self.time.max(time);
     }
 
     fn record(&mut self, path: &Path, bytes: f64) {
-        for load in path.loads() {
+        self.record_loads(path.loads(), bytes);
+    }
+
+    fn record_loads<'a>(&mut self, loads: impl IntoIterator<Item = &'a Load>, bytes: f64) {
+        for load in loads {
             let usage = &mut self.usage[load.resource.index()];
             usage.payload_bytes += bytes;
             usage.busy_picos += bytes * load.cost;

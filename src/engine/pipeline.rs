@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::Outcome;
 use super::shape::{Course, Overlap, Shape, Window};
-use crate::bind::{Bind, Load, Path, ResourceId};
+use crate::bind::{Load, Path, ResourceId};
+use crate::error::Result;
 use crate::random::mix;
 use crate::schedule::{Transfer, Work};
 
@@ -89,45 +89,48 @@ struct Bound {
     path: Path,
 }
 
-/// Turns stages that start together into flows.
+/// Turns stages that start together into flows. `bind` gives the path of a hop of some stage.
 pub fn streams(
-    stages: &[&Work],
+    stages: &[Work],
     overlap: Overlap,
-    binder: &impl Bind,
     tally: &mut Tally,
-    outcome: &mut Outcome,
-) -> Vec<Stream> {
+    mut bind: impl FnMut(usize, &Transfer, &mut Path) -> Result<()>,
+) -> Result<Vec<Stream>> {
     let mut bound = Bound::default();
-    let ranges: Vec<Range<usize>> =
-        stages.iter().map(|stage| bound.add(stage, binder, outcome)).collect();
+    let add = |(index, stage): (usize, &Work)| bound.add(stage, |hop, path| bind(index, hop, path));
+    let ranges: Vec<Range<usize>> = stages.iter().enumerate().map(add).collect::<Result<_>>()?;
     if overlap == Overlap::Least {
         ranges.iter().for_each(|range| bound.find_twins(range.clone()));
     }
     bound.time_legs(overlap, tally);
-    stages
+    Ok(stages
         .iter()
         .zip(ranges)
         .map(|(stage, range)| bound.stream(stage, &bound.hops[range], overlap, tally))
-        .collect()
+        .collect())
 }
 
 impl Bound {
-    fn add(&mut self, stage: &Work, binder: &impl Bind, outcome: &mut Outcome) -> Range<usize> {
+    fn add(
+        &mut self,
+        stage: &Work,
+        mut bind: impl FnMut(&Transfer, &mut Path) -> Result<()>,
+    ) -> Result<Range<usize>> {
         let first = self.hops.len();
-        match stage {
-            Work::Ring(ring) => ring.hops.iter().for_each(|hop| self.push(hop, 0, binder, outcome)),
-            Work::Pipeline(hops) => hops.iter().for_each(|hop| {
-                let depth = hop.upstream().map(|before| self.hops[first + before].depth + 1).max();
-                self.push(&hop.send, depth.unwrap_or(0), binder, outcome);
-            }),
-            Work::Transfer(_) => unreachable!("a lone transfer is a flow already"),
-        }
-        first..self.hops.len()
+        stage.try_for_each(|hop| {
+            let depth = match stage {
+                Work::Pipeline(hops) => hops[self.hops.len() - first]
+                    .upstream()
+                    .map(|before| self.hops[first + before].depth + 1)
+                    .max(),
+                _ => None,
+            };
+            bind(hop, &mut self.path).map(|()| self.push(hop, depth.unwrap_or(0)))
+        })?;
+        Ok(first..self.hops.len())
     }
 
-    fn push(&mut self, hop: &Transfer, depth: u32, binder: &impl Bind, outcome: &mut Outcome) {
-        binder.bind(hop, &mut self.path);
-        outcome.record(&self.path, hop.bytes.as_f64());
+    fn push(&mut self, hop: &Transfer, depth: u32) {
         let start = self.loads.len();
         self.loads.extend(self.path.loads());
         self.hops.push(BoundHop {
@@ -145,8 +148,9 @@ impl Bound {
 
     fn find_twins(&mut self, stage: Range<usize>) {
         // A hop's first load is its channel, which is all that twins do not share.
-        let loads =
-            self.hops[stage.clone()].iter().flat_map(|hop| &hop.loads(&self.loads, 0..2)[1..]);
+        let loads = self.hops[stage.clone()]
+            .iter()
+            .flat_map(|hop| hop.loads(&self.loads, 0..2).iter().skip(1));
         let way = loads.fold(0, |way, load| mix(way ^ u64::from(load.resource.0)));
         self.hops[stage]
             .iter_mut()

@@ -11,7 +11,7 @@ use crate::bind::{Bind, Load, ResourceId};
 use crate::random::Random;
 use crate::schedule::*;
 use crate::testing::seeded;
-use crate::units::{Bytes, GpuId, NodeId, Rank};
+use crate::units::{Bytes, GpuId, JobId, NodeId, Rank};
 
 /// 400 Gb/s.
 const PICOS_PER_BYTE: f64 = 20.0;
@@ -25,7 +25,7 @@ impl Bind for Star {
         200
     }
 
-    fn bind(&self, transfer: &Transfer, path: &mut Path) {
+    fn bind(&self, transfer: &Transfer, _: usize, path: &mut Path) -> Result<()> {
         let (End::Gpu(from), End::Gpu(to)) = (transfer.from, transfer.to) else {
             panic!("no switch adds here")
         };
@@ -33,6 +33,7 @@ impl Bind for Star {
             .map(|link| Load { resource: ResourceId(link), cost: PICOS_PER_BYTE });
         *path =
             Path { write: write.into(), latency: DELAY, credit_latency: DELAY, ..Path::default() };
+        Ok(())
     }
 }
 
@@ -40,7 +41,17 @@ fn transfer(from: u32, to: u32, slices: u32, slice: u64, window: u16) -> Transfe
     let copy = Copying { channel: 0, protocol: Protocol::Simple, task: Task::Stream };
     let (from, to, bytes) =
         (End::Gpu(Rank(from)), End::Gpu(Rank(to)), Bytes(slice * u64::from(slices)));
-    Transfer { from, to, bytes, slices, window, via: Via::NvLink, copy, blocks: Blocks::Message }
+    Transfer {
+        job: JobId(0),
+        from,
+        to,
+        bytes,
+        slices,
+        window,
+        via: Via::NvLink,
+        copy,
+        blocks: Blocks::Message,
+    }
 }
 
 /// One round of the listed sends.
@@ -56,7 +67,19 @@ impl Rounds for Listed {
 }
 
 fn schedule(lanes: Vec<Lane>) -> Schedule {
-    Schedule { ranks: (0..100).map(|node| (NodeId(node), GpuId(0))).collect(), channels: 1, lanes }
+    Schedule {
+        jobs: vec![Job {
+            ranks: (0..100).map(|node| (NodeId(node), GpuId(0))).collect(),
+            channels: 1,
+        }],
+        lanes,
+    }
+}
+
+impl From<Stage> for Lane {
+    fn from(stage: Stage) -> Self {
+        Self::of(JobId(0), stage)
+    }
 }
 
 /// The time by the flow engine's own arithmetic, then by the stepper.
@@ -125,7 +148,7 @@ fn stages_run_in_turn_from_their_lanes_start() {
         chain([transfer(1, 2, 1, 500, 8)].into_iter()),
     ];
     let expected = 7e6 + 1500.0 * PICOS_PER_BYTE + 2.0 * DELAY;
-    assert_eq!(times(vec![Lane { start: Picos(7_000_000), stages }]), [expected; 2]);
+    assert_eq!(times(vec![Lane { job: JobId(0), start: Picos(7_000_000), stages }]), [expected; 2]);
 }
 
 #[test]
@@ -154,8 +177,7 @@ fn processor_sharing_gives_the_same_mean_time_for_any_sizes() {
     let link = [Load { resource: ResourceId(0), cost: PICOS_PER_BYTE }];
     for (load, equal_sizes) in [(0.5, true), (0.5, false), (0.8, true), (0.8, false)] {
         let mut random = Random::new(1);
-        let mut exponential =
-            |mean: f64| -mean * ((random.below(1 << 40) + 1) as f64 / (1u64 << 40) as f64).ln();
+        let mut exponential = |mean: f64| -mean * (1.0 - random.unit()).ln();
         let (mut fluid, mut arrival, mut total) = (Fluid::new(1), Picos::ZERO, 0.0);
         for _ in 0..FLOWS {
             arrival = arrival + Picos::nearest(exponential(MEAN_BYTES * PICOS_PER_BYTE / load));

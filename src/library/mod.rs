@@ -1,18 +1,30 @@
 //! Libraries turn an operation into a schedule. Plans never depend on fitted values.
 
-pub mod nccl;
+mod nccl;
+mod raw;
 
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::routing::Router;
 use crate::scenario::Case;
-use crate::schedule::{Protocol, Schedule};
-use crate::units::Bytes;
+use crate::schedule::Lane;
+use crate::units::{Bytes, JobId, NodeId};
 
 pub struct Plan {
     pub algorithm: &'static str,
-    pub protocol: Protocol,
-    pub schedule: Schedule,
+    pub protocol: &'static str,
+    /// How many thread blocks each GPU has for copying.
+    pub channels: usize,
+    pub lanes: Vec<Lane>,
+}
+
+/// A case's place among those that run at once.
+#[derive(Clone, Copy)]
+pub struct Seat<'a> {
+    pub job: JobId,
+    pub nodes: &'a [NodeId],
+    pub seed: u64,
 }
 
 /// A library that has looked at the cluster and is ready to plan calls of any size.
@@ -26,7 +38,7 @@ pub trait Planner: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct Note {
     pub text: String,
-    /// The real library is known to do otherwise, so measurements do not vouch for the result.
+    /// The real library is known to do otherwise, or nothing like it was measured.
     pub departs: bool,
 }
 
@@ -40,9 +52,17 @@ impl Note {
     }
 }
 
-pub fn planner(case: &Case, cluster: &Cluster, catalog: &Catalog) -> Result<Box<dyn Planner>> {
+/// Lays in `router` any SHARP trees that the plans will use.
+pub fn planner(
+    case: &Case,
+    seat: Seat,
+    cluster: &Cluster,
+    router: &mut Router,
+    catalog: &Catalog,
+) -> Result<Box<dyn Planner>> {
     match case.setup.library.name.as_str() {
-        "nccl" => Ok(Box::new(nccl::Nccl::new(case, cluster, catalog)?)),
+        _ if case.op.is_raw() => Ok(Box::new(raw::Raw::new(case, seat)?)),
+        "nccl" => Ok(Box::new(nccl::Nccl::new(case, seat, cluster, router, catalog)?)),
         other => Err(Error::unsupported(format!(
             "the library `{other}` (only `library.name = \"nccl\"` has a plan)"
         ))),

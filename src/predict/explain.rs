@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
+use super::prepared::Member;
 use crate::bind::{Direction, Part, Resource, ResourceId, Resources};
 use crate::cluster::{Cluster, Medium};
 use crate::engine::{Outcome, Usage};
 use crate::scenario::Case;
-use crate::units::{NodeId, Picos, Rate};
+use crate::units::{Picos, Rate};
 
 /// A call whose busiest resource works for less of it than this is bound by latency.
 const BUSY_ENOUGH: f64 = 0.5;
@@ -55,7 +56,7 @@ pub struct Explanation {
 
 impl Explanation {
     pub(super) fn new(
-        case: &Case,
+        member: &Member,
         cluster: &Cluster,
         resources: &Resources,
         outcome: &Outcome,
@@ -79,7 +80,7 @@ impl Explanation {
         }
         busiest.sort_by(|a, b| b.2.busy_picos.total_cmp(&a.2.busy_picos));
         let load = |(kind, resource, usage): (&str, Resource, Usage)| {
-            let (name, line_rate) = describe(resource, case, cluster);
+            let (name, line_rate) = describe(resource, member.case, cluster);
             LinkLoad {
                 kind: kind.into(),
                 name,
@@ -89,13 +90,20 @@ impl Explanation {
                 utilization: (usage.busy_picos / time.as_f64()).min(1.0),
             }
         };
-        let sent = |nic| {
-            outcome.usage.get(resources.of_node(NodeId(0), Part::Port(nic, Direction::Out)).index())
+        let sent_on = |link| {
+            outcome
+                .usage
+                .get(resources.of_cable(link).index())
+                .map_or(0.0, |usage| usage.payload_bytes)
         };
-        let rail_bytes = cluster
-            .node
-            .nics()
-            .map(|nic| sent(nic).map_or(0, |usage| usage.payload_bytes.round() as u64));
+        let sent = |nic| {
+            cluster
+                .fabric
+                .ports_of((member.nodes[0], nic))
+                .map(|port| sent_on(port.uplink))
+                .sum::<f64>()
+        };
+        let rail_bytes = cluster.node.nics().map(|nic| sent(nic).round() as u64);
         Self {
             channels,
             links: busiest.into_iter().map(load).collect(),
@@ -120,14 +128,18 @@ impl Explanation {
 }
 
 fn kind(resource: Resource, cluster: &Cluster) -> &'static str {
-    let Resource::OfNode(_, part) = resource else { return "fabric" };
+    let part = match resource {
+        Resource::OfNode(_, part) => part,
+        Resource::Cable(link) if !cluster.fabric.joins_switches(link) => return "nic",
+        Resource::Cable(_) | Resource::Pool(_) => return "fabric",
+    };
     match part {
         Part::Link(link) => match cluster.node.graph[link].medium {
             Medium::NvLink => "nvlink",
             Medium::Pcie => "pcie",
             Medium::C2c | Medium::BetweenSockets => "host",
         },
-        Part::NicEngine(..) | Part::Port(..) => "nic",
+        Part::NicEngine(..) => "nic",
         Part::Nvls(..) => "nvlink",
         Part::Staging(_) => "host",
         Part::Channel(..) => "channel",
@@ -141,12 +153,15 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
         |direction: Direction| if direction == Direction::Out { "sending" } else { "receiving" };
     let (node, part) = match resource {
         Resource::OfNode(node, part) => (node, part),
+        Resource::Cable(link) => {
+            return (cluster.fabric.link_name(link), cluster.fabric.rate(link, 0));
+        }
         Resource::Pool(pool) => {
             let block = &cluster.fabric.blocks[pool.block];
             let way = if pool.upward { "up from" } else { "down to" };
             let name =
                 format!("{} links {way} {}", block.uplinks, cluster.fabric.block_name(pool.block));
-            return (name, Some(rails.rate.scaled(block.uplinks as f64)));
+            return (name, Some(case.setup.fabric.uplink_rate.scaled(block.uplinks as f64)));
         }
     };
     let (name, rate) = match part {
@@ -154,8 +169,12 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
             let (from, to) = graph.ends(link);
             (format!("{} to {}", graph.graph[from], graph.graph[to]), Some(graph.graph[link].rate))
         }
-        Part::NicEngine(nic, direction) | Part::Port(nic, direction) => {
-            (format!("{} {}", rails.name(nic), verb(direction)), Some(rails.rate))
+        Part::NicEngine(nic, direction) => {
+            let stack = if rails.link.rdma { "" } else { "the TCP stack of " };
+            (
+                format!("{stack}{} {}", rails.name(nic), verb(direction)),
+                Some(Rate::from_gbs(cluster.fabric.nic_gbs((node, nic), 0))),
+            )
         }
         Part::Nvls(gpu, direction) => (
             format!("GPU {gpu} {} by NVLS", verb(direction)),

@@ -1,32 +1,35 @@
 //! What a case will measure: its time, its range, its ceiling and what binds it.
 
+mod caveats;
 mod explain;
+mod prepared;
+mod result;
 mod sweep;
 #[cfg(test)]
 mod tests;
 
 use rayon::prelude::*;
-use serde::Serialize;
 
+pub use caveats::domain_key;
 pub use explain::{Bottleneck, Explanation, LinkLoad};
+pub use prepared::{Prepared, classes};
+pub use result::{Evidence, FlowTime, Prediction, Spread};
 pub use sweep::SizeSweep;
 
-use crate::bind::{Binder, Costs};
-use crate::catalog::{Catalog, Interconnect};
-use crate::ceiling::Ceiling;
-use crate::cluster::Cluster;
-use crate::engine::{self, Outcome};
-use crate::error::{Error, Result, name_of};
-use crate::library::{self, Plan, Planner};
-use crate::profile::{Classes, Profile};
-use crate::scenario::Case;
-use crate::schedule::{self, Protocol};
+use crate::catalog::Catalog;
+use crate::error::{Error, Result};
+use crate::operation::Op;
+use crate::profile::Profile;
+use crate::random::mix;
+use crate::scenario::{Case, Placement, Routing};
 use crate::units::{Bytes, Picos};
 
-/// The slice engine is refused a run of more slices than about this.
-const MOST_SLICES: f64 = 5e7;
-/// Cases of more ranks than this run one size at a time, to save memory.
+/// Runs on more ranks than this go one at a time, to save memory.
 const MOST_RANKS_IN_PARALLEL: usize = 1 << 16;
+/// Where luck matters: the seeds run for up to so many ranks.
+const USUAL_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (usize::MAX, 3)];
+const MOST_SEEDS: usize = 10_000;
+pub const USUAL_MAX_HOPS: f64 = 1e11;
 
 /// How a schedule is timed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,62 +40,16 @@ pub enum Engine {
     Flow,
     /// Every slice is followed, and the data is checked. Slow; the flow engine's reference.
     Slice,
+    /// Every packet is followed, through queues, flow control and congestion control.
+    Packet,
 }
 
-/// Whether measurements vouch for a prediction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Evidence {
-    /// Like hardware has been measured on this operation, on at least this many nodes.
-    Validated,
-    /// It rests on the mechanisms alone.
-    Extrapolated,
-}
-
-/// What nccl-tests will print for one case at one size. Rates are in 10^9 bytes a second.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Prediction {
-    /// The case's place in its scenario, from 0.
-    pub case: usize,
-    /// The operation, as nccl-tests names it.
-    pub op: String,
-    /// The nodes that take part.
-    pub nodes: usize,
-    /// The GPUs that take part on each node.
-    pub gpus_per_node: usize,
-    /// The size of the call.
-    pub size_bytes: u64,
-    /// The time of one call; always above 0.
-    pub time_us: f64,
-    /// Size over time.
-    pub algbw_gbs: f64,
-    /// algbw times the operation's factor; 0 for size 0 or a single rank.
-    pub busbw_gbs: f64,
-    /// 5% of healthy clusters of this description are expected to measure less.
-    pub low_gbs: f64,
-    /// 5% are expected to measure more. Never above the ceiling.
-    pub high_gbs: f64,
-    /// The busbw that no software could beat.
-    pub ceiling_gbs: f64,
-    /// The arithmetic of the ceiling, in words.
-    pub ceiling_reason: String,
-    /// The algorithm that the library takes.
-    pub algorithm: String,
-    /// The protocol that the library takes.
-    pub protocol: String,
-    /// What binds.
-    pub bottleneck: Bottleneck,
-    /// Whether measurements vouch for it.
-    pub evidence: Evidence,
-    /// The scenario keys that took their default.
-    pub assumed: Vec<String>,
-    /// What the model left out or did otherwise.
-    pub notes: Vec<String>,
-    /// The load on each kind of link, if it was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub explain: Option<Explanation>,
+/// Is told how packet runs are getting on, in bytes handed to NICs.
+pub trait Progress: Send + Sync {
+    /// A run of about this many bytes has begun.
+    fn add_work(&self, bytes: f64);
+    /// This many more are done.
+    fn advance(&self, bytes: f64);
 }
 
 /// All that a prediction depends on besides its case.
@@ -102,153 +59,144 @@ pub struct Model<'a> {
     pub profile: &'a Profile,
     pub engine: Engine,
     pub seed: u64,
+    pub seeds: Option<usize>,
     pub explain: bool,
-}
-
-/// A case with everything worked out that depends on neither the size nor a fitted value.
-pub struct Prepared<'a> {
-    pub case: &'a Case,
-    cluster: Cluster,
-    ceiling: Option<Ceiling>,
-    /// Absent for a single rank.
-    planner: Option<Box<dyn Planner>>,
+    pub ports: bool,
+    pub history: Option<Picos>,
+    pub max_hops: f64,
+    pub progress: Option<&'a dyn Progress>,
 }
 
 impl<'a> Model<'a> {
     pub fn new(catalog: &'a Catalog, profile: &'a Profile) -> Self {
-        Self { catalog, profile, engine: Engine::Flow, seed: 0, explain: false }
+        let (engine, max_hops) = (Engine::Flow, USUAL_MAX_HOPS);
+        Self {
+            catalog,
+            profile,
+            engine,
+            seed: 0,
+            seeds: None,
+            explain: false,
+            ports: false,
+            history: None,
+            max_hops,
+            progress: None,
+        }
     }
 
-    /// One prediction for each of the case's sizes.
-    pub fn predict(self, case: &Case) -> Result<Vec<Prediction>> {
-        let run = || {
-            let prepared = Prepared::new(case, self.catalog)?;
-            let together = if case.ranks() > MOST_RANKS_IN_PARALLEL { usize::MAX } else { 1 };
-            let rows: Vec<_> = case
-                .sizes
-                .par_iter()
-                .with_min_len(together)
-                .map(|&size| prepared.predict(size, self))
-                .collect();
-            rows.into_iter().collect::<Result<Vec<_>>>()
+    /// For each case, one prediction for each of its sizes. Cases with one `together` run at once.
+    pub fn predict_all(self, cases: &[&Case]) -> Result<Vec<Vec<Prediction>>> {
+        if self.engine != Engine::Packet && (self.ports || self.history.is_some()) {
+            return Err(Error::bad_input(
+                "only the packet engine has ports and histories; add --engine packet",
+            ));
+        }
+        let mut companies: Vec<Vec<usize>> = Vec::new();
+        for (place, case) in cases.iter().enumerate() {
+            let joins = case.together.as_ref().and_then(|_| {
+                companies.iter().position(|company| cases[company[0]].together == case.together)
+            });
+            match joins {
+                Some(company) => companies[company].push(place),
+                None => companies.push(vec![place]),
+            }
+        }
+        let run = |company: &Vec<usize>| {
+            let members: Vec<&Case> = company.iter().map(|&place| cases[place]).collect();
+            self.predict_company(&members).map_err(|error| error.at(&members[0].origin))
         };
-        run().map_err(|error| error.at(&case.origin))
-    }
-}
-
-pub fn classes(case: &Case) -> Classes<'_> {
-    Classes { family: &case.setup.node.gpu.family, link: &case.setup.rails.link_name }
-}
-
-/// The key under which a profile records that runs like this one were measured.
-pub fn domain_key(case: &Case) -> String {
-    let inside = name_of(case.setup.node.interconnect, &Interconnect::NAMES);
-    let joined_by = if case.nodes == 1 { inside } else { &case.setup.rails.link_name };
-    Profile::domain_key(&case.setup.node.gpu.family, joined_by, case.op.name())
-}
-
-impl<'a> Prepared<'a> {
-    pub fn new(case: &'a Case, catalog: &Catalog) -> Result<Self> {
-        let cluster = Cluster::build(&case.setup, case.nodes)?;
-        let planner =
-            (case.ranks() > 1).then(|| library::planner(case, &cluster, catalog)).transpose()?;
-        Ok(Self { case, ceiling: Ceiling::of(case, &cluster), cluster, planner })
+        let mut rows = vec![Vec::new(); cases.len()];
+        for (company, predicted) in companies.iter().zip(in_parallel(cases, &companies, run)?) {
+            company.iter().zip(predicted).for_each(|(&place, own)| rows[place] = own);
+        }
+        Ok(rows)
     }
 
-    /// Whether the real library is known to plan this case otherwise.
-    pub fn departs(&self) -> bool {
-        self.planner.iter().flat_map(|planner| planner.notes()).any(|note| note.departs)
+    fn predict_company(self, cases: &[&Case]) -> Result<Vec<Vec<Prediction>>> {
+        let rows = cases.iter().map(|case| case.sizes.len()).max().unwrap_or(0);
+        if let Some(odd) = cases.iter().find(|case| ![1, rows].contains(&case.sizes.len())) {
+            return Err(Error::bad_input(
+                "cases that run together must each have one size, or all as many",
+            )
+            .at(&odd.origin));
+        }
+        let size_lists: Vec<Vec<Bytes>> = (0..rows)
+            .map(|row| cases.iter().map(|case| case.sizes[row % case.sizes.len()]).collect())
+            .collect();
+        let with_seed = |&seed: &u64| {
+            let prepared = Prepared::new(cases, self.catalog, seed)?;
+            in_parallel(cases, &size_lists, |sizes| prepared.predict(sizes, self))
+        };
+        let by_seed = in_parallel(cases, &self.seeds_for(cases)?, with_seed)?;
+        // A case of one size beside cases of several is reported beside the last of those.
+        let rows_of = |(job, case): (usize, &&Case)| {
+            (rows - case.sizes.len()..rows)
+                .map(|row| median(by_seed.iter().map(|rows| &rows[row][job]).collect()))
+                .collect()
+        };
+        Ok(cases.iter().enumerate().map(rows_of).collect())
     }
 
-    fn plan(&self, size: Bytes) -> Plan {
-        match &self.planner {
-            Some(planner) if size.0 > 0 => planner.plan(size),
-            _ => {
-                Plan { algorithm: "none", protocol: Protocol::Simple, schedule: Default::default() }
+    fn seeds_for(self, cases: &[&Case]) -> Result<Vec<u64>> {
+        let fabric = &cases[0].setup.fabric;
+        let ranks: usize = cases.iter().map(|case| case.ranks()).sum();
+        let has_luck = matches!(fabric.routing, Routing::Ecmp | Routing::Flowlet)
+            || fabric.placement == Placement::Random;
+        let is_lucky = |case: &&Case| case.op == Op::Permutation || (has_luck && case.nodes > 1);
+        let count = match self.seeds {
+            Some(count) if (1..=MOST_SEEDS).contains(&count) => count,
+            Some(count) => {
+                return Err(Error::bad_input(format!(
+                    "{count} seeds are outside the limits of 1 to {MOST_SEEDS}"
+                )));
             }
-        }
-    }
-
-    fn run(&self, plan: &Plan, size: Bytes, binder: &Binder, model: Model) -> Result<Outcome> {
-        match model.engine {
-            _ if plan.schedule.lanes.is_empty() => Ok(Outcome::default()),
-            Engine::Flow => engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN),
-            Engine::Slice => {
-                let slices = plan.schedule.slice_count();
-                if slices > MOST_SLICES {
-                    let message = format!(
-                        "{slices:.1e} slices are past the slice engine's limit of {MOST_SLICES:.0e}; use the flow engine"
-                    );
-                    return Err(Error::bad_input(message));
-                }
-                schedule::verify(&plan.schedule, self.case.op, size, model.seed)?;
-                engine::slice::run(&plan.schedule, binder)
+            None if self.engine != Engine::Flow || !cases.iter().any(is_lucky) => 1,
+            None => {
+                USUAL_SEEDS.iter().find(|&&(most, _)| ranks <= most).map_or(1, |&(_, seeds)| seeds)
             }
-        }
+        };
+        Ok((0..count as u64)
+            .map(|index| if index == 0 { self.seed } else { mix(mix(self.seed) ^ index) })
+            .collect())
     }
+}
 
-    /// The flow engine's first estimate of the time of one call.
-    pub fn estimate(&self, size: Bytes, model: Model) -> Result<Picos> {
-        let (plan, costs) =
-            (self.plan(size), Costs::new(model.profile, model.catalog, classes(self.case)));
-        let binder = Binder::new(&self.cluster, &self.case.setup, &costs, &plan.schedule);
-        Ok(costs.launch + engine::flow::estimate(&plan.schedule, &binder)?.time)
+/// Maps in order. Of several errors it is always the first that is returned.
+fn in_parallel<T: Sync, U: Send>(
+    cases: &[&Case],
+    items: &[T],
+    run: impl Fn(&T) -> Result<U> + Sync + Send,
+) -> Result<Vec<U>> {
+    let is_large = cases.iter().any(|case| case.ranks() > MOST_RANKS_IN_PARALLEL);
+    if is_large || items.len() == 1 {
+        return items.iter().map(run).collect();
     }
+    items.par_iter().with_max_len(1).map(run).collect::<Vec<_>>().into_iter().collect()
+}
 
-    pub fn predict(&self, size: Bytes, model: Model) -> Result<Prediction> {
-        let case = self.case;
-        let (plan, costs) =
-            (self.plan(size), Costs::new(model.profile, model.catalog, classes(case)));
-        let binder = Binder::new(&self.cluster, &case.setup, &costs, &plan.schedule);
-        let outcome = self.run(&plan, size, &binder, model)?;
-        let time = costs.launch + outcome.time;
-        let busbw_gbs = case.op.busbw_gbs(case.ranks(), size, time.micros());
-        let ceiling_gbs = self.ceiling.as_ref().map_or(0.0, |ceiling| ceiling.busbw_gbs);
-        if busbw_gbs > ceiling_gbs {
-            return Err(Error::failed(format!(
-                "internal error: {busbw_gbs} GB/s beats the ceiling of {ceiling_gbs}"
-            )));
-        }
-        let explanation = Explanation::new(
-            case,
-            &self.cluster,
-            &binder.resources,
-            &outcome,
-            time,
-            plan.schedule.lanes.len(),
-        );
-        let band = model.profile.band(size);
-        let measured_nodes =
-            model.profile.validated_nodes.get(&domain_key(case)).copied().unwrap_or(0);
-        let validated = case.nodes <= measured_nodes && !self.departs();
-        Ok(Prediction {
-            case: case.index,
-            op: case.op.name().into(),
-            nodes: case.nodes,
-            gpus_per_node: case.gpus.len(),
-            size_bytes: size.0,
-            time_us: time.micros(),
-            algbw_gbs: size.as_f64() / time.micros() / 1e3,
-            busbw_gbs,
-            low_gbs: busbw_gbs * band.low,
-            high_gbs: (busbw_gbs * band.high).min(ceiling_gbs),
-            ceiling_gbs,
-            ceiling_reason: self
-                .ceiling
-                .as_ref()
-                .map_or("a single rank sends nothing".into(), |c| c.in_words(case, size)),
-            algorithm: plan.algorithm.into(),
-            protocol: name_of(plan.protocol, &Protocol::NAMES).into(),
-            bottleneck: explanation.bottleneck(),
-            evidence: if validated { Evidence::Validated } else { Evidence::Extrapolated },
-            assumed: case.setup.assumed.clone(),
-            notes: self
-                .planner
-                .iter()
-                .flat_map(|planner| planner.notes())
-                .map(|note| note.text.clone())
-                .collect(),
-            explain: model.explain.then_some(explanation),
-        })
+/// The median seed's result, with its range widened by the luck of the others.
+fn median(mut runs: Vec<&Prediction>) -> Prediction {
+    runs.sort_by(|a, b| b.time_us.total_cmp(&a.time_us));
+    let (middle, tail) = (runs[(runs.len() - 1) / 2], runs.len() / 20);
+    if runs.len() == 1 || middle.busbw_gbs == 0.0 {
+        return middle.clone();
+    }
+    // Luck and the model's own error are independent, so in logarithms they add as squares.
+    let widened = |model_gbs: f64, luck_gbs: f64| {
+        (model_gbs / middle.busbw_gbs).ln().hypot((luck_gbs / middle.busbw_gbs).ln()).exp()
+    };
+    let spread = Spread {
+        seeds: runs.len(),
+        min_gbs: runs[0].busbw_gbs,
+        median_gbs: middle.busbw_gbs,
+        max_gbs: runs[runs.len() - 1].busbw_gbs,
+    };
+    Prediction {
+        low_gbs: middle.busbw_gbs / widened(middle.low_gbs, runs[tail].busbw_gbs),
+        high_gbs: (middle.busbw_gbs
+            * widened(middle.high_gbs, runs[runs.len() - 1 - tail].busbw_gbs))
+        .min(middle.ceiling_gbs),
+        spread: Some(spread),
+        ..middle.clone()
     }
 }

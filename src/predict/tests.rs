@@ -3,29 +3,44 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
 use super::*;
-use crate::bind::{Direction, Part, Resource, ResourceId};
-use crate::operation::Op;
-use crate::schedule::{Schedule, Stage};
-use crate::testing::{CATALOG, case, seeded, small_cluster};
+use crate::bind::{Binder, Resource, ResourceId};
+use crate::engine::{self, Outcome};
+use crate::schedule::{self, Schedule, Stage};
+use crate::testing::{CATALOG, case, seeded, small_cluster, small_fabric};
 
-fn with_binder<T>(case: &Case, test: impl FnOnce(&Plan, &Binder) -> T) -> T {
-    let prepared = Prepared::new(case, &CATALOG).unwrap();
-    let (plan, costs) =
-        (prepared.plan(case.sizes[0]), Costs::new(&Profile::shipped(), &CATALOG, classes(case)));
-    test(&plan, &Binder::new(&prepared.cluster, &case.setup, &costs, &plan.schedule))
+struct Planned {
+    schedule: Schedule,
+    algorithm: &'static str,
 }
 
-/// The payload through each node's ports, in one direction.
-fn network_bytes(outcome: &Outcome, binder: &Binder, nodes: usize, wanted: Direction) -> Vec<f64> {
-    let mut bytes = vec![0.0; nodes];
+fn with_binder<T>(case: &Case, test: impl FnOnce(&Planned, &Binder) -> T) -> T {
+    let prepared = Prepared::new(&[case], &CATALOG, 0).unwrap();
+    let ((schedule, plans), costs) =
+        (prepared.plan(&case.sizes), prepared.costs(Model::new(&CATALOG, &Profile::shipped())));
+    let plan = Planned { schedule, algorithm: plans[0].algorithm };
+    test(&plan, &prepared.binder(&costs, &plan.schedule, Engine::Flow))
+}
+
+/// The payload that all NICs send, and that all receive.
+fn network_bytes(outcome: &Outcome, binder: &Binder) -> [f64; 2] {
+    let (mut bytes, fabric) = ([0.0; 2], &binder.router.fabric);
     for (id, usage) in outcome.usage.iter().enumerate() {
-        if let Resource::OfNode(node, Part::Port(_, direction)) =
-            binder.resources.resource(ResourceId::new(id))
+        if let Resource::Cable(link) = binder.resources.resource(ResourceId::new(id))
+            && !fabric.joins_switches(link)
         {
-            bytes[node.index()] += if direction == wanted { usage.payload_bytes } else { 0.0 };
+            bytes[usize::from(fabric.endpoint(fabric.ends(link).0).is_none())] +=
+                usage.payload_bytes;
         }
     }
     bytes
+}
+
+fn by_engine(case: &Case, engine: Engine) -> Result<Prediction> {
+    let profile = Profile::shipped();
+    Ok(Model { engine, seeds: Some(1), ..Model::new(&CATALOG, &profile) }
+        .predict_all(&[case])?
+        .remove(0)
+        .remove(0))
 }
 
 /// What all nodes together must put on the network, over the size, by each algorithm's arithmetic.
@@ -34,12 +49,13 @@ fn network_traffic(case: &Case, algorithm: &str) -> f64 {
     match (case.op, algorithm) {
         _ if case.nodes == 1 => 0.0,
         (Op::AllReduce, "Ring") => nodes * 2.0 * (ranks - 1.0) / ranks,
+        (Op::AllReduce, "NVLS" | "CollNetChain" | "CollNetDirect") => nodes,
         (Op::AllReduce, _) => 2.0 * (nodes - 1.0),
         (Op::AllGather | Op::ReduceScatter, _) => nodes * (ranks - 1.0) / ranks,
         (Op::AllToAll, _) => ranks - gpus,
         (Op::SendRecv, _) => nodes,
         (Op::Gather | Op::Scatter, _) => (ranks - gpus) / ranks,
-        (Op::Broadcast | Op::Reduce, _) => unreachable!("it depends on where each ring is cut"),
+        _ => unreachable!("it depends on where each ring is cut"),
     }
 }
 
@@ -48,8 +64,9 @@ fn fewest_slices(schedule: &Schedule) -> u32 {
     for stage in schedule.lanes.iter().flat_map(|lane| &lane.stages) {
         match stage {
             Stage::Ring(ring) => sends.push(ring.hops[0]),
+            Stage::Single(send) => sends.push(*send),
             Stage::Pipeline(hops) => sends.push(hops[0].send),
-            Stage::Rounds(rounds) => (0..schedule.ranks.len())
+            Stage::Rounds(rounds) => (0..schedule.jobs[0].ranks.len())
                 .for_each(|rank| _ = rounds.next(crate::units::Rank::new(rank), 0, &mut sends)),
         }
     }
@@ -103,7 +120,7 @@ proptest! {
         let case = case(&overrides);
         with_binder(&case, |plan, binder| {
             let outcome = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
-            let [sent, received] = [Direction::Out, Direction::In].map(|way| network_bytes(&outcome, binder, case.nodes, way).iter().sum::<f64>());
+            let [sent, received] = network_bytes(&outcome, binder);
             assert_eq!(sent, received);
             let size = case.sizes[0].as_f64();
             if matches!(case.op, Op::Broadcast | Op::Reduce) {
@@ -125,9 +142,22 @@ proptest! {
             (classes(&case).term(&CATALOG, name).0, term.bounds[usize::from(more_is_faster)])
         };
         let profile = Profile { values: CATALOG.parameter.iter().map(hopeful).collect(), ..Profile::shipped() };
-        let result = &Model::new(&CATALOG, &profile).predict(&case).unwrap()[0];
+        let result = &Model::new(&CATALOG, &profile).predict_all(&[&case]).unwrap()[0][0];
         prop_assert!(0.0 < result.low_gbs && result.low_gbs <= result.busbw_gbs);
         prop_assert!(result.busbw_gbs <= result.high_gbs && result.high_gbs <= result.ceiling_gbs);
+    }
+
+    /// Each run audits itself: bytes, rates, losslessness and the ceiling. Only a cut fabric may stop it.
+    #[test]
+    fn any_fabric_carries_any_traffic(cluster in small_cluster(24.0), fabric in small_fabric()) {
+        let case = case(&format!("{cluster} {fabric}"));
+        let [flow, packet] = [Engine::Flow, Engine::Packet].map(|engine| by_engine(&case, engine));
+        for error in [&flow, &packet].into_iter().filter_map(|result| result.as_ref().err()) {
+            prop_assert!(error.message().starts_with("no route from node") && fabric.contains("-down"), "{error}");
+        }
+        if let (Ok(packet), true) = (packet, case.setup.fabric.transport.is_lossless() && !fabric.contains("at=")) {
+            prop_assert_eq!(packet.counters.unwrap().drops, 0);
+        }
     }
 
     #[test]

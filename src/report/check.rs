@@ -15,6 +15,8 @@ impl Render for Report<Checked> {
         text += &(verdicts(&judged) + "\n" + &mechanisms(&judged) + "\n");
         text.extend(judged.iter().filter_map(|&(row, expected)| reasons(row, expected)));
         for (row, _) in &judged {
+            let details = super::fabric::details(&row.prediction);
+            text.extend((!details.is_empty()).then(|| format!("{}:\n{details}", label(row))));
             text.extend(row.prediction.explain.iter().map(|explain| {
                 format!("{}:\n{}", label(row), predict::explanation(&row.prediction, explain))
             }));
@@ -78,7 +80,7 @@ fn conclusion(judged: &[Judged]) -> String {
     ];
     let text = sentences.into_iter().flatten().collect::<Vec<_>>().join(" ");
     if text.is_empty() {
-        "Nothing to judge: give a case of two or more GPUs a `target_gbs` or a `measured_gbs`."
+        "Nothing to judge: that takes a case of two or more GPUs and a size above 0, with a target or a measurement."
             .into()
     } else {
         text
@@ -167,13 +169,15 @@ fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
         )),
         _ => None,
     };
-    let sentences =
-        on_target.into_iter().chain(row.needs.as_deref().map(remedy)).chain(on_measurement);
+    let sentences = on_target
+        .into_iter()
+        .chain(row.needs.as_deref().map(|needs| remedy(row, needs)))
+        .chain(on_measurement);
     let body: String = sentences.map(|sentence| paragraph(&sentence, "  ")).collect();
     (!body.is_empty()).then(|| format!("{}:\n{body}\n", label(row)))
 }
 
-fn remedy(needs: &[Need]) -> String {
+fn remedy(row: &Checked, needs: &[Need]) -> String {
     let option = |need: &Need| {
         format!(
             "{} (predicted {}, up to {})",
@@ -183,6 +187,10 @@ fn remedy(needs: &[Need]) -> String {
         )
     };
     match needs {
+        [] if row.prediction.bottleneck.kind == "channel" && row.target_verdict == Some(TargetVerdict::Unlikely) => {
+            "Rails would not help, because NCCL's own thread blocks bind. More of them may: try NCCL_MIN_NCHANNELS or, for sends and receives, NCCL_NCHANNELS_PER_NET_PEER.".into()
+        }
+        [] if row.prediction.nodes == 1 => "Rails do not help a single node.".into(),
         [] => "No number of rails and no rate would bring it in range.".into(),
         _ => format!("It needs {}.", needs.iter().map(option).collect::<Vec<_>>().join(", or ")),
     }

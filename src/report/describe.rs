@@ -3,7 +3,7 @@
 use super::table::Table;
 use super::{Render, list, paragraph, title};
 use crate::describe::Description;
-use crate::units::trimmed;
+use crate::units::{Bytes, trimmed};
 
 impl Render for Description {
     fn to_text(&self) -> String {
@@ -28,6 +28,20 @@ impl Render for Description {
                 "nodes {nodes}, tiers {tiers}, leaves {leaves}, spines {spines}, cores {cores}, cables between switches {switch_links}"
             );
             text += &paragraph(&fabric, "Fabric   ");
+            let ratio = self
+                .oversubscription
+                .map_or(String::new(), |ratio| format!(", {}:1 as cabled", trimmed(ratio, 3)));
+            let Self { topology, routing, flow_control, congestion_control, faults, .. } = self;
+            text += &paragraph(
+                &format!(
+                    "{topology}{ratio}; routing {routing}, flow control {flow_control}, congestion control {congestion_control}; faults {faults}"
+                ),
+                "         ",
+            );
+            text.extend(self.pfc.iter().map(|pfc| {
+                let [buffer, headroom, ecn] = [pfc.buffer_bytes, pfc.headroom_bytes, pfc.ecn_below_bytes as u64].map(Bytes);
+                paragraph(&format!("buffer {buffer}, headroom {headroom} a port; marks are sure to come before pauses below {ecn}"), "PFC      ")
+            }));
             let mut table = Table::new(&["Rails  ", ">Gb/s", "link", ">near GPU"]);
             for rail in &self.rails {
                 table.row([

@@ -3,6 +3,7 @@
 mod accuracy;
 mod check;
 mod describe;
+mod fabric;
 mod predict;
 mod table;
 
@@ -89,7 +90,7 @@ fn gather_notes<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<String> {
     for row in rows {
         cases = row.case + 1;
         let unmeasured = (row.evidence == crate::predict::Evidence::Extrapolated && row.busbw_gbs > 0.0)
-            .then_some("extrapolated: no measurement of this GPU family, link and operation at this scale vouches for the range");
+            .then_some("extrapolated: no measurement of such hardware and such a run, at this scale, vouches for the range");
         for note in row.notes.iter().map(String::as_str).chain(unmeasured) {
             match notes.iter_mut().find(|(text, _)| *text == note) {
                 Some((_, cases)) if cases.last() == Some(&row.case) => {}

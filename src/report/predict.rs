@@ -1,7 +1,7 @@
 //! Predictions, in the columns of nccl-tests.
 
 use super::table::{Table, figure, percent, range};
-use super::{Render, Report, gather_notes, list, paragraph, shape, title};
+use super::{Render, Report, fabric, gather_notes, list, paragraph, shape, title};
 use crate::predict::{Explanation, Prediction};
 use crate::units::Bytes;
 
@@ -40,6 +40,7 @@ impl Render for Report<Prediction> {
                 ]);
             }
             text += &(table.render("  ") + "\n");
+            text.extend(rows.iter().map(fabric::details));
             text.extend(
                 rows.iter().filter_map(|row| Some(explanation(row, row.explain.as_ref()?))),
             );
@@ -81,7 +82,7 @@ pub(super) fn explanation(row: &Prediction, explanation: &Explanation) -> String
     text += &table.render("    ");
     if rail_bytes.iter().any(|&bytes| bytes > 0) {
         text += &paragraph(
-            &list(rail_bytes.iter().map(|&bytes| Bytes(bytes))),
+            &list(rail_bytes.iter().map(|&bytes| Bytes(bytes).to_string().replace(' ', ""))),
             "  Node 0 sends, by rail: ",
         );
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use super::document::Origin;
 use super::field::{Field, Section};
+use super::keys;
 use super::setup::{Setting, Setup};
 use crate::error::{Error, Result, excerpt, folded};
 use crate::operation::Op;
-use crate::units::{Bytes, GpuId};
+use crate::units::{Bytes, GpuId, Picos};
 
 const USUAL_SIZE: Bytes = Bytes::mib(8 << 10);
 
@@ -31,6 +32,13 @@ pub struct Case {
     pub setup: Setup,
     pub op: Op,
     pub nodes: usize,
+    /// The names of the nodes, where they are given.
+    pub hosts: Option<Vec<String>>,
+    pub together: Option<String>,
+    /// For `op = "flows"`.
+    pub flows: Vec<RawFlow>,
+    /// For `op = "shift"`: how many ranks on each one sends.
+    pub shift: usize,
     /// The GPUs that take part on every node, in the order of their ranks.
     pub gpus: Vec<GpuId>,
     pub sizes: Vec<Bytes>,
@@ -41,6 +49,17 @@ pub struct Case {
     pub measured_us: Option<Vec<f64>>,
     pub statistic: Statistic,
     pub health: Option<String>,
+    pub notes: Vec<String>,
+}
+
+/// One plain write from a rank to another.
+#[derive(Clone, Copy, Debug)]
+pub struct RawFlow {
+    pub from: usize,
+    pub to: usize,
+    /// Absent when it is the case's own size.
+    pub size: Option<Bytes>,
+    pub start: Picos,
 }
 
 impl Case {
@@ -51,10 +70,35 @@ impl Case {
         mut setup: Setup,
     ) -> Result<Self> {
         let op = section.read_or("op", Op::AllReduce, &mut setup.assumed, read_op)?;
-        let nodes = read_nodes(section, &mut setup)?;
+        let (nodes, hosts) = read_nodes(section, &mut setup)?;
         let gpus = read_gpus(section, &mut setup)?;
-        let (sizes, measured_us) = read_sizes(section, &mut setup.assumed)?;
-        if nodes == 1 {
+        let ranks = nodes * gpus.len();
+        for (key, owner) in [("flows", Op::Flows), ("shift", Op::Shift)] {
+            section.read(key, |f| {
+                if op == owner {
+                    Ok(())
+                } else {
+                    Err(f.error(format!("is only for `op = \"{key}\"`")))
+                }
+            })?;
+        }
+        let flows =
+            section.read("flows", |f| f.list(|flow| read_flow(flow, ranks)))?.unwrap_or_default();
+        if op == Op::Flows && flows.is_empty() {
+            return Err(Error::bad_input(
+                "`op = \"flows\"` needs `flows = [{ from = 0, to = 1, size = \"1M\" }]` or the like",
+            ));
+        }
+        let largest_flow = flows
+            .iter()
+            .map(|flow| flow.size)
+            .collect::<Option<Vec<_>>>()
+            .into_iter()
+            .flatten()
+            .max();
+        let (sizes, measured_us) = read_sizes(section, largest_flow, &mut setup.assumed)?;
+        let lost_rows = measured_us.is_none() && section.get("measured_us").is_some();
+        if nodes == 1 && !op.is_raw() {
             setup.assumed.retain(|key| !key.starts_with("rails.") && !key.starts_with("fabric."));
         }
         let setting = |f: Field| Ok(Setting { value: f.text()?, origin: f.origin().clone() });
@@ -65,6 +109,10 @@ impl Case {
             setup,
             op,
             nodes,
+            hosts,
+            together: section.read("together", Field::text)?,
+            flows,
+            shift: section.read("shift", |f| f.count(1..=ranks.max(2) - 1))?.unwrap_or(ranks / 2),
             gpus,
             sizes,
             algorithm: section.read("algorithm", setting)?,
@@ -75,6 +123,9 @@ impl Case {
                 .read("statistic", |f| f.choice(&Statistic::NAMES))?
                 .unwrap_or(Statistic::Largest),
             health: section.read("health", Field::text)?,
+            notes: Vec::from_iter(lost_rows.then(|| {
+                "`measured_us` has no row for a size that was set, so it is not used".into()
+            })),
         })
     }
 
@@ -100,11 +151,25 @@ impl Case {
 fn read_op(field: Field) -> Result<Op> {
     let name = field.text()?;
     match folded(&name).as_str() {
-        "incast" | "permutation" | "shift" | "flows" | "alltoallv" | "hypercube" => {
-            Err(field.unsupported())
-        }
+        "alltoallv" | "hypercube" => Err(field.unsupported()),
         _ => field.blame(Op::parse(&name)),
     }
+}
+
+fn read_flow(whole: Field, ranks: usize) -> Result<RawFlow> {
+    let flow = Section::open(Some(whole.item), &keys::FLOW)?;
+    let rank = |key| {
+        let field =
+            flow.get(key).ok_or_else(|| whole.error("needs `from` and `to` in each flow"))?;
+        Some(field.count(0..=usize::MAX)?)
+            .filter(|&rank| rank < ranks)
+            .ok_or_else(|| field.error(format!("must be a rank from 0 to {}", ranks - 1)))
+    };
+    let (from, to, size) = (rank("from")?, rank("to")?, flow.read("size", Field::size)?);
+    if from == to || size == Some(Bytes(0)) {
+        return Err(whole.error("has a flow of no bytes, or from a rank to itself"));
+    }
+    Ok(RawFlow { from, to, size, start: flow.read("start", Field::time)?.unwrap_or_default() })
 }
 
 /// A list whose entries differ, and whose length is that of its count, if one is given.
@@ -129,11 +194,11 @@ fn read_matching<T: Ord>(
     }
 }
 
-fn read_nodes(section: Section, setup: &mut Setup) -> Result<usize> {
+fn read_nodes(section: Section, setup: &mut Setup) -> Result<(usize, Option<Vec<String>>)> {
     let counted = section.read("nodes", |f| setup.node.cluster_size(f))?;
     let listed =
         section.read("hosts", |f| read_matching(f, section.get("nodes"), |host| host.text()))?;
-    let nodes = counted.or(listed.map(|hosts| hosts.len())).unwrap_or_else(|| {
+    let nodes = counted.or(listed.as_ref().map(Vec::len)).unwrap_or_else(|| {
         setup.assumed.push("case.nodes".into());
         setup.fabric.nodes.unwrap_or(1)
     });
@@ -151,7 +216,7 @@ fn read_nodes(section: Section, setup: &mut Setup) -> Result<usize> {
         _ if nodes > 1 && setup.rails.count() == 0 => Error::bad_input(format!(
             "{nodes} nodes need NICs; add [rails] with a `count` above 0 and a `rate`"
         )),
-        _ => return Ok(nodes),
+        _ => return Ok((nodes, listed)),
     };
     Err(match section.get("nodes").or(section.get("hosts")) {
         Some(field) => refusal.at(field.origin()),
@@ -177,6 +242,7 @@ fn read_gpus(section: Section, setup: &mut Setup) -> Result<Vec<GpuId>> {
 
 fn read_sizes(
     section: Section,
+    implied: Option<Bytes>,
     assumed: &mut Vec<String>,
 ) -> Result<(Vec<Bytes>, Option<Vec<f64>>)> {
     if let (Some(_), Some(sizes)) = (section.get("size"), section.get("sizes")) {
@@ -190,10 +256,16 @@ fn read_sizes(
             _ => Err(row.error("must list [bytes, microseconds] pairs")),
         })
     })?;
-    let (measured, times): (Option<Vec<Bytes>>, _) =
+    let (measured, times): (Option<Vec<Bytes>>, Option<Vec<f64>>) =
         rows.map(|rows| rows.into_iter().unzip()).unzip();
     match (given.or(section.get("measured_us")), listed.as_ref().or(measured.as_ref())) {
         (Some(field), Some(sizes)) if sizes.is_empty() => Err(field.error("is empty")),
+        (Some(field), Some(sizes)) if matches!(field.origin(), Origin::Override(_)) => {
+            let time_at = |size: &Bytes| {
+                Some(times.as_ref()?[measured.as_ref()?.iter().position(|row| row == size)?])
+            };
+            Ok((sizes.clone(), sizes.iter().map(time_at).collect()))
+        }
         (Some(field), Some(sizes))
             if measured.as_ref().is_some_and(|measured| measured != sizes) =>
         {
@@ -201,8 +273,8 @@ fn read_sizes(
         }
         (_, Some(sizes)) => Ok((sizes.clone(), times)),
         (_, None) => {
-            assumed.push("case.size".into());
-            Ok((vec![USUAL_SIZE], None))
+            assumed.extend(implied.is_none().then(|| "case.size".into()));
+            Ok((vec![implied.unwrap_or(USUAL_SIZE)], None))
         }
     }
 }

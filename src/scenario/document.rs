@@ -20,12 +20,14 @@ pub struct Source {
 pub enum Origin {
     File { source: Arc<Source>, offset: usize },
     Override(Arc<str>),
+    Preset(Arc<str>),
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (source, offset) = match self {
             Self::Override(text) => return write!(f, "--set {}", excerpt(text)),
+            Self::Preset(name) => return write!(f, "the preset {}", excerpt(name)),
             Self::File { source, offset } => (source, (*offset).min(source.text.len())),
         };
         let number = source.text.as_bytes()[..offset].iter().filter(|&&b| b == b'\n').count();
@@ -38,7 +40,6 @@ impl fmt::Display for Origin {
 pub enum Value {
     Text(String),
     Integer(i128),
-    Float(f64),
     Flag(bool),
     List(Vec<Item>),
     Table(Table),
@@ -113,7 +114,8 @@ fn convert(spanned: Spanned<DeValue>, origin_at: &dyn Fn(usize) -> Origin) -> Re
         DeValue::String(text) => Value::Text(text.into_owned()),
         DeValue::Datetime(date) => Value::Text(date.to_string()),
         DeValue::Boolean(flag) => Value::Flag(flag),
-        DeValue::Float(float) => Value::Float(float.as_str().parse().map_err(|_| too_big())?),
+        // As written, so that `version = 2.30` keeps its zero.
+        DeValue::Float(float) => Value::Text(float.as_str().into()),
         DeValue::Integer(int) => {
             Value::Integer(i128::from_str_radix(int.as_str(), int.radix()).map_err(|_| too_big())?)
         }

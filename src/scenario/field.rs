@@ -121,7 +121,7 @@ impl<'a> Field<'a> {
 
     fn shown(&self) -> String {
         match &self.item.value {
-            Value::Text(text) => format!("\"{}\"", excerpt(text)),
+            Value::Text(text) if text.parse::<f64>().is_err() => format!("\"{}\"", excerpt(text)),
             Value::List(_) => "a list".into(),
             Value::Table(_) => "a table".into(),
             _ => excerpt(&self.text().unwrap_or_default()),
@@ -137,7 +137,6 @@ impl<'a> Field<'a> {
         match &self.item.value {
             Value::Text(text) => Ok(text.trim().into()),
             Value::Integer(int) => Ok(int.to_string()),
-            Value::Float(float) => Ok(float.to_string()),
             Value::Flag(flag) => Ok(flag.to_string()),
             Value::List(_) | Value::Table(_) => Err(self.expected("a single value")),
         }
@@ -158,7 +157,7 @@ impl<'a> Field<'a> {
 
     pub fn count(self, range: RangeInclusive<usize>) -> Result<usize> {
         let (least, most) = (*range.start(), *range.end());
-        match self.text()?.parse::<i128>() {
+        match self.text()?.trim_end_matches(".0").parse::<i128>() {
             Ok(count) if count < least as i128 => Err(self.expected(format!("at least {least}"))),
             Ok(count) if count > most as i128 => {
                 Err(self.error(format!("is {count}, past the limit of {most}")))

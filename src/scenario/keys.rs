@@ -10,8 +10,8 @@ pub struct Keys {
 
 pub const TOP: Keys = Keys {
     table: "",
-    known: &["format", "name", "source", "node", "rails", "fabric", "library", "case"],
-    unsupported: &["nic", "fault", "variant"],
+    known: &["format", "name", "source", "node", "rails", "fabric", "library", "case", "fault"],
+    unsupported: &["nic", "variant"],
 };
 
 pub const SOURCE: Keys = Keys {
@@ -37,15 +37,80 @@ pub const FABRIC: Keys = Keys {
         "tiers",
         "switch_ports",
         "oversubscription",
+        "leaf_uplinks",
+        "leaf_downlinks",
+        "spine_uplinks",
+        "spines",
+        "uplink_rate",
+        "links",
         "placement",
         "routing",
+        "polarized",
         "mtu",
         "link_delay",
         "switch_delay",
         "sharp",
+        "flow_control",
+        "congestion_control",
+        "switch",
+        "nic",
+        "buffer",
+        "cell",
+        "buffer_alpha",
+        "xoff",
+        "headroom",
+        "lossless_priorities",
+        "pause_reaction",
+        "credit",
+        "watchdog",
+        "flowlet_gap",
+        "xmit_wait_tick",
+        "timeout",
+        "retries",
+        "reorder_limit",
+        "loss",
+        "nic_drain",
+        "nic_buffer",
+        "ecn_min",
+        "ecn_max",
+        "ecn_probability",
+        "ecn_on",
+        "cnp_gap",
+        "dcqcn_gain",
+        "dcqcn_alpha_period",
+        "dcqcn_cut_gap",
+        "dcqcn_first_rate",
+        "dcqcn_rate_timer",
+        "dcqcn_byte_counter",
+        "dcqcn_recovery_steps",
+        "dcqcn_additive",
+        "dcqcn_hyper",
+        "dcqcn_min_rate",
+        "dcqcn_always_clamp",
+        "sharp_streams",
+        "sharp_trees",
+        "sharp_payload",
+        "sharp_quota",
+        "sharp_threshold",
+        "sharp_efficiency",
     ],
-    unsupported: &["leaf_uplinks", "flow_control", "congestion_control"],
+    unsupported: &[],
 };
+
+pub const CABLE: Keys = Keys {
+    table: "fabric.links",
+    known: &["from", "to", "count", "rate", "delay"],
+    unsupported: &[],
+};
+
+pub const FAULT: Keys = Keys {
+    table: "fault",
+    known: &["kind", "node", "rail", "rate", "at", "switch", "from", "to", "links"],
+    unsupported: &[],
+};
+
+pub const FLOW: Keys =
+    Keys { table: "case.flows", known: &["from", "to", "size", "start"], unsupported: &[] };
 
 pub const LIBRARY: Keys =
     Keys { table: "library", known: &["name", "version", "net_plugin", "env"], unsupported: &[] };
@@ -69,8 +134,11 @@ pub const CASE: Keys = Keys {
         "statistic",
         "health",
         "note",
+        "together",
+        "flows",
+        "shift",
     ],
-    unsupported: &["together"],
+    unsupported: &[],
 };
 
-pub const TABLES: [&Keys; 6] = [&NODE, &RAILS, &FABRIC, &LIBRARY, &CASE, &SOURCE];
+pub const TABLES: [&Keys; 6] = [&CASE, &NODE, &RAILS, &FABRIC, &LIBRARY, &SOURCE];

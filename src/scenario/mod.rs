@@ -3,17 +3,21 @@
 mod case;
 mod document;
 mod fabric;
+mod fault;
 mod field;
 mod keys;
 mod overrides;
 mod setup;
+mod transport;
 
 use std::sync::Arc;
 
-pub use case::{Case, Statistic};
-pub use fabric::{FabricSpec, Placement};
+pub use case::{Case, RawFlow, Statistic};
+pub use fabric::{EndSpec, FabricSpec, Placement, Routing, Topology};
+pub use fault::{Fault, Target};
 pub use field::parse_size;
 pub use setup::{MAX_PER_NODE, NodeSpec, Rails, Setting, Setup};
+pub use transport::{Congestion, Dcqcn, FlowControl, Streams, Transport};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
@@ -42,6 +46,7 @@ struct Template {
     shared: Item,
     cases: Vec<Item>,
     overrides: Vec<Override>,
+    faults: bool,
 }
 
 impl Scenario {
@@ -67,6 +72,26 @@ impl Scenario {
             ));
         }
         self.cases.iter().map(|case| case.as_ref().map_err(Error::clone)).collect()
+    }
+
+    /// The cases that run at once with this one, itself included, in the file's order.
+    pub fn company<'a>(&'a self, case: &'a Case) -> Vec<&'a Case> {
+        match case.together {
+            None => vec![case],
+            Some(_) => {
+                let others =
+                    self.cases.iter().flatten().filter(|other| other.together == case.together);
+                others.map(|other| if other.index == case.index { case } else { other }).collect()
+            }
+        }
+    }
+
+    /// The cluster as it was designed: with no fault.
+    pub fn without_faults(&self) -> Self {
+        let mut design = self.clone();
+        design.cases.iter_mut().flatten().for_each(|case| case.setup.faults.clear());
+        design.template.faults = false;
+        design
     }
 
     /// One case as it would be with further `KEY=VALUE` overrides.
@@ -96,7 +121,7 @@ impl Template {
             }
             None => Vec::new(),
         };
-        Ok(Self { catalog, shared, cases, overrides })
+        Ok(Self { catalog, shared, cases, overrides, faults: true })
     }
 
     fn resolve(self) -> Result<Scenario> {
@@ -133,6 +158,9 @@ impl Template {
         root.table_mut("")?.insert("case".into(), item.clone());
         let resized =
             overrides::apply_all(&mut root, own.iter().chain(&self.overrides).chain(further))?;
+        if !self.faults {
+            root.table_mut("")?.remove("fault");
+        }
         let top = Section::open(Some(&root), &keys::TOP)?;
         let setup = Setup::read(top, resized, &self.catalog)?;
         Case::read(index, top.section(&keys::CASE)?, &item.origin, setup)

@@ -4,9 +4,11 @@ use super::document::{self, Item, Origin, Value, normal_key};
 use crate::error::{Error, Result, excerpt};
 
 /// Keys that say the same thing another way, and give way to an override of the first.
-const RIVALS: [(&str, &[&str]); 7] = [
-    ("size", &["sizes", "measured_us"]),
-    ("sizes", &["size", "measured_us"]),
+const RIVALS: [(&str, &[&str]); 9] = [
+    ("oversubscription", &["leaf_uplinks"]),
+    ("leaf_uplinks", &["oversubscription"]),
+    ("size", &["sizes"]),
+    ("sizes", &["size"]),
     ("measured_us", &["size", "sizes"]),
     ("nodes", &["hosts"]),
     ("hosts", &["nodes"]),
@@ -64,7 +66,7 @@ impl Override {
                 table.entry(name.clone()).or_insert_with(|| Item::empty_table(&self.item.origin));
             table = child.table_mut(name)?;
         }
-        for (_, rivals) in RIVALS.iter().filter(|(name, _)| self.sets("case", name)) {
+        for (_, rivals) in RIVALS.iter().filter(|(name, _)| name == key) {
             table.retain(|name, _| !rivals.contains(&name.as_str()));
         }
         table.insert(key.clone(), self.item.clone());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::document::Origin;
 use super::fabric::FabricSpec;
+use super::fault::Fault;
 use super::field::{Field, Section};
 use super::keys;
 use crate::catalog::{self, Catalog, Gpu, Interconnect, LinkType, Platform};
@@ -20,6 +21,7 @@ pub struct Setup {
     pub rails: Rails,
     pub fabric: FabricSpec,
     pub library: LibrarySpec,
+    pub faults: Vec<Fault>,
     /// The keys that took their default.
     pub assumed: Vec<String>,
 }
@@ -48,6 +50,7 @@ pub struct Rails {
 pub struct LibrarySpec {
     pub name: String,
     pub version: String,
+    pub net_plugin: bool,
     /// By name, in upper case.
     pub env: BTreeMap<String, Setting>,
 }
@@ -56,6 +59,12 @@ pub struct LibrarySpec {
 pub struct Setting {
     pub value: String,
     pub origin: Origin,
+}
+
+impl Setting {
+    pub fn is_override(&self) -> bool {
+        matches!(self.origin, Origin::Override(_))
+    }
 }
 
 impl Setup {
@@ -68,9 +77,20 @@ impl Setup {
         let mut assumed = Vec::new();
         let node = NodeSpec::read(node, catalog, &mut assumed)?;
         let rails = Rails::read(rails, &node, resized, catalog, &mut assumed)?;
-        let fabric = FabricSpec::read(fabric, &node, &rails, &mut assumed)?;
-        let library = LibrarySpec::read(library, &node, catalog, &mut assumed)?;
-        Ok(Self { node, rails, fabric, library, assumed })
+        let fabric = FabricSpec::read(fabric, &node, &rails, catalog, &mut assumed)?;
+        let library = LibrarySpec::read(library, &node, fabric.sharp, catalog, &mut assumed)?;
+        let faults =
+            top.read("fault", |f| f.list(|fault| Fault::read(fault, &rails)))?.unwrap_or_default();
+        Ok(Self { node, rails, fabric, library, faults, assumed })
+    }
+
+    pub fn has_hardware_of(&self, other: &Self) -> bool {
+        let node = |Self { node, .. }: &Self| (node.gpu_name.clone(), node.gpus, node.interconnect);
+        let rails = |Self { rails, .. }: &Self| {
+            (rails.near_gpu.clone(), rails.rate, rails.link_name.clone())
+        };
+        (node(self), rails(self), &self.fabric, &self.faults)
+            == (node(other), rails(other), &other.fabric, &other.faults)
     }
 }
 
@@ -212,6 +232,7 @@ impl LibrarySpec {
     fn read(
         section: Section,
         node: &NodeSpec,
+        sharp: bool,
         catalog: &Catalog,
         assumed: &mut Vec<String>,
     ) -> Result<Self> {
@@ -229,8 +250,7 @@ impl LibrarySpec {
                 _ => Err(f.error("must be a version such as \"2.27.7\"")),
             }
         })?;
-        // Only SHARP needs a plugin, and a fabric with SHARP is refused.
-        section.read("net_plugin", Field::flag)?;
+        let net_plugin = section.read("net_plugin", Field::flag)?.unwrap_or(sharp);
         let mut env = BTreeMap::new();
         for (name, field) in section.read("env", Field::entries)?.into_iter().flatten() {
             env.insert(
@@ -238,7 +258,7 @@ impl LibrarySpec {
                 Setting { value: field.text()?, origin: field.origin().clone() },
             );
         }
-        Ok(Self { name: name.into(), version, env })
+        Ok(Self { name: name.into(), version, net_plugin, env })
     }
 
     /// The major and minor version.

@@ -7,10 +7,21 @@ use crate::error::{Error, Result};
 use crate::units::Rank;
 
 /// Something that may start now.
+#[derive(Clone, Copy)]
 pub enum Work<'a> {
     Ring(&'a Ring),
     Pipeline(&'a [Hop]),
     Transfer(Transfer),
+}
+
+impl Work<'_> {
+    pub fn try_for_each(&self, mut visit: impl FnMut(&Transfer) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Ring(ring) => ring.hops.iter().try_for_each(visit),
+            Self::Pipeline(hops) => hops.iter().try_for_each(|hop| visit(&hop.send)),
+            Self::Transfer(transfer) => visit(transfer),
+        }
+    }
 }
 
 /// Handed back when its work has wholly arrived.
@@ -19,6 +30,12 @@ pub struct Ticket {
     lane: u32,
     /// The two ends of a transfer in a round.
     ranks: Option<[Rank; 2]>,
+}
+
+impl Ticket {
+    pub fn lane(self) -> usize {
+        self.lane as usize
+    }
 }
 
 #[derive(Default)]
@@ -60,8 +77,9 @@ impl<'a> Agenda<'a> {
             None => {}
             Some(Stage::Ring(ring)) => self.ready.push_back((whole, Work::Ring(ring))),
             Some(Stage::Pipeline(hops)) => self.ready.push_back((whole, Work::Pipeline(hops))),
+            Some(Stage::Single(send)) => self.ready.push_back((whole, Work::Transfer(*send))),
             Some(Stage::Rounds(rounds)) => {
-                let ranks = self.schedule.ranks.len();
+                let ranks = self.schedule.jobs[self.schedule.lanes[lane].job.index()].ranks.len();
                 self.lanes[lane].ranks = vec![RankProgress::default(); ranks];
                 self.lanes[lane].ranks_at_work = ranks;
                 (0..ranks).for_each(|rank| self.advance(lane, rounds.as_ref(), Rank::new(rank)));
@@ -70,7 +88,7 @@ impl<'a> Agenda<'a> {
     }
 
     pub fn finish(&mut self, ticket: Ticket) {
-        let lane = ticket.lane as usize;
+        let lane = ticket.lane();
         let (Some(ranks), Some(Stage::Rounds(rounds))) = (ticket.ranks, self.stage(lane)) else {
             return self.end_stage(lane);
         };

@@ -37,8 +37,12 @@ struct LaneData {
 /// Bytes delivered, by sender and receiver for messages, and by part otherwise.
 type Delivered = BTreeMap<(u32, u32), f64>;
 
+/// Checks a schedule of one job. Raw traffic has nothing to get wrong.
 pub fn verify(schedule: &Schedule, op: Op, size: Bytes, seed: u64) -> Result<()> {
-    let ranks = schedule.ranks.len() as u32;
+    if op.is_raw() {
+        return Ok(());
+    }
+    let ranks = schedule.jobs[schedule.lanes[0].job.index()].ranks.len() as u32;
     let mut random = Random::new(seed);
     let mut delivered = Delivered::new();
     let mut stepper = Stepper::new(schedule);
@@ -101,7 +105,7 @@ impl LaneData {
     fn value(&self, end: End, cell: Cell) -> u64 {
         self.held.get(&(end, cell)).copied().unwrap_or(match end {
             End::Gpu(rank) => contribution(rank),
-            End::NvSwitch(_) => 0,
+            End::NvSwitch(_) | End::Sharp(_) => 0,
         })
     }
 
@@ -209,6 +213,7 @@ fn check_coverage(
         Op::SendRecv => all.map(|from| (from, (from + 1) % ranks)).collect(),
         Op::Gather => all.map(|from| (from, ROOT.0)).collect(),
         Op::Scatter => all.map(|to| (ROOT.0, to)).collect(),
+        Op::Incast | Op::Permutation | Op::Shift | Op::Flows => Vec::new(),
     };
     let block = size.as_f64() / if op.is_divided() { f64::from(ranks) } else { 1.0 };
     let padding = lanes as f64 * if op.is_divided() { 1.0 } else { f64::from(ranks) };

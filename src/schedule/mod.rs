@@ -15,47 +15,67 @@ pub use agenda::{Agenda, Ticket, Work};
 pub use checker::verify;
 pub use stepper::{Signal, Stepper, StreamId};
 
-use crate::units::{Bytes, GpuId, NicId, NodeId, Picos, Rank};
+use crate::units::{Bytes, GpuId, JobId, NicId, NodeId, Picos, Rank, TreeId};
 
 #[derive(Clone, Default)]
 pub struct Schedule {
-    /// Where each rank is.
-    pub ranks: Vec<(NodeId, GpuId)>,
-    /// How many thread blocks each GPU has for copying.
-    pub channels: usize,
+    /// The calls that run at once, by [`JobId`].
+    pub jobs: Vec<Job>,
     /// Lanes run at once.
     pub lanes: Vec<Lane>,
 }
 
+#[derive(Clone, Default)]
+pub struct Job {
+    /// Where each rank is.
+    pub ranks: Vec<(NodeId, GpuId)>,
+    /// How many thread blocks each GPU has for copying.
+    pub channels: usize,
+}
+
 impl Schedule {
-    /// About how many slices it has in all. Rounds are judged by their first rank.
+    /// About how many slices it has in all.
     pub fn slice_count(&self) -> f64 {
-        let in_stage = |stage: &Stage| match stage {
-            Stage::Ring(ring) => ring.hops.iter().map(|hop| f64::from(hop.slices)).sum(),
-            Stage::Pipeline(hops) => hops.iter().map(|hop| f64::from(hop.send.slices)).sum(),
+        self.total(|send| send.slices.into())
+    }
+
+    /// The sum of some figure over all transfers. Rounds are judged by a sample of their ranks.
+    pub fn total(&self, figure: impl Fn(&Transfer) -> f64) -> f64 {
+        const SAMPLE: usize = 64;
+        let in_stage = |lane: &Lane, stage: &Stage| match stage {
+            Stage::Ring(ring) => ring.hops.iter().map(&figure).sum(),
+            Stage::Pipeline(hops) => hops.iter().map(|hop| figure(&hop.send)).sum(),
+            Stage::Single(send) => figure(send),
             Stage::Rounds(rounds) => {
-                let (mut sends, mut first) = (Vec::new(), 0);
-                while let Some(round) = rounds.next(Rank(0), first, &mut sends) {
-                    first = round.number + 1;
+                let ranks = self.jobs[lane.job.index()].ranks.len();
+                let mut sends = Vec::new();
+                for rank in (0..ranks.min(SAMPLE)).map(|rank| Rank::new(ranks - 1 - rank)) {
+                    let mut first = 0;
+                    while let Some(round) = rounds.next(rank, first, &mut sends) {
+                        first = round.number + 1;
+                    }
                 }
-                sends.iter().map(|send| f64::from(send.slices)).sum::<f64>()
-                    * self.ranks.len() as f64
+                sends.iter().map(&figure).sum::<f64>() * ranks as f64 / ranks.min(SAMPLE) as f64
             }
         };
-        self.lanes.iter().flat_map(|lane| &lane.stages).map(in_stage).sum()
+        self.lanes
+            .iter()
+            .flat_map(|lane| lane.stages.iter().map(|stage| in_stage(lane, stage)))
+            .sum()
     }
 }
 
 /// Stages that run in turn, each when the one before has wholly arrived.
 #[derive(Clone)]
 pub struct Lane {
+    pub job: JobId,
     pub start: Picos,
     pub stages: Vec<Stage>,
 }
 
-impl From<Stage> for Lane {
-    fn from(stage: Stage) -> Self {
-        Self { start: Picos::ZERO, stages: vec![stage] }
+impl Lane {
+    pub fn of(job: JobId, stage: Stage) -> Self {
+        Self { job, start: Picos::ZERO, stages: vec![stage] }
     }
 }
 
@@ -65,6 +85,7 @@ pub enum Stage {
     /// Chains, trees and NVLS. Every hop has the same number of slices.
     Pipeline(Vec<Hop>),
     Rounds(Arc<dyn Rounds>),
+    Single(Transfer),
 }
 
 /// A cycle of hops: slice k of each waits for slice k - `lag` of the one before.
@@ -103,6 +124,7 @@ pub struct Round {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Transfer {
+    pub job: JobId,
     pub from: End,
     pub to: End,
     /// Payload, in all. Never zero.
@@ -126,6 +148,9 @@ pub enum End {
     Gpu(Rank),
     /// The adder in a node's NVSwitch.
     NvSwitch(NodeId),
+    /// The adders in the switches of a SHARP tree. A hop from a tree to itself moves nothing,
+    /// and lets many hops wait for many others.
+    Sharp(TreeId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +162,8 @@ pub enum Via {
     Pcie,
     HostMemory,
     Net(NetRoute),
+    /// Between a GPU and a SHARP tree.
+    Sharp(NicUse),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +174,12 @@ pub struct NetRoute {
     pub into: NicUse,
     /// Through the kernel's TCP stack, not RDMA.
     pub sockets: bool,
+    /// On each of the NIC's ports.
+    pub queue_pairs: u8,
+    /// Each slice is cut over all the queue pairs; otherwise they take slices in turn.
+    pub split: bool,
+    /// All senders behind a NIC use the same queue pairs to one receiver.
+    pub shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,6 +220,10 @@ impl Protocol {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
+    /// A plain write from NIC to NIC, in which no GPU takes part. It has one queue pair of its own.
+    Raw {
+        flow: u32,
+    },
     Stream,
     /// Every `steps` chunks, the channel stops sending to copy the last chunk out of its buffer.
     RingLoop {

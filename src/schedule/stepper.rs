@@ -80,6 +80,10 @@ impl<'a> Stepper<'a> {
         &self.streams[stream.index()].transfer
     }
 
+    pub fn lane(&self, stream: StreamId) -> usize {
+        self.groups[self.streams[stream.index()].group].ticket.lane()
+    }
+
     pub fn position(&self, stream: StreamId) -> usize {
         self.streams[stream.index()].position as usize
     }

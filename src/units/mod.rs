@@ -148,4 +148,6 @@ pub(crate) use id;
 id!(/** A server. */ NodeId(u32));
 id!(/** A GPU, counted within its node. */ GpuId(u16));
 id!(/** A NIC, counted within its node; the same number on every node is one rail. */ NicId(u16));
+id!(/** One of the cases that run at once. */ JobId(u16));
+id!(/** A SHARP aggregation tree. */ TreeId(u32));
 id!(/** A GPU that takes part in a schedule. */ Rank(u32));

@@ -125,6 +125,11 @@ fn evidence_ends_where_the_measurements_do() {
     assert_eq!(on("h100-sxm", "").evidence, Evidence::Validated);
     assert_eq!(on("h100-sxm", "case.nodes=64").evidence, Evidence::Extrapolated);
     assert_eq!(on("l40s", "").evidence, Evidence::Extrapolated);
+    for unlike in
+        ["node.interconnect=pcie", "case.env.NCCL_IB_DISABLE=1", "fault={kind='rail-down',rail=0}"]
+    {
+        assert_eq!(on("h100-sxm", unlike).evidence, Evidence::Extrapolated, "{unlike}");
+    }
 }
 
 #[test]
@@ -136,7 +141,7 @@ fn a_users_folder_adds_and_overrides_devices() {
         options.models = Some(folder.path().into());
         Scenario::from_text(SITE, options).and_then(|site| site.describe())
     };
-    assert_eq!(load("gpu.h100-sxm.links.value = 12", "h100-sxm").unwrap().nvlink_gbs, Some(300.0));
+    assert_eq!(load("gpu.H100_SXM.links.value = 12", "h100-sxm").unwrap().nvlink_gbs, Some(300.0));
     let own = "[gpu.x1]\nfamily = 'ada'\nlibrary = 'nccl'\ninterconnect = 'pcie'\nplatform = 'pcie-gen4'\n\
                per_node = { value = 8, unit = 'GPUs', source = 'our rack', mark = 'specified' }";
     assert_eq!(load(own, "x1").unwrap().pcie_gbs, 31.51);
@@ -146,6 +151,7 @@ fn a_users_folder_adds_and_overrides_devices() {
         "gpu.h100-sxm.lnks = 1",
         "gpu.h100-sxm.platform = 'x'",
         "= 1",
+        "parameter.launch.prior.value = 3",
     ] {
         assert!(load(wrong, "h100-sxm").unwrap_err().to_string().contains("mine.toml"), "{wrong}");
     }

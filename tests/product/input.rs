@@ -28,7 +28,7 @@ fn a_mistake_is_named_and_its_line_shown() {
         (
             "target_gbs = 48.90",
             "target_gbs = nan",
-            "`case.target_gbs` must be a finite number above 0, not NaN",
+            "`case.target_gbs` must be a finite number above 0, not nan",
         ),
         ("target_gbs = 48.90", "target_gbs = 48,90", "not valid TOML"),
         ("size = \"16G\"", "size = -16", "is negative"),
@@ -81,14 +81,8 @@ fn keys_that_disagree_are_refused() {
 #[test]
 fn what_is_not_built_is_refused_and_never_ignored() {
     for overrides in [
-        "fabric.sharp=true",
-        "fabric.routing=ecmp",
-        "fabric.topology=tor",
-        "fabric.oversubscription=2:1",
-        "fabric.flow_control=pfc",
-        "fault.kind=slow-rail",
-        "case.op=incast",
-        "case.together=step",
+        "fault.kind=acs",
+        "case.op=alltoallv",
         "variant.name=x",
         "nic.rate=100G",
         "node.nvlink_domain_nodes=18",

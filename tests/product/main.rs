@@ -2,16 +2,19 @@
 
 mod accuracy;
 mod command;
+mod engines;
+mod fabric;
 mod hardware;
 mod input;
 mod reference_site;
 mod settings;
+mod sharp;
 mod source;
 mod verdicts;
 
 use std::ops::RangeInclusive;
 
-use railcast::{Options, Prediction, Scenario};
+use railcast::{Engine, Options, Prediction, Scenario};
 
 const SITE: &str = include_str!("../../scenarios/reference-site.toml");
 
@@ -41,6 +44,21 @@ fn on_site(overrides: &str) -> Prediction {
 fn on(gpu: &str, overrides: &str) -> Prediction {
     let text = format!("node.gpu = '{gpu}'\n[rails]\n[[case]]\nnodes = 2\nsize = '16G'");
     scenario(&text, overrides).predict().unwrap().results.remove(0)
+}
+
+/// H100 hosts of one 400G NIC each, with one case.
+const HOSTS: &str =
+    "node = { gpu = 'h100-sxm', gpus = 1 }\nrails = { count = 1, rate = '400G' }\n[[case]]";
+
+/// Under one seed, and with the counters of every port if there are packets.
+fn try_by(engine: Engine, text: &str, overrides: &str) -> railcast::Result<Vec<Prediction>> {
+    let mut options = options(overrides);
+    (options.engine, options.seeds, options.ports) = (engine, Some(1), engine == Engine::Packet);
+    Ok(Scenario::from_text(text, options)?.predict()?.results)
+}
+
+fn by(engine: Engine, text: &str, overrides: &str) -> Prediction {
+    try_by(engine, text, overrides).unwrap().remove(0)
 }
 
 #[track_caller]

@@ -54,6 +54,14 @@ fn algorithms_and_protocols_can_be_narrowed() {
     assert_eq!(choice("ALGO=ring;allreduce:tree PROTO=LL128", ""), "Tree LL128");
     assert_eq!(choice("ALGO=allreduce:tree PROTO=^simple,ll128", "case.op=all_gather"), "Ring LL");
     assert_eq!(choice("ALGO=tree", "case.algorithm=ring"), "Ring Simple");
+    assert_eq!(
+        scenario(&(site_hardware() + "algorithm = 'tree'"), "library.env.NCCL_ALGO=Ring")
+            .predict()
+            .unwrap()
+            .results[0]
+            .algorithm,
+        "Ring"
+    );
     let error = scenario(&site_hardware(), "library.env.NCCL_ALGO=Tree case.op=all_gather")
         .predict()
         .unwrap_err();
@@ -101,6 +109,7 @@ fn what_is_not_modelled_is_noted() {
         ("library.env.NCCL_COLLNET_ENABLE=1", "CollNet needs SHARP"),
         ("library.env.NCCL_ALGO=CollNetChain", "CollNet needs SHARP"),
         ("library.version=2.21.5", "NCCL 2.21.5 is modelled as 2.27.7"),
+        ("library.version=2.20", "NCCL 2.20 is modelled"),
         ("library.env.NCCL_IB_TC=106", "NCCL_IB_TC has no effect"),
         ("library.env.NCCL_PXN_DISABEL=1", "did you mean NCCL_PXN_DISABLE?"),
     ] {
@@ -115,6 +124,14 @@ fn a_setting_with_a_wrong_value_is_refused() {
     for setting in
         ["PXN_DISABLE=maybe", "ALGO=rign", "BUFFSIZE=12", "NET_GDR_LEVEL=far", "MAX_NCHANNELS=-3"]
     {
+        assert_eq!(
+            scenario(&(site_hardware() + "algorithm = 'tree'"), "library.env.NCCL_ALGO=Ring")
+                .predict()
+                .unwrap()
+                .results[0]
+                .algorithm,
+            "Ring"
+        );
         let error = scenario(SITE, &format!("library.env.NCCL_{setting}")).predict().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::BadInput);
         assert!(error.to_string().contains(setting), "{error}");

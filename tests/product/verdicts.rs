@@ -93,3 +93,29 @@ fn needs_tries_the_count_then_the_rate_then_both() {
     let both = check("rails.count=1 rails.rate=25G case.target_gbs=300").remove(0).needs.unwrap();
     assert_eq!(both[0].set.keys().collect::<Vec<_>>(), ["rails.count", "rails.rate"]);
 }
+
+#[test]
+fn cases_with_no_measurement_do_not_loosen_the_threshold() {
+    let threshold = |others: usize| {
+        let text =
+            site_hardware() + "measured_gbs = 300\n" + &"[[case]]\nnodes = 2\n".repeat(others);
+        scenario(&text, "").check().unwrap().results[0].threshold_gbs
+    };
+    assert_eq!(threshold(0), threshold(7));
+}
+
+#[test]
+fn setting_a_size_keeps_its_measurement() {
+    let text =
+        site_hardware().replace("size = '16G'", "measured_us = [['1G', 50000], ['8G', 400000]]");
+    let row =
+        |overrides| scenario(&text, overrides).check().map(|mut report| report.results.remove(0));
+    assert_eq!(row("case.size=8G").unwrap().measured_verdict, Some(Slow));
+    assert!(row("case.size=2G").unwrap().prediction.notes[0].contains("no row for a size"));
+    assert!(
+        row("case.measured_gbs=350")
+            .unwrap_err()
+            .message()
+            .contains("but `measured_us` gives 40.27")
+    );
+}

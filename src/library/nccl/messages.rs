@@ -7,9 +7,14 @@ use std::sync::Arc;
 use super::settings::{CrossNic, STEPS, Settings};
 use super::topology::{PathKind, Topology, mirrored};
 use super::{Call, Nccl};
+use crate::catalog::Interconnect;
+use crate::catalog::nccl::Beliefs;
 use crate::operation::Op;
-use crate::schedule::{Blocks, End, Lane, Protocol, Round, Rounds, Stage, Task, Transfer, Via};
-use crate::units::{Bytes, Rank};
+use crate::scenario::NodeSpec;
+use crate::schedule::{
+    Blocks, End, Lane, NetRoute, Protocol, Round, Rounds, Stage, Task, Transfer, Via,
+};
+use crate::units::{Bytes, JobId, Rank};
 
 const BATCH: usize = 8;
 /// Chunks in the buffer that the peers of a batch share on the network.
@@ -23,14 +28,24 @@ pub struct MessageChannels {
 }
 
 impl MessageChannels {
-    /// `nvlinks` join two GPUs, and `nics_to_fill` is how many NICs fill a GPU's own link to its CPU.
     pub fn new(
+        node: &NodeSpec,
+        beliefs: &Beliefs,
         topology: &Topology,
         settings: &Settings,
         channels: usize,
-        nvlinks: usize,
-        nics_to_fill: usize,
     ) -> Self {
+        let peers = if node.interconnect == Interconnect::Mesh { node.gpus.max(2) - 1 } else { 1 };
+        let nvlinks = node.gpu.links.as_ref().map_or(0, |links| usize::from(**links)) / peers;
+        // A GPU wired straight to its CPU gets a channel for each NIC that it takes to fill that link.
+        let platform = &node.platform;
+        let own_link = platform
+            .c2c_rate
+            .as_ref()
+            .or((*platform.gpus_per_switch == 0).then_some(&platform.pcie_rate));
+        let nics_to_fill = own_link
+            .zip(topology.nics.first())
+            .map_or(0, |(link, nic)| (beliefs.pcie_rate(**link) / nic.rate).ceil() as usize);
         let total = channels.min(settings.most_p2p_channels).max(settings.least_p2p_channels);
         let local = match topology.gpus.len() {
             1 => total,
@@ -63,6 +78,8 @@ struct Share {
 
 /// What every channel needs to turn a share into a transfer.
 struct Context {
+    job: JobId,
+    shared_queue_pairs: bool,
     topology: Arc<Topology>,
     pxn_level: usize,
     same_rail: bool,
@@ -95,6 +112,8 @@ impl Nccl {
                 1
             };
         let context = Arc::new(Context {
+            job: self.job,
+            shared_queue_pairs: self.settings.shared_queue_pairs,
             topology: topology.clone(),
             pxn_level: if self.settings.pxn { self.settings.p2p_pxn_level } else { 0 },
             same_rail: self.settings.cross_nic == CrossNic::Never,
@@ -112,7 +131,7 @@ impl Nccl {
             } else {
                 Arc::new(Sparse::of(&all, self.op))
             };
-            Lane::from(Stage::Rounds(rounds))
+            Lane::of(self.job, Stage::Rounds(rounds))
         };
         (channels.map(lane).collect(), if topology.nodes == 1 { local.0 } else { Protocol::Simple })
     }
@@ -191,7 +210,7 @@ impl Context {
         };
         let on_network = matches!(via, Via::Net(_));
         let (protocol, chunk) = self.framing[usize::from(on_network)];
-        let call = Call { channel, protocol, bytes: share.bytes };
+        let call = Call { job: self.job, channel, protocol, bytes: share.bytes };
         let like = call.transfer(
             share.bytes,
             share.bytes.0.div_ceil(chunk.0) as u32,
@@ -220,7 +239,10 @@ impl Context {
             _ if self.same_rail => (into, None),
             _ => (topology.local_nic(from, channel), None),
         };
-        topology.across(from, out, relay, to, into)
+        Via::Net(NetRoute {
+            shared: self.shared_queue_pairs,
+            ..topology.route(from, out, relay, to, into)
+        })
     }
 }
 

@@ -1,11 +1,13 @@
 //! NVLS: the NVSwitch adds and multicasts. Each head reads the sum of one part and sends it back to
-//! all. NVLSTree puts a tree between nodes, one for each head, between those two steps.
+//! all. Between those two steps, NVLSTree sums over a tree of nodes, and NVLS on several
+//! nodes sums by SHARP.
 
 use std::ops::Range;
 
 use smallvec::smallvec;
 
 use super::tree::{self, After, push};
+use super::tuner::Algorithm;
 use super::{Call, Nccl, halved};
 use crate::operation::Op;
 use crate::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
@@ -21,9 +23,9 @@ struct Builder<'a> {
 }
 
 impl Nccl {
-    pub(super) fn nvls(&self, call: Call) -> Stage {
+    pub(super) fn nvls(&self, call: Call, algorithm: Algorithm) -> Stage {
         let part = Bytes(call.bytes.0.div_ceil(self.graphs.heads.len() as u64));
-        let slices = part.0.div_ceil(self.nvls_chunk(part).0) as u32;
+        let slices = part.0.div_ceil(self.nvls_chunk(part, algorithm).0) as u32;
         let mut builder = Builder { nccl: self, call, part, slices, hops: Vec::new() };
         let nodes = self.topology.nodes;
         // By head, then by node: what its copy of the sum waits for.
@@ -35,7 +37,7 @@ impl Nccl {
             sums = sums
                 .into_iter()
                 .enumerate()
-                .map(|(head, ready)| builder.sum_between_nodes(head, ready))
+                .map(|(head, ready)| builder.sum_between_nodes(algorithm, head, ready))
                 .collect();
         }
         if self.op != Op::ReduceScatter {
@@ -44,19 +46,23 @@ impl Nccl {
         Stage::Pipeline(builder.hops)
     }
 
-    fn nvls_chunk(&self, part: Bytes) -> Bytes {
-        let (usual, kib) = (self.settings.nvls_chunk, Bytes::kib);
-        match self.topology.nodes {
-            1 => halved(usual, part, &[(kib(64), 64.0), (kib(32), 8.0), (kib(16), 2.0)]),
-            nodes => {
-                let most = self.settings.nvls_tree_chunk.unwrap_or(if nodes >= 4 {
-                    kib(64)
-                } else {
-                    usual
-                });
-                halved(usual.min(most), part, &[(kib(64), 4.0), (kib(32), 1.0)])
-            }
+    fn nvls_chunk(&self, part: Bytes, algorithm: Algorithm) -> Bytes {
+        let (usual, kib, nodes) = (self.settings.nvls_chunk, Bytes::kib, self.topology.nodes);
+        if algorithm == Algorithm::NvlsTree {
+            let most =
+                self.settings.nvls_tree_chunk.unwrap_or(if nodes >= 4 { kib(64) } else { usual });
+            return halved(usual.min(most), part, &[(kib(64), 4.0), (kib(32), 1.0)]);
         }
+        let is_slow = nodes > 1
+            && self
+                .candidates
+                .iter()
+                .any(|candidate| candidate.algorithm == algorithm && candidate.algbw_gbs < 150.0);
+        halved(
+            if is_slow { usual.min(kib(32)) } else { usual },
+            part,
+            &[(kib(64), 64.0), (kib(32), 8.0), (kib(16), 2.0)],
+        )
     }
 }
 
@@ -100,14 +106,23 @@ impl Builder<'_> {
         }
     }
 
-    fn sum_between_nodes(&mut self, part: usize, ready: Vec<After>) -> Vec<After> {
+    fn sum_between_nodes(
+        &mut self,
+        algorithm: Algorithm,
+        part: usize,
+        ready: Vec<After>,
+    ) -> Vec<After> {
         let (topology, head, call) =
             (&self.nccl.topology, &self.nccl.graphs.heads[part], self.call);
+        let nic = head.nic_for(call.channel);
+        if algorithm == Algorithm::Nvls {
+            let like = self.transfer(part..part + 1, Merge::Add, Task::BesideNvls);
+            return self.nccl.through_sharp(&mut self.hops, like, (head.gpu, nic), ready);
+        }
         let parent_of = |node: usize| {
             tree::parent(node, topology.nodes, call.channel % 2 == 1).map(|(parent, _)| parent)
         };
         let parents: Vec<Option<usize>> = (0..topology.nodes).map(parent_of).collect();
-        let nic = head.nics[call.channel / 2 % head.nics.len()];
         let via = topology.across_by_best(head.gpu, nic, head.gpu, nic);
         let [up, down] = [Merge::Add, Merge::Replace]
             .map(|merge| self.transfer(part..part + 1, merge, Task::BesideNvls));

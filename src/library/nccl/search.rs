@@ -31,6 +31,13 @@ pub struct Head {
     pub nics: Vec<usize>,
 }
 
+impl Head {
+    /// Channels take its NICs in pairs, so that each NIC has both trees.
+    pub fn nic_for(&self, channel: usize) -> usize {
+        self.nics[channel / 2 % self.nics.len()]
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Graphs {
     pub rings: Vec<Channel>,
@@ -53,7 +60,7 @@ struct Budget<'a> {
 
 impl<'a> Budget<'a> {
     fn new(topology: &'a Topology) -> Self {
-        let nics = std::iter::repeat_n(topology.nic_rate, 2 * topology.nics.len());
+        let nics = topology.nics.iter().flat_map(|nic| [nic.rate; 2]);
         Self {
             topology,
             left: topology.link_rates.iter().copied().chain(nics).collect(),

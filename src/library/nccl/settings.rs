@@ -8,15 +8,14 @@ use super::tuner::Algorithm;
 use crate::error::{Error, Result, choose, excerpt, folded, nearest};
 use crate::library::Note;
 use crate::operation::Op;
-use crate::scenario::{Case, Setting};
+use crate::scenario::{Case, Setting, Topology};
 use crate::schedule::Protocol;
 use crate::units::Bytes;
 
 pub const MAX_CHANNELS: usize = 64;
 
 /// Real settings that the model ignores, so that they are not taken for misspellings.
-const IGNORED: [&str; 21] = [
-    "NCCL_COLLNET_NODE_THRESHOLD",
+const IGNORED: [&str; 17] = [
     "NCCL_DEBUG",
     "NCCL_DEBUG_SUBSYS",
     "NCCL_GRAPH_FILE",
@@ -24,14 +23,11 @@ const IGNORED: [&str; 21] = [
     "NCCL_IB_AR_THRESHOLD",
     "NCCL_IB_MERGE_NICS",
     "NCCL_IB_PCI_RELAXED_ORDERING",
-    "NCCL_IB_QPS_PER_CONNECTION",
     "NCCL_IB_SL",
-    "NCCL_IB_SPLIT_DATA_ON_QPS",
     "NCCL_IB_TC",
     "NCCL_NET_MERGE_LEVEL",
     "NCCL_NET_PLUGIN",
     "NCCL_NET_SHARED_BUFFERS",
-    "NCCL_NET_SHARED_COMMS",
     "NCCL_NTHREADS",
     "NCCL_PAT_ENABLE",
     "NCCL_SOCKET_IFNAME",
@@ -60,6 +56,10 @@ pub struct Settings {
     pub protocols: Option<Allowed<Protocol>>,
     pub nvls: bool,
     pub collnet: bool,
+    pub collnet_least_nodes: usize,
+    pub queue_pairs: u8,
+    pub split_over_queue_pairs: bool,
+    pub shared_queue_pairs: bool,
     pub sockets: bool,
     pub adapters: Option<Setting>,
     pub gdr_level: PathKind,
@@ -95,14 +95,23 @@ impl Settings {
             return Err(Error::unsupported(format!("`{}`", excerpt(name))).at(&split.origin));
         }
         let channels = 1..=MAX_CHANNELS;
-        let algorithms = env.get("NCCL_ALGO");
+        // A case's `algorithm` wins over the variable, unless the command line set that.
+        let (own, variable) = (case.algorithm.as_ref(), env.get("NCCL_ALGO"));
+        let own_wins =
+            own.is_some_and(|own| own.is_override() || !variable.is_some_and(Setting::is_override));
+        let rail_only = case.setup.fabric.topology == Topology::RailOnly;
+        if rail_only && case.nodes > 1 && !env.values.contains_key("NCCL_CROSS_NIC") {
+            notes.push(Note::remark(
+                "nothing joins the rails, so NCCL_CROSS_NIC=0 is taken to be set",
+            ));
+        }
         let least_blocks = env.clamped("NCCL_MIN_CTAS", &channels)?.unwrap_or(1);
         let most_blocks = env.clamped("NCCL_MAX_CTAS", &channels)?.unwrap_or(MAX_CHANNELS);
         let (p2p_off, p2p_level) = (env.flag("NCCL_P2P_DISABLE")?, env.level("NCCL_P2P_LEVEL")?);
         let socket_net = env.get("NCCL_NET").is_some_and(|net| folded(&net.value) == "socket");
         let settings = Self {
             algorithms: allowed(
-                case.algorithm.as_ref().or(algorithms),
+                if own_wins { own } else { variable },
                 "algorithm",
                 case.op,
                 &Algorithm::NAMES,
@@ -113,6 +122,12 @@ impl Settings {
             sockets: env.flag("NCCL_IB_DISABLE")?.unwrap_or(false)
                 || socket_net
                 || !case.setup.rails.link.rdma,
+            collnet_least_nodes: env
+                .clamped("NCCL_COLLNET_NODE_THRESHOLD", &(2..=usize::MAX))?
+                .unwrap_or(2),
+            queue_pairs: env.clamped("NCCL_IB_QPS_PER_CONNECTION", &(1..=128))?.unwrap_or(1) as u8,
+            split_over_queue_pairs: env.flag("NCCL_IB_SPLIT_DATA_ON_QPS")?.unwrap_or(false),
+            shared_queue_pairs: env.flag("NCCL_NET_SHARED_COMMS")?.unwrap_or(true),
             adapters: env.get("NCCL_IB_HCA").cloned(),
             gdr_level: env.level("NCCL_NET_GDR_LEVEL")?.unwrap_or(PathKind::Pxb),
             gdr_read: env.flag("NCCL_NET_GDR_READ")?,
@@ -121,7 +136,7 @@ impl Settings {
             pxn: !env.flag("NCCL_PXN_DISABLE")?.unwrap_or(false),
             p2p_pxn_level: env.clamped("NCCL_P2P_PXN_LEVEL", &(0..=2))?.unwrap_or(2),
             cross_nic: [CrossNic::Never, CrossNic::Freely, CrossNic::InPairs]
-                [env.clamped("NCCL_CROSS_NIC", &(0..=2))?.unwrap_or(2)],
+                [env.clamped("NCCL_CROSS_NIC", &(0..=2))?.unwrap_or(if rail_only { 0 } else { 2 })],
             least_channels: env
                 .clamped("NCCL_MIN_NCHANNELS", &channels)?
                 .unwrap_or(1)

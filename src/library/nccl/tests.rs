@@ -1,7 +1,11 @@
 use std::collections::BTreeMap;
 
+use super::tuner::{Graph, System};
 use super::*;
-use crate::schedule::{Stage, verify};
+use crate::cluster::Cluster;
+use crate::library::Seat;
+use crate::routing::Router;
+use crate::schedule::{Job, Schedule, Stage, verify};
 use crate::testing::{CATALOG, case};
 
 type Vector = BTreeMap<&'static str, &'static str>;
@@ -42,7 +46,21 @@ fn choices(candidates: &[Candidate]) -> String {
 
 fn nccl(overrides: &str) -> Nccl {
     let case = case(overrides);
-    Nccl::new(&case, &Cluster::build(&case.setup, case.nodes).unwrap(), &CATALOG).unwrap()
+    let (cluster, nodes) = Cluster::hosting(&[&case], 0).unwrap();
+    let mut router = Router::new(cluster.fabric.clone(), &case.setup.fabric, 0);
+    Nccl::new(
+        &case,
+        Seat { job: JobId(0), nodes: &nodes[0], seed: 0 },
+        &cluster,
+        &mut router,
+        &CATALOG,
+    )
+    .unwrap()
+}
+
+fn schedule(nccl: &Nccl, size: Bytes) -> Schedule {
+    let ranks = vec![Default::default(); nccl.topology.ranks()];
+    Schedule { jobs: vec![Job { ranks, channels: 0 }], lanes: nccl.plan(size).lanes }
 }
 
 #[test]
@@ -87,14 +105,16 @@ fn the_tuner_chooses_as_nccl_does_given_its_graphs() {
 #[test]
 fn the_search_finds_the_graphs_and_channels_that_nccl_does() {
     let list = |digits: &str| digits.chars().map(String::from).collect::<Vec<_>>().join(",");
-    for vector in vectors().into_iter().filter(|vector| vector["collnet"] == "0") {
+    for vector in vectors() {
         let nccl = nccl(&format!(
-            "node.gpu={}-sxm rails.rate={}G rails.near_gpu=[{}] case.nodes={} case.use_gpus=[{}]",
+            "node.gpu={}-sxm rails.rate={}G rails.near_gpu=[{}] case.nodes={} case.use_gpus=[{}] \
+             fabric.sharp=true case.env.NCCL_COLLNET_ENABLE={}",
             vector["gpu"],
             vector["nic_gbps"],
             list(vector["gpus_with_a_nic"]),
             vector["nodes"],
             list(vector["gpu_indices_used"]),
+            vector["collnet"],
         ));
         let graphs = &nccl.graphs;
         assert_eq!(Some(graphs.ring), graph(vector["ring_graph"]), "{vector:?}");
@@ -104,6 +124,13 @@ fn the_search_finds_the_graphs_and_channels_that_nccl_does() {
             graph(vector["nvls_graph"]),
             "{vector:?}"
         );
+        if vector["gpu"] == "h100" {
+            assert_eq!(
+                choices(&nccl.candidates),
+                vector["all_reduce_choice_from_size"],
+                "{vector:?}"
+            );
+        }
         assert_eq!(graphs.balanced, vector["tree_pattern"] == "balanced", "{vector:?}");
         assert_eq!(nccl.channels.len().to_string(), vector["run_channels"], "{vector:?}");
         assert_eq!(
@@ -133,7 +160,7 @@ fn rings_start_beside_their_nic_and_cross_only_to_gain_rate() {
 
 #[test]
 fn paired_rings_keep_every_hop_on_its_rail() {
-    for lane in nccl("case.nodes=4 case.algorithm=ring").plan(Bytes::mib(1024)).schedule.lanes {
+    for lane in nccl("case.nodes=4 case.algorithm=ring").plan(Bytes::mib(1024)).lanes {
         let Stage::Ring(ring) = &lane.stages[0] else { panic!("not a ring") };
         assert!(
             ring.hops
@@ -171,7 +198,7 @@ fn nvls_gathers_and_scatters_correctly() {
         let nccl = nccl(&format!("case.nodes=1 case.op={op} case.algorithm=nvls"));
         let plan = nccl.plan(Bytes::mib(8));
         assert_eq!(plan.algorithm, "NVLS");
-        verify(&plan.schedule, nccl.op, Bytes::mib(8), 0).unwrap();
+        verify(&schedule(&nccl, Bytes::mib(8)), nccl.op, Bytes::mib(8), 0).unwrap();
     }
 }
 
@@ -179,7 +206,7 @@ fn nvls_gathers_and_scatters_correctly() {
 fn the_checker_catches_a_spoilt_schedule() {
     let size = Bytes::mib(4);
     let spoilt = |algorithm: &str, spoil: &dyn Fn(&mut Schedule)| {
-        let mut schedule = nccl(&format!("case.algorithm={algorithm}")).plan(size).schedule;
+        let mut schedule = schedule(&nccl(&format!("case.algorithm={algorithm}")), size);
         verify(&schedule, Op::AllReduce, size, 0).unwrap();
         spoil(&mut schedule);
         verify(&schedule, Op::AllReduce, size, 0).unwrap_err().message().to_owned()

@@ -5,9 +5,9 @@ use petgraph::graph::EdgeIndex;
 
 use super::settings::Settings;
 use crate::catalog::nccl::{Beliefs, Generation};
-use crate::cluster::{Distance, Links, Medium, NodeGraph, reverse};
+use crate::cluster::{Cluster, Distance, Links, Medium, NodeGraph, reverse};
 use crate::error::{Error, Result, excerpt};
-use crate::library::Note;
+use crate::library::{Note, Seat};
 use crate::scenario::{Case, Rails};
 use crate::schedule::{End, NetRoute, NicUse, Via};
 use crate::units::{GpuId, NicId, Rank};
@@ -70,6 +70,8 @@ pub struct Reach {
 pub struct Nic {
     pub id: NicId,
     pub beside: GpuId,
+    /// In GB/s, on the node where it is slowest: nodes that differ all take the smallest plan.
+    pub rate: f64,
     /// By GPU: without PXN, which is how data is always received.
     pub direct: Vec<Reach>,
     /// By GPU: the best way to send.
@@ -84,7 +86,6 @@ pub struct Topology {
     pub gpus: Vec<GpuId>,
     /// In the order of the PCIe tree.
     pub nics: Vec<Nic>,
-    pub nic_rate: f64,
     /// What NCCL expects of each link of the node, in GB/s.
     pub link_rates: Vec<f64>,
     /// What a GPU's traffic through the CPU is charged on each link, over its size.
@@ -95,18 +96,21 @@ pub struct Topology {
     local_nics: Vec<(Vec<usize>, usize)>,
     gdr_reads: bool,
     sockets: bool,
+    queue_pairs: u8,
+    split: bool,
 }
 
 impl Topology {
     pub fn new(
         case: &Case,
-        node: &NodeGraph,
+        seat: Seat,
+        cluster: &Cluster,
         settings: &Settings,
         beliefs: &Beliefs,
         generation: &Generation,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
-        let cpu = &case.setup.node.platform.cpu;
+        let (node, cpu) = (&cluster.node, &case.setup.node.platform.cpu);
         let planned = node.graph.edge_weights().map(|link| match link.medium {
             Medium::NvLink => link.rate.gbs() * *generation.nvlink_share,
             Medium::Pcie => beliefs.pcie_rate(link.rate.gbs()),
@@ -124,13 +128,14 @@ impl Topology {
             nodes: case.nodes,
             gpus: case.gpus.clone(),
             nics: Vec::new(),
-            nic_rate: case.setup.rails.rate.gbs(),
             link_rates: planned.collect(),
             root_charges: node.graph.edge_weights().map(|link| charge(link.medium)).collect(),
             peers: Vec::new(),
             local_nics: Vec::new(),
             gdr_reads: true,
             sockets: settings.sockets,
+            queue_pairs: settings.queue_pairs,
+            split: settings.split_over_queue_pairs,
         };
         let usual_p2p =
             if cpu == "amd" && case.gpus.len() <= 2 { PathKind::Sys } else { PathKind::Pxb };
@@ -146,8 +151,9 @@ impl Topology {
             settings.gdr_read.unwrap_or(!generation.is_before_ampere() || topology.all_nvlink());
         let peers_need_nics = topology.peers.iter().flatten().any(|(_, via)| via.is_none());
         if case.nodes > 1 || peers_need_nics {
-            for id in usable_nics(&case.setup.rails, settings, notes)? {
-                let nic = topology.nic(id, node, &case.setup.rails, settings);
+            let listed = usable_nics(&case.setup.rails, settings, notes)?;
+            for (id, rate) in live_nics(&listed, seat, cluster, &case.setup.rails, notes) {
+                let nic = topology.nic((id, rate), node, &case.setup.rails, settings);
                 topology.nics.push(nic);
             }
             topology.local_nics =
@@ -189,18 +195,24 @@ impl Topology {
         (staged, settings.host_memory.then_some(Via::HostMemory))
     }
 
-    fn nic(&self, id: NicId, node: &NodeGraph, rails: &Rails, settings: &Settings) -> Nic {
+    fn nic(
+        &self,
+        (id, rate): (NicId, f64),
+        node: &NodeGraph,
+        rails: &Rails,
+        settings: &Settings,
+    ) -> Nic {
         let direct_from = |&gpu: &GpuId| {
             let links = node.host_path(node.gpu(gpu), node.nic(id));
             let kind = PathKind::of(node.distance(&links));
             let close_enough = kind <= settings.gdr_level
                 || (kind == PathKind::P2c && settings.gdr_level > PathKind::Loc);
             match rails.gdr && !settings.sockets && close_enough {
-                true => Reach { gdr: true, ..self.reach(kind, links, self.nic_rate) },
+                true => Reach { gdr: true, ..self.reach(kind, links, rate) },
                 false => self.reach(
                     kind.max(PathKind::Phb),
                     node.staged_path(node.gpu(gpu), node.nic(id)),
-                    self.nic_rate,
+                    rate,
                 ),
             }
         };
@@ -221,17 +233,14 @@ impl Topology {
                     .chain(&direct[owner].links)
                     .copied()
                     .collect();
-                Reach {
-                    gdr: true,
-                    relay: Some(owner),
-                    ..self.reach(PathKind::Pxn, links, self.nic_rate)
-                }
+                Reach { gdr: true, relay: Some(owner), ..self.reach(PathKind::Pxn, links, rate) }
             }
             _ => direct[gpu].clone(),
         };
         Nic {
             id,
             beside: rails.near_gpu[id.index()],
+            rate,
             best: (0..self.gpus.len()).map(best_from).collect(),
             direct,
             owner,
@@ -278,35 +287,51 @@ impl Topology {
     /// The transport between two GPUs of one node.
     pub fn inside(&self, from: usize, to: usize, channel: usize) -> Via {
         let through_nics = || {
-            self.across(from, self.local_nic(from, channel), None, to, self.local_nic(to, channel))
+            Via::Net(self.route(
+                from,
+                self.local_nic(from, channel),
+                None,
+                to,
+                self.local_nic(to, channel),
+            ))
         };
         self.peers[from][to].1.unwrap_or_else(through_nics)
     }
 
-    /// The transport from a GPU, by a NIC and perhaps a relay, to a GPU behind another NIC.
-    pub fn across(
+    /// How a GPU sends by one NIC, and how another receives by another.
+    pub fn nic_uses(&self, from: usize, out: usize, to: usize, into: usize) -> [NicUse; 2] {
+        let (out, into) = (&self.nics[out], &self.nics[into]);
+        [
+            NicUse { nic: out.id, gdr: self.gdr_reads && out.direct[from].gdr },
+            NicUse { nic: into.id, gdr: into.direct[to].gdr },
+        ]
+    }
+
+    /// The way from a GPU, by a NIC and perhaps a relay, to a GPU behind another NIC.
+    pub fn route(
         &self,
         from: usize,
         out: usize,
         relay: Option<usize>,
         to: usize,
         into: usize,
-    ) -> Via {
-        let (out, into) = (&self.nics[out], &self.nics[into]);
-        Via::Net(NetRoute {
+    ) -> NetRoute {
+        let [out, into] = self.nic_uses(relay.unwrap_or(from), out, to, into);
+        let Self { sockets, queue_pairs, split, .. } = *self;
+        NetRoute {
             relay: relay.map(|gpu| self.gpus[gpu]),
-            out: NicUse {
-                nic: out.id,
-                gdr: self.gdr_reads && out.direct[relay.unwrap_or(from)].gdr,
-            },
-            into: NicUse { nic: into.id, gdr: into.direct[to].gdr },
-            sockets: self.sockets,
-        })
+            out,
+            into,
+            sockets,
+            queue_pairs,
+            split,
+            shared: false,
+        }
     }
 
-    /// As [`Self::across`], with the relay that the sender's best path has.
+    /// That way, with the relay that the sender's best path has.
     pub fn across_by_best(&self, from: usize, out: usize, to: usize, into: usize) -> Via {
-        self.across(from, out, self.nics[out].best[from].relay, to, into)
+        Via::Net(self.route(from, out, self.nics[out].best[from].relay, to, into))
     }
 
     pub fn links_from_nic(&self, nic: usize, gpu: usize) -> impl Iterator<Item = EdgeIndex> {
@@ -362,4 +387,30 @@ fn usable_nics(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Res
         ));
     }
     Ok(nics)
+}
+
+/// Those of some NICs that work on every node of the job, with their least rates. If none does,
+/// they all stay, and routing then says which two ends cannot meet.
+fn live_nics(
+    nics: &[NicId],
+    seat: Seat,
+    cluster: &Cluster,
+    rails: &Rails,
+    notes: &mut Vec<Note>,
+) -> Vec<(NicId, f64)> {
+    let least = |nic: NicId| {
+        seat.nodes
+            .iter()
+            .map(|&node| cluster.fabric.nic_gbs((node, nic), 0))
+            .fold(f64::INFINITY, f64::min)
+    };
+    let (live, dead): (Vec<_>, Vec<_>) =
+        nics.iter().map(|&nic| (nic, least(nic))).partition(|&(_, rate)| rate > 0.0);
+    if live.is_empty() {
+        return nics.iter().map(|&nic| (nic, rails.rate.gbs())).collect();
+    }
+    notes.extend(dead.iter().map(|&(nic, _)| {
+        Note::remark(format!("{} is down on some node, so no node uses it", rails.name(nic)))
+    }));
+    live
 }

@@ -28,6 +28,11 @@ impl Algorithm {
         ("NVLSTree", Self::NvlsTree),
         ("PAT", Self::Pat),
     ];
+
+    /// Whether it needs SHARP on several nodes.
+    pub fn needs_sharp(self) -> bool {
+        matches!(self, Self::CollNetChain | Self::CollNetDirect | Self::Nvls)
+    }
 }
 
 /// What the search found for one algorithm. Rates are GB/s a channel.

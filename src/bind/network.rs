@@ -1,0 +1,239 @@
+//! What a transfer loads between NICs.
+
+use petgraph::graph::EdgeIndex;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Binder, Direction, Load, Path, Place, Wire};
+use crate::cluster::{Endpoint, Links, reverse};
+use crate::error::{Error, Result};
+use crate::random::{below, mix};
+use crate::routing::{Pool, QueuePair};
+use crate::scenario::Routing;
+use crate::schedule::{NetRoute, NicUse, Protocol, Task, Transfer};
+use crate::units::{Rate, TreeId};
+
+/// Flowlet routing, as a fluid sees it: a busy queue pair never pauses, so it stays on the path
+/// that was emptiest when it began.
+#[derive(Default)]
+pub struct Routes {
+    taken: FxHashMap<(QueuePair, usize), Links>,
+    users: FxHashMap<EdgeIndex, u32>,
+}
+
+impl Binder<'_> {
+    pub(super) fn over_network(
+        &self,
+        transfer: &Transfer,
+        route: NetRoute,
+        [from, to]: [Place; 2],
+        epoch: usize,
+        path: &mut Path,
+    ) -> Result<()> {
+        let (pairs, stripe) = self.queue_pairs(transfer, route, [from, to]);
+        let used = &pairs[..pairs.len().min(transfer.slices as usize * stripe)];
+        let (share, start) = (self.wire_ratio(transfer) / used.len() as f64, path.forward.len());
+        let mut flight = 0f64;
+        for &pair in used {
+            flight = flight.max(self.load_route(pair, share, epoch, &mut path.forward)?);
+        }
+        if self.packets {
+            path.forward.truncate(start);
+            path.wire = Some(Wire::Pairs { pairs, stripe });
+        } else {
+            path.latency += flight;
+        }
+        if matches!(transfer.copy.task, Task::Raw { .. }) {
+            return Ok(());
+        }
+        if let Some(relay) = route.relay {
+            self.over_nvlink(transfer, from, relay, path);
+        }
+        let sender = (from.0, route.relay.unwrap_or(from.1));
+        for (place, using, direction) in
+            [(sender, route.out, Direction::Out), (to, route.into, Direction::In)]
+        {
+            let per_byte = self.nic_per_byte((place.0, using.nic), epoch).max(if route.sockets {
+                self.costs.socket_per_byte
+            } else {
+                0.0
+            });
+            self.beside_nic(transfer, place, using, direction, per_byte, path);
+        }
+        let nics = if route.sockets { self.costs.socket_latency } else { self.costs.nic_latency };
+        path.latency += nics
+            + if transfer.copy.protocol == Protocol::Simple {
+                self.costs.net_simple_latency
+            } else {
+                0.0
+            };
+        path.credit_latency += nics + flight;
+        Ok(())
+    }
+
+    /// A transfer's queue pairs, and over how many of them each slice is cut.
+    fn queue_pairs(
+        &self,
+        transfer: &Transfer,
+        route: NetRoute,
+        [from, to]: [Place; 2],
+    ) -> (SmallVec<[QueuePair; 1]>, usize) {
+        let planes = self.cluster.fabric.planes;
+        let pair = |plane: usize, names: [u64; 4]| {
+            let number =
+                names.into_iter().fold(transfer.job.0.into(), |number, name| mix(number) ^ name);
+            QueuePair { from: (from.0, route.out.nic), to: (to.0, route.into.nic), plane, number }
+        };
+        if let Task::Raw { flow } = transfer.copy.task {
+            return (
+                SmallVec::from_buf([pair(below(mix(flow.into()), planes), [flow.into(), 0, 0, 0])]),
+                1,
+            );
+        }
+        let sender = if route.shared { u64::MAX } else { from.1.0.into() };
+        let numbered =
+            (0..route.queue_pairs).flat_map(|index| (0..planes).map(move |plane| (index, plane)));
+        let pairs: SmallVec<_> = numbered
+            .map(|(index, plane)| {
+                pair(plane, [sender, to.1.0.into(), transfer.copy.channel.into(), index.into()])
+            })
+            .collect();
+        let stripe = if route.split { pairs.len() } else { planes };
+        (pairs, stripe)
+    }
+
+    fn nic_per_byte(&self, nic: Endpoint, epoch: usize) -> f64 {
+        Rate::from_gbs(self.cluster.fabric.nic_gbs(nic, epoch) * self.costs.nic_efficiency)
+            .picos_per_byte()
+    }
+
+    /// Bytes on a cable for each byte of payload.
+    fn wire_ratio(&self, transfer: &Transfer) -> f64 {
+        transfer.copy.protocol.wire_ratio()
+            * (1.0 + f64::from(*self.setup.rails.link.header) / self.setup.fabric.mtu.as_f64())
+    }
+
+    /// Loads a live link with `share` bytes for each byte of payload.
+    fn load_cable(&self, link: EdgeIndex, share: f64, epoch: usize) -> Load {
+        match self.pooled.then(|| self.router.pool_of(link)).flatten() {
+            Some(pool) => self.load_pool(pool, share),
+            None => {
+                let rate = self.cluster.fabric.rate(link, epoch).expect("routes avoid dead links");
+                Load {
+                    resource: self.resources.of_cable(link),
+                    cost: share * rate.picos_per_byte(),
+                }
+            }
+        }
+    }
+
+    fn load_pool(&self, pool: Pool, share: f64) -> Load {
+        let rate = self
+            .setup
+            .fabric
+            .uplink_rate
+            .scaled(self.cluster.fabric.blocks[pool.block].uplinks as f64);
+        Load { resource: self.resources.of_pool(pool), cost: share * rate.picos_per_byte() }
+    }
+
+    /// Loads the way of one queue pair, and returns its time of flight.
+    fn load_route(
+        &self,
+        pair: QueuePair,
+        share: f64,
+        epoch: usize,
+        leg: &mut Vec<Load>,
+    ) -> Result<f64> {
+        let (router, fabric) = (self.router, &self.cluster.fabric);
+        let mut whole = |links: &[EdgeIndex]| -> f64 {
+            leg.extend(links.iter().map(|&link| self.load_cable(link, share, epoch)));
+            links.iter().map(|&link| fabric.flight(link).as_f64()).sum()
+        };
+        if self.packets || matches!(router.routing, Routing::Ecmp | Routing::Static) {
+            return Ok(whole(&router.pinned(pair, epoch)?));
+        } else if router.routing == Routing::Flowlet {
+            return Ok(whole(&self.emptiest_path(pair, epoch)?));
+        }
+        let access = router.access(pair, epoch)?;
+        let ends = whole(&[access.up, access.down]);
+        if self.pooled {
+            let pools = router.pools(pair, access, epoch)?;
+            leg.extend(pools.iter().map(|&pool| self.load_pool(pool, share)));
+            return Ok(ends
+                + pools.len() as f64
+                    * (self.setup.fabric.link_delay + fabric.switch_delay).as_f64());
+        }
+        let shares = router.shares(pair, epoch)?;
+        leg.extend(shares.iter().map(|&(link, part)| self.load_cable(link, share * part, epoch)));
+        Ok(ends
+            + shares.iter().map(|&(link, part)| part * fabric.flight(link).as_f64()).sum::<f64>())
+    }
+
+    fn emptiest_path(&self, pair: QueuePair, epoch: usize) -> Result<Links> {
+        let Routes { taken, users } = &mut *self.routes.borrow_mut();
+        if let Some(links) = taken.get(&(pair, epoch)) {
+            return Ok(links.clone());
+        }
+        let links = self.router.path_by(pair, epoch, |switch, offered| {
+            let first = self.router.hash(switch, pair, offered.len());
+            let in_turn = (0..offered.len()).map(|step| (first + step) % offered.len());
+            in_turn.min_by_key(|&choice| users.get(&offered[choice])).expect("a link is offered")
+        })?;
+        links.iter().for_each(|&link| *users.entry(link).or_default() += 1);
+        taken.insert((pair, epoch), links.clone());
+        Ok(links)
+    }
+
+    /// Between a GPU and the root of a SHARP tree. Each link carries one copy, however many are below it.
+    pub(super) fn along_tree(
+        &self,
+        transfer: &Transfer,
+        (place, using): (Place, NicUse),
+        id: TreeId,
+        direction: Direction,
+        epoch: usize,
+        path: &mut Path,
+    ) -> Result<()> {
+        let (tree, fabric, sharp) = (
+            &self.router.trees[id.index()],
+            &self.cluster.fabric,
+            self.setup.fabric.transport.sharp,
+        );
+        let member = tree.members[&(place.0, using.nic)];
+        let mut flight = 0.0;
+        for branch in tree.climb(member) {
+            let up = tree.branches[branch].link;
+            if fabric.rate(up, epoch).is_none() {
+                let (node, link) = (place.0, fabric.link_name(up));
+                return Err(Error::bad_input(format!(
+                    "no route from node {node}, rail {} to the root of its SHARP tree: {link} is down",
+                    using.nic
+                )));
+            }
+            let link = if direction == Direction::Out { up } else { reverse(up) };
+            flight += fabric.flight(link).as_f64();
+            if !self.packets && tree.first_below[branch] == member {
+                path.forward.push(self.load_cable(link, self.wire_ratio(transfer), epoch));
+            }
+        }
+        let streaming = self.nic_per_byte((place.0, using.nic), epoch) / sharp.efficiency;
+        // The low-latency mode has only a small window in flight, up the tree and down again.
+        let low_latency =
+            (2.0 * flight + *self.setup.rails.link.nic_delay * 1e6) / sharp.window.as_f64();
+        let streams = tree.streams && transfer.slice_bytes() >= sharp.threshold.as_f64();
+        self.beside_nic(
+            transfer,
+            place,
+            using,
+            direction,
+            if streams { streaming } else { low_latency.max(streaming) },
+            path,
+        );
+        path.wire = self.packets.then_some(Wire::Sharp { tree: id, member, direction });
+        // Up and down together make one network step.
+        path.latency += (self.costs.nic_latency + self.costs.net_simple_latency) / 2.0
+            + if self.packets { 0.0 } else { flight };
+        path.credit_latency += self.costs.nic_latency / 2.0 + flight;
+        Ok(())
+    }
+}

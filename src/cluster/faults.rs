@@ -1,0 +1,94 @@
+//! Turns faults into the state of every link from each moment on.
+
+use petgraph::graph::{EdgeIndex, NodeIndex};
+use petgraph::visit::EdgeRef;
+
+use super::fabric::{Epoch, Fabric};
+use super::node::reverse;
+use crate::error::{Error, Result, excerpt, folded, nearest};
+use crate::scenario::{Fault, Target};
+use crate::units::NodeId;
+
+pub fn epochs(fabric: &Fabric, faults: &[Fault]) -> Result<Vec<Epoch>> {
+    let mut in_order: Vec<&Fault> = faults.iter().collect();
+    in_order.sort_by_key(|fault| fault.at);
+    let mut epochs = vec![Epoch::default()];
+    for fault in in_order {
+        let mut epoch = epochs.last().expect("there is a first").clone();
+        let share = if matches!(fault.target, Target::Rail { .. }) {
+            1.0 / fabric.planes as f64
+        } else {
+            1.0
+        };
+        for link in links_hit(fabric, fault, &epoch).map_err(|error| error.at(&fault.origin))? {
+            let rate = fault.rate.map(|rate| rate.scaled(share));
+            if rate.is_some_and(|rate| rate > fabric.graph[link].rate) {
+                return Err(Error::bad_input(
+                    "a fault's `rate` cannot be above that of the link it hits",
+                )
+                .at(&fault.origin));
+            }
+            for link in [link, reverse(link)] {
+                epoch
+                    .damage
+                    .entry(link)
+                    .and_modify(|left| *left = if *left < rate { *left } else { rate })
+                    .or_insert(rate);
+            }
+        }
+        epochs.pop_if(|last| last.from == fault.at);
+        epochs.push(Epoch { from: fault.at, ..epoch });
+    }
+    Ok(epochs)
+}
+
+fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch) -> Result<Vec<EdgeIndex>> {
+    match &fault.target {
+        Target::Rail { node: Some(node), .. } if *node >= fabric.nodes => {
+            Err(Error::bad_input(format!(
+                "the fault is on node {node}, but the fabric has {} nodes; set `fabric.nodes`",
+                fabric.nodes
+            )))
+        }
+        Target::Rail { node, rail } => {
+            let nodes = node.map_or(0..fabric.nodes, |node| node..node + 1);
+            Ok(nodes
+                .flat_map(|node| fabric.ports_of((NodeId::new(node), *rail)))
+                .map(|port| port.uplink)
+                .collect())
+        }
+        Target::Switch(name) => {
+            Ok(fabric.graph.edges(switch_named(fabric, name)?).map(|link| link.id()).collect())
+        }
+        Target::Cables { ends: [from, to], count } => {
+            let between = fabric
+                .graph
+                .edges_connecting(switch_named(fabric, from)?, switch_named(fabric, to)?);
+            let mut links: Vec<EdgeIndex> = between.map(|link| link.id()).collect();
+            if links.is_empty() {
+                return Err(Error::bad_input(format!(
+                    "no cable joins {} and {}",
+                    excerpt(from),
+                    excerpt(to)
+                )));
+            }
+            links.sort_by_key(|link| (before.damage.contains_key(link), *link));
+            links.truncate(*count);
+            Ok(links)
+        }
+    }
+}
+
+fn switch_named(fabric: &Fabric, name: &str) -> Result<NodeIndex> {
+    let wanted = folded(name);
+    let found = fabric.switches.iter().position(|switch| folded(&switch.name) == wanted);
+    found.map(|index| NodeIndex::new(fabric.nic_count() + index)).ok_or_else(|| {
+        let hint = nearest(name, fabric.switches.iter().map(|switch| switch.name.as_str()))
+            .map_or(String::new(), |near| format!("; did you mean `{near}`?"));
+        Error::bad_input(format!(
+            "none of this fabric's {} switches is named `{}`{hint}",
+            fabric.switches.len(),
+            excerpt(name)
+        ))
+    })
+}

@@ -1,0 +1,414 @@
+//! A port's queue and its link, and the flow control that holds them back.
+//!
+//! Switches queue at their outputs and store and forward. Credits and PFC count a packet against
+//! the input that it came by, from when it arrives until it starts to leave.
+
+use std::collections::VecDeque;
+
+use super::network::Network;
+use super::wheel::{Kind, List, NONE};
+use crate::cluster::{Cable, QUANTUM};
+use crate::scenario::FlowControl;
+use crate::units::{Bytes, Picos, Rate};
+
+/// A packet's flag for congestion experienced.
+pub const MARKED: u8 = 1;
+/// Credits are counted in blocks of this many bytes.
+const BLOCK: u64 = 64;
+/// Times per byte are fixed-point numbers with this many bits after the point.
+const FRACTION: u32 = 16;
+/// The longest pause that one frame can ask for, in quanta.
+const LONGEST_PAUSE: u64 = 65_535;
+
+/// What every packet touches fills one cache line.
+#[repr(C, align(64))]
+pub struct Port {
+    pub busy_until: u64,
+    per_byte: u64,
+    flight: u64,
+    pub sent_bytes: u64,
+    pub sent_packets: u64,
+    pub queue: List,
+    /// For a NIC's port, its place in `senders`.
+    pub senders: u32,
+    /// The pool at its far end: a switch or a NIC.
+    pub peer: u32,
+    /// It is paused, dead or being flushed.
+    pub halted: bool,
+    pub dead: bool,
+    pub waking: bool,
+    stalled: bool,
+    paused: bool,
+    watched: bool,
+
+    credits: u64,
+    /// Credits on their way back, and when each arrives.
+    returning: VecDeque<(u64, u32)>,
+    pub queued: u64,
+    pub max_queued: u64,
+
+    stalled_since: u64,
+    paused_since: u64,
+    flushed_until: u64,
+    pub wait_picos: u64,
+    pub pause_picos: u64,
+    pub pause_frames: u64,
+    pub marks: u64,
+    pub drops: u64,
+    pub cnps: u64,
+}
+
+impl Port {
+    pub fn new(flight: Picos, credits: u64, senders: u32, peer: u32) -> Self {
+        Self {
+            busy_until: 0,
+            per_byte: 0,
+            flight: flight.0,
+            sent_bytes: 0,
+            sent_packets: 0,
+            queue: List::EMPTY,
+            senders,
+            peer,
+            halted: false,
+            dead: false,
+            waking: false,
+            stalled: false,
+            paused: false,
+            watched: false,
+            credits,
+            returning: VecDeque::new(),
+            queued: 0,
+            max_queued: 0,
+            stalled_since: 0,
+            paused_since: 0,
+            flushed_until: 0,
+            wait_picos: 0,
+            pause_picos: 0,
+            pause_frames: 0,
+            marks: 0,
+            drops: 0,
+            cnps: 0,
+        }
+    }
+
+    pub fn set_rate(&mut self, rate: Option<Rate>) {
+        self.dead = rate.is_none();
+        self.halted |= self.dead;
+        self.per_byte = rate.map_or(self.per_byte, |rate| {
+            (rate.picos_per_byte() * f64::from(1 << FRACTION)).ceil() as u64
+        });
+    }
+
+    #[inline]
+    fn time_for(&self, bytes: u64) -> u64 {
+        bytes.saturating_mul(self.per_byte).div_ceil(1 << FRACTION)
+    }
+
+    /// How long a packet that came now would wait, were the port never held back.
+    #[inline]
+    pub fn backlog(&self, now: u64) -> u64 {
+        self.busy_until.saturating_sub(now)
+            + if self.queue.head == NONE { 0 } else { self.time_for(self.queued) }
+    }
+}
+
+/// What the far end of a link holds of the packets that came by it.
+#[derive(Clone, Default)]
+pub struct Ingress {
+    pub held: u64,
+    /// Held above the threshold, in its headroom.
+    pub over: u64,
+    headroom: u64,
+    /// For a credit or a frame to get back to the sender, and then for the sender to obey a pause.
+    back: u64,
+    reaction: u64,
+    pausing: bool,
+}
+
+impl Ingress {
+    pub fn new(cable: Cable, headroom: Bytes, reaction: Picos) -> Self {
+        Self { headroom: headroom.0, back: cable.delay.0, reaction: reaction.0, ..Self::default() }
+    }
+}
+
+/// A shared buffer.
+#[derive(Clone)]
+pub struct Pool {
+    free: i64,
+    fixed_threshold: Option<u64>,
+}
+
+impl Pool {
+    pub fn new(size: Bytes, fixed_threshold: Option<Bytes>) -> Self {
+        Self { free: size.0 as i64, fixed_threshold: fixed_threshold.map(|bytes| bytes.0) }
+    }
+
+    /// The most that a queue which now holds `held` may hold.
+    #[inline]
+    fn threshold(&self, held: u64, alpha: f64) -> u64 {
+        let free = self.free.max(0);
+        self.fixed_threshold.unwrap_or((alpha * free as f64) as u64).min(held + free as u64)
+    }
+}
+
+impl Network<'_> {
+    /// Sends a packet on if its next port is free, and otherwise queues or drops it.
+    #[inline]
+    pub(super) fn offer(&mut self, id: u32, out: u32, now: u64) {
+        let (from, size) =
+            (self.wheel.events[id as usize].link, u64::from(self.wheel.events[id as usize].size));
+        let port = &self.ports[out as usize];
+        if port.queue.head == NONE && port.busy_until <= now && self.may_send(out, size, now) {
+            self.return_credit(from, size, now);
+            self.transmit(id, out, now);
+        } else if self.admit(from, out, size, now) {
+            if self
+                .transport
+                .congestion
+                .as_ref()
+                .is_some_and(|congestion| congestion.marks_on_arrival)
+            {
+                self.mark(id, out);
+            }
+            let port = &mut self.ports[out as usize];
+            port.queue.push(id, &mut self.wheel.events);
+            port.queued += size;
+            port.max_queued = port.max_queued.max(port.queued);
+            if !port.waking {
+                self.serve(out, now);
+            }
+        } else {
+            self.return_credit(from, size, now);
+            self.drop_packet(id, out, now);
+        }
+    }
+
+    /// Takes the credit for a packet, if nothing holds the port back.
+    #[inline]
+    fn may_send(&mut self, out: u32, size: u64, now: u64) -> bool {
+        let port = &mut self.ports[out as usize];
+        if port.halted || self.flow_control != FlowControl::Credit {
+            return !port.halted;
+        }
+        let needed = size.next_multiple_of(BLOCK);
+        while let Some(&(_, bytes)) = port.returning.front().filter(|&&(time, _)| time <= now) {
+            port.returning.pop_front();
+            port.credits += u64::from(bytes);
+        }
+        let enough = port.credits >= needed;
+        port.credits -= if enough { needed } else { 0 };
+        enough
+    }
+
+    #[inline]
+    pub(super) fn return_credit(&mut self, link: u32, size: u64, now: u64) {
+        if self.flow_control == FlowControl::Credit && link != NONE {
+            let (port, time) =
+                (&mut self.ports[link as usize], now + self.ingresses[link as usize].back);
+            port.returning.push_back((time, size.next_multiple_of(BLOCK) as u32));
+            if port.stalled {
+                self.wake(link, time);
+            }
+        }
+    }
+
+    #[inline]
+    fn transmit(&mut self, id: u32, out: u32, now: u64) {
+        let (port, packet) = (&mut self.ports[out as usize], &mut self.wheel.events[id as usize]);
+        if port.stalled {
+            port.wait_picos += now.saturating_sub(port.stalled_since);
+            port.stalled = false;
+        }
+        port.busy_until = now + port.time_for(packet.size.into());
+        port.sent_bytes += u64::from(packet.size);
+        port.sent_packets += 1;
+        let arrival = port.busy_until + port.flight;
+        (packet.time, packet.link) = (arrival, out);
+        self.wheel.schedule(id, arrival);
+    }
+
+    #[inline]
+    pub(super) fn wake(&mut self, out: u32, time: u64) {
+        if !std::mem::replace(&mut self.ports[out as usize].waking, true) {
+            self.wheel.remind(time, Kind::Wake, out);
+        }
+    }
+
+    /// Sends a port's next packet if it can, and sees that it is called again when it next can.
+    pub(super) fn serve(&mut self, out: u32, now: u64) {
+        let port = &self.ports[out as usize];
+        if now < port.busy_until {
+            return self.wake(out, port.busy_until);
+        }
+        let is_nic = port.senders != NONE;
+        let size = if is_nic {
+            self.next_from_nic(out, now)
+        } else {
+            self.wheel.events.get(port.queue.head as usize).map(|packet| packet.size.into())
+        };
+        let Some(size) = size else { return };
+        if !self.may_send(out, size, now) {
+            let port = &mut self.ports[out as usize];
+            if !std::mem::replace(&mut port.stalled, true) {
+                port.stalled_since = now;
+            }
+            if let Some(&(time, _)) = port.returning.front().filter(|_| !port.halted) {
+                self.wake(out, time);
+            }
+            return;
+        }
+        let id = if is_nic {
+            self.make_packet(out, size, now)
+        } else {
+            self.dequeue(out, now).expect("it has a head")
+        };
+        if !is_nic
+            && self
+                .transport
+                .congestion
+                .as_ref()
+                .is_some_and(|congestion| !congestion.marks_on_arrival)
+        {
+            self.mark(id, out);
+        }
+        self.transmit(id, out, now);
+        let port = &self.ports[out as usize];
+        if if is_nic {
+            !self.senders[port.senders as usize].is_empty()
+        } else {
+            port.queue.head != NONE
+        } {
+            self.wake(out, port.busy_until);
+        }
+    }
+
+    /// Random early marking, by the bytes in the port's queue.
+    #[inline]
+    fn mark(&mut self, id: u32, out: u32) {
+        let port = &mut self.ports[out as usize];
+        let Some(ecn) =
+            self.transport.congestion.as_ref().filter(|ecn| port.queued > ecn.ecn_min.0)
+        else {
+            return;
+        };
+        let depth = (port.queued - ecn.ecn_min.0) as f64 / (ecn.ecn_max.0 - ecn.ecn_min.0) as f64;
+        let flags = &mut self.wheel.events[id as usize].flags;
+        if *flags & MARKED == 0 && (depth > 1.0 || self.random.unit() < depth * ecn.ecn_probability)
+        {
+            *flags |= MARKED;
+            port.marks += 1;
+        }
+    }
+
+    /// Finds room for a packet that must wait, and pauses its sender if the room is short.
+    fn admit(&mut self, from: u32, out: u32, size: u64, now: u64) -> bool {
+        let port = &self.ports[out as usize];
+        if port.halted && (port.dead || now < port.flushed_until) {
+            return false;
+        } else if from == NONE || self.flow_control == FlowControl::Credit {
+            return true;
+        }
+        let (ingress, alpha) = (&mut self.ingresses[from as usize], self.transport.buffer.alpha);
+        let pool = &mut self.pools[self.ports[from as usize].peer as usize];
+        let fits = if self.flow_control == FlowControl::None {
+            port.queued + size <= pool.threshold(port.queued, alpha)
+        } else if ingress.over == 0 && ingress.held + size <= pool.threshold(ingress.held, alpha) {
+            ingress.held += size;
+            true
+        } else {
+            let fits = ingress.over + size <= ingress.headroom;
+            ingress.over += if fits { size } else { 0 };
+            // Only a packet's leaving ends a pause, so an input that holds none is not paused.
+            if ingress.held + ingress.over > 0 && !std::mem::replace(&mut ingress.pausing, true) {
+                self.wheel.remind(now + ingress.back + ingress.reaction, Kind::Pause, from);
+            }
+            fits
+        };
+        pool.free -=
+            if fits { size.next_multiple_of(self.transport.buffer.cell.0) as i64 } else { 0 };
+        self.overflows += u64::from(!fits);
+        fits
+    }
+
+    /// Takes a port's first packet, and gives back the room that it held.
+    fn dequeue(&mut self, out: u32, now: u64) -> Option<u32> {
+        let port = &mut self.ports[out as usize];
+        let id = port.queue.pop(&self.wheel.events)?;
+        let (from, size) =
+            (self.wheel.events[id as usize].link, u64::from(self.wheel.events[id as usize].size));
+        port.queued -= size;
+        self.return_credit(from, size, now);
+        if from == NONE || self.flow_control == FlowControl::Credit {
+            return Some(id);
+        }
+        let (ingress, pool) = (
+            &mut self.ingresses[from as usize],
+            &mut self.pools[self.ports[from as usize].peer as usize],
+        );
+        pool.free += size.next_multiple_of(self.transport.buffer.cell.0) as i64;
+        if self.flow_control == FlowControl::Pfc {
+            let from_headroom = size.min(ingress.over);
+            ingress.over -= from_headroom;
+            ingress.held -= size - from_headroom;
+            let has_room = || {
+                ingress.held + 2 * self.mtu
+                    <= pool.threshold(ingress.held, self.transport.buffer.alpha)
+            };
+            if ingress.pausing && ingress.over == 0 && (ingress.held == 0 || has_room()) {
+                ingress.pausing = false;
+                self.wheel.remind(now + ingress.back + ingress.reaction, Kind::Resume, from);
+            }
+        }
+        Some(id)
+    }
+
+    pub(super) fn drop_queue(&mut self, out: u32, now: u64) {
+        while let Some(id) = self.dequeue(out, now) {
+            self.drop_packet(id, out, now);
+        }
+    }
+
+    pub(super) fn pause(&mut self, out: u32, now: u64) {
+        let port = &mut self.ports[out as usize];
+        (port.paused, port.halted, port.paused_since) = (true, true, now);
+        port.pause_frames += 1;
+        if let Some(patience) =
+            self.transport.watchdog.filter(|_| port.senders == NONE && !port.watched)
+        {
+            port.watched = true;
+            self.wheel.remind(now + patience.0, Kind::Watchdog, out);
+        }
+    }
+
+    pub(super) fn resume(&mut self, out: u32, now: u64) {
+        let port = &mut self.ports[out as usize];
+        let paused_for = now.saturating_sub(port.paused_since);
+        (port.paused, port.halted) = (false, port.dead);
+        port.pause_picos += paused_for;
+        // A pause that outlasts one frame must be asked for again.
+        port.pause_frames += paused_for / port.time_for(LONGEST_PAUSE * QUANTUM.0).max(1);
+        self.serve(out, now);
+    }
+
+    /// A switch port that has been paused for too long drops what it holds, and for as long again
+    /// all that it cannot send.
+    pub(super) fn watch(&mut self, out: u32, now: u64) {
+        let (port, patience) =
+            (&mut self.ports[out as usize], self.transport.watchdog.unwrap_or_default().0);
+        port.watched = port.paused;
+        if !port.paused {
+            return;
+        } else if now < port.paused_since + patience {
+            return self.wheel.remind(port.paused_since + patience, Kind::Watchdog, out);
+        }
+        (port.watched, port.flushed_until) = (false, now + patience);
+        self.counters.watchdog_flushes += 1;
+        if self.counters.watchdog_flushes == 1 {
+            let cause = self
+                .waiting_cycle()
+                .map_or("a long pause".into(), |cycle| format!("a deadlock ({cycle})"));
+            self.notes.push(format!("the PFC watchdog ended {cause} by dropping packets"));
+        }
+        self.drop_queue(out, now);
+    }
+}

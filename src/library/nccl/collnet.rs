@@ -1,0 +1,142 @@
+//! CollNet: each node sums its own data, and SHARP sums between nodes. A node then sends the data
+//! once and receives it once, however many nodes there are.
+
+use smallvec::smallvec;
+
+use super::tree::{After, push, spread_down, sum_up};
+use super::{Call, Nccl, halved};
+use crate::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
+use crate::units::Bytes;
+
+impl Nccl {
+    /// Sums what one GPU of every node holds, through the tree of one rail. `ready` says what each
+    /// node's data waits for, and the result says what its copy of the sum waits for.
+    pub(super) fn through_sharp(
+        &self,
+        hops: &mut Vec<Hop>,
+        like: Transfer,
+        (gpu, nic): (usize, usize),
+        ready: Vec<After>,
+    ) -> Vec<After> {
+        let (topology, tree) = (&self.topology, End::Sharp(self.sharp_trees[&nic]));
+        let Blocks::Parts { first, count, .. } = like.blocks else {
+            unreachable!("SHARP carries parts")
+        };
+        let carrying = |count: u32, merge: Merge| Transfer {
+            blocks: Blocks::Parts { first, count, merge },
+            ..like
+        };
+        let [out, into] = topology.nic_uses(gpu, nic, gpu, nic).map(Via::Sharp);
+        let start = hops.len() as u32;
+        for (node, after) in ready.into_iter().enumerate() {
+            push(
+                hops,
+                Transfer {
+                    from: topology.rank(node, gpu),
+                    to: tree,
+                    via: out,
+                    ..carrying(count, Merge::Add)
+                },
+                after,
+            );
+        }
+        let all_up = start..hops.len() as u32;
+        let summed = push(
+            hops,
+            Transfer { from: tree, to: tree, via: Via::OwnMemory, ..carrying(0, Merge::Replace) },
+            smallvec![all_up],
+        );
+        let down = |node: usize| {
+            let send = Transfer {
+                from: tree,
+                to: topology.rank(node, gpu),
+                via: into,
+                ..carrying(count, Merge::Replace)
+            };
+            smallvec![push(hops, send, smallvec![summed.clone()])]
+        };
+        (0..topology.nodes).map(down).collect()
+    }
+
+    /// Sums along Tree's chain, whose first GPU talks to the switches.
+    pub(super) fn collnet_chain(&self, call: Call) -> Stage {
+        let (topology, way) = (&self.topology, self.channels[call.channel].way);
+        let (chain, gpus) = (&self.graphs.chains[way], topology.gpus.len());
+        let rules = [(128, 64), (64, 8), (32, 1)]
+            .map(|(kib, wanted)| (Bytes::kib(kib), (wanted * gpus) as f64));
+        let slices = call.bytes.0.div_ceil(halved(Bytes::kib(256), call.bytes, &rules).0) as u32;
+        let like = |merge: Merge| {
+            call.transfer(
+                call.bytes,
+                slices,
+                Blocks::Parts { first: 0, count: 1, merge },
+                Task::Stream,
+            )
+        };
+        let send = |from: usize, to: usize, merge: Merge| {
+            let (node, from, to) = (from / gpus, chain[from % gpus], chain[to % gpus]);
+            call.routed(
+                like(merge),
+                topology.rank(node, from),
+                topology.rank(node, to),
+                topology.inside(from, to, call.channel),
+            )
+        };
+        let parents: Vec<Option<usize>> =
+            (0..topology.ranks()).map(|vertex| (vertex % gpus > 0).then(|| vertex - 1)).collect();
+        let (mut hops, mut ready) = (Vec::new(), vec![After::new(); parents.len()]);
+        let order = sum_up(&mut hops, &parents, &mut ready, &send);
+        let at_heads = ready.iter().step_by(gpus).cloned().collect();
+        let sums = self.through_sharp(
+            &mut hops,
+            like(Merge::Add),
+            (chain[0], self.graphs.rings[way].nics[0]),
+            at_heads,
+        );
+        ready.iter_mut().step_by(gpus).zip(sums).for_each(|(head, sum)| *head = sum);
+        spread_down(&mut hops, &parents, &order, &mut ready, &send);
+        Stage::Pipeline(hops)
+    }
+
+    /// Every GPU sends each part straight to its head, and gets the sum straight back.
+    pub(super) fn collnet_direct(&self, call: Call) -> Stage {
+        let (topology, heads) = (&self.topology, &self.graphs.heads);
+        let part = Bytes(call.bytes.0.div_ceil(heads.len() as u64));
+        let slices = part.0.div_ceil(
+            halved(Bytes::kib(512), part, &[(Bytes::kib(128), 128.0), (Bytes::kib(32), 16.0)]).0,
+        ) as u32;
+        let mut hops = Vec::new();
+        for (head, first) in heads.iter().zip(0..) {
+            let like = |merge: Merge| {
+                call.transfer(part, slices, Blocks::Parts { first, count: 1, merge }, Task::Stream)
+            };
+            let send = |node: usize, from: usize, to: usize, merge: Merge| {
+                call.routed(
+                    like(merge),
+                    topology.rank(node, from),
+                    topology.rank(node, to),
+                    topology.inside(from, to, call.channel),
+                )
+            };
+            let others = || (0..topology.gpus.len()).filter(|&gpu| gpu != head.gpu);
+            let gather = |node: usize| {
+                others()
+                    .map(|gpu| push(&mut hops, send(node, gpu, head.gpu, Merge::Add), After::new()))
+                    .collect()
+            };
+            let ready = (0..topology.nodes).map(gather).collect();
+            let sums = self.through_sharp(
+                &mut hops,
+                like(Merge::Add),
+                (head.gpu, head.nic_for(call.channel)),
+                ready,
+            );
+            for (node, sum) in sums.into_iter().enumerate() {
+                others().for_each(|gpu| {
+                    _ = push(&mut hops, send(node, head.gpu, gpu, Merge::Replace), sum.clone())
+                });
+            }
+        }
+        Stage::Pipeline(hops)
+    }
+}

@@ -1,0 +1,112 @@
+//! Raw traffic: plain RDMA writes from NIC to NIC, one queue pair a flow, with no library.
+
+use super::{Note, Plan, Planner, Seat};
+use crate::error::{Error, Result};
+use crate::operation::Op;
+use crate::random::Random;
+use crate::scenario::{Case, RawFlow};
+use crate::schedule::{
+    Blocks, Copying, End, Lane, NetRoute, NicUse, Protocol, Stage, Task, Transfer, Via,
+};
+use crate::units::{Bytes, JobId, NicId, Picos, Rank};
+
+pub struct Raw {
+    job: JobId,
+    flows: Vec<RawFlow>,
+    /// For each of a node's ranks.
+    nics: Vec<NicId>,
+    notes: Vec<Note>,
+}
+
+impl Raw {
+    pub fn new(case: &Case, seat: Seat) -> Result<Self> {
+        let (ranks, rails) = (case.ranks(), &case.setup.rails);
+        let mut nics: Vec<NicId> = Vec::new();
+        for gpu in &case.gpus {
+            let cost = |nic: &NicId| {
+                (
+                    rails.near_gpu[nic.index()].0.abs_diff(gpu.0),
+                    nics.iter().filter(|taken| *taken == nic).count(),
+                )
+            };
+            let nearest = (0..rails.count()).map(NicId::new).min_by_key(cost);
+            nics.push(
+                nearest.ok_or_else(|| Error::bad_input("raw traffic needs NICs; add [rails]"))?,
+            );
+        }
+        let flow =
+            |(from, to): (usize, usize)| RawFlow { from, to, size: None, start: Picos::ZERO };
+        let flows = match case.op {
+            Op::Incast => (1..ranks).map(|from| flow((from, 0))).collect(),
+            Op::Shift => (0..ranks).map(|from| flow((from, (from + case.shift) % ranks))).collect(),
+            Op::Permutation => {
+                derangement(ranks, seat.seed).into_iter().enumerate().map(flow).collect()
+            }
+            _ => case.flows.clone(),
+        };
+        let mut notes = Vec::new();
+        if rails.rate.gbs() > *case.setup.node.platform.pcie_rate {
+            notes.push(Note::remark(
+                "raw traffic runs from NIC to NIC, but this node's PCIe is slower than its NICs",
+            ));
+        }
+        if case.algorithm.is_some() || !case.setup.library.env.is_empty() {
+            notes.push(Note::remark(
+                "`algorithm` and the library's settings have no effect on raw traffic",
+            ));
+        }
+        Ok(Self { job: seat.job, flows, nics, notes })
+    }
+}
+
+/// A random order of two or more in which none keeps its place.
+fn derangement(count: usize, seed: u64) -> Vec<usize> {
+    let (mut random, mut order) = (Random::new(!seed), (0..count).collect::<Vec<_>>());
+    while order.iter().enumerate().any(|(place, &item)| place == item) {
+        random.shuffle(&mut order);
+    }
+    order
+}
+
+impl Planner for Raw {
+    fn plan(&self, size: Bytes) -> Plan {
+        let lane = |(flow, number): (&RawFlow, u32)| {
+            let [out, into] = [flow.from, flow.to]
+                .map(|rank| NicUse { nic: self.nics[rank % self.nics.len()], gdr: false });
+            let send = Transfer {
+                job: self.job,
+                from: End::Gpu(Rank::new(flow.from)),
+                to: End::Gpu(Rank::new(flow.to)),
+                bytes: flow.size.unwrap_or(size),
+                slices: 1,
+                window: 1,
+                via: Via::Net(NetRoute {
+                    relay: None,
+                    out,
+                    into,
+                    sockets: false,
+                    queue_pairs: 1,
+                    split: false,
+                    shared: false,
+                }),
+                copy: Copying {
+                    channel: 0,
+                    protocol: Protocol::Simple,
+                    task: Task::Raw { flow: number },
+                },
+                blocks: Blocks::Message,
+            };
+            Lane { start: flow.start, ..Lane::of(self.job, Stage::Single(send)) }
+        };
+        Plan {
+            algorithm: "RDMA",
+            protocol: "write",
+            channels: 0,
+            lanes: self.flows.iter().zip(0..).map(lane).collect(),
+        }
+    }
+
+    fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+}

@@ -1,0 +1,88 @@
+//! When a result deserves a warning, and whether measurements vouch for it.
+
+use std::collections::BTreeSet;
+
+use super::prepared::Member;
+use super::{Engine, Evidence, Explanation, FlowTime, Model};
+use crate::catalog::Interconnect;
+use crate::error::name_of;
+use crate::operation::Op;
+use crate::profile::Profile;
+use crate::scenario::{Case, Routing};
+use crate::units::Picos;
+
+/// Rails are uneven when the busiest carries this many times their mean.
+const UNEVEN: f64 = 1.2;
+
+/// The key under which a profile records that runs like this one were measured.
+pub fn domain_key(case: &Case) -> String {
+    let mut joined_by = name_of(case.setup.node.interconnect, &Interconnect::NAMES).to_owned();
+    if case.nodes > 1 {
+        joined_by += &format!(
+            "+{}{}",
+            case.setup.rails.link_name,
+            if case.setup.fabric.sharp { "+sharp" } else { "" }
+        );
+    }
+    Profile::domain_key(&case.setup.node.gpu.family, &joined_by, case.op.name())
+}
+
+pub(super) fn evidence(member: &Member, explanation: &Explanation, model: Model) -> Evidence {
+    let case = member.case;
+    let measured_nodes = model.profile.validated_nodes.get(&domain_key(case)).copied().unwrap_or(0);
+    // No measured system is known to be bound by its fabric, to have a fault or to share its links.
+    let unusual = explanation.bottleneck().kind == "fabric"
+        || !case.setup.faults.is_empty()
+        || case.together.is_some();
+    let vouched =
+        case.nodes <= measured_nodes && !unusual && !member.departs() && model.catalog.is_shipped;
+    if vouched { Evidence::Validated } else { Evidence::Extrapolated }
+}
+
+pub(super) fn notes(
+    case: &Case,
+    explanation: &Explanation,
+    flows: Option<&[FlowTime]>,
+    engine: Engine,
+) -> Vec<String> {
+    let (setup, rails) = (&case.setup, &explanation.rail_bytes);
+    if case.nodes == 1 && !case.op.is_raw() {
+        return Vec::new();
+    }
+    let mut notes = Vec::new();
+    if setup.rails.link_name == "roce"
+        && setup.fabric.routing == Routing::Adaptive
+        && setup.assumed.iter().any(|key| key == "fabric.routing")
+    {
+        notes.push("this RoCE fabric is taken to route adaptively; plain ECMP (fabric.routing = \"ecmp\") gives less".into());
+    }
+    let (busiest, total) =
+        (rails.iter().copied().max().unwrap_or(0) as f64, rails.iter().sum::<u64>() as f64);
+    if case.op == Op::AllToAll
+        && case.gpus.len() == setup.node.gpus
+        && case.together.is_none()
+        && busiest * rails.len() as f64 > UNEVEN * total
+    {
+        notes.push("NCCL's choice of NICs loads the rails unevenly; NCCL_PXN_DISABLE=1 or NCCL_NCHANNELS_PER_NET_PEER=16 may even them".into());
+    }
+    let mut receivers = BTreeSet::new();
+    let beyond_fluid = match () {
+        () if engine == Engine::Packet => None,
+        () if !setup.fabric.transport.is_lossless() => Some("this fabric can drop packets"),
+        () if setup.faults.iter().any(|fault| fault.rate.is_none() && fault.at > Picos::ZERO) => {
+            Some("a link that fails mid-run loses packets")
+        }
+        () if flows.into_iter().flatten().any(|flow| !receivers.insert(flow.to)) => {
+            Some("this is a lasting incast")
+        }
+        () if case.op == Op::Gather && case.nodes > 2 && explanation.bottleneck().kind == "nic" => {
+            Some("this is a lasting incast")
+        }
+        () if explanation.bottleneck().kind == "fabric" => {
+            Some("links between switches are congested")
+        }
+        () => None,
+    };
+    notes.extend(beyond_fluid.map(|why| format!("{why}, and the flow engine has no queues, pauses or losses; use the packet engine (--engine packet)")));
+    notes
+}

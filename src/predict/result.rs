@@ -1,0 +1,107 @@
+//! What a prediction says.
+
+use serde::Serialize;
+
+use super::{Bottleneck, Explanation};
+use crate::engine::packet::{Counters, History, PortCounters};
+
+/// Whether measurements vouch for a prediction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Like hardware has been measured on this operation, on at least this many nodes.
+    Validated,
+    /// It rests on the mechanisms alone.
+    Extrapolated,
+}
+
+/// What nccl-tests will print for one case at one size. Rates are in 10^9 bytes a second.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The case's place in its scenario, from 0.
+    pub case: usize,
+    /// The operation, as nccl-tests names it.
+    pub op: String,
+    /// The nodes that take part.
+    pub nodes: usize,
+    /// The GPUs that take part on each node.
+    pub gpus_per_node: usize,
+    /// The size of the call.
+    pub size_bytes: u64,
+    /// The time of one call; always above 0.
+    pub time_us: f64,
+    /// Size over time.
+    pub algbw_gbs: f64,
+    /// algbw times the operation's factor; 0 for size 0 or a single rank.
+    pub busbw_gbs: f64,
+    /// 5% of healthy clusters of this description are expected to measure less.
+    pub low_gbs: f64,
+    /// 5% are expected to measure more. Never above the ceiling.
+    pub high_gbs: f64,
+    /// The busbw that no software could beat.
+    pub ceiling_gbs: f64,
+    /// The arithmetic of the ceiling, in words.
+    pub ceiling_reason: String,
+    /// The algorithm that the library takes.
+    pub algorithm: String,
+    /// The protocol that the library takes.
+    pub protocol: String,
+    /// What binds.
+    pub bottleneck: Bottleneck,
+    /// Whether measurements vouch for it.
+    pub evidence: Evidence,
+    /// The scenario keys that took their default.
+    pub assumed: Vec<String>,
+    /// What the model left out or did otherwise.
+    pub notes: Vec<String>,
+    /// The load on each kind of link, if it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explain: Option<Explanation>,
+    /// Where luck matters: the busbw over seeds. The result is that of the median seed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
+    /// For raw traffic: when each flow finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flows: Option<Vec<FlowTime>>,
+    /// From the packet engine: totals over the fabric, with all that ran at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counters: Option<Counters>,
+    /// From the packet engine, if asked for: every port that was used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ports: Option<Vec<PortCounters>>,
+    /// From the packet engine, if asked for: queues and rates over time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+/// What hashing, placement or a random pattern can do to a result.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Spread {
+    /// How many seeds were run.
+    pub seeds: usize,
+    /// The unluckiest.
+    pub min_gbs: f64,
+    /// The middle one.
+    pub median_gbs: f64,
+    /// The luckiest.
+    pub max_gbs: f64,
+}
+
+/// One flow of raw traffic.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FlowTime {
+    /// The rank that sends.
+    pub from: usize,
+    /// The rank that receives.
+    pub to: usize,
+    /// Its payload.
+    pub size_bytes: u64,
+    /// When it began.
+    pub start_us: f64,
+    /// When its last byte had arrived.
+    pub finish_us: f64,
+}
