@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use railcast::{Options, Scenario, SizeSweep};
+use railcast::{Engine, Options, Scenario, SizeSweep};
 
 const SITE: &str = include_str!("../scenarios/reference-site.toml");
+const FAT_TREE: &str = include_str!("../validation/paper_checks/fat-tree.toml");
 const RUNS: usize = 5;
 
 fn report(job: &str, goal_s: f64, run: impl Fn() -> railcast::Result<usize>) {
@@ -13,16 +14,51 @@ fn report(job: &str, goal_s: f64, run: impl Fn() -> railcast::Result<usize>) {
         assert!(run().expect("the job runs") > 0);
         start.elapsed().as_secs_f64()
     };
-    let mut seconds: Vec<f64> = (0..RUNS).map(timed).collect();
-    seconds.sort_by(f64::total_cmp);
-    let median = seconds[RUNS / 2];
+    let median = median((0..RUNS).map(timed).collect());
     println!(
         "{job:58} {median:7.3} s, goal {goal_s} s: {}",
         if median < goal_s { "met" } else { "MISSED" }
     );
 }
 
+fn by_packets(overrides: &[String]) -> Options {
+    let mut options = Options::default();
+    options.engine = Engine::Packet;
+    options.overrides = overrides.to_vec();
+    options
+}
+
+/// Every host of a fat tree writes 2 MB to the one opposite. One case runs on one thread.
+fn report_hops(ports: usize) {
+    let hosts = ports.pow(3) / 4;
+    let shift = FAT_TREE.split("# Hosts 64").next().expect("the shift comes first");
+    let overrides = [
+        format!("fabric.nodes={hosts}"),
+        format!("fabric.switch_ports={ports}"),
+        "fabric.mtu=4000".into(),
+    ];
+    let hops_a_second = |_| {
+        let start = Instant::now();
+        let report = Scenario::from_text(shift, by_packets(&overrides))
+            .and_then(|tree| tree.predict())
+            .expect("the job runs");
+        report.results[0].counters.as_ref().expect("packets are counted").packet_hops as f64
+            / start.elapsed().as_secs_f64()
+    };
+    let job = format!("packets on a fat tree of {hosts} hosts, set-up included");
+    println!(
+        "{job:58} {:7.1} M hops a second",
+        median((0..RUNS).map(hops_a_second).collect()) / 1e6
+    );
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 fn main() {
+    [8, 16].into_iter().for_each(report_hops);
     report("check the reference site", 0.1, || {
         Ok(Scenario::from_text(SITE, Options::default())?.check()?.results.len())
     });
@@ -32,5 +68,8 @@ fn main() {
             Options::default(),
         )?;
         Ok(cluster.predict_sizes(&SizeSweep::new("8", "16G", 2)?)?.results.len())
+    });
+    report("the reference site at full size, packet by packet", 60.0, || {
+        Ok(Scenario::from_text(SITE, by_packets(&[]))?.predict()?.results.len())
     });
 }

@@ -86,7 +86,7 @@ pub fn small_cluster(largest: f64) -> impl Strategy<Value = String> {
 pub fn small_fabric() -> impl Strategy<Value = String> {
     let pick = |choices: &[&'static str]| prop::sample::select(choices.to_vec());
     let shape = pick(&[
-        "topology=rail-optimized fabric.switch_ports=4 fabric.placement=random",
+        "topology=rail-optimized fabric.switch_ports=8 fabric.leaf_downlinks=2 fabric.placement=random",
         "topology=rail-optimized fabric.switch_ports=8 fabric.tiers=3 fabric.oversubscription=3",
         "topology=tor fabric.switch_ports=16 fabric.placement=spread",
         "topology=dual-plane fabric.switch_ports=8 fabric.placement=spread",

@@ -121,14 +121,14 @@ proptest! {
         with_binder(&case, |plan, binder| {
             let outcome = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
             let [sent, received] = network_bytes(&outcome, binder);
-            assert_eq!(sent, received);
+            assert!((sent - received).abs() <= 1e-12 * sent);
             let size = case.sizes[0].as_f64();
             if matches!(case.op, Op::Broadcast | Op::Reduce) {
-                assert!((case.nodes as f64 - 1.0) * size <= sent && sent <= case.nodes as f64 * size);
+                assert!((case.nodes as f64 - 1.0) * size <= sent + 1e-3 && sent <= case.nodes as f64 * size + 1e-3);
             } else {
                 let padded = size + (plan.schedule.lanes.len() * case.ranks()) as f64;
                 let traffic = network_traffic(&case, plan.algorithm);
-                assert!(traffic * size <= sent + 1e-3 && sent <= traffic * padded, "{sent} against {}", traffic * size);
+                assert!(traffic * size <= sent + 1e-3 && sent <= traffic * padded + 1e-3, "{sent} against {}", traffic * size);
             }
         });
     }

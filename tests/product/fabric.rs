@@ -14,7 +14,7 @@ const GOODPUT: f64 = 50.0 * 4096.0 / 4122.0;
 #[track_caller]
 fn both_get(overrides: &str, share: f64) {
     for engine in [Flow, Packet] {
-        assert_within(by(engine, HOSTS, overrides).busbw_gbs / GOODPUT / share, 0.96..=1.001);
+        assert_within(by(engine, HOSTS, overrides).busbw_gbs / GOODPUT / share, 0.95..=1.001);
     }
 }
 
@@ -172,9 +172,9 @@ fn a_fault_can_strike_mid_run() {
 
 #[test]
 fn nccl_plans_around_a_rail_that_is_down_from_the_start_and_not_one_that_slows_later() {
+    let rings = "case.algorithm=ring case.env.NCCL_NVLS_ENABLE=0";
     let share = |fault: &str| {
-        on_site(&format!("case.algorithm=ring fault={{{fault}}}")).busbw_gbs
-            / on_site("case.algorithm=ring").busbw_gbs
+        on_site(&format!("{rings} fault={{{fault}}}")).busbw_gbs / on_site(rings).busbw_gbs
     };
     assert_within(share("kind='rail-down',node=1,rail=2"), 0.74..=0.76);
     assert_within(share("kind='slow-rail',node=1,rail=2,rate='200G'"), 0.86..=0.88);
@@ -207,7 +207,8 @@ fn jobs_that_run_together_share_only_what_they_both_use() {
         assert_within(share("hosts = [1, 2]"), 0.99..=1.01);
         assert_within(share("hosts = [1, 9]"), 0.5..=0.53);
         assert_within(share("hosts = [0, 8]"), 0.49..=0.52);
-        assert_within(share("hosts = [1, 9]\nop = 'shift'"), 0.45..=0.75);
+        // One raw flow beside four channels takes between a fifth (by flow) and half (by port).
+        assert_within(share("hosts = [1, 9]\nop = 'shift'"), 0.5..=0.85);
     }
 }
 

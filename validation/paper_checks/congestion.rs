@@ -81,12 +81,14 @@ fn pfc_shares_by_port_and_dcqcn_by_flow() {
 #[test]
 fn pfc_has_victims_and_dcqcn_has_none() {
     let incast = |senders: &[usize]| flows(senders.iter().map(|&from| (from, 0, "start=0")));
+    // How the flows hash beyond T1 moves the victim between 6 and 13, so the median needs many seeds.
     let seeds: Vec<u64> =
-        seeds_that_split(&incast(&[5, 6, 7, 8]), ["t1 to l1", "t1 to l2"], 2).take(5).collect();
+        seeds_that_split(&incast(&[5, 6, 7, 8]), ["t1 to l1", "t1 to l2"], 2).take(31).collect();
     let victim = |senders: &[usize],
                   [own, others]: [&str; 2],
                   settings: &str,
-                  span: std::ops::Range<usize>| {
+                  span: std::ops::Range<usize>,
+                  seeds: &[u64]| {
         let mut all: Vec<_> = senders.iter().map(|&from| (from, 0, others)).collect();
         all.insert(4, (9, 10, own));
         quantile(
@@ -100,12 +102,13 @@ fn pfc_has_victims_and_dcqcn_has_none() {
         )
     };
     let [few, more] = [&[5, 6, 7, 8][..], &[5, 6, 7, 8, 11, 12]];
-    let [alone, crowded] =
-        [few, more].map(|senders| victim(senders, ["size='250MB'", "size='100MB'"], "", 10..40));
+    let [alone, crowded] = [few, more]
+        .map(|senders| victim(senders, ["size='60MB'", "size='60MB'"], "", 5..20, &seeds));
     gate("3", "The victim's median, Gb/s, where 20 are free", "10", alone, 8.0..=12.0);
     advisory("3", "With two more senders under T3", 4.5, crowded);
-    let [alone, crowded] =
-        [few, more].map(|senders| victim(senders, ["size='1GB'", "size='300MB'"], DCQCN, 100..200));
+    let [alone, crowded] = [few, more].map(|senders| {
+        victim(senders, ["size='1GB'", "size='300MB'"], DCQCN, 100..200, &seeds[..5])
+    });
     gate("4", "The victim with DCQCN, Gb/s", "about 20", alone, 16.0..=f64::INFINITY);
     gate(
         "4",

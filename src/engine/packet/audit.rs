@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use petgraph::graph::EdgeIndex;
 
+use super::event::NONE;
 use super::network::Network;
-use super::wheel::NONE;
 use crate::cluster::Buffers;
 use crate::error::{Error, Result};
 use crate::scenario::FlowControl;
@@ -18,10 +18,7 @@ impl Network<'_> {
             .zip(&self.ports)
             .filter(|(_, port)| port.halted || self.flow_control == FlowControl::Credit)
         {
-            let packets =
-                std::iter::successors(self.wheel.events.get(port.queue.head as usize), |packet| {
-                    self.wheel.events.get(packet.next as usize)
-                });
+            let packets = self.wheel.store.iter(port.queue);
             waits_for.extend(
                 packets.filter(|packet| packet.link != NONE).map(|packet| (packet.link, out)),
             );
@@ -45,7 +42,7 @@ impl Network<'_> {
 
     /// Call it when no event is left.
     pub fn audit(&self) -> Result<()> {
-        if self.ports.iter().any(|port| port.queue.head != NONE) {
+        if self.ports.iter().any(|port| !port.queue.is_empty()) {
             let cycle =
                 self.waiting_cycle().unwrap_or("packets are queued that can never leave".into());
             return Err(Error::failed(format!("deadlock: {cycle}")));

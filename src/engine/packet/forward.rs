@@ -2,8 +2,8 @@
 
 use petgraph::graph::NodeIndex;
 
+use super::event::{Event, NONE};
 use super::network::Network;
-use super::wheel::NONE;
 use crate::scenario::Routing;
 
 /// The last entry of a fixed path.
@@ -19,34 +19,38 @@ pub struct Table {
 }
 
 impl Network<'_> {
-    #[inline]
-    pub(super) fn arrive(&mut self, id: u32, now: u64) {
-        let packet = &mut self.wheel.events[id as usize];
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, mut packet: Event, now: u64) {
         let (link, size, qp) = (packet.link, packet.size.into(), packet.subject);
-        let (at, is_dead) = (self.ports[link as usize].peer, self.ports[link as usize].dead);
+        // The far end's own state is far away in memory, so it is looked at only when it must be.
+        let at = |network: &Self| network.ingresses[link as usize].owner;
         let switches = self.tables.len() as u32;
-        let out = if is_dead {
+        let mut out = if self.epoch > 0 && self.ports[link as usize].dead {
             None
-        } else if at >= switches {
-            Some(END)
-        } else if packet.route == UNFIXED {
-            self.choose(qp, at, now)
+        } else if packet.route != UNFIXED {
+            let next = self.paths[packet.route as usize];
+            packet.route += u32::from(next != END);
+            Some(next)
+        } else if at(self) < switches {
+            self.choose(qp, at(self), now)
         } else {
-            packet.route += 1;
-            Some(self.paths[packet.route as usize - 1])
+            Some(END)
         };
+        if self.transport.nic_drain.is_some()
+            && out == Some(END)
+            && (switches..NONE).contains(&at(self))
+        {
+            out = Some(self.fabric.graph.edge_count() as u32 + at(self) - switches);
+        }
         match out {
-            Some(END) if self.transport.nic_drain.is_some() && (switches..NONE).contains(&at) => {
-                self.offer(id, self.fabric.graph.edge_count() as u32 + at - switches, now);
-            }
             Some(END) => {
                 self.return_credit(link, size, now);
-                self.receive(id, now);
+                self.receive(packet, now);
             }
-            Some(out) => self.offer(id, out, now),
+            Some(out) => self.offer(packet, out, now),
             None => {
                 self.return_credit(link, size, now);
-                self.drop_packet(id, link, now);
+                self.drop_packet(packet, link, now);
             }
         }
     }
@@ -111,11 +115,9 @@ impl Network<'_> {
     }
 
     #[cold]
-    pub(super) fn drop_packet(&mut self, id: u32, port: u32, now: u64) {
-        let packet = self.wheel.events[id as usize];
+    pub(super) fn drop_packet(&mut self, packet: Event, port: u32, now: u64) {
         self.ports[port as usize].drops += 1;
         self.bytes_ended += u64::from(packet.size);
-        self.wheel.free(id);
         self.arm_timer(packet.subject, now);
     }
 }

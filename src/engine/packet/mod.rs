@@ -4,6 +4,7 @@
 mod audit;
 mod congestion;
 mod counters;
+mod event;
 mod forward;
 mod network;
 mod nic;

@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 
 use petgraph::graph::EdgeIndex;
+use prefetch_index::prefetch_index;
 use rustc_hash::FxHashMap;
 
 use super::counters::{Counters, Recorder};
+use super::event::{Kind, NONE};
 use super::forward::Table;
 use super::nic::Qp;
 use super::port::{Ingress, Pool, Port};
 use super::sharp::Reduction;
-use super::wheel::{Kind, NONE, Wheel};
+use super::wheel::Wheel;
 use crate::cluster::{Buffers, Cable, Fabric};
 use crate::error::{Error, Result};
 use crate::random::Random;
@@ -105,7 +107,7 @@ impl<'a> Network<'a> {
             mtu: setup.fabric.mtu.0,
             header: (*setup.rails.link.header).into(),
             wheel: Wheel::new(
-                (packet.as_f64() * setup.fabric.port_rate.picos_per_byte() / 32.0).max(1024.0)
+                (packet.as_f64() * setup.fabric.port_rate.picos_per_byte() / 8.0).max(1024.0)
                     as u64,
             ),
             random: Random::new(seed),
@@ -140,13 +142,9 @@ impl<'a> Network<'a> {
                 network.senders.len() as u32
             };
             network.senders.extend((senders != NONE).then(VecDeque::new));
-            network.ports.push(Port::new(
-                fabric.flight(link),
-                transport.credit.0,
-                senders,
-                pool_of(to),
-            ));
+            network.ports.push(Port::new(fabric.flight(link), transport.credit.0, senders));
             network.ingresses.push(Ingress::new(
+                pool_of(to),
                 cable,
                 buffers.headroom(cable),
                 buffers.pause_reaction(cable.rate),
@@ -157,8 +155,9 @@ impl<'a> Network<'a> {
             .into_iter()
             .flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count()))
         {
-            network.ports.push(Port::new(Picos::ZERO, u64::MAX / 4, NONE, NONE));
+            network.ports.push(Port::new(Picos::ZERO, u64::MAX / 4, NONE));
             network.ingresses.push(Ingress::new(
+                NONE,
                 Cable { rate, delay: Picos::ZERO },
                 packet,
                 Picos::ZERO,
@@ -174,20 +173,17 @@ impl<'a> Network<'a> {
 
     /// Runs until a message has arrived, or else until `limit`.
     pub fn next_delivery(&mut self, limit: Picos) -> Result<Option<Delivery>> {
-        while self.deliveries.is_empty() {
-            let Some(id) = self.wheel.pop_by(limit.0) else { break };
-            let event = self.wheel.events[id as usize];
+        while self.deliveries.is_empty() && self.wheel.seek(limit.0) {
+            let event = self.wheel.pop();
+            if self.wheel.store.is_large() {
+                self.look_ahead();
+            }
             let (now, subject) = (event.time, event.subject);
             if now >= self.recorder.next_sample {
                 self.sample(now);
             }
-            if event.kind == Kind::Packet {
-                self.arrive(id, now);
-                continue;
-            }
-            self.wheel.free(id);
             match event.kind {
-                Kind::Packet => {}
+                Kind::Packet => self.arrive(event, now),
                 Kind::Wake => {
                     self.ports[subject as usize].waking = false;
                     self.serve(subject, now);
@@ -204,6 +200,22 @@ impl<'a> Network<'a> {
             }
         }
         Ok(self.deliveries.pop_front())
+    }
+
+    /// Starts to fetch what the next few events will need. It changes nothing.
+    #[inline(always)]
+    fn look_ahead(&self) {
+        let Some(far) = self.wheel.upcoming(6) else { return };
+        let port = if far.kind == Kind::Packet {
+            self.paths.get(far.route as usize).map_or(far.link, |&link| link)
+        } else {
+            far.subject
+        };
+        prefetch_index(&self.ports, port as usize);
+        let near = self.wheel.upcoming(2).filter(|near| near.kind == Kind::Wake);
+        if let Some(port) = near.and_then(|near| self.ports.get(near.subject as usize)) {
+            self.wheel.store.prefetch_first(port.queue);
+        }
     }
 
     /// Links take their new rates, and routes are found afresh at once.

@@ -6,10 +6,10 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use super::congestion::{self, CongestionControl};
+use super::event::{Event, Kind, NONE};
 use super::forward::UNFIXED;
 use super::network::{Delivery, Network};
 use super::port::MARKED;
-use super::wheel::{Event, Kind, NONE};
 use crate::cluster::WRITE_HEADER;
 use crate::error::{Error, Result};
 use crate::routing::QueuePair;
@@ -17,7 +17,7 @@ use crate::scenario::Routing;
 use crate::units::Picos;
 
 /// A packet's flag for the end of a message.
-pub const LAST: u8 = 2;
+pub const LAST: u16 = 2;
 
 struct Message {
     first: u32,
@@ -187,7 +187,7 @@ impl Network<'_> {
 
     /// Makes the packet that [`Self::next_from_nic`] sized. Queue pairs take turns, a packet each.
     #[inline]
-    pub(super) fn make_packet(&mut self, link: u32, size: u64, now: u64) -> u32 {
+    pub(super) fn make_packet(&mut self, link: u32, size: u64, now: u64) -> Event {
         let senders = &mut self.senders[self.ports[link as usize].senders as usize];
         let qp = senders.pop_front().expect("one was just sized");
         senders.push_back(qp);
@@ -201,24 +201,22 @@ impl Network<'_> {
         }
         self.bytes_made += size;
         let flags = if state.next == state.messages[state.sending].end { LAST } else { 0 };
-        self.wheel.create(Event {
+        Event {
             subject: qp,
             sequence,
             route: state.route,
-            size: size as u16,
+            size: size as u32,
             flags,
             ..Event::default()
-        })
+        }
     }
 
     #[inline]
-    pub(super) fn receive(&mut self, id: u32, now: u64) {
-        let packet = self.wheel.events[id as usize];
+    pub(super) fn receive(&mut self, packet: Event, now: u64) {
         let (qp, sink) = (packet.subject, self.qps[packet.subject as usize].sink);
         if self.transport.loss > 0.0 && self.random.unit() < self.transport.loss {
-            return self.drop_packet(id, packet.link, now);
+            return self.drop_packet(packet, packet.link, now);
         }
-        self.wheel.free(id);
         self.bytes_ended += u64::from(packet.size);
         match sink {
             Sink::Nic => {}

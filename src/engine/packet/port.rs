@@ -5,14 +5,14 @@
 
 use std::collections::VecDeque;
 
+use super::event::{Event, Kind, List, NONE};
 use super::network::Network;
-use super::wheel::{Kind, List, NONE};
 use crate::cluster::{Cable, QUANTUM};
 use crate::scenario::FlowControl;
 use crate::units::{Bytes, Picos, Rate};
 
 /// A packet's flag for congestion experienced.
-pub const MARKED: u8 = 1;
+pub const MARKED: u16 = 1;
 /// Credits are counted in blocks of this many bytes.
 const BLOCK: u64 = 64;
 /// Times per byte are fixed-point numbers with this many bits after the point.
@@ -28,25 +28,22 @@ pub struct Port {
     flight: u64,
     pub sent_bytes: u64,
     pub sent_packets: u64,
+    pub queued: u64,
     pub queue: List,
     /// For a NIC's port, its place in `senders`.
     pub senders: u32,
-    /// The pool at its far end: a switch or a NIC.
-    pub peer: u32,
     /// It is paused, dead or being flushed.
     pub halted: bool,
     pub dead: bool,
     pub waking: bool,
     stalled: bool,
-    paused: bool,
-    watched: bool,
 
+    pub max_queued: u64,
     credits: u64,
     /// Credits on their way back, and when each arrives.
     returning: VecDeque<(u64, u32)>,
-    pub queued: u64,
-    pub max_queued: u64,
-
+    paused: bool,
+    watched: bool,
     stalled_since: u64,
     paused_since: u64,
     flushed_until: u64,
@@ -59,7 +56,7 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(flight: Picos, credits: u64, senders: u32, peer: u32) -> Self {
+    pub fn new(flight: Picos, credits: u64, senders: u32) -> Self {
         Self {
             busy_until: 0,
             per_byte: 0,
@@ -68,7 +65,6 @@ impl Port {
             sent_packets: 0,
             queue: List::EMPTY,
             senders,
-            peer,
             halted: false,
             dead: false,
             waking: false,
@@ -101,20 +97,22 @@ impl Port {
 
     #[inline]
     fn time_for(&self, bytes: u64) -> u64 {
-        bytes.saturating_mul(self.per_byte).div_ceil(1 << FRACTION)
+        ((u128::from(bytes) * u128::from(self.per_byte) + (1 << FRACTION) - 1) >> FRACTION) as u64
     }
 
     /// How long a packet that came now would wait, were the port never held back.
     #[inline]
     pub fn backlog(&self, now: u64) -> u64 {
         self.busy_until.saturating_sub(now)
-            + if self.queue.head == NONE { 0 } else { self.time_for(self.queued) }
+            + if self.queue.is_empty() { 0 } else { self.time_for(self.queued) }
     }
 }
 
 /// What the far end of a link holds of the packets that came by it.
 #[derive(Clone, Default)]
 pub struct Ingress {
+    /// The switch or NIC that it belongs to, which is also its pool.
+    pub owner: u32,
     pub held: u64,
     /// Held above the threshold, in its headroom.
     pub over: u64,
@@ -126,8 +124,14 @@ pub struct Ingress {
 }
 
 impl Ingress {
-    pub fn new(cable: Cable, headroom: Bytes, reaction: Picos) -> Self {
-        Self { headroom: headroom.0, back: cable.delay.0, reaction: reaction.0, ..Self::default() }
+    pub fn new(owner: u32, cable: Cable, headroom: Bytes, reaction: Picos) -> Self {
+        Self {
+            owner,
+            headroom: headroom.0,
+            back: cable.delay.0,
+            reaction: reaction.0,
+            ..Self::default()
+        }
     }
 }
 
@@ -147,20 +151,25 @@ impl Pool {
     #[inline]
     fn threshold(&self, held: u64, alpha: f64) -> u64 {
         let free = self.free.max(0);
-        self.fixed_threshold.unwrap_or((alpha * free as f64) as u64).min(held + free as u64)
+        self.fixed_threshold.unwrap_or((alpha * free as f64) as i64 as u64).min(held + free as u64)
     }
+}
+
+/// A packet takes whole cells of a buffer.
+#[inline(always)]
+fn in_cells(size: u64, cell: Bytes) -> i64 {
+    (size as u32).next_multiple_of(cell.0.min(1 << 20) as u32).into()
 }
 
 impl Network<'_> {
     /// Sends a packet on if its next port is free, and otherwise queues or drops it.
-    #[inline]
-    pub(super) fn offer(&mut self, id: u32, out: u32, now: u64) {
-        let (from, size) =
-            (self.wheel.events[id as usize].link, u64::from(self.wheel.events[id as usize].size));
+    #[inline(always)]
+    pub(super) fn offer(&mut self, mut packet: Event, out: u32, now: u64) {
+        let (from, size) = (packet.link, u64::from(packet.size));
         let port = &self.ports[out as usize];
-        if port.queue.head == NONE && port.busy_until <= now && self.may_send(out, size, now) {
+        if port.queue.is_empty() && port.busy_until <= now && self.may_send(out, size, now) {
             self.return_credit(from, size, now);
-            self.transmit(id, out, now);
+            self.transmit(packet, out, now);
         } else if self.admit(from, out, size, now) {
             if self
                 .transport
@@ -168,10 +177,10 @@ impl Network<'_> {
                 .as_ref()
                 .is_some_and(|congestion| congestion.marks_on_arrival)
             {
-                self.mark(id, out);
+                self.mark(&mut packet, out);
             }
             let port = &mut self.ports[out as usize];
-            port.queue.push(id, &mut self.wheel.events);
+            self.wheel.store.push(&mut port.queue, packet);
             port.queued += size;
             port.max_queued = port.max_queued.max(port.queued);
             if !port.waking {
@@ -179,19 +188,21 @@ impl Network<'_> {
             }
         } else {
             self.return_credit(from, size, now);
-            self.drop_packet(id, out, now);
+            self.drop_packet(packet, out, now);
         }
     }
 
     /// Takes the credit for a packet, if nothing holds the port back.
-    #[inline]
+    #[inline(always)]
     fn may_send(&mut self, out: u32, size: u64, now: u64) -> bool {
         let port = &mut self.ports[out as usize];
         if port.halted || self.flow_control != FlowControl::Credit {
             return !port.halted;
         }
         let needed = size.next_multiple_of(BLOCK);
-        while let Some(&(_, bytes)) = port.returning.front().filter(|&&(time, _)| time <= now) {
+        while let Some(&(_, bytes)) =
+            port.returning.front().filter(|&&(time, _)| port.credits < needed && time <= now)
+        {
             port.returning.pop_front();
             port.credits += u64::from(bytes);
         }
@@ -200,7 +211,7 @@ impl Network<'_> {
         enough
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn return_credit(&mut self, link: u32, size: u64, now: u64) {
         if self.flow_control == FlowControl::Credit && link != NONE {
             let (port, time) =
@@ -212,9 +223,10 @@ impl Network<'_> {
         }
     }
 
-    #[inline]
-    fn transmit(&mut self, id: u32, out: u32, now: u64) {
-        let (port, packet) = (&mut self.ports[out as usize], &mut self.wheel.events[id as usize]);
+    /// Returns when the port will be free.
+    #[inline(always)]
+    fn transmit(&mut self, packet: Event, out: u32, now: u64) -> u64 {
+        let port = &mut self.ports[out as usize];
         if port.stalled {
             port.wait_picos += now.saturating_sub(port.stalled_since);
             port.stalled = false;
@@ -222,12 +234,11 @@ impl Network<'_> {
         port.busy_until = now + port.time_for(packet.size.into());
         port.sent_bytes += u64::from(packet.size);
         port.sent_packets += 1;
-        let arrival = port.busy_until + port.flight;
-        (packet.time, packet.link) = (arrival, out);
-        self.wheel.schedule(id, arrival);
+        self.wheel.schedule(Event { time: port.busy_until + port.flight, link: out, ..packet });
+        port.busy_until
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn wake(&mut self, out: u32, time: u64) {
         if !std::mem::replace(&mut self.ports[out as usize].waking, true) {
             self.wheel.remind(time, Kind::Wake, out);
@@ -235,56 +246,61 @@ impl Network<'_> {
     }
 
     /// Sends a port's next packet if it can, and sees that it is called again when it next can.
+    #[inline(always)]
     pub(super) fn serve(&mut self, out: u32, now: u64) {
         let port = &self.ports[out as usize];
         if now < port.busy_until {
-            return self.wake(out, port.busy_until);
-        }
-        let is_nic = port.senders != NONE;
-        let size = if is_nic {
-            self.next_from_nic(out, now)
-        } else {
-            self.wheel.events.get(port.queue.head as usize).map(|packet| packet.size.into())
-        };
-        let Some(size) = size else { return };
-        if !self.may_send(out, size, now) {
-            let port = &mut self.ports[out as usize];
-            if !std::mem::replace(&mut port.stalled, true) {
-                port.stalled_since = now;
-            }
-            if let Some(&(time, _)) = port.returning.front().filter(|_| !port.halted) {
-                self.wake(out, time);
-            }
-            return;
-        }
-        let id = if is_nic {
-            self.make_packet(out, size, now)
-        } else {
-            self.dequeue(out, now).expect("it has a head")
-        };
-        if !is_nic
-            && self
-                .transport
-                .congestion
-                .as_ref()
-                .is_some_and(|congestion| !congestion.marks_on_arrival)
-        {
-            self.mark(id, out);
-        }
-        self.transmit(id, out, now);
-        let port = &self.ports[out as usize];
-        if if is_nic {
-            !self.senders[port.senders as usize].is_empty()
-        } else {
-            port.queue.head != NONE
-        } {
             self.wake(out, port.busy_until);
+        } else if port.senders == NONE {
+            self.serve_queue(out, now);
+        } else {
+            self.serve_nic(out, now);
+        }
+    }
+
+    fn serve_queue(&mut self, out: u32, now: u64) {
+        let Some(&Event { size, .. }) = self.wheel.store.first(self.ports[out as usize].queue)
+        else {
+            return;
+        };
+        if !self.may_send(out, size.into(), now) {
+            return self.stall(out, now);
+        }
+        let mut packet = self.dequeue(out, now);
+        if self.transport.congestion.as_ref().is_some_and(|congestion| !congestion.marks_on_arrival)
+        {
+            self.mark(&mut packet, out);
+        }
+        let free_at = self.transmit(packet, out, now);
+        if !self.ports[out as usize].queue.is_empty() {
+            self.wake(out, free_at);
+        }
+    }
+
+    fn serve_nic(&mut self, out: u32, now: u64) {
+        let Some(size) = self.next_from_nic(out, now) else { return };
+        if !self.may_send(out, size, now) {
+            return self.stall(out, now);
+        }
+        let packet = self.make_packet(out, size, now);
+        let free_at = self.transmit(packet, out, now);
+        self.wake(out, free_at);
+    }
+
+    #[cold]
+    fn stall(&mut self, out: u32, now: u64) {
+        let port = &mut self.ports[out as usize];
+        if !std::mem::replace(&mut port.stalled, true) {
+            port.stalled_since = now;
+        }
+        if let Some(&(time, _)) = port.returning.front().filter(|_| !port.halted) {
+            self.wake(out, time);
         }
     }
 
     /// Random early marking, by the bytes in the port's queue.
     #[inline]
-    fn mark(&mut self, id: u32, out: u32) {
+    fn mark(&mut self, packet: &mut Event, out: u32) {
         let port = &mut self.ports[out as usize];
         let Some(ecn) =
             self.transport.congestion.as_ref().filter(|ecn| port.queued > ecn.ecn_min.0)
@@ -292,7 +308,7 @@ impl Network<'_> {
             return;
         };
         let depth = (port.queued - ecn.ecn_min.0) as f64 / (ecn.ecn_max.0 - ecn.ecn_min.0) as f64;
-        let flags = &mut self.wheel.events[id as usize].flags;
+        let flags = &mut packet.flags;
         if *flags & MARKED == 0 && (depth > 1.0 || self.random.unit() < depth * ecn.ecn_probability)
         {
             *flags |= MARKED;
@@ -309,7 +325,7 @@ impl Network<'_> {
             return true;
         }
         let (ingress, alpha) = (&mut self.ingresses[from as usize], self.transport.buffer.alpha);
-        let pool = &mut self.pools[self.ports[from as usize].peer as usize];
+        let pool = &mut self.pools[ingress.owner as usize];
         let fits = if self.flow_control == FlowControl::None {
             port.queued + size <= pool.threshold(port.queued, alpha)
         } else if ingress.over == 0 && ingress.held + size <= pool.threshold(ingress.held, alpha) {
@@ -324,28 +340,25 @@ impl Network<'_> {
             }
             fits
         };
-        pool.free -=
-            if fits { size.next_multiple_of(self.transport.buffer.cell.0) as i64 } else { 0 };
+        pool.free -= if fits { in_cells(size, self.transport.buffer.cell) } else { 0 };
         self.overflows += u64::from(!fits);
         fits
     }
 
     /// Takes a port's first packet, and gives back the room that it held.
-    fn dequeue(&mut self, out: u32, now: u64) -> Option<u32> {
+    #[inline(always)]
+    fn dequeue(&mut self, out: u32, now: u64) -> Event {
         let port = &mut self.ports[out as usize];
-        let id = port.queue.pop(&self.wheel.events)?;
-        let (from, size) =
-            (self.wheel.events[id as usize].link, u64::from(self.wheel.events[id as usize].size));
+        let packet = self.wheel.store.pop(&mut port.queue);
+        let (from, size) = (packet.link, u64::from(packet.size));
         port.queued -= size;
         self.return_credit(from, size, now);
         if from == NONE || self.flow_control == FlowControl::Credit {
-            return Some(id);
+            return packet;
         }
-        let (ingress, pool) = (
-            &mut self.ingresses[from as usize],
-            &mut self.pools[self.ports[from as usize].peer as usize],
-        );
-        pool.free += size.next_multiple_of(self.transport.buffer.cell.0) as i64;
+        let ingress = &mut self.ingresses[from as usize];
+        let pool = &mut self.pools[ingress.owner as usize];
+        pool.free += in_cells(size, self.transport.buffer.cell);
         if self.flow_control == FlowControl::Pfc {
             let from_headroom = size.min(ingress.over);
             ingress.over -= from_headroom;
@@ -359,12 +372,13 @@ impl Network<'_> {
                 self.wheel.remind(now + ingress.back + ingress.reaction, Kind::Resume, from);
             }
         }
-        Some(id)
+        packet
     }
 
     pub(super) fn drop_queue(&mut self, out: u32, now: u64) {
-        while let Some(id) = self.dequeue(out, now) {
-            self.drop_packet(id, out, now);
+        while !self.ports[out as usize].queue.is_empty() {
+            let packet = self.dequeue(out, now);
+            self.drop_packet(packet, out, now);
         }
     }
 

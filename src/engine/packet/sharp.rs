@@ -3,9 +3,9 @@
 
 use std::collections::VecDeque;
 
+use super::event::{Event, NONE};
 use super::network::{Delivery, Network};
 use super::nic::{LAST, Qp, Sink};
-use super::wheel::{Event, NONE};
 use crate::cluster::reverse;
 use crate::routing::SharpTree;
 use crate::units::Picos;
@@ -28,7 +28,7 @@ pub struct Reduction {
     /// By member: the tag for its slices going up, and for those coming down.
     pub tags: Vec<[u64; 2]>,
     /// The root's sums that are still to go down: each packet's size and flags.
-    sums: VecDeque<(u16, u8)>,
+    sums: VecDeque<(u32, u16)>,
     /// How many times members have said that they have room for a slice.
     asked: Vec<u32>,
     released: u32,
@@ -132,13 +132,10 @@ impl Network<'_> {
     fn emit(&mut self, qp: u32, like: Event, now: u64) {
         let Qp { first_link, route, .. } = self.qps[qp as usize];
         self.bytes_made += u64::from(like.size);
-        let id = self.wheel.create(Event {
-            subject: qp,
-            link: NONE,
-            route,
-            flags: like.flags & LAST,
-            ..like
-        });
-        self.offer(id, first_link, now);
+        self.offer(
+            Event { subject: qp, link: NONE, route, flags: like.flags & LAST, ..like },
+            first_link,
+            now,
+        );
     }
 }

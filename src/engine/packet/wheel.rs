@@ -1,169 +1,107 @@
 //! The packet engine's events, in a timing wheel.
 //!
-//! A packet is its own event, and the same link field threads it through a bucket or a port's
-//! queue, so nothing is allocated or copied as it moves. A bucket spans a small part of one packet's
-//! time, and its events run in the order in which they were asked for; their times stay exact.
+//! A bucket spans at most an eighth of one packet's time. Its events run in the order in which they were
+//! asked for, and their times stay exact.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 
-pub const NONE: u32 = u32::MAX;
-const BUCKETS: usize = 1 << 13;
+use super::event::{Event, Kind, List, Store};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
-    /// A packet reaches the far end of `link`.
-    #[default]
-    Packet,
-    // The subject of these is a port.
-    Wake,
-    Pause,
-    Resume,
-    Watchdog,
-    // The subject of these is a queue pair.
-    Pace,
-    Nak,
-    Timeout,
-    CnpDue,
-    Cnp,
-    /// The subject is the epoch that begins.
-    Fault,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Event {
-    pub time: u64,
-    pub next: u32,
-    /// For a packet, its queue pair.
-    pub subject: u32,
-    pub sequence: u32,
-    /// The link that it is on, or last came by.
-    pub link: u32,
-    /// Where its next link is listed, if its path is fixed.
-    pub route: u32,
-    /// Bytes on the wire.
-    pub size: u16,
-    pub kind: Kind,
-    pub flags: u8,
-}
-
-/// A first-in, first-out list of events.
-#[derive(Clone, Copy)]
-pub struct List {
-    pub head: u32,
-    tail: u32,
-}
-
-impl List {
-    pub const EMPTY: Self = Self { head: NONE, tail: NONE };
-
-    #[inline]
-    pub fn push(&mut self, id: u32, events: &mut [Event]) {
-        events[id as usize].next = NONE;
-        if self.head == NONE {
-            self.head = id;
-        } else {
-            events[self.tail as usize].next = id;
-        }
-        self.tail = id;
-    }
-
-    #[inline]
-    pub fn pop(&mut self, events: &[Event]) -> Option<u32> {
-        let id = self.head;
-        self.head = events.get(id as usize)?.next;
-        Some(id)
-    }
-}
+const BUCKETS: usize = 1 << 12;
 
 pub struct Wheel {
-    pub events: Vec<Event>,
-    spare: Vec<u32>,
+    pub store: Store,
     buckets: Box<[List; BUCKETS]>,
     occupied: [u64; BUCKETS / 64],
     /// The bucket being emptied, counted from time 0.
     cursor: u64,
     shift: u32,
     /// Events too late for the wheel, by bucket and then by when they were asked for.
-    far: BinaryHeap<Reverse<(u64, u64, u32)>>,
+    far: BTreeMap<(u64, u64), Event>,
     far_count: u64,
+    /// The first bucket among those.
+    first_far: u64,
 }
 
 impl Wheel {
     pub fn new(bucket_picos: u64) -> Self {
         Self {
-            events: Vec::new(),
-            spare: Vec::new(),
+            store: Store::default(),
             buckets: Box::new([List::EMPTY; BUCKETS]),
             occupied: [0; BUCKETS / 64],
             cursor: 0,
-            shift: bucket_picos.max(1).ilog2(),
-            far: BinaryHeap::new(),
+            shift: bucket_picos.max(2).ilog2(),
+            far: BTreeMap::new(),
             far_count: 0,
+            first_far: u64::MAX,
         }
     }
 
-    #[inline]
-    pub fn create(&mut self, event: Event) -> u32 {
-        let id = self.spare.pop().unwrap_or_else(|| {
-            self.events.push(event);
-            self.events.len() as u32 - 1
-        });
-        self.events[id as usize] = event;
-        id
-    }
-
-    #[inline]
-    pub fn free(&mut self, id: u32) {
-        self.spare.push(id);
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn remind(&mut self, time: u64, kind: Kind, subject: u32) {
-        let id = self.create(Event { time, kind, subject, ..Event::default() });
-        self.schedule(id, time);
+        self.schedule(Event { time, kind, subject, ..Event::default() });
     }
 
-    #[inline]
-    pub fn schedule(&mut self, id: u32, time: u64) {
-        let bucket = (time >> self.shift).max(self.cursor);
+    #[inline(always)]
+    pub fn schedule(&mut self, event: Event) {
+        let bucket = (event.time >> self.shift).max(self.cursor);
         if bucket - self.cursor < BUCKETS as u64 {
             let index = bucket as usize % BUCKETS;
-            self.buckets[index].push(id, &mut self.events);
+            self.store.push(&mut self.buckets[index], event);
             self.occupied[index / 64] |= 1 << (index % 64);
         } else {
-            self.far_count += 1;
-            self.far.push(Reverse((bucket, self.far_count, id)));
+            self.put_aside(bucket, event);
         }
     }
 
-    /// The next event, if its bucket starts by `limit`.
-    #[inline]
-    pub fn pop_by(&mut self, limit: u64) -> Option<u32> {
-        loop {
-            if let Some(id) = self.buckets[self.cursor as usize % BUCKETS].pop(&self.events) {
-                return Some(id);
-            }
-            self.advance(limit >> self.shift)?;
-        }
+    #[cold]
+    fn put_aside(&mut self, bucket: u64, event: Event) {
+        self.far_count += 1;
+        self.far.insert((bucket, self.far_count), event);
+        self.first_far = self.first_far.min(bucket);
     }
 
-    #[inline]
-    fn advance(&mut self, last: u64) -> Option<()> {
-        let index = self.cursor as usize % BUCKETS;
-        self.occupied[index / 64] &= !(1 << (index % 64));
-        let next = match self.occupied[index / 64] >> (index % 64) {
-            0 => self.scan(index).or(self.far.peek().map(|Reverse((bucket, ..))| *bucket))?,
-            ahead => self.cursor + u64::from(ahead.trailing_zeros()),
-        };
-        self.cursor = Some(next).filter(|&next| next <= last)?;
-        while let Some(&Reverse((_, _, id))) =
-            self.far.peek().filter(|Reverse((bucket, ..))| bucket - next < BUCKETS as u64)
+    #[cold]
+    fn bring_near(&mut self) {
+        while let Some(entry) =
+            self.far.first_entry().filter(|entry| entry.key().0 - self.cursor < BUCKETS as u64)
         {
-            self.far.pop();
-            self.schedule(id, self.events[id as usize].time);
+            let event = entry.remove();
+            self.schedule(event);
         }
-        Some(())
+        self.first_far = self.far.first_key_value().map_or(u64::MAX, |(&(bucket, _), _)| bucket);
+    }
+
+    /// Takes the event that [`Self::seek`] found.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Event {
+        self.store.pop(&mut self.buckets[self.cursor as usize % BUCKETS])
+    }
+
+    #[inline(always)]
+    pub fn upcoming(&self, ahead: u32) -> Option<&Event> {
+        self.store.upcoming(self.buckets[self.cursor as usize % BUCKETS], ahead)
+    }
+
+    /// Moves on to the next event, if its bucket starts by `limit`.
+    #[inline(always)]
+    pub fn seek(&mut self, limit: u64) -> bool {
+        while self.buckets[self.cursor as usize % BUCKETS].is_empty() {
+            let index = self.cursor as usize % BUCKETS;
+            self.occupied[index / 64] &= !(1 << (index % 64));
+            let next = match self.occupied[index / 64] >> (index % 64) {
+                0 => self.scan(index).unwrap_or(self.first_far),
+                ahead => self.cursor + u64::from(ahead.trailing_zeros()),
+            };
+            if next > limit >> self.shift {
+                return false;
+            }
+            self.cursor = next;
+            if self.first_far - next < BUCKETS as u64 {
+                self.bring_near();
+            }
+        }
+        true
     }
 
     /// The first occupied bucket after the word of `index`, going once round.
