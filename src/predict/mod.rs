@@ -101,9 +101,18 @@ impl<'a> Model<'a> {
                 None => companies.push(vec![place]),
             }
         }
+        let members = |company: &[usize]| -> Vec<&Case> {
+            company.iter().map(|&place| cases[place]).collect()
+        };
+        // A slow engine refuses what is past its limit before it starts on anything else.
+        for members in
+            companies.iter().filter(|_| self.engine != Engine::Flow).map(|company| members(company))
+        {
+            self.admit(&members).map_err(|error| error.at(&members[0].origin))?;
+        }
         let run = |company: &Vec<usize>| {
-            let members: Vec<&Case> = company.iter().map(|&place| cases[place]).collect();
-            self.predict_company(&members).map_err(|error| error.at(&members[0].origin))
+            self.predict_company(&members(company))
+                .map_err(|error| error.at(&cases[company[0]].origin))
         };
         let mut rows = vec![Vec::new(); cases.len()];
         for (company, predicted) in companies.iter().zip(in_parallel(cases, &companies, run)?) {
@@ -112,17 +121,14 @@ impl<'a> Model<'a> {
         Ok(rows)
     }
 
+    fn admit(self, cases: &[&Case]) -> Result<()> {
+        let prepared = Prepared::new(cases, self.catalog, self.seed)?;
+        size_lists(cases)?.iter().try_for_each(|sizes| prepared.admit(sizes, self))
+    }
+
     fn predict_company(self, cases: &[&Case]) -> Result<Vec<Vec<Prediction>>> {
-        let rows = cases.iter().map(|case| case.sizes.len()).max().unwrap_or(0);
-        if let Some(odd) = cases.iter().find(|case| ![1, rows].contains(&case.sizes.len())) {
-            return Err(Error::bad_input(
-                "cases that run together must each have one size, or all as many",
-            )
-            .at(&odd.origin));
-        }
-        let size_lists: Vec<Vec<Bytes>> = (0..rows)
-            .map(|row| cases.iter().map(|case| case.sizes[row % case.sizes.len()]).collect())
-            .collect();
+        let size_lists = size_lists(cases)?;
+        let rows = size_lists.len();
         let with_seed = |&seed: &u64| {
             let prepared = Prepared::new(cases, self.catalog, seed)?;
             in_parallel(cases, &size_lists, |sizes| prepared.predict(sizes, self))
@@ -159,6 +165,20 @@ impl<'a> Model<'a> {
             .map(|index| if index == 0 { self.seed } else { mix(mix(self.seed) ^ index) })
             .collect())
     }
+}
+
+/// For each run of cases that run together, the size of each.
+fn size_lists(cases: &[&Case]) -> Result<Vec<Vec<Bytes>>> {
+    let rows = cases.iter().map(|case| case.sizes.len()).max().unwrap_or(0);
+    if let Some(odd) = cases.iter().find(|case| ![1, rows].contains(&case.sizes.len())) {
+        return Err(Error::bad_input(
+            "cases that run together must each have one size, or all as many",
+        )
+        .at(&odd.origin));
+    }
+    Ok((0..rows)
+        .map(|row| cases.iter().map(|case| case.sizes[row % case.sizes.len()]).collect())
+        .collect())
 }
 
 /// Maps in order. Of several errors it is always the first that is returned.

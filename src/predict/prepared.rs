@@ -138,6 +138,25 @@ impl<'a> Prepared<'a> {
                 .time)
     }
 
+    /// Refuses a run that is too long for its engine.
+    pub fn admit(&self, sizes: &[Bytes], model: Model) -> Result<()> {
+        let (schedule, _) = self.plan(sizes);
+        let slices = schedule.slice_count();
+        let packets =
+            packet::network_bytes(&schedule) / self.members[0].case.setup.fabric.mtu.as_f64();
+        let longest_path = 2.0 * self.cluster.fabric.tiers() as f64;
+        let (hops, most_hops) = (packets * longest_path + slices * HOPS_PER_SLICE, model.max_hops);
+        match model.engine {
+            Engine::Slice if slices > MOST_SLICES => Err(Error::bad_input(format!(
+                "{slices:.1e} slices are past the slice engine's limit of {MOST_SLICES:.0e}; use the flow engine"
+            ))),
+            Engine::Packet if hops > most_hops => Err(Error::bad_input(format!(
+                "about {hops:.1e} packet hops are past the limit of {most_hops:.1e}; raise --max-hops, or use the flow engine"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// One prediction for each member.
     pub fn predict(&self, sizes: &[Bytes], model: Model) -> Result<Vec<Prediction>> {
         let (costs, (schedule, plans)) = (self.costs(model), self.plan(sizes));
@@ -180,12 +199,6 @@ impl<'a> Prepared<'a> {
         match model.engine {
             Engine::Flow => Ok((engine::flow::run(schedule, binder, engine::flow::GRAIN)?, None)),
             Engine::Slice => {
-                let slices = schedule.slice_count();
-                if slices > MOST_SLICES {
-                    return Err(Error::bad_input(format!(
-                        "{slices:.1e} slices are past the slice engine's limit of {MOST_SLICES:.0e}; use the flow engine"
-                    )));
-                }
                 for (job, (member, &size)) in self.members.iter().zip(sizes).enumerate() {
                     let lanes: Vec<Lane> = schedule
                         .lanes
@@ -205,17 +218,9 @@ impl<'a> Prepared<'a> {
                 Ok((engine::slice::run(schedule, binder)?, None))
             }
             Engine::Packet => {
-                let bytes = packet::network_bytes(schedule);
-                let longest_path = 2.0 * self.cluster.fabric.tiers() as f64;
-                let hops = bytes / binder.setup.fabric.mtu.as_f64() * longest_path
-                    + schedule.slice_count() * HOPS_PER_SLICE;
-                if hops > model.max_hops {
-                    let limit = model.max_hops;
-                    return Err(Error::bad_input(format!(
-                        "about {hops:.1e} packet hops are past the limit of {limit:.1e}; raise --max-hops, or use the flow engine"
-                    )));
-                }
-                model.progress.inspect(|progress| progress.add_work(bytes));
+                model
+                    .progress
+                    .inspect(|progress| progress.add_work(packet::network_bytes(schedule)));
                 let progress =
                     &|bytes: f64| _ = model.progress.inspect(|progress| progress.advance(bytes));
                 let settings = packet::Settings {

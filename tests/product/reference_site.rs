@@ -118,3 +118,21 @@ fn one_node_gains_by_nvls() {
     assert_eq!(chosen.algorithm, "NVLS");
     assert_within(chosen.busbw_gbs, 465.0..=490.0);
 }
+
+#[test]
+fn no_fabric_would_speed_up_the_alltoall() {
+    let modes = include_str!("../../scenarios/reference-site-fabric.toml");
+    let results = try_by(Engine::Packet, modes, "case.size=256M").unwrap();
+    let perfect = results.last().unwrap().busbw_gbs;
+    for result in &results {
+        assert_within(result.busbw_gbs / perfect, 0.999..=1.001);
+        assert_eq!(result.ceiling_gbs, 46.875);
+    }
+    // The same run does feel a fabric that is too thin.
+    let thin = try_by(
+        Engine::Packet,
+        modes,
+        "case.size=256M fabric.uplink_rate=100G fabric.leaf_uplinks=1",
+    );
+    assert_within(thin.unwrap()[0].busbw_gbs / perfect, 0.0..=0.5);
+}

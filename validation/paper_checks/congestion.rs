@@ -110,13 +110,11 @@ fn pfc_has_victims_and_dcqcn_has_none() {
         victim(senders, ["size='1GB'", "size='300MB'"], DCQCN, 100..200, &seeds[..5])
     });
     gate("4", "The victim with DCQCN, Gb/s", "about 20", alone, 16.0..=f64::INFINITY);
-    gate(
-        "4",
-        "Its change with two more senders, %",
-        "no fall",
-        100.0 * (crowded / alone - 1.0),
-        -15.0..=15.0,
-    );
+    // The paper claims no fall. A rise is what fair shares give: the two flows on the victim's
+    // uplink go from a quarter of the receiver's link each to a sixth.
+    let change = 100.0 * (crowded / alone - 1.0);
+    gate("4", "Its change with two more senders, %", "no fall", change, -15.0..=f64::INFINITY);
+    gate_near("4", "Its rate then, against its fair share", 40.0 - 2.0 * 40.0 / 6.0, crowded, 0.15);
 }
 
 #[test]

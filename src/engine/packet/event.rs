@@ -48,6 +48,16 @@ pub struct Event {
     pub flags: u16,
 }
 
+impl Event {
+    /// A copy made field by field. A whole copy passes through the stack, where it stalls on any
+    /// field that was just written.
+    #[inline(always)]
+    pub fn by_field(&self) -> Self {
+        let Self { time, subject, sequence, link, route, size, kind, flags } = *self;
+        Self { time, subject, sequence, link, route, size, kind, flags }
+    }
+}
+
 /// A first-in, first-out list: its first slot, and the one after its last.
 #[derive(Clone, Copy)]
 pub struct List {
@@ -84,7 +94,7 @@ impl Store {
             }
             list.tail = first;
         }
-        self.slots[list.tail as usize] = event;
+        self.slots[list.tail as usize] = event.by_field();
         list.tail += 1;
         prefetch_index(&self.slots, (list.tail + PER_LINE) as usize);
     }
@@ -92,7 +102,7 @@ impl Store {
     /// The list must not be empty.
     #[inline(always)]
     pub fn pop(&mut self, list: &mut List) -> Event {
-        let (slot, event) = (list.head, self.slots[list.head as usize]);
+        let (slot, event) = (list.head, self.slots[list.head as usize].by_field());
         list.head += 1;
         if list.head == list.tail || list.head.is_multiple_of(CHUNK) {
             self.spare.push(slot - slot % CHUNK);

@@ -50,7 +50,7 @@ impl Network<'_> {
             Some(out) => self.offer(packet, out, now),
             None => {
                 self.return_credit(link, size, now);
-                self.drop_packet(packet, link, now);
+                self.drop_packet(packet.by_field(), link, now);
             }
         }
     }

@@ -186,7 +186,7 @@ impl Network<'_> {
     }
 
     /// Makes the packet that [`Self::next_from_nic`] sized. Queue pairs take turns, a packet each.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_packet(&mut self, link: u32, size: u64, now: u64) -> Event {
         let senders = &mut self.senders[self.ports[link as usize].senders as usize];
         let qp = senders.pop_front().expect("one was just sized");
@@ -211,11 +211,11 @@ impl Network<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&mut self, packet: Event, now: u64) {
         let (qp, sink) = (packet.subject, self.qps[packet.subject as usize].sink);
         if self.transport.loss > 0.0 && self.random.unit() < self.transport.loss {
-            return self.drop_packet(packet, packet.link, now);
+            return self.drop_packet(packet.by_field(), packet.link, now);
         }
         self.bytes_ended += u64::from(packet.size);
         match sink {
@@ -224,10 +224,10 @@ impl Network<'_> {
                 if self.qps[qp as usize].is_waiting() {
                     self.advance(qp, now, false);
                 }
-                return self.add_up(reduction, branch, packet, now);
+                return self.add_up(reduction, branch, packet.by_field(), now);
             }
             Sink::Copier { reduction, branch } => {
-                return self.copy_down(reduction, branch, packet, now);
+                return self.copy_down(reduction, branch, packet.by_field(), now);
             }
         }
         if packet.flags & MARKED != 0 {

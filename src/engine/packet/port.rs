@@ -121,6 +121,8 @@ pub struct Ingress {
     back: u64,
     reaction: u64,
     pausing: bool,
+    /// When its latest frame takes effect.
+    last_frame: u64,
 }
 
 impl Ingress {
@@ -132,6 +134,13 @@ impl Ingress {
             reaction: reaction.0,
             ..Self::default()
         }
+    }
+
+    /// When a frame sent now takes effect. A bucket's events run out of the order of their times,
+    /// and a resume must never overtake its pause.
+    fn frame_due(&mut self, now: u64) -> u64 {
+        self.last_frame = self.last_frame.max(now + self.back + self.reaction);
+        self.last_frame
     }
 }
 
@@ -188,7 +197,7 @@ impl Network<'_> {
             }
         } else {
             self.return_credit(from, size, now);
-            self.drop_packet(packet, out, now);
+            self.drop_packet(packet.by_field(), out, now);
         }
     }
 
@@ -299,7 +308,7 @@ impl Network<'_> {
     }
 
     /// Random early marking, by the bytes in the port's queue.
-    #[inline]
+    #[inline(always)]
     fn mark(&mut self, packet: &mut Event, out: u32) {
         let port = &mut self.ports[out as usize];
         let Some(ecn) =
@@ -336,7 +345,7 @@ impl Network<'_> {
             ingress.over += if fits { size } else { 0 };
             // Only a packet's leaving ends a pause, so an input that holds none is not paused.
             if ingress.held + ingress.over > 0 && !std::mem::replace(&mut ingress.pausing, true) {
-                self.wheel.remind(now + ingress.back + ingress.reaction, Kind::Pause, from);
+                self.wheel.remind(ingress.frame_due(now), Kind::Pause, from);
             }
             fits
         };
@@ -369,7 +378,7 @@ impl Network<'_> {
             };
             if ingress.pausing && ingress.over == 0 && (ingress.held == 0 || has_room()) {
                 ingress.pausing = false;
-                self.wheel.remind(now + ingress.back + ingress.reaction, Kind::Resume, from);
+                self.wheel.remind(ingress.frame_due(now), Kind::Resume, from);
             }
         }
         packet
@@ -378,7 +387,7 @@ impl Network<'_> {
     pub(super) fn drop_queue(&mut self, out: u32, now: u64) {
         while !self.ports[out as usize].queue.is_empty() {
             let packet = self.dequeue(out, now);
-            self.drop_packet(packet, out, now);
+            self.drop_packet(packet.by_field(), out, now);
         }
     }
 

@@ -50,7 +50,7 @@ impl Wheel {
             self.store.push(&mut self.buckets[index], event);
             self.occupied[index / 64] |= 1 << (index % 64);
         } else {
-            self.put_aside(bucket, event);
+            self.put_aside(bucket, event.by_field());
         }
     }
 
