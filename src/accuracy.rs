@@ -163,7 +163,7 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
         if let Ok(case) = case {
             let (cluster, nodes) = Cluster::hosting(&[case], model.seed)?;
             let ceiling = |size: Bytes| {
-                Ceiling::of(case, &nodes[0], &cluster, size)
+                Ceiling::of(case, &nodes[0].nodes, &cluster, size)
                     .map_or(0.0, |ceiling| ceiling.busbw_gbs)
             };
             above_ceiling += measurements(case)

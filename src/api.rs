@@ -10,6 +10,7 @@ use include_dir::{Dir, include_dir};
 use crate::accuracy::{self, Accuracy, System};
 use crate::catalog::Catalog;
 use crate::check::{self, Checked};
+use crate::compare::compare;
 use crate::describe::{self, Description};
 use crate::error::{Error, ErrorKind, Result};
 use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
@@ -35,6 +36,8 @@ pub struct Options {
     pub seed: u64,
     /// Whether each prediction carries the load on each kind of link.
     pub explain: bool,
+    /// Whether a prediction also runs each case under every algorithm that its library allows.
+    pub compare_algorithms: bool,
     /// How many seeds to run. By default the flow engine runs several where luck matters.
     pub seeds: Option<usize>,
     /// Whether a packet run gives the counters of every port.
@@ -89,10 +92,14 @@ impl Scenario {
     }
 
     fn report_on(&self, cases: &[&Case]) -> Result<Report<Prediction>> {
-        Ok(Report::new(
+        let mut report = Report::new(
             &self.checked,
             self.model().predict_all(cases)?.into_iter().flatten().collect(),
-        ))
+        );
+        for case in cases.iter().filter(|_| self.options.compare_algorithms) {
+            report.comparisons.push(compare(case, self.model())?);
+        }
+        Ok(report)
     }
 
     /// Whether the targets are possible and met, and the measurements healthy.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::catalog::{Interconnect, Mark};
 use crate::cluster::{Buffers, Cable, Cluster, Fabric};
 use crate::error::{Result, name_of};
-use crate::scenario::{FlowControl, NodeSpec, Routing, Scenario, Topology};
+use crate::scenario::{Branch, FlowControl, Holds, NodeSpec, Routing, Scenario, Topology};
 use crate::units::{NicId, NodeId};
 
 /// A cluster with every default filled in.
@@ -26,6 +26,14 @@ pub struct Description {
     pub nvlink_gbs: Option<f64>,
     /// One PCIe link, one way, at line rate.
     pub pcie_gbs: f64,
+    /// The CPU sockets in each node.
+    pub cpus: usize,
+    /// For each CPU, the GPUs and named NICs under it; brackets are PCIe switches.
+    pub tree: Vec<String>,
+    /// The nodes that share NVLink.
+    pub nvlink_domain_nodes: usize,
+    /// How many groups of nodes are built otherwise than is described here.
+    pub node_groups: usize,
     /// The NICs in each node.
     pub rails: Vec<Rail>,
     /// The fabric's own size, or else that of the largest case.
@@ -101,12 +109,12 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
     let (node, rails) = (&setup.node, &setup.rails);
     let (transport, buffers) = (&setup.fabric.transport, Buffers(setup));
     let largest = scenario.cases.iter().flatten().map(|case| case.nodes).max().unwrap_or(1);
-    let Cluster { node: graph, fabric } = Cluster::build(setup, largest, 0)?;
-    let rail = |nic| Rail {
-        name: rails.name(nic),
-        rate_gbit_s: rails.rate.gbit_s(),
-        link: rails.link_name.clone(),
-        near_gpu: rails.near_gpu[nic.index()].index(),
+    let fabric = Cluster::build(setup, largest, 0)?.fabric;
+    let rail = |nic: &crate::scenario::Nic| Rail {
+        name: nic.name.clone(),
+        rate_gbit_s: nic.rate.gbit_s(),
+        link: nic.link.clone(),
+        near_gpu: nic.near_gpu.index(),
     };
     let has_network = |key: &&String| {
         rails.count() > 0 || !(key.starts_with("rails.") || key.starts_with("fabric."))
@@ -117,8 +125,12 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         gpus: node.gpus,
         interconnect: name_of(node.interconnect, &Interconnect::NAMES).into(),
         nvlink_gbs: node.nvlink_gbs(),
-        pcie_gbs: *node.platform.pcie_rate,
-        rails: graph.nics().map(rail).collect(),
+        pcie_gbs: node.pcie.gbs(),
+        cpus: node.sockets.len(),
+        tree: node.sockets.iter().map(|branches| in_words(branches)).collect(),
+        nvlink_domain_nodes: node.nvlink_domain_nodes,
+        node_groups: setup.groups.len(),
+        rails: rails.nics.iter().map(rail).collect(),
         nodes: fabric.nodes,
         tiers: fabric.tiers(),
         leaves: fabric.switches_in(..1),
@@ -154,6 +166,15 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         assumed: setup.assumed.iter().filter(has_network).cloned().collect(),
         guessed: guessed(node),
     })
+}
+
+fn in_words(branches: &[Branch]) -> String {
+    let words = branches.iter().map(|branch| match &branch.holds {
+        Holds::Gpu(gpu) => gpu.to_string(),
+        Holds::Nic(name) => name.clone(),
+        Holds::Switch(children) | Holds::Card(children) => format!("[{}]", in_words(children)),
+    });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 fn guessed(NodeSpec { gpu, platform, .. }: &NodeSpec) -> Vec<String> {

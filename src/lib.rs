@@ -24,6 +24,7 @@ mod catalog;
 mod ceiling;
 mod check;
 mod cluster;
+mod compare;
 mod describe;
 mod engine;
 mod error;
@@ -47,12 +48,13 @@ mod units;
 pub use accuracy::{Accuracy, CaseAccuracy, Skipped, SystemAccuracy};
 pub use api::{Options, Scenario, accuracy, fit, parse_time_us};
 pub use check::{Checked, Expected, MeasuredVerdict, Need, TargetVerdict};
+pub use compare::{Comparison, Contest, Crossover, Entrant};
 pub use describe::{Description, Pfc, Rail};
 pub use engine::packet::{Counters, History, PortCounters, Series};
 pub use error::{Error, ErrorKind, Result};
 pub use predict::{
     Bottleneck, Engine, Evidence, Explanation, FlowTime, LinkLoad, Prediction, Progress, SizeSweep,
-    Spread,
+    Split, Spread,
 };
 pub use profile::Errors;
 pub use report::{Render, Report};

@@ -31,6 +31,9 @@ enum Command {
     Predict {
         /// A scenario file
         file: PathBuf,
+        /// Also run every algorithm that the library allows, and show the best at each size
+        #[arg(long)]
+        compare_algorithms: bool,
         #[command(flatten)]
         sizes: Sizes,
         #[command(flatten)]
@@ -196,8 +199,15 @@ fn tell(line: &str) {
 /// The text to print, and whether every check passed.
 fn answer(command: Command) -> railcast::Result<(String, bool)> {
     let output = match command {
-        Command::Predict { file, sizes: Sizes { first, last, factor }, run } => {
-            let scenario = Scenario::from_file(file, run.options())?;
+        Command::Predict {
+            file,
+            sizes: Sizes { first, last, factor },
+            compare_algorithms,
+            run,
+        } => {
+            let mut options = run.options();
+            options.compare_algorithms = compare_algorithms;
+            let scenario = Scenario::from_file(file, options)?;
             let report = match first.as_ref().or(last.as_ref()) {
                 Some(first) => scenario.predict_sizes(&SizeSweep::new(
                     first,

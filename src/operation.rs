@@ -1,5 +1,7 @@
 //! The operations, and the conventions by which nccl-tests sizes and scores them.
 
+use std::sync::Arc;
+
 use crate::error::{Result, choose, name_of};
 use crate::units::Bytes;
 
@@ -14,6 +16,7 @@ pub enum Op {
     SendRecv,
     Gather,
     Scatter,
+    AllToAllV,
     Incast,
     Permutation,
     Shift,
@@ -21,7 +24,7 @@ pub enum Op {
 }
 
 impl Op {
-    pub const NAMES: [(&'static str, Self); 13] = [
+    pub const NAMES: [(&'static str, Self); 14] = [
         ("all_reduce", Self::AllReduce),
         ("all_gather", Self::AllGather),
         ("reduce_scatter", Self::ReduceScatter),
@@ -31,6 +34,7 @@ impl Op {
         ("sendrecv", Self::SendRecv),
         ("gather", Self::Gather),
         ("scatter", Self::Scatter),
+        ("alltoallv", Self::AllToAllV),
         ("incast", Self::Incast),
         ("permutation", Self::Permutation),
         ("shift", Self::Shift),
@@ -46,15 +50,24 @@ impl Op {
         name_of(self, &Self::NAMES)
     }
 
-    /// Whether the size is the sum of one equal block for each rank.
+    /// Whether the size is the sum of one block for each rank.
     pub fn is_divided(self) -> bool {
         use Op::*;
-        matches!(self, AllGather | ReduceScatter | AllToAll | Gather | Scatter)
+        matches!(self, AllGather | ReduceScatter | AllToAll | AllToAllV | Gather | Scatter)
     }
 
     /// Whether a library runs it as plain sends and receives.
     pub fn is_point_to_point(self) -> bool {
-        matches!(self, Self::AllToAll | Self::SendRecv | Self::Gather | Self::Scatter)
+        self.is_exchange() || matches!(self, Self::SendRecv | Self::Gather | Self::Scatter)
+    }
+
+    /// Whether every rank has a message for every rank.
+    pub fn is_exchange(self) -> bool {
+        matches!(self, Self::AllToAll | Self::AllToAllV)
+    }
+
+    pub fn adds(self) -> bool {
+        matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
 
     /// Whether it is plain RDMA writes, with no library.
@@ -78,10 +91,111 @@ impl Op {
         size.as_f64() / time_us / 1e3 * self.bus_factor(ranks)
     }
 
-    /// The size that nccl-tests runs and prints when asked for `requested`: whole floats, and
+    /// The size that nccl-tests runs and prints when asked for `requested`: whole elements, and
     /// blocks in multiples of 16 bytes.
-    pub fn printed_size(self, ranks: usize, requested: Bytes) -> Bytes {
-        let step = if self.is_divided() { 16 * ranks as u64 } else { 4 };
+    pub fn printed_size(self, ranks: usize, element: DataType, requested: Bytes) -> Bytes {
+        let step = if self.is_divided() { 16 * ranks as u64 } else { element.bytes };
         Bytes(requested.0 / step * step)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DataType {
+    pub bytes: u64,
+    pub is_float: bool,
+}
+
+impl DataType {
+    pub const FLOAT: Self = Self::float(4);
+    pub const NAMES: [(&'static str, Self); 21] = [
+        ("float", Self::FLOAT),
+        ("float32", Self::FLOAT),
+        ("fp32", Self::FLOAT),
+        ("double", Self::float(8)),
+        ("float64", Self::float(8)),
+        ("fp64", Self::float(8)),
+        ("half", Self::float(2)),
+        ("float16", Self::float(2)),
+        ("fp16", Self::float(2)),
+        ("bfloat16", Self::float(2)),
+        ("bf16", Self::float(2)),
+        ("bfp16", Self::float(2)),
+        ("f8e4m3", Self::float(1)),
+        ("f8e5m2", Self::float(1)),
+        ("int8", Self::integer(1)),
+        ("uint8", Self::integer(1)),
+        ("int16", Self::integer(2)),
+        ("int32", Self::integer(4)),
+        ("uint32", Self::integer(4)),
+        ("int64", Self::integer(8)),
+        ("uint64", Self::integer(8)),
+    ];
+
+    const fn float(bytes: u64) -> Self {
+        Self { bytes, is_float: true }
+    }
+
+    const fn integer(bytes: u64) -> Self {
+        Self { bytes, is_float: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    Sum,
+    Product,
+    Extreme,
+    Average,
+}
+
+impl Operator {
+    pub const NAMES: [(&'static str, Self); 5] = [
+        ("sum", Self::Sum),
+        ("prod", Self::Product),
+        ("min", Self::Extreme),
+        ("max", Self::Extreme),
+        ("avg", Self::Average),
+    ];
+}
+
+/// How the size of a call is shared out among its ranks.
+#[derive(Clone, Debug, Default)]
+pub enum Division {
+    #[default]
+    Even,
+    /// Each rank's share, in all_gather and reduce_scatter.
+    Parts(Arc<[f64]>),
+    /// The share of each message, by sender and then by receiver.
+    Matrix(Arc<[f64]>),
+    /// This much of the size goes out in proportion to how many ranks on the receiver is.
+    Skew(f64),
+}
+
+impl Division {
+    pub fn is_even(&self) -> bool {
+        matches!(self, Self::Even)
+    }
+
+    /// The share of the size in a rank's own part, or in its message to another.
+    pub fn share(&self, ranks: usize, from: usize, to: usize) -> f64 {
+        let count = ranks as f64;
+        match self {
+            Self::Even => 1.0 / count,
+            Self::Parts(shares) => shares[from],
+            Self::Matrix(shares) => shares[from * ranks + to],
+            Self::Skew(skew) => {
+                let distance = ((to + ranks - from) % ranks) as f64;
+                (1.0 - skew) / count + skew * distance / (count * (count - 1.0) / 2.0)
+            }
+        }
+    }
+
+    /// That share in whole bytes, rounded up.
+    pub fn block(&self, size: Bytes, ranks: usize, from: usize, to: usize) -> Bytes {
+        match self {
+            Self::Even => Bytes(size.0.div_ceil(ranks as u64)),
+            // A share of a whole number of bytes may come back a hair above it.
+            _ => Bytes((size.as_f64() * self.share(ranks, from, to) * (1.0 - 1e-14)).ceil() as u64),
+        }
     }
 }

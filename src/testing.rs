@@ -43,6 +43,10 @@ pub fn small_cluster(largest: f64) -> impl Strategy<Value = String> {
         "gh200",
         "v100-sxm",
         "rtx-pro-6000",
+        "mi300x",
+        "gb200 node.nvlink_domain_nodes=2",
+        "h100-pcie node.interconnect=mesh",
+        "mlu370-x8",
     ]);
     let setting = pick(&[
         "",
@@ -62,6 +66,11 @@ pub fn small_cluster(largest: f64) -> impl Strategy<Value = String> {
         "case.env.NCCL_PROTO=simple",
         "case.env.NCCL_PROTO=ll128",
         "case.env.NCCL_BUFFSIZE=262144",
+        "library.version=2.18",
+        "library.version=2.30",
+        "node.acs=true",
+        "fault=[{kind='pcie-degraded',node=0}]",
+        "node_group=[{nodes=[1],set={rails.count=2}}]",
         "rails.link=ib fabric.sharp=true case.env.NCCL_COLLNET_ENABLE=1",
         "rails.link=ib fabric.sharp=true case.env.NCCL_COLLNET_ENABLE=1 fabric.switch_ports=4",
     ]);

@@ -1,9 +1,41 @@
-//! The fitted terms of one case, in picoseconds. `models/parameters.toml` says what each means.
+//! The fitted terms of one kind of node, in picoseconds. `models/parameters.toml` says what each means.
 
 use crate::catalog::Catalog;
+use crate::cluster::Host;
 use crate::profile::{Classes, Profile};
+use crate::scenario::LibrarySpec;
 use crate::schedule::Protocol;
-use crate::units::{Picos, Rate};
+use crate::units::{Bytes, Picos, Rate};
+
+/// What stands for no limit at all: the solver needs every load to take some time.
+const BOUNDLESS_GBS: f64 = 1e9;
+
+#[derive(Clone, Copy, Debug)]
+pub struct NicCosts {
+    pub efficiency: f64,
+    pub latency: f64,
+}
+
+/// Adding blocks, in picoseconds for each byte that is read or written.
+#[derive(Clone, Copy, Debug)]
+pub struct Merging {
+    in_memory: f64,
+    in_cache: f64,
+    cache: Bytes,
+    width: usize,
+}
+
+impl Merging {
+    /// For each byte of one block, when so many blocks of this size become one.
+    pub fn per_byte(self, blocks: u32, block_bytes: f64) -> f64 {
+        // Each pass reads the sum so far and some more blocks, and writes the sum again.
+        let added = blocks as usize - 1;
+        let moved = added + 2 * added.div_ceil(self.width - 1).max(1);
+        let touched = ((blocks as usize).min(self.width) + 1) as f64 * block_bytes;
+        let cached = (self.cache.as_f64() / touched).min(1.0);
+        moved as f64 * (cached * self.in_cache + (1.0 - cached) * self.in_memory)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Costs {
@@ -16,24 +48,57 @@ pub struct Costs {
     pub nvlink_efficiency: f64,
     pub nvls_efficiency: f64,
     pub nvls_latency: f64,
-    pub nvls_tree_cost: f64,
+    pub nvls_sync: f64,
+    pub nvls_cost: f64,
+    pub nvls_network_cost: f64,
     pub message_sync: f64,
     pub message_cost: f64,
+    pub message_link_cost: f64,
+    pub proxy_time: f64,
     pub pcie_latency: f64,
     pub pcie_efficiency: f64,
+    pub between_sockets_efficiency: f64,
     pub cpu_read_efficiency: f64,
     pub staging_efficiency: f64,
     pub staging_per_byte: f64,
     pub socket_per_byte: f64,
     pub socket_latency: f64,
-    pub nic_efficiency: f64,
-    pub nic_latency: f64,
+    /// By NIC.
+    pub nics: Vec<NicCosts>,
     pub net_simple_latency: f64,
+    /// Absent where adding is free.
+    pub merging: Option<Merging>,
 }
 
 impl Costs {
-    pub fn new(profile: &Profile, catalog: &Catalog, classes: Classes) -> Self {
-        let ratio = |term: &str| profile.value(catalog, classes, term);
+    pub fn new(profile: &Profile, catalog: &Catalog, host: &Host, library: &LibrarySpec) -> Self {
+        let on_link = |link: &str, term: &str| match catalog.parameter[term].prior.unit.as_str() {
+            "us" if !library.host_costs => 0.0,
+            "GB/s" if !library.host_costs => BOUNDLESS_GBS,
+            _ if !library.host_costs => 1.0,
+            _ => profile.value(catalog, Classes { family: &host.node.gpu.family, link }, term),
+        };
+        let ratio = |term: &str| on_link(&host.rails.link_name, term);
+        let nics = host.rails.nics.chunk_by(|a, b| a.link == b.link).flat_map(|same| {
+            let [efficiency, latency] =
+                ["nic_efficiency", "nic_latency"].map(|term| on_link(&same[0].link, term));
+            vec![NicCosts { efficiency, latency: latency * 1e6 }; same.len()]
+        });
+        let (plain, memory) = (library.plain, &catalog.memory[&host.node.gpu.family]);
+        let merge_rate =
+            plain.merge_rate.or(library.host_costs.then(|| Rate::from_gbs(*memory.rate)));
+        // A rate that the user gave is not the GPU's, so neither is the cache.
+        let usual_cache =
+            Bytes::mib(if plain.merge_rate.is_some() { 0 } else { *memory.cache as u64 });
+        let merging = merge_rate.map(|rate| Merging {
+            in_memory: rate.picos_per_byte(),
+            in_cache: plain
+                .merge_cache_rate
+                .unwrap_or(rate.scaled(*memory.cache_rate / *memory.rate))
+                .picos_per_byte(),
+            cache: plain.merge_cache.unwrap_or(usual_cache),
+            width: plain.merge_width.unwrap_or(usize::MAX),
+        });
         let time = |term: &str| ratio(term) * 1e6;
         let per_byte = |term: &str| Rate::from_gbs(ratio(term)).picos_per_byte();
         Self {
@@ -46,8 +111,13 @@ impl Costs {
             nvlink_efficiency: ratio("nvlink_efficiency"),
             nvls_efficiency: ratio("nvls_efficiency"),
             nvls_latency: time("nvls_latency"),
-            nvls_tree_cost: ratio("nvls_tree_cost"),
+            nvls_sync: time("nvls_sync"),
+            between_sockets_efficiency: ratio("between_sockets_efficiency"),
+            nvls_cost: ratio("nvls_cost"),
+            nvls_network_cost: ratio("nvls_network_cost"),
             message_sync: time("message_sync"),
+            message_link_cost: ratio("message_link_cost"),
+            proxy_time: time("proxy_time"),
             message_cost: ratio("message_cost"),
             pcie_latency: time("pcie_latency"),
             pcie_efficiency: ratio("pcie_efficiency"),
@@ -55,13 +125,9 @@ impl Costs {
             staging_efficiency: ratio("staging_efficiency"),
             staging_per_byte: per_byte("staging_rate"),
             socket_per_byte: per_byte("socket_rate"),
-            socket_latency: profile.value(
-                catalog,
-                Classes { link: "tcp", ..classes },
-                "nic_latency",
-            ) * 1e6,
-            nic_efficiency: ratio("nic_efficiency"),
-            nic_latency: time("nic_latency"),
+            socket_latency: on_link("tcp", "nic_latency") * 1e6,
+            nics: nics.collect(),
+            merging,
             net_simple_latency: time("net_simple_latency"),
         }
     }

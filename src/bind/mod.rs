@@ -4,6 +4,7 @@
 mod costs;
 mod network;
 mod node;
+mod plain;
 mod resource;
 
 use std::cell::RefCell;
@@ -13,12 +14,13 @@ use smallvec::SmallVec;
 pub use costs::Costs;
 pub use resource::{Direction, Part, Resource, ResourceId, Resources};
 
-use crate::cluster::{Cluster, Medium};
+use crate::cluster::{Cluster, Host, Medium};
 use crate::error::Result;
 use crate::routing::{QueuePair, Router};
 use crate::scenario::Setup;
 use crate::schedule::{End, Schedule, Task, Transfer, Via};
-use crate::units::{GpuId, NodeId, Picos, Rank, TreeId};
+use crate::units::{Picos, Rank, TreeId};
+use node::At;
 
 /// A resource, and the picoseconds of its time that each byte of payload takes.
 #[derive(Clone, Copy, Debug)]
@@ -85,27 +87,25 @@ pub struct Binder<'a> {
     pub router: &'a Router,
     pub setup: &'a Setup,
     cluster: &'a Cluster,
-    costs: &'a Costs,
+    /// By kind of node.
+    costs: &'a [Costs],
     schedule: &'a Schedule,
     /// The fabric is left to the packet engine.
     packets: bool,
     pooled: bool,
-    /// Picoseconds a byte on each of the node's links.
-    link_costs: Vec<f64>,
+    /// By kind of node: picoseconds a byte on each of its links.
+    link_costs: Vec<Vec<f64>>,
     /// By job.
-    first_channels: Vec<usize>,
     lane_counts: Vec<usize>,
     routes: RefCell<network::Routes>,
 }
-
-type Place = (NodeId, GpuId);
 
 impl<'a> Binder<'a> {
     pub fn new(
         cluster: &'a Cluster,
         router: &'a Router,
         setup: &'a Setup,
-        costs: &'a Costs,
+        costs: &'a [Costs],
         schedule: &'a Schedule,
         packets: bool,
     ) -> Self {
@@ -116,20 +116,22 @@ impl<'a> Binder<'a> {
             .map(|(node, _)| node.index() + 1)
             .max()
             .unwrap_or(0);
-        let link_costs = cluster.node.graph.edge_weights().map(|link| {
-            let efficiency = if link.medium == Medium::NvLink {
-                costs.nvlink_efficiency
-            } else {
-                costs.pcie_efficiency
-            };
-            link.rate.scaled(efficiency).picos_per_byte()
-        });
-        let (mut first_channels, mut channels, mut lane_counts) =
-            (Vec::new(), 0, vec![0; schedule.jobs.len()]);
-        for job in &schedule.jobs {
-            first_channels.push(channels);
-            channels += job.channels;
-        }
+        let link_costs =
+            cluster.hosts.kinds.iter().zip(costs).map(|(host, costs): (&Host, &Costs)| {
+                let efficiency = |medium| match medium {
+                    Medium::NvLink => costs.nvlink_efficiency,
+                    Medium::BetweenSockets => costs.between_sockets_efficiency,
+                    _ => costs.pcie_efficiency,
+                };
+                host.graph
+                    .graph
+                    .edge_weights()
+                    .map(|link| link.rate.scaled(efficiency(link.medium)).picos_per_byte())
+                    .collect()
+            });
+        let channels =
+            schedule.jobs.iter().map(|job| job.first_channel + job.channels).max().unwrap_or(0);
+        let mut lane_counts = vec![0; schedule.jobs.len()];
         schedule.lanes.iter().for_each(|lane| lane_counts[lane.job.index()] += 1);
         let pooled = !packets && router.is_pooled();
         let resources = Resources::new(cluster, nodes, channels, pooled);
@@ -144,9 +146,25 @@ impl<'a> Binder<'a> {
             packets,
             pooled,
             link_costs,
-            first_channels,
             lane_counts,
             routes,
+        }
+    }
+
+    /// One end of a transfer.
+    fn at(&self, transfer: &Transfer, rank: Rank, epoch: usize) -> At<'_> {
+        let job = &self.schedule.jobs[transfer.job.index()];
+        let (node, gpu) = job.ranks[rank.index()];
+        let kind = self.cluster.hosts.kind(node, epoch);
+        At {
+            node,
+            gpu,
+            host: &self.cluster.hosts.kinds[kind],
+            costs: &self.costs[kind],
+            link_costs: &self.link_costs[kind],
+            resources: &self.resources,
+            channel: job.first_channel + usize::from(transfer.copy.channel),
+            lanes: self.lane_counts[transfer.job.index()] as f64,
         }
     }
 }
@@ -163,30 +181,30 @@ impl Bind for Binder<'_> {
     fn bind(&self, transfer: &Transfer, epoch: usize, path: &mut Path) -> Result<()> {
         [&mut path.write, &mut path.forward, &mut path.receive].into_iter().for_each(Vec::clear);
         (path.wire, path.latency, path.credit_latency) = (None, 0.0, 0.0);
-        let place = |rank: Rank| self.schedule.jobs[transfer.job.index()].ranks[rank.index()];
+        let at = |rank: Rank| self.at(transfer, rank, epoch);
         match (transfer.from, transfer.to, transfer.via) {
             (End::Gpu(from), End::Gpu(to), via) => {
-                if !matches!(transfer.copy.task, Task::Raw { .. }) {
-                    self.copy_out(transfer, place(from), path);
+                let (from, to) = (at(from), at(to));
+                if !matches!(transfer.copy.task, Task::Raw { .. } | Task::Plain { .. }) {
+                    from.copy_out(transfer, path);
                 }
                 match via {
                     Via::Net(route) => {
-                        self.over_network(transfer, route, [place(from), place(to)], epoch, path)?
+                        self.over_network(transfer, route, [from, to], epoch, path)?
                     }
-                    _ => self.within_node(transfer, place(from), place(to).1, path),
+                    _ => from.within_domain(transfer, to, path),
                 }
+                self.add_plain_costs(transfer, [from, to], path);
             }
             (End::Gpu(rank), End::Sharp(tree), Via::Sharp(nic)) => {
-                self.copy_out(transfer, place(rank), path);
-                self.along_tree(transfer, (place(rank), nic), tree, Direction::Out, epoch, path)?;
+                at(rank).copy_out(transfer, path);
+                self.along_tree(transfer, (at(rank), nic), tree, Direction::Out, epoch, path)?;
             }
             (End::Sharp(tree), End::Gpu(rank), Via::Sharp(nic)) => {
-                self.along_tree(transfer, (place(rank), nic), tree, Direction::In, epoch, path)?
+                self.along_tree(transfer, (at(rank), nic), tree, Direction::In, epoch, path)?
             }
-            (End::Gpu(rank), ..) => self.through_adder(transfer, place(rank), Direction::Out, path),
-            (_, End::Gpu(rank), _) => {
-                self.through_adder(transfer, place(rank), Direction::In, path)
-            }
+            (End::Gpu(rank), ..) => at(rank).through_adder(transfer, Direction::Out, path),
+            (_, End::Gpu(rank), _) => at(rank).through_adder(transfer, Direction::In, path),
             _ => {}
         }
         Ok(())

@@ -4,14 +4,15 @@ use petgraph::graph::EdgeIndex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Binder, Direction, Load, Path, Place, Wire};
-use crate::cluster::{Endpoint, Links, reverse};
+use super::node::At;
+use super::{Binder, Direction, Load, Path, Wire};
+use crate::cluster::{Links, reverse};
 use crate::error::{Error, Result};
 use crate::random::{below, mix};
 use crate::routing::{Pool, QueuePair};
 use crate::scenario::Routing;
 use crate::schedule::{NetRoute, NicUse, Protocol, Task, Transfer};
-use crate::units::{Rate, TreeId};
+use crate::units::{NicId, Rate, TreeId};
 
 /// Flowlet routing, as a fluid sees it: a busy queue pair never pauses, so it stays on the path
 /// that was emptiest when it began.
@@ -26,7 +27,7 @@ impl Binder<'_> {
         &self,
         transfer: &Transfer,
         route: NetRoute,
-        [from, to]: [Place; 2],
+        [from, to]: [At; 2],
         epoch: usize,
         path: &mut Path,
     ) -> Result<()> {
@@ -46,29 +47,66 @@ impl Binder<'_> {
         if matches!(transfer.copy.task, Task::Raw { .. }) {
             return Ok(());
         }
-        if let Some(relay) = route.relay {
-            self.over_nvlink(transfer, from, relay, path);
+        let sender = route.relay.map_or(from, |relay| from.beside(relay));
+        if route.relay.is_some() {
+            from.over_nvlink(transfer, sender, path);
         }
-        let sender = (from.0, route.relay.unwrap_or(from.1));
-        for (place, using, direction) in
+        let sockets = route.sockets || from.host.sockets || to.host.sockets;
+        for (end, using, direction) in
             [(sender, route.out, Direction::Out), (to, route.into, Direction::In)]
         {
-            let per_byte = self.nic_per_byte((place.0, using.nic), epoch).max(if route.sockets {
-                self.costs.socket_per_byte
-            } else {
+            // A proxy thread posts each slice, and can post only so many in a second.
+            let posting = if matches!(transfer.copy.task, Task::Plain { .. }) {
                 0.0
-            });
-            self.beside_nic(transfer, place, using, direction, per_byte, path);
-        }
-        let nics = if route.sockets { self.costs.socket_latency } else { self.costs.nic_latency };
-        path.latency += nics
-            + if transfer.copy.protocol == Protocol::Simple {
-                self.costs.net_simple_latency
             } else {
-                0.0
+                end.costs.proxy_time / self.wire_slice(transfer)
             };
+            let moving = self.nic_per_byte(end, using.nic, epoch) * end.link_cost(transfer);
+            let per_byte =
+                moving.max(posting).max(if sockets { end.costs.socket_per_byte } else { 0.0 });
+            self.load_nic(
+                transfer,
+                (end, NicUse { gdr: using.gdr && !sockets, ..using }),
+                direction,
+                per_byte,
+                path,
+            );
+        }
+        let nics = if sockets {
+            from.costs.socket_latency
+        } else {
+            from.costs.nics[route.out.nic.index()].latency
+        };
+        path.latency += match transfer.copy.task {
+            Task::Plain { .. } if self.setup.library.plain.startup.is_some() => 0.0,
+            Task::Plain { .. } => nics,
+            _ if transfer.copy.protocol == Protocol::Simple => nics + from.costs.net_simple_latency,
+            _ => nics,
+        };
         path.credit_latency += nics + flight;
         Ok(())
+    }
+
+    fn load_nic(
+        &self,
+        transfer: &Transfer,
+        (end, using): (At, NicUse),
+        direction: Direction,
+        per_byte: f64,
+        path: &mut Path,
+    ) {
+        let leg = if direction == Direction::In && self.packets {
+            &mut path.receive
+        } else {
+            &mut path.forward
+        };
+        end.beside_nic(
+            transfer.copy.protocol.wire_ratio(),
+            using,
+            direction,
+            per_byte,
+            [&mut path.write, leg],
+        );
     }
 
     /// A transfer's queue pairs, and over how many of them each slice is cut.
@@ -76,13 +114,18 @@ impl Binder<'_> {
         &self,
         transfer: &Transfer,
         route: NetRoute,
-        [from, to]: [Place; 2],
+        [from, to]: [At; 2],
     ) -> (SmallVec<[QueuePair; 1]>, usize) {
         let planes = self.cluster.fabric.planes;
         let pair = |plane: usize, names: [u64; 4]| {
             let number =
                 names.into_iter().fold(transfer.job.0.into(), |number, name| mix(number) ^ name);
-            QueuePair { from: (from.0, route.out.nic), to: (to.0, route.into.nic), plane, number }
+            QueuePair {
+                from: (from.node, route.out.nic),
+                to: (to.node, route.into.nic),
+                plane,
+                number,
+            }
         };
         if let Task::Raw { flow } = transfer.copy.task {
             return (
@@ -90,21 +133,28 @@ impl Binder<'_> {
                 1,
             );
         }
-        let sender = if route.shared { u64::MAX } else { from.1.0.into() };
+        let sender = if route.shared { u64::MAX } else { from.gpu.0.into() };
         let numbered =
             (0..route.queue_pairs).flat_map(|index| (0..planes).map(move |plane| (index, plane)));
         let pairs: SmallVec<_> = numbered
             .map(|(index, plane)| {
-                pair(plane, [sender, to.1.0.into(), transfer.copy.channel.into(), index.into()])
+                pair(plane, [sender, to.gpu.0.into(), transfer.copy.channel.into(), index.into()])
             })
             .collect();
         let stripe = if route.split { pairs.len() } else { planes };
         (pairs, stripe)
     }
 
-    fn nic_per_byte(&self, nic: Endpoint, epoch: usize) -> f64 {
-        Rate::from_gbs(self.cluster.fabric.nic_gbs(nic, epoch) * self.costs.nic_efficiency)
-            .picos_per_byte()
+    fn nic_per_byte(&self, end: At, nic: NicId, epoch: usize) -> f64 {
+        Rate::from_gbs(
+            self.cluster.fabric.nic_gbs((end.node, nic), epoch)
+                * end.costs.nics[nic.index()].efficiency,
+        )
+        .picos_per_byte()
+    }
+
+    fn wire_slice(&self, transfer: &Transfer) -> f64 {
+        transfer.slice_bytes() * transfer.copy.protocol.wire_ratio()
     }
 
     /// Bytes on a cable for each byte of payload.
@@ -188,7 +238,7 @@ impl Binder<'_> {
     pub(super) fn along_tree(
         &self,
         transfer: &Transfer,
-        (place, using): (Place, NicUse),
+        (end, using): (At, NicUse),
         id: TreeId,
         direction: Direction,
         epoch: usize,
@@ -199,12 +249,12 @@ impl Binder<'_> {
             &self.cluster.fabric,
             self.setup.fabric.transport.sharp,
         );
-        let member = tree.members[&(place.0, using.nic)];
+        let member = tree.members[&(end.node, using.nic)];
         let mut flight = 0.0;
         for branch in tree.climb(member) {
             let up = tree.branches[branch].link;
             if fabric.rate(up, epoch).is_none() {
-                let (node, link) = (place.0, fabric.link_name(up));
+                let (node, link) = (end.node, fabric.link_name(up));
                 return Err(Error::bad_input(format!(
                     "no route from node {node}, rail {} to the root of its SHARP tree: {link} is down",
                     using.nic
@@ -216,24 +266,24 @@ impl Binder<'_> {
                 path.forward.push(self.load_cable(link, self.wire_ratio(transfer), epoch));
             }
         }
-        let streaming = self.nic_per_byte((place.0, using.nic), epoch) / sharp.efficiency;
+        let streaming = self.nic_per_byte(end, using.nic, epoch) / sharp.efficiency;
         // The low-latency mode has only a small window in flight, up the tree and down again.
         let low_latency =
             (2.0 * flight + *self.setup.rails.link.nic_delay * 1e6) / sharp.window.as_f64();
         let streams = tree.streams && transfer.slice_bytes() >= sharp.threshold.as_f64();
-        self.beside_nic(
+        self.load_nic(
             transfer,
-            place,
-            using,
+            (end, using),
             direction,
             if streams { streaming } else { low_latency.max(streaming) },
             path,
         );
         path.wire = self.packets.then_some(Wire::Sharp { tree: id, member, direction });
         // Up and down together make one network step.
-        path.latency += (self.costs.nic_latency + self.costs.net_simple_latency) / 2.0
-            + if self.packets { 0.0 } else { flight };
-        path.credit_latency += self.costs.nic_latency / 2.0 + flight;
+        let nics = end.costs.nics[using.nic.index()].latency;
+        path.latency +=
+            (nics + end.costs.net_simple_latency) / 2.0 + if self.packets { 0.0 } else { flight };
+        path.credit_latency += nics / 2.0 + flight;
         Ok(())
     }
 }

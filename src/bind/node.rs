@@ -2,65 +2,90 @@
 
 use petgraph::graph::{EdgeIndex, NodeIndex};
 
-use super::{Binder, Direction, Load, Part, Path, Place};
-use crate::cluster::{Device, Distance, reverse};
-use crate::schedule::{NicUse, Protocol, Task, Transfer, Via};
+use super::{Costs, Direction, Load, Part, Path, Resources};
+use crate::cluster::{Device, Distance, Host, reverse};
+use crate::schedule::{Blocks, NicUse, Protocol, Task, Transfer, Via};
 use crate::units::{GpuId, NodeId};
 
-impl Binder<'_> {
-    fn load(&self, node: NodeId, part: Part, cost: f64) -> Load {
-        Load { resource: self.resources.of_node(node, part), cost }
+/// The GPU at one end of a transfer, and its node as it is just then.
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    pub node: NodeId,
+    pub gpu: GpuId,
+    pub host: &'a Host,
+    pub costs: &'a Costs,
+    pub link_costs: &'a [f64],
+    pub resources: &'a Resources,
+    pub channel: usize,
+    /// How many lanes the transfer's job has.
+    pub lanes: f64,
+}
+
+impl At<'_> {
+    pub fn load(self, part: Part, cost: f64) -> Load {
+        Load { resource: self.resources.of_node(self.node, part), cost }
     }
 
-    fn load_links(&self, node: NodeId, links: &[EdgeIndex], wire: f64, leg: &mut Vec<Load>) {
+    pub fn slowdown(self) -> f64 {
+        self.host.slowdown[self.gpu.index()]
+    }
+
+    /// Another GPU of the same node.
+    pub fn beside(self, gpu: GpuId) -> Self {
+        Self { gpu, ..self }
+    }
+
+    fn load_links(self, links: &[EdgeIndex], wire: f64, leg: &mut Vec<Load>) {
         leg.extend(
-            links.iter().map(|&link| {
-                self.load(node, Part::Link(link), wire * self.link_costs[link.index()])
-            }),
+            links
+                .iter()
+                .map(|&link| self.load(Part::Link(link), wire * self.link_costs[link.index()])),
         );
     }
 
-    fn nvls_per_byte(&self, gpu: GpuId) -> f64 {
-        let link = self.cluster.node.switch_link(gpu).expect("NVLS runs through an NVSwitch");
-        self.cluster.node.graph[link].rate.scaled(self.costs.nvls_efficiency).picos_per_byte()
+    fn load_channel(self, per_byte: f64, path: &mut Path) {
+        path.write
+            .push(self.load(Part::Channel(self.gpu, self.channel), per_byte * self.slowdown()));
     }
 
-    pub(super) fn through_adder(
-        &self,
-        transfer: &Transfer,
-        (node, gpu): Place,
-        direction: Direction,
-        path: &mut Path,
-    ) {
-        let up = self.cluster.node.switch_link(gpu).expect("NVLS runs through an NVSwitch");
-        if direction == Direction::Out {
-            let channel = self.channel(transfer, gpu);
-            path.write.push(self.load(
-                node,
-                channel,
-                self.costs.channel_per_byte(Protocol::Simple),
-            ));
+    fn switch_link(self) -> EdgeIndex {
+        self.host.graph.switch_link(self.gpu).expect("the plan saw an NVSwitch")
+    }
+
+    fn nvls_per_byte(self) -> f64 {
+        self.host.graph.graph[self.switch_link()]
+            .rate
+            .scaled(self.costs.nvls_efficiency)
+            .picos_per_byte()
+    }
+
+    pub fn through_adder(self, transfer: &Transfer, direction: Direction, path: &mut Path) {
+        let up = self.switch_link();
+        // A head's sum goes back by warps of its own, so only scattering the input takes the channel's time.
+        if direction == Direction::Out && matches!(transfer.blocks, Blocks::Input { .. }) {
+            let copying = self.costs.channel_per_byte(Protocol::Simple) * self.costs.nvls_cost;
+            self.load_channel(copying + self.costs.nvls_sync / transfer.slice_bytes(), path);
         }
+        let sharing = if transfer.copy.task == Task::NvlsAndNetwork {
+            self.costs.nvls_network_cost
+        } else {
+            1.0
+        };
         self.load_links(
-            node,
             &[if direction == Direction::Out { up } else { reverse(up) }],
             1.0,
             &mut path.write,
         );
-        path.write.push(self.load(node, Part::Nvls(gpu, direction), self.nvls_per_byte(gpu)));
+        path.write.push(self.load(Part::Nvls(self.gpu, direction), sharing * self.nvls_per_byte()));
         path.latency = self.costs.nvls_latency;
         path.credit_latency = self.costs.step(Protocol::LL);
     }
 
-    /// Loads what every send by a GPU does, whatever its transport.
-    pub(super) fn copy_out(&self, transfer: &Transfer, (node, gpu): Place, path: &mut Path) {
-        path.write.push(self.load(node, self.channel(transfer, gpu), self.channel_cost(transfer)));
-        if transfer.copy.task == Task::BesideNvls {
-            path.write.push(self.load(
-                node,
-                Part::Nvls(gpu, Direction::Out),
-                self.costs.nvls_tree_cost * self.nvls_per_byte(gpu),
-            ));
+    /// Loads what every send by a thread block does, whatever its transport.
+    pub fn copy_out(self, transfer: &Transfer, path: &mut Path) {
+        // An NVLS head sends its sum on by warps of its own.
+        if transfer.copy.task != Task::NvlsAndNetwork {
+            self.load_channel(self.channel_cost(transfer), path);
         }
         // A message's fence is the wait that its channel is charged for, so it is not a delay as well.
         let is_message = matches!(transfer.copy.task, Task::Message { .. });
@@ -69,29 +94,32 @@ impl Binder<'_> {
         path.credit_latency = self.costs.step(Protocol::LL);
     }
 
-    pub(super) fn within_node(&self, transfer: &Transfer, from: Place, to: GpuId, path: &mut Path) {
-        let graph = &self.cluster.node;
-        let (node, wire) = (from.0, transfer.copy.protocol.wire_ratio());
+    /// To a GPU of the same node, or of one that NVLink reaches.
+    pub fn within_domain(self, transfer: &Transfer, to: Self, path: &mut Path) {
+        let (graph, wire) = (&self.host.graph, transfer.copy.protocol.wire_ratio());
         match transfer.via {
             Via::OwnMemory => (path.latency, path.credit_latency) = (0.0, 0.0),
-            Via::NvLink => self.over_nvlink(transfer, from, to, path),
+            Via::NvLink => self.over_nvlink(transfer, to, path),
+            Via::Through(relay) => {
+                self.over_nvlink(transfer, self.beside(relay), path);
+                self.beside(relay).over_nvlink(transfer, to, path);
+                path.latency += self.costs.step(Protocol::LL);
+            }
             Via::Pcie => {
+                let first = path.write.len();
                 self.load_links(
-                    node,
-                    &graph.host_path(graph.gpu(from.1), graph.gpu(to)),
+                    &graph.host_path(graph.gpu(self.gpu), graph.gpu(to.gpu)),
                     wire,
                     &mut path.write,
                 );
+                self.idle_while_draining(transfer, 1.0, &mut path.write[first]);
                 path.latency += self.costs.pcie_latency;
             }
             Via::HostMemory => {
-                let cpu = self.stage(from, Direction::Out, wire, &mut path.write);
-                self.load_links(
-                    node,
-                    &graph.host_path(cpu, graph.gpu(to)),
-                    wire,
-                    &mut path.forward,
-                );
+                let first = path.write.len();
+                let cpu = self.stage(Direction::Out, wire, &mut path.write);
+                self.idle_while_draining(transfer, 1.0, &mut path.write[first]);
+                self.load_links(&graph.host_path(cpu, graph.gpu(to.gpu)), wire, &mut path.forward);
                 self.slow_to_staging(path.forward.last_mut());
                 path.latency += self.costs.pcie_latency;
             }
@@ -99,10 +127,10 @@ impl Binder<'_> {
         }
     }
 
-    fn channel_cost(&self, transfer: &Transfer) -> f64 {
+    fn channel_cost(self, transfer: &Transfer) -> f64 {
         let copy = self.costs.channel_per_byte(transfer.copy.protocol);
         match transfer.copy.task {
-            Task::Stream | Task::BesideNvls | Task::Raw { .. } => copy,
+            Task::Stream | Task::NvlsAndNetwork | Task::Raw { .. } | Task::Plain { .. } => copy,
             Task::RingLoop { steps } => copy + self.costs.drain_per_byte / f64::from(steps),
             Task::Message { peers } => {
                 let waits =
@@ -113,98 +141,94 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn over_nvlink(
-        &self,
-        transfer: &Transfer,
-        (node, from): Place,
-        to: GpuId,
-        path: &mut Path,
-    ) {
-        let links =
-            self.cluster.node.nvlink_path(from, to).expect("a plan uses only links that exist");
-        let first = path.write.len();
-        self.load_links(node, &links, transfer.copy.protocol.wire_ratio(), &mut path.write);
-        if let Task::RingLoop { steps } = transfer.copy.task {
-            // A GPU's channels move in step, so its link idles while they all copy a last chunk out.
-            let sharing =
-                self.lane_counts[transfer.job.index()] as f64 * self.cluster.node.share_of_nvlink();
-            path.write[first].cost +=
-                self.costs.drain_per_byte / f64::from(steps) / sharing.max(1.0);
+    /// Sends and receives are not in step with each other as a collective's are, and leave gaps on a link.
+    pub fn link_cost(self, transfer: &Transfer) -> f64 {
+        if matches!(transfer.copy.task, Task::Message { .. }) {
+            self.costs.message_link_cost
+        } else {
+            1.0
         }
     }
 
-    /// Loads the way between a GPU and the memory of its own CPU, and returns that CPU.
-    fn stage(
-        &self,
-        (node, gpu): Place,
-        direction: Direction,
-        wire: f64,
-        leg: &mut Vec<Load>,
-    ) -> NodeIndex {
-        let graph = &self.cluster.node;
-        let (mut links, cpu) = graph.climb(graph.gpu(gpu));
+    pub fn over_nvlink(self, transfer: &Transfer, to: Self, path: &mut Path) {
+        let (graph, wire, first) = (
+            &self.host.graph,
+            transfer.copy.protocol.wire_ratio() * self.link_cost(transfer),
+            path.write.len(),
+        );
+        let link = graph
+            .switch_link(self.gpu)
+            .or_else(|| graph.graph.find_edge(graph.gpu(self.gpu), graph.gpu(to.gpu)));
+        let link = link.expect("a plan uses only links that exist");
+        self.load_links(&[link], wire, &mut path.write);
+        to.load_links(
+            to.host.graph.switch_link(to.gpu).map(reverse).as_slice(),
+            wire,
+            &mut path.write,
+        );
+        self.idle_while_draining(transfer, graph.share_of_nvlink(link), &mut path.write[first]);
+    }
+
+    /// A GPU's channels move in step, so its link idles while they all copy a ring's last chunk out.
+    /// `share` of those channels take this link.
+    fn idle_while_draining(self, transfer: &Transfer, share: f64, link: &mut Load) {
+        if let Task::RingLoop { steps } = transfer.copy.task {
+            link.cost +=
+                self.costs.drain_per_byte / f64::from(steps) / (self.lanes * share).max(1.0);
+        }
+    }
+
+    /// Loads the way between the GPU and the memory of its own CPU, and returns that CPU.
+    fn stage(self, direction: Direction, wire: f64, leg: &mut Vec<Load>) -> NodeIndex {
+        let graph = &self.host.graph;
+        let (mut links, cpu) = graph.climb(graph.gpu(self.gpu));
         if direction == Direction::In {
             links.iter_mut().for_each(|link| *link = reverse(*link));
         }
         let first = leg.len();
-        self.load_links(node, &links, wire, leg);
+        self.load_links(&links, wire, leg);
         self.slow_to_staging(leg.get_mut(first));
         // Memory is charged once for each pass through it, to the side that writes.
         if let (Direction::Out, Device::Cpu(socket)) = (direction, graph.graph[cpu]) {
-            leg.push(self.load(node, Part::Staging(socket), wire * self.costs.staging_per_byte));
+            leg.push(self.load(Part::Staging(socket), wire * self.costs.staging_per_byte));
         }
         cpu
     }
 
     /// A GPU's own loads and stores use its link less well than a NIC's bulk transfers do.
-    fn slow_to_staging(&self, gpu_link: Option<&mut Load>) {
+    fn slow_to_staging(self, gpu_link: Option<&mut Load>) {
         gpu_link.into_iter().for_each(|load| {
             load.cost *= self.costs.pcie_efficiency / self.costs.staging_efficiency
         });
     }
 
-    fn channel(&self, transfer: &Transfer, gpu: GpuId) -> Part {
-        Part::Channel(
-            gpu,
-            self.first_channels[transfer.job.index()] + usize::from(transfer.copy.channel),
-        )
-    }
-
-    /// Loads a NIC, and the way between it and a GPU. By itself the NIC takes `per_byte`.
-    pub(super) fn beside_nic(
-        &self,
-        transfer: &Transfer,
-        place: Place,
+    /// Loads a NIC and the way between it and the GPU into `leg`, and any staging before that into
+    /// `write`. By itself the NIC takes `per_byte`.
+    pub fn beside_nic(
+        self,
+        wire: f64,
         using: NicUse,
         direction: Direction,
         mut per_byte: f64,
-        path: &mut Path,
+        [write, leg]: [&mut Vec<Load>; 2],
     ) {
-        let (graph, wire) = (&self.cluster.node, transfer.copy.protocol.wire_ratio());
-        let leg = if direction == Direction::In && self.packets {
-            &mut path.receive
-        } else {
-            &mut path.forward
-        };
-        let memory = match (using.gdr, direction) {
-            (true, _) => graph.gpu(place.1),
-            (false, Direction::Out) => self.stage(place, direction, wire, &mut path.write),
-            (false, Direction::In) => self.stage(place, direction, wire, leg),
+        let (graph, gdr) = (&self.host.graph, using.gdr && self.host.gdr);
+        let memory = match (gdr, direction) {
+            (true, _) => graph.gpu(self.gpu),
+            (false, Direction::Out) => self.stage(direction, wire, write),
+            (false, Direction::In) => self.stage(direction, wire, leg),
         };
         let links = match direction {
             Direction::Out => graph.host_path(memory, graph.nic(using.nic)),
             Direction::In => graph.host_path(graph.nic(using.nic), memory),
         };
-        self.load_links(place.0, &links, wire, leg);
-        if using.gdr
-            && direction == Direction::Out
-            && graph.distance(&links) >= Distance::ThroughCpu
-        {
+        self.load_links(&links, wire, leg);
+        if gdr && direction == Direction::Out && graph.distance(&links) >= Distance::ThroughCpu {
             // A NIC has only so many reads outstanding, and a CPU lengthens each. Writes do not wait.
             let own_link = &graph.graph[links[links.len() - 1]];
             per_byte =
                 per_byte.max(own_link.rate.scaled(self.costs.cpu_read_efficiency).picos_per_byte());
         }
-        leg.push(self.load(place.0, Part::NicEngine(using.nic, direction), wire * per_byte));
+        leg.push(self.load(Part::NicEngine(using.nic, direction), wire * per_byte));
     }
 }

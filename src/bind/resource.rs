@@ -2,7 +2,7 @@
 
 use petgraph::graph::EdgeIndex;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NodeGraph};
 use crate::routing::Pool;
 use crate::units::{GpuId, NicId, NodeId, id};
 
@@ -31,6 +31,8 @@ pub enum Part {
     Nvls(GpuId, Direction),
     /// The host memory that stages data for a socket's GPUs.
     Staging(usize),
+    /// A GPU's memory, as it adds blocks.
+    Memory(GpuId),
     /// A thread block.
     Channel(GpuId, usize),
 }
@@ -39,7 +41,7 @@ pub enum Part {
 pub struct Resources {
     channels: usize,
     /// Where each kind of [`Part`] starts within a node, and then the node's total.
-    starts: [usize; 6],
+    starts: [usize; 7],
     first_cable: usize,
     first_pool: usize,
     count: usize,
@@ -48,19 +50,32 @@ pub struct Resources {
 impl Resources {
     /// For the first `nodes` nodes. A `pooled` fabric has pools in place of cables between switches.
     pub fn new(cluster: &Cluster, nodes: usize, channels: usize, pooled: bool) -> Self {
+        let most = |count: fn(&NodeGraph) -> usize| {
+            cluster.hosts.kinds.iter().map(|host| count(&host.graph)).max().unwrap_or(0)
+        };
         let (gpus, nics, fabric) =
-            (cluster.node.gpu_count(), cluster.node.nics().len(), &cluster.fabric);
-        let counts = [cluster.node.graph.edge_count(), 2 * nics, 2 * gpus, gpus, gpus * channels];
-        let mut starts = [0; 6];
+            (most(NodeGraph::gpu_count), cluster.fabric.rails, &cluster.fabric);
+        let counts = [
+            most(|node| node.graph.edge_count()),
+            2 * nics,
+            2 * gpus,
+            most(NodeGraph::socket_count),
+            gpus,
+            gpus * channels,
+        ];
+        let mut starts = [0; 7];
         for (kind, count) in counts.into_iter().enumerate() {
             starts[kind + 1] = starts[kind] + count;
         }
         let (cables, pools) = if pooled {
-            (2 * nodes * nics * fabric.planes, 2 * fabric.blocks.len())
+            (
+                (2 * nodes * nics * fabric.planes).min(fabric.graph.edge_count()),
+                2 * fabric.blocks.len(),
+            )
         } else {
             (fabric.graph.edge_count(), 0)
         };
-        let first_cable = nodes * starts[5];
+        let first_cable = nodes * starts[6];
         Self {
             channels,
             starts,
@@ -80,9 +95,10 @@ impl Resources {
             Part::NicEngine(nic, direction) => (1, 2 * nic.index() + direction as usize),
             Part::Nvls(gpu, direction) => (2, 2 * gpu.index() + direction as usize),
             Part::Staging(socket) => (3, socket),
-            Part::Channel(gpu, channel) => (4, gpu.index() * self.channels + channel),
+            Part::Memory(gpu) => (4, gpu.index()),
+            Part::Channel(gpu, channel) => (5, gpu.index() * self.channels + channel),
         };
-        ResourceId::new(node.index() * self.starts[5] + self.starts[kind] + offset)
+        ResourceId::new(node.index() * self.starts[6] + self.starts[kind] + offset)
     }
 
     pub fn of_cable(&self, link: EdgeIndex) -> ResourceId {
@@ -99,7 +115,7 @@ impl Resources {
         } else if let Some(cable) = id.index().checked_sub(self.first_cable) {
             return Resource::Cable(EdgeIndex::new(cable));
         }
-        let (node, within) = (id.index() / self.starts[5], id.index() % self.starts[5]);
+        let (node, within) = (id.index() / self.starts[6], id.index() % self.starts[6]);
         let kind = self.starts.partition_point(|&start| start <= within) - 1;
         let offset = within - self.starts[kind];
         let direction = [Direction::Out, Direction::In][offset % 2];
@@ -108,6 +124,7 @@ impl Resources {
             1 => Part::NicEngine(NicId::new(offset / 2), direction),
             2 => Part::Nvls(GpuId::new(offset / 2), direction),
             3 => Part::Staging(offset),
+            4 => Part::Memory(GpuId::new(offset)),
             _ => Part::Channel(GpuId::new(offset / self.channels), offset % self.channels),
         };
         Resource::OfNode(NodeId::new(node), part)

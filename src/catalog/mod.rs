@@ -1,11 +1,15 @@
 //! Hardware as data: the devices and libraries of `models/`, with the user's files laid over them.
 
+pub mod hccl;
 pub mod nccl;
+mod release;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use serde::Deserialize;
+
+pub use release::Release;
 
 use crate::error::{Error, Result, excerpt, folded, unknown};
 
@@ -84,6 +88,12 @@ pub struct Gpu {
     pub per_node: Figure<u16>,
     pub links: Option<Figure<u16>>,
     pub link_rate: Option<Figure<f64>>,
+    /// The most links between two GPUs of a full mesh.
+    pub links_per_pair: Option<Figure<u16>>,
+    /// How its mesh is wired, where it is not a full one.
+    pub wiring: Option<String>,
+    /// Chips that share a slot, behind a PCIe switch of their own.
+    pub chips_per_card: Option<Figure<u16>>,
     /// Whether its NVSwitch can add and multicast.
     pub switch_adds: Option<Figure<bool>>,
 }
@@ -99,6 +109,18 @@ pub struct Platform {
     /// Present where a GPU reaches its CPU over a coherent link and not over PCIe.
     pub c2c_rate: Option<Figure<f64>>,
     pub usual_nic: Figure<f64>,
+    pub usual_link: Option<String>,
+    /// Present where each GPU has network ports of its own.
+    pub on_chip_nics: Option<Figure<u16>>,
+}
+
+/// What adding blocks costs.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Memory {
+    pub rate: Figure<f64>,
+    pub cache: Figure<f64>,
+    pub cache_rate: Figure<f64>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -112,12 +134,14 @@ pub struct LinkType {
     pub nic_delay: Figure<f64>,
     pub header: Figure<u16>,
     pub hop_delay: Figure<f64>,
+    pub declared_latency: Option<Figure<f64>>,
+    pub plugin_env: Option<Figure<BTreeMap<String, String>>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Library {
-    /// The release whose behaviour is modelled.
+    /// The release that is taken when none is given.
     pub version: String,
 }
 
@@ -156,7 +180,15 @@ pub struct Catalog {
     pub switch: Presets,
     pub nic: Presets,
     pub congestion: Presets,
+    pub wiring: BTreeMap<String, Figure<Vec<[u16; 3]>>>,
+    /// By GPU family.
+    pub memory: BTreeMap<String, Memory>,
+    /// For its usual release; [`Self::beliefs`] gives any other.
     pub nccl: nccl::Beliefs,
+    nccl_change: Vec<release::Change>,
+    #[serde(skip)]
+    nccl_table: toml::Table,
+    pub hccl: hccl::Rules,
     pub parameter: BTreeMap<String, Parameter>,
     /// No user's file changed it, so it is what the fit was made with.
     #[serde(skip)]
@@ -185,22 +217,27 @@ impl Catalog {
         let mut culprit = None;
         for (name, table) in tables {
             overlay(&mut merged, table);
-            culprit = Self::read(merged.clone()).err().map(|_| culprit.unwrap_or(name));
+            culprit = Self::read(merged.clone(), true).err().map(|_| culprit.unwrap_or(name));
         }
-        let catalog = Self::read(merged)
+        let catalog = Self::read(merged, !overlays.is_empty())
             .map_err(|error| error.at(&culprit.map_or("the shipped models", String::as_str)))?;
         Ok(Self { is_shipped: overlays.is_empty(), ..catalog })
     }
 
-    fn read(merged: toml::Table) -> Result<Self> {
+    fn read(merged: toml::Table, check_releases: bool) -> Result<Self> {
         let explain = |error: toml::de::Error| {
             error
                 .to_string()
                 .trim()
                 .replace("struct Figure", "a table with `value`, `unit`, `source` and `mark`")
         };
+        let nccl_table = merged["nccl"].as_table().cloned().unwrap_or_default();
         let catalog: Self =
             merged.try_into().map_err(|error| Error::bad_input(excerpt(&explain(error))))?;
+        let catalog = Self { nccl_table, ..catalog };
+        if check_releases {
+            catalog.check_changes()?;
+        }
         catalog.check().map(|()| catalog)
     }
 
@@ -212,6 +249,14 @@ impl Catalog {
             }
             find("library", &gpu.library, &self.library)?;
             self.nccl.generation_of(&gpu.family)?;
+            find("family of memory", &gpu.family, &self.memory)?;
+            gpu.wiring.iter().try_for_each(|name| find("wiring", name, &self.wiring).map(drop))?;
+            gpu.links_per_pair
+                .iter()
+                .try_for_each(|f| f.check(&key("links_per_pair"), "links", 1.0, 1024.0))?;
+            gpu.chips_per_card
+                .iter()
+                .try_for_each(|f| f.check(&key("chips_per_card"), "chips", 1.0, 16.0))?;
             gpu.per_node.check(&key("per_node"), "GPUs", 1.0, 256.0)?;
             gpu.links.iter().try_for_each(|f| f.check(&key("links"), "links", 1.0, 1024.0))?;
             gpu.link_rate.iter().try_for_each(|f| f.check(&key("link_rate"), "GB/s", 0.1, 1e5))?;
@@ -228,7 +273,30 @@ impl Catalog {
             platform.gpus_per_switch.check(&key("gpus_per_switch"), "GPUs", 0.0, 256.0)?;
             platform.gpus_per_socket.check(&key("gpus_per_socket"), "GPUs", 1.0, 256.0)?;
             platform.usual_nic.check(&key("usual_nic"), "Gb/s", 1e-3, 1e6)?;
+            platform
+                .usual_link
+                .iter()
+                .try_for_each(|name| find("link", name, &self.link).map(drop))?;
+            platform
+                .on_chip_nics
+                .iter()
+                .try_for_each(|f| f.check(&key("on_chip_nics"), "NICs", 1.0, 32.0))?;
         }
+        for (name, memory) in &self.memory {
+            memory.rate.check(&format!("memory.{name}.rate"), "GB/s", 0.1, 1e6)?;
+            memory.cache.check(&format!("memory.{name}.cache"), "MiB", 0.0, 1e6)?;
+            memory.cache_rate.check(&format!("memory.{name}.cache_rate"), "GB/s", 0.1, 1e6)?;
+        }
+        let is_link = |&[a, b, share]: &[u16; 3]| a != b && a.max(b) < 256 && share > 0;
+        if let Some((name, _)) =
+            self.wiring.iter().find(|(_, links)| links.is_empty() || !links.iter().all(is_link))
+        {
+            return Err(Error::bad_input(format!(
+                "`wiring.{}` must list [GPU, another GPU, share]",
+                excerpt(name)
+            )));
+        }
+        self.hccl.check()?;
         for (name, link) in &self.link {
             link.header.check(&format!("link.{name}.header"), "B", 0.0, 1024.0)?;
             link.nic_delay.check(&format!("link.{name}.nic_delay"), "us", 1e-3, 1e6)?;

@@ -32,6 +32,56 @@ pub struct Beliefs {
     pub tree_derating: Figure<[Vec<f64>; 3]>,
     pub cpu: BTreeMap<String, Cpu>,
     pub generation: BTreeMap<String, Generation>,
+    pub rules: Rules,
+}
+
+/// What differs from one release to another, besides rates and latencies.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rules {
+    pub most_channels: Figure<u8>,
+    /// RCCL's thread blocks are small, so it runs each channel several times over.
+    pub repeats_up_to: Figure<[u8; 2]>,
+    /// Fast channels between nodes are doubled while there are fewer than this.
+    pub doubles_below: Figure<u8>,
+    pub nvls_raises_channels: Figure<bool>,
+    pub paired_rings: Figure<bool>,
+    pub pxn: Figure<bool>,
+    pub pxn_over_c2c: Figure<bool>,
+    pub ll128: Figure<bool>,
+    pub splits_over_queue_pairs: Figure<bool>,
+    pub nvls_least_gpus: Figure<u8>,
+    pub nvls_gathers: Figure<bool>,
+    pub nvls_tree_chunks: Figure<[std::num::NonZeroU16; 2]>,
+    pub nvls_tree_belief: Figure<NvlsTreeBelief>,
+    /// On Blackwell with x86 CPUs.
+    pub derates_nvls_tree: Figure<bool>,
+    pub pat_share: Figure<f64>,
+    pub ring_ll_share: Figure<[f64; 2]>,
+    pub lone_ll128_share: Figure<f64>,
+    pub counts_closing_hop: Figure<bool>,
+    pub channels_per_link: Figure<u8>,
+    pub peer_channels: Figure<PeerChannels>,
+    pub adjacent_peer_channels: Figure<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NvlsTreeBelief {
+    Flat,
+    ByRung,
+    Capped,
+}
+
+/// How many channels send/receive gives a peer on the network.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PeerChannels {
+    Two,
+    /// Two, or one in a large job.
+    ByScale,
+    /// Enough to fill the GPU's NICs at so many GB/s each, and fewer in a large job.
+    ByRate(f64),
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -56,6 +106,8 @@ pub struct Generation {
     pub ring_ll128_cap: Figure<f64>,
     pub ll_cap: Figure<f64>,
     pub nvls_channels: Figure<[u8; 2]>,
+    pub nvls_share: Figure<f64>,
+    pub nvls_tree_cap: Figure<[f64; 2]>,
 }
 
 impl Generation {
@@ -82,6 +134,7 @@ impl Beliefs {
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        self.rules.most_channels.check("nccl.rules.most_channels", "channels", 4.0, 128.0)?;
         let descends = |ladder: &[f64]| {
             ladder.last().is_some_and(|&last| last > 0.0) && ladder.is_sorted_by(|a, b| a > b)
         };

@@ -45,7 +45,7 @@ fn overrides(set: &BTreeMap<String, Value>) -> Vec<String> {
 
 /// The fewest rails that would do, and the slowest rate; if neither alone does, both together.
 pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<Need> {
-    if case.nodes == 1 {
+    if case.nodes <= case.setup.node.nvlink_domain_nodes {
         return Vec::new();
     }
     let model =
@@ -66,7 +66,7 @@ pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<
         }
         let (company, changed): (Vec<&Case>, _) = (company.iter().collect(), &company[own]);
         let (cluster, nodes) = Cluster::hosting(&company, model.seed).ok()?;
-        (Ceiling::of(changed, &nodes[own], &cluster, changed.sizes[changed.largest_row()])?
+        (Ceiling::of(changed, &nodes[own].nodes, &cluster, changed.sizes[changed.largest_row()])?
             .busbw_gbs
             >= target)
             .then_some(())?;

@@ -14,7 +14,13 @@ struct Builder<'a> {
     named: [usize; 3],
 }
 
-pub fn build(spec: &FabricSpec, nodes: usize, rails: usize, seed: u64) -> Result<Fabric> {
+pub fn build(
+    spec: &FabricSpec,
+    nodes: usize,
+    rails: usize,
+    rates: super::NicRates,
+    seed: u64,
+) -> Result<Fabric> {
     let planes = if spec.topology == Topology::DualPlane { 2 } else { 1 };
     let mut builder = Builder {
         spec,
@@ -59,6 +65,7 @@ pub fn build(spec: &FabricSpec, nodes: usize, rails: usize, seed: u64) -> Result
             (slot / per_group, slot % per_group)
         };
         let (rail, plane) = (index / planes % rails, index % planes);
+        let Some(rate) = rates(index / planes / rails, rail) else { continue };
         let (island, rail) =
             if spec.topology == Topology::RailOnly { (rail, 0) } else { (plane, rail) };
         let leaf = island * per_island + group * leaves_per_group + rail / rails_per_leaf;
@@ -66,7 +73,7 @@ pub fn build(spec: &FabricSpec, nodes: usize, rails: usize, seed: u64) -> Result
         let uplink = builder.fabric.join(
             NodeIndex::new(index / planes),
             switch,
-            Cable { rate: spec.port_rate, delay: spec.link_delay },
+            Cable { rate: rate.scaled(1.0 / planes as f64), delay: spec.link_delay },
         );
         let address = (leaf * per_group + place) * rails_per_leaf + rail % rails_per_leaf;
         builder.fabric.ports[index] = Some(Port { uplink, address: address as u32 });

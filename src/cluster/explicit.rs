@@ -8,7 +8,12 @@ use super::fabric::{Cable, Fabric, Port, Switch};
 use crate::error::{Error, Result};
 use crate::scenario::{EndSpec, FabricSpec};
 
-pub fn build(spec: &FabricSpec, nodes: usize, rails: usize) -> Result<Fabric> {
+pub fn build(
+    spec: &FabricSpec,
+    nodes: usize,
+    rails: usize,
+    rates: super::NicRates,
+) -> Result<Fabric> {
     let mut fabric = Fabric::of_nics(nodes, rails, 1, spec.switch_delay);
     let mut named: BTreeMap<&str, NodeIndex> = BTreeMap::new();
     for listed in &spec.cables {
@@ -24,8 +29,12 @@ pub fn build(spec: &FabricSpec, nodes: usize, rails: usize) -> Result<Fabric> {
         ends.sort();
         for &lower in ends[0].iter().flat_map(|lower| std::iter::repeat_n(lower, listed.count)) {
             let is_nic = fabric.endpoint(lower).is_some();
-            let rate =
-                listed.rate.unwrap_or(if is_nic { spec.port_rate } else { spec.uplink_rate });
+            let own = if is_nic {
+                rates(lower.index() / rails, lower.index() % rails)
+            } else {
+                Some(spec.uplink_rate)
+            };
+            let Some(rate) = own.map(|own| listed.rate.unwrap_or(own)) else { continue };
             let uplink = fabric.join(
                 lower,
                 ends[1][0],

@@ -44,12 +44,8 @@ pub fn epochs(fabric: &Fabric, faults: &[Fault]) -> Result<Vec<Epoch>> {
 
 fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch) -> Result<Vec<EdgeIndex>> {
     match &fault.target {
-        Target::Rail { node: Some(node), .. } if *node >= fabric.nodes => {
-            Err(Error::bad_input(format!(
-                "the fault is on node {node}, but the fabric has {} nodes; set `fabric.nodes`",
-                fabric.nodes
-            )))
-        }
+        Target::Inside { .. } => Ok(Vec::new()),
+        Target::Rail { node: Some(node), .. } if *node >= fabric.nodes => Ok(Vec::new()),
         Target::Rail { node, rail } => {
             let nodes = node.map_or(0..fabric.nodes, |node| node..node + 1);
             Ok(nodes

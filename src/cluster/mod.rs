@@ -5,39 +5,68 @@ mod clos;
 mod explicit;
 mod fabric;
 mod faults;
+mod host;
 mod node;
 
 use std::sync::Arc;
 
 pub use buffers::{Buffers, QUANTUM, WRITE_HEADER};
 pub use fabric::{Cable, Endpoint, Fabric};
+pub use host::{Host, Hosts};
 pub use node::{Device, Distance, Links, Medium, NodeGraph, reverse};
 
 use crate::error::{Error, Result};
 use crate::scenario::{Case, MAX_GPUS, Setup, Topology};
-use crate::units::NodeId;
+use crate::units::{NodeId, Picos, Rate};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
-    pub node: NodeGraph,
+    pub hosts: Hosts,
     pub fabric: Arc<Fabric>,
+    domain_nodes: usize,
 }
+
+/// The nodes of one case.
+#[derive(Clone, Debug)]
+pub struct Allocation {
+    pub nodes: Vec<NodeId>,
+    /// Further ones, for parameter servers.
+    pub servers: Vec<NodeId>,
+}
+
+/// The rate of each NIC of each node; none where a node has fewer than others.
+type NicRates<'a> = &'a dyn Fn(usize, usize) -> Option<Rate>;
 
 impl Cluster {
     /// The cluster of a setup, with `nodes` nodes unless its fabric has a size of its own.
     pub fn build(setup: &Setup, nodes: usize, seed: u64) -> Result<Self> {
-        let (spec, nodes, rails) =
-            (&setup.fabric, setup.fabric.nodes.unwrap_or(nodes), setup.rails.count());
+        let (spec, nodes) = (&setup.fabric, setup.fabric.nodes.unwrap_or(nodes));
+        let builds: Vec<_> = setup.builds().map(|(_, rails)| &rails.nics).collect();
+        let rails = builds.iter().map(|nics| nics.len()).max().unwrap_or(0);
+        let rates: NicRates =
+            &|node, rail| builds[setup.build_of(node)].get(rail).map(|nic| nic.rate);
         let mut fabric = match spec.topology {
-            Topology::Graph => explicit::build(spec, nodes, rails)?,
-            _ => clos::build(spec, nodes, rails, seed)?,
+            Topology::Graph => explicit::build(spec, nodes, rails, rates)?,
+            _ => clos::build(spec, nodes, rails, rates, seed)?,
         };
         fabric.epochs = faults::epochs(&fabric, &setup.faults)?;
-        Ok(Self { node: NodeGraph::build(setup), fabric: Arc::new(fabric) })
+        let starts: Vec<Picos> = fabric.epochs.iter().map(|epoch| epoch.from).collect();
+        let hosts = Hosts::build(setup, nodes, &starts)?;
+        Ok(Self { hosts, fabric: Arc::new(fabric), domain_nodes: setup.node.nvlink_domain_nodes })
+    }
+
+    /// A node as it is at the start.
+    pub fn host(&self, node: NodeId) -> &Host {
+        &self.hosts.kinds[self.hosts.kind(node, 0)]
+    }
+
+    /// Which NVLink domain a node is in. Mostly each is in one of its own.
+    pub fn domain(&self, node: NodeId) -> usize {
+        node.index() / self.domain_nodes
     }
 
     /// The cluster on which some cases run at once, and the nodes of each case.
-    pub fn hosting(cases: &[&Case], seed: u64) -> Result<(Self, Vec<Vec<NodeId>>)> {
+    pub fn hosting(cases: &[&Case], seed: u64) -> Result<(Self, Vec<Allocation>)> {
         let setup = &cases[0].setup;
         if let Some(odd) = cases.iter().find(|case| !case.setup.has_hardware_of(setup)) {
             return Err(Error::bad_input(
@@ -59,15 +88,28 @@ impl Cluster {
             Some(hosts) => hosts.iter().map(|host| NodeId::new(place_of[host])).collect(),
             None => (0..case.nodes).map(NodeId::new).collect(),
         };
-        let nodes: Vec<Vec<NodeId>> = cases.iter().map(nodes_of).collect();
-        let needed = nodes.iter().flatten().map(|node| node.index() + 1).max().unwrap_or(1);
+        let mut nodes: Vec<Vec<NodeId>> = cases.iter().map(nodes_of).collect();
+        if setup.node.nvlink_domain_nodes > 1 {
+            nodes.iter_mut().for_each(|nodes| {
+                nodes.sort_by_key(|node| node.index() / setup.node.nvlink_domain_nodes)
+            });
+        }
+        let mut needed = nodes.iter().flatten().map(|node| node.index() + 1).max().unwrap_or(1);
         let most = setup.fabric.nodes.unwrap_or(MAX_GPUS / setup.node.gpus);
         if needed > most {
             return Err(Error::bad_input(format!(
                 "the cases that run together name {needed} hosts, but the fabric has room for {most}"
             )));
         }
-        Ok((Self::build(setup, needed, seed)?, nodes))
+        let allocate = |(case, nodes): (&&Case, Vec<NodeId>)| {
+            let has_room =
+                case.wants_servers() && setup.rails.count() > 0 && needed + case.servers <= most;
+            let first = needed;
+            needed += if has_room { case.servers } else { 0 };
+            Allocation { nodes, servers: (first..needed).map(NodeId::new).collect() }
+        };
+        let allocations = cases.iter().zip(nodes).map(allocate).collect();
+        Ok((Self::build(setup, needed, seed)?, allocations))
     }
 }
 

@@ -6,7 +6,7 @@ use petgraph::graph::{DiGraph, EdgeIndex, NodeIndex};
 use smallvec::SmallVec;
 
 use crate::catalog::Interconnect;
-use crate::scenario::Setup;
+use crate::scenario::{Branch, Holds, NodeSpec, Rails, Trouble};
 use crate::units::{GpuId, NicId, Rate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum Device {
     Nic(NicId),
     NvSwitch,
     PcieSwitch(usize),
+    /// The switch on a card of several chips.
+    Card(usize),
     Cpu(usize),
 }
 
@@ -25,6 +27,7 @@ impl fmt::Display for Device {
             Self::Nic(nic) => write!(f, "NIC {nic}"),
             Self::NvSwitch => write!(f, "NVSwitch"),
             Self::PcieSwitch(switch) => write!(f, "PCIe switch {switch}"),
+            Self::Card(card) => write!(f, "card {card}"),
             Self::Cpu(socket) => write!(f, "CPU {socket}"),
         }
     }
@@ -37,6 +40,8 @@ pub enum Medium {
     /// The coherent link between a GPU and its CPU.
     C2c,
     BetweenSockets,
+    /// Between a GPU and a network port of its own.
+    OnChip,
 }
 
 /// One direction of a link, at its line rate.
@@ -52,6 +57,7 @@ pub type Links = SmallVec<[EdgeIndex; 8]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Distance {
     SameSwitch,
+    SeveralSwitches,
     /// A coherent link to the CPU, then PCIe.
     OverC2c,
     ThroughCpu,
@@ -67,6 +73,17 @@ pub struct NodeGraph {
     uplink: Vec<Option<EdgeIndex>>,
     /// Each GPU's link to the NVSwitch.
     switch_link: Vec<EdgeIndex>,
+    sockets: usize,
+    acs: bool,
+}
+
+/// Where a GPU or a named NIC was hung: the CPU or switch in which it has its slot.
+#[derive(Default)]
+struct Slots<'a> {
+    gpus: Vec<NodeIndex>,
+    nics: Vec<(&'a str, NodeIndex, Option<Rate>)>,
+    switches: usize,
+    cards: usize,
 }
 
 /// The other direction of a link: the two are always added one after the other.
@@ -75,16 +92,30 @@ pub fn reverse(link: EdgeIndex) -> EdgeIndex {
 }
 
 impl NodeGraph {
-    pub fn build(setup: &Setup) -> Self {
+    pub fn build(spec: &NodeSpec, rails: &Rails, troubles: &[Trouble], acs: bool) -> Self {
+        let (gpus, sockets) = (vec![NodeIndex::end(); spec.gpus], spec.sockets.len());
+        let mut slots = Slots { gpus: gpus.clone(), ..Slots::default() };
         let mut node = Self {
             graph: DiGraph::new(),
-            gpus: vec![],
+            gpus,
             nics: vec![],
             uplink: vec![],
             switch_link: vec![],
+            sockets,
+            acs,
         };
-        node.add_host_side(setup);
-        node.add_gpu_links(setup);
+        let mut cpus = Vec::new();
+        for branches in &spec.sockets {
+            let cpu = node.add(Device::Cpu(cpus.len()));
+            cpus.iter().for_each(|&other| {
+                _ = node.join(other, cpu, Medium::BetweenSockets, spec.socket_rate.gbs())
+            });
+            cpus.push(cpu);
+            branches.iter().for_each(|branch| node.add_branch(spec, branch, [cpu; 3], &mut slots));
+        }
+        node.add_nics(spec, rails, troubles, &slots);
+        node.add_gpu_links(spec);
+        troubles.iter().for_each(|trouble| node.degrade(trouble));
         node
     }
 
@@ -106,63 +137,99 @@ impl NodeGraph {
         child
     }
 
-    fn add_host_side(&mut self, setup: &Setup) {
-        let platform = &setup.node.platform;
-        let pcie = *platform.pcie_rate;
-        let per_socket = usize::from(*platform.gpus_per_socket);
-        let per_switch = usize::from(*platform.gpus_per_switch);
-        let (mut cpus, mut switches, mut parents) = (Vec::new(), Vec::new(), Vec::new());
-        for gpu in 0..setup.node.gpus {
-            if gpu % per_socket == 0 {
-                let cpu = self.add(Device::Cpu(cpus.len()));
-                for &other in &cpus {
-                    self.join(other, cpu, Medium::BetweenSockets, *platform.socket_rate);
+    /// Hangs a branch from `parent`, which is `slot` itself or a card in it, under `cpu`.
+    fn add_branch<'a>(
+        &mut self,
+        spec: &NodeSpec,
+        branch: &'a Branch,
+        [cpu, slot, parent]: [NodeIndex; 3],
+        slots: &mut Slots<'a>,
+    ) {
+        let pcie = branch.pcie.unwrap_or(spec.pcie).gbs();
+        let above = match &branch.holds {
+            &Holds::Gpu(gpu) => {
+                self.gpus[gpu.index()] = match &spec.platform.c2c_rate {
+                    Some(c2c) => self.hang(Device::Gpu(gpu), cpu, Medium::C2c, **c2c),
+                    None => self.hang(Device::Gpu(gpu), parent, Medium::Pcie, pcie),
+                };
+                slots.gpus[gpu.index()] = slot;
+                return;
+            }
+            Holds::Nic(name) => return slots.nics.push((name, parent, branch.pcie)),
+            Holds::Switch(_) => {
+                slots.switches += 1;
+                let switch =
+                    self.hang(Device::PcieSwitch(slots.switches - 1), parent, Medium::Pcie, pcie);
+                [cpu, switch, switch]
+            }
+            Holds::Card(_) => {
+                slots.cards += 1;
+                [cpu, slot, self.hang(Device::Card(slots.cards - 1), parent, Medium::Pcie, pcie)]
+            }
+        };
+        branch.children().iter().for_each(|child| self.add_branch(spec, child, above, slots));
+    }
+
+    fn add_nics(&mut self, spec: &NodeSpec, rails: &Rails, troubles: &[Trouble], slots: &Slots) {
+        for (index, nic) in rails.nics.iter().enumerate() {
+            let id = NicId::new(index);
+            let is_misplaced =
+                [None, Some(id)].iter().any(|&which| troubles.contains(&Trouble::WrongNic(which)));
+            let gpu =
+                (nic.near_gpu.index() + if is_misplaced { spec.gpus / 2 } else { 0 }) % spec.gpus;
+            let named = slots.nics.iter().find(|slot| slot.0 == nic.name);
+            let pcie = nic.pcie.or(named.and_then(|slot| slot.2)).unwrap_or(spec.pcie).gbs();
+            let vertex = match named.filter(|_| !is_misplaced) {
+                Some(&(_, parent, _)) => self.hang(Device::Nic(id), parent, Medium::Pcie, pcie),
+                // The way to a port on the chip is taken never to be what limits that port.
+                None if spec.platform.on_chip_nics.is_some() => {
+                    self.hang(Device::Nic(id), self.gpus[gpu], Medium::OnChip, 4.0 * nic.rate.gbs())
                 }
-                cpus.push(cpu);
-            }
-            let cpu = cpus[gpu / per_socket];
-            if per_switch > 0 && gpu % per_socket % per_switch == 0 {
-                switches.push(self.hang(
-                    Device::PcieSwitch(switches.len()),
-                    cpu,
-                    Medium::Pcie,
-                    pcie,
-                ));
-            }
-            let parent = switches.last().copied().unwrap_or(cpu);
-            let device = Device::Gpu(GpuId::new(gpu));
-            let vertex = match &platform.c2c_rate {
-                Some(c2c) => self.hang(device, cpu, Medium::C2c, **c2c),
-                None => self.hang(device, parent, Medium::Pcie, pcie),
+                None => self.hang(Device::Nic(id), slots.gpus[gpu], Medium::Pcie, pcie),
             };
-            self.gpus.push(vertex);
-            parents.push(parent);
-        }
-        for (nic, gpu) in setup.rails.near_gpu.iter().enumerate() {
-            let vertex =
-                self.hang(Device::Nic(NicId::new(nic)), parents[gpu.index()], Medium::Pcie, pcie);
             self.nics.push(vertex);
         }
     }
 
-    fn add_gpu_links(&mut self, setup: &Setup) {
-        let Some(total) = setup.node.nvlink_gbs() else { return };
-        let gpus = self.gpus.clone();
-        match setup.node.interconnect {
-            Interconnect::NvSwitch => {
-                let switch = self.add(Device::NvSwitch);
-                self.switch_link =
-                    gpus.iter().map(|&gpu| self.join(gpu, switch, Medium::NvLink, total)).collect();
-            }
-            Interconnect::Mesh => {
-                for (index, &a) in gpus.iter().enumerate() {
-                    for &b in &gpus[..index] {
-                        self.join(a, b, Medium::NvLink, total / (gpus.len() - 1) as f64);
-                    }
-                }
-            }
-            Interconnect::Pcie => {}
+    fn add_gpu_links(&mut self, spec: &NodeSpec) {
+        if spec.interconnect == Interconnect::NvSwitch {
+            let (switch, gbs) = (self.add(Device::NvSwitch), spec.link_count() * spec.link_gbs());
+            self.switch_link = self
+                .gpus
+                .clone()
+                .into_iter()
+                .map(|gpu| self.join(gpu, switch, Medium::NvLink, gbs))
+                .collect();
         }
+        for link in &spec.mesh {
+            self.join(
+                self.gpu(link.ends[0]),
+                self.gpu(link.ends[1]),
+                Medium::NvLink,
+                link.count * spec.link_gbs(),
+            );
+        }
+    }
+
+    fn degrade(&mut self, trouble: &Trouble) {
+        let &Trouble::PcieDegraded { gpu, nic, rate } = trouble else { return };
+        let is_hit = |device: Device| match device {
+            Device::Gpu(own) => gpu.map_or(nic.is_none(), |gpu| gpu == own),
+            Device::Nic(own) => nic.map_or(gpu.is_none(), |nic| nic == own),
+            _ => false,
+        };
+        for up in self.uplink.clone().into_iter().flatten() {
+            if is_hit(self.graph[self.ends(up).0]) && self.graph[up].medium == Medium::Pcie {
+                let left = Rate::from_gbs(rate.map_or(self.graph[up].rate.gbs() / 2.0, |rate| {
+                    rate.gbs().min(self.graph[up].rate.gbs())
+                }));
+                (self.graph[up].rate, self.graph[reverse(up)].rate) = (left, left);
+            }
+        }
+    }
+
+    pub fn socket_count(&self) -> usize {
+        self.sockets
     }
 
     pub fn gpu(&self, gpu: GpuId) -> NodeIndex {
@@ -190,7 +257,7 @@ impl NodeGraph {
         self.switch_link.get(gpu.index()).copied()
     }
 
-    /// The NVLinks from one GPU to another, if any join them.
+    /// The NVLinks from one GPU to another, if they are neighbours or share an NVSwitch.
     pub fn nvlink_path(&self, from: GpuId, to: GpuId) -> Option<Links> {
         match (self.switch_link(from), self.switch_link(to)) {
             (Some(up), Some(down)) => Some(Links::from_slice(&[up, reverse(down)])),
@@ -201,9 +268,17 @@ impl NodeGraph {
         }
     }
 
-    /// The part of a GPU's NVLink rate that goes to any one peer at most.
-    pub fn share_of_nvlink(&self) -> f64 {
-        if self.switch_link.is_empty() { 1.0 / (self.gpus.len() - 1) as f64 } else { 1.0 }
+    /// The part of its GPU's NVLink rate that one link from it has.
+    pub fn share_of_nvlink(&self, link: EdgeIndex) -> f64 {
+        if !self.switch_link.is_empty() {
+            return 1.0;
+        }
+        let own = self.graph.edges(self.ends(link).0).map(|edge| edge.weight());
+        self.graph[link].rate.gbs()
+            / own
+                .filter(|link| link.medium == Medium::NvLink)
+                .map(|link| link.rate.gbs())
+                .sum::<f64>()
     }
 
     /// The links from a device up to its CPU, and that CPU.
@@ -219,7 +294,9 @@ impl NodeGraph {
     /// The shortest path between two devices that uses no NVLink.
     pub fn host_path(&self, from: NodeIndex, to: NodeIndex) -> Links {
         let ((mut up, near_cpu), (mut down, far_cpu)) = (self.climb(from), self.climb(to));
-        while !up.is_empty() && up.last() == down.last() {
+        // Under ACS no switch turns traffic round, but a GPU still reaches a port of its own.
+        let turns_early = !self.acs || up.ends_with(&down) || down.ends_with(&up);
+        while turns_early && !up.is_empty() && up.last() == down.last() {
             up.pop();
             down.pop();
         }
@@ -245,6 +322,7 @@ impl NodeGraph {
             () if crosses(Medium::BetweenSockets) => Distance::AcrossSockets,
             () if crosses(Medium::C2c) => Distance::OverC2c,
             () if meets_cpu => Distance::ThroughCpu,
+            () if path.len() > 2 => Distance::SeveralSwitches,
             () => Distance::SameSwitch,
         }
     }

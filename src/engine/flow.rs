@@ -5,7 +5,7 @@ use super::fluid::Fluid;
 use super::pipeline::{self, Tally};
 use super::queue::Queue;
 use super::shape::{Overlap, Shape};
-use super::{Outcome, slice};
+use super::{Outcome, burst, slice};
 use crate::bind::{Bind, Path};
 use crate::error::Result;
 use crate::schedule::{Agenda, Schedule, Stage, Ticket, Transfer, Work};
@@ -63,6 +63,9 @@ struct Engine<'a, B> {
 /// With few slices, the time can hang on which of them happen to meet. So a small schedule is run
 /// under both extremes, and if those disagree its slices are walked after all.
 pub fn run(schedule: &Schedule, binder: &impl Bind, grain: f64) -> Result<Outcome> {
+    if let Some(outcome) = burst::run(schedule, binder, grain)? {
+        return Ok(outcome);
+    }
     let crowded = as_flows(schedule, binder, grain, Overlap::Most)?;
     let Some(doubt) = tolerable_doubt(schedule).filter(|_| binder.changes().is_empty()) else {
         return Ok(crowded);

@@ -1,5 +1,6 @@
 //! Engines run a schedule over bound resources. They know nothing of NCCL or of files.
 
+mod burst;
 pub mod flow;
 mod fluid;
 pub mod packet;

@@ -71,6 +71,7 @@ fn schedule(lanes: Vec<Lane>) -> Schedule {
         jobs: vec![Job {
             ranks: (0..100).map(|node| (NodeId(node), GpuId(0))).collect(),
             channels: 1,
+            first_channel: 0,
         }],
         lanes,
     }
@@ -250,6 +251,30 @@ fn plain_max_min(flows: &[(FlowId, Vec<Load>, f64)], resources: usize) -> Vec<f6
 
 proptest! {
     #![proptest_config(seeded(200))]
+
+    #[test]
+    fn a_burst_finishes_as_if_solved_afresh_at_each_event(seed: u64, resources in 2..24usize, count in 1..60usize) {
+        let mut random = Random::new(seed);
+        let mut burst = super::burst::Flows { starts: vec![0], ..Default::default() };
+        let mut flows: Vec<(FlowId, Vec<Load>, f64)> = Vec::new();
+        for flow in 0..count {
+            let load = |_| Load { resource: ResourceId::new(random.below(resources)), cost: [1.0, 1.0, 0.5, 3.0][random.below(4)] };
+            flows.push((FlowId::new(flow), (0..1 + flow % 4).map(load).collect(), f64::INFINITY));
+            burst.loads.extend(&flows[flow].1);
+            burst.starts.push(burst.loads.len());
+            burst.bytes.push((1 + random.below(20)) as f64);
+        }
+        let (finishes, mut left, mut now) = (burst.finishes(resources, 0.0), burst.bytes.clone(), 0.0);
+        while !flows.is_empty() {
+            let rates = plain_max_min(&flows, resources);
+            let wait = flows.iter().zip(&rates).map(|(flow, rate)| left[flow.0.index()] / rate).fold(f64::INFINITY, f64::min);
+            now += wait;
+            flows.iter().zip(&rates).for_each(|(flow, rate)| left[flow.0.index()] -= rate * wait);
+            for (flow, ..) in flows.extract_if(.., |flow| left[flow.0.index()] < 1e-10) {
+                prop_assert!((finishes[flow.index()] / now - 1.0).abs() < 1e-8);
+            }
+        }
+    }
 
     #[test]
     fn incremental_sharing_equals_a_fresh_solve(seed: u64, resources in 2..24usize) {

@@ -1,7 +1,14 @@
 //! Libraries turn an operation into a schedule. Plans never depend on fitted values.
 
+mod exchange;
+mod forest;
+mod hccl;
 mod nccl;
+mod pattern;
+mod plain;
 mod raw;
+mod steps;
+mod textbook;
 
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
@@ -9,21 +16,30 @@ use crate::error::{Error, Result};
 use crate::routing::Router;
 use crate::scenario::Case;
 use crate::schedule::Lane;
-use crate::units::{Bytes, JobId, NodeId};
+use crate::units::{Bytes, JobId, NodeId, Place};
 
+/// Where every rank sends to every other, each pair is simulated.
+const MOST_RANKS_IN_PAIRS: usize = 8192;
+
+#[derive(Default)]
 pub struct Plan {
     pub algorithm: &'static str,
     pub protocol: &'static str,
     /// How many thread blocks each GPU has for copying.
     pub channels: usize,
     pub lanes: Vec<Lane>,
+    /// Where the data is split between a mesh and the fabric: the mesh's share.
+    pub mesh_share: Option<f64>,
 }
 
-/// A case's place among those that run at once.
+/// A call's place among those that run at once.
 #[derive(Clone, Copy)]
 pub struct Seat<'a> {
     pub job: JobId,
-    pub nodes: &'a [NodeId],
+    /// In the order of their ranks, which keeps each node's together.
+    pub ranks: &'a [Place],
+    /// Further nodes, for parameter servers.
+    pub servers: &'a [NodeId],
     pub seed: u64,
 }
 
@@ -32,6 +48,11 @@ pub trait Planner: Send + Sync {
     /// `size` is above 0.
     fn plan(&self, size: Bytes) -> Plan;
     fn notes(&self) -> &[Note];
+
+    /// What a case's `algorithm` could be.
+    fn algorithms(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
 }
 
 /// Something that the user should know about a plan.
@@ -60,11 +81,48 @@ pub fn planner(
     router: &mut Router,
     catalog: &Catalog,
 ) -> Result<Box<dyn Planner>> {
-    match case.setup.library.name.as_str() {
-        _ if case.op.is_raw() => Ok(Box::new(raw::Raw::new(case, seat)?)),
-        "nccl" => Ok(Box::new(nccl::Nccl::new(case, seat, cluster, router, catalog)?)),
-        other => Err(Error::unsupported(format!(
-            "the library `{other}` (only `library.name = \"nccl\"` has a plan)"
-        ))),
+    let (library, node) = (case.setup.library.name.as_str(), &case.setup.node);
+    let mut notes = Vec::new();
+    if node.gpu.library != library && library != "textbook" {
+        notes.push(Note::departure(format!(
+            "{} normally runs {}, not {library}",
+            node.gpu_name, node.gpu.library
+        )));
+    }
+    if case
+        .setup
+        .builds()
+        .flat_map(|(_, rails)| &rails.nics)
+        .any(|nic| nic.link != case.setup.rails.link_name && nic.rdma)
+    {
+        notes.push(Note::remark(format!(
+            "the NICs have several kinds of link, but the fabric is all taken as {}",
+            case.setup.rails.link_name
+        )));
+    }
+    if node.mesh.iter().any(|link| link.count < 1.0) {
+        notes.push(Note::remark(format!(
+            "{} links cannot join {} GPUs directly; they are shared evenly as a full mesh",
+            node.link_count(),
+            node.gpus
+        )));
+    }
+    match library {
+        _ if case.op.is_raw() => Ok(Box::new(raw::Raw::new(case, seat, cluster)?)),
+        "nccl" | "rccl" => {
+            Ok(Box::new(nccl::Nccl::new(case, seat, cluster, router, catalog, notes)?))
+        }
+        "hccl" => Ok(Box::new(hccl::Hccl::new(case, seat, cluster, &catalog.hccl, notes)?)),
+        "textbook" => Ok(Box::new(textbook::Textbook::new(case, seat, cluster, notes)?)),
+        other => Err(Error::unsupported(format!("the library `{other}`"))),
+    }
+}
+
+fn check_pairs(what: &str, ranks: usize) -> Result<()> {
+    match ranks > MOST_RANKS_IN_PAIRS {
+        true => {
+            Err(Error::unsupported(format!("{what} past the limit of {MOST_RANKS_IN_PAIRS} GPUs")))
+        }
+        false => Ok(()),
     }
 }

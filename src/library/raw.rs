@@ -1,6 +1,7 @@
 //! Raw traffic: plain RDMA writes from NIC to NIC, one queue pair a flow, with no library.
 
 use super::{Note, Plan, Planner, Seat};
+use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::operation::Op;
 use crate::random::Random;
@@ -13,23 +14,25 @@ use crate::units::{Bytes, JobId, NicId, Picos, Rank};
 pub struct Raw {
     job: JobId,
     flows: Vec<RawFlow>,
-    /// For each of a node's ranks.
+    /// By rank.
     nics: Vec<NicId>,
     notes: Vec<Note>,
 }
 
 impl Raw {
-    pub fn new(case: &Case, seat: Seat) -> Result<Self> {
+    pub fn new(case: &Case, seat: Seat, cluster: &Cluster) -> Result<Self> {
         let (ranks, rails) = (case.ranks(), &case.setup.rails);
         let mut nics: Vec<NicId> = Vec::new();
-        for gpu in &case.gpus {
+        for (rank, &(node, gpu)) in seat.ranks.iter().enumerate() {
+            let (own, neighbours) =
+                (&cluster.host(node).rails, &nics[rank - rank % case.gpus.len()..]);
             let cost = |nic: &NicId| {
                 (
-                    rails.near_gpu[nic.index()].0.abs_diff(gpu.0),
-                    nics.iter().filter(|taken| *taken == nic).count(),
+                    own.nics[nic.index()].near_gpu.0.abs_diff(gpu.0),
+                    neighbours.iter().filter(|taken| *taken == nic).count(),
                 )
             };
-            let nearest = (0..rails.count()).map(NicId::new).min_by_key(cost);
+            let nearest = (0..own.count()).map(NicId::new).min_by_key(cost);
             nics.push(
                 nearest.ok_or_else(|| Error::bad_input("raw traffic needs NICs; add [rails]"))?,
             );
@@ -45,7 +48,7 @@ impl Raw {
             _ => case.flows.clone(),
         };
         let mut notes = Vec::new();
-        if rails.rate.gbs() > *case.setup.node.platform.pcie_rate {
+        if rails.rate > case.setup.node.pcie && case.setup.node.platform.on_chip_nics.is_none() {
             notes.push(Note::remark(
                 "raw traffic runs from NIC to NIC, but this node's PCIe is slower than its NICs",
             ));
@@ -71,8 +74,8 @@ fn derangement(count: usize, seed: u64) -> Vec<usize> {
 impl Planner for Raw {
     fn plan(&self, size: Bytes) -> Plan {
         let lane = |(flow, number): (&RawFlow, u32)| {
-            let [out, into] = [flow.from, flow.to]
-                .map(|rank| NicUse { nic: self.nics[rank % self.nics.len()], gdr: false });
+            let [out, into] =
+                [flow.from, flow.to].map(|rank| NicUse { nic: self.nics[rank], gdr: false });
             let send = Transfer {
                 job: self.job,
                 from: End::Gpu(Rank::new(flow.from)),
@@ -101,8 +104,8 @@ impl Planner for Raw {
         Plan {
             algorithm: "RDMA",
             protocol: "write",
-            channels: 0,
             lanes: self.flows.iter().zip(0..).map(lane).collect(),
+            ..Plan::default()
         }
     }
 

@@ -17,7 +17,10 @@ const UNEVEN: f64 = 1.2;
 /// The key under which a profile records that runs like this one were measured.
 pub fn domain_key(case: &Case) -> String {
     let mut joined_by = name_of(case.setup.node.interconnect, &Interconnect::NAMES).to_owned();
-    if case.nodes > 1 {
+    if case.nodes > 1 && case.setup.node.nvlink_domain_nodes > 1 {
+        joined_by += "+domain";
+    }
+    if case.nodes > case.setup.node.nvlink_domain_nodes {
         joined_by += &format!(
             "+{}{}",
             case.setup.rails.link_name,
@@ -33,7 +36,12 @@ pub(super) fn evidence(member: &Member, explanation: &Explanation, model: Model)
     // No measured system is known to be bound by its fabric, to have a fault or to share its links.
     let unusual = explanation.bottleneck().kind == "fabric"
         || !case.setup.faults.is_empty()
-        || case.together.is_some();
+        || case.together.is_some()
+        || case.split.is_some()
+        || !case.setup.groups.is_empty()
+        || !case.division.is_even()
+        || !case.setup.library.host_costs
+        || case.setup.library.name == "textbook";
     let vouched =
         case.nodes <= measured_nodes && !unusual && !member.departs() && model.catalog.is_shipped;
     if vouched { Evidence::Validated } else { Evidence::Extrapolated }
@@ -46,7 +54,7 @@ pub(super) fn notes(
     engine: Engine,
 ) -> Vec<String> {
     let (setup, rails) = (&case.setup, &explanation.rail_bytes);
-    if case.nodes == 1 && !case.op.is_raw() {
+    if rails.iter().all(|&bytes| bytes == 0) && !case.op.is_raw() {
         return Vec::new();
     }
     let mut notes = Vec::new();
@@ -59,6 +67,7 @@ pub(super) fn notes(
     let (busiest, total) =
         (rails.iter().copied().max().unwrap_or(0) as f64, rails.iter().sum::<u64>() as f64);
     if case.op == Op::AllToAll
+        && setup.library.name == "nccl"
         && case.gpus.len() == setup.node.gpus
         && case.together.is_none()
         && busiest * rails.len() as f64 > UNEVEN * total
@@ -75,7 +84,12 @@ pub(super) fn notes(
         () if flows.into_iter().flatten().any(|flow| !receivers.insert(flow.to)) => {
             Some("this is a lasting incast")
         }
-        () if case.op == Op::Gather && case.nodes > 2 && explanation.bottleneck().kind == "nic" => {
+        () if (case.op == Op::Gather
+            || case.wants_servers()
+            || (case.op.is_exchange() && setup.library.name == "textbook"))
+            && case.nodes > 2
+            && explanation.bottleneck().kind == "nic" =>
+        {
             Some("this is a lasting incast")
         }
         () if explanation.bottleneck().kind == "fabric" => {

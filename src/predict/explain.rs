@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::prepared::Member;
 use crate::bind::{Direction, Part, Resource, ResourceId, Resources};
-use crate::cluster::{Cluster, Medium};
+use crate::cluster::{Cluster, Host, Medium};
 use crate::engine::{Outcome, Usage};
 use crate::scenario::Case;
 use crate::units::{Picos, Rate};
@@ -16,7 +16,7 @@ const BUSY_ENOUGH: f64 = 0.5;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Bottleneck {
-    /// `nic`, `nvlink`, `pcie`, `fabric`, `channel`, `host` or `latency`.
+    /// `nic`, `nvlink`, `pcie`, `fabric`, `channel`, `host`, `memory` or `latency`.
     pub kind: String,
     /// Which one.
     pub name: String,
@@ -103,7 +103,8 @@ impl Explanation {
                 .map(|port| sent_on(port.uplink))
                 .sum::<f64>()
         };
-        let rail_bytes = cluster.node.nics().map(|nic| sent(nic).round() as u64);
+        let rail_bytes =
+            cluster.host(member.nodes[0]).graph.nics().map(|nic| sent(nic).round() as u64);
         Self {
             channels,
             links: busiest.into_iter().map(load).collect(),
@@ -128,13 +129,14 @@ impl Explanation {
 }
 
 fn kind(resource: Resource, cluster: &Cluster) -> &'static str {
-    let part = match resource {
-        Resource::OfNode(_, part) => part,
+    let (node, part) = match resource {
+        Resource::OfNode(node, part) => (node, part),
         Resource::Cable(link) if !cluster.fabric.joins_switches(link) => return "nic",
         Resource::Cable(_) | Resource::Pool(_) => return "fabric",
     };
     match part {
-        Part::Link(link) => match cluster.node.graph[link].medium {
+        Part::Link(link) => match cluster.host(node).graph.graph[link].medium {
+            Medium::OnChip => "nic",
             Medium::NvLink => "nvlink",
             Medium::Pcie => "pcie",
             Medium::C2c | Medium::BetweenSockets => "host",
@@ -142,13 +144,13 @@ fn kind(resource: Resource, cluster: &Cluster) -> &'static str {
         Part::NicEngine(..) => "nic",
         Part::Nvls(..) => "nvlink",
         Part::Staging(_) => "host",
+        Part::Memory(_) => "memory",
         Part::Channel(..) => "channel",
     }
 }
 
 /// A resource's name, and its line rate if it has one.
 fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Option<Rate>) {
-    let (graph, rails) = (&cluster.node, &case.setup.rails);
     let verb =
         |direction: Direction| if direction == Direction::Out { "sending" } else { "receiving" };
     let (node, part) = match resource {
@@ -164,13 +166,14 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
             return (name, Some(case.setup.fabric.uplink_rate.scaled(block.uplinks as f64)));
         }
     };
+    let Host { graph, rails, sockets, .. } = cluster.host(node);
     let (name, rate) = match part {
         Part::Link(link) => {
             let (from, to) = graph.ends(link);
             (format!("{} to {}", graph.graph[from], graph.graph[to]), Some(graph.graph[link].rate))
         }
         Part::NicEngine(nic, direction) => {
-            let stack = if rails.link.rdma { "" } else { "the TCP stack of " };
+            let stack = if *sockets { "the TCP stack of " } else { "" };
             (
                 format!("{stack}{} {}", rails.name(nic), verb(direction)),
                 Some(Rate::from_gbs(cluster.fabric.nic_gbs((node, nic), 0))),
@@ -181,6 +184,7 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
             graph.switch_link(gpu).map(|link| graph.graph[link].rate),
         ),
         Part::Staging(socket) => (format!("the memory of CPU {socket}"), None),
+        Part::Memory(gpu) => (format!("the memory of GPU {gpu}, adding blocks"), None),
         Part::Channel(gpu, channel) => (format!("channel {channel} of GPU {gpu}"), None),
     };
     (format!("node {node}, {name}"), rate)

@@ -1,5 +1,6 @@
 //! What a case will measure: its time, its range, its ceiling and what binds it.
 
+mod best_split;
 mod caveats;
 mod explain;
 mod prepared;
@@ -13,7 +14,7 @@ use rayon::prelude::*;
 pub use caveats::domain_key;
 pub use explain::{Bottleneck, Explanation, LinkLoad};
 pub use prepared::{Prepared, classes};
-pub use result::{Evidence, FlowTime, Prediction, Spread};
+pub use result::{Evidence, FlowTime, Prediction, Split, Spread};
 pub use sweep::SizeSweep;
 
 use crate::catalog::Catalog;
@@ -137,10 +138,14 @@ impl<'a> Model<'a> {
         // A case of one size beside cases of several is reported beside the last of those.
         let rows_of = |(job, case): (usize, &&Case)| {
             (rows - case.sizes.len()..rows)
-                .map(|row| median(by_seed.iter().map(|rows| &rows[row][job]).collect()))
+                .map(|row| {
+                    let mut prediction =
+                        median(by_seed.iter().map(|rows| &rows[row][job]).collect());
+                    best_split::find(case, &mut prediction, self).map(|()| prediction)
+                })
                 .collect()
         };
-        Ok(cases.iter().enumerate().map(rows_of).collect())
+        cases.iter().enumerate().map(rows_of).collect()
     }
 
     fn seeds_for(self, cases: &[&Case]) -> Result<Vec<u64>> {
@@ -148,7 +153,11 @@ impl<'a> Model<'a> {
         let ranks: usize = cases.iter().map(|case| case.ranks()).sum();
         let has_luck = matches!(fabric.routing, Routing::Ecmp | Routing::Flowlet)
             || fabric.placement == Placement::Random;
-        let is_lucky = |case: &&Case| case.op == Op::Permutation || (has_luck && case.nodes > 1);
+        let is_lucky = |case: &&Case| {
+            case.op == Op::Permutation
+                || case.setup.library.plain.jitter.0 > 0
+                || (has_luck && case.nodes > 1)
+        };
         let count = match self.seeds {
             Some(count) if (1..=MOST_SEEDS).contains(&count) => count,
             Some(count) => {

@@ -1,10 +1,10 @@
 //! Cases on their cluster, with all worked out that depends on neither a size nor a fitted value.
 
-use super::{Engine, Explanation, FlowTime, Model, Prediction, caveats};
+use super::{Engine, Explanation, FlowTime, Model, Prediction, Split, caveats};
 use crate::bind::{Binder, Costs};
 use crate::catalog::Catalog;
 use crate::ceiling::Ceiling;
-use crate::cluster::Cluster;
+use crate::cluster::{Allocation, Cluster};
 use crate::engine::packet::{self, Findings};
 use crate::engine::{self, Outcome};
 use crate::error::{Error, Result};
@@ -12,14 +12,15 @@ use crate::library::{self, Note, Plan, Planner, Seat};
 use crate::profile::Classes;
 use crate::routing::Router;
 use crate::scenario::Case;
-use crate::schedule::{self, End, Job, Lane, Schedule, Stage};
-use crate::units::{Bytes, JobId, NodeId, Picos};
+use crate::schedule::{self, Duty, End, Job, Lane, Schedule, Stage};
+use crate::units::{Bytes, GpuId, JobId, NodeId, Picos, Place};
 
 /// The slice engine is refused a run of more slices than about this.
 const MOST_SLICES: f64 = 5e7;
 /// What a slice costs the packet engine, in packet hops.
 const HOPS_PER_SLICE: f64 = 30.0;
-const MOST_JOBS: usize = 1024;
+const MOST_CASES: usize = 1024;
+const MOST_JOBS: usize = 1 << 16;
 
 /// Cases that run at once, under one seed.
 pub struct Prepared<'a> {
@@ -32,11 +33,20 @@ pub struct Prepared<'a> {
 pub struct Member<'a> {
     pub case: &'a Case,
     pub nodes: Vec<NodeId>,
+    servers: Vec<NodeId>,
+    /// One, unless the case is split.
+    groups: Vec<Group>,
+}
+
+/// Ranks that make one call together.
+struct Group {
+    job: JobId,
+    ranks: Vec<Place>,
     /// Absent for a single rank.
     planner: Option<Box<dyn Planner>>,
 }
 
-/// One job's part of a run.
+/// One case's part of a run.
 struct Share<'a> {
     plan: &'a Plan,
     lanes: Vec<(&'a Lane, Picos)>,
@@ -49,7 +59,16 @@ pub fn classes(case: &Case) -> Classes<'_> {
 
 impl Member<'_> {
     pub fn notes(&self) -> impl Iterator<Item = &Note> {
-        self.planner.iter().flat_map(|planner| planner.notes())
+        self.groups.iter().flat_map(|group| &group.planner).flat_map(|planner| planner.notes())
+    }
+
+    /// What its `algorithm` could be.
+    pub fn algorithms(&self) -> Vec<&'static str> {
+        self.groups[0].planner.as_ref().map_or(Vec::new(), |planner| planner.algorithms())
+    }
+
+    fn owns(&self, lane: &Lane) -> bool {
+        (self.groups[0].job..=self.groups[self.groups.len() - 1].job).contains(&lane.job)
     }
 
     /// Whether the real library is known to plan this case otherwise.
@@ -58,65 +77,105 @@ impl Member<'_> {
     }
 
     /// What a call takes beyond its transfers.
-    fn overhead(&self, costs: &Costs) -> Picos {
-        if self.case.op.is_raw() {
-            Picos::from_micros(*self.case.setup.rails.link.nic_delay)
-        } else {
-            costs.launch
+    fn overhead(&self, costs: &[Costs], cluster: &Cluster) -> Picos {
+        let setup = &self.case.setup;
+        match self.case.op.is_raw() && setup.library.host_costs {
+            true => Picos::from_micros(*setup.rails.link.nic_delay),
+            false => self
+                .nodes
+                .iter()
+                .map(|&node| costs[cluster.hosts.kind(node, 0)].launch)
+                .max()
+                .unwrap_or_default(),
         }
     }
 }
 
 impl<'a> Prepared<'a> {
     pub fn new(cases: &[&'a Case], catalog: &Catalog, seed: u64) -> Result<Self> {
-        if cases.len() > MOST_JOBS {
+        let jobs: usize = cases.iter().map(|case| case.ranks() / case.group_size()).sum();
+        if cases.len() > MOST_CASES || jobs > MOST_JOBS {
             return Err(Error::bad_input(format!(
-                "{} cases that run together are past the limit of {MOST_JOBS}",
+                "{} cases that run together are past the limit of {MOST_CASES}, or of {MOST_JOBS} groups",
                 cases.len()
             )));
         }
-        let (cluster, nodes) = Cluster::hosting(cases, seed)?;
+        let costs_of = |case: &Case| (case.setup.library.host_costs, case.setup.library.plain);
+        if let Some(odd) = cases.iter().find(|case| costs_of(case) != costs_of(cases[0])) {
+            return Err(Error::bad_input(
+                "cases that run together must have the same costs in [library]",
+            )
+            .at(&odd.origin));
+        }
+        let (cluster, allocations) = Cluster::hosting(cases, seed)?;
         let mut router = Router::new(cluster.fabric.clone(), &cases[0].setup.fabric, seed);
-        let mut members = Vec::new();
-        for (&case, nodes) in cases.iter().zip(nodes) {
-            let seat = Seat { job: JobId::new(members.len()), nodes: &nodes, seed };
-            let planner = (case.ranks() > 1)
-                .then(|| library::planner(case, seat, &cluster, &mut router, catalog));
-            members.push(Member {
-                case,
-                planner: planner.transpose().map_err(|error| error.at(&case.origin))?,
-                nodes,
-            });
+        let (mut members, mut jobs) = (Vec::new(), 0..);
+        for (&case, Allocation { nodes, servers }) in cases.iter().zip(allocations) {
+            let mut ranks = vec![Vec::new(); case.ranks() / case.group_size()];
+            let places =
+                nodes.iter().flat_map(|&node| case.gpus.iter().map(move |&gpu| (node, gpu)));
+            places.enumerate().for_each(|(rank, place)| ranks[case.group_of(rank).0].push(place));
+            let group = |(ranks, job): (Vec<Place>, usize)| {
+                let seat = Seat { job: JobId::new(job), ranks: &ranks, servers: &servers, seed };
+                let planner = (ranks.len() > 1)
+                    .then(|| library::planner(case, seat, &cluster, &mut router, catalog));
+                Ok(Group {
+                    job: seat.job,
+                    planner: planner.transpose().map_err(|error| error.at(&case.origin))?,
+                    ranks,
+                })
+            };
+            let groups = ranks.into_iter().zip(&mut jobs).map(group).collect::<Result<_>>()?;
+            members.push(Member { case, nodes, servers, groups });
         }
         Ok(Self { members, cluster, router, seed })
     }
 
     /// One schedule for all members, each at its size, and their plans with the lanes taken out.
     pub fn plan(&self, sizes: &[Bytes]) -> (Schedule, Vec<Plan>) {
-        let (mut schedule, mut plans) = (Schedule::default(), Vec::new());
-        for (Member { case, nodes, planner }, &size) in self.members.iter().zip(sizes) {
-            let mut plan = match planner {
-                Some(planner) if size.0 > 0 => planner.plan(size),
-                _ => Plan { algorithm: "none", protocol: "none", channels: 0, lanes: Vec::new() },
-            };
-            let ranks = nodes
-                .iter()
-                .flat_map(|&node| case.gpus.iter().map(move |&gpu| (node, gpu)))
-                .collect();
-            schedule.jobs.push(Job { ranks, channels: plan.channels });
-            schedule.lanes.append(&mut plan.lanes);
-            plans.push(plan);
+        let (mut schedule, mut plans, mut first_channel) = (Schedule::default(), Vec::new(), 0);
+        for (member, &size) in self.members.iter().zip(sizes) {
+            let mut own = member.groups.iter().map(|Group { ranks, planner, .. }| {
+                let mut plan = match planner {
+                    Some(planner) if size.0 > 0 => planner.plan(size),
+                    _ => Plan { algorithm: "none", protocol: "none", ..Plan::default() },
+                };
+                // Every rank's result hangs on the one that joins last.
+                let delays =
+                    ranks.iter().map(|&(node, gpu)| self.cluster.host(node).delay[gpu.index()]);
+                let late = delays.max().filter(|_| !member.case.op.is_raw()).unwrap_or_default();
+                schedule.lanes.extend(
+                    plan.lanes.drain(..).map(|lane| Lane { start: lane.start + late, ..lane }),
+                );
+                let ranks = ranks
+                    .iter()
+                    .copied()
+                    .chain(member.servers.iter().map(|&node| (node, GpuId(0))))
+                    .collect();
+                schedule.jobs.push(Job { ranks, channels: plan.channels, first_channel });
+                plan
+            });
+            let first = own.next().expect("a case has a group");
+            first_channel += own.map(|plan| plan.channels).fold(first.channels, usize::max);
+            plans.push(first);
         }
         (schedule, plans)
     }
 
-    pub fn costs(&self, model: Model) -> Costs {
-        Costs::new(model.profile, model.catalog, classes(self.members[0].case))
+    /// For each kind of node.
+    pub fn costs(&self, model: Model) -> Vec<Costs> {
+        let library = &self.members[0].case.setup.library;
+        self.cluster
+            .hosts
+            .kinds
+            .iter()
+            .map(|host| Costs::new(model.profile, model.catalog, host, library))
+            .collect()
     }
 
     pub fn binder<'b>(
         &'b self,
-        costs: &'b Costs,
+        costs: &'b [Costs],
         schedule: &'b Schedule,
         engine: Engine,
     ) -> Binder<'b> {
@@ -133,7 +192,7 @@ impl<'a> Prepared<'a> {
     /// The flow engine's first estimate of the time of a lone case's call.
     pub fn estimate(&self, size: Bytes, model: Model) -> Result<Picos> {
         let (costs, (schedule, _)) = (self.costs(model), self.plan(&[size]));
-        Ok(self.members[0].overhead(&costs)
+        Ok(self.members[0].overhead(&costs, &self.cluster)
             + engine::flow::estimate(&schedule, &self.binder(&costs, &schedule, Engine::Flow))?
                 .time)
     }
@@ -163,30 +222,58 @@ impl<'a> Prepared<'a> {
         let binder = self.binder(&costs, &schedule, model.engine);
         let (outcome, findings) = self.run(&schedule, sizes, &binder, model)?;
         let result = |(job, member): (usize, &Member)| {
-            let overhead = member.overhead(&costs);
-            let own = schedule
-                .lanes
-                .iter()
-                .zip(&outcome.finishes)
-                .filter(|(lane, _)| lane.job.index() == job);
+            let overhead = member.overhead(&costs, &self.cluster);
+            let own =
+                schedule.lanes.iter().zip(&outcome.finishes).filter(|(lane, _)| member.owns(lane));
             let share = Share {
                 plan: &plans[job],
                 lanes: own.map(|(lane, &finish)| (lane, finish + overhead)).collect(),
                 size: sizes[job],
             };
-            let time = share.lanes.iter().map(|&(_, finish)| finish).max().unwrap_or(overhead);
-            let channels = if member.case.op.is_raw() { 0 } else { share.lanes.len() };
+            let time = share
+                .lanes
+                .iter()
+                .map(|&(_, finish)| finish)
+                .max()
+                .unwrap_or(overhead)
+                .max(Picos(1));
+            let channels =
+                if member.case.op.is_raw() { 0 } else { share.lanes.len() / member.groups.len() };
             let explanation = Explanation::new(
                 member,
                 &self.cluster,
                 &binder.resources,
                 &outcome,
-                outcome.time + overhead,
+                (outcome.time + overhead).max(time),
                 channels,
             );
             self.result(member, &share, time, explanation, findings.as_ref(), model)
         };
         self.members.iter().enumerate().map(result).collect()
+    }
+
+    /// Proves that every group's lanes do its operation.
+    pub fn verify(&self, schedule: &Schedule, sizes: &[Bytes]) -> Result<()> {
+        for lanes in schedule.lanes.chunk_by(|a, b| a.job == b.job) {
+            let (member, &size) = self
+                .members
+                .iter()
+                .zip(sizes)
+                .find(|(member, _)| member.owns(&lanes[0]))
+                .expect("a lane has a case");
+            let duty = Duty {
+                op: member.case.op,
+                ranks: member.case.group_size() as u32,
+                size,
+                division: &member.case.division,
+            };
+            schedule::verify(
+                &Schedule { jobs: schedule.jobs.clone(), lanes: lanes.to_vec() },
+                duty,
+                self.seed,
+            )?;
+        }
+        Ok(())
     }
 
     fn run(
@@ -199,22 +286,7 @@ impl<'a> Prepared<'a> {
         match model.engine {
             Engine::Flow => Ok((engine::flow::run(schedule, binder, engine::flow::GRAIN)?, None)),
             Engine::Slice => {
-                for (job, (member, &size)) in self.members.iter().zip(sizes).enumerate() {
-                    let lanes: Vec<Lane> = schedule
-                        .lanes
-                        .iter()
-                        .filter(|lane| lane.job.index() == job)
-                        .cloned()
-                        .collect();
-                    if !lanes.is_empty() {
-                        schedule::verify(
-                            &Schedule { jobs: schedule.jobs.clone(), lanes },
-                            member.case.op,
-                            size,
-                            self.seed,
-                        )?;
-                    }
-                }
+                self.verify(schedule, sizes)?;
                 Ok((engine::slice::run(schedule, binder)?, None))
             }
             Engine::Packet => {
@@ -249,8 +321,8 @@ impl<'a> Prepared<'a> {
         let ceiling_gbs = ceiling.as_ref().map_or(0.0, |ceiling| ceiling.busbw_gbs);
         // A run that gave up moved less than its size, and has no bandwidth to report.
         let moved = if findings.is_some_and(|findings| findings.gave_up) { Bytes(0) } else { size };
-        let busbw_gbs = case.op.busbw_gbs(case.ranks(), moved, time.micros());
-        if busbw_gbs > ceiling_gbs {
+        let busbw_gbs = case.busbw_gbs(moved, time.micros());
+        if busbw_gbs > ceiling_gbs * (1.0 + 1e-9) {
             return Err(Error::failed(format!(
                 "internal error: {busbw_gbs} GB/s beats the ceiling of {ceiling_gbs}"
             )));
@@ -258,12 +330,10 @@ impl<'a> Prepared<'a> {
         let band = model.profile.band(size);
         let flows: Option<Vec<FlowTime>> =
             case.op.is_raw().then(|| share.lanes.iter().filter_map(flow_time).collect());
-        let mut notes: Vec<String> = case
-            .notes
-            .iter()
-            .cloned()
-            .chain(member.notes().map(|note| note.text.clone()))
-            .collect();
+        let mut notes = case.notes.clone();
+        for note in member.notes() {
+            notes.extend((!notes.contains(&note.text)).then(|| note.text.clone()));
+        }
         notes.extend(caveats::notes(case, &explanation, flows.as_deref(), model.engine));
         notes.extend(findings.iter().flat_map(|findings| findings.notes.clone()));
         Ok(Prediction {
@@ -289,6 +359,12 @@ impl<'a> Prepared<'a> {
             notes,
             explain: model.explain.then_some(explanation),
             spread: None,
+            groups: case.split.as_ref().map(|split| split.groups),
+            split: share.plan.mesh_share.map(|used| Split {
+                mesh_share: used,
+                best_mesh_share: used,
+                best_busbw_gbs: busbw_gbs,
+            }),
             flows,
             counters: findings.map(|findings| findings.counters.clone()),
             ports: findings.and_then(|findings| findings.ports.clone()),

@@ -62,6 +62,12 @@ pub struct Prediction {
     /// Where luck matters: the busbw over seeds. The result is that of the median seed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spread: Option<Spread>,
+    /// Under `NCCL_TESTS_SPLIT`: how many groups make the call at once. The time is the slowest's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<usize>,
+    /// For HCCL's concurrent executor: the split that it uses, and the best.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
     /// For raw traffic: when each flow finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flows: Option<Vec<FlowTime>>,
@@ -74,6 +80,18 @@ pub struct Prediction {
     /// From the packet engine, if asked for: queues and rates over time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
+}
+
+/// How data is shared between a mesh and the fabric.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Split {
+    /// The share that goes by the mesh, from 0 to 1.
+    pub mesh_share: f64,
+    /// The share with which the call would be quickest.
+    pub best_mesh_share: f64,
+    /// The busbw with that share.
+    pub best_busbw_gbs: f64,
 }
 
 /// What hashing, placement or a random pattern can do to a result.

@@ -34,8 +34,11 @@ impl SizeSweep {
 
     /// The case with these sizes, rounded as nccl-tests would, in place of its own.
     pub(crate) fn applied_to(&self, case: &Case) -> Case {
-        let sizes =
-            self.requested.iter().map(|&size| case.op.printed_size(case.ranks(), size)).collect();
+        let sizes = self
+            .requested
+            .iter()
+            .map(|&size| case.op.printed_size(case.group_size(), case.data_type, size))
+            .collect();
         let mut case = Case { sizes, measured_us: None, ..case.clone() };
         case.setup.assumed.retain(|key| key != "case.size");
         case

@@ -5,7 +5,7 @@ use proptest::test_runner::TestRunner;
 use super::*;
 use crate::bind::{Binder, Resource, ResourceId};
 use crate::engine::{self, Outcome};
-use crate::schedule::{self, Schedule, Stage};
+use crate::schedule::{Schedule, Stage};
 use crate::testing::{CATALOG, case, seeded, small_cluster, small_fabric};
 
 struct Planned {
@@ -26,6 +26,7 @@ fn network_bytes(outcome: &Outcome, binder: &Binder) -> [f64; 2] {
     let (mut bytes, fabric) = ([0.0; 2], &binder.router.fabric);
     for (id, usage) in outcome.usage.iter().enumerate() {
         if let Resource::Cable(link) = binder.resources.resource(ResourceId::new(id))
+            && usage.payload_bytes > 0.0
             && !fabric.joins_switches(link)
         {
             bytes[usize::from(fabric.endpoint(fabric.ends(link).0).is_none())] +=
@@ -112,12 +113,13 @@ proptest! {
     #[test]
     fn schedules_deliver_every_contribution_exactly_once(overrides in small_cluster(26.0), seed: u64) {
         let case = case(&overrides);
-        with_binder(&case, |plan, _| schedule::verify(&plan.schedule, case.op, case.sizes[0], seed)).unwrap();
+        let prepared = Prepared::new(&[&case], &CATALOG, seed).unwrap();
+        prepared.verify(&prepared.plan(&case.sizes).0, &case.sizes).unwrap();
     }
 
     #[test]
     fn bytes_are_conserved(overrides in small_cluster(34.0)) {
-        let case = case(&overrides);
+        let case = case(&format!("{overrides} node.nvlink_domain_nodes=1"));
         with_binder(&case, |plan, binder| {
             let outcome = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
             let [sent, received] = network_bytes(&outcome, binder);
@@ -145,6 +147,16 @@ proptest! {
         let result = &Model::new(&CATALOG, &profile).predict_all(&[&case]).unwrap()[0][0];
         prop_assert!(0.0 < result.low_gbs && result.low_gbs <= result.busbw_gbs);
         prop_assert!(result.busbw_gbs <= result.high_gbs && result.high_gbs <= result.ceiling_gbs);
+    }
+
+    /// Each run is checked against the ceiling, and with no host costs little lies between them.
+    #[test]
+    fn no_library_beats_the_ceiling_even_with_perfect_hosts(overrides in small_cluster(28.0), library in 0..3usize, choice: prop::sample::Index) {
+        let case = case(&format!("{overrides} library.host_costs=false library.name={}", ["nccl", "hccl", "textbook"][library]));
+        let algorithms = Prepared::new(&[&case], &CATALOG, 0).unwrap().members[0].algorithms();
+        let algorithm = (!algorithms.is_empty()).then(|| crate::scenario::Setting::imposed(choice.get::<&str>(&algorithms)));
+        let result = by_engine(&Case { algorithm, ..case }, Engine::Flow).unwrap();
+        prop_assert!(result.busbw_gbs > 0.0);
     }
 
     /// Each run audits itself: bytes, rates, losslessness and the ceiling. Only a cut fabric may stop it.

@@ -132,7 +132,10 @@ fn mechanisms(judged: &[Judged]) -> String {
             range(expected.low_gbs, expected.high_gbs),
             format!("{} {}", row.algorithm, row.protocol),
             format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
-            row.bottleneck.name.clone(),
+            row.bottleneck
+                .name
+                .trim_start_matches(if row.nodes == 1 { "node 0, " } else { "" })
+                .into(),
         ]);
     }
     table.render("")

@@ -16,9 +16,23 @@ impl Render for Description {
             self.interconnect,
             trimmed(self.pcie_gbs, 1)
         );
-        let mut text = title(&self.name)
-            + &paragraph(&node, "Node     ")
-            + &paragraph(&self.library, "Library  ");
+        let mut text = title(&self.name) + &paragraph(&node, "Node     ");
+        text.extend(
+            self.tree
+                .iter()
+                .enumerate()
+                .map(|(cpu, tree)| paragraph(tree, &format!("  CPU {cpu:<3}"))),
+        );
+        if self.nvlink_domain_nodes > 1 || self.node_groups > 0 {
+            let Self { nvlink_domain_nodes, node_groups, .. } = self;
+            text += &paragraph(
+                &format!(
+                    "nodes that share NVLink {nvlink_domain_nodes}; groups of nodes that differ {node_groups}"
+                ),
+                "         ",
+            );
+        }
+        text += &paragraph(&self.library, "Library  ");
         text += &paragraph(&self.cases.to_string(), "Cases    ");
         if self.rails.is_empty() {
             text += &paragraph("none", "Rails    ");

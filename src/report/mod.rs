@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod check;
+mod compare;
 mod describe;
 mod fabric;
 mod predict;
@@ -9,6 +10,7 @@ mod table;
 
 use serde::Serialize;
 
+use crate::compare::Comparison;
 use crate::error::printable;
 use crate::predict::Prediction;
 use crate::scenario::Scenario;
@@ -54,6 +56,9 @@ pub struct Report<T> {
     pub range_basis: String,
     /// The results.
     pub results: Vec<T>,
+    /// If they were asked for: each case under every algorithm.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub comparisons: Vec<Comparison>,
 }
 
 impl<T> Report<T> {
@@ -63,6 +68,7 @@ impl<T> Report<T> {
             version: env!("CARGO_PKG_VERSION").into(),
             range_basis: RANGE_BASIS.into(),
             results,
+            comparisons: Vec::new(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Predictions, in the columns of nccl-tests.
 
 use super::table::{Table, figure, percent, range};
-use super::{Render, Report, fabric, gather_notes, list, paragraph, shape, title};
+use super::{Render, Report, compare, fabric, gather_notes, list, paragraph, shape, title};
 use crate::predict::{Explanation, Prediction};
 use crate::units::Bytes;
 
@@ -11,10 +11,11 @@ impl Render for Report<Prediction> {
         for rows in self.results.chunk_by(|a, b| a.case == b.case) {
             let first = &rows[0];
             text += &format!(
-                "case {}: {} on {} GPUs, ceiling {} GB/s\n",
+                "case {}: {} on {} GPUs{}, ceiling {} GB/s\n",
                 first.case,
                 first.op,
                 shape(first.nodes, first.gpus_per_node),
+                first.groups.map_or(String::new(), |groups| format!(" in {groups} groups")),
                 figure(first.ceiling_gbs)
             );
             let mut table = Table::new(&[
@@ -40,6 +41,13 @@ impl Render for Report<Prediction> {
                 ]);
             }
             text += &(table.render("  ") + "\n");
+            text.extend(rows.iter().filter_map(split));
+            text.extend(
+                self.comparisons
+                    .iter()
+                    .filter(|comparison| comparison.case == first.case)
+                    .map(compare::table),
+            );
             text.extend(rows.iter().map(fabric::details));
             text.extend(
                 rows.iter().filter_map(|row| Some(explanation(row, row.explain.as_ref()?))),
@@ -57,6 +65,16 @@ impl Render for Report<Prediction> {
     fn notes(&self) -> Vec<String> {
         gather_notes(self.results.iter())
     }
+}
+
+fn split(row: &Prediction) -> Option<String> {
+    let split = row.split.as_ref()?;
+    let [used, best] =
+        [split.mesh_share, split.best_mesh_share].map(|share| format!("{:.1}%", 100.0 * share));
+    let (size, busbw) = (Bytes(row.size_bytes), figure(split.best_busbw_gbs));
+    Some(format!(
+        "  At {size} the mesh carries {used}. The best split is {best}, for a busbw of {busbw}.\n\n"
+    ))
 }
 
 pub(super) fn explanation(row: &Prediction, explanation: &Explanation) -> String {

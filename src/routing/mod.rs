@@ -44,8 +44,8 @@ pub struct Router {
     pub fabric: Arc<Fabric>,
     pub routing: Routing,
     pub trees: Vec<SharpTree>,
+    pub seed: u64,
     polarized: bool,
-    seed: u64,
     adjacency: OnceLock<Adjacency>,
     distances: Mutex<FxHashMap<(usize, NodeIndex), Distances>>,
 }

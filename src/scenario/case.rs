@@ -4,13 +4,17 @@ use std::collections::BTreeSet;
 
 use super::document::Origin;
 use super::field::{Field, Section};
-use super::keys;
-use super::setup::{Setting, Setup};
+use super::library::Setting;
+use super::setup::Setup;
+use super::split::Split;
+use super::{division, keys};
 use crate::error::{Error, Result, excerpt, folded};
-use crate::operation::Op;
+use crate::operation::{DataType, Division, Op, Operator};
 use crate::units::{Bytes, GpuId, Picos};
 
 const USUAL_SIZE: Bytes = Bytes::mib(8 << 10);
+
+const MOST_GPUS_IN_A_DOMAIN: usize = 576;
 
 /// What a case's target and measurement are, over several sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +45,13 @@ pub struct Case {
     pub shift: usize,
     /// The GPUs that take part on every node, in the order of their ranks.
     pub gpus: Vec<GpuId>,
+    pub split: Option<Split>,
     pub sizes: Vec<Bytes>,
+    pub division: Division,
+    pub data_type: DataType,
+    pub operator: Operator,
+    /// For the parameter server.
+    pub servers: usize,
     pub algorithm: Option<Setting>,
     pub target_gbs: Option<f64>,
     pub measured_gbs: Option<f64>,
@@ -96,9 +106,14 @@ impl Case {
             .into_iter()
             .flatten()
             .max();
-        let (sizes, measured_us) = read_sizes(section, largest_flow, &mut setup.assumed)?;
+        let split = if op.is_raw() { None } else { Split::read(&setup.library, ranks)? };
+        let group_size = ranks / split.as_ref().map_or(1, |split| split.groups);
+        let (division, matrix_size) = division::read(section, op, group_size, &setup.library)?;
+        let (sizes, measured_us) =
+            read_sizes(section, largest_flow.or(matrix_size), &mut setup.assumed)?;
         let lost_rows = measured_us.is_none() && section.get("measured_us").is_some();
-        if nodes == 1 && !op.is_raw() {
+        let is_nccl = ["nccl", "rccl"].contains(&setup.library.name.as_str());
+        if nodes == 1 && !op.is_raw() && (is_nccl || setup.rails.count() == 0) {
             setup.assumed.retain(|key| !key.starts_with("rails.") && !key.starts_with("fabric."));
         }
         let setting = |f: Field| Ok(Setting { value: f.text()?, origin: f.origin().clone() });
@@ -114,7 +129,17 @@ impl Case {
             flows,
             shift: section.read("shift", |f| f.count(1..=ranks.max(2) - 1))?.unwrap_or(ranks / 2),
             gpus,
+            split,
             sizes,
+            division,
+            data_type: section
+                .read("dtype", |f| f.choice(&DataType::NAMES))?
+                .unwrap_or(DataType::FLOAT),
+            operator: section
+                .read("redop", |f| f.choice(&Operator::NAMES))?
+                .filter(|_| op.adds())
+                .unwrap_or(Operator::Sum),
+            servers: section.read("servers", |f| f.count(1..=4096))?.unwrap_or(1),
             algorithm: section.read("algorithm", setting)?,
             target_gbs: section.read("target_gbs", Field::positive)?,
             measured_gbs: section.read("measured_gbs", Field::positive)?,
@@ -133,6 +158,28 @@ impl Case {
         self.nodes * self.gpus.len()
     }
 
+    /// The ranks that make one call together.
+    pub fn group_size(&self) -> usize {
+        self.ranks() / self.split.as_ref().map_or(1, |split| split.groups)
+    }
+
+    /// A rank's group, and its rank within that.
+    pub fn group_of(&self, rank: usize) -> (usize, usize) {
+        let (group, within) =
+            self.split.as_ref().map_or((0, rank as u32), |split| split.of_rank[rank]);
+        (group as usize, within as usize)
+    }
+
+    pub fn busbw_gbs(&self, size: Bytes, time_us: f64) -> f64 {
+        self.op.busbw_gbs(self.group_size(), size, time_us)
+    }
+
+    /// Whether it asks for parameter servers, which get nodes of their own where there is room.
+    pub fn wants_servers(&self) -> bool {
+        self.setup.library.name == "textbook"
+            && self.algorithm.as_ref().is_some_and(|name| folded(&name.value) == "parameterserver")
+    }
+
     /// The row of the largest size; the last, if it is listed twice.
     pub fn largest_row(&self) -> usize {
         (0..self.sizes.len()).max_by_key(|&row| self.sizes[row]).expect("a case has a size")
@@ -142,7 +189,7 @@ impl Case {
     pub fn measured_at(&self, row: usize) -> Option<f64> {
         let at_largest = self.statistic == Statistic::Largest || self.sizes.len() == 1;
         match &self.measured_us {
-            Some(times) => Some(self.op.busbw_gbs(self.ranks(), self.sizes[row], times[row])),
+            Some(times) => Some(self.busbw_gbs(self.sizes[row], times[row])),
             None => self.measured_gbs.filter(|_| at_largest && row == self.largest_row()),
         }
     }
@@ -151,7 +198,7 @@ impl Case {
 fn read_op(field: Field) -> Result<Op> {
     let name = field.text()?;
     match folded(&name).as_str() {
-        "alltoallv" | "hypercube" => Err(field.unsupported()),
+        "hypercube" => Err(field.unsupported()),
         _ => field.blame(Op::parse(&name)),
     }
 }
@@ -210,12 +257,18 @@ fn read_nodes(section: Section, setup: &mut Setup) -> Result<(usize, Option<Vec<
         Some(most) if nodes > most => {
             Error::bad_input(format!("the case has {nodes} nodes, but `fabric.nodes` is {most}"))
         }
-        _ if nodes > 1 && setup.node.nvlink_domain_nodes > 1 => {
-            Error::unsupported("NVLink between nodes (`node.nvlink_domain_nodes` above 1)")
+        _ if nodes.min(setup.node.nvlink_domain_nodes) * setup.node.gpus
+            > MOST_GPUS_IN_A_DOMAIN =>
+        {
+            Error::bad_input(format!(
+                "the case is past the limit of {MOST_GPUS_IN_A_DOMAIN} GPUs in one NVLink domain"
+            ))
         }
-        _ if nodes > 1 && setup.rails.count() == 0 => Error::bad_input(format!(
-            "{nodes} nodes need NICs; add [rails] with a `count` above 0 and a `rate`"
-        )),
+        _ if nodes > setup.node.nvlink_domain_nodes && setup.rails.count() == 0 => {
+            Error::bad_input(format!(
+                "{nodes} nodes need NICs; add [rails] with a `count` above 0 and a `rate`"
+            ))
+        }
         _ => return Ok((nodes, listed)),
     };
     Err(match section.get("nodes").or(section.get("hosts")) {
@@ -225,7 +278,12 @@ fn read_nodes(section: Section, setup: &mut Setup) -> Result<(usize, Option<Vec<
 }
 
 fn read_gpus(section: Section, setup: &mut Setup) -> Result<Vec<GpuId>> {
-    let node = &setup.node;
+    let node = &setup
+        .builds()
+        .map(|(node, _)| node)
+        .min_by_key(|node| node.gpus)
+        .expect("there is a node")
+        .clone();
     if let Some(list) = section.get("use_gpus") {
         return read_matching(list, section.get("gpus_per_node"), |gpu| node.gpu_index(gpu));
     }

@@ -1,7 +1,8 @@
 //! The shape of the fabric and its routing, from the `[fabric]` table.
 
 use super::field::{Field, Section};
-use super::setup::{NodeSpec, Rails};
+use super::node::NodeSpec;
+use super::rails::Rails;
 use super::transport::Transport;
 use super::{MAX_GPUS, keys};
 use crate::catalog::Catalog;

@@ -3,9 +3,10 @@
 use super::document::Origin;
 use super::field::{Field, Section};
 use super::keys;
-use super::setup::Rails;
+use super::node::NodeSpec;
+use super::rails::Rails;
 use crate::error::Result;
-use crate::units::{NicId, Picos, Rate};
+use crate::units::{GpuId, NicId, Picos, Rate};
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -29,6 +30,34 @@ pub enum Target {
         ends: [String; 2],
         count: usize,
     },
+    /// In one node, or else in every node.
+    Inside {
+        node: Option<usize>,
+        trouble: Trouble,
+    },
+}
+
+/// What is wrong inside a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trouble {
+    TcpFallback,
+    GdrOff,
+    Acs,
+    /// This NIC, or else every NIC, is on the other side of the node from where the library thinks.
+    WrongNic(Option<NicId>),
+    /// The links of this GPU or this NIC, or else of all, run at `rate`, or else at half theirs.
+    PcieDegraded {
+        gpu: Option<GpuId>,
+        nic: Option<NicId>,
+        rate: Option<Rate>,
+    },
+    NvlsOff,
+    /// This GPU, or else every GPU, sends so many times more slowly, and joins each call late.
+    Straggler {
+        gpu: Option<GpuId>,
+        slowdown: f64,
+        delay: Picos,
+    },
 }
 
 impl PartialEq for Fault {
@@ -42,43 +71,119 @@ enum Kind {
     LinkDown,
     RailDown,
     SlowRail,
-    InsideNode,
+    TcpFallback,
+    GdrOff,
+    Acs,
+    WrongNic,
+    PcieDegraded,
+    NvlsOff,
+    Straggler,
 }
 
 const KINDS: [(&str, Kind); 10] = [
     ("link-down", Kind::LinkDown),
     ("rail-down", Kind::RailDown),
     ("slow-rail", Kind::SlowRail),
-    ("tcp-fallback", Kind::InsideNode),
-    ("gdr-off", Kind::InsideNode),
-    ("acs", Kind::InsideNode),
-    ("wrong-nic", Kind::InsideNode),
-    ("pcie-degraded", Kind::InsideNode),
-    ("nvls-off", Kind::InsideNode),
-    ("straggler", Kind::InsideNode),
+    ("tcp-fallback", Kind::TcpFallback),
+    ("gdr-off", Kind::GdrOff),
+    ("acs", Kind::Acs),
+    ("wrong-nic", Kind::WrongNic),
+    ("pcie-degraded", Kind::PcieDegraded),
+    ("nvls-off", Kind::NvlsOff),
+    ("straggler", Kind::Straggler),
 ];
 
-impl Fault {
-    pub(super) fn read(whole: Field, rails: &Rails) -> Result<Self> {
-        let kind_field = whole
-            .entries()?
-            .find(|(key, _)| *key == "kind")
-            .ok_or_else(|| whole.error("needs a `kind`"))?
-            .1;
-        let kind = kind_field.choice(&KINDS)?;
-        if kind == Kind::InsideNode {
-            return Err(kind_field.unsupported());
+impl Kind {
+    /// What it takes beside `kind` and `node`.
+    fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::LinkDown | Self::RailDown | Self::SlowRail => {
+                &["at", "rail", "rate", "switch", "from", "to", "links"]
+            }
+            Self::TcpFallback | Self::GdrOff | Self::Acs => &["at"],
+            Self::WrongNic => &["at", "rail"],
+            Self::PcieDegraded => &["at", "gpu", "rail", "pcie", "rate"],
+            // A running call cannot change its algorithm.
+            Self::NvlsOff => &[],
+            Self::Straggler => &["at", "gpu", "slowdown", "delay"],
         }
+    }
+
+    fn trouble(
+        self,
+        section: Section,
+        node: &NodeSpec,
+        nic: Option<NicId>,
+    ) -> Result<Option<Trouble>> {
+        let gpu = section.read("gpu", |f| node.gpu_index(f))?;
+        Ok(Some(match self {
+            Self::LinkDown | Self::RailDown | Self::SlowRail => return Ok(None),
+            Self::TcpFallback => Trouble::TcpFallback,
+            Self::GdrOff => Trouble::GdrOff,
+            Self::Acs => Trouble::Acs,
+            Self::WrongNic => Trouble::WrongNic(nic),
+            Self::NvlsOff => Trouble::NvlsOff,
+            Self::PcieDegraded => {
+                let read = |f: Field| {
+                    Some(f.pcie(node.pcie)?)
+                        .filter(|&rate| rate <= node.pcie)
+                        .ok_or_else(|| f.error("cannot be above the node's PCIe"))
+                };
+                Trouble::PcieDegraded {
+                    gpu,
+                    nic,
+                    rate: section.get("pcie").or(section.get("rate")).map(read).transpose()?,
+                }
+            }
+            Self::Straggler => {
+                let delay = section.read("delay", |f| match section.get("at") {
+                    Some(_) => Err(f.error("is a late start, which cannot have an `at`")),
+                    None => f.time(),
+                })?;
+                let slowdown = section.read("slowdown", |f| {
+                    Some(f.positive()?)
+                        .filter(|times| (1.0..=1e6).contains(times))
+                        .ok_or_else(|| f.error("must be 1 to 1000000"))
+                })?;
+                let usual = if delay.is_some() { 1.0 } else { 2.0 };
+                Trouble::Straggler {
+                    gpu,
+                    slowdown: slowdown.unwrap_or(usual),
+                    delay: delay.unwrap_or_default(),
+                }
+            }
+        }))
+    }
+}
+
+impl Fault {
+    /// The one node that it is on, if it names one.
+    pub fn node(&self) -> Option<usize> {
+        match self.target {
+            Target::Rail { node, .. } | Target::Inside { node, .. } => node,
+            Target::Switch(_) | Target::Cables { .. } => None,
+        }
+    }
+
+    pub(super) fn read(whole: Field, spec: &NodeSpec, rails: &Rails) -> Result<Self> {
         let section = Section::open(Some(whole.item), &keys::FAULT)?;
+        let kind =
+            section.get("kind").ok_or_else(|| whole.error("needs a `kind`"))?.choice(&KINDS)?;
+        let is_foreign =
+            |key: &str| !["kind", "node"].contains(&key) && !kind.keys().contains(&key);
+        if let Some((_, field)) = whole.entries()?.find(|(key, _)| is_foreign(key)) {
+            return Err(
+                field.error(format!("is not a key of `{}`", crate::error::name_of(kind, &KINDS)))
+            );
+        }
+        let (at, origin) =
+            (section.read("at", Field::time)?.unwrap_or_default(), whole.origin().clone());
         let name = |key| section.read(key, |f| Ok(f.text()?.to_lowercase()));
         let node = section.read("node", |f| f.count(0..=super::MAX_GPUS))?;
-        let rail = section.read("rail", |f| match f.count(0..=usize::MAX)? {
-            rail if rail < rails.count() => Ok(NicId::new(rail)),
-            rail => Err(f.error(format!(
-                "is {rail}, but a node has {} rails, counted from 0",
-                rails.count()
-            ))),
-        })?;
+        let rail = section.read("rail", |f| rails.index(f))?;
+        if let Some(trouble) = kind.trouble(section, spec, rail)? {
+            return Ok(Self { target: Target::Inside { node, trouble }, rate: None, at, origin });
+        }
         let count = section.read("links", |f| {
             if f.text()? == "all" { Ok(usize::MAX) } else { f.count(1..=4096) }
         })?;
@@ -98,11 +203,6 @@ impl Fault {
         if kind == Kind::SlowRail && rate.is_none() {
             return Err(whole.error("needs the `rate` that the rail is left with"));
         }
-        Ok(Self {
-            target,
-            rate,
-            at: section.read("at", Field::time)?.unwrap_or_default(),
-            origin: whole.origin().clone(),
-        })
+        Ok(Self { target, rate, at, origin })
     }
 }

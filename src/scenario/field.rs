@@ -100,6 +100,10 @@ impl<'a> Field<'a> {
         excerpt(format!("{}.{}", self.table, self.key).trim_start_matches('.'))
     }
 
+    pub fn key(&self) -> &str {
+        self.key
+    }
+
     pub fn origin(&self) -> &'a Origin {
         &self.item.origin
     }
@@ -173,6 +177,11 @@ impl<'a> Field<'a> {
 
     pub fn rate(self) -> Result<Rate> {
         self.blame(self.text()?.parse())
+    }
+
+    /// A PCIe link; a width alone is of the `usual` generation.
+    pub fn pcie(self, usual: Rate) -> Result<Rate> {
+        self.blame(Rate::of_pcie(&self.text()?, usual))
     }
 
     pub fn time(self) -> Result<Picos> {

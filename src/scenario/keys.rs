@@ -10,8 +10,20 @@ pub struct Keys {
 
 pub const TOP: Keys = Keys {
     table: "",
-    known: &["format", "name", "source", "node", "rails", "fabric", "library", "case", "fault"],
-    unsupported: &["nic", "variant"],
+    known: &[
+        "format",
+        "name",
+        "source",
+        "node",
+        "rails",
+        "nic",
+        "node_group",
+        "fabric",
+        "library",
+        "case",
+        "fault",
+    ],
+    unsupported: &["variant"],
 };
 
 pub const SOURCE: Keys = Keys {
@@ -22,12 +34,38 @@ pub const SOURCE: Keys = Keys {
 
 pub const NODE: Keys = Keys {
     table: "node",
-    known: &["gpu", "gpus", "interconnect", "nvlink_domain_nodes"],
+    known: &[
+        "gpu",
+        "gpus",
+        "interconnect",
+        "nvlink_domain_nodes",
+        "platform",
+        "cpu",
+        "pcie",
+        "socket_rate",
+        "tree",
+        "links",
+        "acs",
+    ],
     unsupported: &[],
 };
 
-pub const RAILS: Keys =
-    Keys { table: "rails", known: &["count", "rate", "link", "near_gpu", "gdr"], unsupported: &[] };
+pub const RAILS: Keys = Keys {
+    table: "rails",
+    known: &["count", "rate", "link", "near_gpu", "gdr", "ports", "pcie"],
+    unsupported: &[],
+};
+
+pub const BRANCH: Keys = Keys { table: "node.tree", known: &["holds", "pcie"], unsupported: &[] };
+
+pub const NIC: Keys = Keys {
+    table: "nic",
+    known: &["name", "rate", "link", "near_gpu", "ports", "pcie"],
+    unsupported: &[],
+};
+
+pub const NODE_GROUP: Keys =
+    Keys { table: "node_group", known: &["nodes", "set"], unsupported: &[] };
 
 pub const FABRIC: Keys = Keys {
     table: "fabric",
@@ -105,15 +143,36 @@ pub const CABLE: Keys = Keys {
 
 pub const FAULT: Keys = Keys {
     table: "fault",
-    known: &["kind", "node", "rail", "rate", "at", "switch", "from", "to", "links"],
+    known: &[
+        "kind", "node", "rail", "rate", "at", "switch", "from", "to", "links", "gpu", "pcie",
+        "slowdown", "delay",
+    ],
     unsupported: &[],
 };
 
 pub const FLOW: Keys =
     Keys { table: "case.flows", known: &["from", "to", "size", "start"], unsupported: &[] };
 
-pub const LIBRARY: Keys =
-    Keys { table: "library", known: &["name", "version", "net_plugin", "env"], unsupported: &[] };
+pub const LIBRARY: Keys = Keys {
+    table: "library",
+    known: &[
+        "name",
+        "version",
+        "net_plugin",
+        "env",
+        "host_costs",
+        "startup",
+        "jitter",
+        "message",
+        "merge_rate",
+        "merge_cache",
+        "merge_cache_rate",
+        "merge_width",
+        "split",
+        "engine",
+    ],
+    unsupported: &[],
+};
 
 pub const CASE: Keys = Keys {
     table: "case",
@@ -137,6 +196,14 @@ pub const CASE: Keys = Keys {
         "together",
         "flows",
         "shift",
+        "dtype",
+        "redop",
+        "matrix",
+        "skew",
+        "rows",
+        "splits",
+        "receive_splits",
+        "servers",
     ],
     unsupported: &[],
 };

@@ -1,23 +1,33 @@
 //! Text and overrides become a checked, immutable [`Scenario`].
 
 mod case;
+mod division;
 mod document;
 mod fabric;
 mod fault;
 mod field;
 mod keys;
+mod library;
+mod node;
 mod overrides;
+mod rails;
 mod setup;
+mod split;
 mod transport;
+mod tree;
 
 use std::sync::Arc;
 
 pub use case::{Case, RawFlow, Statistic};
 pub use fabric::{EndSpec, FabricSpec, Placement, Routing, Topology};
-pub use fault::{Fault, Target};
+pub use fault::{Fault, Target, Trouble};
 pub use field::parse_size;
-pub use setup::{MAX_PER_NODE, NodeSpec, Rails, Setting, Setup};
+pub use library::{HcclEngine, LibrarySpec, Setting};
+pub use node::{MAX_PER_NODE, NodeSpec};
+pub use rails::{Nic, Rails};
+pub use setup::Setup;
 pub use transport::{Congestion, Dcqcn, FlowControl, Streams, Transport};
+pub use tree::{Branch, Holds};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
@@ -27,6 +37,9 @@ use overrides::Override;
 
 pub const FORMAT: usize = 1;
 pub const MAX_GPUS: usize = 1 << 20;
+/// The settings of nccl-tests itself, which shape a case under any library.
+pub const BENCHMARK_VARIABLES: [&str; 3] =
+    [split::VARIABLES[0], split::VARIABLES[1], division::SKEW_VARIABLE];
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -133,7 +146,7 @@ impl Template {
         format.iter().try_for_each(|item| check_format(Field::top("format", item)))?;
         let top = Section::open(Some(&root), &keys::TOP)?;
         let health = top.section(&keys::SOURCE)?.read("health", Field::text)?;
-        let setup = Setup::read(top, resized, &self.catalog)?;
+        let setup = Setup::read(&root, resized, &self.catalog)?;
         let mut cases = Vec::new();
         for index in 0..self.cases.len() {
             match self.case(index, &[]) {
@@ -141,6 +154,7 @@ impl Template {
                 case => cases.push(case),
             }
         }
+        check_faulty_nodes(&cases)?;
         Ok(Scenario { name: top.read("name", Field::text)?, health, setup, cases, template: self })
     }
 
@@ -162,10 +176,37 @@ impl Template {
             root.table_mut("")?.remove("fault");
         }
         let top = Section::open(Some(&root), &keys::TOP)?;
-        let setup = Setup::read(top, resized, &self.catalog)?;
+        let setup = Setup::read(&root, resized, &self.catalog)?;
         Case::read(index, top.section(&keys::CASE)?, &item.origin, setup)
             .map_err(|e| e.at(&item.origin))
     }
+}
+
+/// A case may be too small to meet a fault, but one that no case could meet is a mistake.
+fn check_faulty_nodes(cases: &[Result<Case>]) -> Result<()> {
+    let cases = || cases.iter().flatten();
+    let named: usize = cases()
+        .filter(|case| case.hosts.is_some() && case.together.is_some())
+        .map(|case| case.nodes)
+        .sum();
+    let largest = cases()
+        .map(|case| case.nodes + if case.wants_servers() { case.servers } else { 0 })
+        .fold(named, usize::max);
+    for case in cases() {
+        let nodes = case.setup.fabric.nodes.unwrap_or(largest);
+        if let Some((node, fault)) = case
+            .setup
+            .faults
+            .iter()
+            .find_map(|fault| Some((fault.node().filter(|&node| node >= nodes)?, fault)))
+        {
+            let message = format!(
+                "the fault is on node {node}, but the fabric has {nodes} nodes; set `fabric.nodes`"
+            );
+            return Err(Error::bad_input(message).at(&fault.origin));
+        }
+    }
+    Ok(())
 }
 
 fn check_format(field: Field) -> Result<()> {

@@ -4,7 +4,10 @@ use super::document::{self, Item, Origin, Value, normal_key};
 use crate::error::{Error, Result, excerpt};
 
 /// Keys that say the same thing another way, and give way to an override of the first.
-const RIVALS: [(&str, &[&str]); 9] = [
+const RIVALS: [(&str, &[&str]); 12] = [
+    ("matrix", &["skew", "splits", "rows", "receive_splits"]),
+    ("skew", &["matrix", "splits", "rows", "receive_splits"]),
+    ("splits", &["matrix", "skew"]),
     ("oversubscription", &["leaf_uplinks"]),
     ("leaf_uplinks", &["oversubscription"]),
     ("size", &["sizes"]),
@@ -54,6 +57,11 @@ impl Override {
         self.path[0] == "case"
     }
 
+    pub fn is_for_one_node(&self) -> bool {
+        ["node", "rails", "nic"].contains(&self.path[0].as_str())
+            && !self.sets("node", "nvlink_domain_nodes")
+    }
+
     fn sets(&self, table: &str, key: &str) -> bool {
         self.path == [table, key]
     }
@@ -61,6 +69,13 @@ impl Override {
     fn apply(&self, root: &mut Item) -> Result<()> {
         let (key, parents) = self.path.split_last().expect("a split has a first part");
         let mut table = root.table_mut("")?;
+        // What is set for the rails is set for every NIC.
+        if let Some(Item { value: Value::List(nics), .. }) =
+            table.get_mut("nic").filter(|_| parents == ["rails"])
+        {
+            nics.iter_mut()
+                .try_for_each(|nic| nic.table_mut("nic").map(|nic| drop(nic.remove(key))))?;
+        }
         for name in parents {
             let child =
                 table.entry(name.clone()).or_insert_with(|| Item::empty_table(&self.item.origin));

@@ -1,24 +1,27 @@
-//! The node, its rails and its library: the `[node]`, `[rails]` and `[library]` tables.
+//! A cluster and its software: all of a scenario but its cases.
 
-use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use super::document::Origin;
+use super::document::Item;
 use super::fabric::FabricSpec;
 use super::fault::Fault;
 use super::field::{Field, Section};
-use super::keys;
-use crate::catalog::{self, Catalog, Gpu, Interconnect, LinkType, Platform};
-use crate::error::{Error, Result, folded};
-use crate::units::{GpuId, NicId, Rate};
+use super::library::LibrarySpec;
+use super::node::NodeSpec;
+use super::overrides::{self, Override};
+use super::rails::Rails;
+use super::{MAX_GPUS, keys};
+use crate::catalog::Catalog;
+use crate::error::Result;
 
-/// The most GPUs, and the most NICs, in a node.
-pub const MAX_PER_NODE: usize = 256;
+const MOST_GROUPS: usize = 1024;
 
-/// A cluster and its software, with every default filled in.
+/// With every default filled in.
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub node: NodeSpec,
     pub rails: Rails,
+    pub groups: Vec<NodeGroup>,
     pub fabric: FabricSpec,
     pub library: LibrarySpec,
     pub faults: Vec<Fault>,
@@ -26,244 +29,109 @@ pub struct Setup {
     pub assumed: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct NodeSpec {
-    pub gpu_name: String,
-    pub gpu: Gpu,
-    pub platform: Platform,
-    pub gpus: usize,
-    pub interconnect: Interconnect,
-    pub nvlink_domain_nodes: usize,
-}
-
-#[derive(Clone, Debug)]
-pub struct Rails {
-    /// The GPU beside each NIC.
-    pub near_gpu: Vec<GpuId>,
-    pub rate: Rate,
-    pub link_name: String,
-    pub link: LinkType,
-    pub gdr: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct LibrarySpec {
-    pub name: String,
-    pub version: String,
-    pub net_plugin: bool,
-    /// By name, in upper case.
-    pub env: BTreeMap<String, Setting>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Setting {
-    pub value: String,
-    pub origin: Origin,
-}
-
-impl Setting {
-    pub fn is_override(&self) -> bool {
-        matches!(self.origin, Origin::Override(_))
-    }
+/// Nodes that are built otherwise than the rest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeGroup {
+    pub nodes: Vec<RangeInclusive<usize>>,
+    pub node: NodeSpec,
+    pub rails: Rails,
 }
 
 impl Setup {
-    pub(super) fn read(top: Section, resized: bool, catalog: &Catalog) -> Result<Self> {
+    pub(super) fn read(root: &Item, resized: bool, catalog: &Catalog) -> Result<Self> {
+        let top = Section::open(Some(root), &keys::TOP)?;
         // Every table is opened first, so that a misspelt key is reported before what it causes.
         let [node, rails, fabric, library] =
             [&keys::NODE, &keys::RAILS, &keys::FABRIC, &keys::LIBRARY]
                 .map(|keys| top.section(keys));
-        let (node, rails, fabric, library) = (node?, rails?, fabric?, library?);
+        let (node, _, fabric, library) = (node?, rails?, fabric?, library?);
         let mut assumed = Vec::new();
         let node = NodeSpec::read(node, catalog, &mut assumed)?;
-        let rails = Rails::read(rails, &node, resized, catalog, &mut assumed)?;
-        let fabric = FabricSpec::read(fabric, &node, &rails, catalog, &mut assumed)?;
+        let rails = Rails::read(top, &node, resized, catalog, &mut assumed)?;
+        let groups =
+            top.read("node_group", |f| read_groups(f, root, resized, catalog))?.unwrap_or_default();
+        // The fabric is built for the node with the most NICs, and for the fastest NIC.
+        let mut widest = rails.clone();
+        for group in &groups {
+            widest.nics.extend(group.rails.nics.iter().skip(widest.count()).cloned());
+            widest.rate =
+                if group.rails.rate > widest.rate { group.rails.rate } else { widest.rate };
+        }
+        let fabric = FabricSpec::read(fabric, &node, &widest, catalog, &mut assumed)?;
         let library = LibrarySpec::read(library, &node, fabric.sharp, catalog, &mut assumed)?;
-        let faults =
-            top.read("fault", |f| f.list(|fault| Fault::read(fault, &rails)))?.unwrap_or_default();
-        Ok(Self { node, rails, fabric, library, faults, assumed })
+        let faults = top
+            .read("fault", |f| f.list(|fault| Fault::read(fault, &node, &widest)))?
+            .unwrap_or_default();
+        Ok(Self { node, rails, groups, fabric, library, faults, assumed })
     }
 
     pub fn has_hardware_of(&self, other: &Self) -> bool {
-        let node = |Self { node, .. }: &Self| (node.gpu_name.clone(), node.gpus, node.interconnect);
-        let rails = |Self { rails, .. }: &Self| {
-            (rails.near_gpu.clone(), rails.rate, rails.link_name.clone())
-        };
-        (node(self), rails(self), &self.fabric, &self.faults)
-            == (node(other), rails(other), &other.fabric, &other.faults)
+        (&self.node, &self.rails.nics, &self.groups, &self.fabric, &self.faults)
+            == (&other.node, &other.rails.nics, &other.groups, &other.fabric, &other.faults)
+    }
+
+    /// Each way in which a node is built: the usual one, then each group's.
+    pub fn builds(&self) -> impl Iterator<Item = (&NodeSpec, &Rails)> {
+        [(&self.node, &self.rails)]
+            .into_iter()
+            .chain(self.groups.iter().map(|group| (&group.node, &group.rails)))
+    }
+
+    /// A node's place among [`Self::builds`].
+    pub fn build_of(&self, node: usize) -> usize {
+        self.groups
+            .iter()
+            .position(|group| group.nodes.iter().any(|range| range.contains(&node)))
+            .map_or(0, |group| group + 1)
     }
 }
 
-impl NodeSpec {
-    fn read(section: Section, catalog: &Catalog, assumed: &mut Vec<String>) -> Result<Self> {
-        let Some(field) = section.get("gpu") else {
-            return Err(Error::bad_input(
-                "`node.gpu` is missing; add [node] with gpu = \"h100-sxm\" or the like",
+fn read_groups(
+    list: Field,
+    root: &Item,
+    resized: bool,
+    catalog: &Catalog,
+) -> Result<Vec<NodeGroup>> {
+    if list.list(Ok)?.len() > MOST_GROUPS {
+        return Err(list.error(format!("is past the limit of {MOST_GROUPS} groups")));
+    }
+    let mut plain = root.clone();
+    plain.table_mut("")?.retain(|key, _| ["node", "rails", "nic"].contains(&key.as_str()));
+    let groups = list.list(|whole| {
+        let section = Section::open(Some(whole.item), &keys::NODE_GROUP)?;
+        let (Some(nodes), Some(set)) = (section.get("nodes"), section.get("set")) else {
+            return Err(
+                whole.error("needs its `nodes`, and a `set` of the keys in which they differ")
+            );
+        };
+        set.table()?;
+        let (changes, mut root) = (Override::under("", set.item), plain.clone());
+        if !changes.iter().all(Override::is_for_one_node) {
+            return Err(set.error(
+                "may set only keys of `node` and `rails`, and `nic`; but not the NVLink domain",
             ));
-        };
-        let (gpu_name, gpu) = field.blame(catalog::find("GPU", &field.text()?, &catalog.gpu))?;
-        let gpus = section
-            .read_or("gpus", usize::from(*gpu.per_node), assumed, |f| f.count(1..=MAX_PER_NODE))?;
-        let interconnect = section.read_or("interconnect", gpu.interconnect, assumed, |f| {
-            f.choice(&Interconnect::NAMES)
-        })?;
-        if interconnect != Interconnect::Pcie && (gpu.links.is_none() || gpu.link_rate.is_none()) {
-            let culprit = section.get("interconnect").unwrap_or(field);
-            return Err(
-                culprit.error(format!("needs GPU-to-GPU links, and {gpu_name} has only PCIe"))
-            );
         }
-        let platform = gpu.mesh_platform.as_ref().filter(|_| interconnect == Interconnect::Mesh);
-        let (_, platform) =
-            catalog::find("platform", platform.unwrap_or(&gpu.platform), &catalog.platform)?;
-        let domain = section.read("nvlink_domain_nodes", |f| f.count(1..=super::MAX_GPUS))?;
-        Ok(Self {
-            gpu_name: gpu_name.into(),
-            gpu: gpu.clone(),
-            platform: platform.clone(),
-            gpus,
-            interconnect,
-            nvlink_domain_nodes: domain.unwrap_or(1),
-        })
-    }
-
-    pub(super) fn gpu_index(&self, field: Field) -> Result<GpuId> {
-        let index = field.count(0..=usize::MAX)?;
-        if index >= self.gpus {
-            return Err(field.error(format!(
-                "names GPU {index}, but the node has GPUs 0 to {}",
-                self.gpus - 1
-            )));
-        }
-        Ok(GpuId::new(index))
-    }
-
-    /// Reads a number of nodes.
-    pub(super) fn cluster_size(&self, field: Field) -> Result<usize> {
-        let nodes = field.count(1..=usize::MAX)?;
-        if nodes > super::MAX_GPUS / self.gpus {
-            let limit = super::MAX_GPUS;
-            return Err(
-                field.error(format!("is {nodes}, past the limit of {limit} GPUs in a cluster"))
-            );
-        }
-        Ok(nodes)
-    }
-
-    /// All of one GPU's links to other GPUs together, if the node uses them.
-    pub fn nvlink_gbs(&self) -> Option<f64> {
-        let (links, rate) = self.gpu.links.as_ref().zip(self.gpu.link_rate.as_ref())?;
-        (self.interconnect != Interconnect::Pcie).then(|| f64::from(**links) * **rate)
-    }
-
-    /// Whether an NVSwitch joins the GPUs and can add.
-    pub fn switch_adds(&self) -> bool {
-        self.interconnect == Interconnect::NvSwitch
-            && self.gpu.switch_adds.as_ref().is_some_and(|adds| **adds)
+        let resized = overrides::apply_all(&mut root, &changes)? || resized;
+        let top = Section::open(Some(&root), &keys::TOP)?;
+        let node = NodeSpec::read(top.section(&keys::NODE)?, catalog, &mut Vec::new())?;
+        let rails = Rails::read(top, &node, resized, catalog, &mut Vec::new())?;
+        Ok(NodeGroup { nodes: nodes.list(read_range)?, node, rails })
+    })?;
+    let mut ranges: Vec<&RangeInclusive<usize>> =
+        groups.iter().flat_map(|group| &group.nodes).collect();
+    ranges.sort_by_key(|range| range.start());
+    match ranges.windows(2).find(|pair| pair[1].start() <= pair[0].end()) {
+        Some(pair) => Err(list.error(format!("names node {} twice", pair[1].start()))),
+        None => Ok(groups),
     }
 }
 
-impl Rails {
-    fn read(
-        section: Section,
-        node: &NodeSpec,
-        resized: bool,
-        catalog: &Catalog,
-        assumed: &mut Vec<String>,
-    ) -> Result<Self> {
-        let listed = section.read("near_gpu", |f| f.list(|gpu| node.gpu_index(gpu)))?;
-        let count = match (section.read("count", |f| f.count(0..=MAX_PER_NODE))?, &listed) {
-            (Some(count), _) => count,
-            (None, Some(listed)) => listed.len().min(MAX_PER_NODE),
-            (None, None) if section.is_present() => {
-                assumed.push("rails.count".into());
-                node.gpus
-            }
-            (None, None) => 0,
-        };
-        let near_gpu = match (listed, section.get("near_gpu")) {
-            (Some(listed), _) if resized || listed.len() == count => {
-                resize(listed, count, node.gpus)
-            }
-            (Some(listed), Some(field)) => {
-                return Err(field
-                    .error(format!("lists {} NICs, but `rails.count` is {count}", listed.len())));
-            }
-            _ => {
-                assumed.push("rails.near_gpu".into());
-                (0..count).map(|nic| GpuId::new(nic * node.gpus / count)).collect()
-            }
-        };
-        let usual = Rate::from_gbit_s(*node.platform.usual_nic);
-        let rate = section.read_or("rate", usual, assumed, Field::rate)?;
-        let (link_name, link) =
-            section.read_or("link", ("ib", &catalog.link["ib"]), assumed, |f| {
-                let typed = f.text()?;
-                let name = if folded(&typed) == "infiniband" { "ib" } else { &typed };
-                f.blame(catalog::find("link", name, &catalog.link))
-            })?;
-        let gdr = section.read_or("gdr", link.rdma, assumed, |f| match f.flag()? {
-            true if !link.rdma => Err(f.error(format!("needs RDMA, which {link_name} lacks"))),
-            gdr => Ok(gdr),
-        })?;
-        Ok(Self { near_gpu, rate, link_name: link_name.into(), link: link.clone(), gdr })
-    }
-
-    pub fn name(&self, nic: NicId) -> String {
-        format!("rail{nic}")
-    }
-
-    pub fn count(&self) -> usize {
-        self.near_gpu.len()
-    }
-}
-
-/// Drops the last NICs, or adds new ones beside the GPUs that have fewest.
-fn resize(mut near_gpu: Vec<GpuId>, count: usize, gpus: usize) -> Vec<GpuId> {
-    near_gpu.truncate(count);
-    while near_gpu.len() < count {
-        let nics_beside = |gpu: &GpuId| near_gpu.iter().filter(|near| *near == gpu).count();
-        near_gpu.push((0..gpus).map(GpuId::new).min_by_key(nics_beside).expect("a node has a GPU"));
-    }
-    near_gpu
-}
-
-impl LibrarySpec {
-    fn read(
-        section: Section,
-        node: &NodeSpec,
-        sharp: bool,
-        catalog: &Catalog,
-        assumed: &mut Vec<String>,
-    ) -> Result<Self> {
-        let usual = catalog::find("library", &node.gpu.library, &catalog.library)?;
-        let (name, library) =
-            section.read_or("name", usual, assumed, |f| match folded(&f.text()?).as_str() {
-                "hccl" | "textbook" => Err(f.unsupported()),
-                _ => f.blame(catalog::find("library", &f.text()?, &catalog.library)),
-            })?;
-        let version = section.read_or("version", library.version.clone(), assumed, |f| {
-            let version = f.text()?.trim_start_matches(['v', 'V']).to_owned();
-            let mut parts = version.split(['.', '-', '+']).map(str::parse::<u32>);
-            match (parts.next(), parts.next()) {
-                (Some(Ok(_)), Some(Ok(_))) => Ok(version),
-                _ => Err(f.error("must be a version such as \"2.27.7\"")),
-            }
-        })?;
-        let net_plugin = section.read("net_plugin", Field::flag)?.unwrap_or(sharp);
-        let mut env = BTreeMap::new();
-        for (name, field) in section.read("env", Field::entries)?.into_iter().flatten() {
-            env.insert(
-                name.to_uppercase(),
-                Setting { value: field.text()?, origin: field.origin().clone() },
-            );
-        }
-        Ok(Self { name: name.into(), version, net_plugin, env })
-    }
-
-    /// The major and minor version.
-    pub fn release(&self) -> (u32, u32) {
-        let mut parts = self.version.split(['.', '-', '+']).map(|part| part.parse().unwrap_or(0));
-        (parts.next().unwrap_or(0), parts.next().unwrap_or(0))
+/// Reads `3` or `"4-7"`.
+fn read_range(field: Field) -> Result<RangeInclusive<usize>> {
+    let text = field.text()?;
+    let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+    match [first, last].map(|number| number.trim().parse::<usize>()) {
+        [Ok(first), Ok(last)] if first <= last && last < MAX_GPUS => Ok(first..=last),
+        _ => Err(field.error("must list the numbers of nodes, as in [3, \"4-7\"]")),
     }
 }

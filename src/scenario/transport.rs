@@ -2,7 +2,7 @@
 
 use super::document::{Item, Origin, Table, Value};
 use super::field::{Field, Section};
-use super::setup::Rails;
+use super::rails::Rails;
 use crate::catalog::{self, Catalog, Presets};
 use crate::error::{Error, Result, choose};
 use crate::units::{Bytes, Picos, Rate};

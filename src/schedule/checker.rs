@@ -9,11 +9,20 @@ use rustc_hash::FxHashMap;
 
 use super::{Blocks, End, Merge, Schedule, Signal, Stage, Stepper, StreamId, Transfer};
 use crate::error::{Error, Result};
-use crate::operation::Op;
+use crate::operation::{Division, Op};
 use crate::random::{Random, mix};
 use crate::units::{Bytes, Rank};
 
 const ROOT: Rank = Rank(0);
+
+/// What a schedule is meant to do. Any further ranks, such as parameter servers, have no data.
+#[derive(Clone, Copy)]
+pub struct Duty<'a> {
+    pub op: Op,
+    pub ranks: u32,
+    pub size: Bytes,
+    pub division: &'a Division,
+}
 
 /// A piece of a part of one lane's data.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +39,11 @@ struct Parcel {
 
 #[derive(Default)]
 struct LaneData {
+    ranks: u32,
+    /// A listed transfer is not as large as what it lists.
+    misfit: bool,
+    /// What each stream of listed blocks set out with.
+    listed: FxHashMap<StreamId, Vec<(Cell, u64)>>,
     held: FxHashMap<(End, Cell), u64>,
     cell_bytes: BTreeMap<Cell, f64>,
 }
@@ -38,18 +52,19 @@ struct LaneData {
 type Delivered = BTreeMap<(u32, u32), f64>;
 
 /// Checks a schedule of one job. Raw traffic has nothing to get wrong.
-pub fn verify(schedule: &Schedule, op: Op, size: Bytes, seed: u64) -> Result<()> {
+pub fn verify(schedule: &Schedule, duty: Duty, seed: u64) -> Result<()> {
+    let Duty { op, ranks, .. } = duty;
     if op.is_raw() {
         return Ok(());
     }
-    let ranks = schedule.jobs[schedule.lanes[0].job.index()].ranks.len() as u32;
+
     let mut random = Random::new(seed);
     let mut delivered = Delivered::new();
     let mut stepper = Stepper::new(schedule);
     for (index, lane) in schedule.lanes.iter().enumerate() {
         stepper.begin(index);
-        let data = run_lane(&mut stepper, &lane.stages, &mut delivered, &mut random);
-        data.check(op, ranks)
+        let data = run_lane(&mut stepper, &lane.stages, ranks, &mut delivered, &mut random);
+        data.check(op)
             .map_err(|fault| Error::failed(format!("wrong schedule: in lane {index}, {fault}")))?;
         for (cell, bytes) in data.cell_bytes {
             let part = if op.is_divided() { cell.part } else { 0 };
@@ -57,7 +72,7 @@ pub fn verify(schedule: &Schedule, op: Op, size: Bytes, seed: u64) -> Result<()>
         }
     }
     stepper.all_done()?;
-    check_coverage(&delivered, op, ranks, size, schedule.lanes.len())
+    check_coverage(&delivered, duty, schedule.lanes.len())
 }
 
 fn contribution(rank: Rank) -> u64 {
@@ -67,10 +82,11 @@ fn contribution(rank: Rank) -> u64 {
 fn run_lane(
     stepper: &mut Stepper,
     stages: &[Stage],
+    ranks: u32,
     delivered: &mut Delivered,
     random: &mut Random,
 ) -> LaneData {
-    let mut data = LaneData::default();
+    let mut data = LaneData { ranks, ..LaneData::default() };
     let mut in_flight: FxHashMap<StreamId, VecDeque<Parcel>> = FxHashMap::default();
     let mut pending: Vec<StreamId> = Vec::new();
     loop {
@@ -84,7 +100,13 @@ fn run_lane(
                     {
                         *delivered.entry((from.0, to.0)).or_default() += transfer.slice_bytes();
                     }
-                    let parcel = data.pack(transfer, stages, stepper.position(stream), slice);
+                    let parcel = match transfer.blocks {
+                        Blocks::Listed { round, merge } => Parcel {
+                            values: data.pack_listed(stream, transfer, stages, round, slice),
+                            merge,
+                        },
+                        _ => data.pack(transfer, stages, stepper.position(stream), slice),
+                    };
                     in_flight.entry(stream).or_default().push_back(parcel);
                     pending.push(stream);
                     stepper.left(stream);
@@ -104,8 +126,8 @@ fn run_lane(
 impl LaneData {
     fn value(&self, end: End, cell: Cell) -> u64 {
         self.held.get(&(end, cell)).copied().unwrap_or(match end {
-            End::Gpu(rank) => contribution(rank),
-            End::NvSwitch(_) | End::Sharp(_) => 0,
+            End::Gpu(rank) if rank.0 < self.ranks => contribution(rank),
+            _ => 0,
         })
     }
 
@@ -117,7 +139,7 @@ impl LaneData {
         slice: u32,
     ) -> Parcel {
         let (cells, merge): (Vec<Cell>, _) = match transfer.blocks {
-            Blocks::Message => (Vec::new(), Merge::Replace),
+            Blocks::Message | Blocks::Listed { .. } => (Vec::new(), Merge::Replace),
             Blocks::Parts { first, count, merge } => {
                 ((first..first + count).map(|part| Cell { part, piece: slice }).collect(), merge)
             }
@@ -159,6 +181,35 @@ impl LaneData {
         Parcel { values: cells.into_iter().map(take).collect(), merge }
     }
 
+    /// Listed blocks are read when the first slice leaves, and travel with the last.
+    fn pack_listed(
+        &mut self,
+        stream: StreamId,
+        transfer: &Transfer,
+        stages: &[Stage],
+        round: u32,
+        slice: u32,
+    ) -> Vec<(Cell, u64)> {
+        if let (0, End::Gpu(from), End::Gpu(to), Some(Stage::Rounds(rounds))) =
+            (slice, transfer.from, transfer.to, stages.first())
+        {
+            let carried = rounds.carried(from, to, round);
+            self.misfit |= carried.iter().map(|cell| cell.2.0).sum::<u64>() != transfer.bytes.0;
+            let cells = carried.into_iter().map(|(part, piece, bytes)| {
+                let cell = Cell { part, piece };
+                self.cell_bytes.insert(cell, bytes.as_f64());
+                (cell, self.value(transfer.from, cell))
+            });
+            let values = cells.collect();
+            self.listed.insert(stream, values);
+        }
+        if slice + 1 == transfer.slices {
+            self.listed.remove(&stream).unwrap_or_default()
+        } else {
+            Vec::new()
+        }
+    }
+
     fn unpack(&mut self, to: End, parcel: Parcel) {
         for (cell, value) in parcel.values {
             let before = if parcel.merge == Merge::Add { self.value(to, cell) } else { 0 };
@@ -166,7 +217,11 @@ impl LaneData {
         }
     }
 
-    fn check(&self, op: Op, ranks: u32) -> std::result::Result<(), String> {
+    fn check(&self, op: Op) -> std::result::Result<(), String> {
+        if self.misfit {
+            return Err("a transfer is not as large as the blocks that it carries".into());
+        }
+        let ranks = self.ranks;
         let sum = (0..ranks).map(Rank).map(contribution).fold(0, u64::wrapping_add);
         for &cell in self.cell_bytes.keys() {
             let (mut holders, expected) = match op {
@@ -196,18 +251,13 @@ impl LaneData {
 }
 
 /// Checks that the lanes together carry the whole message, and no more than rounding adds.
-fn check_coverage(
-    delivered: &Delivered,
-    op: Op,
-    ranks: u32,
-    size: Bytes,
-    lanes: usize,
-) -> Result<()> {
+fn check_coverage(delivered: &Delivered, duty: Duty, lanes: usize) -> Result<()> {
+    let Duty { op, ranks, size, division } = duty;
     let all = 0..ranks;
     let expected: Vec<(u32, u32)> = match op {
         Op::AllReduce | Op::Broadcast | Op::Reduce => vec![(0, 0)],
         Op::AllGather | Op::ReduceScatter => all.map(|part| (part, part)).collect(),
-        Op::AllToAll => {
+        Op::AllToAll | Op::AllToAllV => {
             all.clone().flat_map(|from| all.clone().map(move |to| (from, to))).collect()
         }
         Op::SendRecv => all.map(|from| (from, (from + 1) % ranks)).collect(),
@@ -215,9 +265,19 @@ fn check_coverage(
         Op::Scatter => all.map(|to| (ROOT.0, to)).collect(),
         Op::Incast | Op::Permutation | Op::Shift | Op::Flows => Vec::new(),
     };
-    let block = size.as_f64() / if op.is_divided() { f64::from(ranks) } else { 1.0 };
+
     let padding = lanes as f64 * if op.is_divided() { 1.0 } else { f64::from(ranks) };
-    for key in &expected {
+    // A call that works in place has no need to copy a rank's own message.
+    for key in expected
+        .iter()
+        .filter(|key| !op.is_point_to_point() || key.0 != key.1 || delivered.contains_key(key))
+    {
+        let block = size.as_f64()
+            * if op.is_divided() {
+                division.share(ranks as usize, key.0 as usize, key.1 as usize)
+            } else {
+                1.0
+            };
         let bytes = delivered.get(key).copied().unwrap_or(0.0);
         if bytes < block * (1.0 - 1e-9) || bytes > block * (1.0 + 1e-9) + padding {
             return Err(Error::failed(format!(
@@ -225,7 +285,7 @@ fn check_coverage(
             )));
         }
     }
-    if delivered.len() > expected.len() {
+    if expected.iter().filter(|key| delivered.contains_key(key)).count() < delivered.len() {
         return Err(Error::failed("wrong schedule: it delivers data that nobody asked for"));
     }
     Ok(())

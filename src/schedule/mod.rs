@@ -12,10 +12,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use agenda::{Agenda, Ticket, Work};
-pub use checker::verify;
+pub use checker::{Duty, verify};
 pub use stepper::{Signal, Stepper, StreamId};
 
-use crate::units::{Bytes, GpuId, JobId, NicId, NodeId, Picos, Rank, TreeId};
+use crate::units::{Bytes, GpuId, JobId, NicId, NodeId, Picos, Place, Rank, TreeId};
 
 #[derive(Clone, Default)]
 pub struct Schedule {
@@ -28,9 +28,11 @@ pub struct Schedule {
 #[derive(Clone, Default)]
 pub struct Job {
     /// Where each rank is.
-    pub ranks: Vec<(NodeId, GpuId)>,
+    pub ranks: Vec<Place>,
     /// How many thread blocks each GPU has for copying.
     pub channels: usize,
+    /// The thread blocks before this are those of other jobs on the same GPUs.
+    pub first_channel: usize,
 }
 
 impl Schedule {
@@ -114,6 +116,16 @@ impl Hop {
 pub trait Rounds: Send + Sync {
     /// The first round from `first` on in which `rank` has anything to do, with its sends.
     fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round>;
+
+    /// Whether round 0 is the only one.
+    fn is_one_round(&self) -> bool {
+        false
+    }
+
+    /// For [`Blocks::Listed`]: each part that a send carries, which piece of it, and its bytes.
+    fn carried(&self, _from: Rank, _to: Rank, _round: u32) -> Vec<(u32, u32, Bytes)> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -158,6 +170,8 @@ pub enum Via {
     /// A rank's copy to itself.
     OwnMemory,
     NvLink,
+    /// Over two NVLinks, by way of a third GPU.
+    Through(GpuId),
     /// Straight into the peer's memory.
     Pcie,
     HostMemory,
@@ -229,11 +243,17 @@ pub enum Task {
     RingLoop {
         steps: u32,
     },
-    /// A network send by a channel that is also driving NVLS.
-    BesideNvls,
+    /// A step of NVLS on several nodes, whose channels drive both the NVSwitch and the network.
+    NvlsAndNetwork,
     /// A send/receive, in a batch of `peers` that wait together.
     Message {
         peers: u8,
+    },
+    /// One message after another, by no thread block, straight into the receiver's memory. There
+    /// it is one of `arrivals` that go into a sum of `blocks` blocks; 0 if nothing is added.
+    Plain {
+        blocks: u32,
+        arrivals: u32,
     },
 }
 
@@ -247,6 +267,8 @@ pub enum Blocks {
     Input { parts: u32 },
     /// In step j of each loop, the part of the rank `behind + j` places back along the ring.
     Rotating { behind: u8, steps: u32, adding_steps: u32 },
+    /// What its [`Rounds`] say that it carries.
+    Listed { round: u32, merge: Merge },
     /// The sender's own block for the receiver.
     Message,
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use super::{Agenda, Schedule, Ticket, Transfer, Work};
+use super::{Agenda, Schedule, Task, Ticket, Transfer, Work};
 use crate::error::Result;
 use crate::units::id;
 
@@ -190,9 +190,12 @@ impl<'a> Stepper<'a> {
 
     fn free_slots(&mut self, id: StreamId) {
         let stream = &self.streams[id.index()];
+        // A plain message lands where it belongs, and holds no buffer.
+        let has_buffer = !matches!(stream.transfer.copy.task, Task::Plain { .. });
         let passed_on = stream
             .downstream
             .iter()
+            .filter(|_| has_buffer)
             .map(|next| self.streams[next.index()].started.saturating_sub(stream.lag));
         // The last slots are never needed again, so no credit outlives its stream.
         let needed = stream.transfer.slices.saturating_sub(stream.transfer.window.into());

@@ -1,6 +1,7 @@
 //! Typed quantities and ids, and how they are written.
 
 mod parse;
+mod pcie;
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -148,6 +149,9 @@ pub(crate) use id;
 id!(/** A server. */ NodeId(u32));
 id!(/** A GPU, counted within its node. */ GpuId(u16));
 id!(/** A NIC, counted within its node; the same number on every node is one rail. */ NicId(u16));
-id!(/** One of the cases that run at once. */ JobId(u16));
+id!(/** One of the calls that run at once. */ JobId(u16));
 id!(/** A SHARP aggregation tree. */ TreeId(u32));
 id!(/** A GPU that takes part in a schedule. */ Rank(u32));
+
+/// A GPU of some node.
+pub type Place = (NodeId, GpuId);

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::*;
 
 #[test]
-fn every_healthy_case_is_predicted_or_listed_with_its_reason() {
+fn every_healthy_case_is_predicted() {
     let accuracy = railcast::accuracy(None, &Options::default()).unwrap();
     for system in &accuracy.systems {
         let text =
@@ -17,8 +17,7 @@ fn every_healthy_case_is_predicted_or_listed_with_its_reason() {
             "{}",
             system.name
         );
-        assert!(system.skipped.iter().all(|skipped| skipped.reason.contains("unsupported")
-            || skipped.reason.contains("not marked healthy")));
+        assert!(system.skipped.iter().all(|skipped| skipped.reason.contains("not marked healthy")));
         assert_eq!(
             system.left_out.is_some(),
             !system.cases.is_empty(),
@@ -60,4 +59,37 @@ fn the_fit_recovers_a_known_nic() {
         railcast::fit(Some(folder.path()), &Options::default(), &|_| ()).unwrap().parse().unwrap();
     assert_within(fitted["values"]["nic_efficiency.ib"].as_float().unwrap(), 0.899..=0.903);
     assert_within(fitted["left_out"]["a"]["peak_percent"].as_float().unwrap(), 0.0..=0.4);
+}
+
+#[test]
+fn every_measured_case_runs_whatever_its_health() {
+    for folder in ["degraded", "unknown"] {
+        for file in std::fs::read_dir(format!("validation/measured/{folder}")).unwrap() {
+            let report = Scenario::from_file(file.unwrap().path(), Options::default())
+                .unwrap()
+                .predict()
+                .unwrap();
+            assert!(report.results.iter().any(|result| result.busbw_gbs > 0.0));
+        }
+    }
+}
+
+#[test]
+fn all_reduce_on_single_node_systems_is_within_a_tenth() {
+    let accuracy = railcast::accuracy(None, &Options::default()).unwrap();
+    let systems: Vec<_> = accuracy
+        .systems
+        .iter()
+        .filter(|system| system.cases.iter().all(|case| case.nodes == 1))
+        .collect();
+    assert!(systems.len() >= 10);
+    for (system, case) in
+        systems.iter().flat_map(|system| system.cases.iter().map(move |case| (system, case)))
+    {
+        assert!(
+            case.op != "all_reduce" || case.error_percent.abs() <= 10.0,
+            "{} {case:?}",
+            system.name
+        );
+    }
 }

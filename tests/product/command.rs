@@ -29,7 +29,7 @@ fn the_exit_status_says_what_happened() {
         ("check scenarios/reference-site.toml --exit-zero", 0),
         ("check scenarios/reference-site.toml --set case.target_gbs=20", 0),
         ("check scenarios/reference-site.toml --exit-zero --set case.nodes=0", 2),
-        ("predict scenarios/reference-site.toml --set library.name=hccl", 2),
+        ("predict scenarios/reference-site.toml --set library.name=mpi", 2),
         ("predict scenarios/reference-site.toml -b 8G -e 8", 2),
         ("predict scenarios/reference-site.toml -b -8", 2),
         ("predict scenarios/reference-site.toml -b 8 -e 1G -f 1", 2),
@@ -94,7 +94,10 @@ fn output_is_the_same_on_any_number_of_threads() {
 
 #[test]
 fn every_scenario_runs_and_its_tables_fit() {
-    for file in std::fs::read_dir("scenarios").unwrap() {
+    let files = ["scenarios", "scenarios/nodes", "scenarios/experiments"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    for file in files.filter(|file| file.as_ref().unwrap().path().is_file()) {
         for verb in ["describe", "predict --explain", "check --exit-zero"] {
             let output = railcast(&format!("{verb} {}", file.as_ref().unwrap().path().display()));
             assert!(output.status.success(), "{verb} {file:?}");

@@ -80,16 +80,7 @@ fn keys_that_disagree_are_refused() {
 
 #[test]
 fn what_is_not_built_is_refused_and_never_ignored() {
-    for overrides in [
-        "fault.kind=acs",
-        "case.op=alltoallv",
-        "variant.name=x",
-        "nic.rate=100G",
-        "node.nvlink_domain_nodes=18",
-        "library.name=hccl",
-        "library.name=rccl",
-        "library.env.NCCL_TESTS_SPLIT_MASK=0x7",
-    ] {
+    for overrides in ["case.op=hypercube", "variant.name=x"] {
         let error = refusal(SITE, overrides);
         assert_eq!(error.kind(), ErrorKind::Unsupported, "{overrides}");
         assert!(error.message().contains("unsupported"));

@@ -1,15 +1,19 @@
 //! The product as its users meet it: the library's public verbs, and the command.
 
 mod accuracy;
+mod algorithms;
 mod command;
 mod engines;
 mod fabric;
 mod hardware;
 mod input;
+mod libraries;
+mod nodes;
 mod reference_site;
 mod settings;
 mod sharp;
 mod source;
+mod uneven;
 mod verdicts;
 
 use std::ops::RangeInclusive;
@@ -64,6 +68,17 @@ fn by(engine: Engine, text: &str, overrides: &str) -> Prediction {
 #[track_caller]
 fn assert_within(value: f64, range: RangeInclusive<f64>) {
     assert!(range.contains(&value), "{value} is outside {range:?}");
+}
+
+/// The results of a shipped scenario.
+fn shipped(name: &str, engine: Engine) -> Vec<Prediction> {
+    try_by(engine, &std::fs::read_to_string(format!("scenarios/{name}.toml")).unwrap(), "").unwrap()
+}
+
+/// Why a scenario is refused.
+#[track_caller]
+fn complaint(text: &str, overrides: &str) -> String {
+    try_by(Engine::Flow, text, overrides).unwrap_err().message().into()
 }
 
 /// The bytes on each rail, in blocks of an alltoall on 16 GPUs.

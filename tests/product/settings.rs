@@ -108,8 +108,6 @@ fn what_is_not_modelled_is_noted() {
     for (overrides, note) in [
         ("library.env.NCCL_COLLNET_ENABLE=1", "CollNet needs SHARP"),
         ("library.env.NCCL_ALGO=CollNetChain", "CollNet needs SHARP"),
-        ("library.version=2.21.5", "NCCL 2.21.5 is modelled as 2.27.7"),
-        ("library.version=2.20", "NCCL 2.20 is modelled"),
         ("library.env.NCCL_IB_TC=106", "NCCL_IB_TC has no effect"),
         ("library.env.NCCL_PXN_DISABEL=1", "did you mean NCCL_PXN_DISABLE?"),
     ] {

@@ -14,7 +14,7 @@ const LAYERS: [&str; 15] = [
     "bind",
     "library engine",
     "predict",
-    "baseline describe",
+    "baseline compare describe",
     "check accuracy",
     "fit",
     "report",

@@ -1,10 +1,10 @@
 //! CollNet: each node sums its own data, and SHARP sums between nodes. A node then sends the data
-//! once and receives it once, however many nodes there are.
+//! once and receives it once, however many nodes there are. The nodes are all alike here.
 
 use smallvec::smallvec;
 
-use super::tree::{After, push, spread_down, sum_up};
 use super::{Call, Nccl, halved};
+use crate::library::forest::{After, push, spread_down, sum_up};
 use crate::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
 use crate::units::Bytes;
 
@@ -18,7 +18,7 @@ impl Nccl {
         (gpu, nic): (usize, usize),
         ready: Vec<After>,
     ) -> Vec<After> {
-        let (topology, tree) = (&self.topology, End::Sharp(self.sharp_trees[&nic]));
+        let (layout, tree) = (&self.layout, End::Sharp(self.sharp_trees[&nic]));
         let Blocks::Parts { first, count, .. } = like.blocks else {
             unreachable!("SHARP carries parts")
         };
@@ -26,13 +26,15 @@ impl Nccl {
             blocks: Blocks::Parts { first, count, merge },
             ..like
         };
-        let [out, into] = topology.nic_uses(gpu, nic, gpu, nic).map(Via::Sharp);
+        let [out, into] =
+            [layout.topology(0).sending(gpu, nic), layout.topology(0).receiving(gpu, nic)]
+                .map(Via::Sharp);
         let start = hops.len() as u32;
         for (node, after) in ready.into_iter().enumerate() {
             push(
                 hops,
                 Transfer {
-                    from: topology.rank(node, gpu),
+                    from: layout.rank((node, gpu)),
                     to: tree,
                     via: out,
                     ..carrying(count, Merge::Add)
@@ -49,19 +51,19 @@ impl Nccl {
         let down = |node: usize| {
             let send = Transfer {
                 from: tree,
-                to: topology.rank(node, gpu),
+                to: layout.rank((node, gpu)),
                 via: into,
                 ..carrying(count, Merge::Replace)
             };
             smallvec![push(hops, send, smallvec![summed.clone()])]
         };
-        (0..topology.nodes).map(down).collect()
+        (0..layout.nodes()).map(down).collect()
     }
 
     /// Sums along Tree's chain, whose first GPU talks to the switches.
     pub(super) fn collnet_chain(&self, call: Call) -> Stage {
-        let (topology, way) = (&self.topology, self.channels[call.channel].way);
-        let (chain, gpus) = (&self.graphs.chains[way], topology.gpus.len());
+        let (layout, way) = (&self.layout, self.channels[call.channel].way);
+        let (graphs, gpus) = (layout.graphs(0), layout.widest());
         let rules = [(128, 64), (64, 8), (32, 1)]
             .map(|(kib, wanted)| (Bytes::kib(kib), (wanted * gpus) as f64));
         let slices = call.bytes.0.div_ceil(halved(Bytes::kib(256), call.bytes, &rules).0) as u32;
@@ -73,24 +75,17 @@ impl Nccl {
                 Task::Stream,
             )
         };
-        let send = |from: usize, to: usize, merge: Merge| {
-            let (node, from, to) = (from / gpus, chain[from % gpus], chain[to % gpus]);
-            call.routed(
-                like(merge),
-                topology.rank(node, from),
-                topology.rank(node, to),
-                topology.inside(from, to, call.channel),
-            )
-        };
+        let send =
+            |from: usize, to: usize, merge: Merge| self.along_chains(call, like(merge), from, to);
         let parents: Vec<Option<usize>> =
-            (0..topology.ranks()).map(|vertex| (vertex % gpus > 0).then(|| vertex - 1)).collect();
+            (0..layout.ranks()).map(|vertex| (vertex % gpus > 0).then(|| vertex - 1)).collect();
         let (mut hops, mut ready) = (Vec::new(), vec![After::new(); parents.len()]);
         let order = sum_up(&mut hops, &parents, &mut ready, &send);
         let at_heads = ready.iter().step_by(gpus).cloned().collect();
         let sums = self.through_sharp(
             &mut hops,
             like(Merge::Add),
-            (chain[0], self.graphs.rings[way].nics[0]),
+            (graphs.chains[way][0], graphs.rings[way].nics[0]),
             at_heads,
         );
         ready.iter_mut().step_by(gpus).zip(sums).for_each(|(head, sum)| *head = sum);
@@ -100,7 +95,8 @@ impl Nccl {
 
     /// Every GPU sends each part straight to its head, and gets the sum straight back.
     pub(super) fn collnet_direct(&self, call: Call) -> Stage {
-        let (topology, heads) = (&self.topology, &self.graphs.heads);
+        let (layout, topology, heads) =
+            (&self.layout, self.layout.topology(0), &self.layout.graphs(0).heads);
         let part = Bytes(call.bytes.0.div_ceil(heads.len() as u64));
         let slices = part.0.div_ceil(
             halved(Bytes::kib(512), part, &[(Bytes::kib(128), 128.0), (Bytes::kib(32), 16.0)]).0,
@@ -113,8 +109,8 @@ impl Nccl {
             let send = |node: usize, from: usize, to: usize, merge: Merge| {
                 call.routed(
                     like(merge),
-                    topology.rank(node, from),
-                    topology.rank(node, to),
+                    layout.rank((node, from)),
+                    layout.rank((node, to)),
                     topology.inside(from, to, call.channel),
                 )
             };

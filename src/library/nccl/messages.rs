@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::layout::{Layout, Spot};
 use super::settings::{CrossNic, STEPS, Settings};
-use super::topology::{PathKind, Topology, mirrored};
+use super::topology::{PathKind, mirrored};
 use super::{Call, Nccl};
-use crate::catalog::Interconnect;
-use crate::catalog::nccl::Beliefs;
-use crate::operation::Op;
+use crate::catalog::nccl::{Beliefs, PeerChannels};
+use crate::operation::{Division, Op};
 use crate::scenario::NodeSpec;
 use crate::schedule::{
     Blocks, End, Lane, NetRoute, Protocol, Round, Rounds, Stage, Task, Transfer, Via,
@@ -25,66 +25,97 @@ const SHARED_CHUNKS: usize = 16;
 pub struct MessageChannels {
     pub total: usize,
     pub per_peer: usize,
+    /// A peer's channels are next to each other; otherwise they are spread out.
+    adjacent: bool,
 }
 
 impl MessageChannels {
     pub fn new(
         node: &NodeSpec,
         beliefs: &Beliefs,
-        topology: &Topology,
+        layout: &Layout,
         settings: &Settings,
         channels: usize,
     ) -> Self {
-        let peers = if node.interconnect == Interconnect::Mesh { node.gpus.max(2) - 1 } else { 1 };
-        let nvlinks = node.gpu.links.as_ref().map_or(0, |links| usize::from(**links)) / peers;
-        // A GPU wired straight to its CPU gets a channel for each NIC that it takes to fill that link.
-        let platform = &node.platform;
-        let own_link = platform
-            .c2c_rate
-            .as_ref()
-            .or((*platform.gpus_per_switch == 0).then_some(&platform.pcie_rate));
-        let nics_to_fill = own_link
-            .zip(topology.nics.first())
-            .map_or(0, |(link, nic)| (beliefs.pcie_rate(**link) / nic.rate).ceil() as usize);
+        let (topology, rules, ranks) = (layout.topology(0), &beliefs.rules, layout.ranks());
+        let nvlinks =
+            node.mesh.iter().map(|link| link.count).fold(node.link_count(), f64::min) as usize;
         let total = channels.min(settings.most_p2p_channels).max(settings.least_p2p_channels);
-        let local = match topology.gpus.len() {
+        let local = match layout.widest() {
             1 => total,
-            _ if topology.all_nvlink() => 2 * nvlinks.max(1),
+            _ if layout.topologies().all(|topology| topology.all_nvlink()) => {
+                usize::from(*rules.channels_per_link) * nvlinks.max(1)
+            }
             _ => 2,
         };
-        let remote = match topology.nodes {
-            1 => total,
-            _ => settings.channels_per_net_peer.unwrap_or_else(|| {
-                let by_scale = if topology.ranks() > 2 * total { 1 } else { 2 };
-                nics_to_fill.min(topology.local_nic_count(0)).max(by_scale)
-            }),
+        let by_rule = || match *rules.peer_channels {
+            PeerChannels::Two => 2,
+            PeerChannels::ByScale => {
+                // A GPU wired straight to its CPU gets a channel for each NIC that it takes to fill that link.
+                let has_no_switch =
+                    node.sockets.iter().flatten().all(|branch| branch.children().is_empty());
+                let own_link = node
+                    .platform
+                    .c2c_rate
+                    .as_ref()
+                    .map(|rate| **rate)
+                    .or(has_no_switch.then_some(node.pcie.gbs()));
+                let nics_to_fill = own_link.map_or(0, |gbs| {
+                    (beliefs.pcie_rate(gbs) / topology.nics[0].rate).ceil() as usize
+                });
+                nics_to_fill.min(topology.local_nic_count(0)).max(if ranks > 2 * total {
+                    1
+                } else {
+                    2
+                })
+            }
+            PeerChannels::ByRate(each_gbs) => {
+                let nics = (0..topology.local_nic_turns(0))
+                    .map(|turn| topology.nics[topology.local_nic(0, turn)].rate);
+                let wanted = ((nics.sum::<f64>() / each_gbs).ceil() as usize)
+                    .clamp(topology.local_nic_turns(0), 1 << 10)
+                    .next_power_of_two();
+                wanted.min(1 << (total.next_power_of_two() / ranks.div_ceil(BATCH)).max(1).ilog2())
+            }
+        };
+        let remote = if layout.nodes() == 1 {
+            total
+        } else {
+            settings.channels_per_net_peer.unwrap_or_else(by_rule)
         };
         Self {
             total: total.next_power_of_two(),
             per_peer: total.min(local).min(remote).next_power_of_two(),
+            adjacent: *rules.adjacent_peer_channels,
         }
     }
 }
 
-/// How far a receiver is from its sender: in nodes, then in GPUs within the node.
+/// How far a receiver is from its sender: in rows of the grid, then within the row.
 type Offset = (usize, usize);
 
-/// One share of the message to the peer at an offset.
+/// One part of the message to the peer at an offset.
 #[derive(Clone, Copy)]
 struct Share {
     offset: Offset,
-    bytes: Bytes,
+    part: usize,
 }
 
 /// What every channel needs to turn a share into a transfer.
 struct Context {
     job: JobId,
+    layout: Arc<Layout>,
+    /// The ranks as a row for each node or, if nodes differ in size, all in one.
+    grid: (usize, usize),
+    size: Bytes,
+    /// Absent if every message is of the whole size.
+    division: Option<Division>,
+    channels: MessageChannels,
+    chunk: Bytes,
+    ll_chunk: Bytes,
     shared_queue_pairs: bool,
-    topology: Arc<Topology>,
     pxn_level: usize,
     same_rail: bool,
-    /// By whether the message crosses the network: its protocol and its chunk.
-    framing: [(Protocol, Bytes); 2],
 }
 
 /// 0, 1, 3, 6, 10... modulo a power of two, which visits every offset below `count` once.
@@ -95,94 +126,104 @@ fn offsets(count: usize) -> impl Iterator<Item = usize> + Clone {
 
 impl Nccl {
     pub(super) fn messages(&self, size: Bytes) -> (Vec<Lane>, Protocol) {
-        let topology = &self.topology;
-        let block =
-            Bytes(size.0.div_ceil(if self.op.is_divided() { topology.ranks() as u64 } else { 1 }));
-        let chunk = self.message_chunk();
-        let local = match block.0 <= self.message_channels.per_peer as u64 * Bytes::kib(16).0 {
-            true => (Protocol::LL, self.settings.step(Protocol::LL)),
-            false => (Protocol::Simple, chunk),
+        let (layout, settings) = (&self.layout, &self.settings);
+        let usual_chunk = match layout.nodes() {
+            1 if layout.topology(0).all_nvlink() => Bytes::kib(512),
+            1 => Bytes::kib(128),
+            _ => settings.p2p_net_chunk,
         };
-        let net_chunk = chunk.0
-            / if block < chunk {
-                4
-            } else if block.0 < 8 * chunk.0 {
-                2
-            } else {
-                1
-            };
         let context = Arc::new(Context {
             job: self.job,
-            shared_queue_pairs: self.settings.shared_queue_pairs,
-            topology: topology.clone(),
-            pxn_level: if self.settings.pxn { self.settings.p2p_pxn_level } else { 0 },
-            same_rail: self.settings.cross_nic == CrossNic::Never,
-            framing: [local, (Protocol::Simple, Bytes(net_chunk))],
+            layout: layout.clone(),
+            grid: layout.width.map_or((1, layout.ranks()), |width| (layout.nodes(), width)),
+            size,
+            division: self.op.is_divided().then(|| self.division.clone()),
+            channels: self.message_channels,
+            chunk: usual_chunk.min(settings.step(Protocol::Simple)),
+            ll_chunk: settings.step(Protocol::LL),
+            shared_queue_pairs: settings.shared_queue_pairs,
+            pxn_level: if settings.pxn { settings.p2p_pxn_level } else { 0 },
+            same_rail: settings.cross_nic == CrossNic::Never,
         });
-        let channels = self
-            .batches(block, chunk)
-            .into_iter()
-            .enumerate()
-            .filter(|(_, batches)| !batches.is_empty());
         let lane = |(channel, batches): (usize, Vec<Vec<Share>>)| {
             let all = AllToAll { context: context.clone(), channel, batches };
-            let rounds: Arc<dyn Rounds> = if self.op == Op::AllToAll {
+            let rounds: Arc<dyn Rounds> = if self.op.is_exchange() {
                 Arc::new(all)
             } else {
                 Arc::new(Sparse::of(&all, self.op))
             };
             Lane::of(self.job, Stage::Rounds(rounds))
         };
-        (channels.map(lane).collect(), if topology.nodes == 1 { local.0 } else { Protocol::Simple })
+        let channels =
+            context.batches().into_iter().enumerate().filter(|(_, batches)| !batches.is_empty());
+        (
+            channels.map(lane).collect(),
+            context.framing(context.largest_block(), layout.nodes() > 1).0,
+        )
+    }
+}
+
+impl Context {
+    fn block(&self, from: usize, to: usize) -> Bytes {
+        self.division
+            .as_ref()
+            .map_or(self.size, |division| division.block(self.size, self.layout.ranks(), from, to))
     }
 
-    fn message_chunk(&self) -> Bytes {
-        let usual = match self.topology.nodes {
-            1 if self.topology.all_nvlink() => Bytes::kib(512),
-            1 => Bytes::kib(128),
-            _ => self.settings.p2p_net_chunk,
-        };
-        usual.min(self.settings.step(Protocol::Simple))
+    fn largest_block(&self) -> Bytes {
+        let ranks = self.layout.ranks();
+        let senders = if let Some(Division::Matrix(_)) = self.division { ranks } else { 1 };
+        (0..senders)
+            .flat_map(|from| (0..ranks).map(move |to| self.block(from, to)))
+            .max()
+            .unwrap_or_default()
+    }
+
+    /// A message's protocol and chunk.
+    fn framing(&self, block: Bytes, on_network: bool) -> (Protocol, Bytes) {
+        match on_network {
+            false if block.0 <= self.channels.per_peer as u64 * Bytes::kib(16).0 => {
+                (Protocol::LL, self.ll_chunk)
+            }
+            true if block < self.chunk => (Protocol::Simple, Bytes(self.chunk.0 / 4)),
+            true if block.0 < 8 * self.chunk.0 => (Protocol::Simple, Bytes(self.chunk.0 / 2)),
+            _ => (Protocol::Simple, self.chunk),
+        }
     }
 
     /// How many channels one message is cut over.
-    fn parts(&self, block: Bytes, chunk: Bytes) -> usize {
-        let MessageChannels { total, per_peer } = self.message_channels;
-        let (smallest, largest) = if self.topology.nodes > 1 {
-            (chunk.0 / 2, chunk.0)
-        } else {
-            (chunk.0 / 8, chunk.0 * 32)
-        };
-        let fair = (total / self.topology.ranks().next_power_of_two()).clamp(1, per_peer);
+    fn parts(&self, block: Bytes) -> usize {
+        let (MessageChannels { total, per_peer, .. }, chunk) = (self.channels, self.chunk.0);
+        let (smallest, largest) =
+            if self.layout.nodes() > 1 { (chunk / 2, chunk) } else { (chunk / 8, chunk * 32) };
+        let fair = (total / self.layout.ranks().next_power_of_two()).clamp(1, per_peer);
         let mut parts = fair.min(block.0.div_ceil(smallest) as usize);
-        while block.0.div_ceil(parts as u64) > largest && 2 * parts <= per_peer {
+        while block.0 > largest * parts as u64 && 2 * parts <= per_peer {
             parts *= 2;
         }
         parts
     }
 
     /// For each channel, its batches in the order in which it runs them.
-    fn batches(&self, block: Bytes, chunk: Bytes) -> Vec<Vec<Vec<Share>>> {
-        let (nodes, gpus, total) =
-            (self.topology.nodes, self.topology.gpus.len(), self.message_channels.total);
-        let parts = self.parts(block, chunk);
+    fn batches(&self) -> Vec<Vec<Vec<Share>>> {
+        let ((rows, width), total, is_lone) =
+            (self.grid, self.channels.total, self.layout.nodes() == 1);
+        let parts = self.parts(self.largest_block());
         let mut channels: Vec<Vec<Vec<Share>>> = vec![Vec::new(); total];
         let mut last_group = vec![usize::MAX; total];
-        for (node_turn, node_offset) in offsets(nodes).enumerate() {
-            for (gpu_turn, gpu_offset) in offsets(gpus).enumerate() {
+        for (row_turn, row_offset) in offsets(rows).enumerate() {
+            for (turn, offset) in offsets(width).enumerate() {
                 // On one node each offset starts at a channel of its own; on several, each batch does.
-                let base = if nodes == 1 {
-                    gpu_turn
-                } else {
-                    node_turn * gpus.div_ceil(BATCH) + gpu_turn / BATCH
-                };
-                let group = if nodes == 1 { 0 } else { base };
+                let base =
+                    if is_lone { turn } else { row_turn * width.div_ceil(BATCH) + turn / BATCH };
+                let group = if is_lone { 0 } else { base };
                 for part in 0..parts {
-                    let channel = (base + mirrored(part, total)) % total;
-                    let share = Share {
-                        offset: (node_offset, gpu_offset),
-                        bytes: block.share(part as u64, parts as u64),
-                    };
+                    let channel = if self.channels.adjacent {
+                        mirrored(base, total) + part
+                    } else {
+                        base + mirrored(part, total)
+                    } % total;
+                    let share = Share { offset: (row_offset, offset), part };
                     match channels[channel].last_mut() {
                         Some(batch) if batch.len() < BATCH && last_group[channel] == group => {
                             batch.push(share)
@@ -195,54 +236,70 @@ impl Nccl {
         }
         channels
     }
-}
 
-impl Context {
-    fn transfer(&self, sender: usize, share: Share, channel: usize, peers: usize) -> Transfer {
-        let (topology, gpus) = (&*self.topology, self.topology.gpus.len());
-        let (node, from) = (sender / gpus, sender % gpus);
-        let (to_node, to) =
-            ((node + share.offset.0) % topology.nodes, (from + share.offset.1) % gpus);
-        let via = if to_node == node {
-            topology.inside(from, to, channel)
+    fn ahead(&self, rank: usize, (down, along): Offset) -> usize {
+        let (rows, width) = self.grid;
+        (rank / width + down) % rows * width + (rank % width + along) % width
+    }
+
+    fn behind(&self, rank: usize, (down, along): Offset) -> usize {
+        self.ahead(rank, (self.grid.0 - down, self.grid.1 - along))
+    }
+
+    /// A sender's whole message, and this share of it, unless that is empty.
+    fn bytes(&self, sender: usize, share: Share) -> Option<(Bytes, Bytes)> {
+        let block = self.block(sender, self.ahead(sender, share.offset));
+        let parts = self.parts(block);
+        (share.part < parts).then(|| (block, block.share(share.part as u64, parts as u64)))
+    }
+
+    fn transfer(
+        &self,
+        sender: usize,
+        share: Share,
+        channel: usize,
+        peers: usize,
+    ) -> Option<Transfer> {
+        let ((block, bytes), layout) = (self.bytes(sender, share)?, &self.layout);
+        let (from, to) = (layout.spot(sender), layout.spot(self.ahead(sender, share.offset)));
+        let via = if from.0 == to.0 {
+            layout.topology(from.0).inside(from.1, to.1, channel)
         } else {
             self.across(from, to, channel)
         };
         let on_network = matches!(via, Via::Net(_));
-        let (protocol, chunk) = self.framing[usize::from(on_network)];
-        let call = Call { job: self.job, channel, protocol, bytes: share.bytes };
+        let (protocol, chunk) = self.framing(block, on_network);
+        let call = Call { job: self.job, channel, protocol, bytes };
         let like = call.transfer(
-            share.bytes,
-            share.bytes.0.div_ceil(chunk.0) as u32,
+            bytes,
+            bytes.0.div_ceil(chunk.0) as u32,
             Blocks::Message,
             Task::Message { peers: peers as u8 },
         );
         let window = if on_network { STEPS.min((SHARED_CHUNKS / peers) as u16) } else { STEPS };
-        call.routed(
-            Transfer { window, ..like },
-            topology.rank(node, from),
-            topology.rank(to_node, to),
-            via,
-        )
+        Some(call.routed(Transfer { window, ..like }, layout.rank(from), layout.rank(to), via))
     }
 
-    /// The receiver always uses its own NIC. The sender uses the same rail if it can.
-    fn across(&self, from: usize, to: usize, channel: usize) -> Via {
-        let topology = &*self.topology;
-        let into = topology.local_nic(to, channel);
-        let rail = &topology.nics[into];
-        let (out, relay) = match (self.pxn_level, rail.owner) {
-            (2, Some(owner)) if topology.peer(from, owner).kind <= PathKind::Nvl => {
-                (into, (owner != from).then_some(owner))
+    /// The receiver always uses its own NIC. The sender, if it can, uses that of the GPU on its own
+    /// host that has the receiver's number, which is on the same rail.
+    fn across(&self, (node, from): Spot, to: Spot, channel: usize) -> Via {
+        let (near, far) = (self.layout.topology(node), self.layout.topology(to.0));
+        let same_rail =
+            near.twin(from, far.gpus[to.1].id).map(|twin| near.local_nic(twin, channel));
+        let (out, relay) = match same_rail.map(|nic| (self.pxn_level, nic, &near.nics[nic])) {
+            Some((2, nic, rail))
+                if rail.owner.is_some_and(|owner| near.peer(from, owner).kind <= PathKind::Nvl) =>
+            {
+                (nic, rail.owner.filter(|&owner| owner != from))
             }
-            (1, _) if rail.best[from].kind <= PathKind::Pxn => (into, rail.best[from].relay),
-            _ if self.same_rail => (into, None),
-            _ => (topology.local_nic(from, channel), None),
+            Some((1, nic, rail)) if rail.best[from].kind <= PathKind::Pxn => {
+                (nic, rail.best[from].relay)
+            }
+            Some((_, nic, _)) if self.same_rail => (nic, None),
+            _ => (near.local_nic(from, channel), None),
         };
-        Via::Net(NetRoute {
-            shared: self.shared_queue_pairs,
-            ..topology.route(from, out, relay, to, into)
-        })
+        let route = near.route(from, out, relay, far.receiving(to.1, far.local_nic(to.1, channel)));
+        Via::Net(NetRoute { shared: self.shared_queue_pairs, ..route })
     }
 }
 
@@ -255,13 +312,20 @@ struct AllToAll {
 
 impl Rounds for AllToAll {
     fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round> {
-        let batch = self.batches.get(first as usize)?;
-        sends.extend(
-            batch.iter().map(|&share| {
-                self.context.transfer(rank.index(), share, self.channel, batch.len())
-            }),
-        );
-        Some(Round { number: first, receives: batch.len() as u32 })
+        let (context, rank, before) = (&self.context, rank.index(), sends.len());
+        let is_even = context.division.as_ref().is_none_or(Division::is_even);
+        self.batches.iter().zip(0..).skip(first as usize).find_map(|(batch, number)| {
+            sends.extend(
+                batch
+                    .iter()
+                    .filter_map(|&share| context.transfer(rank, share, self.channel, batch.len())),
+            );
+            let arrives = |&&share: &&Share| {
+                is_even || context.bytes(context.behind(rank, share.offset), share).is_some()
+            };
+            let receives = batch.iter().filter(arrives).count() as u32;
+            (receives > 0 || sends.len() > before).then_some(Round { number, receives })
+        })
     }
 }
 
@@ -270,38 +334,29 @@ struct Sparse(BTreeMap<(Rank, u32), (Vec<Transfer>, u32)>);
 
 impl Sparse {
     fn of(all: &AllToAll, op: Op) -> Self {
-        let (nodes, gpus) = (all.context.topology.nodes, all.context.topology.gpus.len());
-        let senders = |(node_offset, gpu_offset): Offset| -> Vec<usize> {
-            let on_every_node = |gpus_sending: std::ops::Range<usize>| {
-                (0..nodes)
-                    .flat_map(|node| gpus_sending.clone().map(move |gpu| node * gpus + gpu))
-                    .collect()
-            };
+        let (context, ranks) = (&all.context, all.context.layout.ranks());
+        let senders = |offset: Offset| -> Vec<usize> {
             match op {
                 Op::Scatter => vec![0],
-                Op::Gather => {
-                    vec![(nodes - node_offset) % nodes * gpus + (gpus - gpu_offset) % gpus]
-                }
-                _ if gpu_offset != 1 % gpus => Vec::new(),
-                _ => on_every_node(
-                    if node_offset == 0 { 0 } else { gpus - 1 }..if node_offset == 1 % nodes {
-                        gpus
-                    } else {
-                        gpus - 1
-                    },
-                ),
+                Op::Gather => vec![context.behind(0, offset)],
+                _ if offset.0 > 1 || offset.1 > 1 => Vec::new(),
+                _ => (0..ranks)
+                    .filter(|&rank| context.ahead(rank, offset) == (rank + 1) % ranks)
+                    .collect(),
             }
         };
         let mut rounds = BTreeMap::<(Rank, u32), (Vec<Transfer>, u32)>::new();
         for (batch, round) in all.batches.iter().zip(0..) {
             let peers = if op == Op::Scatter { batch.len() } else { 1 };
-            for &share in batch {
-                for sender in senders(share.offset) {
-                    let send = all.context.transfer(sender, share, all.channel, peers);
-                    let End::Gpu(receiver) = send.to else { unreachable!("messages go to ranks") };
-                    rounds.entry((Rank::new(sender), round)).or_default().0.push(send);
-                    rounds.entry((receiver, round)).or_default().1 += 1;
-                }
+            for (share, sender) in batch.iter().flat_map(|&share| {
+                senders(share.offset).into_iter().map(move |sender| (share, sender))
+            }) {
+                let send = context
+                    .transfer(sender, share, all.channel, peers)
+                    .expect("the messages are all as large");
+                let End::Gpu(receiver) = send.to else { unreachable!("messages go to ranks") };
+                rounds.entry((Rank::new(sender), round)).or_default().0.push(send);
+                rounds.entry((receiver, round)).or_default().1 += 1;
             }
         }
         Self(rounds)

@@ -1,8 +1,13 @@
-//! A model of NCCL 2.27: which NICs, channels, algorithm, protocol and chunks it takes.
+//! A model of NCCL and RCCL: which NICs, channels, algorithm, protocol and chunks it takes.
 
+mod adapters;
+mod budget;
 mod collnet;
+mod fill;
+mod layout;
 mod messages;
 mod nvls;
+mod pat;
 mod ring;
 mod search;
 mod settings;
@@ -18,23 +23,25 @@ use std::sync::Arc;
 
 use super::{Note, Plan, Planner};
 use crate::error::name_of;
-use crate::operation::Op;
+use crate::operation::{Division, Op};
 use crate::schedule::{Blocks, Copying, End, Lane, Protocol, Task, Transfer, Via};
 use crate::units::{Bytes, JobId, Rank, TreeId};
+use layout::Layout;
 use messages::MessageChannels;
-use search::Graphs;
 use settings::{STEPS, Settings};
-use topology::Topology;
+
 use tuner::{Algorithm, Candidate};
 
 pub struct Nccl {
     op: Op,
     job: JobId,
     settings: Settings,
-    topology: Arc<Topology>,
-    graphs: Graphs,
+    division: Division,
+    layout: Arc<Layout>,
     channels: Vec<Channel>,
     nvls_channels: usize,
+    /// NVLSTree's largest chunk, unless a setting gives it.
+    nvls_tree_chunk: Bytes,
     message_channels: MessageChannels,
     /// By NIC; empty without CollNet.
     sharp_trees: BTreeMap<usize, TreeId>,
@@ -107,7 +114,7 @@ impl Nccl {
                 (self.channels.len(), if self.op == Op::AllReduce { 8 } else { 5 })
             }
             (Algorithm::Ring, Protocol::LL) => {
-                (self.channels.len(), 4 * self.topology.ranks() as u64)
+                (self.channels.len(), 4 * self.layout.ranks() as u64)
             }
             (_, Protocol::LL) => (self.channels.len(), 4),
         };
@@ -115,9 +122,12 @@ impl Nccl {
     }
 
     fn collective(&self, size: Bytes) -> (Algorithm, Protocol, Vec<Lane>) {
+        // Uneven parts are one broadcast or reduce for each rank, and it is those that are tuned.
+        let tuned =
+            if self.division.is_even() { size } else { Bytes(size.0 / self.layout.ranks() as u64) };
         let &Candidate { algorithm, protocol, .. } =
-            tuner::choose(&self.candidates, size).expect("some pair is permitted");
-        let channels = self.channels_for(size, algorithm, protocol);
+            tuner::choose(&self.candidates, tuned).expect("some pair is permitted");
+        let channels = self.channels_for(tuned, algorithm, protocol);
         let lane = |channel: usize| {
             let call = Call {
                 job: self.job,
@@ -125,17 +135,15 @@ impl Nccl {
                 protocol,
                 bytes: size.share(channel as u64, channels as u64),
             };
-            Lane::of(
-                self.job,
-                match algorithm {
-                    Algorithm::Ring => self.ring(call),
-                    Algorithm::Tree => self.tree(call),
-                    Algorithm::Nvls | Algorithm::NvlsTree => self.nvls(call, algorithm),
-                    Algorithm::CollNetChain => self.collnet_chain(call),
-                    Algorithm::CollNetDirect => self.collnet_direct(call),
-                    Algorithm::Pat => unreachable!("the tuner has no graph for it"),
-                },
-            )
+            let stages = match algorithm {
+                Algorithm::Ring => self.rings(call),
+                Algorithm::Tree => vec![self.tree(call)],
+                Algorithm::Nvls | Algorithm::NvlsTree => vec![self.nvls(call, algorithm)],
+                Algorithm::CollNetChain => vec![self.collnet_chain(call)],
+                Algorithm::CollNetDirect => vec![self.collnet_direct(call)],
+                Algorithm::Pat => vec![self.pat(call)],
+            };
+            Lane { job: self.job, start: Default::default(), stages }
         };
         (algorithm, protocol, (0..channels).map(lane).collect())
     }
@@ -150,11 +158,27 @@ impl Planner for Nccl {
             let (algorithm, protocol, lanes) = self.collective(size);
             (name_of(algorithm, &Algorithm::NAMES), protocol, lanes)
         };
-        let channels = self.channels.len().max(self.message_channels.total);
-        Plan { algorithm, protocol: name_of(protocol, &Protocol::NAMES), channels, lanes }
+        let channels = self.channels.len().max(self.message_channels.total).max(self.nvls_channels);
+        Plan {
+            algorithm,
+            protocol: name_of(protocol, &Protocol::NAMES),
+            channels,
+            lanes,
+            mesh_share: None,
+        }
     }
 
     fn notes(&self) -> &[Note] {
         &self.notes
+    }
+
+    fn algorithms(&self) -> Vec<&'static str> {
+        let mut names: Vec<&str> = self
+            .candidates
+            .iter()
+            .map(|candidate| name_of(candidate.algorithm, &Algorithm::NAMES))
+            .collect();
+        names.dedup();
+        names
     }
 }

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use smallvec::smallvec;
 
-use super::tree::{self, After, push};
+use super::tree;
 use super::tuner::Algorithm;
 use super::{Call, Nccl, halved};
+use crate::library::forest::{After, push, sum_and_spread};
 use crate::operation::Op;
 use crate::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
 use crate::units::{Bytes, NodeId};
@@ -24,12 +25,12 @@ struct Builder<'a> {
 
 impl Nccl {
     pub(super) fn nvls(&self, call: Call, algorithm: Algorithm) -> Stage {
-        let part = Bytes(call.bytes.0.div_ceil(self.graphs.heads.len() as u64));
+        let part = Bytes(call.bytes.0.div_ceil(self.layout.graphs(0).heads.len() as u64));
         let slices = part.0.div_ceil(self.nvls_chunk(part, algorithm).0) as u32;
         let mut builder = Builder { nccl: self, call, part, slices, hops: Vec::new() };
-        let nodes = self.topology.nodes;
+        let nodes = self.layout.nodes();
         // By head, then by node: what its copy of the sum waits for.
-        let mut sums = vec![vec![After::new(); nodes]; self.graphs.heads.len()];
+        let mut sums = vec![vec![After::new(); nodes]; self.layout.graphs(0).heads.len()];
         if self.op != Op::AllGather {
             (0..nodes).for_each(|node| builder.sum_in_switch(node, &mut sums));
         }
@@ -47,11 +48,14 @@ impl Nccl {
     }
 
     fn nvls_chunk(&self, part: Bytes, algorithm: Algorithm) -> Bytes {
-        let (usual, kib, nodes) = (self.settings.nvls_chunk, Bytes::kib, self.topology.nodes);
+        let (usual, kib, nodes) = (self.settings.nvls_chunk, Bytes::kib, self.layout.nodes());
         if algorithm == Algorithm::NvlsTree {
-            let most =
-                self.settings.nvls_tree_chunk.unwrap_or(if nodes >= 4 { kib(64) } else { usual });
-            return halved(usual.min(most), part, &[(kib(64), 4.0), (kib(32), 1.0)]);
+            let own = self.nvls_tree_chunk;
+            let most = self
+                .settings
+                .nvls_tree_chunk
+                .map_or(if nodes >= 4 { own } else { own.max(usual) }, |most| most.min(usual));
+            return halved(most, part, &[(kib(64), 4.0), (kib(32), 1.0)]);
         }
         let is_slow = nodes > 1
             && self
@@ -80,16 +84,16 @@ impl Builder<'_> {
         merge: Merge,
         after: After,
     ) -> Range<u32> {
-        let send =
-            self.call.routed(self.transfer(parts, merge, Task::Stream), from, to, Via::NvLink);
+        let task = if self.nccl.layout.nodes() > 1 { Task::NvlsAndNetwork } else { Task::Stream };
+        let send = self.call.routed(self.transfer(parts, merge, task), from, to, Via::NvLink);
         push(&mut self.hops, send, after)
     }
 
     fn sum_in_switch(&mut self, node: usize, sums: &mut [Vec<After>]) {
-        let (topology, heads) = (&self.nccl.topology, &self.nccl.graphs.heads);
+        let (layout, heads) = (&self.nccl.layout, &self.nccl.layout.graphs(node).heads);
         let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
-        for gpu in 0..topology.gpus.len() {
-            self.hop(topology.rank(node, gpu), switch, 0..heads.len(), Merge::Add, After::new());
+        for gpu in 0..layout.topology(node).gpus.len() {
+            self.hop(layout.rank((node, gpu)), switch, 0..heads.len(), Merge::Add, After::new());
         }
         let input = Blocks::Input { parts: heads.len() as u32 };
         self.hops[first as usize..].iter_mut().for_each(|hop| hop.send.blocks = input);
@@ -97,7 +101,7 @@ impl Builder<'_> {
         for (part, head) in heads.iter().enumerate() {
             let read = self.hop(
                 switch,
-                topology.rank(node, head.gpu),
+                layout.rank((node, head.gpu)),
                 part..part + 1,
                 Merge::Add,
                 smallvec![all.clone()],
@@ -112,37 +116,43 @@ impl Builder<'_> {
         part: usize,
         ready: Vec<After>,
     ) -> Vec<After> {
-        let (topology, head, call) =
-            (&self.nccl.topology, &self.nccl.graphs.heads[part], self.call);
-        let nic = head.nic_for(call.channel);
+        let (layout, call) = (&self.nccl.layout, self.call);
+        let head = |node: usize| &layout.graphs(node).heads[part];
         if algorithm == Algorithm::Nvls {
-            let like = self.transfer(part..part + 1, Merge::Add, Task::BesideNvls);
-            return self.nccl.through_sharp(&mut self.hops, like, (head.gpu, nic), ready);
+            let like = self.transfer(part..part + 1, Merge::Add, Task::NvlsAndNetwork);
+            return self.nccl.through_sharp(
+                &mut self.hops,
+                like,
+                (head(0).gpu, head(0).nic_for(call.channel)),
+                ready,
+            );
         }
         let parent_of = |node: usize| {
-            tree::parent(node, topology.nodes, call.channel % 2 == 1).map(|(parent, _)| parent)
+            tree::parent(node, layout.nodes(), call.channel % 2 == 1).map(|(parent, _)| parent)
         };
-        let parents: Vec<Option<usize>> = (0..topology.nodes).map(parent_of).collect();
-        let via = topology.across_by_best(head.gpu, nic, head.gpu, nic);
+        let parents: Vec<Option<usize>> = (0..layout.nodes()).map(parent_of).collect();
+
         let [up, down] = [Merge::Add, Merge::Replace]
-            .map(|merge| self.transfer(part..part + 1, merge, Task::BesideNvls));
+            .map(|merge| self.transfer(part..part + 1, merge, Task::NvlsAndNetwork));
         let send = |from: usize, to: usize, merge: Merge| {
+            let nics = [from, to].map(|node| head(node).nic_for(call.channel));
+            let [from, to] = [from, to].map(|node| (node, head(node).gpu));
             call.routed(
                 if merge == Merge::Add { up } else { down },
-                topology.rank(from, head.gpu),
-                topology.rank(to, head.gpu),
-                via,
+                layout.rank(from),
+                layout.rank(to),
+                layout.via(from, to, nics, call.channel),
             )
         };
-        tree::sum_and_spread(&mut self.hops, &parents, ready, send)
+        sum_and_spread(&mut self.hops, &parents, ready, send)
     }
 
     fn multicast(&mut self, node: usize, sums: &mut [Vec<After>]) {
-        let (topology, heads) = (&self.nccl.topology, &self.nccl.graphs.heads);
+        let (layout, heads) = (&self.nccl.layout, &self.nccl.layout.graphs(node).heads);
         let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
         for (part, head) in heads.iter().enumerate() {
             self.hop(
-                topology.rank(node, head.gpu),
+                layout.rank((node, head.gpu)),
                 switch,
                 part..part + 1,
                 Merge::Replace,
@@ -150,10 +160,10 @@ impl Builder<'_> {
             );
         }
         let all = first..self.hops.len() as u32;
-        for gpu in 0..topology.gpus.len() {
+        for gpu in 0..layout.topology(node).gpus.len() {
             self.hop(
                 switch,
-                topology.rank(node, gpu),
+                layout.rank((node, gpu)),
                 0..heads.len(),
                 Merge::Replace,
                 smallvec![all.clone()],

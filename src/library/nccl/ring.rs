@@ -1,46 +1,52 @@
 //! Ring: every channel is one cycle through all the ranks.
 
-use smallvec::SmallVec;
-
 use super::settings::STEPS;
 use super::{Call, Nccl};
+use crate::library::forest::chain;
 use crate::operation::Op;
-use crate::schedule::{Blocks, Hop, Merge, Protocol, Ring, Stage, Task, Transfer};
+use crate::schedule::{Blocks, Merge, Protocol, Ring, Stage, Task, Transfer};
 use crate::units::Bytes;
 
 impl Nccl {
-    pub(super) fn ring(&self, call: Call) -> Stage {
+    pub(super) fn rings(&self, call: Call) -> Vec<Stage> {
+        let ranks = self.layout.ranks();
         match self.op {
-            Op::Broadcast | Op::Reduce => self.cut_ring(call),
-            _ => self.whole_ring(call),
+            Op::Broadcast | Op::Reduce => vec![self.cut_ring(call, 0)],
+            _ if self.division.is_even() => vec![self.whole_ring(call)],
+            _ => {
+                let calls = (0..ranks).map(|root| {
+                    (
+                        Call { bytes: self.division.block(call.bytes, ranks, root, root), ..call },
+                        root,
+                    )
+                });
+                calls
+                    .filter(|(call, _)| call.bytes.0 > 0)
+                    .map(|(call, root)| self.cut_ring(call, root))
+                    .collect()
+            }
         }
     }
 
     /// One copy of `like` from each rank to the next.
     fn around(&self, call: Call, like: Transfer) -> Vec<Transfer> {
-        let (topology, rings) = (&self.topology, &self.graphs.rings);
-        let own = self.channels[call.channel].way;
-        let way_on = |node: usize| &rings[if node % 2 == 1 { rings[own].partner } else { own }];
-        let mut hops = Vec::with_capacity(topology.ranks());
-        for node in 0..topology.nodes {
-            let next_node = (node + 1) % topology.nodes;
+        let (layout, own) = (&self.layout, self.channels[call.channel].way);
+        let way_on = |node: usize| {
+            let rings = &layout.graphs(node).rings;
+            &rings[if node % 2 == 1 { rings[own].partner } else { own }]
+        };
+        let mut hops = Vec::with_capacity(layout.ranks());
+        for node in 0..layout.nodes() {
+            let next_node = (node + 1) % layout.nodes();
             let (way, next_way) = (way_on(node), way_on(next_node));
             for (place, &gpu) in way.order.iter().enumerate() {
-                let (to, via) =
-                    match way.order.get(place + 1).or((next_node == node).then_some(&way.order[0]))
-                    {
-                        Some(&next) => {
-                            (topology.rank(node, next), topology.inside(gpu, next, call.channel))
-                        }
-                        None => {
-                            let next = next_way.order[0];
-                            (
-                                topology.rank(next_node, next),
-                                topology.across_by_best(gpu, way.nics[1], next, next_way.nics[0]),
-                            )
-                        }
-                    };
-                hops.push(call.routed(like, topology.rank(node, gpu), to, via));
+                let to = way
+                    .order
+                    .get(place + 1)
+                    .map_or((next_node, next_way.order[0]), |&next| (node, next));
+                let via =
+                    layout.via((node, gpu), to, [way.nics[1], next_way.nics[0]], call.channel);
+                hops.push(call.routed(like, layout.rank((node, gpu)), layout.rank(to), via));
             }
         }
         hops
@@ -48,7 +54,7 @@ impl Nccl {
 
     /// A channel works in loops of one chunk for each rank.
     fn whole_ring(&self, call: Call) -> Stage {
-        let ranks = self.topology.ranks() as u32;
+        let ranks = self.layout.ranks() as u32;
         let (behind, steps, adding_steps) = match self.op {
             Op::AllReduce => (0, 2 * (ranks - 1), ranks - 1),
             Op::ReduceScatter => (1, ranks - 1, ranks - 1),
@@ -69,29 +75,25 @@ impl Nccl {
     }
 
     /// Broadcast and reduce stream along the ring, cut open at the root.
-    fn cut_ring(&self, call: Call) -> Stage {
-        let merge = if self.op == Op::Reduce { Merge::Add } else { Merge::Replace };
+    fn cut_ring(&self, call: Call, root: usize) -> Stage {
+        let merge = if self.op.adds() { Merge::Add } else { Merge::Replace };
         let slices = call.bytes.0.div_ceil(self.settings.step(call.protocol).0) as u32;
         let mut hops = self.around(
             call,
             call.transfer(
                 call.bytes,
                 slices,
-                Blocks::Parts { first: 0, count: 1, merge },
+                Blocks::Parts { first: root as u32, count: 1, merge },
                 Task::Stream,
             ),
         );
         let root = hops
             .iter()
-            .position(|hop| hop.from == self.topology.rank(0, 0))
+            .position(|hop| hop.from == self.layout.rank(self.layout.spot(root)))
             .expect("a ring has every rank");
-        let first = (root + usize::from(self.op == Op::Reduce)) % hops.len();
+        let first = (root + usize::from(self.op.adds())) % hops.len();
         hops.rotate_left(first);
         hops.pop();
-        let hop = |(send, at): (Transfer, u32)| Hop {
-            send,
-            after: SmallVec::from_iter(at.checked_sub(1).map(|before| before..at)),
-        };
-        Stage::Pipeline(hops.into_iter().zip(0..).map(hop).collect())
+        Stage::Pipeline(chain(hops))
     }
 }

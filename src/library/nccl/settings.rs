@@ -5,17 +5,16 @@ use std::ops::RangeInclusive;
 
 use super::topology::PathKind;
 use super::tuner::Algorithm;
+use crate::catalog::nccl::Rules;
 use crate::error::{Error, Result, choose, excerpt, folded, nearest};
 use crate::library::Note;
 use crate::operation::Op;
-use crate::scenario::{Case, Setting, Topology};
+use crate::scenario::{BENCHMARK_VARIABLES, Case, Setting, Topology};
 use crate::schedule::Protocol;
 use crate::units::Bytes;
 
-pub const MAX_CHANNELS: usize = 64;
-
 /// Real settings that the model ignores, so that they are not taken for misspellings.
-const IGNORED: [&str; 17] = [
+const IGNORED: [&str; 16] = [
     "NCCL_DEBUG",
     "NCCL_DEBUG_SUBSYS",
     "NCCL_GRAPH_FILE",
@@ -29,7 +28,6 @@ const IGNORED: [&str; 17] = [
     "NCCL_NET_PLUGIN",
     "NCCL_NET_SHARED_BUFFERS",
     "NCCL_NTHREADS",
-    "NCCL_PAT_ENABLE",
     "NCCL_SOCKET_IFNAME",
     "NCCL_TOPO_FILE",
     "NCCL_TUNER_PLUGIN",
@@ -55,6 +53,7 @@ pub struct Settings {
     pub algorithms: Option<Allowed<Algorithm>>,
     pub protocols: Option<Allowed<Protocol>>,
     pub nvls: bool,
+    pub pat: bool,
     pub collnet: bool,
     pub collnet_least_nodes: usize,
     pub queue_pairs: u8,
@@ -67,6 +66,7 @@ pub struct Settings {
     pub p2p_level: Option<PathKind>,
     pub host_memory: bool,
     pub pxn: bool,
+    pub pxn_over_c2c: bool,
     pub p2p_pxn_level: usize,
     pub cross_nic: CrossNic,
     pub least_channels: usize,
@@ -87,14 +87,14 @@ pub struct Settings {
 pub const STEPS: u16 = 8;
 
 impl Settings {
-    pub fn read(case: &Case, notes: &mut Vec<Note>) -> Result<Self> {
-        let mut env = Environment { values: &case.setup.library.env, asked: Vec::new() };
-        if let Some((name, split)) =
-            env.values.iter().find(|(name, _)| name.starts_with("NCCL_TESTS_SPLIT"))
-        {
-            return Err(Error::unsupported(format!("`{}`", excerpt(name))).at(&split.origin));
-        }
-        let channels = 1..=MAX_CHANNELS;
+    pub fn read(case: &Case, rules: &Rules, notes: &mut Vec<Note>) -> Result<Self> {
+        let by_plugin = case.setup.rails.link.plugin_env.iter().flat_map(|env| env.iter());
+        let mut values: BTreeMap<String, Setting> =
+            by_plugin.map(|(name, value)| (name.clone(), Setting::imposed(value))).collect();
+        values.extend(case.setup.library.env.clone());
+        let mut env = Environment { values: &values, asked: BENCHMARK_VARIABLES.into() };
+        let most = usize::from(*rules.most_channels);
+        let channels = 1..=most;
         // A case's `algorithm` wins over the variable, unless the command line set that.
         let (own, variable) = (case.algorithm.as_ref(), env.get("NCCL_ALGO"));
         let own_wins =
@@ -106,7 +106,7 @@ impl Settings {
             ));
         }
         let least_blocks = env.clamped("NCCL_MIN_CTAS", &channels)?.unwrap_or(1);
-        let most_blocks = env.clamped("NCCL_MAX_CTAS", &channels)?.unwrap_or(MAX_CHANNELS);
+        let most_blocks = env.clamped("NCCL_MAX_CTAS", &channels)?.unwrap_or(most);
         let (p2p_off, p2p_level) = (env.flag("NCCL_P2P_DISABLE")?, env.level("NCCL_P2P_LEVEL")?);
         let socket_net = env.get("NCCL_NET").is_some_and(|net| folded(&net.value) == "socket");
         let settings = Self {
@@ -118,22 +118,24 @@ impl Settings {
             )?,
             protocols: allowed(env.get("NCCL_PROTO"), "protocol", case.op, &Protocol::NAMES)?,
             nvls: env.flag("NCCL_NVLS_ENABLE")?.unwrap_or(true),
+            pat: env.flag("NCCL_PAT_ENABLE")?.unwrap_or(true),
             collnet: env.flag("NCCL_COLLNET_ENABLE")?.unwrap_or(false),
-            sockets: env.flag("NCCL_IB_DISABLE")?.unwrap_or(false)
-                || socket_net
-                || !case.setup.rails.link.rdma,
+            sockets: env.flag("NCCL_IB_DISABLE")?.unwrap_or(false) || socket_net,
             collnet_least_nodes: env
                 .clamped("NCCL_COLLNET_NODE_THRESHOLD", &(2..=usize::MAX))?
                 .unwrap_or(2),
             queue_pairs: env.clamped("NCCL_IB_QPS_PER_CONNECTION", &(1..=128))?.unwrap_or(1) as u8,
-            split_over_queue_pairs: env.flag("NCCL_IB_SPLIT_DATA_ON_QPS")?.unwrap_or(false),
+            split_over_queue_pairs: env
+                .flag("NCCL_IB_SPLIT_DATA_ON_QPS")?
+                .unwrap_or(*rules.splits_over_queue_pairs),
             shared_queue_pairs: env.flag("NCCL_NET_SHARED_COMMS")?.unwrap_or(true),
             adapters: env.get("NCCL_IB_HCA").cloned(),
             gdr_level: env.level("NCCL_NET_GDR_LEVEL")?.unwrap_or(PathKind::Pxb),
             gdr_read: env.flag("NCCL_NET_GDR_READ")?,
             p2p_level: if p2p_off == Some(true) { Some(PathKind::Loc) } else { p2p_level },
             host_memory: !env.flag("NCCL_SHM_DISABLE")?.unwrap_or(false),
-            pxn: !env.flag("NCCL_PXN_DISABLE")?.unwrap_or(false),
+            pxn: !env.flag("NCCL_PXN_DISABLE")?.unwrap_or(!*rules.pxn),
+            pxn_over_c2c: env.flag("NCCL_PXN_C2C")?.unwrap_or(*rules.pxn_over_c2c),
             p2p_pxn_level: env.clamped("NCCL_P2P_PXN_LEVEL", &(0..=2))?.unwrap_or(2),
             cross_nic: [CrossNic::Never, CrossNic::Freely, CrossNic::InPairs]
                 [env.clamped("NCCL_CROSS_NIC", &(0..=2))?.unwrap_or(if rail_only { 0 } else { 2 })],
@@ -143,15 +145,13 @@ impl Settings {
                 .max(least_blocks),
             most_channels: env
                 .clamped("NCCL_MAX_NCHANNELS", &channels)?
-                .unwrap_or(MAX_CHANNELS)
+                .unwrap_or(most)
                 .min(most_blocks),
             thread_blocks: least_blocks..=most_blocks.max(least_blocks),
             nvls_channels: env.clamped("NCCL_NVLS_NCHANNELS", &channels)?,
             channels_per_net_peer: env.clamped("NCCL_NCHANNELS_PER_NET_PEER", &channels)?,
             least_p2p_channels: env.clamped("NCCL_MIN_P2P_NCHANNELS", &channels)?.unwrap_or(1),
-            most_p2p_channels: env
-                .clamped("NCCL_MAX_P2P_NCHANNELS", &channels)?
-                .unwrap_or(MAX_CHANNELS),
+            most_p2p_channels: env.clamped("NCCL_MAX_P2P_NCHANNELS", &channels)?.unwrap_or(most),
             buffers: [
                 env.bytes("NCCL_LL_BUFFSIZE")?.unwrap_or(Bytes::kib(512)),
                 env.bytes("NCCL_LL128_BUFFSIZE")?.unwrap_or(Bytes(4_915_200)),

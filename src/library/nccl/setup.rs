@@ -3,25 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::layout::{self, Layout};
 use super::messages::MessageChannels;
-use super::search::{self, Graphs};
-use super::settings::{MAX_CHANNELS, Settings};
-use super::topology::{PathKind, Topology};
+use super::settings::Settings;
+use super::topology::{Job, PathKind};
 use super::tuner::{Algorithm, Candidate, System};
-use super::{Channel, Nccl};
-use crate::catalog::nccl::Generation;
-use crate::catalog::{Catalog, Interconnect};
-use crate::cluster::Cluster;
+use super::{Channel, Nccl, adapters};
+use crate::catalog::nccl::{Beliefs, Generation, PeerChannels, Rules};
+use crate::catalog::{Catalog, Interconnect, Release};
+use crate::cluster::{Cluster, Host};
 use crate::error::{Error, Result, excerpt, name_of};
-use crate::library::{Note, Seat};
-use crate::operation::Op;
+use crate::library::{Note, Seat, check_pairs};
+use crate::operation::{Op, Operator};
 use crate::routing::Router;
 use crate::scenario::Case;
 use crate::schedule::Protocol;
-use crate::units::TreeId;
+use crate::units::{Bytes, TreeId};
 
-/// alltoall has a transfer for every pair of ranks, and each is simulated.
-const MOST_ALLTOALL_RANKS: usize = 8192;
+/// Uneven parts take a ring for each rank.
+const MOST_RANKS_WITH_SPLITS: usize = 256;
 
 impl Nccl {
     pub fn new(
@@ -30,31 +30,54 @@ impl Nccl {
         cluster: &Cluster,
         router: &mut Router,
         catalog: &Catalog,
+        mut notes: Vec<Note>,
     ) -> Result<Self> {
-        if case.op == Op::AllToAll && case.ranks() > MOST_ALLTOALL_RANKS {
+        let (op, library) = (case.op, &case.setup.library);
+        if op.is_exchange() {
+            check_pairs("alltoall", seat.ranks.len())?;
+        } else if !case.division.is_even() && seat.ranks.len() > MOST_RANKS_WITH_SPLITS {
             return Err(Error::unsupported(format!(
-                "alltoall past the limit of {MOST_ALLTOALL_RANKS} GPUs"
+                "`splits` in {} past the limit of {MOST_RANKS_WITH_SPLITS} GPUs",
+                library.name
             )));
         }
-        let node = &case.setup.node;
-        let generation = catalog.nccl.generation_of(&node.gpu.family)?;
-        let mut notes = general_notes(case, catalog);
-        let settings = Settings::read(case, &mut notes)?;
-        let topology =
-            Topology::new(case, seat, cluster, &settings, &catalog.nccl, generation, &mut notes)?;
-        let mesh = node.interconnect == Interconnect::Mesh && topology.all_nvlink();
-        let graphs = Graphs::search(&topology, mesh, settings.cross_nic, generation);
-        let sharp_trees = sharp_trees(case, seat, &settings, &topology, &graphs, router)
+        let beliefs = &*catalog.beliefs(&library.name, library.release)?;
+        let (rules, nodes) = (&beliefs.rules, layout::nodes_of(seat.ranks, cluster).count());
+        let kinds: BTreeSet<usize> =
+            seat.ranks.iter().map(|&(node, _)| cluster.hosts.kind(node, 0)).collect();
+        let hosts: Vec<&Host> = kinds.into_iter().map(|kind| &cluster.hosts.kinds[kind]).collect();
+        let generations = hosts
+            .iter()
+            .map(|host| beliefs.generation_of(&host.node.gpu.family))
+            .collect::<Result<Vec<_>>>()?;
+        let generation = *generations
+            .iter()
+            .min_by_key(|generation| *generation.capability)
+            .expect("a job has a node");
+        notes.extend(general_notes(case));
+        let mut settings = Settings::read(case, rules, &mut notes)?;
+        settings.sockets |= hosts.iter().any(|host| host.sockets);
+        let job = Job {
+            nodes,
+            settings: &settings,
+            beliefs,
+            health: &adapters::health(seat.ranks, cluster),
+        };
+        let layout = Layout::new(seat.ranks, cluster, job, &mut notes)?;
+        let sharp_trees = sharp_trees(case, seat, &settings, (&layout, cluster), router)
             .unwrap_or_else(|why| {
                 notes.push(Note::remark(format!(
                     "CollNet needs SHARP, but {why}; NCCL falls back to its other algorithms"
                 )));
                 BTreeMap::new()
             });
-        let has_nvls =
-            settings.nvls && node.switch_adds() && topology.all_nvlink() && case.gpus.len() > 2;
+        let has_nvls = settings.nvls
+            && hosts.iter().all(|host| host.nvls)
+            && layout.topologies().all(|topology| {
+                topology.all_nvlink() && topology.gpus.len() >= (*rules.nvls_least_gpus).into()
+            });
         let (usual_nvls, blocks) = (
-            usize::from(generation.nvls_channels[usize::from(case.nodes > 1)]),
+            usize::from(generation.nvls_channels[usize::from(nodes > 1)]),
             &settings.thread_blocks,
         );
         let nvls_channels = if has_nvls {
@@ -62,98 +85,125 @@ impl Nccl {
         } else {
             0
         };
-        let mut channels =
-            run_channels(&graphs, &topology, !sharp_trees.is_empty(), generation, &settings);
-        if channels.len() < nvls_channels {
-            channels = channels.into_iter().cycle().take(nvls_channels).collect();
-            if case.setup.library.release() >= (2, 28) && !case.op.is_point_to_point() {
-                notes.push(Note::departure("from 2.28 Ring and Tree no longer get as many channels as NVLS, so they may be slower"));
-            }
-        }
-        let message_channels =
-            MessageChannels::new(node, &catalog.nccl, &topology, &settings, channels.len());
-        let (op, job, topology, candidates) = (case.op, seat.job, Arc::new(topology), Vec::new());
+        let least_channels = if *rules.nvls_raises_channels { nvls_channels } else { 0 };
+        let channels = run_channels(&layout, !sharp_trees.is_empty(), generation, rules, &settings);
+        let channels: Vec<Channel> =
+            channels.iter().copied().cycle().take(channels.len().max(least_channels)).collect();
         let mut nccl = Self {
             op,
-            job,
+            job: seat.job,
+            division: case.division.clone(),
+            message_channels: MessageChannels::new(
+                &hosts[0].node,
+                beliefs,
+                &layout,
+                &settings,
+                channels.len(),
+            ),
             settings,
-            topology,
-            graphs,
+            layout: Arc::new(layout),
             channels,
             nvls_channels,
-            message_channels,
+            nvls_tree_chunk: Bytes::kib(
+                rules.nvls_tree_chunks[usize::from(nodes >= 4)].get().into(),
+            ),
             sharp_trees,
-            candidates,
+            candidates: Vec::new(),
             notes,
         };
         if op.is_point_to_point() {
-            nccl.note_on_messages(case);
-        } else {
-            nccl.candidates =
-                nccl.permitted(nccl.system(case, catalog, generation).candidates(op), generation)?;
+            nccl.note_on_messages(case, rules);
+            return Ok(nccl);
         }
+        let tuned = match op {
+            Op::AllGather if !case.division.is_even() => Op::Broadcast,
+            Op::ReduceScatter if !case.division.is_even() => Op::Reduce,
+            _ => op,
+        };
+        let are_alike = generations.iter().all(|other| *other.capability == *generation.capability);
+        let ll128 = *rules.ll128 && are_alike && nccl.ll128_is_safe(generation);
+        nccl.candidates = nccl
+            .permitted(nccl.system(case, hosts[0], beliefs, generation).candidates(tuned), ll128)?;
         Ok(nccl)
     }
 
     fn system<'a>(
         &self,
         case: &Case,
-        catalog: &'a Catalog,
+        host: &Host,
+        beliefs: &'a Beliefs,
         generation: &'a Generation,
     ) -> System<'a> {
-        let (graphs, node, gpus, has_sharp) =
-            (&self.graphs, &case.setup.node, case.gpus.len(), !self.sharp_trees.is_empty());
+        let (graphs, node, gpus) = (self.layout.graphs(0), &host.node, self.layout.widest());
+        let (element, operator) = (case.data_type, case.operator);
+        let has_sharp = !self.sharp_trees.is_empty() && operator != Operator::Product;
+        // An NVSwitch sums most types, and compares only integers and half-size floats.
+        let switch_can = match operator {
+            _ if !case.op.adds() => true,
+            Operator::Sum => element.bytes >= 4 || (element.is_float && element.bytes == 2),
+            Operator::Extreme => {
+                if element.is_float {
+                    element.bytes == 2
+                } else {
+                    element.bytes >= 4
+                }
+            }
+            Operator::Product | Operator::Average => false,
+        };
+        let declared = host.rails.link.declared_latency.as_ref().filter(|_| !self.settings.sockets);
         System {
-            beliefs: &catalog.nccl,
+            beliefs,
             generation,
-            cpu: &catalog.nccl.cpu[&node.platform.cpu],
-            nodes: case.nodes,
+            cpu: &beliefs.cpu[&node.cpu],
+            nodes: self.layout.nodes(),
             gpus,
+            ranks: self.layout.ranks(),
+            nic_latency: declared.map_or(0.0, |latency| **latency),
+            is_arm: node.cpu == "arm",
+            pat: self.settings.pat,
             channels: self.channels.len(),
-            nvlink: self.topology.all_nvlink(),
+            nvlink: graphs.on_nvlink,
             balanced_tree: graphs.balanced,
             one_ring_order: graphs.rings.iter().all(|ring| ring.order == graphs.rings[0].order),
             ring: graphs.ring,
             tree: graphs.tree,
-            nvls: (self.nvls_channels > 0).then_some(graphs.nvls),
+            nvls: (self.nvls_channels > 0 && switch_can).then_some(graphs.nvls),
             collnet_direct: (has_sharp && node.interconnect == Interconnect::NvSwitch && gpus <= 8)
                 .then_some(graphs.ring),
             collnet_chain: has_sharp.then_some(graphs.tree),
         }
     }
 
-    fn note_on_messages(&mut self, case: &Case) {
+    fn note_on_messages(&mut self, case: &Case, rules: &Rules) {
         if case.algorithm.is_some() {
             self.notes.push(Note::remark(format!(
                 "`algorithm` has no effect on {}, which is plain sends and receives",
                 case.op.name()
             )));
         }
-        if case.op == Op::SendRecv && case.nodes > 1 && self.message_channels.per_peer == 1 {
+        if case.op == Op::SendRecv
+            && self.layout.nodes() > 1
+            && self.message_channels.per_peer == 1
+            && !matches!(*rules.peer_channels, PeerChannels::Two)
+        {
             self.notes.push(Note::remark("on this many GPUs NCCL gives a peer one channel; NCCL_NCHANNELS_PER_NET_PEER gives it more"));
         }
     }
 
     /// The candidates that the hardware and the user's settings leave.
-    fn permitted(
-        &mut self,
-        mut candidates: Vec<Candidate>,
-        generation: &Generation,
-    ) -> Result<Vec<Candidate>> {
-        let (op, nodes) = (self.op.name(), self.topology.nodes);
+    fn permitted(&mut self, mut candidates: Vec<Candidate>, ll128: bool) -> Result<Vec<Candidate>> {
+        let (op, nodes) = (self.op.name(), self.layout.nodes());
         if let Some(allowed) = &self.settings.algorithms {
             let falls_back = nodes > 1
                 && self.sharp_trees.is_empty()
                 && allowed.choices.iter().all(|choice| choice.needs_sharp());
             if candidates.iter().any(|candidate| allowed.choices.contains(&candidate.algorithm)) {
                 candidates.retain(|candidate| allowed.choices.contains(&candidate.algorithm));
-            } else if allowed.choices.contains(&Algorithm::Pat) {
-                return Err(Error::unsupported("NCCL's PAT algorithm").at(&allowed.setting.origin));
             } else if !falls_back || allowed.choices.is_empty() {
                 let mut possible: Vec<&str> =
                     candidates.iter().map(|c| name_of(c.algorithm, &Algorithm::NAMES)).collect();
                 possible.dedup();
-                let (asked, gpus) = (excerpt(&allowed.setting.value), self.topology.gpus.len());
+                let (asked, gpus) = (excerpt(&allowed.setting.value), self.layout.widest());
                 let message = format!(
                     "NCCL cannot run {op} by `{asked}` on {nodes} x {gpus} of these GPUs; it can by {}",
                     possible.join(", ")
@@ -162,7 +212,6 @@ impl Nccl {
             }
         }
         let Some(allowed) = &self.settings.protocols else {
-            let ll128 = self.ll128_is_safe(generation);
             candidates.retain(|candidate| ll128 || candidate.protocol != Protocol::LL128);
             return Ok(candidates);
         };
@@ -179,13 +228,14 @@ impl Nccl {
     /// LL128 relies on 128-byte writes arriving whole, which only some paths promise.
     fn ll128_is_safe(&self, generation: &Generation) -> bool {
         let worst = if generation.is_hopper_or_later() { PathKind::Pxn } else { PathKind::Pxb };
-        let nics = &self.topology.nics;
-        let stays_close = |ring: &search::Channel| {
-            nics[ring.nics[0]].direct[ring.order[0]].kind <= worst
-                && nics[ring.nics[1]].best[ring.order[ring.order.len() - 1]].kind <= worst
-        };
-        self.topology.all_nvlink()
-            && (self.topology.nodes == 1 || self.graphs.rings.iter().all(stays_close))
+        self.layout.views.iter().all(|layout::View { topology, graphs }| {
+            let stays_close = |ring: &super::search::Channel| {
+                let (first, last) = (ring.order[0], ring.order[ring.order.len() - 1]);
+                topology.nics[ring.nics[0]].direct[first].kind <= worst
+                    && topology.nics[ring.nics[1]].best[last].kind <= worst
+            };
+            graphs.on_nvlink && (topology.nodes == 1 || graphs.rings.iter().all(stays_close))
+        })
     }
 }
 
@@ -194,8 +244,7 @@ fn sharp_trees(
     case: &Case,
     seat: Seat,
     settings: &Settings,
-    topology: &Topology,
-    graphs: &Graphs,
+    (layout, cluster): (&Layout, &Cluster),
     router: &mut Router,
 ) -> std::result::Result<BTreeMap<usize, TreeId>, String> {
     let only_collnet = settings
@@ -204,7 +253,7 @@ fn sharp_trees(
         .is_some_and(|allowed| allowed.choices.iter().all(|choice| choice.needs_sharp()));
     // Naming a CollNet algorithm in a case asks for CollNet; NCCL_ALGO alone does not.
     let enabled = settings.collnet || (only_collnet && case.algorithm.is_some());
-    if case.nodes == 1 || case.op.is_point_to_point() || !(enabled || only_collnet) {
+    if layout.nodes() == 1 || case.op.is_point_to_point() || !(enabled || only_collnet) {
         return Ok(BTreeMap::new());
     }
     let lack = match () {
@@ -212,15 +261,28 @@ fn sharp_trees(
         () if !enabled => Some("NCCL_COLLNET_ENABLE is not 1"),
         () if !case.setup.library.net_plugin => Some("NCCL has no network plugin"),
         () if settings.sockets => Some("NCCL is using sockets"),
-        () if case.nodes < settings.collnet_least_nodes => {
+        () if layout.views.iter().any(|view| view.graphs.rings != layout.graphs(0).rings) => {
+            Some("the nodes differ")
+        }
+        () if layout.nodes() < settings.collnet_least_nodes => {
             Some("the job is smaller than NCCL_COLLNET_NODE_THRESHOLD")
         }
         () => None,
     };
     lack.map_or(Ok(()), Err)?;
-    let nics: BTreeSet<usize> = graphs.rings.iter().map(|ring| ring.nics[0]).collect();
-    let members =
-        |&nic: &usize| seat.nodes.iter().map(|&node| (node, topology.nics[nic].id)).collect();
+    let nics: BTreeSet<usize> = layout.graphs(0).rings.iter().map(|ring| ring.nics[0]).collect();
+    let members = |&nic: &usize| {
+        let endpoint = |(node, ranks): (usize, &[crate::units::Place])| {
+            let nic = &layout.topology(node).nics[nic];
+            (
+                ranks.chunk_by(|a, b| a.0 == b.0).nth(nic.beside.host).expect("a NIC is on a host")
+                    [0]
+                .0,
+                nic.id,
+            )
+        };
+        layout::nodes_of(seat.ranks, cluster).enumerate().map(endpoint).collect()
+    };
     let trees = router
         .lay_trees(&nics.iter().map(members).collect::<Vec<_>>(), &case.setup.fabric.transport)?;
     Ok(nics.into_iter().zip(trees).collect())
@@ -228,51 +290,40 @@ fn sharp_trees(
 
 /// The channels that run: each of the search's twice, once for each tree, then as the limits say.
 fn run_channels(
-    graphs: &Graphs,
-    topology: &Topology,
+    layout: &Layout,
     collnet: bool,
     generation: &Generation,
+    rules: &Rules,
     settings: &Settings,
 ) -> Vec<Channel> {
+    let (graphs, is_lone) = (layout.graphs(0), layout.nodes() == 1);
     let (ways, both_trees) = (graphs.ring.channels, 2 * graphs.ring.channels);
     let mut count = both_trees;
-    if collnet && graphs.tree.inside > graphs.tree.net && topology.gpus.len() > 1 {
+    if collnet && graphs.tree.inside > graphs.tree.net && layout.widest() > 1 {
         count += count / 2;
     }
     if generation.is_hopper_or_later()
-        && topology.nodes > 1
+        && !is_lone
         && graphs.ring.inside > 45.0
-        && count < 16
+        && count < (*rules.doubles_below).into()
     {
         count *= 2;
     }
+    count *= (usize::from(rules.repeats_up_to[usize::from(!is_lone)]) / count).max(1);
     let kept = count.min(settings.most_channels);
     let channel =
         |index: usize| Channel { way: index % ways, second_tree: index % both_trees >= ways };
-    (0..kept)
-        .cycle()
-        .take(kept.max(settings.least_channels).min(MAX_CHANNELS))
-        .map(channel)
-        .collect()
+    (0..kept).cycle().take(kept.max(settings.least_channels)).map(channel).collect()
 }
 
-fn general_notes(case: &Case, catalog: &Catalog) -> Vec<Note> {
-    let (library, node) = (&case.setup.library, &case.setup.node);
-    let mut notes = Vec::new();
-    if library.release() != (2, 27) {
-        let (version, modelled) = (excerpt(&library.version), &catalog.library["nccl"].version);
-        notes.push(Note::remark(format!("NCCL {version} is modelled as {modelled}")));
-    }
-    if library.release() >= (2, 29) && case.nodes > 1 && case.op.is_point_to_point() {
-        notes.push(Note::departure(
-            "from 2.29 NCCL gives a network peer more channels, so it may beat this prediction",
-        ));
-    }
-    if library.release() >= (2, 23)
-        && case.gpus.len() == 1
-        && matches!(case.op, Op::AllGather | Op::ReduceScatter)
-    {
-        notes.push(Note::remark("PAT is not modelled; NCCL may choose it for small and middling sizes with one GPU a node"));
+fn general_notes(case: &Case) -> Vec<Note> {
+    let (library, mut notes) = (&case.setup.library, Vec::new());
+    let Release(major, minor, _) = library.release.clamp(Release::OLDEST, Release::NEWEST);
+    if (major, minor) != (library.release.0, library.release.1) {
+        notes.push(Note::remark(format!(
+            "NCCL {} is modelled as {major}.{minor}, the nearest release",
+            excerpt(&library.version)
+        )));
     }
     let (fabric, wants_collnet) =
         (&case.setup.fabric, library.env.contains_key("NCCL_COLLNET_ENABLE"));
@@ -295,18 +346,10 @@ fn general_notes(case: &Case, catalog: &Catalog) -> Vec<Note> {
         .into_iter()
         .find(|name| library.env.get(*name).is_some_and(|setting| setting.value != "0"));
     notes.extend(plain.map(|name| Note::departure(format!("no measured system ran with {name}"))));
-    if node.gpu.library != "nccl" {
-        notes.push(Note::departure(format!(
-            "{} normally runs {}, not NCCL",
-            node.gpu_name, node.gpu.library
-        )));
-    }
-    let links = node.gpu.links.as_ref().map_or(0, |links| usize::from(**links));
-    if node.interconnect == Interconnect::Mesh && links + 1 < node.gpus {
-        notes.push(Note::remark(format!(
-            "{links} links cannot join {} GPUs directly; they are shared evenly as a full mesh",
-            node.gpus
-        )));
+    if case.setup.node.gpu.family == "mlu" {
+        notes.push(Note::departure(
+            "Cambricon's CNCL is not modelled; NCCL's plan stands in for it",
+        ));
     }
     notes
 }

@@ -5,7 +5,7 @@ use super::*;
 use crate::cluster::Cluster;
 use crate::library::Seat;
 use crate::routing::Router;
-use crate::schedule::{Job, Schedule, Stage, verify};
+use crate::schedule::{Job, Schedule, Stage};
 use crate::testing::{CATALOG, case};
 
 type Vector = BTreeMap<&'static str, &'static str>;
@@ -47,20 +47,35 @@ fn choices(candidates: &[Candidate]) -> String {
 fn nccl(overrides: &str) -> Nccl {
     let case = case(overrides);
     let (cluster, nodes) = Cluster::hosting(&[&case], 0).unwrap();
+    let ranks: Vec<_> = nodes[0]
+        .nodes
+        .iter()
+        .flat_map(|&node| case.gpus.iter().map(move |&gpu| (node, gpu)))
+        .collect();
     let mut router = Router::new(cluster.fabric.clone(), &case.setup.fabric, 0);
     Nccl::new(
         &case,
-        Seat { job: JobId(0), nodes: &nodes[0], seed: 0 },
+        Seat { job: JobId(0), ranks: &ranks, servers: &[], seed: 0 },
         &cluster,
         &mut router,
         &CATALOG,
+        Vec::new(),
     )
     .unwrap()
 }
 
+fn verify(schedule: &Schedule, op: Op, size: Bytes, seed: u64) -> crate::Result<()> {
+    let ranks = schedule.jobs[0].ranks.len() as u32;
+    crate::schedule::verify(
+        schedule,
+        crate::schedule::Duty { op, ranks, size, division: &Division::Even },
+        seed,
+    )
+}
+
 fn schedule(nccl: &Nccl, size: Bytes) -> Schedule {
-    let ranks = vec![Default::default(); nccl.topology.ranks()];
-    Schedule { jobs: vec![Job { ranks, channels: 0 }], lanes: nccl.plan(size).lanes }
+    let ranks = vec![Default::default(); nccl.layout.ranks()];
+    Schedule { jobs: vec![Job { ranks, ..Job::default() }], lanes: nccl.plan(size).lanes }
 }
 
 #[test]
@@ -73,6 +88,10 @@ fn the_tuner_chooses_as_nccl_does_given_its_graphs() {
             cpu: &CATALOG.nccl.cpu["intel"],
             nodes: vector["nodes"].parse().unwrap(),
             gpus: vector["gpu_indices_used"].len(),
+            ranks: vector["nodes"].parse::<usize>().unwrap() * vector["gpu_indices_used"].len(),
+            nic_latency: 0.0,
+            is_arm: false,
+            pat: true,
             channels: vector["run_channels"].parse().unwrap(),
             nvlink: true,
             balanced_tree: vector["tree_pattern"] == "balanced",
@@ -116,7 +135,7 @@ fn the_search_finds_the_graphs_and_channels_that_nccl_does() {
             list(vector["gpu_indices_used"]),
             vector["collnet"],
         ));
-        let graphs = &nccl.graphs;
+        let graphs = nccl.layout.graphs(0);
         assert_eq!(Some(graphs.ring), graph(vector["ring_graph"]), "{vector:?}");
         assert_eq!(Some(graphs.tree), graph(vector["tree_graph"]), "{vector:?}");
         assert_eq!(
@@ -145,15 +164,15 @@ fn the_search_finds_the_graphs_and_channels_that_nccl_does() {
 fn rings_start_beside_their_nic_and_cross_only_to_gain_rate() {
     let order =
         |ring: &search::Channel| ring.order.iter().map(usize::to_string).collect::<String>();
-    let four_rails = nccl("rails.near_gpu=[0,1,4,5]").graphs.rings;
+    let four_rails = nccl("rails.near_gpu=[0,1,4,5]").layout.graphs(0).rings.clone();
     assert_eq!(
         four_rails[..4].iter().map(order).collect::<Vec<_>>(),
         ["07654321", "10765432", "43210765", "54321076"]
     );
     assert!(four_rails.iter().all(|ring| ring.nics[0] == ring.nics[1]));
-    assert!(nccl("").graphs.rings.iter().all(|ring| ring.nics[0] != ring.nics[1]));
+    assert!(nccl("").layout.graphs(0).rings.iter().all(|ring| ring.nics[0] != ring.nics[1]));
     assert_eq!(
-        nccl("case.env.NCCL_CROSS_NIC=0").graphs.ring,
+        nccl("case.env.NCCL_CROSS_NIC=0").layout.graphs(0).ring,
         Graph { channels: 8, inside: 45.0, net: 45.0 }
     );
 }
@@ -172,8 +191,10 @@ fn paired_rings_keep_every_hop_on_its_rail() {
 
 #[test]
 fn a_small_mesh_uses_all_its_links() {
-    let graph =
-        nccl("node.gpu=a100-sxm node.gpus=4 node.interconnect=mesh case.nodes=1").graphs.ring;
+    let graph = nccl("node.gpu=a100-sxm node.gpus=4 node.interconnect=mesh case.nodes=1")
+        .layout
+        .graphs(0)
+        .ring;
     assert_eq!(graph.channels as f64 * graph.inside, 12.0 * 20.0);
 }
 

@@ -1,36 +1,40 @@
-//! The node as NCCL sees it: how each GPU of the job reaches the others and the NICs.
-//! GPUs are numbered here by their place among those that take part.
+//! One of NCCL's nodes as it sees it: how each GPU of the job reaches the others and the NICs.
+//! Such a node is a host, or all the hosts that share NVLink. GPUs are numbered here by their place
+//! among those that take part.
 
 use petgraph::graph::EdgeIndex;
 
+use super::adapters;
 use super::settings::Settings;
-use crate::catalog::nccl::{Beliefs, Generation};
-use crate::cluster::{Cluster, Distance, Links, Medium, NodeGraph, reverse};
-use crate::error::{Error, Result, excerpt};
-use crate::library::{Note, Seat};
-use crate::scenario::{Case, Rails};
-use crate::schedule::{End, NetRoute, NicUse, Via};
-use crate::units::{GpuId, NicId, Rank};
+use crate::catalog::nccl::Beliefs;
+use crate::cluster::{Distance, Host, Links, Medium, reverse};
+use crate::error::Result;
+use crate::library::Note;
+use crate::schedule::{NetRoute, NicUse, Via};
+use crate::units::{GpuId, NicId};
 
 /// NCCL's kinds of path, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PathKind {
     Loc,
     Nvl,
+    Nvb,
     Pix,
     Pxb,
     P2c,
     Pxn,
     Phb,
     Sys,
+    /// The NIC is on another host.
+    None,
 }
 
 impl PathKind {
     pub const NAMES: [(&'static str, Self); 10] = [
         ("LOC", Self::Loc),
         ("NVL", Self::Nvl),
-        ("NVB", Self::Nvl),
-        ("C2C", Self::Nvl),
+        ("NVB", Self::Nvb),
+        ("C2C", Self::Nvb),
         ("PIX", Self::Pix),
         ("PXB", Self::Pxb),
         ("P2C", Self::P2c),
@@ -42,6 +46,7 @@ impl PathKind {
     fn of(distance: Distance) -> Self {
         match distance {
             Distance::SameSwitch => Self::Pix,
+            Distance::SeveralSwitches => Self::Pxb,
             Distance::OverC2c => Self::P2c,
             Distance::ThroughCpu => Self::Phb,
             Distance::AcrossSockets => Self::Sys,
@@ -65,12 +70,19 @@ pub struct Reach {
     pub relay: Option<usize>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Gpu {
+    /// Its host's place among those of this node.
+    pub host: usize,
+    pub id: GpuId,
+}
+
 /// A NIC that NCCL may use.
 #[derive(Clone, Debug)]
 pub struct Nic {
     pub id: NicId,
-    pub beside: GpuId,
-    /// In GB/s, on the node where it is slowest: nodes that differ all take the smallest plan.
+    pub beside: Gpu,
+    /// In GB/s.
     pub rate: f64,
     /// By GPU: without PXN, which is how data is always received.
     pub direct: Vec<Reach>,
@@ -80,16 +92,33 @@ pub struct Nic {
     pub owner: Option<usize>,
 }
 
+/// What is the same for all the nodes of a job.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub nodes: usize,
+    pub settings: &'a Settings,
+    pub beliefs: &'a Beliefs,
+    /// See [`adapters::health`].
+    pub health: &'a [f64],
+}
+
 #[derive(Clone, Debug)]
 pub struct Topology {
+    /// In the whole job.
     pub nodes: usize,
-    pub gpus: Vec<GpuId>,
+    pub gpus: Vec<Gpu>,
+    /// The GPUs in the order of the PCIe tree.
+    pub tree_order: Vec<usize>,
+    /// Whether NVLinks join GPUs directly, and not through a switch.
+    pub is_mesh: bool,
     /// In the order of the PCIe tree.
     pub nics: Vec<Nic>,
-    /// What NCCL expects of each link of the node, in GB/s.
+    /// What NCCL expects of each link, host after host, in GB/s.
     pub link_rates: Vec<f64>,
     /// What a GPU's traffic through the CPU is charged on each link, over its size.
     pub root_charges: Vec<f64>,
+    /// By host.
+    first_links: Vec<usize>,
     /// By sender and receiver.
     peers: Vec<Vec<(Reach, Option<Via>)>>,
     /// By GPU: its local NICs, and how many of them it takes turns on.
@@ -101,35 +130,20 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn new(
-        case: &Case,
-        seat: Seat,
-        cluster: &Cluster,
-        settings: &Settings,
-        beliefs: &Beliefs,
-        generation: &Generation,
-        notes: &mut Vec<Note>,
-    ) -> Result<Self> {
-        let (node, cpu) = (&cluster.node, &case.setup.node.platform.cpu);
-        let planned = node.graph.edge_weights().map(|link| match link.medium {
-            Medium::NvLink => link.rate.gbs() * *generation.nvlink_share,
-            Medium::Pcie => beliefs.pcie_rate(link.rate.gbs()),
-            Medium::C2c => link.rate.gbs(),
-            Medium::BetweenSockets => *beliefs.cpu[cpu].socket_rate,
-        });
-        let charge = |medium: Medium| {
-            if medium == Medium::Pcie && cpu.starts_with("intel") {
-                *beliefs.intel_root_charge
-            } else {
-                1.0
-            }
-        };
+    pub fn new(hosts: &[&Host], gpus: Vec<Gpu>, job: Job, notes: &mut Vec<Note>) -> Result<Self> {
+        let Job { settings, beliefs, .. } = job;
+        let mut tree_order: Vec<usize> = (0..gpus.len()).collect();
+        tree_order
+            .sort_by_key(|&gpu| (gpus[gpu].host, hosts[gpus[gpu].host].seen.gpu(gpus[gpu].id)));
         let mut topology = Self {
-            nodes: case.nodes,
-            gpus: case.gpus.clone(),
+            nodes: job.nodes,
+            gpus,
+            tree_order,
+            is_mesh: false,
             nics: Vec::new(),
-            link_rates: planned.collect(),
-            root_charges: node.graph.edge_weights().map(|link| charge(link.medium)).collect(),
+            link_rates: Vec::new(),
+            root_charges: Vec::new(),
+            first_links: Vec::new(),
             peers: Vec::new(),
             local_nics: Vec::new(),
             gdr_reads: true,
@@ -137,29 +151,57 @@ impl Topology {
             queue_pairs: settings.queue_pairs,
             split: settings.split_over_queue_pairs,
         };
-        let usual_p2p =
-            if cpu == "amd" && case.gpus.len() <= 2 { PathKind::Sys } else { PathKind::Pxb };
-        let p2p_level = settings.p2p_level.unwrap_or(usual_p2p);
-        let row = |&from: &GpuId| {
-            case.gpus
+        hosts.iter().try_for_each(|host| topology.add_links(host, beliefs))?;
+        let (node, count) = (&hosts[0].node, topology.gpus.len());
+        let usual_p2p = if node.cpu == "amd" && count <= 2 { PathKind::Sys } else { PathKind::Pxb };
+        let level = settings.p2p_level.unwrap_or(usual_p2p);
+        let row = |&from: &Gpu| {
+            topology
+                .gpus
                 .iter()
-                .map(|&to| topology.peer_reach(node, from, to, p2p_level, settings))
+                .map(|&to| topology.peer_reach(hosts, from, to, level, settings))
                 .collect()
         };
-        topology.peers = case.gpus.iter().map(row).collect();
-        topology.gdr_reads =
-            settings.gdr_read.unwrap_or(!generation.is_before_ampere() || topology.all_nvlink());
-        let peers_need_nics = topology.peers.iter().flatten().any(|(_, via)| via.is_none());
-        if case.nodes > 1 || peers_need_nics {
-            let listed = usable_nics(&case.setup.rails, settings, notes)?;
-            for (id, rate) in live_nics(&listed, seat, cluster, &case.setup.rails, notes) {
-                let nic = topology.nic((id, rate), node, &case.setup.rails, settings);
-                topology.nics.push(nic);
+        topology.peers = topology.gpus.iter().map(row).collect();
+        topology.is_mesh = !node.mesh.is_empty()
+            && topology.peers.iter().flatten().any(|(reach, _)| reach.kind == PathKind::Nvl);
+        let is_old = beliefs.generation_of(&node.gpu.family)?.is_before_ampere();
+        topology.gdr_reads = settings.gdr_read.unwrap_or(!is_old || topology.all_nvlink());
+        if job.nodes > 1 || topology.peers.iter().flatten().any(|(_, via)| via.is_none()) {
+            for (place, host) in hosts.iter().enumerate() {
+                for (id, rate) in adapters::working(&host.rails, job.health, settings, notes)? {
+                    let beside = Gpu { host: place, id: host.rails.nics[id.index()].near_gpu };
+                    let nic = topology.nic((id, rate), beside, host, settings);
+                    topology.nics.push(nic);
+                }
             }
-            topology.local_nics =
-                (0..case.gpus.len()).map(|gpu| topology.find_local_nics(gpu)).collect();
+            topology.local_nics = (0..count).map(|gpu| topology.find_local_nics(gpu)).collect();
         }
         Ok(topology)
+    }
+
+    fn add_links(&mut self, host: &Host, beliefs: &Beliefs) -> Result<()> {
+        let (generation, cpu) = (beliefs.generation_of(&host.node.gpu.family)?, &host.node.cpu);
+        self.first_links.push(self.link_rates.len());
+        for link in host.seen.graph.edge_weights() {
+            self.link_rates.push(match link.medium {
+                Medium::NvLink => link.rate.gbs() * *generation.nvlink_share,
+                Medium::Pcie => beliefs.pcie_rate(link.rate.gbs()),
+                Medium::C2c | Medium::OnChip => link.rate.gbs(),
+                Medium::BetweenSockets => *beliefs.cpu[cpu].socket_rate,
+            });
+            let is_charged = link.medium == Medium::Pcie && cpu.starts_with("intel");
+            self.root_charges.push(if is_charged { *beliefs.intel_root_charge } else { 1.0 });
+        }
+        Ok(())
+    }
+
+    /// A host's links, by their numbers among those of all the hosts.
+    fn on_host(&self, host: usize, links: impl IntoIterator<Item = EdgeIndex>) -> Links {
+        links
+            .into_iter()
+            .map(|link| EdgeIndex::new(self.first_links[host] + link.index()))
+            .collect()
     }
 
     fn reach(&self, kind: PathKind, links: Links, most: f64) -> Reach {
@@ -170,48 +212,70 @@ impl Topology {
     /// The way to a peer, and its transport: none if only the network is left.
     fn peer_reach(
         &self,
-        node: &NodeGraph,
-        from: GpuId,
-        to: GpuId,
+        hosts: &[&Host],
+        from: Gpu,
+        to: Gpu,
         level: PathKind,
         settings: &Settings,
     ) -> (Reach, Option<Via>) {
+        let node = &hosts[from.host].seen;
+        let reach = |kind: PathKind, links: Links| {
+            self.reach(kind, self.on_host(from.host, links), f64::INFINITY)
+        };
         if from == to {
-            return (self.reach(PathKind::Loc, Links::new(), f64::INFINITY), Some(Via::OwnMemory));
+            return (reach(PathKind::Loc, Links::new()), Some(Via::OwnMemory));
+        } else if from.host != to.host {
+            let [up, down] = [from, to]
+                .map(|gpu| self.on_host(gpu.host, hosts[gpu.host].seen.switch_link(gpu.id))[0]);
+            return (
+                self.reach(PathKind::Nvl, Links::from_slice(&[up, reverse(down)]), f64::INFINITY),
+                Some(Via::NvLink),
+            );
+        } else if let Some(links) =
+            node.nvlink_path(from.id, to.id).filter(|_| level >= PathKind::Nvl)
+        {
+            return (reach(PathKind::Nvl, links), Some(Via::NvLink));
         }
-        if let Some(links) = node.nvlink_path(from, to).filter(|_| level >= PathKind::Nvl) {
-            return (self.reach(PathKind::Nvl, links, f64::INFINITY), Some(Via::NvLink));
+        let bridged = |relay: &Gpu| {
+            let links = node
+                .nvlink_path(from.id, relay.id)?
+                .into_iter()
+                .chain(node.nvlink_path(relay.id, to.id)?);
+            Some((reach(PathKind::Nvb, links.collect()), Some(Via::Through(relay.id))))
+        };
+        let relays =
+            self.gpus.iter().filter(|relay| level >= PathKind::Nvb && relay.host == from.host);
+        if let Some(best) = relays.filter_map(bridged).max_by(|a, b| a.0.rate.total_cmp(&b.0.rate))
+        {
+            return best;
         }
-        let links = node.host_path(node.gpu(from), node.gpu(to));
+        let links = node.host_path(node.gpu(from.id), node.gpu(to.id));
         let kind = PathKind::of(node.distance(&links));
         if kind <= level {
-            return (self.reach(kind, links, f64::INFINITY), Some(Via::Pcie));
+            return (reach(kind, links), Some(Via::Pcie));
         }
-        let staged = self.reach(
-            kind.max(PathKind::Phb),
-            node.staged_path(node.gpu(from), node.gpu(to)),
-            f64::INFINITY,
-        );
+        let staged =
+            reach(kind.max(PathKind::Phb), node.staged_path(node.gpu(from.id), node.gpu(to.id)));
         (staged, settings.host_memory.then_some(Via::HostMemory))
     }
 
-    fn nic(
-        &self,
-        (id, rate): (NicId, f64),
-        node: &NodeGraph,
-        rails: &Rails,
-        settings: &Settings,
-    ) -> Nic {
-        let direct_from = |&gpu: &GpuId| {
-            let links = node.host_path(node.gpu(gpu), node.nic(id));
+    fn nic(&self, (id, rate): (NicId, f64), beside: Gpu, host: &Host, settings: &Settings) -> Nic {
+        let node = &host.seen;
+        let direct_from = |gpu: &Gpu| {
+            if gpu.host != beside.host {
+                return self.reach(PathKind::None, Links::new(), 0.0);
+            }
+            let links = node.host_path(node.gpu(gpu.id), node.nic(id));
             let kind = PathKind::of(node.distance(&links));
             let close_enough = kind <= settings.gdr_level
                 || (kind == PathKind::P2c && settings.gdr_level > PathKind::Loc);
-            match rails.gdr && !settings.sockets && close_enough {
-                true => Reach { gdr: true, ..self.reach(kind, links, rate) },
+            match host.gdr && !settings.sockets && close_enough {
+                true => {
+                    Reach { gdr: true, ..self.reach(kind, self.on_host(gpu.host, links), rate) }
+                }
                 false => self.reach(
                     kind.max(PathKind::Phb),
-                    node.staged_path(node.gpu(gpu), node.nic(id)),
+                    self.on_host(gpu.host, node.staged_path(node.gpu(gpu.id), node.nic(id))),
                     rate,
                 ),
             }
@@ -219,12 +283,15 @@ impl Topology {
         let direct: Vec<Reach> = self.gpus.iter().map(direct_from).collect();
         let owned = |gpu: usize| self.nics.iter().filter(|nic| nic.owner == Some(gpu)).count();
         let near = (0..self.gpus.len()).filter(|&gpu| direct[gpu].kind.is_near());
-        let owner = near.min_by_key(|&gpu| {
-            (direct[gpu].kind, owned(gpu), self.gpus[gpu] != rails.near_gpu[id.index()])
-        });
-        let best_from = |gpu: usize| match owner.filter(|_| settings.pxn) {
+        let owner =
+            near.min_by_key(|&gpu| (direct[gpu].kind, owned(gpu), self.gpus[gpu] != beside));
+        let relays = |&owner: &usize| {
+            settings.pxn && (direct[owner].kind < PathKind::P2c || settings.pxn_over_c2c)
+        };
+        let best_from = |gpu: usize| match owner.filter(relays) {
             Some(owner)
-                if self.peer(gpu, owner).kind == PathKind::Nvl && !direct[gpu].kind.is_near() =>
+                if self.peer(gpu, owner).kind == PathKind::Nvl
+                    && (PathKind::Pxn..PathKind::None).contains(&direct[gpu].kind) =>
             {
                 let links = self
                     .peer(gpu, owner)
@@ -237,14 +304,7 @@ impl Topology {
             }
             _ => direct[gpu].clone(),
         };
-        Nic {
-            id,
-            beside: rails.near_gpu[id.index()],
-            rate,
-            best: (0..self.gpus.len()).map(best_from).collect(),
-            direct,
-            owner,
-        }
+        Nic { id, beside, rate, best: (0..self.gpus.len()).map(best_from).collect(), direct, owner }
     }
 
     fn find_local_nics(&self, gpu: usize) -> (Vec<usize>, usize) {
@@ -258,7 +318,7 @@ impl Topology {
     /// local through PXN, and this rule can then load them unevenly.
     pub fn local_nic(&self, gpu: usize, channel: usize) -> usize {
         let (local, turns) = &self.local_nics[gpu];
-        let device = self.gpus[gpu].index();
+        let device = self.gpus[gpu].id.index();
         let first =
             if local.len().is_power_of_two() { mirrored(device, local.len()) } else { device };
         local[(first + channel % turns) % local.len()]
@@ -268,20 +328,21 @@ impl Topology {
         self.local_nics[gpu].0.len()
     }
 
+    pub fn local_nic_turns(&self, gpu: usize) -> usize {
+        self.local_nics[gpu].1
+    }
+
     pub fn peer(&self, from: usize, to: usize) -> &Reach {
         &self.peers[from][to].0
     }
 
     pub fn all_nvlink(&self) -> bool {
-        self.peers.iter().flatten().all(|(reach, _)| reach.kind <= PathKind::Nvl)
+        self.peers.iter().flatten().all(|(reach, _)| reach.kind <= PathKind::Nvb)
     }
 
-    pub fn ranks(&self) -> usize {
-        self.nodes * self.gpus.len()
-    }
-
-    pub fn rank(&self, node: usize, gpu: usize) -> End {
-        End::Gpu(Rank::new(node * self.gpus.len() + gpu))
+    /// The GPU on the same host as one, that has this number there.
+    pub fn twin(&self, gpu: usize, id: GpuId) -> Option<usize> {
+        self.gpus.iter().position(|other| *other == Gpu { id, ..self.gpus[gpu] })
     }
 
     /// The transport between two GPUs of one node.
@@ -291,47 +352,26 @@ impl Topology {
                 from,
                 self.local_nic(from, channel),
                 None,
-                to,
-                self.local_nic(to, channel),
+                self.receiving(to, self.local_nic(to, channel)),
             ))
         };
         self.peers[from][to].1.unwrap_or_else(through_nics)
     }
 
-    /// How a GPU sends by one NIC, and how another receives by another.
-    pub fn nic_uses(&self, from: usize, out: usize, to: usize, into: usize) -> [NicUse; 2] {
-        let (out, into) = (&self.nics[out], &self.nics[into]);
-        [
-            NicUse { nic: out.id, gdr: self.gdr_reads && out.direct[from].gdr },
-            NicUse { nic: into.id, gdr: into.direct[to].gdr },
-        ]
+    pub fn sending(&self, gpu: usize, nic: usize) -> NicUse {
+        NicUse { nic: self.nics[nic].id, gdr: self.gdr_reads && self.nics[nic].direct[gpu].gdr }
+    }
+
+    pub fn receiving(&self, gpu: usize, nic: usize) -> NicUse {
+        NicUse { nic: self.nics[nic].id, gdr: self.nics[nic].direct[gpu].gdr }
     }
 
     /// The way from a GPU, by a NIC and perhaps a relay, to a GPU behind another NIC.
-    pub fn route(
-        &self,
-        from: usize,
-        out: usize,
-        relay: Option<usize>,
-        to: usize,
-        into: usize,
-    ) -> NetRoute {
-        let [out, into] = self.nic_uses(relay.unwrap_or(from), out, to, into);
+    pub fn route(&self, from: usize, out: usize, relay: Option<usize>, into: NicUse) -> NetRoute {
         let Self { sockets, queue_pairs, split, .. } = *self;
-        NetRoute {
-            relay: relay.map(|gpu| self.gpus[gpu]),
-            out,
-            into,
-            sockets,
-            queue_pairs,
-            split,
-            shared: false,
-        }
-    }
-
-    /// That way, with the relay that the sender's best path has.
-    pub fn across_by_best(&self, from: usize, out: usize, to: usize, into: usize) -> Via {
-        Via::Net(self.route(from, out, self.nics[out].best[from].relay, to, into))
+        let (out, relay) =
+            (self.sending(relay.unwrap_or(from), out), relay.map(|gpu| self.gpus[gpu].id));
+        NetRoute { relay, out, into, sockets, queue_pairs, split, shared: false }
     }
 
     pub fn links_from_nic(&self, nic: usize, gpu: usize) -> impl Iterator<Item = EdgeIndex> {
@@ -353,64 +393,4 @@ fn best_of<'a>(reaches: impl Iterator<Item = &'a Reach> + Clone) -> Vec<usize> {
         .filter(|(_, reach)| Some(merit(reach)) == best)
         .map(|(position, _)| position)
         .collect()
-}
-
-/// The NICs that `NCCL_IB_HCA` leaves, in the order of the PCIe tree.
-fn usable_nics(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Result<Vec<NicId>> {
-    let mut nics: Vec<NicId> = (0..rails.count()).map(NicId::new).collect();
-    nics.sort_by_key(|nic| rails.near_gpu[nic.index()]);
-    if let Some(setting) = settings.adapters.as_ref().filter(|_| !settings.sockets) {
-        let (excluded, list) =
-            (setting.value.starts_with('^'), setting.value.trim_start_matches('^'));
-        let (exact, list) = (list.starts_with('='), list.trim_start_matches('='));
-        let listed = |nic: &NicId| {
-            let (name, typed) = (
-                rails.name(*nic),
-                list.split(',').filter_map(|port| port.trim().split(':').next()),
-            );
-            typed
-                .filter(|typed| !typed.is_empty())
-                .any(|typed| if exact { name == typed } else { name.starts_with(typed) })
-        };
-        if nics.iter().any(listed) {
-            nics.retain(|nic| listed(nic) != excluded);
-        } else {
-            let value = excerpt(&setting.value);
-            notes.push(Note::remark(format!(
-                "NCCL_IB_HCA={value} names none of the rails (rail0, rail1...), so all are used"
-            )));
-        }
-    }
-    if nics.is_empty() {
-        return Err(Error::bad_input(
-            "NCCL needs the network here, but no NIC is left for it; see [rails] and NCCL_IB_HCA",
-        ));
-    }
-    Ok(nics)
-}
-
-/// Those of some NICs that work on every node of the job, with their least rates. If none does,
-/// they all stay, and routing then says which two ends cannot meet.
-fn live_nics(
-    nics: &[NicId],
-    seat: Seat,
-    cluster: &Cluster,
-    rails: &Rails,
-    notes: &mut Vec<Note>,
-) -> Vec<(NicId, f64)> {
-    let least = |nic: NicId| {
-        seat.nodes
-            .iter()
-            .map(|&node| cluster.fabric.nic_gbs((node, nic), 0))
-            .fold(f64::INFINITY, f64::min)
-    };
-    let (live, dead): (Vec<_>, Vec<_>) =
-        nics.iter().map(|&nic| (nic, least(nic))).partition(|&(_, rate)| rate > 0.0);
-    if live.is_empty() {
-        return nics.iter().map(|&nic| (nic, rails.rate.gbs())).collect();
-    }
-    notes.extend(dead.iter().map(|&(nic, _)| {
-        Note::remark(format!("{} is down on some node, so no node uses it", rails.name(nic)))
-    }));
-    live
 }

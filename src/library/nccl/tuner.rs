@@ -1,7 +1,7 @@
 //! NCCL's choice of algorithm and protocol: the pair that it believes is quickest.
 //! The belief is used only to choose. The time comes from simulating what was chosen.
 
-use crate::catalog::nccl::{Beliefs, Cpu, Generation};
+use crate::catalog::nccl::{Beliefs, Cpu, Generation, NvlsTreeBelief};
 use crate::operation::Op;
 use crate::schedule::Protocol;
 use crate::units::Bytes;
@@ -50,7 +50,13 @@ pub struct System<'a> {
     pub generation: &'a Generation,
     pub cpu: &'a Cpu,
     pub nodes: usize,
+    /// On the node that has most.
     pub gpus: usize,
+    pub ranks: usize,
+    /// What the network plugin says of its NICs, in microseconds.
+    pub nic_latency: f64,
+    pub is_arm: bool,
+    pub pat: bool,
     pub channels: usize,
     pub nvlink: bool,
     pub balanced_tree: bool,
@@ -98,10 +104,15 @@ impl System<'_> {
             let (latency_us, algbw_gbs) = match algorithm {
                 Algorithm::Ring => self.ring_belief(op, protocol),
                 Algorithm::Tree if op == Op::AllReduce => self.tree_belief(protocol),
+                Algorithm::Pat if protocol == Protocol::Simple => self.pat_belief(op)?,
                 _ if protocol == Protocol::Simple => self.offload_belief(op, algorithm)?,
                 _ => return None,
             };
-            let is_tree = algorithm == Algorithm::Tree;
+            let derates_nvls = *self.beliefs.rules.derates_nvls_tree
+                && *self.generation.capability >= 100
+                && !self.is_arm;
+            let is_tree =
+                algorithm == Algorithm::Tree || (algorithm == Algorithm::NvlsTree && derates_nvls);
             let derating = if is_tree {
                 self.beliefs.tree_derating[protocol as usize].clone()
             } else {
@@ -110,7 +121,7 @@ impl System<'_> {
             let plateaus = (algorithm, protocol, op)
                 == (Algorithm::Ring, Protocol::Simple, Op::AllReduce)
                 && self.nodes > 1;
-            let from = Bytes((64 * self.channels * self.nodes * self.gpus) as u64);
+            let from = Bytes((64 * self.channels * self.ranks) as u64);
             let plateau = plateaus
                 .then_some((from, if self.generation.is_before_ampere() { 1.9 } else { 1.4 }));
             Some(Candidate { algorithm, protocol, latency_us, algbw_gbs, derating, plateau })
@@ -131,19 +142,69 @@ impl System<'_> {
         self.scale().checked_sub(1).map_or(*self.generation.ll_cap, |scale| self.cpu.ll_cap[scale])
     }
 
+    /// A step on the network. Simple also waits for a flush, which takes as long as the NIC again.
+    fn net(&self, own: f64, protocol: Protocol) -> f64 {
+        own + self.nic_latency * if protocol == Protocol::Simple { 2.0 } else { 1.0 }
+    }
+
+    fn pat_belief(&self, op: Op) -> Option<(f64, f64)> {
+        let (share, ranks) = (*self.beliefs.rules.pat_share, self.ranks as f64);
+        let step =
+            self.net(self.beliefs.tree_net[Protocol::Simple as usize], Protocol::Simple) / 3.5;
+        (self.pat
+            && share > 0.0
+            && self.gpus == 1
+            && matches!(op, Op::AllGather | Op::ReduceScatter))
+        .then(|| {
+            (
+                8.0 + step * f64::from(self.nodes.ilog2()) + 2.8 * ranks,
+                share * self.total_rate(self.tree),
+            )
+        })
+    }
+
+    fn nvls_tree_belief(&self, graph: Graph) -> Option<(f64, f64)> {
+        let (b, heads, nodes) = (self.beliefs, graph.channels as f64, self.nodes as f64);
+        let net = if self.nodes == 2 { graph.net } else { graph.net / 2.0 };
+        let (levels, algbw) = match *b.rules.nvls_tree_belief {
+            NvlsTreeBelief::Flat => {
+                (nodes - 1.0, 0.35 * self.total_rate(graph) * nodes / (nodes - 1.0))
+            }
+            NvlsTreeBelief::ByRung => {
+                (self.nodes.ilog2().into(), 5.0 / 6.0 * heads * graph.inside.min(net))
+            }
+            NvlsTreeBelief::Capped => {
+                let inside =
+                    2.0 * *self.generation.nvls_share * graph.inside * (heads - 1.0) / heads;
+                let each =
+                    inside.min(2.0 * net).min(self.generation.nvls_tree_cap[self.scale() - 1]);
+                (self.nodes.ilog2().into(), heads * each / Op::AllReduce.bus_factor(self.ranks))
+            }
+        };
+        (algbw > 0.0).then(|| {
+            (b.nvls_tree[0] + 2.0 * levels * self.net(b.nvls_tree[1], Protocol::Simple), algbw)
+        })
+    }
+
     fn ring_belief(&self, op: Op, protocol: Protocol) -> (f64, f64) {
         let (b, p) = (self.beliefs, protocol as usize);
-        let (ranks, nodes) = ((self.nodes * self.gpus) as f64, self.nodes as f64);
+        let (ranks, nodes) = (self.ranks as f64, self.nodes as f64);
+        let crossings =
+            if *b.rules.counts_closing_hop && self.nodes > 1 { nodes } else { nodes - 1.0 };
         let (steps, net_steps) = match op {
-            Op::AllReduce => (2.0 * (ranks - 1.0), 2.0 * (nodes - 1.0)),
-            Op::AllGather | Op::ReduceScatter => (ranks - 1.0, nodes - 1.0),
+            Op::AllReduce => (2.0 * (ranks - 1.0), 2.0 * crossings),
+            Op::AllGather | Op::ReduceScatter => (ranks - 1.0, crossings),
             _ => (ranks, 0.0),
         };
         let total = self.total_rate(self.ring);
         let busbw = match protocol {
-            Protocol::LL => (total / 2.0).min(self.ll_cap()),
+            Protocol::LL => (total
+                * b.rules.ring_ll_share
+                    [usize::from(self.nodes == 1 && !matches!(op, Op::AllReduce | Op::Reduce))])
+            .min(self.ll_cap()),
             Protocol::LL128 => {
-                (0.92 * total).min(self.ring.channels as f64 * *self.generation.ring_ll128_cap)
+                let share = if self.gpus == 1 { *b.rules.lone_ll128_share } else { 0.92 };
+                (share * total).min(self.ring.channels as f64 * *self.generation.ring_ll128_cap)
             }
             Protocol::Simple => total,
         };
@@ -164,7 +225,7 @@ impl System<'_> {
             let proxy = *self.cpu.proxy * if protocol == Protocol::Simple { 3.0 } else { 1.0 };
             let inside = if self.nodes > 1 { ring_hop.max(proxy) } else { ring_hop };
             let net = if self.gpus == 1 { b.tree_net[p] } else { b.ring_net[p] };
-            (steps - net_steps) * inside + net_steps * net
+            (steps - net_steps) * inside + net_steps * self.net(net, protocol)
         };
         (b.ring_base[p] + hops, busbw * ranks / steps)
     }
@@ -182,8 +243,8 @@ impl System<'_> {
             Protocol::Simple => simple,
         };
         let inside = if self.nvlink { b.tree_nvlink[p] } else { b.tree_pcie[p] };
-        let one_way =
-            (self.gpus - 1) as f64 * inside + f64::from(self.nodes.ilog2()) * b.tree_net[p];
+        let one_way = (self.gpus - 1) as f64 * inside
+            + f64::from(self.nodes.ilog2()) * self.net(b.tree_net[p], protocol);
         (b.tree_base[p] + 2.0 * one_way, busbw / 2.0 * if self.balanced_tree { 1.0 } else { 0.85 })
     }
 
@@ -195,16 +256,16 @@ impl System<'_> {
             (Algorithm::Nvls, Op::AllReduce) if self.nodes == 1 || self.collnet_chain.is_some() => {
                 self.nvls.map(|g| (nvls_hops, 5.0 / 6.0 * g.channels as f64 * g.inside.min(g.net)))
             }
-            (Algorithm::Nvls, Op::AllGather | Op::ReduceScatter) if self.nodes == 1 => {
-                self.nvls.map(|g| {
+            (Algorithm::Nvls, Op::AllGather | Op::ReduceScatter)
+                if self.nodes == 1 && *b.rules.nvls_gathers =>
+            {
+                self.nvls.filter(|g| g.channels == self.gpus).map(|g| {
                     (nvls_hops, g.channels as f64 * (g.inside * others / gpus).min(0.9 * g.net))
                 })
             }
-            (Algorithm::NvlsTree, Op::AllReduce) if self.nodes > 1 => self.nvls.map(|g| {
-                let net = if self.nodes == 2 { g.net } else { g.net / 2.0 };
-                let latency = b.nvls_tree[0] + 2.0 * f64::from(self.nodes.ilog2()) * b.nvls_tree[1];
-                (latency, 5.0 / 6.0 * g.channels as f64 * g.inside.min(net))
-            }),
+            (Algorithm::NvlsTree, Op::AllReduce) if self.nodes > 1 => {
+                self.nvls_tree_belief(self.nvls?)
+            }
             (Algorithm::CollNetDirect, Op::AllReduce) => self.collnet_direct.map(|g| {
                 let latency = 2.0 * (others.min(1.0) * b.collnet_direct[0] + 0.4 * others)
                     + b.collnet_direct[1];

@@ -1,11 +1,13 @@
 //! Prints each speed goal beside its figure. Run it with `cargo bench`.
 
+mod flows;
+
 use std::time::Instant;
 
 use railcast::{Engine, Options, Scenario, SizeSweep};
 
-const SITE: &str = include_str!("../scenarios/reference-site.toml");
-const FAT_TREE: &str = include_str!("../validation/paper_checks/fat-tree.toml");
+const SITE: &str = include_str!("../../scenarios/reference-site.toml");
+const FAT_TREE: &str = include_str!("../../validation/paper_checks/fat-tree.toml");
 const RUNS: usize = 5;
 
 fn report(job: &str, goal_s: f64, run: impl Fn() -> railcast::Result<usize>) {
@@ -58,6 +60,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn main() {
+    flows::report_all();
     [8, 16].into_iter().for_each(report_hops);
     report("check the reference site", 0.1, || {
         Ok(Scenario::from_text(SITE, Options::default())?.check()?.results.len())

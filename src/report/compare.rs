@@ -1,0 +1,38 @@
+//! Algorithms side by side.
+
+use super::table::{Table, figure, percent};
+use super::{list, paragraph};
+use crate::compare::Comparison;
+use crate::units::Bytes;
+
+pub(super) fn table(comparison: &Comparison) -> String {
+    let names =
+        comparison.sizes[0].algorithms.iter().map(|entrant| format!(">{}", entrant.algorithm));
+    let headings: Vec<String> = [">size".into()]
+        .into_iter()
+        .chain(names)
+        .chain(["chosen", "best", ">loss"].map(String::from))
+        .collect();
+    let mut table = Table::new(&headings.iter().map(String::as_str).collect::<Vec<_>>());
+    for contest in &comparison.sizes {
+        let figures = contest.algorithms.iter().map(|entrant| figure(entrant.busbw_gbs));
+        let verdict =
+            [contest.chosen.clone(), contest.best.clone(), percent(contest.loss_percent / 100.0)];
+        table
+            .row([Bytes(contest.size_bytes).to_string()].into_iter().chain(figures).chain(verdict));
+    }
+    let largest = &comparison.sizes[comparison.sizes.len() - 1].algorithms;
+    let bounds = largest.iter().map(|entrant| {
+        format!("{} {}", entrant.bottleneck.kind, percent(entrant.bottleneck.utilization))
+    });
+    table.row(["bound by".into()].into_iter().chain(bounds).chain([const { String::new() }; 3]));
+    let changes = comparison.crossovers.iter().map(|change| {
+        format!("{} overtakes {} by {}", change.to, change.from, Bytes(change.size_bytes))
+    });
+    let changes = if comparison.crossovers.is_empty() { "none".into() } else { list(changes) };
+    format!(
+        "  busbw by each algorithm:\n{}{}\n",
+        table.render("    "),
+        paragraph(&format!("{changes}."), "  Crossovers: ")
+    )
+}

@@ -1,0 +1,153 @@
+//! The collective library, and what its messages and merges cost: the `[library]` table.
+
+use std::collections::BTreeMap;
+
+use super::document::Origin;
+use super::field::{Field, Section};
+use super::node::NodeSpec;
+use crate::catalog::{self, Catalog, Release};
+use crate::error::Result;
+use crate::units::{Bytes, Picos, Rate};
+
+/// The keys that only some libraries have.
+const PLAIN_KEYS: [&str; 7] = [
+    "startup",
+    "jitter",
+    "message",
+    "merge_rate",
+    "merge_cache",
+    "merge_cache_rate",
+    "merge_width",
+];
+const HCCL_KEYS: [&str; 2] = ["split", "engine"];
+
+#[derive(Clone, Debug)]
+pub struct LibrarySpec {
+    pub name: String,
+    pub version: String,
+    pub release: Release,
+    pub net_plugin: bool,
+    /// By name, in upper case.
+    pub env: BTreeMap<String, Setting>,
+    /// Without them, only links take time, and whatever costs are given below.
+    pub host_costs: bool,
+    pub plain: PlainCosts,
+    /// The share of HCCL's concurrent data that goes by the mesh.
+    pub split: Option<f64>,
+    pub engine: HcclEngine,
+}
+
+/// What the user gave of the costs of HCCL and the textbook algorithms.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PlainCosts {
+    pub startup: Option<Picos>,
+    /// The mean of a random wait before each message.
+    pub jitter: Picos,
+    /// Longer transfers are cut into messages of this size.
+    pub message: Option<Bytes>,
+    pub merge_rate: Option<Rate>,
+    pub merge_cache: Option<Bytes>,
+    pub merge_cache_rate: Option<Rate>,
+    /// The most blocks added in one pass.
+    pub merge_width: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HcclEngine {
+    AiCpu,
+    Ccu,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub value: String,
+    pub origin: Origin,
+}
+
+impl Setting {
+    /// One that wins over the scenario's own.
+    pub fn imposed(value: &str) -> Self {
+        Self { value: value.into(), origin: Origin::Override(value.into()) }
+    }
+
+    pub fn is_override(&self) -> bool {
+        matches!(self.origin, Origin::Override(_))
+    }
+}
+
+impl LibrarySpec {
+    pub(super) fn read(
+        section: Section,
+        node: &NodeSpec,
+        sharp: bool,
+        catalog: &Catalog,
+        assumed: &mut Vec<String>,
+    ) -> Result<Self> {
+        let usual = catalog::find("library", &node.gpu.library, &catalog.library)?;
+        let (name, library) = section.read_or("name", usual, assumed, |f| {
+            f.blame(catalog::find("library", &f.text()?, &catalog.library))
+        })?;
+        let (is_nccl, is_hccl) = (["nccl", "rccl"].contains(&name), name == "hccl");
+        let foreign =
+            PLAIN_KEYS.iter().filter(|_| is_nccl).chain(HCCL_KEYS.iter().filter(|_| !is_hccl));
+        if let Some(field) = foreign.filter_map(|key| section.get(key)).next() {
+            return Err(field.error(format!("is not a setting of {name}")));
+        }
+        let version = section.read("version", |f| {
+            let version = f.text()?.trim_start_matches(['v', 'V']).to_owned();
+            Ok((f.blame(version.parse())?, version))
+        })?;
+        assumed.extend((version.is_none() && is_nccl).then(|| "library.version".into()));
+        let (release, version) = version
+            .map_or_else(|| Ok((library.version.parse()?, library.version.clone())), Result::Ok)?;
+        let mut env = BTreeMap::new();
+        for (name, field) in section.read("env", Field::entries)?.into_iter().flatten() {
+            env.insert(
+                name.to_uppercase(),
+                Setting { value: field.text()?, origin: field.origin().clone() },
+            );
+        }
+        let engines =
+            [("aicpu", HcclEngine::AiCpu), ("ccu", HcclEngine::Ccu), ("other", HcclEngine::Other)];
+        Ok(Self {
+            name: name.into(),
+            version,
+            release,
+            net_plugin: section.read("net_plugin", Field::flag)?.unwrap_or(sharp),
+            env,
+            host_costs: section.read("host_costs", Field::flag)?.unwrap_or(true),
+            plain: PlainCosts {
+                startup: section.read("startup", Field::time)?,
+                jitter: section.read("jitter", Field::time)?.unwrap_or_default(),
+                message: section.read("message", |f| {
+                    Some(f.size()?)
+                        .filter(|size| size.0 >= 512)
+                        .ok_or_else(|| f.error("must be at least 512 B"))
+                })?,
+                merge_rate: section.read("merge_rate", Field::rate)?,
+                merge_cache: section.read("merge_cache", Field::size)?,
+                merge_cache_rate: section.read("merge_cache_rate", Field::rate)?,
+                merge_width: section.read("merge_width", |f| f.count(2..=super::MAX_GPUS))?,
+            },
+            split: section.read("split", read_split)?,
+            engine: section.read("engine", |f| f.choice(&engines))?.unwrap_or(HcclEngine::AiCpu),
+        })
+    }
+}
+
+/// Reads `"11:10"`, `0.52` or `"52%"`.
+fn read_split(field: Field) -> Result<f64> {
+    let text = field.text()?;
+    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
+    let share = match (text.split_once(':'), text.strip_suffix('%')) {
+        (Some((mesh, clos)), _) => {
+            number(mesh).zip(number(clos)).map(|(mesh, clos)| mesh / (mesh + clos))
+        }
+        (_, Some(percent)) => number(percent).map(|percent| percent / 100.0),
+        _ => number(&text),
+    };
+    share.filter(|share| *share <= 1.0).ok_or_else(|| {
+        field.error("must be mesh to Clos, as in \"11:10\", or the mesh's share from 0 to 1")
+    })
+}
