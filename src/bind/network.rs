@@ -61,7 +61,7 @@ impl Binder<'_> {
             } else {
                 end.costs.proxy_time / self.wire_slice(transfer)
             };
-            let moving = self.nic_per_byte(end, using.nic, epoch) * end.link_cost(transfer);
+            let moving = self.nic_per_byte(end, using.nic, epoch);
             let per_byte =
                 moving.max(posting).max(if sockets { end.costs.socket_per_byte } else { 0.0 });
             self.load_nic(
@@ -266,7 +266,9 @@ impl Binder<'_> {
                 path.forward.push(self.load_cable(link, self.wire_ratio(transfer), epoch));
             }
         }
-        let streaming = self.nic_per_byte(end, using.nic, epoch) / sharp.efficiency;
+        // SHARP's share of the line rate was measured through NICs, so it does not come on top of theirs.
+        let behind_nic = (end.costs.nics[using.nic.index()].efficiency / sharp.efficiency).max(1.0);
+        let streaming = self.nic_per_byte(end, using.nic, epoch) * behind_nic;
         // The low-latency mode has only a small window in flight, up the tree and down again.
         let low_latency =
             (2.0 * flight + *self.setup.rails.link.nic_delay * 1e6) / sharp.window.as_f64();

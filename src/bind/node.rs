@@ -141,8 +141,9 @@ impl At<'_> {
         }
     }
 
-    /// Sends and receives are not in step with each other as a collective's are, and leave gaps on a link.
-    pub fn link_cost(self, transfer: &Transfer) -> f64 {
+    /// Sends and receives are not in step with each other as a collective's are, and leave gaps on
+    /// NVLink. A NIC queues what it is given, and has none.
+    fn link_cost(self, transfer: &Transfer) -> f64 {
         if matches!(transfer.copy.task, Task::Message { .. }) {
             self.costs.message_link_cost
         } else {

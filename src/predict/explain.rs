@@ -121,7 +121,7 @@ impl Explanation {
             },
             busiest => Bottleneck {
                 kind: "latency".into(),
-                name: "the launch, and waiting on each step".into(),
+                name: "the launch, and each step's wait".into(),
                 utilization: 1.0 - busiest.map_or(0.0, |link| link.utilization),
             },
         }

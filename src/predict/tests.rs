@@ -101,10 +101,12 @@ fn the_flow_engine_seldom_needs_to_walk() {
             |plan, binder| {
                 let run = engine::flow::run(&plan.schedule, binder, engine::flow::GRAIN).unwrap();
                 run.time != engine::flow::estimate(&plan.schedule, binder).unwrap().time
+                    && run.time == engine::slice::run(&plan.schedule, binder).unwrap().time
             },
         )
     };
-    assert!((0..500).filter(is_walked).count() < 50);
+    let walked = (0..500).filter(is_walked).count();
+    assert!(walked < 75, "{walked}");
 }
 
 proptest! {

@@ -1,5 +1,6 @@
 //! A table of fixed-width columns.
 
+use super::{WIDTH, paragraph};
 use crate::error::printable;
 
 pub struct Table {
@@ -36,10 +37,15 @@ impl Table {
             let pad = |(cell, &(width, right)): (&String, &(usize, bool))| {
                 if right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
             };
-            format!(
-                "{indent}{}\n",
-                row.iter().zip(&columns).map(pad).collect::<Vec<_>>().join("  ").trim_end()
-            )
+            let cells: Vec<String> = row.iter().zip(&columns).map(pad).collect();
+            let whole = format!("{indent}{}", cells.join("  ").trim_end());
+            match cells.split_last().filter(|_| whole.chars().count() > WIDTH) {
+                // The last column is words, which go on below themselves.
+                Some((last, rest)) => {
+                    paragraph(last.trim(), &format!("{indent}{}  ", rest.join("  ")))
+                }
+                None => whole + "\n",
+            }
         };
         self.rows.iter().map(line).collect()
     }

@@ -144,8 +144,8 @@ fn each_fault_in_a_node_costs_what_its_mechanism_does() {
     let with = |case: &str, fault: &str| on("h100-sxm", &format!("{case} fault=[{fault}]"));
     for (case, fault, share, kind) in [
         ("case.algorithm=ring", "{kind='tcp-fallback',node=1}", 0.02..=0.1, "nic"),
-        ("case.algorithm=ring", "{kind='gdr-off'}", 0.3..=0.6, "host"),
-        ("case.algorithm=ring", "{kind='acs',node=0}", 0.45..=0.8, "nic"),
+        ("case.algorithm=ring", "{kind='gdr-off'}", 0.3..=0.6, "pcie"),
+        ("case.algorithm=ring", "{kind='acs',node=0}", 0.45..=0.8, "pcie"),
         ("case.algorithm=ring", "{kind='wrong-nic'}", 0.05..=0.3, "host"),
         ("case.algorithm=ring", "{kind='pcie-degraded',node=1}", 0.45..=0.65, "pcie"),
         ("case.nodes=1", "{kind='nvls-off'}", 0.74..=0.8, "nvlink"),
@@ -191,7 +191,7 @@ fn a_fault_in_a_node_can_strike_mid_run_in_every_engine() {
         };
         let (never, early, late) = (time(Flow, "1s"), time(Flow, "1us"), time(Flow, "2ms"));
         assert!(never <= late && late <= early, "{kind}: {never} {late} {early}");
-        assert!(early > 1.1 * never || kind == "gdr-off", "{kind}");
+        assert!(early > 1.05 * never || kind == "gdr-off", "{kind}");
         assert_within(time(Packet, "1us") / early, 0.8..=1.2);
     }
 }

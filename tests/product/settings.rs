@@ -70,9 +70,12 @@ fn algorithms_and_protocols_can_be_narrowed() {
 
 #[test]
 fn flags_cost_their_share_of_the_wire() {
-    let [simple, ll128] = ["PROTO=simple", "PROTO=ll128"]
-        .map(|setting| with(setting, "case.algorithm=ring").busbw_gbs);
-    assert_within(ll128 / simple, 0.93..=0.94);
+    let [simple, ll128] = ["PROTO=simple", "PROTO=ll128"].map(|setting| {
+        let result = with(setting, "case.algorithm=ring");
+        assert_eq!(result.bottleneck.kind, "nic");
+        result.time_us * result.bottleneck.utilization
+    });
+    assert_within(simple / ll128, 0.93..=0.94);
 }
 
 #[test]
