@@ -102,6 +102,7 @@ pub fn measurements(case: &Case) -> Vec<(usize, Bytes, f64)> {
 /// Why a case does not count, if it does not.
 pub fn exclusion(scenario: &Scenario, case: &Case) -> Option<String> {
     match case.health.as_ref().or(scenario.health.as_ref()) {
+        _ if case.failed.is_some() => Some("its run failed".into()),
         Some(health) if folded(health) != "healthy" => Some("it is not marked healthy".into()),
         _ => measurements(case).is_empty().then(|| "it has no measurement at a known size".into()),
     }

@@ -29,6 +29,7 @@ mod describe;
 mod engine;
 mod error;
 mod fit;
+mod import;
 mod library;
 mod operation;
 #[cfg(test)]
@@ -46,12 +47,13 @@ mod testing;
 mod units;
 
 pub use accuracy::{Accuracy, CaseAccuracy, Skipped, SystemAccuracy};
-pub use api::{Options, Scenario, accuracy, fit, parse_time_us};
+pub use api::{Options, Scenario, accuracy, fit, import, import_texts, parse_time_us};
 pub use check::{Checked, Expected, MeasuredVerdict, Need, TargetVerdict};
 pub use compare::{Comparison, Contest, Crossover, Entrant};
-pub use describe::{Description, Pfc, Rail};
+pub use describe::{Description, Difference, Differences, Pfc, Rail};
 pub use engine::packet::{Counters, History, PortCounters, Series};
 pub use error::{Error, ErrorKind, Result};
+pub use import::{FileFindings, Imported};
 pub use predict::{
     Bottleneck, Engine, Evidence, Explanation, FlowTime, LinkLoad, Prediction, Progress, SizeSweep,
     Split, Spread,

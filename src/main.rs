@@ -12,6 +12,7 @@ use railcast::{Checked, Engine, ErrorKind, Options, Progress, Render, Scenario, 
 const VERDICT_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const RUN_FAILED: u8 = 3;
+const MOST_WARNINGS: usize = 50;
 
 /// Predicts what nccl-tests will measure on a GPU cluster, and which targets physics forbids.
 #[derive(Parser)]
@@ -44,8 +45,11 @@ enum Command {
         after_help = "Example: railcast check scenarios/reference-site.toml --set rails.count=8"
     )]
     Check {
-        /// A scenario file
-        file: PathBuf,
+        /// A scenario file, then any logs or folders of them; or those alone
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        targets: Targets,
         /// Exit 0 whatever the verdicts
         #[arg(long)]
         exit_zero: bool,
@@ -55,10 +59,30 @@ enum Command {
     /// What was understood of the hardware?
     #[command(after_help = "Example: railcast describe scenarios/reference-site.toml")]
     Describe {
-        /// A scenario file
+        /// A scenario file, or a folder of tools' output
         file: PathBuf,
+        /// A second one, to show how the two differ
+        other: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
+    },
+    /// Build a scenario from tools' output, logs and tables of targets
+    #[command(after_help = "Example: railcast import collected/ -o site.toml")]
+    Import {
+        /// Files, or folders of them
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Write the scenario here, and not to standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Replace that file if it exists
+        #[arg(long, requires = "output")]
+        force: bool,
+        #[command(flatten)]
+        targets: Targets,
+        /// Print JSON: the scenario, the warnings, and what each file says
+        #[arg(long)]
+        json: bool,
     },
     /// How close are predictions to measurements?
     #[command(after_help = "Example: railcast accuracy validation/measured/healthy")]
@@ -87,6 +111,23 @@ struct Common {
     /// Print JSON, not tables
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Args)]
+struct Targets {
+    /// A table of targets: CSV, TSV, Markdown, xlsx or plain columns
+    #[arg(long = "targets", value_name = "TABLE")]
+    tables: Vec<PathBuf>,
+    /// The size for a target that gives none and matches no case [default: 8G]
+    #[arg(long)]
+    size: Option<String>,
+}
+
+impl Targets {
+    fn added_to(self, mut options: Options) -> Options {
+        (options.targets, options.target_size) = (self.tables, self.size);
+        options
+    }
 }
 
 #[derive(Args)]
@@ -196,6 +237,17 @@ fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+fn warn(warnings: &[String]) {
+    warnings.iter().take(MOST_WARNINGS).for_each(|warning| tell(&format!("warning: {warning}")));
+    if warnings.len() > MOST_WARNINGS {
+        tell(&format!("warning: and {} more", warnings.len() - MOST_WARNINGS));
+    }
+}
+
+fn open(files: &[PathBuf], options: Options) -> railcast::Result<Scenario> {
+    Scenario::from_files(files, options).inspect(|scenario| warn(scenario.warnings()))
+}
+
 /// The text to print, and whether every check passed.
 fn answer(command: Command) -> railcast::Result<(String, bool)> {
     let output = match command {
@@ -219,15 +271,28 @@ fn answer(command: Command) -> railcast::Result<(String, bool)> {
             drop(scenario);
             run.common.show(&report)
         }
-        Command::Check { file, exit_zero, run } => {
-            let report = Scenario::from_file(file, run.options())?.check()?;
+        Command::Check { files, targets, exit_zero, run } => {
+            let report = open(&files, targets.added_to(run.options()))?.check()?;
             return Ok((
                 run.common.show(&report),
                 exit_zero || !report.results.iter().any(Checked::fails),
             ));
         }
-        Command::Describe { file, common } => {
-            common.show(&Scenario::from_file(file, common.options())?.describe()?)
+        Command::Describe { file, other: None, common } => {
+            common.show(&open(&[file], common.options())?.describe()?)
+        }
+        Command::Describe { file, other: Some(other), common } => common.show(
+            &open(&[file], common.options())?.differences(&open(&[other], common.options())?)?,
+        ),
+        Command::Import { files, output, force, targets, json } => {
+            let imported = railcast::import(&files, &targets.added_to(Options::default()))?;
+            warn(&imported.warnings);
+            output.iter().try_for_each(|path| imported.save(path, force))?;
+            match () {
+                () if json => imported.to_json(),
+                () if output.is_some() => String::new(),
+                () => imported.to_text(),
+            }
         }
         Command::Accuracy { folder, common } => {
             common.show(&railcast::accuracy(folder.as_deref(), &common.options())?)

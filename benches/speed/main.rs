@@ -1,6 +1,7 @@
 //! Prints each speed goal beside its figure. Run it with `cargo bench`.
 
 mod flows;
+mod import;
 
 use std::time::Instant;
 
@@ -60,6 +61,8 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn main() {
+    // First, so that the peak of memory is its own.
+    import::report_all().expect("there is room for its files");
     flows::report_all();
     [8, 16].into_iter().for_each(report_hops);
     report("check the reference site", 0.1, || {

@@ -37,6 +37,8 @@ pub enum TargetVerdict {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum MeasuredVerdict {
+    /// The run crashed, or gave wrong values.
+    Failed,
     /// Above the ceiling: the log or the description is wrong.
     Inconsistent,
     /// Over 10% above the range: the description probably misses something.
@@ -98,7 +100,9 @@ impl Checked {
             || self.target_verdict == Some(TargetVerdict::Impossible)
             || matches!(
                 self.measured_verdict,
-                Some(MeasuredVerdict::Inconsistent | MeasuredVerdict::Slow)
+                Some(
+                    MeasuredVerdict::Failed | MeasuredVerdict::Inconsistent | MeasuredVerdict::Slow
+                )
             )
     }
 }
@@ -130,6 +134,24 @@ impl Expected {
             () if target > self.high_gbs => TargetVerdict::Unlikely,
             () if target >= self.low_gbs => TargetVerdict::Marginal,
             () => TargetVerdict::Safe,
+        }
+    }
+
+    /// How a target above the ceiling would make sense. `is_hopeless` says that no rails would reach it.
+    fn other_reading(&self, target: f64, is_hopeless: bool) -> Option<String> {
+        let fits = |gbs: f64| {
+            target > self.ceiling_gbs && (self.low_gbs..=self.ceiling_gbs).contains(&gbs)
+        };
+        match () {
+            () if fits(target / 8.0) => Some(format!(
+                "the target of {target} makes sense only in bits: as Gb/s it is {:.2} GB/s",
+                target / 8.0
+            )),
+            () if fits(target / 2.0) && is_hopeless => Some(format!(
+                "the target of {target} makes sense only as both directions added: one way is {:.2} GB/s",
+                target / 2.0
+            )),
+            () => None,
         }
     }
 
@@ -229,6 +251,14 @@ fn check_case(
         let out_of_range = row.target_gbs.filter(|&target| target > expected.high_gbs);
         row.needs = out_of_range.map(|target| needs::find(scenario, case, target, model));
     }
+    if let Some(why) = &case.failed {
+        (row.measured_verdict, row.meets_target, row.gap_percent) =
+            (Some(MeasuredVerdict::Failed), row.target_gbs.map(|_| false), None);
+        row.prediction.notes.push(format!("the run failed: {}", crate::error::excerpt(why)));
+    }
+    row.prediction.notes.extend(case.target_gbs.and_then(|target| {
+        expected.other_reading(target, row.needs.as_ref().is_some_and(Vec::is_empty))
+    }));
     row.expected = Some(expected);
     Ok(rows)
 }

@@ -32,7 +32,7 @@ pub struct Hosts {
 }
 
 impl Host {
-    fn new(node: &NodeSpec, rails: &Rails, troubles: &[Trouble]) -> Self {
+    pub fn new(node: &NodeSpec, rails: &Rails, troubles: &[Trouble]) -> Self {
         let visible: Vec<Trouble> = troubles
             .iter()
             .copied()

@@ -77,10 +77,13 @@ impl Cluster {
         let mut names: Vec<&String> = cases.iter().flat_map(|case| &case.hosts).flatten().collect();
         let mut seen = std::collections::BTreeSet::new();
         names.retain(|name| seen.insert(*name));
-        let places = setup
-            .fabric
-            .nodes
-            .and_then(|nodes| numbered(&names, nodes))
+        let listed: std::collections::BTreeMap<&String, usize> =
+            setup.fabric.hosts.iter().filter(|_| !names.is_empty()).zip(0..).collect();
+        let places = names
+            .iter()
+            .map(|name| listed.get(name).copied())
+            .collect::<Option<Vec<usize>>>()
+            .or_else(|| numbered(&names, setup.fabric.nodes?))
             .unwrap_or_else(|| (0..names.len()).collect());
         let place_of: std::collections::BTreeMap<&String, usize> =
             names.into_iter().zip(places).collect();

@@ -67,7 +67,7 @@ fn conclusion(judged: &[Judged]) -> String {
         rows.clone().filter_map(|row| row.target_verdict),
     );
     let measurements = counts(
-        &[Inconsistent, Slow, Mismatch, Healthy],
+        &[Failed, Inconsistent, Slow, Mismatch, Healthy],
         rows.clone().filter_map(|row| row.measured_verdict),
     );
     let compared: Vec<bool> = rows.filter_map(|row| row.meets_target).collect();
@@ -159,6 +159,9 @@ fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
         _ => None,
     };
     let on_measurement = match row.measured_verdict {
+        Some(MeasuredVerdict::Failed) => {
+            Some("Its run crashed or gave wrong values, so it has no figure that counts.".into())
+        }
         Some(MeasuredVerdict::Inconsistent) => Some(format!(
             "The measured {measured} cannot be, so the log or the description is wrong: {}.",
             row.prediction.ceiling_reason

@@ -2,7 +2,9 @@
 
 use super::table::Table;
 use super::{Render, list, paragraph, title};
-use crate::describe::Description;
+use crate::describe::{Description, Differences};
+use crate::error::printable;
+use crate::import::Imported;
 use crate::units::{Bytes, trimmed};
 
 impl Render for Description {
@@ -17,12 +19,11 @@ impl Render for Description {
             trimmed(self.pcie_gbs, 1)
         );
         let mut text = title(&self.name) + &paragraph(&node, "Node     ");
-        text.extend(
-            self.tree
-                .iter()
-                .enumerate()
-                .map(|(cpu, tree)| paragraph(tree, &format!("  CPU {cpu:<3}"))),
-        );
+        let roots = ["single root", "dual root"]
+            .get(self.cpus - 1)
+            .map_or(format!("{} roots", self.cpus), |roots| roots.to_string());
+        text += &paragraph(&roots, "         ");
+        text.extend(self.drawing.iter().map(|line| format!("         {}\n", printable(line))));
         if self.nvlink_domain_nodes > 1 || self.node_groups > 0 {
             let Self { nvlink_domain_nodes, node_groups, .. } = self;
             text += &paragraph(
@@ -75,5 +76,26 @@ impl Render for Description {
                 .map(|(keys, lead)| paragraph(&list(*keys), lead)),
         );
         text
+    }
+}
+
+impl Render for Differences {
+    fn to_text(&self) -> String {
+        if self.differences.is_empty() {
+            return "The two clusters are alike.\n".into();
+        }
+        let shown =
+            |value: &serde_json::Value| value.to_string().replace('"', "").replace(',', ", ");
+        let lines = self.differences.iter().map(|own| {
+            paragraph(&shown(&own.first), &format!("{:20}A  ", own.key))
+                + &paragraph(&shown(&own.second), &format!("{:20}B  ", ""))
+        });
+        lines.collect()
+    }
+}
+
+impl Render for Imported {
+    fn to_text(&self) -> String {
+        self.scenario.clone()
     }
 }

@@ -59,6 +59,8 @@ pub struct Case {
     pub measured_us: Option<Vec<f64>>,
     pub statistic: Statistic,
     pub health: Option<String>,
+    /// Why its run gave no result that counts, if so.
+    pub failed: Option<String>,
     pub notes: Vec<String>,
 }
 
@@ -148,6 +150,10 @@ impl Case {
                 .read("statistic", |f| f.choice(&Statistic::NAMES))?
                 .unwrap_or(Statistic::Largest),
             health: section.read("health", Field::text)?,
+            failed: section
+                .read("failed", Field::text)?
+                .filter(|why| why != "false")
+                .map(|why| if why == "true" { "it failed".into() } else { why }),
             notes: Vec::from_iter(lost_rows.then(|| {
                 "`measured_us` has no row for a size that was set, so it is not used".into()
             })),
@@ -220,12 +226,7 @@ fn read_flow(whole: Field, ranks: usize) -> Result<RawFlow> {
 }
 
 /// A list whose entries differ, and whose length is that of its count, if one is given.
-fn read_matching<T: Ord>(
-    list: Field,
-    count: Option<Field>,
-    read: impl FnMut(Field) -> Result<T>,
-) -> Result<Vec<T>> {
-    let entries = list.list(read)?;
+fn read_matching<T: Ord>(list: Field, count: Option<Field>, entries: Vec<T>) -> Result<Vec<T>> {
     if entries.is_empty() {
         return Err(list.error("is empty"));
     }
@@ -243,8 +244,7 @@ fn read_matching<T: Ord>(
 
 fn read_nodes(section: Section, setup: &mut Setup) -> Result<(usize, Option<Vec<String>>)> {
     let counted = section.read("nodes", |f| setup.node.cluster_size(f))?;
-    let listed =
-        section.read("hosts", |f| read_matching(f, section.get("nodes"), |host| host.text()))?;
+    let listed = section.read("hosts", |f| read_matching(f, section.get("nodes"), f.hosts()?))?;
     let nodes = counted.or(listed.as_ref().map(Vec::len)).unwrap_or_else(|| {
         setup.assumed.push("case.nodes".into());
         setup.fabric.nodes.unwrap_or(1)
@@ -285,7 +285,11 @@ fn read_gpus(section: Section, setup: &mut Setup) -> Result<Vec<GpuId>> {
         .expect("there is a node")
         .clone();
     if let Some(list) = section.get("use_gpus") {
-        return read_matching(list, section.get("gpus_per_node"), |gpu| node.gpu_index(gpu));
+        return read_matching(
+            list,
+            section.get("gpus_per_node"),
+            list.list(|gpu| node.gpu_index(gpu))?,
+        );
     }
     let count = section.read_or("gpus_per_node", node.gpus, &mut setup.assumed, |f| {
         match f.count(1..=usize::MAX)? {

@@ -99,6 +99,8 @@ pub enum EndSpec {
 pub struct FabricSpec {
     /// Absent when each case gets a fabric of its own size.
     pub nodes: Option<usize>,
+    /// The names of the nodes in order, where they are given.
+    pub hosts: Vec<String>,
     pub topology: Topology,
     pub tiers: Option<usize>,
     pub switch_ports: usize,
@@ -155,8 +157,18 @@ impl FabricSpec {
         let hop_delay = Picos::from_micros(*rails.link.hop_delay).max(USUAL_LINK_DELAY);
         let usual_routing = choose("routing", &rails.link.routing, &Routing::NAMES)?;
         let transport = Transport::read(section, rails, catalog, assumed)?;
+        let hosts = section.read("hosts", |f| match f.hosts()? {
+            hosts if hosts.len() > MAX_GPUS / node.gpus => {
+                Err(f.error(format!("is past the limit of {MAX_GPUS} GPUs in a cluster")))
+            }
+            hosts => Ok(hosts),
+        })?;
         Ok(Self {
-            nodes: section.read("nodes", |f| node.cluster_size(f))?.max(cabled),
+            nodes: section
+                .read("nodes", |f| node.cluster_size(f))?
+                .max(cabled)
+                .max(hosts.as_ref().map(Vec::len).filter(|&count| count > 0)),
+            hosts: hosts.unwrap_or_default(),
             topology,
             tiers: section.read("tiers", |f| f.count(1..=8))?,
             switch_ports,

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::document::{Item, Origin, Table, Value};
 use super::keys::{Keys, TABLES};
 use crate::error::{Error, Result, choose, excerpt, unknown};
-use crate::units::{Bytes, Picos, Rate};
+use crate::units::{Bytes, Picos, Rate, expand_hosts};
 
 pub const MAX_SIZE: Bytes = Bytes(1 << 40);
 
@@ -199,6 +199,17 @@ impl<'a> Field<'a> {
             _ => std::slice::from_ref(self.item),
         };
         items.iter().map(|item| Self { item, ..self }).map(read).collect()
+    }
+
+    /// Names of hosts, each of which may stand for several: `n[01-04]`.
+    pub fn hosts(self) -> Result<Vec<String>> {
+        let mut hosts = Vec::new();
+        self.list(|entry| {
+            entry
+                .blame(expand_hosts(&entry.text()?, super::MAX_GPUS - hosts.len()))
+                .map(|more| hosts.extend(more))
+        })?;
+        Ok(hosts)
     }
 
     pub fn table(self) -> Result<&'a Table> {

@@ -71,6 +71,7 @@ pub const FABRIC: Keys = Keys {
     table: "fabric",
     known: &[
         "nodes",
+        "hosts",
         "topology",
         "tiers",
         "switch_ports",
@@ -193,6 +194,7 @@ pub const CASE: Keys = Keys {
         "statistic",
         "health",
         "note",
+        "failed",
         "together",
         "flows",
         "shift",

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use case::{Case, RawFlow, Statistic};
 pub use fabric::{EndSpec, FabricSpec, Placement, Routing, Topology};
 pub use fault::{Fault, Target, Trouble};
-pub use field::parse_size;
+pub use field::{MAX_SIZE, parse_size};
 pub use library::{HcclEngine, LibrarySpec, Setting};
 pub use node::{MAX_PER_NODE, NodeSpec};
 pub use rails::{Nic, Rails};
@@ -105,6 +105,27 @@ impl Scenario {
         design.cases.iter_mut().flatten().for_each(|case| case.setup.faults.clear());
         design.template.faults = false;
         design
+    }
+
+    /// With other cases. Each is some keys as TOML, named for messages, over those of a present case if one is given.
+    pub fn with_cases(&self, changes: Vec<(Option<usize>, String, String)>) -> Result<Self> {
+        let case = |(base, name, text): (Option<usize>, String, String)| {
+            let change = document::parse(&name, &text)?;
+            let Some(mut case) = base.map(|base| self.template.cases[base].clone()) else {
+                return Ok(change);
+            };
+            let keys = Override::under("", &change);
+            // A measurement from a file takes the place of one that was typed.
+            if keys.iter().any(|key| key.is("measured_us") || key.is("failed")) {
+                case.table_mut("case")?.remove("measured_gbs");
+            }
+            overrides::apply_all(&mut case, &keys).map(|_| case)
+        };
+        Template {
+            cases: changes.into_iter().map(case).collect::<Result<_>>()?,
+            ..self.template.clone()
+        }
+        .resolve()
     }
 
     /// One case as it would be with further `KEY=VALUE` overrides.

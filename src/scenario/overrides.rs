@@ -62,6 +62,10 @@ impl Override {
             && !self.sets("node", "nvlink_domain_nodes")
     }
 
+    pub fn is(&self, key: &str) -> bool {
+        self.path == [key]
+    }
+
     fn sets(&self, table: &str, key: &str) -> bool {
         self.path == [table, key]
     }

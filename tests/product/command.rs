@@ -4,18 +4,18 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-fn railcast(arguments: &str) -> Output {
+pub fn railcast(arguments: &str) -> Output {
     Command::new(env!("CARGO_BIN_EXE_railcast"))
         .args(arguments.split_whitespace())
         .output()
         .unwrap()
 }
 
-fn text(bytes: &[u8]) -> &str {
+pub fn text(bytes: &[u8]) -> &str {
     std::str::from_utf8(bytes).unwrap()
 }
 
-fn json(arguments: &str) -> Value {
+pub fn json(arguments: &str) -> Value {
     let answer: Value =
         serde_json::from_slice(&railcast(&format!("{arguments} --json")).stdout).unwrap();
     assert_eq!(answer["format"], 1);

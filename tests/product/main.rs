@@ -6,6 +6,7 @@ mod command;
 mod engines;
 mod fabric;
 mod hardware;
+mod import;
 mod input;
 mod libraries;
 mod nodes;

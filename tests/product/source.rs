@@ -14,7 +14,7 @@ const LAYERS: [&str; 15] = [
     "bind",
     "library engine",
     "predict",
-    "baseline compare describe",
+    "baseline compare describe import",
     "check accuracy",
     "fit",
     "report",

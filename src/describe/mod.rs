@@ -1,14 +1,20 @@
 //! What was understood of a scenario's hardware.
 
+mod differences;
+mod drawing;
+
 use petgraph::graph::NodeIndex;
 use petgraph::visit::{Bfs, EdgeRef, NodeFiltered, Walker};
 use serde::Serialize;
 
+pub use differences::{Difference, Differences, differences};
+
 use crate::catalog::{Interconnect, Mark};
-use crate::cluster::{Buffers, Cable, Cluster, Fabric};
+use crate::cluster::{Buffers, Cable, Cluster, Device, Fabric, Host};
 use crate::error::{Result, name_of};
-use crate::scenario::{Branch, FlowControl, Holds, NodeSpec, Routing, Scenario, Topology};
+use crate::scenario::{FlowControl, NodeSpec, Routing, Scenario, Topology};
 use crate::units::{NicId, NodeId};
+use drawing::{draw, in_words};
 
 /// A cluster with every default filled in.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -28,8 +34,10 @@ pub struct Description {
     pub pcie_gbs: f64,
     /// The CPU sockets in each node.
     pub cpus: usize,
-    /// For each CPU, the GPUs and named NICs under it; brackets are PCIe switches.
+    /// For each CPU, the GPUs and NICs under it; brackets are PCIe switches and cards.
     pub tree: Vec<String>,
+    /// The same, drawn a line for each device.
+    pub drawing: Vec<String>,
     /// The nodes that share NVLink.
     pub nvlink_domain_nodes: usize,
     /// How many groups of nodes are built otherwise than is described here.
@@ -110,6 +118,13 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
     let (transport, buffers) = (&setup.fabric.transport, Buffers(setup));
     let largest = scenario.cases.iter().flatten().map(|case| case.nodes).max().unwrap_or(1);
     let fabric = Cluster::build(setup, largest, 0)?.fabric;
+    let host = Host::new(node, rails, &[]);
+    let sockets: Vec<NodeIndex> = host
+        .graph
+        .graph
+        .node_indices()
+        .filter(|&device| matches!(host.graph.graph[device], Device::Cpu(_)))
+        .collect();
     let rail = |nic: &crate::scenario::Nic| Rail {
         name: nic.name.clone(),
         rate_gbit_s: nic.rate.gbit_s(),
@@ -127,7 +142,8 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         nvlink_gbs: node.nvlink_gbs(),
         pcie_gbs: node.pcie.gbs(),
         cpus: node.sockets.len(),
-        tree: node.sockets.iter().map(|branches| in_words(branches)).collect(),
+        tree: sockets.iter().map(|&cpu| in_words(&host, cpu)).collect(),
+        drawing: sockets.iter().flat_map(|&cpu| draw(&host, cpu, ["", ""])).collect(),
         nvlink_domain_nodes: node.nvlink_domain_nodes,
         node_groups: setup.groups.len(),
         rails: rails.nics.iter().map(rail).collect(),
@@ -166,15 +182,6 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         assumed: setup.assumed.iter().filter(has_network).cloned().collect(),
         guessed: guessed(node),
     })
-}
-
-fn in_words(branches: &[Branch]) -> String {
-    let words = branches.iter().map(|branch| match &branch.holds {
-        Holds::Gpu(gpu) => gpu.to_string(),
-        Holds::Nic(name) => name.clone(),
-        Holds::Switch(children) | Holds::Card(children) => format!("[{}]", in_words(children)),
-    });
-    words.collect::<Vec<_>>().join(" ")
 }
 
 fn guessed(NodeSpec { gpu, platform, .. }: &NodeSpec) -> Vec<String> {

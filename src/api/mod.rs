@@ -1,9 +1,9 @@
 //! The public verbs, and the only code of the library that reads files.
 
-use std::fs::{self, File};
-use std::io::Read;
+mod files;
+
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use include_dir::{Dir, include_dir};
 
@@ -11,15 +11,15 @@ use crate::accuracy::{self, Accuracy, System};
 use crate::catalog::Catalog;
 use crate::check::{self, Checked};
 use crate::compare::compare;
-use crate::describe::{self, Description};
+use crate::describe::{self, Description, Differences};
 use crate::error::{Error, ErrorKind, Result};
+use crate::import::{self, Imported, Reading};
 use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
 use crate::profile::Profile;
 use crate::report::Report;
 use crate::scenario::{self, Case};
 use crate::units::{Bytes, Picos};
-
-const MAX_FILE: Bytes = Bytes::mib(64);
+use files::{decode, read_text, toml_files};
 static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measured/healthy");
 
 /// How a scenario is read and run. Start from `Options::default()` and set what differs.
@@ -48,6 +48,10 @@ pub struct Options {
     pub max_hops: Option<f64>,
     /// Is told how packet runs are getting on.
     pub progress: Option<Arc<dyn Progress>>,
+    /// Tables of targets, which are joined to the cases.
+    pub targets: Vec<PathBuf>,
+    /// The size, such as `16G`, for a target that gives none and matches no case.
+    pub target_size: Option<String>,
 }
 
 /// A checked description of a cluster, and of the benchmark runs on it.
@@ -56,6 +60,7 @@ pub struct Scenario {
     checked: scenario::Scenario,
     profile: Profile,
     options: Options,
+    warnings: Vec<String>,
 }
 
 impl Scenario {
@@ -65,6 +70,34 @@ impl Scenario {
         Self::read(&path.display().to_string(), &read_text(path)?, options)
     }
 
+    /// Reads a scenario file, and joins to its cases the runs in any further files and folders and the
+    /// targets of `options`. If the first is no scenario, they are all imported.
+    pub fn from_files(paths: &[PathBuf], options: Options) -> Result<Self> {
+        let (first, logs) = match paths.split_first().filter(|(first, _)| files::is_scenario(first))
+        {
+            Some((first, logs)) => (Some(Self::from_file(first, options.clone())?), logs),
+            None => (None, paths),
+        };
+        let (found, size) = (findings(logs, &options)?, target_size(&options)?);
+        match first {
+            Some(scenario) if logs.is_empty() && options.targets.is_empty() => Ok(scenario),
+            Some(scenario) => import::amend(&scenario.checked, &found, size)
+                .map(|(checked, warnings)| Self { checked, warnings, ..scenario }),
+            None => {
+                let catalog = catalog(&options)?;
+                let Imported { scenario, warnings, .. } =
+                    import::import(&found, size, true, &catalog)?;
+                let read = Self::read("what was imported", &scenario, options);
+                read.map(|scenario| Self { warnings, ..scenario })
+            }
+        }
+    }
+
+    /// What was skipped or taken for granted while logs and tables were read.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     /// Reads the text of a scenario file.
     pub fn from_text(text: &str, options: Options) -> Result<Self> {
         Self::read("scenario", text, options)
@@ -72,7 +105,7 @@ impl Scenario {
 
     fn read(name: &str, text: &str, options: Options) -> Result<Self> {
         let checked = scenario::Scenario::read(name, text, &options.overrides, catalog(&options)?)?;
-        Ok(Self { checked, profile: Profile::shipped(), options })
+        Ok(Self { checked, profile: Profile::shipped(), options, warnings: Vec::new() })
     }
 
     fn model(&self) -> Model<'_> {
@@ -111,6 +144,46 @@ impl Scenario {
     pub fn describe(&self) -> Result<Description> {
         describe::describe(&self.checked)
     }
+
+    /// How another cluster differs from this one.
+    pub fn differences(&self, other: &Self) -> Result<Differences> {
+        Ok(describe::differences(&self.describe()?, &other.describe()?))
+    }
+}
+
+/// Makes a scenario of tools' output: files, and folders of them. Each is recognised by its content.
+pub fn import(paths: &[PathBuf], options: &Options) -> Result<Imported> {
+    import::import(&findings(paths, options)?, target_size(options)?, false, &catalog(options)?)
+}
+
+/// As [`import`], from the names and the texts of files.
+pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Imported> {
+    let read = |&(name, text): &(&str, &str)| {
+        let mut reading = Reading::new(name, false);
+        reading.feed(text);
+        reading.finish()
+    };
+    import::import(
+        &files.iter().map(read).collect::<Result<Vec<_>>>()?,
+        target_size(options)?,
+        false,
+        &catalog(options)?,
+    )
+}
+
+fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<import::Found>> {
+    let (mut found, tables) =
+        (files::findings(paths, false)?, files::findings(&options.targets, true)?);
+    // A table may be in the folder too.
+    found.retain(|own| {
+        own.targets.is_empty() || tables.iter().all(|table| table.source != own.source)
+    });
+    found.extend(tables);
+    Ok(found)
+}
+
+fn target_size(options: &Options) -> Result<Option<Bytes>> {
+    options.target_size.as_deref().map(scenario::parse_size).transpose()
 }
 
 /// Reads a time such as `500ns` or `10us`, in microseconds.
@@ -156,6 +229,11 @@ fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -
 }
 
 fn catalog(options: &Options) -> Result<Arc<Catalog>> {
+    static SHIPPED: LazyLock<Result<Arc<Catalog>>> =
+        LazyLock::new(|| Catalog::with_overlays(&[]).map(Arc::new));
+    if options.models.is_none() {
+        return SHIPPED.clone();
+    }
     let files = options.models.as_deref().map(toml_files).transpose()?.unwrap_or_default();
     let overlays = files.iter().map(|path| Ok((path.display().to_string(), read_text(path)?)));
     Catalog::with_overlays(&overlays.collect::<Result<Vec<_>>>()?).map(Arc::new)
@@ -193,46 +271,4 @@ fn systems(
         }
     };
     files.into_iter().map(system).collect()
-}
-
-fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
-    Error::bad_input(format!("cannot read {}: {why}", path.display()))
-}
-
-/// The TOML files in a folder and below it, in order of name.
-fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut folders, mut files) = (vec![folder.to_owned()], Vec::new());
-    while let Some(next) = folders.pop() {
-        for entry in fs::read_dir(&next)
-            .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
-            .map_err(|e| unreadable(&next, e))?
-        {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                folders.push(entry.path());
-            } else if entry
-                .path()
-                .extension()
-                .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
-            {
-                files.push(entry.path());
-            }
-        }
-    }
-    files.sort();
-    if files.is_empty() { Err(unreadable(folder, "it holds no .toml file")) } else { Ok(files) }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE.0 + 1).read_to_end(&mut bytes))
-        .map_err(|e| unreadable(path, e))?;
-    if bytes.len() as u64 > MAX_FILE.0 {
-        return Err(unreadable(path, format!("it is past the limit of {MAX_FILE}")));
-    }
-    Ok(decode(&bytes))
-}
-
-fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }

@@ -1,0 +1,180 @@
+//! Reading and writing the user's files.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use calamine::Reader;
+use rayon::prelude::*;
+
+use crate::error::{Error, Result};
+use crate::import::{self, Found, Reading};
+use crate::units::Bytes;
+
+const MAX_FILE: Bytes = Bytes::mib(64);
+/// For files that are read a line at a time.
+const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
+/// A longer line is read as several.
+const LONGEST_LINE: u64 = 1 << 20;
+const MOST_CELLS: usize = 1 << 18;
+
+fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
+    Error::bad_input(format!("cannot read {}: {why}", path.display()))
+}
+
+/// The files in a folder and below it, in order of name; or the file itself.
+fn files_under(path: &Path) -> Result<Vec<PathBuf>> {
+    let is_shown = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let entries =
+        walkdir::WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown);
+    let entries = entries.collect::<std::result::Result<Vec<_>, _>>().map_err(|error| {
+        unreadable(path, error.io_error().map_or(error.to_string(), ToString::to_string))
+    })?;
+    let is_file = |entry: &walkdir::DirEntry| {
+        entry.path().is_file() || (entry.depth() == 0 && !entry.path().is_dir())
+    };
+    Ok(entries.into_iter().filter(is_file).map(walkdir::DirEntry::into_path).collect())
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+pub fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let files: Vec<PathBuf> =
+        files_under(folder)?.into_iter().filter(|file| has_extension(file, "toml")).collect();
+    if files.is_empty() { Err(unreadable(folder, "it holds no .toml file")) } else { Ok(files) }
+}
+
+/// Whether a path is a scenario, and not tools' output. A pipe can be read only once, so it is taken for one.
+pub fn is_scenario(path: &Path) -> bool {
+    let has_node = || {
+        read_text(path).is_ok_and(|text| {
+            text.parse::<toml::Table>()
+                .is_ok_and(|table| table.keys().any(|key| key.eq_ignore_ascii_case("node")))
+        })
+    };
+    has_extension(path, "toml") || (!path.is_dir() && (!path.is_file() || has_node()))
+}
+
+/// What each file under some paths says. Files with the same text count once.
+pub fn findings(paths: &[PathBuf], are_tables: bool) -> Result<Vec<Found>> {
+    let files = paths.iter().map(|path| files_under(path)).collect::<Result<Vec<_>>>()?.concat();
+    if let Some(large) =
+        files.iter().find(|file| fs::metadata(file).is_ok_and(|about| about.len() > MAX_STREAM.0))
+    {
+        return Err(unreadable(large, "it is past the limit of 4 GiB"));
+    }
+    let read: Vec<Result<(u64, Found)>> =
+        files.par_iter().map(|file| read_output(file, are_tables)).collect();
+    let mut seen = BTreeSet::new();
+    // Two readings of counters may well be the same.
+    let is_new = |(text, found): &(u64, Found)| {
+        seen.insert(*text) || !found.is_usable() || !found.counters.is_empty()
+    };
+    Ok(read
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .filter(is_new)
+        .map(|(_, found)| found)
+        .collect())
+}
+
+/// With a hash of its text.
+fn read_output(path: &Path, is_table: bool) -> Result<(u64, Found)> {
+    let (name, mut hash) = (path.display().to_string(), DefaultHasher::new());
+    let mut file = BufReader::new(
+        File::open(path).map_err(|error| unreadable(path, error))?.take(MAX_STREAM.0 + 1),
+    );
+    if file.fill_buf().is_ok_and(|start| start.starts_with(b"PK\x03\x04")) {
+        hash.write(name.as_bytes());
+        return read_workbook(path, is_table).map(|found| (hash.finish(), found));
+    }
+    let mut text =
+        BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(&mut file));
+    let (mut reading, mut line) = (Reading::new(&name, is_table), Vec::new());
+    while text
+        .by_ref()
+        .take(LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+        .map_err(|error| unreadable(path, error))?
+        > 0
+    {
+        hash.write(line.trim_ascii_end());
+        reading.feed(&String::from_utf8_lossy(&line));
+        line.clear();
+    }
+    match file.get_ref().limit() {
+        0 => Err(unreadable(path, "it is past the limit of 4 GiB")),
+        _ => Ok((hash.finish(), reading.finish()?)),
+    }
+}
+
+fn read_workbook(path: &Path, is_table: bool) -> Result<Found> {
+    let mut found = Found::new(&path.display().to_string());
+    let mut book = match calamine::open_workbook::<calamine::Xlsx<_>, _>(path) {
+        Ok(book) => book,
+        Err(error) => return if is_table { Err(unreadable(path, error)) } else { Ok(found) },
+    };
+    for sheet in book.sheet_names() {
+        let Ok(mut cells) = book.worksheet_cells_reader(&sheet) else { continue };
+        let (mut rows, mut count) = (std::collections::BTreeMap::<u32, Vec<String>>::new(), 0);
+        while let Some(cell) = cells.next_cell().map_err(|error| unreadable(path, error))? {
+            let ((row, column), text) =
+                (cell.get_position(), calamine::Data::from(cell.get_value().clone()).to_string());
+            count += 1;
+            if count > MOST_CELLS {
+                return Err(unreadable(
+                    path,
+                    format!("a sheet is past the limit of {MOST_CELLS} cells"),
+                ));
+            } else if column < 256 && !text.trim().is_empty() {
+                let row = rows.entry(row).or_default();
+                row.resize(row.len().max(column as usize + 1), String::new());
+                row[column as usize] = text.trim().into();
+            }
+        }
+        import::read_grid(&rows.into_values().collect::<Vec<_>>(), is_table, &mut found)?;
+    }
+    if is_table && found.targets.is_empty() {
+        Err(unreadable(path, "no sheet holds a table of targets"))
+    } else {
+        Ok(found)
+    }
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE.0 + 1).read_to_end(&mut bytes))
+        .map_err(|e| unreadable(path, e))?;
+    if bytes.len() as u64 > MAX_FILE.0 {
+        return Err(unreadable(path, format!("it is past the limit of {MAX_FILE}")));
+    }
+    Ok(decode(&bytes))
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+impl import::Imported {
+    /// Writes the scenario to a file. One that exists is replaced only with `force`.
+    pub fn save(&self, path: &Path, force: bool) -> Result<()> {
+        let file =
+            File::options().write(true).create(true).truncate(true).create_new(!force).open(path);
+        file.and_then(|mut file| file.write_all(self.scenario.as_bytes())).map_err(|error| {
+            match error.kind() {
+                std::io::ErrorKind::AlreadyExists => {
+                    Error::bad_input(format!("{} exists; --force replaces it", path.display()))
+                }
+                _ => Error::bad_input(format!("cannot write {}: {error}", path.display())),
+            }
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! A case on its way into a scenario.
+
+use std::collections::BTreeMap;
+
+use super::found::Row;
+use super::sheet::{Basis, Sheet, in_lines, listed, quoted};
+use crate::error::name_of;
+use crate::operation::Op;
+use crate::scenario::{Case, Statistic};
+use crate::units::{Bytes, trimmed};
+
+/// What a run and a case must share to be the same benchmark.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Setting {
+    pub op: Op,
+    pub nodes: usize,
+    pub gpus: usize,
+    /// Which GPUs, where that is known.
+    pub use_gpus: Option<Vec<usize>>,
+    pub hosts: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Further keys, and their values as TOML.
+    pub keys: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Draft {
+    /// The case of the user's scenario that it adds to.
+    pub base: Option<usize>,
+    pub setting: Setting,
+    pub sources: Vec<String>,
+    /// For a case with no rows.
+    pub sizes: Vec<Bytes>,
+    pub rows: Vec<Row>,
+    /// It has rows, or a failure, from a log.
+    pub has_run: bool,
+    pub failure: Option<String>,
+    pub target: Option<f64>,
+    pub measured: Option<f64>,
+    pub statistic: Option<Statistic>,
+    /// The GPUs were chosen for being beside the NICs.
+    pub guessed_gpus: bool,
+}
+
+pub fn env_table(env: &BTreeMap<String, String>) -> String {
+    let key = |name: &String| {
+        if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            name.clone()
+        } else {
+            quoted(name)
+        }
+    };
+    format!(
+        "{{ {} }}",
+        env.iter()
+            .map(|(name, value)| format!("{} = {}", key(name), quoted(value)))
+            .collect::<Vec<_>>()
+            .join(", ")
+    )
+}
+
+impl Draft {
+    pub fn new(setting: Setting, source: &str) -> Self {
+        let (sizes, rows) = Default::default();
+        Self {
+            base: None,
+            setting,
+            sources: vec![source.into()],
+            sizes,
+            rows,
+            has_run: false,
+            failure: None,
+            target: None,
+            measured: None,
+            statistic: None,
+            guessed_gpus: false,
+        }
+    }
+
+    pub fn of(case: &Case) -> Self {
+        let setting = Setting {
+            op: case.op,
+            nodes: case.nodes,
+            gpus: case.gpus.len(),
+            use_gpus: Some(case.gpus.iter().map(|gpu| gpu.index()).collect()),
+            hosts: case.hosts.clone().unwrap_or_default(),
+            env: case
+                .setup
+                .library
+                .env
+                .iter()
+                .map(|(name, setting)| (name.clone(), setting.value.clone()))
+                .collect(),
+            keys: Vec::new(),
+        };
+        let rows = case
+            .sizes
+            .iter()
+            .zip(case.measured_us.iter().flatten())
+            .map(|(&size, &time_us)| Row { size, time_us, in_place_us: None });
+        let sizes = if case.setup.assumed.iter().any(|key| key == "case.size") {
+            Vec::new()
+        } else {
+            case.sizes.clone()
+        };
+        Self {
+            base: Some(case.index),
+            sizes,
+            rows: rows.collect(),
+            sources: Vec::new(),
+            ..Self::new(setting, "")
+        }
+    }
+
+    pub fn write(&self, sheet: &mut Sheet) {
+        sheet.table("[[case]]");
+        self.write_keys(sheet);
+    }
+
+    /// Nothing, for a case of the user's that no file adds to.
+    pub fn write_keys(&self, sheet: &mut Sheet) {
+        let (Setting { op, nodes, gpus, use_gpus, hosts, env, keys }, Some(source)) =
+            (&self.setting, self.sources.first())
+        else {
+            return;
+        };
+        if self.base.is_none() {
+            sheet.key(
+                "op",
+                quoted(op.name()),
+                &Basis::File(self.sources.iter().take(3).cloned().collect::<Vec<_>>().join(", ")),
+            );
+            sheet.bare("nodes", nodes);
+            sheet.bare("gpus_per_node", gpus);
+            let basis = if self.guessed_gpus {
+                Basis::Assumed("those beside the NICs".into())
+            } else {
+                Basis::File(source.clone())
+            };
+            use_gpus
+                .iter()
+                .filter(|list| !list.iter().copied().eq(0..*gpus))
+                .for_each(|list| sheet.key("use_gpus", listed(list), &basis));
+        }
+        if !hosts.is_empty() {
+            sheet.bare("hosts", listed(hosts.iter().map(|host| quoted(host))));
+        }
+        if !env.is_empty() {
+            sheet.bare("env", env_table(env));
+        }
+        keys.iter().for_each(|(key, value)| sheet.bare(key, value));
+        self.failure.iter().for_each(|why| sheet.bare("failed", quoted(why)));
+        self.statistic.iter().for_each(|&statistic| {
+            sheet.bare("statistic", quoted(name_of(statistic, &Statistic::NAMES)))
+        });
+        self.target.iter().for_each(|&gbs| sheet.bare("target_gbs", trimmed(gbs, 8)));
+        if !self.rows.is_empty() {
+            let rows: Vec<String> = self
+                .rows
+                .iter()
+                .map(|row| format!("[{}, {}]", row.size.0, trimmed(row.time_us, 4)))
+                .collect();
+            return sheet.bare("measured_us", in_lines(&rows, 4));
+        }
+        self.measured.iter().for_each(|&gbs| sheet.bare("measured_gbs", trimmed(gbs, 8)));
+        match self.sizes[..] {
+            [] => {}
+            [size] => sheet.bare("size", size.0),
+            _ => sheet.bare("sizes", listed(self.sizes.iter().map(|size| size.0))),
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! What one file says, in terms that do not depend on the tool that wrote it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::cables::Cabling;
+use super::layout::Layout;
+use crate::error::excerpt;
+use crate::operation::Op;
+use crate::scenario::Statistic;
+use crate::units::{Bytes, trimmed};
+
+#[derive(Default)]
+pub struct Found {
+    pub source: String,
+    /// All of it in words, a line for each subject.
+    pub summary: Vec<String>,
+    pub warnings: Vec<String>,
+    pub layouts: Vec<Layout>,
+    pub gpus: Vec<GpuFacts>,
+    pub adapters: Vec<Adapter>,
+    /// Whether PCIe switches send the traffic of GPUs by way of the CPU, where that could be read.
+    pub acs: Option<bool>,
+    pub cabling: Option<Cabling>,
+    /// The hosts of each leaf, or of each block.
+    pub host_groups: Vec<Vec<String>>,
+    pub log: Option<Box<Log>>,
+    pub runs: Vec<Run>,
+    /// The best of each one-way perftest sweep, in Gb/s, and its device.
+    pub rdma_peaks: Vec<(f64, Option<String>)>,
+    /// By port.
+    pub counters: Vec<(String, BTreeMap<String, u128>)>,
+    pub targets: Vec<Target>,
+}
+
+/// A PCI device, without its function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Bus {
+    pub domain: u32,
+    pub number: u32,
+    pub device: u32,
+}
+
+impl fmt::Display for Bus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.domain, self.device) {
+            (0, 0) => write!(f, "{:02x}", self.number),
+            _ => write!(f, "{:04x}:{:02x}:{:02x}", self.domain, self.number, self.device),
+        }
+    }
+}
+
+/// A PCIe link. Its present speed says nothing, because an idle device slows down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub generation: Option<u8>,
+    pub lanes: Option<u8>,
+    pub lanes_now: Option<u8>,
+}
+
+impl Slot {
+    /// As a scenario writes it.
+    pub fn design(self) -> Option<String> {
+        Some(format!("gen{} x{}", self.generation?, self.lanes.or(self.lanes_now).unwrap_or(16)))
+    }
+
+    pub fn narrowed(self) -> Option<u8> {
+        self.lanes_now.filter(|&now| now > 0 && Some(now) < self.lanes)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GpuFacts {
+    pub index: usize,
+    pub product: Option<String>,
+    pub bus: Option<Bus>,
+    pub slot: Slot,
+    /// Its working NVLinks, and what they add up to in GB/s.
+    pub links: Option<(usize, f64)>,
+}
+
+/// One port.
+#[derive(Clone, Debug, Default)]
+pub struct Adapter {
+    pub name: String,
+    pub active: Option<bool>,
+    pub gbit_s: Option<f64>,
+    /// As a scenario names it.
+    pub link: Option<&'static str>,
+    /// The ports that NCCL uses as one.
+    pub ports: Option<usize>,
+    pub guid: Option<u64>,
+    pub bus: Option<Bus>,
+    pub slot: Slot,
+    pub numa: Option<i64>,
+    pub mtu: Option<u32>,
+    /// Its network interface, and whether that is up. InfiniBand works without it.
+    pub netdev: Option<(String, bool)>,
+}
+
+impl Adapter {
+    pub fn in_words(&self) -> String {
+        let words = [
+            self.active.map(|active| if active { "active" } else { "down" }.to_owned()),
+            self.gbit_s
+                .filter(|_| self.active != Some(false))
+                .map(|rate| format!("{}G", trimmed(rate, 2))),
+            self.link.map(String::from),
+            self.ports.map(|ports| format!("{ports} ports")),
+            self.slot.design(),
+            self.mtu.map(|mtu| format!("mtu {mtu}")),
+            self.numa.map(|node| format!("NUMA {node}")),
+            self.netdev
+                .as_ref()
+                .map(|(_, is_up)| format!("netdev {}", if *is_up { "up" } else { "down" })),
+        ];
+        Some(words.into_iter().flatten().collect::<Vec<_>>().join(" "))
+            .filter(|words| !words.is_empty())
+            .unwrap_or("listed".into())
+    }
+}
+
+/// What NCCL said of itself.
+#[derive(Default)]
+pub struct Log {
+    /// Its name and version.
+    pub library: Option<(&'static str, String)>,
+    pub env: BTreeMap<String, String>,
+    /// The NICs that carried traffic, where they have names.
+    pub used: BTreeSet<String>,
+    /// Connections between nodes: all, those by GDR, and those by sockets.
+    pub connections: [u64; 3],
+    pub link: Option<&'static str>,
+    pub plugin: bool,
+    pub sharp: bool,
+    pub ops: BTreeSet<Op>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub op: Op,
+    pub library: Option<&'static str>,
+    pub ranks: Option<usize>,
+    /// Empty unless every rank is listed.
+    pub hosts: Vec<String>,
+    /// The first host's GPUs: device numbers, and buses.
+    pub devices: Vec<(usize, Option<Bus>)>,
+    pub product: Option<String>,
+    pub data_type: Option<String>,
+    pub operator: Option<String>,
+    pub rows: Vec<Row>,
+    pub largest: Option<Bytes>,
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub size: Bytes,
+    pub time_us: f64,
+    pub in_place_us: Option<f64>,
+}
+
+/// One row and operation of a table. Figures are GB/s.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub op: Op,
+    pub shape: Shape,
+    pub size: Option<Bytes>,
+    pub target: Option<f64>,
+    pub measured: Option<f64>,
+    pub is_algbw: bool,
+    pub in_place: bool,
+    pub statistic: Option<Statistic>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub nodes: Option<usize>,
+    pub gpus_per_node: Option<usize>,
+    /// A count of GPUs that does not say that it is for each node.
+    pub gpus: Option<usize>,
+}
+
+/// Each distinct text with how often it comes, in the order in which they first do.
+pub fn tally(texts: impl IntoIterator<Item = String>) -> String {
+    let counted = grouped(texts.into_iter().map(|text| (text, ())));
+    counted
+        .iter()
+        .map(|(text, all)| format!("{} x {text}", all.len()))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// Values by their keys, in the order in which the keys first come.
+pub fn grouped<K: Ord + Clone, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let (mut places, mut groups) = (BTreeMap::new(), Vec::new());
+    for (key, value) in pairs {
+        let place = *places.entry(key.clone()).or_insert(groups.len());
+        groups.extend((place == groups.len()).then(|| (key, Vec::new())));
+        groups[place].1.push(value);
+    }
+    groups
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+/// Orders `mlx5_2` before `mlx5_10`.
+pub fn natural(name: &str) -> Vec<(usize, String)> {
+    let pieces = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    pieces
+        .map(|piece| {
+            (
+                if piece[0].is_ascii_digit() { piece.len() } else { 0 },
+                String::from_utf8_lossy(piece).into(),
+            )
+        })
+        .collect()
+}
+
+impl Found {
+    /// No reader keeps more than this many of anything, so memory stays small whatever the file.
+    pub const MOST: usize = 4096;
+
+    pub fn new(source: &str) -> Self {
+        Self { source: source.into(), ..Self::default() }
+    }
+
+    pub fn say(&mut self, text: impl Into<String>) {
+        self.summary.push(text.into());
+    }
+
+    pub fn warn(&mut self, text: impl fmt::Display) {
+        let warning = format!("{}: {text}", excerpt(&self.source));
+        if self.warnings.len() < 100 && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Whether it holds anything that a scenario can use.
+    pub fn is_usable(&self) -> bool {
+        let counts = [
+            self.layouts.len(),
+            self.gpus.len(),
+            self.adapters.len(),
+            self.host_groups.len(),
+            self.runs.len(),
+        ];
+        counts
+            .into_iter()
+            .chain([self.rdma_peaks.len(), self.counters.len(), self.targets.len()])
+            .any(|count| count > 0)
+            || self.acs.is_some()
+            || self.cabling.is_some()
+            || self.log.is_some()
+    }
+
+    pub fn adapter(&mut self, name: &str) -> &mut Adapter {
+        let known = self.adapters.iter().rposition(|adapter| adapter.name == name);
+        if known.is_none() {
+            self.adapters.truncate(Self::MOST);
+            self.adapters.push(Adapter { name: name.into(), ..Adapter::default() });
+        }
+        let place = known.unwrap_or(self.adapters.len() - 1);
+        &mut self.adapters[place]
+    }
+
+    pub fn gpu(&mut self, index: usize) -> &mut GpuFacts {
+        let index = index.min(Self::MOST);
+        let place =
+            self.gpus.binary_search_by_key(&index, |gpu| gpu.index).unwrap_or_else(|place| {
+                self.gpus.insert(place, GpuFacts { index, ..GpuFacts::default() });
+                place
+            });
+        &mut self.gpus[place]
+    }
+
+    /// Adds the lines for what several readers share.
+    pub(super) fn summed_up(mut self) -> Self {
+        self.summary.extend(self.layouts.iter().map(Layout::in_words));
+        if !self.gpus.is_empty() {
+            let words = |gpu: &GpuFacts| {
+                let links =
+                    gpu.links.map(|(count, gbs)| format!("{count} links {} GB/s", trimmed(gbs, 1)));
+                joined(
+                    [
+                        gpu.product.clone(),
+                        gpu.slot.design(),
+                        gpu.slot.narrowed().map(|lanes| format!("now x{lanes}")),
+                        links,
+                    ]
+                    .into_iter()
+                    .flatten(),
+                )
+            };
+            let buses = Some(joined(self.gpus.iter().filter_map(|gpu| gpu.bus)))
+                .filter(|buses| !buses.is_empty());
+            self.say(format!(
+                "GPUs: {}{}",
+                tally(self.gpus.iter().map(words)),
+                buses.map_or(String::new(), |buses| format!("; buses {buses}"))
+            ));
+        }
+        self.adapters.sort_by_cached_key(|adapter| natural(&adapter.name));
+        let ports =
+            grouped(self.adapters.iter().map(|adapter| (adapter.in_words(), &adapter.name)));
+        let ports: Vec<String> =
+            ports.iter().map(|(words, names)| format!("{}: {words}", joined(names))).collect();
+        self.summary.extend(
+            (!ports.is_empty())
+                .then(|| format!("{} ports; {}", self.adapters.len(), ports.join("; "))),
+        );
+        self
+    }
+}

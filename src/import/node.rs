@@ -1,0 +1,396 @@
+//! Joins what the files say of a node: its GPUs, its tree, its library and its faults.
+
+use super::cables::usual;
+use super::found::{Bus, Found, GpuFacts, grouped};
+use super::layout::{Device, Layout, Links, Twig};
+use super::rails::Rails;
+use super::sheet::{Basis, Sheet, in_lines, listed, quoted};
+use crate::catalog::{Catalog, Gpu, Interconnect};
+use crate::error::{excerpt, folded};
+use crate::scenario::MAX_PER_NODE;
+
+/// The words of a product's name or its PCI number, and its model. The first that fits is taken.
+const PRODUCTS: [(&str, &str); 39] = [
+    ("gb300", "gb300"),
+    ("gb200", "gb200"),
+    ("gh200", "gh200"),
+    ("b300", "b300"),
+    ("b200", "b200"),
+    ("h200", "h200-sxm"),
+    ("h100 pcie", "h100-pcie"),
+    ("h100 nvl", "h100-pcie"),
+    ("h100", "h100-sxm"),
+    ("h800", "h800-sxm"),
+    ("h20", "h20"),
+    ("a100 pcie", "a100-pcie"),
+    ("a100", "a100-sxm"),
+    ("v100s", "v100s-pcie"),
+    ("v100 pcie", "v100s-pcie"),
+    ("v100", "v100-sxm"),
+    ("l40s", "l40s"),
+    ("rtxpro6000", "rtx-pro-6000"),
+    ("mi300x", "mi300x"),
+    ("mi350", "mi350x"),
+    ("mi355", "mi355x"),
+    ("mlu370", "mlu370-x8"),
+    ("910b", "ascend-910b"),
+    ("device2330", "h100-sxm"),
+    ("device2331", "h100-pcie"),
+    ("device2335", "h200-sxm"),
+    ("device2329", "h20"),
+    ("device2324", "h800-sxm"),
+    ("device2342", "gh200"),
+    ("device2901", "b200"),
+    ("device2941", "gb200"),
+    ("device20b0", "a100-sxm"),
+    ("device20b2", "a100-sxm"),
+    ("device20b5", "a100-pcie"),
+    ("device1db1", "v100-sxm"),
+    ("device1db5", "v100-sxm"),
+    ("device2bb5", "rtx-pro-6000"),
+    ("device26b9", "l40s"),
+    ("device74a1", "mi300x"),
+];
+/// Products that have no model, and the nearest that has one.
+const STAND_INS: [(&str, &str); 14] = [
+    ("a800", "a100-sxm"),
+    ("rtx4", "l40s"),
+    ("ada", "l40s"),
+    ("l4", "l40s"),
+    ("rtx5", "rtx-pro-6000"),
+    ("a10", "a100-pcie"),
+    ("a40", "a100-pcie"),
+    ("sm86", "a100-pcie"),
+    ("sm70", "v100-sxm"),
+    ("sm80", "a100-sxm"),
+    ("sm90", "h100-sxm"),
+    ("sm100", "b200"),
+    ("gfx", "mi300x"),
+    ("amd", "mi300x"),
+];
+
+pub struct Node<'a> {
+    pub gpu: Option<&'a str>,
+    model: Option<(&'a Gpu, Basis)>,
+    pub gpus: usize,
+    gpus_basis: Option<Basis>,
+    pub layout: Option<(&'a str, &'a Layout)>,
+    files: &'a [Found],
+    catalog: &'a Catalog,
+}
+
+fn model_of(product: &str, table: &[(&str, &'static str)]) -> Option<&'static str> {
+    let product = folded(product);
+    table
+        .iter()
+        .find(|(words, _)| words.split(' ').all(|word| product.contains(word)))
+        .map(|&(_, model)| model)
+}
+
+/// A matrix names no product, but its links say much.
+fn model_by_links(layout: &Layout) -> Option<&'static str> {
+    let of_first = |pairs: &[[usize; 3]]| {
+        pairs.iter().filter(|pair| pair[0] == 0).map(|pair| pair[2]).sum::<usize>()
+    };
+    Some(match (layout.hint, &layout.links) {
+        (Some("MLU"), _) => "mlu370-x8",
+        (Some("NPU"), _) => "ascend-910b",
+        (Some(_), _) => "mi300x",
+        (_, Links::Switched(13..)) => "h100-sxm",
+        (_, Links::Switched(9..)) => "a100-sxm",
+        (_, Links::Switched(8)) => "h800-sxm",
+        (_, Links::Switched(_)) => "v100-sxm",
+        (_, Links::Direct(pairs)) if of_first(pairs) <= 6 => "v100-sxm",
+        (_, Links::Direct(pairs)) => {
+            if of_first(pairs) <= 12 {
+                "a100-sxm"
+            } else {
+                "h100-sxm"
+            }
+        }
+        (_, Links::None | Links::Unknown) => return None,
+    })
+}
+
+fn gpu_facts(files: &[Found]) -> impl Iterator<Item = (&str, &GpuFacts)> + Clone {
+    files.iter().flat_map(|found| found.gpus.iter().map(move |gpu| (found.source.as_str(), gpu)))
+}
+
+/// The buses of a node's GPUs in order, if some file lists them all.
+pub fn buses_in(files: &[Found], gpus: usize) -> Vec<Bus> {
+    let of_tools =
+        files.iter().map(|found| found.gpus.iter().filter_map(|gpu| gpu.bus).collect::<Vec<_>>());
+    let of_runs = files
+        .iter()
+        .flat_map(|found| &found.runs)
+        .map(|run| run.devices.iter().filter_map(|device| device.1).collect());
+    let distinct = |mut buses: Vec<Bus>| {
+        buses.sort();
+        buses.dedup();
+        buses
+    };
+    of_tools.chain(of_runs).map(distinct).find(|buses| buses.len() == gpus).unwrap_or_default()
+}
+
+impl<'a> Node<'a> {
+    pub fn new(files: &'a [Found], catalog: &'a Catalog, sheet: &mut Sheet) -> Self {
+        let mut layouts: Vec<(&str, &Layout)> = files
+            .iter()
+            .flat_map(|found| found.layouts.iter().map(|layout| (found.source.as_str(), layout)))
+            .collect();
+        layouts.retain(|(_, layout)| layout.gpus() <= MAX_PER_NODE);
+        layouts.sort_by_key(|(_, layout)| layout.rank);
+        let runs = || {
+            files.iter().flat_map(|found| found.runs.iter().map(|run| (found.source.as_str(), run)))
+        };
+        let of_runs = runs().filter_map(|(source, run)| Some((source, run.product.as_deref()?)));
+        let products = gpu_facts(files)
+            .filter_map(|(source, gpu)| Some((source, gpu.product.as_deref()?)))
+            .chain(of_runs);
+        let products: Vec<(&str, &str)> =
+            grouped(products.map(|(source, product)| (product, source)))
+                .into_iter()
+                .map(|(product, sources)| (sources[0], product))
+                .collect();
+        let named = sheet.agreed(
+            "the GPU",
+            products
+                .iter()
+                .filter_map(|&(source, product)| Some((source, model_of(product, &PRODUCTS)?))),
+        );
+        let stand_in = products.iter().find_map(|(_, product)| {
+            Some((model_of(product, &STAND_INS)?, format!("the nearest model to {product}")))
+        });
+        let by_links = layouts.iter().find_map(|(source, layout)| {
+            Some((model_by_links(layout)?, format!("by the links in {source}")))
+        });
+        let by_tool = runs()
+            .find(|(_, run)| run.library == Some("hccl"))
+            .map(|(source, _)| ("ascend-910b", format!("{source} is HCCL's")));
+        let gpu = named.or_else(|| {
+            let (model, why) = stand_in.or(by_links).or(by_tool)?;
+            sheet.warn(format!(
+                "the GPU is taken to be {model} ({}); `nvidia-smi -q` names it",
+                excerpt(&why)
+            ));
+            Some((model, Basis::Assumed(why)))
+        });
+        if gpu.is_none() {
+            sheet.warn(
+                "no file names a known GPU; add the output of `nvidia-smi -q`, or set node.gpu",
+            );
+        }
+        let listing = files.iter().filter(|found| {
+            found.warnings.is_empty() && found.gpus.iter().any(|gpu| gpu.slot.generation.is_some())
+        });
+        let counts = layouts
+            .iter()
+            .map(|(source, layout)| (*source, layout.gpus()))
+            .chain(listing.map(|found| (found.source.as_str(), found.gpus.len())));
+        let usual_count =
+            gpu.as_ref().map_or(8, |(name, _)| usize::from(*catalog.gpu[*name].per_node));
+        let used = runs()
+            .map(|(source, run)| (run.devices.len(), Basis::File(source.into())))
+            .filter(|used| used.0 > usual_count)
+            .max_by_key(|used| used.0);
+        let (gpus, gpus_basis) = sheet.agreed("the number of GPUs", counts).or(used).unzip();
+        Self {
+            gpu: gpu.as_ref().map(|gpu| gpu.0),
+            model: gpu.map(|(name, basis)| (&catalog.gpu[name], basis)),
+            gpus: gpus.unwrap_or(usual_count),
+            gpus_basis,
+            layout: layouts.first().copied(),
+            files,
+            catalog,
+        }
+    }
+
+    pub fn buses(&self) -> Vec<Bus> {
+        buses_in(self.files, self.gpus)
+    }
+
+    pub fn write(&self, rails: &Rails, sheet: &mut Sheet) {
+        sheet.table("[node]");
+        match self.gpu.zip(self.model.as_ref()) {
+            Some((name, (_, basis))) => sheet.key("gpu", quoted(name), basis),
+            None => sheet.comment("gpu = \"h100-sxm\"  is not known, and is needed"),
+        }
+        self.gpus_basis.iter().for_each(|basis| sheet.key("gpus", self.gpus, basis));
+        let slots = self.files.iter().filter_map(|found| {
+            Some((
+                found.source.as_str(),
+                usual(found.gpus.iter().filter_map(|gpu| gpu.slot.design()))?,
+            ))
+        });
+        let platform = self.model.as_ref().map(|(gpu, _)| &self.catalog.platform[&gpu.platform]);
+        let is_coherent = platform.is_some_and(|platform| platform.c2c_rate.is_some());
+        if let Some((slot, basis)) = sheet.agreed("the GPUs' PCIe", slots.filter(|_| !is_coherent))
+        {
+            sheet.key("pcie", quoted(&slot), &basis);
+        }
+        let Some((source, layout)) = self.layout else {
+            sheet.warn("the node is taken to be the usual server; `nvidia-smi topo -m` shows where its NICs are");
+            return;
+        };
+        let basis = Basis::File(source.into());
+        let by_any = self
+            .files
+            .iter()
+            .flat_map(|found| &found.layouts)
+            .map(|layout| &layout.links)
+            .find(|links| **links != Links::Unknown);
+        let links = if layout.links == Links::Unknown {
+            by_any.unwrap_or(&layout.links)
+        } else {
+            &layout.links
+        };
+        self.write_links(links, &basis, sheet);
+        // GPUs that are wired to their CPU show as far from everything.
+        if is_coherent {
+            return;
+        }
+        let is_switched = match links {
+            Links::Unknown => self
+                .model
+                .as_ref()
+                .is_some_and(|(gpu, _)| gpu.interconnect == Interconnect::NvSwitch),
+            links => matches!(links, Links::Switched(_)) || layout.hint == Some("XGMI"),
+        };
+        // On such boards each GPU has a switch, which shows only if something else is on it.
+        let housed = |twig: Twig| {
+            if is_switched && matches!(twig, Twig::Device(Device::Gpu(_))) {
+                Twig::Switch(vec![twig])
+            } else {
+                twig
+            }
+        };
+        let socket = |twigs: Vec<Twig>| {
+            let twigs: Vec<Twig> = twigs.into_iter().map(housed).collect();
+            format!(
+                "[{}]",
+                Twig::written(&twigs, ", ", &|name| quoted(
+                    rails.named_in_layout(name).unwrap_or(name)
+                ))
+            )
+        };
+        let sockets: Vec<String> = layout
+            .tree(|name| rails.named_in_layout(name).is_some())
+            .into_iter()
+            .map(socket)
+            .collect();
+        sheet.key("tree", in_lines(&sockets, 1), &basis);
+    }
+
+    fn write_links(&self, links: &Links, basis: &Basis, sheet: &mut Sheet) {
+        match links {
+            Links::Unknown => {}
+            Links::None => sheet.key("interconnect", quoted("pcie"), basis),
+            Links::Direct(pairs) => sheet.key(
+                "links",
+                in_lines(&pairs.iter().map(listed).collect::<Vec<_>>(), 7),
+                basis,
+            ),
+            Links::Switched(count) => {
+                sheet.key("interconnect", quoted("nvswitch"), basis);
+                if let Some(links) = self
+                    .model
+                    .as_ref()
+                    .and_then(|(gpu, _)| gpu.links.as_ref())
+                    .filter(|links| usize::from(***links) != *count)
+                {
+                    sheet.warn(format!(
+                        "each GPU shows {count} NVLinks, where its model has {}",
+                        **links
+                    ));
+                }
+            }
+        }
+    }
+
+    pub fn write_faults(&self, files: &[Found], rails: &Rails, sheet: &mut Sheet) {
+        let fault = |sheet: &mut Sheet, kind: &str, source: &str| {
+            sheet.table("[[fault]]");
+            sheet.key("kind", quoted(kind), &Basis::File(source.into()));
+        };
+        let logs = || {
+            files
+                .iter()
+                .filter_map(|found| Some((&found.source, found.log.as_ref()?.connections)))
+                .filter(|(_, counts)| counts[0] > 0)
+        };
+        let has_rdma =
+            rails.nics.is_empty() || rails.nics.iter().any(|nic| nic.adapter.link != Some("tcp"));
+        if let Some((source, _)) = logs().find(|(_, [.., by_sockets])| *by_sockets > 0 && has_rdma)
+        {
+            fault(sheet, "tcp-fallback", source);
+        } else if let Some((source, _)) =
+            logs().find(|(_, [_, by_gdr, _])| *by_gdr == 0 && has_rdma)
+        {
+            fault(sheet, "gdr-off", source);
+        }
+        match files
+            .iter()
+            .filter_map(|found| Some((found.acs?, &found.source)))
+            .max_by_key(|(is_on, _)| *is_on)
+        {
+            Some((true, source)) => fault(sheet, "acs", source),
+            Some((false, _)) => {}
+            None => {
+                sheet.gap();
+                sheet.comment("Whether ACS is on is not known; `sudo lspci -vvv` shows it.");
+            }
+        }
+        let gpus = gpu_facts(files)
+            .filter(|(_, gpu)| gpu.index < self.gpus)
+            .map(|(source, gpu)| (("gpu", gpu.index), (source, gpu.slot)));
+        let nics = rails
+            .nics
+            .iter()
+            .enumerate()
+            .map(|(rail, nic)| (("rail", rail), (nic.source, nic.adapter.slot)));
+        for ((key, index), slots) in
+            grouped(gpus.chain(nics).filter(|(_, (_, slot))| slot.narrowed().is_some()))
+        {
+            let (source, slot) = slots[0];
+            fault(sheet, "pcie-degraded", source);
+            sheet.bare(key, index);
+            sheet.bare(
+                "pcie",
+                quoted(&format!(
+                    "{}x{}",
+                    slot.generation.map_or(String::new(), |own| format!("gen{own} ")),
+                    slot.lanes_now.unwrap_or(1)
+                )),
+            );
+        }
+    }
+}
+
+pub fn write_library(files: &[Found], sheet: &mut Sheet) {
+    let logs = || files.iter().filter_map(|found| Some((found, found.log.as_deref()?)));
+    let Some((first, _)) = logs().next() else { return };
+    sheet.table("[library]");
+    let versions = logs().filter_map(|(found, log)| {
+        log.library
+            .as_ref()
+            .map(|(name, version)| (found.source.as_str(), format!("{name} {version}")))
+    });
+    if let Some((both, basis)) = sheet.agreed("the library", versions)
+        && let Some((name, version)) = both.split_once(' ')
+    {
+        sheet.key("name", quoted(name), &basis);
+        sheet.key("version", quoted(version), &basis);
+    }
+    let with_plugin = logs().find(|(_, log)| log.plugin);
+    if let Some((found, _)) = with_plugin.or(logs().find(|(_, log)| log.connections[0] > 0)) {
+        sheet.key("net_plugin", with_plugin.is_some(), &Basis::File(found.source.clone()));
+    }
+    // A log with runs of its own gives its settings to those.
+    if let Some((found, log)) =
+        logs().find(|(found, log)| found.runs.is_empty() && !log.env.is_empty())
+    {
+        sheet.key("env", super::draft::env_table(&log.env), &Basis::File(found.source.clone()));
+    } else if logs().all(|(_, log)| log.library.is_none()) {
+        sheet.comment(&format!("{} does not give the version.", first.source));
+    }
+}

@@ -1,0 +1,270 @@
+//! NCCL's and RCCL's debug logs. Lines interleave and tear, so each is read by itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::adapters::port_name;
+use super::text::{number, number_after, pattern, unlabelled};
+use crate::import::found::{Found, Log, joined};
+use crate::operation::Op;
+use crate::units::trimmed;
+
+static MARK: LazyLock<Finder> = LazyLock::new(|| Finder::new("CCL "));
+/// What only torn lines say is said this many times less often than the rest.
+const RARE: u64 = 20;
+
+/// How often each text was seen.
+#[derive(Default)]
+struct Votes(BTreeMap<String, u64>);
+
+impl Votes {
+    fn add(&mut self, text: &str) {
+        if let Some(count) = self.0.get_mut(text) {
+            *count += 1;
+        } else if self.0.len() < Found::MOST && text.len() <= 256 {
+            self.0.insert(text.into(), 1);
+        }
+    }
+
+    fn first(&self) -> Option<&str> {
+        self.0
+            .iter()
+            .max_by_key(|(text, count)| (**count, text.len()))
+            .map(|(text, _)| text.as_str())
+    }
+
+    fn common(&self) -> impl Iterator<Item = &str> {
+        let most = self.0.values().copied().max().unwrap_or(0);
+        self.0.iter().filter(move |(_, count)| **count * RARE > most).map(|(text, _)| text.as_str())
+    }
+}
+
+#[derive(Default)]
+pub struct LogReader {
+    lines: u64,
+    log: Log,
+    hosts: Votes,
+    version: Votes,
+    network: Votes,
+    /// `NAME=value`.
+    env: Votes,
+    /// What it says of its communicators, graphs, tuning and choices, in words.
+    facts: Votes,
+    /// By NCCL's number: its ports' names, link, and Gb/s.
+    devices: BTreeMap<u16, (Vec<String>, Option<&'static str>, Option<f64>)>,
+    used: BTreeSet<u16>,
+    relayed: u64,
+    has_sharp_plugin: bool,
+    /// The algorithms at the head of the tuner's table.
+    columns: Vec<String>,
+}
+
+impl LogReader {
+    /// If the line is NCCL's, returns what it cut into.
+    pub fn line<'a>(&mut self, line: &'a str) -> Option<&'a str> {
+        let (mark, rest) =
+            MARK.find_iter(line.as_bytes()).map(|mark| (mark, &line[mark + 4..])).find(
+                |(_, rest)| ["INFO", "WARN", "version"].iter().any(|word| rest.starts_with(word)),
+            )?;
+        if rest.starts_with("version") {
+            self.note_version(line);
+            return None;
+        }
+        self.lines += 1;
+        if rest.starts_with("INFO") {
+            self.message(rest[4..].trim());
+        }
+        let Some(head) = line[..mark].rfind(" [").map(|end| &line[..end]) else { return Some("") };
+        let start = head.rfind(|c: char| c.is_ascii_whitespace()).map_or(0, |space| space + 1);
+        let host = head[start..].split(':').next().unwrap_or("");
+        if start == 0 || unlabelled(&head[..start]).trim().is_empty() {
+            self.hosts.add(host);
+            return Some("");
+        }
+        // The host's name is glued to the last figure of the row.
+        let known = self.hosts.first().and_then(|known| host.strip_suffix(known));
+        let figure = known
+            .or_else(|| pattern!(r"^(?:N/A|-?[0-9.]*)").find(host).map(|figure| figure.as_str()));
+        Some(unlabelled(&head[..start + figure.map_or(0, str::len)]))
+    }
+
+    fn note_version(&mut self, text: &str) {
+        if let Some(parts) =
+            pattern!(r"([NR]CCL) version :? ?([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})").captures(text)
+        {
+            self.version.add(&format!("{} {}", &parts[1], &parts[2]));
+        }
+    }
+
+    fn message(&mut self, text: &str) {
+        match text.split_once([' ', ':']).map_or(text, |(first, _)| first) {
+            "Channel" | "CollNet" => self.connection(text),
+            "NCCL" | "RCCL" => self.note_version(text),
+            "Using" => text.strip_prefix("Using network ").into_iter().for_each(|name| self.network.add(name)),
+            "NET/IB" => self.devices(text),
+            "NET/Plugin" | "NET/OFI" | "P2P" => {
+                self.log.plugin |= text.contains("Loaded net plugin") || text.starts_with("P2P plugin");
+                self.has_sharp_plugin |= text.contains("Loaded coll");
+                let provider = [("is efa", "efa"), ("is cxi", "slingshot")].into_iter().find(|(words, _)| text.contains(words));
+                self.log.link = provider.map(|(_, link)| link).or(self.log.link);
+            }
+            "===" => text.strip_prefix("=== System : ").into_iter().for_each(|rates| self.facts.add(rates.trim_end_matches([' ', '=']))),
+ "Algorithm" => self.columns = text.split('|').skip(1).take(8).map(|name| name.trim().into()).collect(),
+            "AllReduce" if text.contains('|') => {
+                let simple = text.split('|').skip(3).step_by(3).filter_map(|cell| cell.split_once('/'));
+                for (name, (latency, algbw)) in self.columns.iter().zip(simple).filter(|(_, cell)| number::<f64>(cell.1) > Some(0.0)) {
+                    self.facts.add(&format!("expects all_reduce by {name} at {} us and {} GB/s", latency.trim(), algbw.trim()));
+                }
+            }
+            name @ ("AllReduce" | "AllGather" | "ReduceScatter" | "Broadcast" | "Reduce") if text[name.len()..].starts_with(':') => {
+                let op = [Op::AllReduce, Op::AllGather, Op::ReduceScatter, Op::Broadcast, Op::Reduce];
+                let names = ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce"];
+                self.log.ops.extend(op.into_iter().zip(names).find(|(_, known)| *known == name).map(|(op, _)| op));
+                if let Some((_, choice)) = text.split_once("-> Algo ") {
+                    self.facts.add(&format!("ran {name} by {}", joined(choice.split(' ').step_by(2).take(2))));
+                }
+            }
+            "Pattern" => {
+                if let Some(parts) = pattern!(r"^Pattern (\d+),.* nChannels (\d+), (?:bw|speed) ([0-9.]+)/([0-9.]+), type (\w+/\w+)").captures(text) {
+                    let [inside, net] = [3, 4].map(|group| trimmed(number(&parts[group]).unwrap_or(0.0), 1));
+                    self.facts.add(&format!("pattern {}: {} channels at {inside}/{net} GB/s, {}", &parts[1], &parts[2], &parts[5]));
+                }
+            }
+            first if first.get(1..5) == Some("CCL_") => {
+                if let Some(parts) = pattern!(r"^(\w+) set (?:by environment )?to ([\w,:=^;/+.-]*[\w])\.?$").captures(text) {
+                    self.env.add(&format!("{}={}", &parts[1], &parts[2]));
+                }
+            }
+            first if first == "comm" || first.starts_with("ncclCommInit") || first == "[Rank" => {
+                if let Some((ranks, nodes)) = number_after::<u32>(text, " nRanks ").zip(number_after::<u32>(text, " nNodes ")) {
+                    self.facts.add(&format!("{ranks} ranks on {nodes} nodes"));
+                } else if let Some(ranks) = number_after::<u32>(text, " nranks ").filter(|_| text.contains("cudaDev")) {
+                    self.facts.add(&format!("{ranks} ranks"));
+                }
+            }
+            first if text[first.len()..].starts_with(" coll channels") => {
+                let nvls = text.split(", ").find(|part| part.contains("nvls")).and_then(number::<u32>);
+                self.facts.add(&format!("{first} channels, {} for NVLS", nvls.unwrap_or(0)));
+            }
+            _ => {}
+        }
+    }
+
+    fn connection(&mut self, text: &str) {
+        let Some((_, way)) = text.split_once(" via ") else { return };
+        let mut parts = way.split('/');
+        match (parts.next(), parts.next(), parts.next()) {
+            (Some("COLLNET"), ..) => self.log.sharp = true,
+            (Some("NET"), Some(name), Some(device)) => {
+                let [all, by_gdr, by_sockets] = &mut self.log.connections;
+                (*all, *by_gdr, *by_sockets) = (
+                    *all + 1,
+                    *by_gdr + u64::from(way.contains("/GDRDMA")),
+                    *by_sockets + u64::from(name == "Socket"),
+                );
+                self.used.extend(number::<u16>(device));
+                self.relayed += u64::from(device.contains('('));
+            }
+            _ => {}
+        }
+    }
+
+    fn devices(&mut self, text: &str) {
+        if text.starts_with("NET/IB : Using") {
+            for parts in
+                pattern!(r"\[(\d+)\](?:=\{([^}]*)\}|([\w.-]+:\d+/(?:IB|RoCE)))").captures_iter(text)
+            {
+                let listed = parts.get(2).or(parts.get(3)).map_or("", |listed| listed.as_str());
+                let ports = pattern!(r"([\w.-]+):(\d+)/")
+                    .captures_iter(listed)
+                    .map(|port| port_name(&port[1], &port[2]));
+                let link = Some(if listed.contains("/RoCE") { "roce" } else { "ib" });
+                parts[1]
+                    .parse()
+                    .map(|index| {
+                        self.devices.entry(index).or_insert_with(|| (ports.collect(), link, None))
+                    })
+                    .ok();
+            }
+        } else if text.starts_with("NET/IB : Made")
+            && let Some(parts) = pattern!(r"\[(\d+)\] name=(\S+) speed=(\d{1,7}) ").captures(text)
+            && let Ok(index) = parts[1].parse()
+        {
+            let device = self
+                .devices
+                .entry(index)
+                .or_insert_with(|| (parts[2].split('+').map(String::from).collect(), None, None));
+            device.2 = number::<f64>(&parts[3])
+                .filter(|&speed| speed > 0.0)
+                .map(|speed| speed / 1e3 / device.0.len().max(1) as f64);
+        }
+    }
+
+    pub fn finish(mut self, found: &mut Found) {
+        let mut log = self.log;
+        // RCCL also prints the version of NCCL that it follows.
+        let version = self
+            .version
+            .0
+            .keys()
+            .find(|text| text.starts_with('R'))
+            .map(String::as_str)
+            .or(self.version.first());
+        log.library = version
+            .map(|text| (if text.starts_with('R') { "rccl" } else { "nccl" }, text[5..].into()));
+        if self.lines == 0 && log.library.is_none() {
+            return;
+        }
+        let mut settings: Vec<(&String, &u64)> = self.env.0.iter().collect();
+        settings.sort_by_key(|(_, count)| **count);
+        log.env = settings
+            .into_iter()
+            .filter_map(|(text, _)| text.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        self.devices.retain(|_, device| !device.0.is_empty());
+        for (index, (names, link, gbit_s)) in &self.devices {
+            let adapter = found.adapter(&names[0]);
+            (adapter.link, adapter.gbit_s) = (adapter.link.or(*link), adapter.gbit_s.or(*gbit_s));
+            adapter.ports = Some(names.len()).filter(|&ports| ports > 1);
+            log.used.extend(
+                (self.used.contains(index) && log.connections[2] == 0).then(|| names[0].clone()),
+            );
+        }
+        let [all, by_gdr, _] = log.connections;
+        let used = self.used.iter().map(|index| {
+            self.devices.get(index).map_or(index.to_string(), |device| device.0[0].clone())
+        });
+        let words = [
+            version.map(String::from),
+            Some(self.hosts.common().count())
+                .filter(|&hosts| hosts > 0)
+                .map(|hosts| format!("{hosts} hosts")),
+            self.network.first().map(|name| format!("network {name}")),
+            (all > 0).then(|| {
+                format!(
+                    "uses {}, {} GDR, {} connections by PXN",
+                    joined(used),
+                    if by_gdr > 0 { "with" } else { "without" },
+                    self.relayed
+                )
+            }),
+            (log.sharp || self.has_sharp_plugin).then(|| {
+                format!("SHARP is {}", if log.sharp { "in use" } else { "loaded but not used" })
+            }),
+            (!log.env.is_empty())
+                .then(|| joined(log.env.iter().map(|(name, value)| format!("{name}={value}")))),
+        ];
+        found.say(
+            words
+                .into_iter()
+                .flatten()
+                .chain(self.facts.0.into_keys().take(40))
+                .collect::<Vec<_>>()
+                .join("; "),
+        );
+        found.log = Some(Box::new(log));
+    }
+}

@@ -1,0 +1,128 @@
+//! The text of a scenario being written, with its assumptions and warnings.
+
+use std::collections::BTreeSet;
+use std::fmt::{Display, Write};
+
+use crate::error::{excerpt, printable};
+
+const WIDTH: usize = 100;
+
+pub struct Sheet {
+    text: String,
+    table: &'static str,
+    assumed: BTreeSet<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Where a value came from.
+#[derive(Clone, Debug)]
+pub enum Basis {
+    File(String),
+    /// Why it was.
+    Assumed(String),
+}
+
+/// A user's text as a TOML string.
+pub fn quoted(text: &str) -> String {
+    toml::Value::from(printable(text)).to_string()
+}
+
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
+}
+
+/// A list with so many items on each line.
+pub fn in_lines(items: &[String], each: usize) -> String {
+    format!(
+        "[\n{}]",
+        items.chunks(each).map(|line| format!("  {},\n", line.join(", "))).collect::<String>()
+    )
+}
+
+impl Sheet {
+    pub fn new(warnings: Vec<String>) -> Self {
+        Self { text: String::new(), table: "", assumed: BTreeSet::new(), warnings }
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = printable(&warning.into());
+        if !self.warnings.iter().rev().take(100).any(|earlier| *earlier == warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// The first of some sources' values, with a warning for each source that differs.
+    pub fn agreed<'a, T: PartialEq + Display>(
+        &mut self,
+        what: &str,
+        values: impl IntoIterator<Item = (&'a str, T)>,
+    ) -> Option<(T, Basis)> {
+        let mut values = values.into_iter();
+        let (source, value) = values.next()?;
+        for (other, its_value) in values.filter(|(_, other)| *other != value).take(5) {
+            self.warn(format!(
+                "{what} is {value} in {}, but {its_value} in {}; the first is used",
+                excerpt(source),
+                excerpt(other)
+            ));
+        }
+        Some((value, Basis::File(source.into())))
+    }
+
+    pub fn comment(&mut self, text: &str) {
+        let indent = format!("# {}  ", &text[..text.len() - text.trim_start_matches(' ').len()]);
+        let options = textwrap::Options::new(WIDTH)
+            .initial_indent("# ")
+            .subsequent_indent(&indent)
+            .break_words(false);
+        self.text += &(textwrap::fill(
+            &printable(text),
+            options.word_splitter(textwrap::WordSplitter::NoHyphenation),
+        ) + "\n");
+    }
+
+    /// An empty line, unless there is one.
+    pub fn gap(&mut self) {
+        if !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// `heading` has its brackets.
+    pub fn table(&mut self, heading: &'static str) {
+        self.table = heading.trim_matches(['[', ']']);
+        self.gap();
+        self.text.extend([heading, "\n"]);
+    }
+
+    pub fn bare(&mut self, key: &str, value: impl Display) {
+        writeln!(self.text, "{key} = {value}").expect("a string has room");
+    }
+
+    pub fn key(&mut self, key: &str, value: impl Display, basis: &Basis) {
+        let why = match basis {
+            Basis::File(source) => format!("from {source}"),
+            Basis::Assumed(why) => {
+                self.assumed.insert(format!("{}.{key}", self.table));
+                format!("assumed: {why}")
+            }
+        };
+        self.bare(key, format_args!("{value}  # {}", excerpt(&why)));
+    }
+
+    pub fn take_text(&mut self) -> String {
+        std::mem::take(&mut self.text)
+    }
+
+    /// The `[source]` table, if anything was assumed.
+    pub fn source(&self) -> String {
+        if self.assumed.is_empty() {
+            String::new()
+        } else {
+            format!(
+                "\n[source]\nassumed = {}\n",
+                listed(self.assumed.iter().map(|key| quoted(key)))
+            )
+        }
+    }
+}

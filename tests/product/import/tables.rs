@@ -1,0 +1,105 @@
+//! Tables of targets as people save and type them.
+
+use railcast::{Checked, Scenario};
+
+use super::*;
+
+const CSV: &str =
+    "Nodes,GPUs per node,AllReduce Target,AllToAll Target\n2,4,335.48,73.73\n2,8,491.84,76.54\n";
+
+fn with_table(table: &[u8], logs: &[&str]) -> railcast::Result<Vec<Checked>> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = Options::default();
+    (options.targets, options.target_size) = (vec![folder.path().join("table")], Some("1G".into()));
+    std::fs::write(&options.targets[0], table).unwrap();
+    let hardware = ["ibstat.txt", "topo.txt"].map(|name| Path::new(COLLECTED).join(name));
+    let files: Vec<_> =
+        hardware.into_iter().chain(logs.iter().map(|log| Path::new(MADE_UP).join(log))).collect();
+    Ok(Scenario::from_files(&files, options)?.check()?.results)
+}
+
+fn targets(table: impl AsRef<[u8]>) -> Vec<String> {
+    let words = |row: &Checked| {
+        Some(format!(
+            "{} {}x{} {:.2}",
+            row.prediction.op, row.prediction.nodes, row.prediction.gpus_per_node, row.target_gbs?
+        ))
+    };
+    with_table(table.as_ref(), &[]).unwrap().iter().filter_map(words).collect()
+}
+
+#[test]
+fn every_spelling_gives_the_same_targets() {
+    let clean = targets(CSV);
+    assert_eq!(
+        clean,
+        [
+            "all_reduce 2x4 335.48",
+            "alltoall 2x4 73.73",
+            "all_reduce 2x8 491.84",
+            "alltoall 2x8 76.54"
+        ]
+    );
+    for table in [
+        CSV.replace(',', ";").replace('.', ","),
+        CSV.replace(',', "\t"),
+        CSV.replace(',', " | "),
+        CSV.replace(',', "    "),
+        CSV.replace(',', " "),
+        CSV.replace('\n', "\r\n,,,\r\n\r\n"),
+        CSV.replace('\n', ",,\n"),
+        CSV.to_uppercase(),
+        CSV.to_lowercase(),
+        format!("\u{feff}{CSV}"),
+        format!("Acceptance targets, May 2026,,\n\n{CSV}\n* measured with NCCL 2.27\n"),
+        "Topology AllReduce AllToAll\n2 nodes x 4 GPUs 335.48 73.73\n2 nodes × 8 GPUs 491.84 76.54".into(),
+        "Op,Nodes,GPUs per node,Target (Gb/s)\nall_reduce,2,4,2683.84\nalltoall,2,4,589.84\nAllReduce,2,8,3934.72\nAll-to-All,2,8,612.32".into(),
+        "Config,AllReduce algbw,AllToAll algbw\n2x4,191.703,84.263\n2x8,262.315,81.643".into(),
+    ] {
+        assert_eq!(targets(&table), clean, "{table}");
+    }
+    assert_eq!(targets(include_bytes!("made-up/targets.xlsx")), clean);
+}
+
+#[test]
+fn an_ambiguous_table_is_refused_with_its_cause() {
+    for (table, cause) in [
+        ("Nodes;AllReduce Target\n2;1,234", "decimals or thousands"),
+        ("Nodes,AllReduce Target\n2,335,48", "decimal commas"),
+        ("Nodes,AllReduce Target\n,335.48", "how many nodes"),
+        ("Nodes,Target\n2,335.48", "name an operation"),
+        ("Nodes,AllReduce Target\n2,3x5", "not a bandwidth"),
+        ("Dear customer", "holds no targets"),
+    ] {
+        let error = with_table(table.as_bytes(), &[]).unwrap_err();
+        assert!(error.message().contains(cause), "{table}: {error}");
+    }
+}
+
+#[test]
+fn a_target_is_for_a_row_the_peak_or_the_mean_of_the_run_that_it_matches() {
+    for (table, measured) in [
+        ("Nodes,AllReduce Target\n2,300", 341.23),
+        ("Nodes,Size,AllReduce Target\n2,256M,300", 296.07),
+        ("Nodes,AllReduce peak target\n2,300", 341.23),
+        ("Nodes,AllReduce average target\n2,300", 318.65),
+    ] {
+        let rows = with_table(table.as_bytes(), &["run.log"]).unwrap();
+        let judged: Vec<f64> = rows
+            .iter()
+            .filter(|row| row.target_gbs.is_some())
+            .filter_map(|row| row.measured_gbs)
+            .collect();
+        assert!(judged.len() == 1 && (judged[0] - measured).abs() < 0.01, "{table}: {judged:?}");
+    }
+}
+
+#[test]
+fn a_figure_that_makes_sense_only_in_bits_or_both_ways_says_so() {
+    for (row, words) in [("2,8,2800", "only in bits"), ("1,8,930", "both directions")] {
+        let rows =
+            with_table(format!("Nodes,GPUs per node,AllReduce Target\n{row}").as_bytes(), &[])
+                .unwrap();
+        assert!(rows[0].prediction.notes.iter().any(|note| note.contains(words)), "{row}");
+    }
+}
