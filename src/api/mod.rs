@@ -86,7 +86,7 @@ impl Scenario {
             None => {
                 let catalog = catalog(&options)?;
                 let Imported { scenario, warnings, .. } =
-                    import::import(&found, size, true, &catalog)?;
+                    import::import(&found, size, true, (&catalog, &options.overrides))?;
                 let read = Self::read("what was imported", &scenario, options);
                 read.map(|scenario| Self { warnings, ..scenario })
             }
@@ -153,7 +153,12 @@ impl Scenario {
 
 /// Makes a scenario of tools' output: files, and folders of them. Each is recognised by its content.
 pub fn import(paths: &[PathBuf], options: &Options) -> Result<Imported> {
-    import::import(&findings(paths, options)?, target_size(options)?, false, &catalog(options)?)
+    import::import(
+        &findings(paths, options)?,
+        target_size(options)?,
+        false,
+        (&catalog(options)?, &[]),
+    )
 }
 
 /// As [`import`], from the names and the texts of files.
@@ -167,7 +172,7 @@ pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Importe
         &files.iter().map(read).collect::<Result<Vec<_>>>()?,
         target_size(options)?,
         false,
-        &catalog(options)?,
+        (&catalog(options)?, &[]),
     )
 }
 

@@ -266,9 +266,10 @@ impl Binder<'_> {
                 path.forward.push(self.load_cable(link, self.wire_ratio(transfer), epoch));
             }
         }
-        // SHARP's share of the line rate was measured through NICs, so it does not come on top of theirs.
-        let behind_nic = (end.costs.nics[using.nic.index()].efficiency / sharp.efficiency).max(1.0);
-        let streaming = self.nic_per_byte(end, using.nic, epoch) * behind_nic;
+        // SHARP's share of the line rate allows for packets' headers, and so does the NIC's own.
+        let headers = self.wire_ratio(transfer) / transfer.copy.protocol.wire_ratio();
+        let streaming =
+            self.nic_per_byte(end, using.nic, epoch) / (sharp.efficiency * headers).min(1.0);
         // The low-latency mode has only a small window in flight, up the tree and down again.
         let low_latency =
             (2.0 * flight + *self.setup.rails.link.nic_delay * 1e6) / sharp.window.as_f64();

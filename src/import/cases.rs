@@ -36,11 +36,31 @@ pub fn gather(
     let written = drafts.clone();
     for (_, repeats) in grouped(runs.map(|(place, run)| (key(place, &run), run))) {
         let run = median(repeats);
-        let fitting: Vec<usize> =
+        let mut fitting: Vec<usize> =
             (0..written.len()).filter(|&case| fits(&written[case], &run)).collect();
-        // A case takes one run; any further run that fits it is a copy of that case.
+        let unshared = |case: &Draft| {
+            case.setting
+                .env
+                .keys()
+                .chain(run.setting.env.keys())
+                .filter(|name| {
+                    case.setting.env.contains_key(*name) != run.setting.env.contains_key(*name)
+                })
+                .count()
+        };
+        fitting.sort_by_key(|&case| unshared(&written[case]));
+        // A run serves the closest case, and those that differ from it only in size. Any further run is a copy of that case.
         match (fitting.iter().find(|&&case| !drafts[case].has_run), fitting.first()) {
-            (Some(&case), _) => drafts[case] = joined(&written[case], run),
+            (Some(&closest), _) => {
+                for &case in fitting
+                    .iter()
+                    .filter(|&&case| written[case].setting == written[closest].setting)
+                {
+                    if !drafts[case].has_run {
+                        drafts[case] = joined(&written[case], run.clone());
+                    }
+                }
+            }
             (None, Some(&case)) => drafts.push(joined(&written[case], run)),
             (None, None) => drafts.push(run),
         }
@@ -230,6 +250,11 @@ fn add_target(
             sizes: target.size.into_iter().collect(),
             ..like.clone()
         });
+        if let Some(size) = target.size.filter(|_| {
+            like.is_none() && drafts.iter().any(|draft| is_like(draft) && !draft.rows.is_empty())
+        }) {
+            sheet.warn(format!("{source}: no run of {} on {nodes} x {gpus} has the size {size}, so that target is not compared with one", target.op.name()));
+        }
         let fresh = like.or(unmeasured).unwrap_or_else(|| {
             fresh_case(target.op, (nodes, gpus), target.size.or(site.size), source, site, sheet)
         });

@@ -80,7 +80,7 @@ pub fn import(
     files: &[Found],
     size: Option<Bytes>,
     merge: bool,
-    catalog: &Arc<Catalog>,
+    (catalog, overrides): (&Arc<Catalog>, &[String]),
 ) -> Result<Imported> {
     let mut sheet = Sheet::new(warnings_of(files)?);
     let known: Vec<&Found> = files.iter().filter(|found| !found.summary.is_empty()).collect();
@@ -107,9 +107,14 @@ pub fn import(
     {
         sheet.warn(format!("the scenario needs editing: {}", error.message()));
     }
+    // Overrides are not written, but they decide how ranks fall into nodes.
+    let overridden = Scenario::read("the scenario", &hardware, overrides, catalog.clone())
+        .ok()
+        .filter(|_| !overrides.is_empty());
+    let gpus = overridden.map_or(node.gpus, |scenario| scenario.setup.node.gpus);
     let site = cases::Site {
-        gpus: node.gpus,
-        buses: node.buses(),
+        gpus,
+        buses: node::buses_in(files, gpus),
         beside_nics: rails.gpus_beside(&node),
         size,
     };
@@ -143,6 +148,7 @@ pub fn amend(
         ));
     }
     let setup = &scenario.setup;
+    node::compare_gpu(files, &setup.node.gpu_name, &mut sheet);
     let beside_nics = setup.rails.nics.iter().map(|nic| nic.near_gpu.index()).collect();
     let site = cases::Site {
         gpus: setup.node.gpus,

@@ -132,6 +132,23 @@ pub fn buses_in(files: &[Found], gpus: usize) -> Vec<Bus> {
     of_tools.chain(of_runs).map(distinct).find(|buses| buses.len() == gpus).unwrap_or_default()
 }
 
+/// Warns of runs that were made on another GPU than a scenario's.
+pub fn compare_gpu(files: &[Found], own: &str, sheet: &mut Sheet) {
+    let products = files.iter().flat_map(|found| {
+        found.runs.iter().filter_map(|run| Some((run.product.as_deref()?, &found.source)))
+    });
+    for (product, sources) in grouped(products)
+        .into_iter()
+        .filter(|(product, _)| model_of(product, &PRODUCTS).is_some_and(|model| model != own))
+    {
+        sheet.warn(format!(
+            "{} was run on {}, but the scenario's GPU is {own}",
+            excerpt(sources[0]),
+            excerpt(product)
+        ));
+    }
+}
+
 impl<'a> Node<'a> {
     pub fn new(files: &'a [Found], catalog: &'a Catalog, sheet: &mut Sheet) -> Self {
         let mut layouts: Vec<(&str, &Layout)> = files
@@ -203,10 +220,6 @@ impl<'a> Node<'a> {
             files,
             catalog,
         }
-    }
-
-    pub fn buses(&self) -> Vec<Bus> {
-        buses_in(self.files, self.gpus)
     }
 
     pub fn write(&self, rails: &Rails, sheet: &mut Sheet) {

@@ -243,6 +243,19 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
         });
     }
     rails.nics.truncate(MAX_PER_NODE);
+    // Nobody designs a node whose rails cannot be shared out evenly.
+    let (count, ailing) = (
+        rails.nics.len(),
+        rails.left_out.iter().filter(|(_, why)| why == "down" || why == "slower"),
+    );
+    if count > 0
+        && !node.gpus.is_multiple_of(count)
+        && !count.is_multiple_of(node.gpus)
+        && ailing.clone().count() > 0
+    {
+        let ailing: Vec<String> = ailing.map(|(name, why)| format!("{name} ({why})")).collect();
+        sheet.warn(format!("{count} rails for {} GPUs looks like a fault, and lowers every ceiling; if any of {} is meant to be a rail, repair it or add its [[nic]]", node.gpus, ailing.join(", ")));
+    }
     rails
 }
 

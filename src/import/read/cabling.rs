@@ -9,12 +9,15 @@ use crate::import::found::Found;
 
 const MOST_ENDS: usize = 1 << 21;
 
+/// A switch or an adapter, and one of its ports.
+type Socket = (u64, u16);
+
 /// Each end of a cable is listed by itself. Peers are known by GUID or, in `iblinkinfo`, by LID.
 #[derive(Default)]
 pub struct CablingReader {
     /// The switch or adapter whose block this is.
     current: Option<End>,
-    ends: BTreeMap<(u64, u16), (End, (u64, u16), Speed)>,
+    ends: BTreeMap<Socket, (End, Socket, Speed)>,
     unused_ports: usize,
 }
 

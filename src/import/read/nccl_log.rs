@@ -15,6 +15,9 @@ static MARK: LazyLock<Finder> = LazyLock::new(|| Finder::new("CCL "));
 /// What only torn lines say is said this many times less often than the rest.
 const RARE: u64 = 20;
 
+/// Its ports' names, its link, and its Gb/s.
+type Device = (Vec<String>, Option<&'static str>, Option<f64>);
+
 /// How often each text was seen.
 #[derive(Default)]
 struct Votes(BTreeMap<String, u64>);
@@ -52,8 +55,8 @@ pub struct LogReader {
     env: Votes,
     /// What it says of its communicators, graphs, tuning and choices, in words.
     facts: Votes,
-    /// By NCCL's number: its ports' names, link, and Gb/s.
-    devices: BTreeMap<u16, (Vec<String>, Option<&'static str>, Option<f64>)>,
+    /// By NCCL's number.
+    devices: BTreeMap<u16, Device>,
     used: BTreeSet<u16>,
     relayed: u64,
     has_sharp_plugin: bool,
@@ -73,8 +76,8 @@ impl LogReader {
             return None;
         }
         self.lines += 1;
-        if rest.starts_with("INFO") {
-            self.message(rest[4..].trim());
+        if let Some(message) = rest.strip_prefix("INFO") {
+            self.message(message.trim());
         }
         let Some(head) = line[..mark].rfind(" [").map(|end| &line[..end]) else { return Some("") };
         let start = head.rfind(|c: char| c.is_ascii_whitespace()).map_or(0, |space| space + 1);

@@ -102,3 +102,32 @@ fn describe_draws_a_node_and_compares_two() {
     assert!(differing("scenarios/dgx-h100.toml").contains(&"rails.count".into()));
     assert!(!differing(COLLECTED).iter().any(|key| key.as_str().unwrap().starts_with("rails")));
 }
+
+#[test]
+fn what_does_not_belong_together_is_pointed_out() {
+    let warned = railcast(&format!(
+        "check scenarios/reference-site.toml {MADE_UP}/run.log --set node.gpu=b200"
+    ))
+    .stderr;
+    assert!(text(&warned).contains("the scenario's GPU is b200"), "{}", text(&warned));
+    let one_slow = file(COLLECTED, "ibstat.txt").replacen("Rate: 400", "Rate: 100", 1);
+    assert!(
+        shown(import(&[("ibstat", &one_slow)])).contains("3 rails for 8 GPUs looks like a fault")
+    );
+}
+
+#[test]
+fn overrides_decide_how_ranks_fall_into_nodes() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = file(MADE_UP, "run.log");
+    write(
+        folder.path().join("rows"),
+        log.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n"),
+    )
+    .unwrap();
+    let answer = json(&format!(
+        "check {} --set node.gpu=h100-sxm --set node.gpus=4",
+        folder.path().display()
+    ));
+    assert_eq!(column(&answer, "results", "nodes"), [4, 4]);
+}

@@ -54,7 +54,11 @@ fn every_spelling_gives_the_same_targets() {
         format!("Acceptance targets, May 2026,,\n\n{CSV}\n* measured with NCCL 2.27\n"),
         "Topology AllReduce AllToAll\n2 nodes x 4 GPUs 335.48 73.73\n2 nodes × 8 GPUs 491.84 76.54".into(),
         "Op,Nodes,GPUs per node,Target (Gb/s)\nall_reduce,2,4,2683.84\nalltoall,2,4,589.84\nAllReduce,2,8,3934.72\nAll-to-All,2,8,612.32".into(),
-        "Config,AllReduce algbw,AllToAll algbw\n2x4,191.703,84.263\n2x8,262.315,81.643".into(),
+        "Nodes,GPUs per node,AllReduce,,AllToAll,\n,,Measured,Target,Measured,Target\n2,4,1,335.48,1,73.73\n2,8,1,491.84,1,76.54".into(),
+ ",AllReduce,,AllToAll,\nTopology,Measured,Target,Measured,Target\n4 x 2 nodes,1,335.48,1,73.73\n8 GPUs x 2 nodes,1,491.84,1,76.54".into(),
+ "Config,Op,Metric,Target,Unit\n2x4,all_reduce,algbw,191.703,GB/s\n2x4,alltoall,busbw,589.84,Gb/s\n2x8,all_reduce,,0.49184,TB/s\n2x8,alltoall,,76.54,".into(),
+ "Config,AllReduce,AllToAll\n2x4,335.48,73.73\n\nAllReduce (Gb/s)\nConfig,Target\n2x8,3934.72\nAllToAll\nConfig,Target\n2x8,76.54".into(),
+ "Config,AllReduce algbw,AllToAll algbw\n2x4,191.703,84.263\n2x8,262.315,81.643".into(),
     ] {
         assert_eq!(targets(&table), clean, "{table}");
     }
@@ -69,6 +73,8 @@ fn an_ambiguous_table_is_refused_with_its_cause() {
         ("Nodes,AllReduce Target\n,335.48", "how many nodes"),
         ("Nodes,Target\n2,335.48", "name an operation"),
         ("Nodes,AllReduce Target\n2,3x5", "not a bandwidth"),
+        ("Nodes  AllReduce  AllGather  AllToAll\n2      350                   80", "which heading"),
+        ("Nodes,Op,Target (us)\n2,all_reduce,35", "holds no targets"),
         ("Dear customer", "holds no targets"),
     ] {
         let error = with_table(table.as_bytes(), &[]).unwrap_err();
@@ -81,6 +87,10 @@ fn a_target_is_for_a_row_the_peak_or_the_mean_of_the_run_that_it_matches() {
     for (table, measured) in [
         ("Nodes,AllReduce Target\n2,300", 341.23),
         ("Nodes,Size,AllReduce Target\n2,256M,300", 296.07),
+        ("Nodes,Size,AllReduce Target\n2,256 MB,300", 296.07),
+        ("Nodes,Size,AllReduce Target\n2,\"1,024 MiB\",300", 341.23),
+        ("Nodes,Size (MB),AllReduce Target\n2,256,300", 296.07),
+        ("Nodes,AllReduce Target 256M\n2,300", 296.07),
         ("Nodes,AllReduce peak target\n2,300", 341.23),
         ("Nodes,AllReduce average target\n2,300", 318.65),
     ] {

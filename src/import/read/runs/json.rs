@@ -32,12 +32,7 @@ fn read(file: &Value, found: &mut Found) -> Option<Table> {
         .map(|code| ("nccl", format!("{}.{}.{}", code / 10000, code / 100 % 100, code % 100)));
     // The job's whole environment is there, secrets included, so only the library's settings are taken.
     let settings = list(&file["env"]).into_iter().filter_map(|setting| {
-        Some(
-            setting
-                .as_str()?
-                .split_once('=')
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))?,
-        )
+        setting.as_str()?.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()))
     });
     log.env.extend(
         settings.filter(|(name, _)| name.starts_with("NCCL_") || name.starts_with("RCCL_")),

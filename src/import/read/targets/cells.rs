@@ -4,6 +4,8 @@ use super::columns::is_header;
 use crate::error::{Error, Result, excerpt};
 use crate::import::found::Shape;
 use crate::import::read::text::pattern;
+use crate::scenario::parse_size;
+use crate::units::Bytes;
 
 type Splitter = fn(&str) -> Vec<String>;
 
@@ -64,7 +66,13 @@ pub fn shape(cell: &str) -> Option<Shape> {
     let count = |parts: &regex::Captures, group: usize| {
         parts[group].parse().ok().filter(|&count: &usize| count > 0)
     };
-    if let Some(parts) =
+    if let Some(parts) = pattern!(r"(?i)\b(\d{1,3}) *[x×*] *(\d{1,7}) *nodes?").captures(cell) {
+        return Some(Shape {
+            nodes: count(&parts, 2),
+            gpus_per_node: count(&parts, 1),
+            gpus: None,
+        });
+    } else if let Some(parts) =
         pattern!(r"(?i)\b(\d{1,7}) *(?:nodes?|n)? *[x×*] *(\d{1,3})").captures(cell)
     {
         return Some(Shape {
@@ -79,20 +87,35 @@ pub fn shape(cell: &str) -> Option<Shape> {
     nodes.or(gpus).map(|_| Shape { nodes, gpus_per_node: None, gpus })
 }
 
+/// `unit` is its column's. nccl-tests' sizes are powers of two however a table spells them, so `GB` is GiB.
+pub fn size(cell: &str, unit: &str) -> Result<Bytes> {
+    let form =
+        pattern!(r"(?i)^(?:(\d{1,3}(?:,\d{3})+)|(\d+(?:[.,]\d+)?)) *(?:([kmgt])i?b?|(b|bytes))?$");
+    let Some(parts) = form.captures(cell) else { return parse_size(cell) };
+    let number = parts
+        .get(1)
+        .map_or_else(|| parts[2].replace(',', "."), |grouped| grouped.as_str().replace(',', ""));
+    let prefix =
+        parts.get(3).map(|own| own.as_str()).or(unit.get(..1).filter(|_| parts.get(4).is_none()));
+    parse_size(&(number + &prefix.unwrap_or("").to_uppercase()))
+}
+
+/// A size among the words of a heading or a title. A rate such as `400G` is no power of two.
+pub fn size_in(text: &str) -> Option<Bytes> {
+    let sizes = pattern!(r"\b(\d{1,4} ?[KMG](?:i?B)?)(?:$|[^\w/])")
+        .captures_iter(text)
+        .filter_map(|parts| size(&parts[1], "").ok());
+    sizes.into_iter().find(|size| size.0.is_power_of_two())
+}
+
 /// What turns the unit in a text into GB/s. Only its letter case tells bits from bytes, so a text all in one case has bytes.
 pub fn unit(text: &str) -> Option<f64> {
-    let parts =
-        pattern!(r"(?:^|[^A-Za-z])([GgMm])(iB|IB|ib|bit|BIT|[Bb])(/[sS]|ps|PS)").captures(text)?;
+    let parts = pattern!(r"(?:^|[^A-Za-z])([GgMmTt])(iB|IB|ib|bit|BIT|[Bb])(/[sS]|ps|PS)")
+        .captures(text)?;
     let is_bits = parts[2].eq_ignore_ascii_case("bit")
         || (&parts[2] == "b" && (parts[1] == parts[1].to_uppercase() || &parts[3] == "ps"));
-    let is_giga = parts[1].eq_ignore_ascii_case("g");
-    let bytes = if parts[2].eq_ignore_ascii_case("ib") {
-        f64::from(1 << if is_giga { 30 } else { 20 })
-    } else if is_giga {
-        1e9
-    } else {
-        1e6
-    };
+    let power = 2 + "mgt".find(&parts[1].to_lowercase())? as i32;
+    let bytes = if parts[2].eq_ignore_ascii_case("ib") { 1024_f64 } else { 1e3 }.powi(power);
     Some(bytes / 1e9 / if is_bits { 8.0 } else { 1.0 })
 }
 

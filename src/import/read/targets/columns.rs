@@ -1,11 +1,13 @@
 //! What each column of a table of targets holds.
 
 use super::cells;
+use crate::error::{Error, Result};
 use crate::import::found::Shape;
 pub use crate::import::read::runs::op_in;
 use crate::import::read::text::pattern;
 use crate::operation::Op;
 use crate::scenario::Statistic;
+use crate::units::Bytes;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Figure {
@@ -15,6 +17,20 @@ pub struct Figure {
     pub in_place: bool,
     pub statistic: Option<Statistic>,
     pub to_gbs: f64,
+    /// Where the heading gives it.
+    pub size: Option<Bytes>,
+}
+
+impl Figure {
+    /// With what a row's own cells say of its metric and unit.
+    pub fn of_kind(self, kind: &str) -> Result<Self> {
+        let words = kind.to_lowercase();
+        if pattern!(r"\b([uµmn]s|usec|latency|time)\b").is_match(&words) {
+            return Err(Error::bad_input("the row gives a time, but a target must be a bandwidth"));
+        }
+        let is_algbw = words.contains("alg") || (self.is_algbw && !words.contains("bus"));
+        Ok(Self { is_algbw, to_gbs: cells::unit(kind).unwrap_or(self.to_gbs), ..self })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +42,8 @@ pub enum Role {
     GpusPerNode,
     Gpus,
     Size,
+    /// The metric or the unit of its row.
+    Kind,
     Figure(Figure),
     Other,
 }
@@ -53,7 +71,7 @@ fn role(heading: &str, title: &str) -> Role {
     };
     match () {
         () if has(pattern!(
-            r"%|\b(gap|diff\w*|delta|ratio|status|time|latency|notes?|comments?)\b"
+            r"%|\b(gap|diff\w*|delta|ratio|status|time|latency|[uµmn]s|usec|notes?|comments?)\b"
         )) =>
         {
             Role::Other
@@ -78,6 +96,7 @@ fn role(heading: &str, title: &str) -> Role {
                     .find_map(|text| statistics.iter().find(|(name, _)| name.is_match(text)))
                     .map(|found| found.1),
                 to_gbs: cells::unit(heading).or(cells::unit(title)).unwrap_or(1.0),
+                size: cells::size_in(heading).or(cells::size_in(title)),
             })
         }
         () if has(pattern!(r"gpus? ?(per|/) ?(node|host|server)|\bppn\b")) => Role::GpusPerNode,
@@ -87,6 +106,7 @@ fn role(heading: &str, title: &str) -> Role {
         () if has(pattern!(r"\b(n?nodes?|hosts|servers)\b")) => Role::Nodes,
         () if has(pattern!(r"\b(n?gpus?|n?ranks)\b")) => Role::Gpus,
         () if has(pattern!(r"size|bytes|message")) => Role::Size,
+        () if has(pattern!(r"^(units?|metric|kind|type)\b")) => Role::Kind,
         () if has(pattern!(r"^(op|operation|collective|primitive)s?\b")) => Role::Op,
         () if has(pattern!(r"^(test|case|benchmark)")) => Role::Shape,
         () => Role::Other,
@@ -107,6 +127,25 @@ pub fn is_header(cells: &[String]) -> bool {
         && roles().any(|role| matches!(role, Role::Shape | Role::Nodes | Role::Gpus))
 }
 
+/// Whether a row is the second of a header, as `Measured` and `Target` under an operation.
+pub fn is_subheading(row: &[String]) -> bool {
+    let filled = || row.iter().filter(|cell| !cell.is_empty());
+    filled().count() > 1
+        && filled().all(|cell| matches!(role(cell, ""), Role::Figure(Figure { op: None, .. })))
+}
+
+/// Two rows of a header as one. A merged cell of the top one goes on over the empty cells after it.
+pub fn merged(top: &[String], below: &[String]) -> Vec<String> {
+    let heading = |column: usize| match below.get(column).filter(|cell| !cell.is_empty()) {
+        Some(own) => format!(
+            "{} {own}",
+            top.iter().take(column + 1).rfind(|cell| !cell.is_empty()).map_or("", String::as_str)
+        ),
+        None => top.get(column).cloned().unwrap_or_default(),
+    };
+    (0..top.len().max(below.len())).map(heading).collect()
+}
+
 /// None if nothing says that its figures are targets.
 pub fn read(header: &[String], title: &str, is_table: bool) -> Option<Vec<Column>> {
     let mut roles: Vec<Role> = header.iter().map(|heading| role(heading, title)).collect();
@@ -123,7 +162,9 @@ pub fn read(header: &[String], title: &str, is_table: bool) -> Option<Vec<Column
             !has_targets && !pattern!("(?i)measured|actual|result|observed").is_match(heading);
     }
     let unit = |heading: &String| {
-        pattern!(r"\b[KMGT]i?B\b").find(heading).map_or(String::new(), |unit| unit.as_str().into())
+        pattern!(r"(?i)\b[KMGT]i?B\b")
+            .find(heading)
+            .map_or(String::new(), |unit| unit.as_str().into())
     };
     Some(
         roles

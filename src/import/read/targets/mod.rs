@@ -7,7 +7,7 @@ use super::text::pattern;
 use crate::error::{Error, Result, excerpt};
 use crate::import::found::{Found, Shape, Target};
 use crate::operation::Op;
-use crate::scenario::parse_size;
+
 use columns::{Column, Figure, Role};
 
 const MOST_LINES: usize = 5000;
@@ -42,13 +42,32 @@ impl TableReader {
             let end = (header + 1..self.lines.len())
                 .find(|&at| cells::splitter(&self.lines[at]).is_some())
                 .unwrap_or(self.lines.len());
-            let title = self.lines[start.max(header.saturating_sub(4))..header]
+            let is_figure = |cell: &String| cells::figure(cell, Some(true), 1.0).is_ok();
+            // A title may not reach back into the table before it.
+            let above = self.lines[..header]
                 .iter()
-                .filter(|line| split(line).iter().filter(|cell| !cell.is_empty()).count() < 3);
-            let grid: Vec<Vec<String>> = title
-                .map(|line| vec![line.clone()])
-                .chain(self.lines[header..end].iter().map(|line| split(line)))
-                .collect();
+                .rev()
+                .take(4)
+                .take_while(|line| start == 0 || !split(line).iter().any(is_figure))
+                .count();
+            let grid: Vec<Vec<String>> =
+                self.lines[header - above..end].iter().map(|line| split(line)).collect();
+            let is_short = |row: &&Vec<String>| {
+                let is_data = row.last().is_some_and(is_figure)
+                    && (row[0].starts_with(|c: char| c.is_ascii_digit())
+                        || columns::op_in(&row[0]).is_some());
+                (is_data && (2..grid[above].len()).contains(&row.len()))
+                    || columns::is_subheading(row)
+            };
+            let is_plain = !self.lines[header].contains(['|', ';', ',', '\t']);
+            if let Some(row) = grid[above + 1..].iter().find(is_short).filter(|_| is_plain) {
+                let why = "plain columns cannot show which heading this row's cells are under; put `-` in empty cells, or separate with semicolons";
+                return Err(Error::bad_input(why).at(&format!(
+                    "{}: {}",
+                    found.source,
+                    excerpt(&row.join(" | "))
+                )));
+            }
             read_grid(&grid, is_table, found)?;
             start = end;
         }
@@ -71,7 +90,19 @@ fn no_header(found: &Found) -> Error {
 pub fn read_grid(grid: &[Vec<String>], is_table: bool, found: &mut Found) -> Result<()> {
     let Some(at) = grid.iter().position(|row| columns::is_header(row)) else { return Ok(()) };
     let title = grid[..at].iter().flatten().cloned().collect::<Vec<_>>().join(" ");
-    let Some(columns) = columns::read(&grid[at], &title, is_table) else { return Ok(()) };
+    let spans = |row: &&Vec<String>| {
+        row.iter().filter(|cell| columns::op_in(cell).is_some()).count() > 1
+            && row.iter().any(String::is_empty)
+    };
+    let header = match (
+        grid[..at].last().filter(spans),
+        grid.get(at + 1).filter(|row| columns::is_subheading(row)),
+    ) {
+        (Some(top), _) => columns::merged(top, &grid[at]),
+        (_, Some(below)) => columns::merged(&grid[at], below),
+        _ => grid[at].clone(),
+    };
+    let Some(columns) = columns::read(&header, &title, is_table) else { return Ok(()) };
     let rows: Vec<&Vec<String>> = grid[at + 1..]
         .iter()
         .filter(|row| row.iter().any(|cell| cell.contains(|c: char| c.is_ascii_digit())))
@@ -108,7 +139,7 @@ fn read_row(
     comma: Option<bool>,
     op: &mut Option<Op>,
 ) -> Result<Vec<Target>> {
-    let (mut shape, mut size) = (Shape::default(), None);
+    let (mut shape, mut size, mut kind) = (Shape::default(), None, String::new());
     let count = |cell: &str| {
         pattern!(r"^(\d{1,7})(?:[.,]0+)?(?: *(?i:nodes?|gpus?))?$")
             .captures(cell)
@@ -129,6 +160,7 @@ fn read_row(
                     .filter(|both| both.nodes.is_some())
                     .unwrap_or(Shape { gpus: count(cell), ..shape })
             }
+            Role::Kind => kind.extend([cell, " "]),
             Role::Size | Role::Figure(_) | Role::Other => {}
         }
     }
@@ -150,25 +182,19 @@ fn read_row(
         ));
     }
     for (cell, column) in filled().filter(|(_, column)| column.role == Role::Size) {
-        let is_bare = !cell.contains(char::is_alphabetic);
-        size = Some(parse_size(&format!(
-            "{}{}",
-            cell.replace(',', if is_bare && column.unit.is_empty() { "" } else { "." }),
-            if is_bare { &column.unit } else { "" }
-        ))?);
+        size = Some(cells::size(cell, &column.unit)?);
     }
     let mut targets: Vec<Target> = Vec::new();
     for (cell, column) in filled() {
-        let Role::Figure(Figure { op: own, is_target, is_algbw, in_place, statistic, to_gbs }) =
-            column.role
-        else {
-            continue;
-        };
+        let Role::Figure(figure) = column.role else { continue };
+        let Figure { op: own, is_target, is_algbw, in_place, statistic, to_gbs, size: own_size } =
+            figure.of_kind(&kind)?;
+        let size = own_size.or(size);
         let op = own.or(*op).ok_or_else(|| {
             Error::bad_input("the row does not name an operation that nccl-tests has")
         })?;
         let is_same = |known: &Target| {
-            (known.op, known.is_algbw, known.in_place) == (op, is_algbw, in_place)
+            (known.op, known.size, known.is_algbw, known.in_place) == (op, size, is_algbw, in_place)
                 && (if is_target { known.target } else { known.measured }).is_none()
         };
         let place = targets.iter().position(is_same).unwrap_or_else(|| {
