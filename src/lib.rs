@@ -31,6 +31,7 @@ mod error;
 mod fit;
 mod import;
 mod library;
+mod measure;
 mod operation;
 #[cfg(test)]
 #[path = "../validation/paper_checks/mod.rs"]
@@ -60,3 +61,8 @@ pub use predict::{
 };
 pub use profile::Errors;
 pub use report::{Render, Report};
+#[doc(hidden)]
+pub use {
+    api::measure,
+    measure::{Measure, Measured},
+};

@@ -84,6 +84,23 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Measure the real hardware, into a folder that import and check read
+    Measure {
+        #[command(subcommand)]
+        what: railcast::Measure,
+        /// The folder. Runs that are finished there are not repeated
+        #[arg(short, long, value_name = "DIR", default_value = "measurements", global = true)]
+        output: PathBuf,
+        /// Override a key of the scenario
+        #[arg(long = "set", value_name = "KEY=VALUE", global = true)]
+        overrides: Vec<String>,
+        /// A folder of TOML files that add devices
+        #[arg(long, value_name = "DIR", global = true)]
+        models: Option<PathBuf>,
+        /// Print JSON
+        #[arg(long, global = true)]
+        json: bool,
+    },
     /// How close are predictions to measurements?
     #[command(after_help = "Example: railcast accuracy validation/measured/healthy")]
     Accuracy {
@@ -248,8 +265,8 @@ fn open(files: &[PathBuf], options: Options) -> railcast::Result<Scenario> {
     Scenario::from_files(files, options).inspect(|scenario| warn(scenario.warnings()))
 }
 
-/// The text to print, and whether every check passed.
-fn answer(command: Command) -> railcast::Result<(String, bool)> {
+/// The text to print, and the exit status.
+fn answer(command: Command) -> railcast::Result<(String, u8)> {
     let output = match command {
         Command::Predict {
             file,
@@ -275,7 +292,11 @@ fn answer(command: Command) -> railcast::Result<(String, bool)> {
             let report = open(&files, targets.added_to(run.options()))?.check()?;
             return Ok((
                 run.common.show(&report),
-                exit_zero || !report.results.iter().any(Checked::fails),
+                if exit_zero || !report.results.iter().any(Checked::fails) {
+                    0
+                } else {
+                    VERDICT_FAILED
+                },
             ));
         }
         Command::Describe { file, other: None, common } => {
@@ -294,6 +315,11 @@ fn answer(command: Command) -> railcast::Result<(String, bool)> {
                 () => imported.to_text(),
             }
         }
+        Command::Measure { what, output, overrides, models, json } => {
+            let common = Common { overrides, models, json };
+            let measured = railcast::measure(&what, output, &common.options(), &tell)?;
+            return Ok((common.show(&measured), if measured.is_whole() { 0 } else { RUN_FAILED }));
+        }
         Command::Accuracy { folder, common } => {
             common.show(&railcast::accuracy(folder.as_deref(), &common.options())?)
         }
@@ -303,11 +329,11 @@ fn answer(command: Command) -> railcast::Result<(String, bool)> {
             })?
         }
     };
-    Ok((output, true))
+    Ok((output, 0))
 }
 
 fn main() -> ExitCode {
-    let (output, passed) = match answer(Cli::parse().command) {
+    let (output, status) = match answer(Cli::parse().command) {
         Ok(answer) => answer,
         Err(error) => {
             tell(&format!("error: {error}"));
@@ -323,7 +349,6 @@ fn main() -> ExitCode {
             tell(&format!("error: cannot write the result: {error}"));
             ExitCode::from(RUN_FAILED)
         }
-        _ if passed => ExitCode::SUCCESS,
-        _ => ExitCode::from(VERDICT_FAILED),
+        _ => ExitCode::from(status),
     }
 }

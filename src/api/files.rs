@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::import::{self, Found, Reading};
+use crate::measure;
 use crate::units::Bytes;
 
 const MAX_FILE: Bytes = Bytes::mib(64);
@@ -63,7 +64,9 @@ pub fn is_scenario(path: &Path) -> bool {
 
 /// What each file under some paths says. Files with the same text count once.
 pub fn findings(paths: &[PathBuf], are_tables: bool) -> Result<Vec<Found>> {
-    let files = paths.iter().map(|path| files_under(path)).collect::<Result<Vec<_>>>()?.concat();
+    let mut files =
+        paths.iter().map(|path| files_under(path)).collect::<Result<Vec<_>>>()?.concat();
+    files.retain(|file| !measure::is_bookkeeping(file));
     if let Some(large) =
         files.iter().find(|file| fs::metadata(file).is_ok_and(|about| about.len() > MAX_STREAM.0))
     {
@@ -111,7 +114,14 @@ fn read_output(path: &Path, is_table: bool) -> Result<(u64, Found)> {
     }
     match file.get_ref().limit() {
         0 => Err(unreadable(path, "it is past the limit of 4 GiB")),
-        _ => Ok((hash.finish(), reading.finish()?)),
+        _ => {
+            let mut found = reading.finish()?;
+            // Two measured runs are two, though both hung and printed nothing.
+            if measure::vouch(path, &mut found)? {
+                hash.write(path.file_name().unwrap_or_default().as_encoded_bytes());
+            }
+            Ok((hash.finish(), found))
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The public verbs, and the only code of the library that reads files.
+//! The public verbs. Only they and `measure` touch files.
 
 mod files;
 
@@ -14,6 +14,7 @@ use crate::compare::compare;
 use crate::describe::{self, Description, Differences};
 use crate::error::{Error, ErrorKind, Result};
 use crate::import::{self, Imported, Reading};
+use crate::measure::{Measure, Measured, Tell};
 use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
 use crate::profile::Profile;
 use crate::report::Report;
@@ -173,6 +174,16 @@ pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Importe
         target_size(options)?,
         false,
         (&catalog(options)?, &[]),
+    )
+}
+
+/// Takes measurements into a folder. `tell` is told of progress.
+pub fn measure(what: &Measure, folder: PathBuf, options: &Options, tell: Tell) -> Result<Measured> {
+    crate::measure::measure(
+        what,
+        folder,
+        |path| Ok(Scenario::from_file(path, options.clone())?.checked),
+        tell,
     )
 }
 

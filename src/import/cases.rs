@@ -80,11 +80,15 @@ fn of_run(run: &Run, found: &Found, site: &Site, sheet: &mut Sheet) -> Option<Dr
         sheet.warn(format!("{source}: a run does not show its ranks, and is taken to be on one whole node; give its whole output"));
         site.gpus
     });
-    let nodes = if run.hosts.is_empty() { ranks.div_ceil(site.gpus) } else { run.hosts.len() };
+    let nodes = run.nodes.unwrap_or(if run.hosts.is_empty() {
+        ranks.div_ceil(site.gpus)
+    } else {
+        run.hosts.len()
+    });
     if !ranks.is_multiple_of(nodes) || ranks / nodes > site.gpus {
         sheet.warn(format!("{source}: a run is left out, because its {ranks} ranks are not spread evenly over {nodes} nodes of {} GPUs", site.gpus));
         return None;
-    } else if run.hosts.is_empty() && run.ranks > Some(1) {
+    } else if run.hosts.is_empty() && run.nodes.is_none() && run.ranks > Some(1) {
         sheet.warn(format!(
             "{source}: its hosts are not listed, so {ranks} ranks are taken as {nodes} x {}",
             ranks / nodes
@@ -112,7 +116,7 @@ fn of_run(run: &Run, found: &Found, site: &Site, sheet: &mut Sheet) -> Option<Dr
         op,
         nodes,
         gpus,
-        use_gpus: Some(use_gpus).filter(|list| list.len() == gpus),
+        use_gpus: run.gpus.clone().or(Some(use_gpus).filter(|list| list.len() == gpus)),
         hosts: run.hosts.clone(),
         env,
         keys,

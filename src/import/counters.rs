@@ -9,6 +9,10 @@ const TROUBLE: [&str; 8] =
 /// perfquery's basic counters stop here, in words of four bytes or as they are.
 const STUCK: [u128; 2] = [u32::MAX as u128, 4 * u32::MAX as u128];
 
+pub fn is_trouble(counter: &str) -> bool {
+    TROUBLE.iter().any(|word| counter.to_lowercase().contains(word))
+}
+
 pub fn report(files: &[Found], sheet: &mut Sheet) {
     let readings = files.iter().flat_map(|found| {
         found.counters.iter().map(move |(port, counters)| (port, (&found.source, counters)))
@@ -39,10 +43,7 @@ pub fn report(files: &[Found], sheet: &mut Sheet) {
             "Between its readings, {port} counted: {}",
             if moved.is_empty() { "nothing".into() } else { moved.join(", ") }
         ));
-        for change in moved
-            .iter()
-            .filter(|change| TROUBLE.iter().any(|word| change.to_lowercase().contains(word)))
-        {
+        for change in moved.iter().filter(|change| is_trouble(change)) {
             sheet.warn(format!("{port} counted {change} between {first_source} and {last_source}"));
         }
         if let Some((key, _)) = last.iter().find(|(_, value)| STUCK.contains(value)) {

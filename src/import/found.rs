@@ -151,6 +151,43 @@ pub struct Run {
     pub rows: Vec<Row>,
     pub largest: Option<Bytes>,
     pub failure: Option<String>,
+    /// These two are known where railcast started the run.
+    pub nodes: Option<usize>,
+    pub gpus: Option<Vec<usize>>,
+}
+
+impl Run {
+    pub fn new(op: Op) -> Self {
+        let (
+            library,
+            ranks,
+            hosts,
+            devices,
+            product,
+            data_type,
+            operator,
+            rows,
+            largest,
+            failure,
+            nodes,
+            gpus,
+        ) = Default::default();
+        Self {
+            op,
+            library,
+            ranks,
+            hosts,
+            devices,
+            product,
+            data_type,
+            operator,
+            rows,
+            largest,
+            failure,
+            nodes,
+            gpus,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

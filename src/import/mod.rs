@@ -16,7 +16,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-pub use found::Found;
+pub use counters::is_trouble;
+pub use found::{Found, Run, natural};
 pub use read::{Reading, read_grid};
 
 use crate::catalog::Catalog;

@@ -157,7 +157,7 @@ impl<'a> Rails<'a> {
                 .fold(0.0, f64::max);
             if rate > 0.0 && peak > 0.0 && !(HEALTHY_SHARE * rate..=rate).contains(&peak) {
                 sheet.warn(format!(
-                    "perftest reaches {} Gb/s in {}, but the rails are {rate}G in {}",
+                    "RDMA reaches {} Gb/s in {}, but the rails are {rate}G in {}",
                     trimmed(peak, 1),
                     found.source,
                     self.nics[0].source

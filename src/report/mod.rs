@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod describe;
 mod fabric;
+mod measured;
 mod predict;
 mod table;
 

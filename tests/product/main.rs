@@ -9,6 +9,7 @@ mod hardware;
 mod import;
 mod input;
 mod libraries;
+mod measure;
 mod nodes;
 mod reference_site;
 mod settings;

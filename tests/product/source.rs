@@ -15,7 +15,7 @@ const LAYERS: [&str; 15] = [
     "library engine",
     "predict",
     "baseline compare describe import",
-    "check accuracy",
+    "check accuracy measure",
     "fit",
     "report",
     "api",
@@ -55,8 +55,8 @@ fn modules_use_only_the_layers_above() {
 }
 
 #[test]
-fn only_the_api_touches_the_outside() {
-    for (_, path, text) in sources().filter(|(module, ..)| module != "api") {
+fn only_the_api_and_measure_touch_the_outside() {
+    for (_, path, text) in sources().filter(|(module, ..)| module != "api" && module != "measure") {
         for outside in
             ["std::fs", "std::io", "std::env", "std::net", "std::process", "std::time", "println!"]
         {

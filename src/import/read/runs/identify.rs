@@ -161,7 +161,6 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
     }
     let first = table.rows.first();
     Some(Run {
-        op,
         library: table.is_hccl.then_some("hccl"),
         ranks,
         hosts,
@@ -176,5 +175,6 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
         rows: table.rows.iter().map(|row| row.row).collect(),
         largest: table.largest,
         failure,
+        ..Run::new(op)
     })
 }

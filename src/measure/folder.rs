@@ -1,0 +1,217 @@
+//! The folder of results. A run is its output and a record beside it, and is there whole or not at all.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Taken;
+use crate::error::{Error, Result};
+
+const FORMAT: u32 = 1;
+pub const MANIFEST: &str = "railcast-measurements.json";
+pub const RECORD: &str = "record";
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Status {
+    /// With exit status 0.
+    Ok,
+    /// With another, or by a signal.
+    Failed,
+    /// It was stopped.
+    TimedOut,
+}
+
+/// What a run was to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Subject {
+    Host,
+    Nccl(Benchmark),
+    Rdma,
+    Reduction,
+}
+
+/// What the output of nccl-tests may not say, above all if it hangs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Benchmark {
+    pub op: String,
+    pub nodes: usize,
+    pub hosts: Vec<String>,
+    pub gpus: Vec<usize>,
+    pub env: BTreeMap<String, String>,
+    pub largest_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub railcast: String,
+    pub subject: Subject,
+    pub command: Vec<String>,
+    pub started: String,
+    pub seconds: f64,
+    pub status: Status,
+    pub exit_code: Option<i32>,
+    /// Of the output.
+    pub sha256: String,
+}
+
+/// How a run ended, and its exit status if it has one.
+pub type Ending = (Status, Option<i32>);
+
+pub struct Folder(PathBuf);
+
+pub fn trouble(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::bad_input(format!("cannot use {}: {error}", path.display()))
+}
+
+fn checksum(path: &Path) -> io::Result<String> {
+    let (mut file, mut hash) = (BufReader::new(File::open(path)?), Sha256::new());
+    while let length @ 1.. = file.fill_buf().inspect(|bytes| hash.update(bytes))?.len() {
+        file.consume(length);
+    }
+    Ok(hex::encode(hash.finalize()))
+}
+
+fn record_of(output: &Path) -> PathBuf {
+    let mut path = output.as_os_str().to_owned();
+    path.extend([".", RECORD].map(std::ffi::OsStr::new));
+    path.into()
+}
+
+/// A manifest or a record, unless there is none.
+fn read_versioned(path: &Path) -> Result<Option<serde_json::Value>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let bytes = fs::read(path).map_err(|error| trouble(path, error))?;
+    let value: serde_json::Value =
+        serde_json::from_slice(&bytes).map_err(|error| trouble(path, error))?;
+    match value["format"].as_u64() {
+        Some(format) if format == u64::from(FORMAT) => Ok(Some(value)),
+        _ => Err(trouble(
+            path,
+            format!("its format is {}, and this version reads {FORMAT}", value["format"]),
+        )),
+    }
+}
+
+impl Record {
+    /// The record beside an output, if there is one. The output must be as it was written.
+    pub fn beside(output: &Path) -> Result<Option<Self>> {
+        let path = record_of(output);
+        let Some(value) = read_versioned(&path)?.filter(|_| output.exists()) else {
+            return Ok(None);
+        };
+        let record: Self = serde_json::from_value(value).map_err(|error| trouble(&path, error))?;
+        match checksum(output) {
+            Ok(sum) if sum == record.sha256 => Ok(Some(record)),
+            Ok(_) => Err(trouble(
+                output,
+                "it has changed since it was measured; remove it, or its record",
+            )),
+            Err(error) => Err(trouble(output, error)),
+        }
+    }
+}
+
+/// A hidden file that becomes `path` once it is whole.
+fn draft_of(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let parent = path.parent().expect("it is in the folder");
+    fs::create_dir_all(parent)?;
+    tempfile::Builder::new().prefix(".unfinished-").make_in(parent, |path| File::create_new(path))
+}
+
+fn keep(draft: tempfile::NamedTempFile, path: &Path) -> io::Result<()> {
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let mut draft = draft_of(path)?;
+    writeln!(draft, "{}", serde_json::to_string_pretty(value)?)?;
+    keep(draft, path)
+}
+
+impl Folder {
+    /// Nothing is written until there is a run.
+    pub fn at(path: PathBuf) -> Result<Self> {
+        read_versioned(&path.join(MANIFEST)).map(|_| Self(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Has `work` write a run's output, unless the same command has finished before. `name` has an extension.
+    pub fn take(
+        &self,
+        name: &str,
+        subject: Subject,
+        command: &[String],
+        work: impl FnOnce(&mut File) -> Result<Ending>,
+    ) -> Result<Taken> {
+        let (stem, extension) = name.rsplit_once('.').expect("it has an extension");
+        let file = self.0.join(format!(
+            "{stem}-{}.{extension}",
+            hex::encode(&Sha256::digest(command.join("\0"))[..4])
+        ));
+        let taken =
+            |status, resumed| Taken { file: file.clone(), status, resumed, summary: String::new() };
+        if let Some(record) = Record::beside(&file)? {
+            return Ok(taken(record.status, true));
+        }
+        let blame = |error: io::Error| trouble(&file, error);
+        if !self.0.join(MANIFEST).exists() {
+            write_json(&self.0.join(MANIFEST), &serde_json::json!({ "format": FORMAT }))
+                .map_err(blame)?;
+        }
+        let (mut draft, started, clock) =
+            (draft_of(&file).map_err(blame)?, SystemTime::now(), Instant::now());
+        let (status, exit_code) = work(draft.as_file_mut())?;
+        let record = Record {
+            format: FORMAT,
+            railcast: env!("CARGO_PKG_VERSION").into(),
+            subject,
+            command: command.to_vec(),
+            started: humantime::format_rfc3339_seconds(started).to_string(),
+            seconds: clock.elapsed().as_secs_f64(),
+            status,
+            exit_code,
+            sha256: checksum(draft.path()).map_err(blame)?,
+        };
+        // The record goes first, so that no output is ever read without it.
+        write_json(&record_of(&file), &record).and_then(|()| keep(draft, &file)).map_err(blame)?;
+        Ok(taken(status, false))
+    }
+
+    /// As [`Self::take`], for output that is made here.
+    pub fn take_text(
+        &self,
+        name: &str,
+        subject: Subject,
+        command: &[String],
+        work: impl FnOnce() -> Result<String>,
+    ) -> Result<Taken> {
+        self.take(name, subject, command, |file| {
+            file.write_all(work()?.as_bytes()).map_err(|error| trouble(&self.0, error))?;
+            Ok((Status::Ok, Some(0)))
+        })
+    }
+}
+
+impl Taken {
+    pub(super) fn text(&self) -> Result<String> {
+        fs::read(&self.file)
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+            .map_err(|error| trouble(&self.file, error))
+    }
+}

@@ -1,0 +1,165 @@
+//! A snapshot of one node. It needs no root.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use super::folder::{Status, Subject};
+use super::ports::{DEVICES, NO_DEVICE, Port, names_in};
+use super::{Session, Taken, host_name, process};
+use crate::error::Result;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What some commands show, where one of their programs comes from, and the commands.
+const TOOLS: [(&str, &str, &[&str]); 3] = [
+    (
+        "the GPUs",
+        "nvidia-smi comes with NVIDIA's driver, and rocm-smi, npu-smi and cnmon with their makers'",
+        &[
+            "nvidia-smi topo -m",
+            "nvidia-smi -q",
+            "nvidia-smi nvlink -s",
+            "rocm-smi --showtopo",
+            "npu-smi info -t topo",
+            "cnmon topo -m",
+            "cnmon info",
+        ],
+    ),
+    ("the PCIe tree", "install pciutils", &["lspci -vvv"]),
+    ("the ports' MTU", "install ibverbs-utils", &["ibv_devinfo -v"]),
+];
+
+pub fn measure(session: &mut Session) -> Result<()> {
+    let host = host_name();
+    let name = |what: &str| {
+        format!(
+            "host/{host}/{}.txt",
+            what.replace(" -", " ").replace([' ', '/'], "-").replace("--", "-")
+        )
+    };
+    for (subject, remedy, commands) in TOOLS {
+        let mut is_seen = false;
+        for line in commands {
+            let command: Vec<String> = line.split(' ').map(String::from).collect();
+            if process::find(&command[0]).is_some() {
+                let taken = session.folder.take(&name(line), Subject::Host, &command, |file| {
+                    process::run(&command, file, PATIENCE)
+                })?;
+                is_seen |= taken.status == Status::Ok;
+                if taken.status != Status::Ok {
+                    session
+                        .done
+                        .missing
+                        .push(format!("`{line}` failed; see {}", taken.file.display()));
+                    continue;
+                } else if taken.text()?.contains("<access denied>") {
+                    session.done.missing.push("ACS and the widths of PCIe links: add the output of `sudo lspci -vvv` to the folder".into());
+                }
+                session.done.runs.push(Taken { summary: subject.into(), ..taken });
+            }
+        }
+        session.done.missing.extend((!is_seen).then(|| format!("{subject}: {remedy}")));
+    }
+    let (ports, software) = (Port::all(), software());
+    if ports.is_empty() {
+        session.done.missing.push(format!("the adapters: {NO_DEVICE}"));
+    } else {
+        let taken = session.folder.take_text(
+            &name("sysfs"),
+            Subject::Host,
+            &["read".into(), DEVICES.into()],
+            || Ok(listing(&ports)),
+        )?;
+        session.done.runs.push(Taken { summary: format!("{} ports", ports.len()), ..taken });
+    }
+    let taken = session.folder.take_text(
+        &name("software"),
+        Subject::Host,
+        &["read".into(), "libraries and modules".into()],
+        || Ok(software),
+    )?;
+    session
+        .done
+        .runs
+        .push(Taken { summary: taken.text()?.lines().collect::<Vec<_>>().join("; "), ..taken });
+    Ok(())
+}
+
+/// As `grep -r ''` would print it.
+fn listing(ports: &[Port]) -> String {
+    let files = ports.iter().flat_map(|port| {
+        let of_device = [
+            "numa_node",
+            "uevent",
+            "local_cpulist",
+            "current_link_speed",
+            "current_link_width",
+            "max_link_speed",
+            "max_link_width",
+        ];
+        let of_device =
+            of_device.map(|file| Path::new(DEVICES).join(&port.device).join("device").join(file));
+        ["state", "phys_state", "rate", "link_layer"]
+            .map(|file| port.path(file))
+            .into_iter()
+            .chain(of_device)
+    });
+    let lines = |file: std::path::PathBuf| {
+        fs::read_to_string(&file)
+            .unwrap_or_default()
+            .lines()
+            .map(|line| format!("{}:{line}\n", file.display()))
+            .collect::<String>()
+    };
+    files.map(lines).collect()
+}
+
+/// What the loader would find, and what the kernel has loaded.
+fn software() -> String {
+    let cache = process::find("ldconfig")
+        .and_then(|program| std::process::Command::new(program).arg("-p").output().ok());
+    let cache = String::from_utf8_lossy(&cache.map(|output| output.stdout).unwrap_or_default())
+        .into_owned();
+    let folders = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let on_path = std::env::split_paths(&folders)
+        .flat_map(|folder| names_in(&folder).into_iter().map(move |name| folder.join(name)));
+    let libraries: Vec<_> = on_path
+        .chain(cache.lines().filter_map(|line| Some(line.split_once(" => ")?.1.into())))
+        .collect();
+    let library = |start: &str| {
+        libraries
+            .iter()
+            .find(|path| {
+                path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start))
+            })
+            .and_then(|path| path.canonicalize().ok())
+    };
+    let shown = |start: &str| library(start).map(|path| path.display().to_string());
+    let version = |path: String| {
+        path.rsplit_once(".so.")
+            .filter(|(_, version)| version.contains('.'))
+            .map_or(path.clone(), |(_, version)| format!("NCCL version {version}"))
+    };
+    let read = |path: &str| fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
+    let peer_memory = ["nvidia_peermem", "nv_peer_mem"]
+        .into_iter()
+        .find(|module| Path::new("/sys/module").join(module).exists())
+        .map(String::from);
+    let dmabuf = read("/proc/driver/nvidia/version")
+        .filter(|text| text.contains("Open Kernel Module"))
+        .map(|_| "the open driver, which has dmabuf".into());
+    let facts = [
+        ("kernel", read("/proc/sys/kernel/osrelease")),
+        ("NUMA nodes", read("/sys/devices/system/node/online")),
+        ("GPU driver", read("/sys/module/nvidia/version").or(read("/sys/module/amdgpu/version"))),
+        ("library", shown("libnccl.so").map(version).or(shown("librccl.so"))),
+        ("network plugin", shown("libnccl-net")),
+        ("SHARP", shown("libsharp_coll")),
+        ("GDR", peer_memory.or(dmabuf)),
+    ];
+    facts
+        .into_iter()
+        .map(|(what, fact)| format!("{what}: {}\n", fact.as_deref().unwrap_or("not seen")))
+        .collect()
+}

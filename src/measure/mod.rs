@@ -1,0 +1,173 @@
+//! Takes measurements on real hardware, into a folder that `import` and `check` read.
+
+mod folder;
+mod host;
+mod nccl;
+mod ports;
+mod process;
+mod rdma;
+mod recorded;
+mod reduction;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Subcommand;
+use serde::Serialize;
+
+pub use folder::Status;
+pub use recorded::{is_bookkeeping, vouch};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::scenario::Scenario;
+use folder::Folder;
+
+/// What to measure. It serves the command line, and is no part of the promised Rust interface.
+#[derive(Subcommand)]
+pub enum Measure {
+    /// Take a snapshot of this node's adapters, PCIe tree, GPUs and software
+    Host,
+    /// Time RDMA between two or more peers
+    #[command(
+        after_help = "Example: srun -N4 --ntasks-per-node=1 railcast measure rdma -o results"
+    )]
+    Rdma(rdma::Options),
+    /// Run nccl-tests for each case of a scenario
+    #[command(
+        after_help = "Example: railcast measure nccl site.toml --tests nccl-tests/build --hosts n[01-02]"
+    )]
+    Nccl {
+        /// A scenario file
+        scenario: PathBuf,
+        /// How to run it
+        #[command(flatten)]
+        options: nccl::Options,
+    },
+    /// Time the adding of 2 to 16 blocks on this CPU
+    Reduction(reduction::Options),
+    /// All of those that this machine allows, with their defaults
+    All {
+        /// A scenario file, for nccl-tests
+        scenario: Option<PathBuf>,
+        /// How to run it. RDMA is timed between the same hosts, by way of ssh
+        #[command(flatten)]
+        options: nccl::Options,
+    },
+}
+
+/// What a `measure` command did.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Measured {
+    /// Each run, whether taken now or found finished.
+    pub runs: Vec<Taken>,
+    /// In a dry run, the commands, quoted for a shell.
+    pub commands: Vec<String>,
+    /// What could not be measured, and how to get it.
+    pub missing: Vec<String>,
+}
+
+/// One run in the folder.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Taken {
+    /// Its output.
+    pub file: PathBuf,
+    /// How it ended.
+    pub status: Status,
+    /// An earlier start had finished it.
+    pub resumed: bool,
+    /// Its result in words.
+    pub summary: String,
+}
+
+/// Is told how things are going, a line at a time.
+pub type Tell<'a> = &'a (dyn Fn(&str) + Sync);
+
+struct Session<'a> {
+    folder: Folder,
+    tell: Tell<'a>,
+    done: Measured,
+}
+
+impl Measured {
+    /// Whether every run ended well.
+    pub fn is_whole(&self) -> bool {
+        self.runs.iter().all(|run| run.status == Status::Ok)
+    }
+}
+
+/// Reads a time such as `200ms`, `30s` or `10min`.
+fn duration(text: &str) -> std::result::Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (!time.is_zero() && time.as_secs() <= 7 * 24 * 3600)
+        .then_some(time)
+        .ok_or("it must be above 0, and at most a week".into())
+}
+
+fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// Hosts as Slurm writes them. Launchers hand their names to a shell, so only plain ones are taken.
+fn plain_hosts(lists: &[String]) -> Result<Vec<String>> {
+    let hosts = crate::units::expand_hosts(&lists.join(","), crate::scenario::MAX_GPUS)?;
+    let is_plain = |host: &&String| {
+        !host.starts_with('-')
+            && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+    };
+    match (
+        hosts.iter().find(|host| !is_plain(host)),
+        hosts.iter().collect::<std::collections::BTreeSet<_>>().len(),
+    ) {
+        (Some(host), _) => Err(Error::bad_input(format!(
+            "`{}` is not the name of a host",
+            crate::error::excerpt(host)
+        ))),
+        (None, distinct) if distinct < hosts.len() => {
+            Err(Error::bad_input("a host is listed twice"))
+        }
+        _ => Ok(hosts),
+    }
+}
+
+pub fn measure(
+    what: &Measure,
+    folder: PathBuf,
+    read: impl Fn(&PathBuf) -> Result<Scenario>,
+    tell: Tell,
+) -> Result<Measured> {
+    let mut session = Session { folder: Folder::at(folder)?, tell, done: Measured::default() };
+    match what {
+        Measure::Host => host::measure(&mut session)?,
+        Measure::Rdma(options) => rdma::measure(options, &mut session)?,
+        Measure::Nccl { scenario, options } => {
+            nccl::measure(&read(scenario)?, options, &mut session)?
+        }
+        Measure::Reduction(options) => reduction::measure(options, &mut session)?,
+        Measure::All { scenario, options } => {
+            all(scenario.as_ref().map(read).transpose()?, options, &mut session)?
+        }
+    }
+    Ok(session.done)
+}
+
+fn all(scenario: Option<Scenario>, options: &nccl::Options, session: &mut Session) -> Result<()> {
+    let mut outcomes = Vec::new();
+    if !options.dry_run {
+        host::measure(session)?;
+        reduction::measure(&reduction::Options::default(), session)?;
+        outcomes.push(("rdma", rdma::measure(&rdma::Options::between(&options.hosts)?, session)));
+    }
+    let scenario = scenario.ok_or_else(|| Error::bad_input("no scenario was given"));
+    outcomes
+        .push(("nccl", scenario.and_then(|scenario| nccl::measure(&scenario, options, session))));
+    for (name, outcome) in outcomes {
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Failed => return Err(error),
+            Err(error) => session.done.missing.push(format!("{name}: {}", error.message())),
+            Ok(()) => {}
+        }
+    }
+    Ok(())
+}

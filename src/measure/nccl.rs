@@ -1,0 +1,346 @@
+//! Runs nccl-tests for the cases of a scenario, through mpirun or srun.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use super::folder::{Benchmark, Status, Subject};
+use super::{Session, Taken, duration, plain_hosts, process};
+use crate::error::{Error, Result, excerpt, name_of};
+use crate::operation::{DataType, Operator};
+use crate::scenario::{Case, Scenario};
+use crate::units::Bytes;
+
+const MOST_RUNS: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Launcher {
+    /// Open MPI's
+    Mpirun,
+    Srun,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// The folder of all_reduce_perf and the rest, the same on every node [default: on the path]
+    #[arg(long, value_name = "DIR")]
+    tests: Option<PathBuf>,
+    /// Nodes for cases that name none, as in n[01-16] [default: the scenario's, or the Slurm job's]
+    #[arg(long, value_name = "LIST")]
+    pub hosts: Vec<String>,
+    /// [default: srun inside a Slurm job, else mpirun]
+    #[arg(long, value_enum)]
+    launcher: Option<Launcher>,
+    /// Run the cases of two nodes on every pair of hosts, in parallel rounds
+    #[arg(long)]
+    pairs: bool,
+    /// How often to run each
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    repeats: u16,
+    /// Stop a run after this long
+    #[arg(long, value_name = "TIME", default_value = "10min", value_parser = duration)]
+    timeout: Duration,
+    /// Print the commands, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// More arguments for the launcher
+    #[arg(last = true, value_name = "ARGUMENT")]
+    extra: Vec<String>,
+}
+
+struct Job {
+    name: String,
+    benchmark: Benchmark,
+    command: Vec<String>,
+}
+
+/// Rounds in which every pair meets once, and nobody is in two pairs.
+fn pair_rounds(count: usize) -> impl Iterator<Item = Vec<[usize; 2]>> {
+    // One seat stays put and the others turn. With an odd count that seat is empty.
+    let turning = count.next_multiple_of(2) - 1;
+    (0..turning).map(move |round| {
+        let facing = (1..=turning / 2)
+            .map(|step| [(round + step) % turning, (round + turning - step) % turning]);
+        facing
+            .chain((turning < count).then_some([round, turning]))
+            .map(|[a, b]| [a.min(b), a.max(b)])
+            .collect()
+    })
+}
+
+/// The first size, the last and the factor of each call. Sizes that are no such series take a call each.
+fn sweeps(sizes: &[Bytes]) -> Vec<[u64; 3]> {
+    match sizes {
+        [first, second, ..]
+            if first.0 > 0
+                && second > first
+                && sizes
+                    .windows(2)
+                    .all(|pair| Some(pair[1].0) == pair[0].0.checked_mul(second.0 / first.0)) =>
+        {
+            vec![[first.0, sizes[sizes.len() - 1].0, second.0 / first.0]]
+        }
+        _ => sizes.iter().map(|size| [size.0, size.0, 2]).collect(),
+    }
+}
+
+/// Why nccl-tests cannot run a case, if so.
+fn obstacle(case: &Case) -> Option<&'static str> {
+    match () {
+        () if case.op.is_raw() => Some("it is raw traffic, which `measure rdma` times"),
+        () if !["nccl", "rccl"].contains(&case.setup.library.name.as_str()) => {
+            Some("its library is neither NCCL nor RCCL")
+        }
+        () if !case.division.is_even() => Some("its parts are uneven"),
+        () if case.together.is_some() => Some("it runs together with others"),
+        () => None,
+    }
+}
+
+impl Options {
+    fn launcher(&self) -> Launcher {
+        self.launcher.unwrap_or(if std::env::var_os("SLURM_JOB_ID").is_some() {
+            Launcher::Srun
+        } else {
+            Launcher::Mpirun
+        })
+    }
+
+    fn program(&self, case: &Case) -> Result<String> {
+        let name = format!("{}_perf", case.op.name());
+        let wanted = self.tests.clone().unwrap_or_default().join(&name);
+        match which::which(&wanted).map(|path| path.display().to_string()) {
+            // env would take it for a setting.
+            Ok(path) if path.contains('=') => {
+                Err(Error::bad_input(format!("the path of {name} may not hold `=`")))
+            }
+            Ok(path) => Ok(path),
+            Err(_) if self.dry_run => Ok(wanted.display().to_string()),
+            Err(_) => Err(Error::bad_input(format!(
+                "{} is not there; build https://github.com/NVIDIA/nccl-tests with `make MPI=1`, and give its `build` folder as --tests",
+                wanted.display()
+            ))),
+        }
+    }
+
+    fn launch(&self, nodes: usize, each: usize, hosts: &[String]) -> Vec<String> {
+        let (line, list) = match self.launcher() {
+            // Ranks bound to one core each would starve NCCL's own threads.
+            Launcher::Mpirun => (
+                format!("mpirun -np {} --map-by ppr:{each}:node --bind-to none", nodes * each),
+                [
+                    "--host".into(),
+                    hosts.iter().map(|host| format!("{host}:{each}")).collect::<Vec<_>>().join(","),
+                ],
+            ),
+            Launcher::Srun => (
+                format!(
+                    "srun --nodes={nodes} --ntasks={} --ntasks-per-node={each} --kill-on-bad-exit=1",
+                    nodes * each
+                ),
+                ["--nodelist".into(), hosts.join(",")],
+            ),
+        };
+        line.split(' ')
+            .map(String::from)
+            .chain(list.into_iter().filter(|_| !hosts.is_empty()))
+            .chain(self.extra.iter().cloned())
+            .collect()
+    }
+
+    fn jobs(&self, case: &Case, program: &str, hosts: &[String]) -> Result<Vec<Job>> {
+        let mut env: BTreeMap<String, String> = case
+            .setup
+            .library
+            .env
+            .iter()
+            .map(|(name, setting)| (name.clone(), setting.value.clone()))
+            .collect();
+        env.extend(
+            case.algorithm.iter().map(|algorithm| ("NCCL_ALGO".into(), algorithm.value.clone())),
+        );
+        if let Some(name) = env.keys().find(|name| {
+            name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        }) {
+            return Err(Error::bad_input(format!(
+                "`{}` is not the name of a setting",
+                excerpt(name)
+            )));
+        }
+        let gpus: Vec<usize> = case.gpus.iter().map(|gpu| gpu.index()).collect();
+        let visible = gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        // env carries the settings, because each launcher splits and quotes its own in another way.
+        let mut start = self.launch(case.nodes, gpus.len(), hosts);
+        start.extend([
+            "env".into(),
+            "CUDA_DEVICE_ORDER=PCI_BUS_ID".into(),
+            format!("CUDA_VISIBLE_DEVICES={visible}"),
+        ]);
+        start.extend(
+            env.iter().map(|(name, value)| format!("{name}={value}")).chain([program.into()]),
+        );
+        let operator = if case.op.adds() {
+            format!(" -o {}", name_of(case.operator, &Operator::NAMES))
+        } else {
+            String::new()
+        };
+        let place = if self.pairs { format!("-{}", hosts.join("-")) } else { String::new() };
+        let job = |[first, last, factor]: [u64; 3]| {
+            let arguments = format!(
+                "-b {first} -e {last} -f {factor} -g 1 -w 5 -n 20 -c 1 -d {}{operator}",
+                name_of(case.data_type, &DataType::NAMES)
+            );
+            Job {
+                name: format!("{}-{}x{}{place}", case.op.name(), case.nodes, gpus.len()),
+                benchmark: Benchmark {
+                    op: case.op.name().into(),
+                    nodes: case.nodes,
+                    hosts: hosts.to_vec(),
+                    gpus: gpus.clone(),
+                    env: env.clone(),
+                    largest_bytes: last,
+                },
+                command: start
+                    .iter()
+                    .cloned()
+                    .chain(arguments.split(' ').map(String::from))
+                    .collect(),
+            }
+        };
+        Ok(sweeps(&case.sizes).into_iter().map(job).collect())
+    }
+
+    /// The jobs of a round run at once.
+    fn rounds(&self, case: &Case) -> Result<Vec<Vec<Job>>> {
+        let of_job: Vec<String> = std::env::var("SLURM_JOB_NODELIST").into_iter().collect();
+        let named = case.hosts.as_ref().filter(|_| !self.pairs);
+        let lists = named
+            .into_iter()
+            .chain([&self.hosts, &case.setup.fabric.hosts, &of_job])
+            .find(|list| !list.is_empty());
+        let (hosts, program) =
+            (plain_hosts(lists.map_or(&[], Vec::as_slice))?, self.program(case)?);
+        if hosts.len() < case.nodes && (self.pairs || !hosts.is_empty()) {
+            return Err(Error::bad_input(format!(
+                "case {} needs {} nodes, but {} are known; give them as --hosts",
+                case.index,
+                case.nodes,
+                hosts.len()
+            )));
+        } else if !self.pairs {
+            return Ok(self
+                .jobs(case, &program, &hosts[..case.nodes.min(hosts.len())])?
+                .into_iter()
+                .map(|job| vec![job])
+                .collect());
+        } else if hosts.len().pow(2) / 2 * sweeps(&case.sizes).len() > MOST_RUNS {
+            return Err(Error::bad_input(format!(
+                "the pairs of {} hosts are past the limit of {MOST_RUNS} runs",
+                hosts.len()
+            )));
+        }
+        let mut rounds = Vec::new();
+        for pairs in pair_rounds(hosts.len()) {
+            let by_pair = pairs.iter().map(|pair| {
+                self.jobs(case, &program, &pair.map(|host| hosts[host].clone())).map(Vec::into_iter)
+            });
+            let mut by_pair = by_pair.collect::<Result<Vec<_>>>()?;
+            rounds.extend(std::iter::from_fn(|| {
+                by_pair.iter_mut().map(Iterator::next).collect::<Option<Vec<Job>>>()
+            }));
+        }
+        Ok(rounds)
+    }
+}
+
+pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) -> Result<()> {
+    let mut rounds = Vec::new();
+    for case in
+        scenario.runnable_cases()?.into_iter().filter(|case| !options.pairs || case.nodes == 2)
+    {
+        match obstacle(case) {
+            Some(why) => session.done.missing.push(format!("case {}: {why}", case.index)),
+            None => rounds.extend(options.rounds(case)?),
+        }
+    }
+    let Some(launcher) = rounds.first().map(|round| &round[0].command[0]) else {
+        let hint = if options.pairs {
+            "; --pairs takes those of two nodes, which --set case.nodes=2 makes"
+        } else {
+            ""
+        };
+        return Err(Error::bad_input(format!("nccl-tests can run none of the cases{hint}")));
+    };
+    if options.dry_run {
+        session
+            .done
+            .commands
+            .extend(rounds.iter().flatten().map(|job| process::for_a_shell(&job.command)));
+        return Ok(());
+    } else if process::find(launcher).is_none() {
+        return Err(Error::bad_input(format!(
+            "{launcher} is not on the path; install Open MPI (openmpi-bin) or Slurm, and choose with --launcher"
+        )));
+    }
+    // Repeats are apart in time, so that a passing disturbance meets only one of them.
+    for (repeat, round) in
+        (1..=options.repeats).flat_map(|repeat| rounds.iter().map(move |round| (repeat, round)))
+    {
+        let taken: Vec<Result<Taken>> = std::thread::scope(|scope| {
+            let session = &*session;
+            let threads: Vec<_> = round
+                .iter()
+                .map(|job| scope.spawn(move || run(job, repeat, options.timeout, session)))
+                .collect();
+            threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
+        });
+        session.done.runs.extend(taken.into_iter().collect::<Result<Vec<_>>>()?);
+    }
+    Ok(())
+}
+
+fn run(job: &Job, repeat: u16, limit: Duration, session: &Session) -> Result<Taken> {
+    let taken = session.folder.take(
+        &format!("nccl/{}-{repeat}.log", job.name),
+        Subject::Nccl(job.benchmark.clone()),
+        &job.command,
+        |file| {
+            (session.tell)(&format!("running {}, repeat {repeat}", job.name));
+            process::run(&job.command, file, limit)
+        },
+    )?;
+    let found = super::recorded::findings(&taken)?;
+    Ok(match found.runs.iter().find_map(|run| run.failure.clone()) {
+        Some(why) => Taken {
+            status: if taken.status == Status::Ok { Status::Failed } else { taken.status },
+            summary: why,
+            ..taken
+        },
+        None => Taken { summary: found.summary.last().cloned().unwrap_or_default(), ..taken },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn every_pair_meets_once_in_the_fewest_rounds() {
+        for count in 2..=33 {
+            let rounds: Vec<_> = pair_rounds(count).collect();
+            assert_eq!(rounds.len(), count - 1 + count % 2);
+            assert!(rounds.iter().all(|round| {
+                round.concat().iter().filter(|&&host| host < count).collect::<BTreeSet<_>>().len()
+                    == count / 2 * 2
+            }));
+            assert_eq!(
+                rounds.concat().iter().collect::<BTreeSet<_>>().len(),
+                count * (count - 1) / 2
+            );
+        }
+    }
+}

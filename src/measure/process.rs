@@ -1,0 +1,64 @@
+//! Running other programs, for a bounded time.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use wait_timeout::ChildExt;
+
+use super::folder::{Ending, Status};
+use crate::error::{Error, Result};
+
+/// A launcher is given this long to end its ranks.
+const GRACE: Duration = Duration::from_secs(15);
+
+/// A child that does not outlive this.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // A launcher that is killed outright leaves its ranks running, so it is asked first.
+        #[cfg(unix)]
+        if matches!(self.0.try_wait(), Ok(None)) {
+            _ = rustix::process::kill_process(
+                rustix::process::Pid::from_child(&self.0),
+                rustix::process::Signal::TERM,
+            );
+            _ = self.0.wait_timeout(GRACE);
+        }
+        _ = self.0.kill();
+        _ = self.0.wait_timeout(GRACE);
+    }
+}
+
+/// On the path, or among the administrator's tools, most of which need no root.
+pub fn find(program: &str) -> Option<PathBuf> {
+    which::which(program)
+        .or_else(|_| which::which_in(program, Some("/usr/sbin:/sbin:/opt/rocm/bin"), "."))
+        .ok()
+}
+
+pub fn for_a_shell(command: &[String]) -> String {
+    shell_words::join(command)
+}
+
+/// With both its streams written to `output`.
+pub fn run(command: &[String], output: &File, limit: Duration) -> Result<Ending> {
+    let run = || {
+        let program = find(&command[0]).unwrap_or_else(|| command[0].clone().into());
+        let child = Command::new(program)
+            .args(&command[1..])
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output.try_clone()?)
+            .spawn()?;
+        Running(child).0.wait_timeout(limit)
+    };
+    Ok(
+        match run().map_err(|error| Error::failed(format!("cannot run {}: {error}", command[0])))? {
+            Some(exit) => (if exit.success() { Status::Ok } else { Status::Failed }, exit.code()),
+            None => (Status::TimedOut, None),
+        },
+    )
+}

@@ -1,0 +1,324 @@
+//! The leader: gathers its peers, takes them through each plan, and stores the result.
+
+use std::net::TcpListener;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use statrs::statistics::{Data, Median};
+
+use super::control::{Line, PAUSE};
+use super::messages::{Order, Peer, Reply, Sample};
+use super::plan::{self, Plan};
+use crate::error::{Error, Result, excerpt};
+use crate::measure::folder::{Subject, trouble};
+use crate::measure::rdma::timed::Point;
+use crate::measure::rdma::{Options, Test, Timed};
+use crate::measure::{Session, Taken, Tell};
+
+const SAMPLES: usize = 3;
+const MOST_ROUNDS: u64 = 1000;
+const MOST_MESSAGES: u64 = 1 << 22;
+/// Callers that have not yet proved themselves.
+const MOST_CALLERS: usize = 256;
+/// Peers time out first, because they know more of why.
+const SLACK: Duration = Duration::from_secs(5);
+
+pub struct Team {
+    lines: Vec<Line>,
+    peers: Vec<Peer>,
+    /// Each peer's rank, by the order in which they came.
+    ranks: Vec<usize>,
+    replies: Receiver<(usize, Option<Reply>)>,
+    limit: Duration,
+    samples: u64,
+}
+
+impl Team {
+    /// `expected` is how many peers there are, and their hosts if those are known.
+    pub fn gather(
+        listener: TcpListener,
+        token: &str,
+        expected: (usize, &[String]),
+        limit: Duration,
+        tell: Tell,
+    ) -> Result<Self> {
+        let ((replier, replies), (usher, callers), start) = (channel(), channel(), Instant::now());
+        let (mut lines, mut peers, mut waiting) = (Vec::new(), Vec::<(usize, Peer)>::new(), 0);
+        let broken =
+            |error: std::io::Error| Error::failed(format!("the control port failed: {error}"));
+        listener.set_nonblocking(true).map_err(broken)?;
+        while peers.len() < expected.0 {
+            // Each caller has a thread, so that a silent one holds nobody up.
+            for (stream, address) in
+                std::iter::from_fn(|| listener.accept().ok()).take(MOST_CALLERS - waiting)
+            {
+                let (usher, token) = (usher.clone(), token.to_owned());
+                std::thread::spawn(move || {
+                    usher.send((address, Line::open(stream, &token, true))).ok()
+                });
+                waiting += 1;
+            }
+            for (address, line) in callers.try_iter() {
+                waiting -= 1;
+                match line {
+                    Err(error) => tell(&format!(
+                        "warning: a caller from {} was turned away: {error}",
+                        address.ip()
+                    )),
+                    Ok(line) => {
+                        let (replier, place) = (replier.clone(), lines.len());
+                        line.listen(move |reply| _ = replier.send((place, reply)))
+                            .map_err(broken)?;
+                        lines.push(Some(line));
+                    }
+                }
+            }
+            match replies.recv_timeout(PAUSE) {
+                Ok((place, Some(Reply::Hello(peer)))) => peers.push((place, peer)),
+                Ok((place, _)) => peers.retain(|peer| peer.0 != place),
+                Err(_) if start.elapsed() > limit => return Err(absent(&peers, expected, limit)),
+                Err(_) => {}
+            }
+        }
+        peers.sort_by_key(|(_, peer)| (peer.rank, peer.host.clone(), peer.rails.clone()));
+        let ranks = (0..lines.len())
+            .map(|place| peers.iter().position(|peer| peer.0 == place).unwrap_or(usize::MAX))
+            .collect();
+        let lines = peers.iter().filter_map(|peer| lines[peer.0].take()).collect();
+        Ok(Self {
+            lines,
+            peers: peers.into_iter().map(|peer| peer.1).collect(),
+            ranks,
+            replies,
+            limit,
+            samples: 0,
+        })
+    }
+
+    /// Gives each peer its order, and waits for all their replies.
+    fn ask(&self, plan: &Plan, order: impl Fn(usize) -> Order) -> Result<Vec<Reply>> {
+        let blame = |rank: usize, what: &str| {
+            let mut rails: Vec<&str> =
+                plan.flows.iter().map(|flow| self.peers[rank].rails[flow.rail].as_str()).collect();
+            rails.dedup();
+            Error::failed(format!(
+                "in {}, peer {rank} ({} {}) {what}; finished tests are kept, and a second start resumes",
+                plan.name,
+                excerpt(&self.peers[rank].host),
+                rails.join(",")
+            ))
+        };
+        (0..self.lines.len()).try_for_each(|rank| {
+            self.lines[rank].send(&order(rank)).map_err(|_| blame(rank, "has gone"))
+        })?;
+        let (mut replies, deadline): (Vec<Option<Reply>>, _) =
+            (self.lines.iter().map(|_| None).collect(), Instant::now() + self.limit + SLACK);
+        while let Some(silent) = replies.iter().position(Option::is_none) {
+            let next =
+                self.replies.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            match next.map(|(place, reply)| (self.ranks[place], reply)) {
+                Err(_) => {
+                    return Err(blame(silent, &format!("did not answer in {:?}", self.limit)));
+                }
+                Ok((usize::MAX, _)) => {}
+                Ok((rank, None)) => return Err(blame(rank, "has gone")),
+                Ok((rank, Some(Reply::Failed(why)))) => {
+                    return Err(blame(rank, &format!("failed: {}", crate::error::printable(&why))));
+                }
+                Ok((rank, reply)) => replies[rank] = reply,
+            }
+        }
+        Ok(replies.into_iter().flatten().collect())
+    }
+
+    /// Each flow's time, and those of the first flow's rounds.
+    fn sample(&mut self, plan: &Plan, size: usize, messages: u64) -> Result<(Vec<f64>, Vec<f64>)> {
+        self.samples += 1;
+        self.ask(plan, |_| Order::Arm(Sample { size, messages, seed: self.samples }))?;
+        let mut times: Vec<_> = self
+            .ask(plan, |_| Order::Go)?
+            .into_iter()
+            .flat_map(|reply| if let Reply::Times(times) = reply { times } else { Vec::new() })
+            .collect();
+        self.ask(plan, |_| Order::Verify)?;
+        times.sort_by_key(|(flow, ..)| *flow);
+        Ok((times.iter().map(|flow| flow.1).collect(), times.swap_remove(0).2))
+    }
+
+    /// How many messages last about `wanted`. Finding out warms everything up.
+    fn messages_for(&mut self, plan: &Plan, size: usize, wanted: Duration) -> Result<u64> {
+        let (least, most) = if plan.has_rounds() {
+            (4, MOST_ROUNDS)
+        } else {
+            (2 * plan.queue_pairs as u64, MOST_MESSAGES)
+        };
+        let mut messages = least;
+        loop {
+            let share = slowest(&self.sample(plan, size, messages)?.0) / 1e6 / wanted.as_secs_f64();
+            if share > 0.1 || messages >= most {
+                return Ok(((messages as f64 / share) as u64).clamp(least, most));
+            }
+            messages = most.min(messages * 8);
+        }
+    }
+
+    fn point(&mut self, plan: &Plan, size: usize, wanted: Duration) -> Result<Point> {
+        let fitting = self.messages_for(plan, size, wanted)?;
+        let messages =
+            if plan.test == Test::StartUp { (plan.largest() / size) as u64 } else { fitting };
+        let samples =
+            (0..SAMPLES).map(|_| self.sample(plan, size, messages)).collect::<Result<Vec<_>>>()?;
+        let samples_us: Vec<Vec<f64>> = samples
+            .into_iter()
+            .map(|(flows, rounds)| if plan.has_rounds() { rounds } else { flows })
+            .collect();
+        let (gbit_s, time_us) = if plan.has_rounds() {
+            (
+                None,
+                Some(
+                    Data::new(samples_us.concat()).median()
+                        / if plan.test == Test::Latency { 2.0 } else { 1.0 },
+                ),
+            )
+        } else {
+            let time_us =
+                Data::new(samples_us.iter().map(|flows| slowest(flows)).collect::<Vec<_>>())
+                    .median();
+            (Some((8 * size * plan.flows.len()) as f64 * messages as f64 / time_us / 1e3), None)
+        };
+        Ok(Point { size_bytes: size as u64, messages, gbit_s, time_us, samples_us })
+    }
+
+    fn ends(&self, plan: &Plan) -> Vec<[String; 2]> {
+        plan.flows
+            .iter()
+            .map(|flow| {
+                flow.peers.map(|rank| {
+                    format!("{} {}", self.peers[rank].host, self.peers[rank].rails[flow.rail])
+                })
+            })
+            .collect()
+    }
+
+    fn memory(&self) -> String {
+        if self.peers.iter().any(|peer| peer.on_gpu) { "gpu" } else { "host" }.into()
+    }
+
+    fn time(&mut self, plan: &Plan, wanted: Duration) -> Result<Timed> {
+        let prepared = self.ask(plan, |rank| Order::Prepare {
+            rank,
+            plan: plan.clone(),
+            peers: self.peers.clone(),
+            limit: self.limit,
+        })?;
+        let addresses: Vec<_> =
+            prepared
+                .into_iter()
+                .flat_map(|reply| {
+                    if let Reply::Addresses(addresses) = reply { addresses } else { Vec::new() }
+                })
+                .collect();
+        // A key to memory goes only to the other end of its flow.
+        self.ask(plan, |rank| {
+            Order::Connect(
+                addresses
+                    .iter()
+                    .filter(|((flow, starts), _)| {
+                        plan.flows[*flow].peers[usize::from(*starts)] == rank
+                    })
+                    .cloned()
+                    .collect(),
+            )
+        })?;
+        let points =
+            plan.sizes.iter().map(|&size| self.point(plan, size, wanted)).collect::<Result<_>>()?;
+        let counters = self.ask(plan, |_| Order::Finish)?.into_iter().flat_map(|reply| {
+            if let Reply::Counters(counters) = reply { counters } else { Default::default() }
+        });
+        Ok(Timed {
+            test: plan.test,
+            verb: plan.verb,
+            queue_pairs: plan.queue_pairs,
+            memory: self.memory(),
+            flows: self.ends(plan),
+            points,
+            counters: counters.collect(),
+        })
+    }
+
+    fn run_plans(&mut self, options: &Options, session: &mut Session) -> Result<()> {
+        let rails = self.peers[0].rails.len();
+        if let Some(odd) = self.peers.iter().find(|peer| peer.rails.len() != rails) {
+            return Err(Error::failed(format!(
+                "the leader has {rails} rails, but {} has {} ({}); a port is down, or choose them with --rails",
+                excerpt(&odd.host),
+                odd.rails.len(),
+                odd.rails.join(",")
+            )));
+        }
+        for &test in if options.tests.is_empty() { Test::value_variants() } else { &options.tests }
+        {
+            let plans = plan::of(test, options, self.peers.len(), rails);
+            session.done.missing.extend(plans.is_empty().then(|| plan::too_few(test)));
+            for plan in plans {
+                let settings = format!(
+                    "{} memory, sizes {:?}, samples of {:?}",
+                    self.memory(),
+                    plan.sizes,
+                    options.sample
+                );
+                let command: Vec<String> = ["railcast measure rdma".into(), settings]
+                    .into_iter()
+                    .chain(self.ends(&plan).iter().map(|ends| ends.join(" to ")))
+                    .collect();
+                let taken = session.folder.take_text(
+                    &format!("rdma/{}.json", plan.name),
+                    Subject::Rdma,
+                    &command,
+                    || {
+                        (session.tell)(&format!("timing {}", plan.name));
+                        self.time(&plan, options.sample).map(|timed| {
+                            serde_json::to_string(&timed).expect("it is plain data") + "\n"
+                        })
+                    },
+                )?;
+                let timed: Timed = serde_json::from_str(&taken.text()?)
+                    .map_err(|error| trouble(&taken.file, error))?;
+                session.done.runs.push(Taken { summary: timed.in_words(), ..taken });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn run(mut self, options: &Options, session: &mut Session) -> Result<()> {
+        let outcome = self.run_plans(options, session);
+        let last = Order::Stop(outcome.as_ref().err().map(|error| error.message().into()));
+        self.lines.iter().for_each(|line| _ = line.send(&last));
+        outcome
+    }
+}
+
+fn slowest(times: &[f64]) -> f64 {
+    times.iter().copied().fold(0.0, f64::max)
+}
+
+fn absent(came: &[(usize, Peer)], (count, hosts): (usize, &[String]), limit: Duration) -> Error {
+    let short = |host: &str| host.split('.').next().unwrap_or(host).to_owned();
+    let missing: Vec<&str> = hosts
+        .iter()
+        .filter(|host| came.iter().all(|(_, peer)| short(&peer.host) != short(host)))
+        .map(String::as_str)
+        .collect();
+    let here: Vec<String> = came
+        .iter()
+        .map(|(_, peer)| format!("{} {}", excerpt(&peer.host), peer.rails.join(",")))
+        .collect();
+    let named =
+        if missing.is_empty() { String::new() } else { format!(" ({})", missing.join(", ")) };
+    Error::failed(format!(
+        "{} of {count} peers did not come in {limit:?}{named}; here are {}",
+        count - came.len(),
+        here.join("; ")
+    ))
+}

@@ -1,0 +1,207 @@
+//! The part that needs libibverbs: who this process is among its peers, and starting the others.
+
+mod control;
+mod cuda;
+mod leader;
+mod messages;
+mod plan;
+mod rails;
+mod verbs;
+mod worker;
+
+use std::io::Write;
+use std::net::{IpAddr, TcpListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::Options;
+use crate::error::{Error, Result};
+use crate::measure::folder::trouble;
+use crate::measure::process::{Running, for_a_shell};
+use crate::measure::{Session, host_name, plain_hosts};
+use crate::units::Bytes;
+use control::Invitation;
+
+const MOST_PEERS: usize = 64;
+const LARGEST: Bytes = Bytes::mib(1024);
+const TOKEN: &str = "RAILCAST_TOKEN";
+const SHORTEST_TOKEN: usize = 16;
+/// Where a launcher's tasks find their leader, in the folder of results.
+const MEETING: &str = ".meeting";
+
+/// This task's rank and the number of tasks, under mpirun or srun.
+fn launched() -> Option<(usize, usize)> {
+    let number = |name: &str| std::env::var(name).ok()?.parse().ok();
+    let names = [
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("PMI_RANK", "PMI_SIZE"),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ];
+    names
+        .into_iter()
+        .find_map(|(rank, count)| number(rank).zip(number(count)))
+        .filter(|&(_, count)| count > 1)
+}
+
+fn given_token(options: &Options) -> Result<Option<String>> {
+    let token = if options.token_on_stdin {
+        std::io::stdin().lines().next().and_then(|line| line.ok())
+    } else {
+        std::env::var(TOKEN).ok()
+    };
+    match token {
+        Some(token) if token.len() < SHORTEST_TOKEN => {
+            Err(Error::bad_input(format!("{TOKEN} must have {SHORTEST_TOKEN} characters or more")))
+        }
+        token => Ok(token),
+    }
+}
+
+pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
+    if options.first.0 == 0 || options.first > options.last || options.last > LARGEST {
+        return Err(Error::bad_input(format!(
+            "sizes must rise from 1 B to at most the limit of {LARGEST}"
+        )));
+    } else if options.sample * 2 > options.timeout {
+        return Err(Error::bad_input("--timeout must be at least twice --sample"));
+    }
+    let (ports, token, meeting) =
+        (rails::choose(options)?, given_token(options)?, session.folder.path().join(MEETING));
+    session.done.missing.extend(
+        (!options.gpus.is_empty())
+            .then(|| "a check of GPU memory by dmabuf, which has never run on hardware".into()),
+    );
+    let rank = launched().map_or(usize::from(options.leader.is_some()), |(rank, _)| rank);
+    if rank == 0 {
+        return lead(options, ports, token, &meeting, session);
+    }
+    let given = options.leader.clone().map(|host| {
+        let token = token.ok_or_else(|| {
+            Error::bad_input(format!("set {TOKEN} to the token that the leader has"))
+        })?;
+        Ok::<_, Error>(Invitation { host, port: options.port, token })
+    });
+    let (given, posted) =
+        (given.transpose()?, || serde_json::from_slice(&std::fs::read(&meeting).ok()?).ok());
+    worker::follow(
+        control::join(|| given.clone().or_else(posted), given.is_none(), options.timeout)?,
+        rank,
+        ports,
+        options,
+    )
+}
+
+fn lead(
+    options: &Options,
+    ports: Vec<rails::Rail>,
+    token: Option<String>,
+    meeting: &Path,
+    session: &mut Session,
+) -> Result<()> {
+    let hosts = plain_hosts(&options.hosts)?;
+    let peers = options
+        .peers
+        .or((!hosts.is_empty()).then_some(hosts.len()))
+        .or(launched().map(|(_, count)| count))
+        .unwrap_or(2);
+    if !(2..=MOST_PEERS).contains(&peers) {
+        return Err(Error::bad_input(format!(
+            "it takes from 2 peers to the limit of {MOST_PEERS}"
+        )));
+    }
+    let bound = TcpListener::bind((options.listen, options.port))
+        .and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
+    let (port, listener) = bound.map_err(|error| {
+        Error::failed(format!(
+            "cannot listen on port {}: {error}; --port gives another",
+            options.port
+        ))
+    })?;
+    let host = if options.listen.is_unspecified() {
+        hosts.first().cloned().unwrap_or_else(host_name)
+    } else {
+        options.listen.to_string()
+    };
+    let shown = if token.is_some() { "...".into() } else { hex::encode(control::secret()) };
+    let invitation = Invitation { host, port, token: token.unwrap_or(shown.clone()) };
+    let _posted = launched()
+        .filter(|_| options.leader.is_none())
+        .map(|_| post(&invitation, meeting).map_err(|error| trouble(meeting, error)))
+        .transpose()?;
+    let _started = hosts
+        .iter()
+        .skip(1)
+        .map(|host| start_by_ssh(host, &invitation, options))
+        .collect::<Result<Vec<_>>>()?;
+    if hosts.is_empty() && launched().is_none() {
+        (session.tell)(&format!(
+            "waiting; on each other peer run: {TOKEN}={shown} railcast measure rdma --leader {} --port {port}",
+            invitation.host
+        ));
+    }
+    // The leader's own traffic is a peer's like any other.
+    let here =
+        if options.listen.is_unspecified() { IpAddr::from([127, 0, 0, 1]) } else { options.listen };
+    let own = Invitation { host: here.to_string(), ..invitation.clone() };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            worker::follow(
+                control::join(|| Some(own.clone()), false, options.timeout)?,
+                0,
+                ports,
+                options,
+            )
+        });
+        let team = leader::Team::gather(
+            listener,
+            &invitation.token,
+            (peers, &hosts),
+            options.timeout,
+            session.tell,
+        )?;
+        team.run(options, session)
+    })
+}
+
+/// Leaves the invitation in a file that only its owner can read, until the result is dropped.
+fn post(invitation: &Invitation, path: &Path) -> std::io::Result<tempfile::TempPath> {
+    let folder = path.parent().expect("it is in the folder");
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&serde_json::to_vec(invitation)?)?;
+    file.persist(path)?;
+    tempfile::TempPath::try_from_path(path)
+}
+
+fn start_by_ssh(host: &str, invitation: &Invitation, options: &Options) -> Result<Running> {
+    let start = || {
+        let mut remote = vec![
+            std::env::current_exe()?.display().to_string(),
+            "measure".into(),
+            "rdma".into(),
+            "--token-on-stdin".into(),
+        ];
+        remote.extend([
+            format!("--leader={}", invitation.host),
+            format!("--port={}", invitation.port),
+            format!("--timeout={}ms", options.timeout.as_millis()),
+        ]);
+        remote.extend(
+            options
+                .rails
+                .iter()
+                .map(|rail| format!("--rails={rail}"))
+                .chain(options.gpus.iter().map(|gpu| format!("--gpus={gpu}"))),
+        );
+        // The token goes by standard input, where other users cannot see it.
+        let mut ssh = Command::new("ssh");
+        let mut child = Running(
+            ssh.args(["-o", "BatchMode=yes", "--", host, &for_a_shell(&remote)])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .spawn()?,
+        );
+        writeln!(child.0.stdin.take().expect("it is piped"), "{}", invitation.token).map(|()| child)
+    };
+    start().map_err(|error| Error::failed(format!("cannot start a peer on {host} by ssh: {error}")))
+}

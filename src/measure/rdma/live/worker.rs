@@ -1,0 +1,290 @@
+//! A peer: carries out the leader's orders on its own ports.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use super::control::Line;
+use super::messages::{EndId, Order, Peer, Reply, Sample};
+use super::plan::Plan;
+use super::rails::Rail;
+use super::verbs::{DEPTH, Device, Endpoint};
+use crate::error::{Error, Result, printable};
+use crate::measure::host_name;
+use crate::measure::rdma::{Options, Verb};
+use crate::random::Random;
+
+/// Enough to fill any link's round trip.
+const IN_FLIGHT: usize = 4 << 20;
+/// Idle polls between looks at the clock and the control connection.
+const PATIENCE: u32 = 1024;
+
+type Attempt<T> = std::result::Result<T, String>;
+
+struct End {
+    id: EndId,
+    endpoint: Endpoint,
+    /// For messages: `mlx5_0 to n02 mlx5_0`.
+    name: String,
+    posted: u64,
+    done: u64,
+}
+
+/// This peer's part in one plan.
+struct Part {
+    plan: Plan,
+    ends: Vec<End>,
+    sample: Sample,
+    before: Vec<BTreeMap<String, u64>>,
+}
+
+fn pattern(seed: u64, flow: usize, size: usize) -> Vec<u8> {
+    let (mut random, mut bytes) = (Random::new(seed << 16 | flow as u64), vec![0; size]);
+    bytes
+        .chunks_mut(8)
+        .for_each(|word| word.copy_from_slice(&random.next().to_le_bytes()[..word.len()]));
+    bytes
+}
+
+impl End {
+    fn attempt<T>(&mut self, action: impl FnOnce(&mut Endpoint) -> Attempt<T>) -> Attempt<T> {
+        action(&mut self.endpoint).map_err(|why| format!("{}: {why}", self.name))
+    }
+
+    /// A read's data flows towards the end that starts it.
+    fn is_source(&self, verb: Verb) -> bool {
+        self.id.1 != (verb == Verb::Read)
+    }
+
+    /// Only a send needs its other end to do anything.
+    fn has_work(&self, verb: Verb) -> bool {
+        self.id.1 || verb == Verb::Send
+    }
+}
+
+impl Part {
+    fn new(plan: Plan, rank: usize, peers: &[Peer], rails: &[Rail]) -> Attempt<Self> {
+        let (mut ends, mut devices) = (Vec::new(), BTreeMap::new());
+        for (index, flow) in
+            plan.flows.iter().enumerate().filter(|(_, flow)| flow.peers.contains(&rank))
+        {
+            let (starts, rail) = (flow.peers[0] == rank, &rails[flow.rail]);
+            let other = &peers[flow.peers[usize::from(starts)]];
+            let name = format!(
+                "rail {}, {} to {} {}",
+                flow.rail,
+                rail.port.name(),
+                other.host,
+                other.rails[flow.rail]
+            );
+            let device =
+                devices.entry(flow.rail).or_insert_with(|| Device::open(rail).map(Rc::new)).clone();
+            let endpoint = device.and_then(|device| {
+                Endpoint::new(device, plan.queue_pairs, flow.size(plan.largest()))
+            });
+            ends.push(End {
+                id: (index, starts),
+                endpoint: endpoint.map_err(|why| format!("{name}: {why}"))?,
+                name,
+                posted: 0,
+                done: 0,
+            });
+        }
+        Ok(Self {
+            plan,
+            ends,
+            sample: Sample { size: 0, messages: 0, seed: 0 },
+            before: rails.iter().map(|rail| rail.port.counters()).collect(),
+        })
+    }
+
+    fn arm(&mut self, sample: Sample) -> Attempt<()> {
+        self.sample = sample;
+        for place in 0..self.ends.len() {
+            let end = &mut self.ends[place];
+            let mut data =
+                pattern(sample.seed, end.id.0, self.plan.flows[end.id.0].size(sample.size));
+            // Every byte of a sink starts wrong.
+            if !end.is_source(self.plan.verb) {
+                data.iter_mut().for_each(|byte| *byte = !*byte);
+            }
+            (end.posted, end.done) = (0, 0);
+            end.attempt(|endpoint| endpoint.fill(&data))?;
+            while !self.ends[place].id.1 && self.post(place)? {}
+        }
+        Ok(())
+    }
+
+    /// Posts an end's next message or receive, if it may go.
+    fn post(&mut self, place: usize) -> Attempt<bool> {
+        let (end, verb) = (&self.ends[place], self.plan.verb);
+        let (flow, (_, starts)) = (&self.plan.flows[end.id.0], end.id);
+        let size = flow.size(self.sample.size);
+        // Receives are posted further ahead than sends, so that none is ever missing.
+        let window = if starts {
+            (IN_FLIGHT / size).clamp(2 * self.plan.queue_pairs, DEPTH / 4)
+        } else {
+            DEPTH
+        };
+        let is_due =
+            |other: &End| !flow.after.contains(&other.id.0) || other.done + flow.lag > end.posted;
+        let may_go =
+            end.has_work(verb) && end.posted < self.sample.messages.min(end.done + window as u64);
+        if !may_go || (starts && !flow.after.is_empty() && !self.ends.iter().all(is_due)) {
+            return Ok(false);
+        }
+        let (end, turn) = (&mut self.ends[place], self.plan.queue_pairs);
+        let queue_pair = end.posted as usize % turn;
+        end.posted += 1;
+        end.attempt(|endpoint| endpoint.post(queue_pair, starts.then_some(verb), size))
+            .map(|()| true)
+    }
+
+    fn go(&mut self, limit: Duration, is_called_off: impl Fn() -> bool) -> Attempt<Reply> {
+        let (start, mut idle, mut rounds) = (Instant::now(), 0, Vec::new());
+        let micros = || start.elapsed().as_secs_f64() * 1e6;
+        let (mut times, messages, verb) =
+            (vec![0.0; self.ends.len()], self.sample.messages, self.plan.verb);
+        while let Some(late) =
+            self.ends.iter().position(|end| end.has_work(verb) && end.done < messages)
+        {
+            idle += 1;
+            for (place, time) in times.iter_mut().enumerate() {
+                while self.post(place)? {
+                    rounds.extend(
+                        (self.ends[place].id == (0, true) && self.plan.has_rounds()).then(micros),
+                    );
+                }
+                let end = &mut self.ends[place];
+                let finished = end.attempt(Endpoint::poll)?;
+                end.done += finished;
+                if finished > 0 && end.done == messages {
+                    *time = micros();
+                }
+            }
+            if idle % PATIENCE == 0 {
+                let late = &self.ends[late];
+                if start.elapsed() > limit || is_called_off() {
+                    return Err(format!(
+                        "{}: only {} of {messages} messages were done after {:.1?}",
+                        late.name,
+                        late.done,
+                        start.elapsed()
+                    ));
+                }
+                std::thread::yield_now();
+            }
+        }
+        let mut rounds: Vec<f64> =
+            rounds.windows(2).map(|pair| ((pair[1] - pair[0]) * 1e3).round() / 1e3).collect();
+        Ok(Reply::Times(
+            self.ends
+                .iter()
+                .zip(times)
+                .filter(|(end, _)| end.id.1)
+                .map(|(end, time)| (end.id.0, time, std::mem::take(&mut rounds)))
+                .collect(),
+        ))
+    }
+
+    fn verify(&mut self) -> Attempt<()> {
+        self.ends.iter_mut().filter(|end| !end.is_source(self.plan.verb)).try_for_each(|end| {
+            let sent = pattern(
+                self.sample.seed,
+                end.id.0,
+                self.plan.flows[end.id.0].size(self.sample.size),
+            );
+            end.attempt(|endpoint| {
+                match endpoint
+                    .contents(sent.len())?
+                    .iter()
+                    .zip(&sent)
+                    .position(|(came, sent)| came != sent)
+                {
+                    Some(place) => Err(format!(
+                        "the data received is wrong from byte {place} of {}",
+                        sent.len()
+                    )),
+                    None => Ok(()),
+                }
+            })
+        })
+    }
+
+    fn counters(&self, rails: &[Rail]) -> Reply {
+        let rises = |(rail, before): (&Rail, &BTreeMap<String, u64>)| {
+            let rise = |(name, after): (String, u64)| {
+                Some((
+                    name.clone(),
+                    after.checked_sub(*before.get(&name)?).filter(|&rise| rise > 0)?,
+                ))
+            };
+            (
+                format!("{} {}", host_name(), rail.port.name()),
+                rail.port.counters().into_iter().filter_map(rise).collect(),
+            )
+        };
+        Reply::Counters(rails.iter().zip(&self.before).map(rises).collect())
+    }
+}
+
+fn obey(
+    line: &Line,
+    orders: &Receiver<Option<Order>>,
+    rails: &[Rail],
+    mut limit: Duration,
+) -> Attempt<()> {
+    let mut part = None::<Part>;
+    loop {
+        // The leader may itself be waiting for another peer.
+        let order = orders
+            .recv_timeout(2 * limit + Duration::from_secs(10))
+            .map_err(|_| "the leader has fallen silent")?
+            .ok_or("the leader has gone")?;
+        let reply = match (order, &mut part) {
+            (Order::Stop(None), _) => return Ok(()),
+            (Order::Stop(Some(why)), _) => return Err(format!("the leader stopped: {why}")),
+            (Order::Prepare { rank, plan, peers, limit: theirs }, _) => {
+                limit = theirs;
+                let ends = &part.insert(Part::new(plan, rank, &peers, rails)?).ends;
+                Reply::Addresses(ends.iter().map(|end| (end.id, end.endpoint.address())).collect())
+            }
+            (_, None) => return Err("the leader's orders are out of turn".into()),
+            (Order::Connect(addresses), Some(part)) => {
+                for ((flow, _), address) in addresses {
+                    part.ends
+                        .iter_mut()
+                        .filter(|end| end.id.0 == flow)
+                        .try_for_each(|end| end.attempt(|endpoint| endpoint.connect(&address)))?;
+                }
+                Reply::Ready
+            }
+            (Order::Arm(sample), Some(part)) => part.arm(sample).map(|()| Reply::Ready)?,
+            (Order::Go, Some(part)) => part.go(limit, || orders.try_recv().is_ok())?,
+            (Order::Verify, Some(part)) => part.verify().map(|()| Reply::Ready)?,
+            (Order::Finish, Some(_)) => part.take().expect("there is one").counters(rails),
+        };
+        line.send(&reply).map_err(|_| "the leader has gone")?;
+    }
+}
+
+pub fn follow(line: Line, rank: usize, rails: Vec<Rail>, options: &Options) -> Result<()> {
+    let (sender, orders) = channel();
+    let hello = Peer {
+        rank,
+        host: host_name(),
+        rails: rails.iter().map(|rail| rail.port.name()).collect(),
+        on_gpu: !options.gpus.is_empty(),
+    };
+    let greeted = line
+        .listen(move |order| _ = sender.send(order))
+        .and_then(|()| line.send(&Reply::Hello(hello)));
+    greeted
+        .map_err(|error| error.to_string())
+        .and_then(|()| obey(&line, &orders, &rails, options.timeout))
+        .map_err(|why| {
+            _ = line.send(&Reply::Failed(why.clone()));
+            Error::failed(printable(&why))
+        })
+}

@@ -1,0 +1,70 @@
+//! The result of one RDMA test, as it is stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Test, Verb};
+use crate::import::{Found, is_trouble};
+use crate::units::{Bytes, trimmed};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Timed {
+    pub test: Test,
+    pub verb: Verb,
+    pub queue_pairs: usize,
+    /// `host`, or `gpu`.
+    pub memory: String,
+    /// Each flow's two ends, as `host port`.
+    pub flows: Vec<[String; 2]>,
+    pub points: Vec<Point>,
+    /// By `host port`, what each counter rose by.
+    pub counters: BTreeMap<String, BTreeMap<String, u64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub size_bytes: u64,
+    /// In each sample of each flow.
+    pub messages: u64,
+    /// Of streams, what all flows carry together.
+    pub gbit_s: Option<f64>,
+    /// Of rounds, the median one; for latency, half of it.
+    pub time_us: Option<f64>,
+    /// Of streams, each flow's time in each sample. Of rounds, each round's time.
+    pub samples_us: Vec<Vec<f64>>,
+}
+
+impl Timed {
+    fn peak(&self) -> Option<(f64, u64)> {
+        self.points
+            .iter()
+            .filter_map(|point| Some((point.gbit_s?, point.size_bytes)))
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    pub fn in_words(&self) -> String {
+        let first = self.points.first().and_then(|point| {
+            Some(format!("{} us at {}", trimmed(point.time_us?, 2), Bytes(point.size_bytes)))
+        });
+        let peak = self
+            .peak()
+            .map(|(gbit_s, size)| format!("peak {} Gb/s at {}", trimmed(gbit_s, 4), Bytes(size)));
+        format!("{}, data verified", peak.or(first).unwrap_or_default())
+    }
+
+    pub fn add_to(&self, found: &mut Found) {
+        found.say(format!("RDMA {:?} by {:?}: {}", self.test, self.verb, self.in_words()));
+        let is_of_a_rail = self.test == Test::Bandwidth && self.verb == Verb::Write;
+        let port = self.flows.first().and_then(|ends| ends[0].rsplit(' ').next()).map(String::from);
+        found
+            .rdma_peaks
+            .push((self.peak().filter(|_| is_of_a_rail).map_or(0.0, |peak| peak.0), port));
+        for (port, counters) in &self.counters {
+            counters
+                .iter()
+                .filter(|(name, _)| is_trouble(name))
+                .for_each(|(name, rise)| found.warn(format!("{port} counted {name} +{rise}")));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Adds what a run's record knows to what its output says.
+
+use std::path::Path;
+
+use super::Taken;
+use super::folder::{Benchmark, MANIFEST, RECORD, Record, Status, Subject, trouble};
+use super::rdma::Timed;
+use crate::error::Result;
+use crate::import::{Found, Reading, Run};
+use crate::operation::Op;
+use crate::units::Bytes;
+
+/// Whether a file is the folder's own, and holds no measurement.
+pub fn is_bookkeeping(path: &Path) -> bool {
+    path.ends_with(MANIFEST) || path.extension().is_some_and(|extension| extension == RECORD)
+}
+
+pub(super) fn findings(taken: &Taken) -> Result<Found> {
+    let mut reading = Reading::new(&taken.file.display().to_string(), false);
+    reading.feed(&taken.text()?);
+    let mut found = reading.finish()?;
+    vouch(&taken.file, &mut found).map(|_| found)
+}
+
+/// Returns whether the output has a record.
+pub fn vouch(output: &Path, found: &mut Found) -> Result<bool> {
+    let Some(record) = Record::beside(output)? else { return Ok(false) };
+    let failure = match (record.status, record.exit_code) {
+        (Status::Ok, _) => None,
+        (Status::TimedOut, _) => {
+            Some(format!("it hung, and was stopped after {:.0} s", record.seconds))
+        }
+        (_, Some(code)) => Some(format!("it ended with exit status {code}")),
+        (_, None) => Some("it was killed".into()),
+    };
+    let mut plain = Found::new(&found.source);
+    match (record.subject, failure) {
+        (Subject::Nccl(benchmark), failure) => {
+            return add_benchmark(benchmark, failure, found).map(|()| true);
+        }
+        (_, Some(why)) => plain.say(format!("`{}` is not used: {why}", record.command.join(" "))),
+        (Subject::Host, None) if !found.summary.is_empty() => return Ok(true),
+        (Subject::Host, None) => plain.say("part of a snapshot, with nothing for the scenario"),
+        (Subject::Reduction, None) => {
+            plain.say("the cost of adding on a CPU, which the scenario does not hold")
+        }
+        (Subject::Rdma, None) => {
+            let bytes = std::fs::read(output).map_err(|error| trouble(output, error))?;
+            serde_json::from_slice::<Timed>(&bytes)
+                .map_err(|error| trouble(output, error))?
+                .add_to(&mut plain);
+        }
+    }
+    *found = plain;
+    Ok(true)
+}
+
+fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Found) -> Result<()> {
+    let (op, ranks) = (Op::parse(&asked.op)?, asked.nodes * asked.gpus.len());
+    let printed = found.runs.iter().filter_map(|run| run.ranks).find(|&printed| printed != ranks);
+    if let Some(printed) =
+        printed.filter(|_| !asked.env.keys().any(|name| name.starts_with("NCCL_TESTS_SPLIT")))
+    {
+        failure.get_or_insert(format!(
+            "it ran on {printed} ranks and not {ranks}; build nccl-tests with MPI=1"
+        ));
+    } else if found.runs.is_empty() {
+        failure.get_or_insert("it printed no table".into());
+    }
+    if let Some(why) = &failure {
+        found.runs.truncate(1);
+        (found.summary, found.warnings) = (vec![format!("{}: {why}", asked.op)], Vec::new());
+    }
+    found.runs.extend(found.runs.is_empty().then(|| Run::new(op)));
+    for run in &mut found.runs {
+        (run.op, run.ranks, run.largest) = (op, Some(ranks), Some(Bytes(asked.largest_bytes)));
+        (run.nodes, run.gpus, run.failure) =
+            (Some(asked.nodes), Some(asked.gpus.clone()), failure.clone().or(run.failure.take()));
+        if !asked.hosts.is_empty() || run.hosts.len() != asked.nodes {
+            run.hosts.clone_from(&asked.hosts);
+        }
+    }
+    found.log.get_or_insert_default().env.extend(asked.env);
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! What it costs this CPU to add blocks of floats: all in one pass, and two at a time.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::folder::Subject;
+use super::{Session, Taken, host_name};
+use crate::error::{Error, Result};
+use crate::scenario::parse_size;
+use crate::units::Bytes;
+
+const MOST_BLOCKS: usize = 16;
+/// As many floats as the vector registers of any CPU hold at once.
+const LANES: usize = 32;
+const SAMPLES: usize = 3;
+/// A sample repeats its work for this long, so that the clock's grain does not show.
+const SHORTEST: Duration = Duration::from_millis(1);
+const LARGEST: Bytes = Bytes::mib(100);
+
+#[derive(Args)]
+#[group(id = "reduction")]
+pub struct Options {
+    /// The largest block; 17 are held at once
+    #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", default_value = "100M", value_parser = parse_size)]
+    largest: Bytes,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { largest: LARGEST }
+    }
+}
+
+type Adding = fn(&mut [[f32; LANES]], &[&[[f32; LANES]]]);
+
+fn added(a: [f32; LANES], b: &[f32; LANES]) -> [f32; LANES] {
+    std::array::from_fn(|lane| a[lane] + b[lane])
+}
+
+fn in_one_pass(sum: &mut [[f32; LANES]], blocks: &[&[[f32; LANES]]]) {
+    for (place, sum) in sum.iter_mut().enumerate() {
+        *sum = blocks[1..].iter().fold(blocks[0][place], |sum, block| added(sum, &block[place]));
+    }
+}
+
+fn two_at_a_time(sum: &mut [[f32; LANES]], blocks: &[&[[f32; LANES]]]) {
+    in_one_pass(sum, &blocks[..2]);
+    for block in &blocks[2..] {
+        sum.iter_mut().zip(*block).for_each(|(sum, part)| *sum = added(*sum, part));
+    }
+}
+
+/// Rows of CSV, one for each sample.
+fn time(size: Bytes) -> Result<String> {
+    let length = size.0 as usize / size_of::<[f32; LANES]>();
+    let blocks: Vec<Vec<[f32; LANES]>> =
+        (1..=MOST_BLOCKS).map(|block| vec![[block as f32; LANES]; length]).collect();
+    let (blocks, mut sum): (Vec<&[_]>, _) =
+        (blocks.iter().map(Vec::as_slice).collect(), vec![[0.0; LANES]; length]);
+    let mut rows = String::from("size_bytes,blocks,method,time_us\n");
+    for count in 2..=MOST_BLOCKS {
+        for (method, add) in [("one-pass", in_one_pass as Adding), ("two-at-a-time", two_at_a_time)]
+        {
+            sum.fill([-1.0; LANES]);
+            let mut calls = 1;
+            let mut sample = |calls: u32| {
+                let start = Instant::now();
+                (0..calls).for_each(|_| add(black_box(&mut sum), black_box(&blocks[..count])));
+                start.elapsed()
+            };
+            while sample(calls) < SHORTEST {
+                calls *= 2;
+            }
+            rows.extend((0..SAMPLES).map(|_| {
+                format!(
+                    "{},{count},{method},{:.4}\n",
+                    size.0,
+                    sample(calls).as_secs_f64() * 1e6 / f64::from(calls)
+                )
+            }));
+            if sum.iter().any(|lanes| *lanes != [(count * (count + 1) / 2) as f32; LANES]) {
+                return Err(Error::failed(format!(
+                    "adding {count} blocks of {size} gave a wrong sum"
+                )));
+            }
+        }
+    }
+    Ok(rows)
+}
+
+fn summary(size: Bytes, rows: &str) -> String {
+    let best = |method: &str| {
+        let start = format!("{},{MOST_BLOCKS},{method},", size.0);
+        rows.lines()
+            .filter_map(|row| row.strip_prefix(&start)?.parse().ok())
+            .fold(f64::INFINITY, f64::min)
+    };
+    format!(
+        "{MOST_BLOCKS} blocks of {size}: {:.2} us in one pass, {:.2} us two at a time",
+        best("one-pass"),
+        best("two-at-a-time")
+    )
+}
+
+pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
+    if !(1024..=LARGEST.0).contains(&options.largest.0) {
+        return Err(Error::bad_input(format!(
+            "the largest block must be from 1 KiB to the limit of {LARGEST}"
+        )));
+    }
+    let largest = options.largest.0 / 1024 * 1024;
+    for size in (5..)
+        .map(|power| 1 << (2 * power))
+        .take_while(|&size| size < largest)
+        .chain([largest])
+        .map(Bytes)
+    {
+        let command = ["railcast", "measure", "reduction", &size.0.to_string()].map(String::from);
+        let taken = session.folder.take_text(
+            &format!("reduction/{}/{}.csv", host_name(), size.0),
+            Subject::Reduction,
+            &command,
+            || {
+                (session.tell)(&format!("adding blocks of {size}"));
+                time(size)
+            },
+        )?;
+        session.done.runs.push(Taken { summary: summary(size, &taken.text()?), ..taken });
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! `measure` on a machine that may have nothing to measure. tests/testbed has the rest.
+
+use std::fs::{read_to_string, write};
+
+use crate::command::{json, railcast, text};
+
+const SITE: &str = "scenarios/reference-site.toml";
+
+#[test]
+fn a_dry_run_prints_exact_commands_and_writes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let commands = |more: &str| {
+        json(&format!(
+            "measure nccl {SITE} --dry-run --tests build -o {} {more}",
+            folder.path().display()
+        ))["commands"]
+            .clone()
+    };
+    assert_eq!(
+        commands("--launcher mpirun --hosts a,b,c")[2],
+        "mpirun -np 8 --map-by ppr:4:node --bind-to none --host a:4,b:4 env 'CUDA_DEVICE_ORDER=PCI_BUS_ID' 'CUDA_VISIBLE_DEVICES=0,1,4,5' \
+         'NCCL_NET_GDR_LEVEL=5' build/all_reduce_perf -b 17179869184 -e 17179869184 -f 2 -g 1 -w 5 -n 20 -c 1 -d float -o sum"
+    );
+    assert!(
+        commands("--launcher srun --set library.env.NCCL_X=$(id)")[0]
+            .as_str()
+            .unwrap()
+            .contains(" 'NCCL_X=$(id)' ")
+    );
+    assert_eq!(commands("--pairs --hosts n[1-5]").as_array().unwrap().len(), 8 * 10);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn what_is_missing_or_wrong_is_said() {
+    for (arguments, words) in [
+        (format!("nccl {SITE} --tests nowhere"), "make MPI=1"),
+        (format!("nccl {SITE} --dry-run --hosts a;id,b"), "not the name of a host"),
+        (format!("nccl {SITE} --dry-run --hosts=-oProxyCommand,b"), "not the name of a host"),
+        (format!("nccl {SITE} --dry-run --hosts a"), "needs 2 nodes"),
+        (format!("nccl {SITE} --dry-run --set library.name=textbook"), "none of the cases"),
+        ("reduction -e 1G".into(), "limit of 100 MiB"),
+        (
+            "rdma --rails none -b 0".into(),
+            if cfg!(feature = "rdma") { "sizes must rise" } else { "--features rdma" },
+        ),
+    ] {
+        let output = railcast(&format!("measure {arguments}"));
+        assert!(
+            output.status.code() == Some(2) && text(&output.stderr).contains(words),
+            "{arguments}: {}",
+            text(&output.stderr)
+        );
+    }
+}
+
+#[test]
+fn a_folder_resumes_is_imported_and_shows_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = folder.path().display();
+    assert!(
+        json(&format!("measure host -o {at}"))["runs"].to_string().contains("network plugin: ")
+    );
+    let resumed = |largest: &str| {
+        json(&format!("measure reduction -e {largest} -o {at}"))["runs"].as_array().unwrap().clone()
+    };
+    let file = resumed("1K")[0]["file"].as_str().unwrap().to_owned();
+    assert_eq!(read_to_string(&file).unwrap().lines().count(), 1 + 15 * 2 * 3);
+    assert_eq!(
+        resumed("4K").iter().map(|run| run["resumed"].clone()).collect::<Vec<_>>(),
+        [true, false]
+    );
+    let imported = railcast(&format!("import {at}"));
+    assert!(
+        imported.status.success() && !text(&imported.stderr).contains("not recognised"),
+        "{}",
+        text(&imported.stderr)
+    );
+    write(&file, "edited").unwrap();
+    assert!(
+        text(&railcast(&format!("import {at}")).stderr).contains("changed since it was measured")
+    );
+    write(folder.path().join("railcast-measurements.json"), r#"{"format": 2}"#).unwrap();
+    assert!(text(&railcast(&format!("measure host -o {at}")).stderr).contains("its format is 2"));
+}

@@ -1,0 +1,72 @@
+//! `measure nccl` under real Open MPI and real Slurm, with a stand-in for nccl-tests. It runs under `with-slurm`.
+
+mod bench;
+
+use bench::*;
+
+const HOSTILE: &str = "a b;$(touch owned),'c'";
+
+fn bench_with(cases: &[&str], mark: &str) -> Bench {
+    let bench = Bench::new();
+    let case = |how: &&str| {
+        format!(
+            "[[case]]\nuse_gpus = [2, 5]\nsizes = ['256M', '1G']\nenv = {{ NCCL_STAND_IN = '{how}', NCCL_MARK = \"{mark}{HOSTILE}\" }}\n"
+        )
+    };
+    std::fs::write(
+        bench.0.path().join("site.toml"),
+        "node.gpu = 'h100-sxm'\nrails.count = 8\n".to_owned()
+            + &cases.iter().map(case).collect::<String>(),
+    )
+    .unwrap();
+    bench
+}
+
+#[test]
+fn a_run_that_hangs_or_fails_is_recorded_and_the_others_go_on() {
+    for (launcher, nodes, more) in
+        [("mpirun", 1, "-- --allow-run-as-root --oversubscribe"), ("srun", 2, "--hosts n[1-2]")]
+    {
+        let bench = bench_with(&["hang", "fail", "silent", "work"], launcher);
+        let line = format!(
+            "railcast measure nccl site.toml --json --set case.nodes={nodes} --tests $STAND_INS --repeats 1 --timeout 8s --launcher {launcher} {more}"
+        );
+        let output = bench.run(&line);
+        let first = json(&output);
+        assert_eq!(
+            column(&first, "runs", "status"),
+            ["timed-out", "failed", "failed", "ok"],
+            "{first}"
+        );
+        assert_eq!(output.status.code(), Some(3));
+        assert!(!is_running(&format!("stand-in-hanging-{launcher}")), "{launcher}");
+        assert!(
+            bench
+                .read(&first["runs"][3]["file"])
+                .contains(&format!("GPUs 2,5 with mark <{launcher}{HOSTILE}>"))
+        );
+        assert_eq!(column(&json(&bench.run(&line)), "runs", "resumed"), [true; 4]);
+
+        let checked = json(&bench.run(&format!(
+            "railcast check site.toml measurements --set case.nodes={nodes} --json"
+        )));
+        let verdicts: Vec<_> = column(&checked, "results", "measured_verdict")
+            .into_iter()
+            .filter(|verdict| !verdict.is_null())
+            .collect();
+        assert_eq!(verdicts, ["failed", "failed", "failed", "slow"]);
+        let measured = column(&checked, "results", "measured_gbs").pop().unwrap().as_f64().unwrap();
+        assert!((measured - 80.0 * (1.0 - 0.5 / f64::from(nodes))).abs() < 0.01, "{measured}");
+    }
+}
+
+#[test]
+fn every_pair_of_a_slurm_job_is_run() {
+    let bench = bench_with(&["work"], "");
+    let output = bench.run("salloc --nodes 4 --ntasks 8 railcast measure nccl site.toml --set case.nodes=2 --tests $STAND_INS --repeats 1 --pairs --json");
+    assert_eq!(column(&json(&output), "runs", "status"), ["ok"; 6]);
+    let scenario = String::from_utf8(bench.run("railcast import measurements").stdout).unwrap();
+    for [a, b] in [[1, 2], [1, 3], [1, 4], [2, 3], [2, 4], [3, 4]] {
+        assert!(scenario.contains(&format!("hosts = [\"n{a}\", \"n{b}\"]")), "{scenario}");
+    }
+}

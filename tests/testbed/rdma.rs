@@ -1,0 +1,280 @@
+//! `measure rdma` with real traffic, over Soft-RoCE. It runs in the guest of `rxe-vm`, one test at a time.
+//!
+//! The guest's own speed means nothing, so only rates and delays that are imposed on it are asserted.
+
+mod bench;
+
+use std::io::Write;
+use std::process::{Child, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use bench::*;
+use serde_json::Value;
+
+const MEASURE: &str =
+    "RAILCAST_TOKEN=${RAILCAST_TOKEN:-a-token-for-the-tests} exec railcast measure rdma --json";
+const QUICK: &str = "-b 4K -e 16K --sample 5ms";
+
+/// Changes the guest's network, until it is dropped.
+struct Changed(&'static str);
+
+impl Changed {
+    fn by(change: &str, undo: &'static str) -> Self {
+        assert!(Bench::new().run(change).status.success(), "{change}");
+        Self(undo)
+    }
+}
+
+impl Drop for Changed {
+    fn drop(&mut self) {
+        Bench::new().run(self.0);
+    }
+}
+
+fn start(bench: &Bench, line: &str) -> Child {
+    bench.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+fn leader(bench: &Bench, arguments: &str) -> Child {
+    start(bench, &format!("{MEASURE} --listen 127.0.0.1 {arguments}"))
+}
+
+fn peer(bench: &Bench, rails: &str) -> Child {
+    start(bench, &format!("{MEASURE} --leader 127.0.0.1 --rails {rails}"))
+}
+
+fn end(child: Child) -> Output {
+    child.wait_with_output().unwrap()
+}
+
+/// What the leader stored for each test.
+fn timed(bench: &Bench, leader: Child, peers: impl IntoIterator<Item = Child>) -> Vec<Value> {
+    let files = column(&json(&end(leader)), "runs", "file");
+    peers.into_iter().map(end).for_each(|peer| assert!(peer.status.success(), "{}", errors(&peer)));
+    files.iter().map(|file| serde_json::from_str(&bench.read(file)).unwrap()).collect()
+}
+
+fn on_rail_0(arguments: &str) -> Vec<Value> {
+    let bench = Bench::new();
+    timed(&bench, leader(&bench, &format!("--rails rxe0a {arguments}")), [peer(&bench, "rxe0b")])
+}
+
+fn wait_until(holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never came about");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+fn assert_fails(child: Child, words: &[&str]) {
+    let output = end(child);
+    assert_eq!(output.status.code(), Some(3), "{}", errors(&output));
+    assert!(words.iter().all(|word| errors(&output).contains(word)), "{}", errors(&output));
+}
+
+#[test]
+fn every_verb_runs_on_two_rails_and_the_folder_is_imported() {
+    let bench = Bench::new();
+    let tests = "--tests bandwidth,duplex,queue-pairs,all-rails,start-up";
+    let runs = timed(
+        &bench,
+        leader(&bench, &format!("--rails rxe0a,rxe1a {QUICK} {tests}")),
+        [peer(&bench, "rxe0b,rxe1b")],
+    );
+    let forms: Vec<String> = runs
+        .iter()
+        .take(6)
+        .map(|run| format!("{} {}", run["verb"], run["flows"][0][1]).replace('"', ""))
+        .collect();
+    assert_eq!(
+        forms,
+        ["rxe0b", "rxe1b"]
+            .map(|port| ["write", "read", "send"].map(|verb| format!("{verb} rxe-vm {port}")))
+            .concat()
+    );
+    assert_eq!(runs.len(), 6 + 2 + 3 + 1 + 1);
+    assert!(runs.iter().all(|run| run["points"][1]["gbit_s"].as_f64() > Some(0.0)
+        && run["counters"].to_string().contains("sent_pkts")));
+    assert_eq!(column(&runs[12], "points", "messages"), [4, 1]);
+    assert!(bench.run("railcast measure host").status.success());
+    let imported = json(&bench.run("railcast import measurements --json")).to_string();
+    assert!(
+        imported.contains("data verified")
+            && imported.contains("rxe1b: active 10G roce")
+            && !imported.contains("not recognised"),
+        "{imported}"
+    );
+}
+
+#[test]
+fn four_peers_under_mpirun_run_an_incast_and_the_other_patterns() {
+    let bench = Bench::new();
+    let task = |rail: &str| {
+        format!(
+            "railcast measure rdma --json --listen 127.0.0.1 --rails {rail} -b 16K -e 16K --sample 5ms --tests incast,exchange,slowest,relay,fan-out"
+        )
+    };
+    // One device can reach itself, so the three others share one.
+    let line = format!(
+        "mpirun --allow-run-as-root --oversubscribe --mca plm isolated -np 1 {} : -np 3 {} >/dev/null",
+        task("rxe0a"),
+        task("rxe0b")
+    );
+    let output = bench.run(&line);
+    let files = bench.run("cd measurements/rdma; cat incast*json exchange*json slowest*json relay*json fan-out*json").stdout;
+    let runs: Vec<Value> =
+        serde_json::Deserializer::from_slice(&files).into_iter().map(Result::unwrap).collect();
+    let flows: Vec<usize> = runs.iter().map(|run| run["flows"].as_array().unwrap().len()).collect();
+    assert_eq!(flows, [2, 3, 6, 12, 2, 4, 6, 2, 3, 4, 1, 2, 3], "{}", errors(&output));
+    assert!(
+        runs[1]["test"] == "incast"
+            && runs[1]["flows"].as_array().unwrap().iter().all(|ends| ends[1] == "rxe-vm rxe0a")
+    );
+    assert!(!bench.0.path().join("measurements/.meeting").exists());
+}
+
+#[test]
+fn peers_are_started_by_ssh() {
+    let bench = Bench::new();
+    let line = format!(
+        "PATH=$STAND_INS:$PATH railcast measure rdma --json --listen 127.0.0.1 --hosts here,there --rails rxe0a {QUICK} --tests latency"
+    );
+    assert_eq!(timed(&bench, start(&bench, &line), []).len(), 3);
+    assert!(!is_running("--token-on-stdin"));
+}
+
+#[test]
+fn a_shaped_rail_reads_as_its_rate_and_as_perftest_does() {
+    let _shaped = Changed::by(
+        "tc qdisc add dev rail0a root tbf rate 10mbit burst 32k limit 16m",
+        "tc qdisc del dev rail0a root",
+    );
+    let own =
+        1e3 * on_rail_0("--tests bandwidth --verbs write -b 64K -e 64K --sample 3s")[0]["points"]
+            [0]["gbit_s"]
+            .as_f64()
+            .unwrap();
+    // perftest prints 0 when it doubts the clock, so it has several tries.
+    let perftest = |_| {
+        let both = "both='-x 1 -F -s 65536 -n 60'; timeout 40 ib_write_bw -d rxe0b $both >/dev/null & sleep 2; timeout 40 ib_write_bw -d rxe0a $both localhost; wait";
+        let printed = String::from_utf8(Bench::new().run(both).stdout).unwrap();
+        let mib_s: f64 = printed
+            .lines()
+            .find(|line| line.starts_with(" 65536"))?
+            .split_whitespace()
+            .nth(3)?
+            .parse()
+            .ok()?;
+        Some(mib_s * 8.388608).filter(|&rate| rate > 0.0)
+    };
+    let theirs = (0..5).find_map(perftest).unwrap();
+    println!("{own:.2} Mb/s, and perftest {theirs:.2}");
+    assert!((own / 10.0 - 1.0).abs() < 0.1 && (own / theirs - 1.0).abs() < 0.1);
+}
+
+#[test]
+fn a_delay_shows_in_the_latency() {
+    let _delayed = Changed::by(
+        "for end in a b; do tc qdisc add dev rail0$end root netem delay 20ms; done",
+        "for end in a b; do tc qdisc del dev rail0$end root; done",
+    );
+    let times: Vec<f64> = on_rail_0("--tests latency -b 8 -e 8")
+        .iter()
+        .map(|run| run["points"][0]["time_us"].as_f64().unwrap())
+        .collect();
+    println!("{times:.0?} us");
+    assert!(times.len() == 3 && times.iter().all(|&time| time >= 20e3));
+}
+
+#[test]
+fn a_port_that_is_down_is_named() {
+    let _down = Changed::by("ip link set rail2b down", "true");
+    assert_fails(leader(&Bench::new(), "--rails rxe0a,rxe2a"), &["rxe2a on rxe-vm is down"]);
+}
+
+#[test]
+fn nobody_waits_for_ever() {
+    let bench = Bench::new();
+    assert_fails(
+        leader(&bench, "--rails rxe0a --timeout 2s"),
+        &["1 of 2 peers did not come", "rxe-vm rxe0a"],
+    );
+    assert_fails(
+        peer(&bench, "rxe0b --timeout 2s"),
+        &["the leader on 127.0.0.1, port 18520, cannot be reached"],
+    );
+    let (leader, peer) =
+        (leader(&bench, &format!("--rails rxe0a {QUICK} --timeout 20s")), peer(&bench, "rxe1b"));
+    assert_fails(leader, &["rail 0", "rxe1b"]);
+    assert_fails(peer, &["rail 0"]);
+}
+
+#[test]
+fn a_peer_killed_mid_run_loses_no_finished_test() {
+    let bench = Bench::new();
+    let arguments = "--rails rxe0a --tests bandwidth -b 64K -e 64K --sample 500ms";
+    let (first, mut victim) = (leader(&bench, arguments), peer(&bench, "rxe0b"));
+    let is_result = |entry: std::io::Result<std::fs::DirEntry>| {
+        entry.unwrap().path().extension().is_some_and(|extension| extension == "json")
+    };
+    wait_until(|| {
+        bench
+            .0
+            .path()
+            .join("measurements/rdma")
+            .read_dir()
+            .is_ok_and(|mut files| files.any(is_result))
+    });
+    victim.kill().unwrap();
+    victim.wait().unwrap();
+    assert_fails(first, &["peer 1 (rxe-vm rxe0b) has gone"]);
+    assert!(!is_running("measure rdma"));
+    let (second, peer) = (leader(&bench, arguments), peer(&bench, "rxe0b"));
+    let resumed = column(&json(&end(second)), "runs", "resumed");
+    assert!(end(peer).status.success() && resumed[0] == true && resumed[2] == false, "{resumed:?}");
+}
+
+#[test]
+fn strangers_are_turned_away_and_the_run_goes_on() {
+    let bench = Bench::new();
+    let (leader, connect) =
+        (leader(&bench, &format!("--rails rxe0a {QUICK} --tests duplex")), || {
+            std::net::TcpStream::connect("127.0.0.1:18520")
+        });
+    wait_until(|| connect().is_ok());
+    let (_silent, mut noisy) = (connect().unwrap(), connect().unwrap());
+    noisy.write_all(&[0xff; 64]).unwrap();
+    assert_fails(
+        start(
+            &bench,
+            &format!(
+                "RAILCAST_TOKEN=another-token-altogether; {MEASURE} --leader 127.0.0.1 --rails rxe0b"
+            ),
+        ),
+        &["another token"],
+    );
+    assert!(end(peer(&bench, "rxe0b")).status.success());
+    let output = end(leader);
+    assert!(
+        output.status.success()
+            && ["not this version of railcast", "another token"]
+                .iter()
+                .all(|why| errors(&output).contains(why)),
+        "{}",
+        errors(&output)
+    );
+}
+
+#[test]
+fn a_low_limit_of_locked_memory_says_how_to_raise_it() {
+    let bench = Bench::new();
+    let limited = format!(
+        "ulimit -l 64; {} --leader 127.0.0.1 --rails rxe0b",
+        MEASURE.replace("exec", "exec setpriv --bounding-set -ipc_lock")
+    );
+    for child in [leader(&bench, "--rails rxe0a"), start(&bench, &limited)] {
+        assert_fails(child, &["rxe0b", "64 KiB", "ulimit -l"]);
+    }
+}
