@@ -48,7 +48,8 @@ fn every_spelling_gives_the_same_targets() {
         CSV.replace(',', " "),
         CSV.replace('\n', "\r\n,,,\r\n\r\n"),
         CSV.replace('\n', ",,\n"),
-        CSV.to_uppercase(),
+        CSV.replace("335.48", "3.3548E+02"),
+ CSV.to_uppercase(),
         CSV.to_lowercase(),
         format!("\u{feff}{CSV}"),
         format!("Acceptance targets, May 2026,,\n\n{CSV}\n* measured with NCCL 2.27\n"),
@@ -75,6 +76,7 @@ fn an_ambiguous_table_is_refused_with_its_cause() {
         ("Nodes,AllReduce Target\n2,3x5", "not a bandwidth"),
         ("Nodes  AllReduce  AllGather  AllToAll\n2      350                   80", "which heading"),
         ("Nodes,Op,Target (us)\n2,all_reduce,35", "holds no targets"),
+        ("Nodes,AllReduce Target\n2,３５０", "not a bandwidth"),
         ("Dear customer", "holds no targets"),
     ] {
         let error = with_table(table.as_bytes(), &[]).unwrap_err();

@@ -59,6 +59,7 @@ fn read(file: &Value, found: &mut Found) -> Option<Table> {
         product: devices.first().and_then(|first| first["device_info"].as_str()).map(String::from),
         largest: file["config"]["maximum_bytes"].as_u64().map(Bytes),
         rows: results.iter().filter_map(row).collect(),
+        has_settings: true,
         has_footer: true,
         failure: error.or(is_wrong.then(|| "it gave wrong values".into())),
         ..Table::default()

@@ -132,7 +132,7 @@ pub fn comma_is_decimal<'a>(cells: impl Iterator<Item = &'a str>) -> Option<bool
 /// In GB/s.
 pub fn figure(cell: &str, comma_is_decimal: Option<bool>, to_gbs: f64) -> Result<f64> {
     let refusal = |why: &str| Error::bad_input(format!("`{}` {why}", excerpt(cell)));
-    let parts = pattern!(r"^[~≥>=≈ ]*([0-9][0-9.,]*)\s*([A-Za-z/]*)\W*$")
+    let parts = pattern!(r"^[~≥>=≈ ]*([0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?)\s*([A-Za-z/]*)\W*$")
         .captures(cell)
         .ok_or_else(|| refusal("is not a bandwidth"))?;
     let digits = match (

@@ -105,7 +105,7 @@ pub fn read_grid(grid: &[Vec<String>], is_table: bool, found: &mut Found) -> Res
     let Some(columns) = columns::read(&header, &title, is_table) else { return Ok(()) };
     let rows: Vec<&Vec<String>> = grid[at + 1..]
         .iter()
-        .filter(|row| row.iter().any(|cell| cell.contains(|c: char| c.is_ascii_digit())))
+        .filter(|row| row.iter().any(|cell| cell.contains(char::is_numeric)))
         .collect();
     let figures = rows
         .iter()
@@ -164,8 +164,7 @@ fn read_row(
             Role::Size | Role::Figure(_) | Role::Other => {}
         }
     }
-    let filled =
-        || row.iter().zip(columns).filter(|(cell, _)| cell.contains(|c: char| c.is_ascii_digit()));
+    let filled = || row.iter().zip(columns).filter(|(cell, _)| cell.contains(char::is_numeric));
     if shape.nodes.or(shape.gpus).is_none() {
         // A footnote has words where the figures would be.
         return match filled().any(|(cell, column)| {
