@@ -5,8 +5,9 @@ use std::sync::Arc;
 use crate::error::{Result, choose, name_of};
 use crate::units::Bytes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub enum Op {
+    #[default]
     AllReduce,
     AllGather,
     ReduceScatter,

@@ -136,7 +136,7 @@ pub struct Log {
     pub ops: BTreeSet<Op>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Run {
     pub op: Op,
     pub library: Option<&'static str>,
@@ -154,40 +154,6 @@ pub struct Run {
     /// These two are known where railcast started the run.
     pub nodes: Option<usize>,
     pub gpus: Option<Vec<usize>>,
-}
-
-impl Run {
-    pub fn new(op: Op) -> Self {
-        let (
-            library,
-            ranks,
-            hosts,
-            devices,
-            product,
-            data_type,
-            operator,
-            rows,
-            largest,
-            failure,
-            nodes,
-            gpus,
-        ) = Default::default();
-        Self {
-            op,
-            library,
-            ranks,
-            hosts,
-            devices,
-            product,
-            data_type,
-            operator,
-            rows,
-            largest,
-            failure,
-            nodes,
-            gpus,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

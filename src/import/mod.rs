@@ -140,15 +140,23 @@ pub fn amend(
     size: Option<Bytes>,
 ) -> Result<(Scenario, Vec<String>)> {
     let mut sheet = Sheet::new(warnings_of(files)?);
-    for found in files.iter().filter(|found| {
-        found.runs.is_empty() && found.targets.is_empty() && !found.summary.is_empty()
-    }) {
-        sheet.warn(format!(
-            "{}: it holds no run and no target; `railcast import` reads hardware",
-            excerpt(&found.source)
-        ));
+    let is_hardware = |found: &&Found| {
+        found.runs.is_empty()
+            && (found.layouts.len()
+                + found.gpus.len()
+                + found.adapters.len()
+                + found.host_groups.len()
+                > 0
+                || found.cabling.is_some())
+    };
+    if let Some(found) = files.iter().find(is_hardware) {
+        sheet.warn(format!("the hardware is the scenario's, and not that in {}; `railcast describe` compares the two", excerpt(&found.source)));
     }
+    counters::report(files, &mut sheet);
+    sheet.take_text();
     let setup = &scenario.setup;
+    let rate = setup.rails.nics.iter().map(|nic| nic.rate.gbit_s()).fold(0.0, f64::max);
+    rails::compare_peaks(files, |_| true, (rate, "the scenario"), &mut sheet);
     node::compare_gpu(files, &setup.node.gpu_name, &mut sheet);
     let beside_nics = setup.rails.nics.iter().map(|nic| nic.near_gpu.index()).collect();
     let site = cases::Site {

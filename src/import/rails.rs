@@ -145,24 +145,35 @@ impl<'a> Rails<'a> {
             sheet.warn("some rails are not in the node's layout, and are spread evenly; the whole of `nvidia-smi topo -m` names them");
         }
         let rate = self.nics.iter().filter_map(|port| port.adapter.gbit_s).fold(0.0, f64::max);
-        for found in files {
-            let is_rail = |device: &Option<String>| {
-                device.as_ref().is_none_or(|name| self.named_in_layout(name).is_some())
-            };
-            let peak = found
-                .rdma_peaks
-                .iter()
-                .filter(|(_, device)| is_rail(device))
-                .map(|peak| peak.0)
-                .fold(0.0, f64::max);
-            if rate > 0.0 && peak > 0.0 && !(HEALTHY_SHARE * rate..=rate).contains(&peak) {
-                sheet.warn(format!(
-                    "RDMA reaches {} Gb/s in {}, but the rails are {rate}G in {}",
-                    trimmed(peak, 1),
-                    found.source,
-                    self.nics[0].source
-                ));
-            }
+        compare_peaks(
+            files,
+            |name| self.named_in_layout(name).is_some(),
+            (rate, self.nics.first().map_or("", |port| port.source)),
+            sheet,
+        );
+    }
+}
+
+/// Warns where plain RDMA on a rail is far from the rails' rate, which is in Gb/s and has a source.
+pub fn compare_peaks(
+    files: &[Found],
+    is_rail: impl Fn(&str) -> bool,
+    (rate, source): (f64, &str),
+    sheet: &mut Sheet,
+) {
+    for found in files {
+        let peak = found
+            .rdma_peaks
+            .iter()
+            .filter(|(_, device)| device.as_deref().is_none_or(&is_rail))
+            .map(|peak| peak.0)
+            .fold(0.0, f64::max);
+        if rate > 0.0 && peak > 0.0 && !(HEALTHY_SHARE * rate..=rate).contains(&peak) {
+            sheet.warn(format!(
+                "RDMA reaches {} Gb/s in {}, but the rails are {rate}G in {source}",
+                trimmed(peak, 1),
+                found.source
+            ));
         }
     }
 }

@@ -71,7 +71,7 @@ fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Foun
         found.runs.truncate(1);
         (found.summary, found.warnings) = (vec![format!("{}: {why}", asked.op)], Vec::new());
     }
-    found.runs.extend(found.runs.is_empty().then(|| Run::new(op)));
+    found.runs.extend(found.runs.is_empty().then(Run::default));
     for run in &mut found.runs {
         (run.op, run.ranks, run.largest) = (op, Some(ranks), Some(Bytes(asked.largest_bytes)));
         (run.nodes, run.gpus, run.failure) =

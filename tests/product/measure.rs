@@ -83,3 +83,18 @@ fn a_folder_resumes_is_imported_and_shows_damage() {
     write(folder.path().join("railcast-measurements.json"), r#"{"format": 2}"#).unwrap();
     assert!(text(&railcast(&format!("measure host -o {at}")).stderr).contains("its format is 2"));
 }
+
+/// Its figures are those of an emulator and of a stand-in.
+#[test]
+fn a_folder_of_format_1_opens_whole() {
+    const FOLDER: &str = "tests/product/measurements-format-1";
+    let imported = json(&format!("import {FOLDER}")).to_string();
+    for piece in ["peak 0.2622 Gb/s at 64 KiB", "[1073741824, 26843.55]", "it printed no table"] {
+        assert!(imported.contains(piece), "{piece}");
+    }
+    let checked = railcast(&format!("check {SITE} {FOLDER}"));
+    assert!(
+        text(&checked.stderr).contains("RDMA reaches 0.3 Gb/s")
+            && text(&checked.stdout).contains("1 failed")
+    );
+}

@@ -175,6 +175,7 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
         rows: table.rows.iter().map(|row| row.row).collect(),
         largest: table.largest,
         failure,
-        ..Run::new(op)
+        op,
+        ..Run::default()
     })
 }
