@@ -109,7 +109,7 @@ fn read_output(path: &Path, is_table: bool) -> Result<(u64, Found)> {
         > 0
     {
         hash.write(line.trim_ascii_end());
-        reading.feed(&String::from_utf8_lossy(&line));
+        reading.feed(&encoding_rs::UTF_8.decode_without_bom_handling(&line).0);
         line.clear();
     }
     match file.get_ref().limit() {

@@ -67,7 +67,11 @@ pub struct Record {
 /// How a run ended, and its exit status if it has one.
 pub type Ending = (Status, Option<i32>);
 
-pub struct Folder(PathBuf);
+pub struct Folder {
+    path: PathBuf,
+    /// Whether a run that did not end well counts as unfinished.
+    pub retries: bool,
+}
 
 pub fn trouble(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::bad_input(format!("cannot use {}: {error}", path.display()))
@@ -144,11 +148,12 @@ fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
 impl Folder {
     /// Nothing is written until there is a run.
     pub fn at(path: PathBuf) -> Result<Self> {
-        read_versioned(&path.join(MANIFEST)).map(|_| Self(path))
+        read_versioned(&path.join(MANIFEST)).map(|_| Self { path, retries: false })
     }
 
+    #[cfg(feature = "rdma")]
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Has `work` write a run's output, unless the same command has finished before. `name` has an extension.
@@ -160,18 +165,22 @@ impl Folder {
         work: impl FnOnce(&mut File) -> Result<Ending>,
     ) -> Result<Taken> {
         let (stem, extension) = name.rsplit_once('.').expect("it has an extension");
-        let file = self.0.join(format!(
+        let file = self.path.join(format!(
             "{stem}-{}.{extension}",
             hex::encode(&Sha256::digest(command.join("\0"))[..4])
         ));
         let taken =
             |status, resumed| Taken { file: file.clone(), status, resumed, summary: String::new() };
-        if let Some(record) = Record::beside(&file)? {
-            return Ok(taken(record.status, true));
-        }
         let blame = |error: io::Error| trouble(&file, error);
-        if !self.0.join(MANIFEST).exists() {
-            write_json(&self.0.join(MANIFEST), &serde_json::json!({ "format": FORMAT }))
+        match Record::beside(&file)? {
+            Some(record) if record.status == Status::Ok || !self.retries => {
+                return Ok(taken(record.status, true));
+            }
+            Some(_) => fs::remove_file(&file).map_err(blame)?,
+            None => {}
+        }
+        if !self.path.join(MANIFEST).exists() {
+            write_json(&self.path.join(MANIFEST), &serde_json::json!({ "format": FORMAT }))
                 .map_err(blame)?;
         }
         let (mut draft, started, clock) =
@@ -202,7 +211,7 @@ impl Folder {
         work: impl FnOnce() -> Result<String>,
     ) -> Result<Taken> {
         self.take(name, subject, command, |file| {
-            file.write_all(work()?.as_bytes()).map_err(|error| trouble(&self.0, error))?;
+            file.write_all(work()?.as_bytes()).map_err(|error| trouble(&self.path, error))?;
             Ok((Status::Ok, Some(0)))
         })
     }

@@ -42,6 +42,9 @@ pub struct Options {
     /// Stop a run after this long
     #[arg(long, value_name = "TIME", default_value = "10min", value_parser = duration)]
     timeout: Duration,
+    /// Run again those that failed or hung before, in place of their records
+    #[arg(long)]
+    retry_failed: bool,
     /// Print the commands, and run nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -126,10 +129,15 @@ impl Options {
     }
 
     fn launch(&self, nodes: usize, each: usize, hosts: &[String]) -> Vec<String> {
+        let libraries =
+            if std::env::var_os("LD_LIBRARY_PATH").is_some() { " -x LD_LIBRARY_PATH" } else { "" };
         let (line, list) = match self.launcher() {
             // Ranks bound to one core each would starve NCCL's own threads.
             Launcher::Mpirun => (
-                format!("mpirun -np {} --map-by ppr:{each}:node --bind-to none", nodes * each),
+                format!(
+                    "mpirun -np {} --map-by ppr:{each}:node --bind-to none{libraries}",
+                    nodes * each
+                ),
                 [
                     "--host".into(),
                     hosts.iter().map(|host| format!("{host}:{each}")).collect::<Vec<_>>().join(","),
@@ -151,13 +159,19 @@ impl Options {
     }
 
     fn jobs(&self, case: &Case, program: &str, hosts: &[String]) -> Result<Vec<Job>> {
-        let mut env: BTreeMap<String, String> = case
-            .setup
-            .library
-            .env
-            .iter()
-            .map(|(name, setting)| (name.clone(), setting.value.clone()))
+        // The shell's own settings would reach only some ranks, and no record, unless they too are passed.
+        let inherited = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let mut env: BTreeMap<String, String> = inherited
+            .filter(|(name, _)| name.starts_with("NCCL_") || name.starts_with("RCCL_"))
             .collect();
+        env.extend(
+            case.setup
+                .library
+                .env
+                .iter()
+                .map(|(name, setting)| (name.clone(), setting.value.clone())),
+        );
         env.extend(
             case.algorithm.iter().map(|algorithm| ("NCCL_ALGO".into(), algorithm.value.clone())),
         );
@@ -284,6 +298,7 @@ pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) ->
             "{launcher} is not on the path; install Open MPI (openmpi-bin) or Slurm, and choose with --launcher"
         )));
     }
+    session.folder.retries = options.retry_failed;
     // Repeats are apart in time, so that a passing disturbance meets only one of them.
     for (repeat, round) in
         (1..=options.repeats).flat_map(|repeat| rounds.iter().map(move |round| (repeat, round)))
@@ -297,6 +312,9 @@ pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) ->
             threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
         });
         session.done.runs.extend(taken.into_iter().collect::<Result<Vec<_>>>()?);
+    }
+    if session.done.runs.iter().any(|run| run.resumed && run.status != Status::Ok) {
+        session.done.missing.push("runs that failed before; --retry-failed runs them again".into());
     }
     Ok(())
 }

@@ -70,3 +70,19 @@ fn every_pair_of_a_slurm_job_is_run() {
         assert!(scenario.contains(&format!("hosts = [\"n{a}\", \"n{b}\"]")), "{scenario}");
     }
 }
+
+#[test]
+fn inherited_settings_are_recorded_and_failures_can_be_retried() {
+    let bench = bench_with(&["fail"], "");
+    let run = |before: &str, after: &str| {
+        json(&bench.run(&format!("{before} railcast measure nccl site.toml --tests $STAND_INS --repeats 1 --launcher srun --json {after}")))["runs"][0].clone()
+    };
+    let resumed = [("", ""), ("", ""), ("", "--retry-failed"), ("NCCL_IB_TC=106", "")]
+        .map(|(before, after)| run(before, after)["resumed"].clone());
+    assert_eq!(resumed, [false, true, false, false]);
+    assert!(
+        String::from_utf8(bench.run("railcast import measurements").stdout)
+            .unwrap()
+            .contains("NCCL_IB_TC = \"106\"")
+    );
+}

@@ -139,7 +139,7 @@ fn four_peers_under_mpirun_run_an_incast_and_the_other_patterns() {
 fn peers_are_started_by_ssh() {
     let bench = Bench::new();
     let line = format!(
-        "PATH=$STAND_INS:$PATH railcast measure rdma --json --listen 127.0.0.1 --hosts here,there --rails rxe0a {QUICK} --tests latency"
+        "PATH=$STAND_INS:$PATH railcast measure rdma --json --listen 127.0.0.1 --hosts here,there --tclass 106 --gid-index 1 --rails rxe0a {QUICK} --tests latency"
     );
     assert_eq!(timed(&bench, start(&bench, &line), []).len(), 3);
     assert!(!is_running("--token-on-stdin"));

@@ -61,8 +61,9 @@ impl Reading {
     }
 
     pub fn feed(&mut self, text: &str) {
-        for line in text.trim_end_matches(['\r', '\n']).split(['\r', '\n']) {
-            let line = text::plain(line);
+        let (text, mut start) = (text.trim_end_matches(['\r', '\n']), 0);
+        for end in memchr::memchr2_iter(b'\r', b'\n', text.as_bytes()).chain([text.len()]) {
+            let line = text::plain(&text[std::mem::replace(&mut start, end + 1)..end]);
             self.has_text = self.has_text || !line.trim().is_empty();
             // NCCL's own lines are most of a large log, and can land in the middle of a row.
             if let Some(before) = self.log.line(&line) {

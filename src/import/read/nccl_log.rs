@@ -12,6 +12,9 @@ use crate::operation::Op;
 use crate::units::trimmed;
 
 static MARK: LazyLock<Finder> = LazyLock::new(|| Finder::new("CCL "));
+static VIA: LazyLock<Finder> = LazyLock::new(|| Finder::new(" via "));
+/// Every rank repeats some messages. After so many, one has nothing more to say.
+const ENOUGH: u64 = 1000;
 /// What only torn lines say is said this many times less often than the rest.
 const RARE: u64 = 20;
 
@@ -49,6 +52,8 @@ pub struct LogReader {
     lines: u64,
     log: Log,
     hosts: Votes,
+    /// The messages that are slow to read.
+    repeats: Votes,
     version: Votes,
     network: Votes,
     /// `NAME=value`.
@@ -79,7 +84,11 @@ impl LogReader {
         if let Some(message) = rest.strip_prefix("INFO") {
             self.message(message.trim());
         }
-        let Some(head) = line[..mark].rfind(" [").map(|end| &line[..end]) else { return Some("") };
+        let Some(head) =
+            line[..mark].rmatch_indices('[').find_map(|(end, _)| line[..end].strip_suffix(' '))
+        else {
+            return Some("");
+        };
         let start = head.rfind(|c: char| c.is_ascii_whitespace()).map_or(0, |space| space + 1);
         let host = head[start..].split(':').next().unwrap_or("");
         if start == 0 || unlabelled(&head[..start]).trim().is_empty() {
@@ -102,7 +111,14 @@ impl LogReader {
     }
 
     fn message(&mut self, text: &str) {
-        match text.split_once([' ', ':']).map_or(text, |(first, _)| first) {
+        let first = text.split_once([' ', ':']).map_or(text, |(first, _)| first);
+        if first.get(1..4) == Some("CCL") || ["NET/IB", "Pattern"].contains(&first) {
+            if self.repeats.0.get(text) >= Some(&ENOUGH) {
+                return;
+            }
+            self.repeats.add(text);
+        }
+        match first {
             "Channel" | "CollNet" => self.connection(text),
             "NCCL" | "RCCL" => self.note_version(text),
             "Using" => text.strip_prefix("Using network ").into_iter().for_each(|name| self.network.add(name)),
@@ -156,7 +172,9 @@ impl LogReader {
     }
 
     fn connection(&mut self, text: &str) {
-        let Some((_, way)) = text.split_once(" via ") else { return };
+        let Some(way) = VIA.find(text.as_bytes()).map(|at| &text[at + VIA.needle().len()..]) else {
+            return;
+        };
         let mut parts = way.split('/');
         match (parts.next(), parts.next(), parts.next()) {
             (Some("COLLNET"), ..) => self.log.sharp = true,

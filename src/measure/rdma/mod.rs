@@ -54,6 +54,23 @@ pub enum Test {
     FanOut,
 }
 
+/// How packets are marked and addressed. Every peer needs the same.
+#[derive(Args, Clone, Copy, Debug)]
+pub struct Class {
+    /// RoCE's traffic class, as NCCL_IB_TC: that of the lossless queue
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    tclass: u8,
+    /// The service level, as NCCL_IB_SL
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..16))]
+    sl: u8,
+    /// The partition
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pkey_index: u16,
+    /// For RoCE [default: version 2, with an IPv4 address]
+    #[arg(long, value_name = "N")]
+    gid_index: Option<u8>,
+}
+
 #[derive(Args, Clone)]
 #[group(id = "rdma")]
 pub struct Options {
@@ -63,6 +80,8 @@ pub struct Options {
     /// For each rail, the GPU whose memory to use. Untested: it has never run on hardware
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     gpus: Vec<u8>,
+    #[command(flatten)]
+    class: Class,
     /// Lead so many peers, this one included [default: the launcher's tasks, or 2]
     #[arg(long, value_name = "N", conflicts_with = "hosts")]
     peers: Option<usize>,

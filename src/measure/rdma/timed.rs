@@ -61,9 +61,13 @@ impl Timed {
             .rdma_peaks
             .push((self.peak().filter(|_| is_of_a_rail).map_or(0.0, |peak| peak.0), port));
         for (port, counters) in &self.counters {
+            // A send that finds no receive waits and goes again, which is no fault of the network.
+            let is_ours = |name: &str| {
+                self.verb == Verb::Send && ["out_of_buffer", "rnr_nak_retry_err"].contains(&name)
+            };
             counters
                 .iter()
-                .filter(|(name, _)| is_trouble(name))
+                .filter(|(name, _)| is_trouble(name) && !is_ours(name))
                 .for_each(|(name, rise)| found.warn(format!("{port} counted {name} +{rise}")));
         }
     }

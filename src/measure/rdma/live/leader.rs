@@ -103,13 +103,14 @@ impl Team {
                 plan.flows.iter().map(|flow| self.peers[rank].rails[flow.rail].as_str()).collect();
             rails.dedup();
             Error::failed(format!(
-                "in {}, peer {rank} ({} {}) {what}; finished tests are kept, and a second start resumes",
+                "in {}, peer {rank} ({} {}) {what}; finished tests are kept, and a second start resumes, without a rail if --rails leaves it out",
                 plan.name,
                 excerpt(&self.peers[rank].host),
                 rails.join(",")
             ))
         };
-        (0..self.lines.len()).try_for_each(|rank| {
+        // The leader hears soonest, so it is told last.
+        (0..self.lines.len()).rev().try_for_each(|rank| {
             self.lines[rank].send(&order(rank)).map_err(|_| blame(rank, "has gone"))
         })?;
         let (mut replies, deadline): (Vec<Option<Reply>>, _) =
@@ -257,6 +258,14 @@ impl Team {
                 odd.rails.join(",")
             )));
         }
+        if let Some(odd) = self.peers.iter().find(|peer| peer.rails != self.peers[0].rails) {
+            (session.tell)(&format!(
+                "warning: the leader's {} are paired with {} on {}",
+                self.peers[0].rails.join(","),
+                odd.rails.join(","),
+                excerpt(&odd.host)
+            ));
+        }
         for &test in if options.tests.is_empty() { Test::value_variants() } else { &options.tests }
         {
             let plans = plan::of(test, options, self.peers.len(), rails);
@@ -270,6 +279,7 @@ impl Team {
                 );
                 let command: Vec<String> = ["railcast measure rdma".into(), settings]
                     .into_iter()
+                    .chain(super::class_flags(options.class))
                     .chain(self.ends(&plan).iter().map(|ends| ends.join(" to ")))
                     .collect();
                 let taken = session.folder.take_text(

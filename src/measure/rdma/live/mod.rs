@@ -14,7 +14,7 @@ use std::net::{IpAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::Options;
+use super::{Class, Options};
 use crate::error::{Error, Result};
 use crate::measure::folder::trouble;
 use crate::measure::process::{Running, for_a_shell};
@@ -65,8 +65,11 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
     } else if options.sample * 2 > options.timeout {
         return Err(Error::bad_input("--timeout must be at least twice --sample"));
     }
-    let (ports, token, meeting) =
-        (rails::choose(options)?, given_token(options)?, session.folder.path().join(MEETING));
+    let (ports, token, meeting) = (
+        rails::choose(options, &mut session.done.missing)?,
+        given_token(options)?,
+        session.folder.path().join(MEETING),
+    );
     session.done.missing.extend(
         (!options.gpus.is_empty())
             .then(|| "a check of GPU memory by dmabuf, which has never run on hardware".into()),
@@ -81,8 +84,16 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
         })?;
         Ok::<_, Error>(Invitation { host, port: options.port, token })
     });
-    let (given, posted) =
-        (given.transpose()?, || serde_json::from_slice(&std::fs::read(&meeting).ok()?).ok());
+    let given = given.transpose()?;
+    let posted = || {
+        // NFS remembers that a file was missing, until its folder is opened again.
+        meeting
+            .ancestors()
+            .skip(1)
+            .take(2)
+            .for_each(|folder| _ = Path::new(".").join(folder).read_dir());
+        serde_json::from_slice(&std::fs::read(&meeting).ok()?).ok()
+    };
     worker::follow(
         control::join(|| given.clone().or_else(posted), given.is_none(), options.timeout)?,
         rank,
@@ -173,6 +184,12 @@ fn post(invitation: &Invitation, path: &Path) -> std::io::Result<tempfile::TempP
     tempfile::TempPath::try_from_path(path)
 }
 
+fn class_flags(Class { tclass, sl, pkey_index, gid_index }: Class) -> Vec<String> {
+    let always =
+        [format!("--tclass={tclass}"), format!("--sl={sl}"), format!("--pkey-index={pkey_index}")];
+    always.into_iter().chain(gid_index.map(|index| format!("--gid-index={index}"))).collect()
+}
+
 fn start_by_ssh(host: &str, invitation: &Invitation, options: &Options) -> Result<Running> {
     let start = || {
         let mut remote = vec![
@@ -193,6 +210,7 @@ fn start_by_ssh(host: &str, invitation: &Invitation, options: &Options) -> Resul
                 .map(|rail| format!("--rails={rail}"))
                 .chain(options.gpus.iter().map(|gpu| format!("--gpus={gpu}"))),
         );
+        remote.extend(class_flags(options.class));
         // The token goes by standard input, where other users cannot see it.
         let mut ssh = Command::new("ssh");
         let mut child = Running(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::error::{Error, Result, unknown};
 use crate::measure::host_name;
 use crate::measure::ports::{NO_DEVICE, Port, names_in};
-use crate::measure::rdma::Options;
+use crate::measure::rdma::{Class, Options};
 
 #[derive(Clone)]
 pub struct Rail {
@@ -13,6 +13,7 @@ pub struct Rail {
     /// For RoCE. InfiniBand goes by LID.
     pub gid: Option<(u8, [u8; 16])>,
     pub gpu: Option<u8>,
+    pub class: Class,
 }
 
 impl Port {
@@ -37,8 +38,8 @@ impl Port {
     }
 
     /// RoCE v2 with an IPv4 address is what switches route; a link-local address is the last resort.
-    fn best_gid(&self) -> Option<(u8, [u8; 16])> {
-        let entries = (0..=u8::MAX).filter_map(|index| {
+    fn best_gid(&self, asked: Option<u8>) -> Option<(u8, [u8; 16])> {
+        let entries = (asked.unwrap_or(0)..=asked.unwrap_or(u8::MAX)).filter_map(|index| {
             Some((index, self.read(&format!("gids/{index}")).parse::<std::net::Ipv6Addr>().ok()?))
         });
         let best = entries.filter(|(_, gid)| !gid.is_unspecified()).min_by_key(|(index, gid)| {
@@ -51,6 +52,19 @@ impl Port {
         best.map(|(index, gid)| (index, gid.octets()))
     }
 
+    /// Moves this thread to the port's own CPUs, if it may, so that the buffers it then registers are near the port.
+    pub fn draw_near(&self) -> Option<()> {
+        let (list, mut cpus) =
+            (self.read("../../device/local_cpulist"), rustix::thread::CpuSet::new());
+        for range in list.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            (first.parse().ok()?
+                ..=last.parse::<usize>().ok()?.min(rustix::thread::CpuSet::MAX_CPU - 1))
+                .for_each(|cpu| cpus.set(cpu));
+        }
+        rustix::thread::sched_setaffinity(None, &cpus).ok()
+    }
+
     pub fn counters(&self) -> BTreeMap<String, u64> {
         let of = |folder: &'static str| {
             names_in(&self.path(folder)).into_iter().filter_map(move |name| {
@@ -61,7 +75,8 @@ impl Port {
     }
 }
 
-pub fn choose(options: &Options) -> Result<Vec<Rail>> {
+/// `left_out` is told of each port that is passed over.
+pub fn choose(options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Rail>> {
     let all = Port::all();
     if all.is_empty() {
         return Err(Error::bad_input(NO_DEVICE));
@@ -85,6 +100,18 @@ pub fn choose(options: &Options) -> Result<Vec<Rail>> {
         [] => all.iter().filter(|port| port.is_active() && Some(worth(port)) == best).collect(),
         listed => listed.iter().map(named).collect::<Result<_>>()?,
     };
+    let others = all.iter().filter(|port| {
+        options.rails.is_empty() && ports.iter().all(|chosen| chosen.name() != port.name())
+    });
+    left_out.extend(others.map(|port| {
+        format!(
+            "{} on {}, which is {} at {}; --rails chooses",
+            port.name(),
+            host_name(),
+            port.read("state"),
+            port.read("rate")
+        )
+    }));
     let fault = |port: &Port, what: &str| {
         Error::failed(format!("{} on {} {what}", port.name(), host_name()))
     };
@@ -117,12 +144,14 @@ pub fn choose(options: &Options) -> Result<Vec<Rail>> {
             return Err(fault(port, "has no driver in libibverbs; install ibverbs-providers"));
         }
         let gid = (!port.is_infiniband()).then(|| {
-            port.best_gid().ok_or_else(|| fault(port, "has no GID; give its interface an address"))
+            port.best_gid(options.class.gid_index)
+                .ok_or_else(|| fault(port, "has no GID; give its interface an address"))
         });
         Ok(Rail {
             port: port.clone(),
             gid: gid.transpose()?,
             gpu: options.gpus.get(place).copied(),
+            class: options.class,
         })
     };
     ports.into_iter().enumerate().map(rail).collect()

@@ -232,15 +232,21 @@ impl Endpoint {
     pub fn connect(&mut self, other: &Address) -> Attempt<()> {
         use {ibv_qp_attr_mask as Mask, ibv_qp_state::*};
         let Device { rail, port, reads, .. } = &*self.device;
-        let mut route =
-            ibv_ah_attr { dlid: other.lid, port_num: rail.port.number, ..Default::default() };
+        let mut route = ibv_ah_attr {
+            dlid: other.lid,
+            sl: rail.class.sl,
+            port_num: rail.port.number,
+            ..Default::default()
+        };
         if let Some((index, _)) = rail.gid {
+            route.grh.traffic_class = rail.class.tclass;
             (route.is_global, route.grh.dgid, route.grh.sgid_index, route.grh.hop_limit) =
                 (1, ibv_gid { raw: other.gid }, index, 64);
         }
         for (queue_pair, &theirs) in self.queue_pairs.iter().zip(&other.queue_pairs) {
             let all = ibv_qp_attr {
                 port_num: rail.port.number,
+                pkey_index: rail.class.pkey_index,
                 qp_access_flags: access(),
                 path_mtu: port.active_mtu.min(other.mtu),
                 dest_qp_num: theirs,

@@ -78,6 +78,7 @@ impl Part {
                 other.host,
                 other.rails[flow.rail]
             );
+            rail.port.draw_near();
             let device =
                 devices.entry(flow.rail).or_insert_with(|| Device::open(rail).map(Rc::new)).clone();
             let endpoint = device.and_then(|device| {
@@ -121,7 +122,7 @@ impl Part {
         let (end, verb) = (&self.ends[place], self.plan.verb);
         let (flow, (_, starts)) = (&self.plan.flows[end.id.0], end.id);
         let size = flow.size(self.sample.size);
-        // Receives are posted further ahead than sends, so that none is ever missing.
+        // Receives are posted further ahead than sends, so that one is seldom missing.
         let window = if starts {
             (IN_FLIGHT / size).clamp(2 * self.plan.queue_pairs, DEPTH / 4)
         } else {
