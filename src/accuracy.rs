@@ -1,6 +1,10 @@
 //! How close predictions come to measurements, system by system.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use rayon::prelude::*;
+use schemars::JsonSchema;
 use serde::Serialize;
 use statrs::statistics::{Data, Median};
 
@@ -15,25 +19,50 @@ use crate::units::Bytes;
 /// A case with at least this many sizes counts towards the curve error.
 const CURVE_SIZES: usize = 10;
 
+/// Why no description explains a shipped system's small sizes, if none does.
+pub fn unexplained(system: &str) -> Option<&'static str> {
+    static REASONS: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
+        toml::from_str(include_str!("../validation/unexplained.toml"))
+            .expect("it lists reasons by system")
+    });
+    REASONS.get(system).map(String::as_str)
+}
+
 /// A measured system: the name of its file, and its scenario unless that is unsupported.
 pub type System = (String, Result<Scenario>);
 
 /// The errors of every system in a folder.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Accuracy {
     /// The median over systems of [`SystemAccuracy::errors`].
     pub median: Errors,
     /// The median over systems of [`SystemAccuracy::left_out`].
     pub median_left_out: Errors,
+    /// The left-out median curve error, without the systems whose small sizes are unexplained.
+    pub explained_curve_percent: Option<f64>,
+    /// How well the ranges hold the peaks.
+    pub range: Option<Coverage>,
+    /// The same, with both a system's predictions and its ranges from a fit that left it out.
+    pub range_left_out: Option<Coverage>,
     /// Measurements, of any size, above their ceiling. Each means a wrong description or model.
     pub above_ceiling: usize,
     /// By name.
     pub systems: Vec<SystemAccuracy>,
 }
 
+/// How well ranges hold the measured peaks, each system weighing the same.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The peaks that lie in their range.
+    pub holds_percent: f64,
+    /// The median over systems of the range's mean width, over the prediction.
+    pub median_width_percent: f64,
+}
+
 /// One system's healthy cases.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SystemAccuracy {
     /// The name of its file.
@@ -43,6 +72,8 @@ pub struct SystemAccuracy {
     pub errors: Errors,
     /// For a system of the shipped fit: its errors under a fit that left it out.
     pub left_out: Option<Errors>,
+    /// Why no description explains its small sizes, if none does.
+    pub unexplained: Option<String>,
     /// The cases that were predicted.
     pub cases: Vec<CaseAccuracy>,
     /// The cases that were not, and why.
@@ -50,7 +81,7 @@ pub struct SystemAccuracy {
 }
 
 /// One case, at its largest size.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CaseAccuracy {
     /// Its place in the scenario, from 0.
@@ -67,10 +98,25 @@ pub struct CaseAccuracy {
     pub algorithm: String,
     /// The busbw measured.
     pub measured_gbs: f64,
-    /// The busbw predicted.
-    pub busbw_gbs: f64,
     /// What no software could beat.
     pub ceiling_gbs: f64,
+    /// With the fit that was asked for.
+    #[serde(flatten)]
+    pub predicted: Attempt,
+    /// For a system of the shipped fit: with a fit that left it out.
+    pub left_out: Option<Attempt>,
+}
+
+/// One fit's prediction of a case, at its largest size.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The busbw predicted.
+    pub busbw_gbs: f64,
+    /// The lower end of its range.
+    pub low_gbs: f64,
+    /// The upper end of its range.
+    pub high_gbs: f64,
     /// 100 x (predicted / measured - 1).
     pub error_percent: f64,
     /// The mean absolute error over all its sizes, if it has ten or more.
@@ -78,7 +124,7 @@ pub struct CaseAccuracy {
 }
 
 /// A case, or a whole system, that was not predicted.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Skipped {
     /// Absent when the reason holds for the whole system.
@@ -108,7 +154,7 @@ pub fn exclusion(scenario: &Scenario, case: &Case) -> Option<String> {
     }
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     (count > 0.0).then(|| sum / count)
 }
@@ -136,18 +182,47 @@ pub fn accuracy(systems: &[System], model: Model) -> Result<Accuracy> {
     Ok(Accuracy {
         median: median(systems.iter().map(|system| system.errors)),
         median_left_out: median(systems.iter().filter_map(|system| system.left_out)),
+        explained_curve_percent: median(
+            systems
+                .iter()
+                .filter(|system| system.unexplained.is_none())
+                .filter_map(|system| system.left_out),
+        )
+        .curve_percent,
+        range: coverage(&systems, |case| Some(&case.predicted)),
+        range_left_out: coverage(&systems, |case| case.left_out.as_ref()),
         above_ceiling: above.iter().sum(),
         systems,
     })
 }
 
+fn coverage(
+    systems: &[SystemAccuracy],
+    pick: fn(&CaseAccuracy) -> Option<&Attempt>,
+) -> Option<Coverage> {
+    let of_system = |system: &SystemAccuracy| {
+        let large = system.cases.iter().filter(|case| case.size_bytes >= LARGE_SIZE.0);
+        let peaks = large.filter_map(|case| Some((case.measured_gbs, pick(case)?)));
+        let holds = peaks
+            .clone()
+            .map(|(measured, own)| f64::from((own.low_gbs..=own.high_gbs).contains(&measured)));
+        mean(holds).zip(mean(peaks.map(|(_, own)| (own.high_gbs - own.low_gbs) / own.busbw_gbs)))
+    };
+    let (holds, widths): (Vec<f64>, Vec<f64>) = systems.iter().filter_map(of_system).unzip();
+    Some(Coverage {
+        holds_percent: 100.0 * mean(holds.into_iter())?,
+        median_width_percent: 100.0 * Data::new(widths).median(),
+    })
+}
+
 /// One system's accuracy, and how many of its measurements are above their ceiling.
 fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, usize)> {
-    let left_out = model.profile.left_out.get(name).copied();
+    let without = model.profile.without(name).ok();
     let mut system = SystemAccuracy {
         name: name.clone(),
         errors: Errors::default(),
-        left_out,
+        left_out: None,
+        unexplained: unexplained(name).map(String::from),
         cases: vec![],
         skipped: vec![],
     };
@@ -158,7 +233,7 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
             return Ok((system, 0));
         }
     };
-    let (mut all_ratios, mut above_ceiling) = (Vec::new(), 0);
+    let (mut all_ratios, mut left_out_ratios, mut above_ceiling) = (Vec::new(), Vec::new(), 0);
     for (index, case) in scenario.cases.iter().enumerate() {
         let mut skip = |reason: String| system.skipped.push(Skipped { case: Some(index), reason });
         if let Ok(case) = case {
@@ -176,8 +251,16 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
                 continue;
             }
         }
-        match case.as_ref().map_err(Clone::clone).and_then(|case| compare(scenario, case, model)) {
-            Ok((compared, ratios)) => {
+        let compare = |model: Model| {
+            case.as_ref().map_err(Clone::clone).and_then(|case| compare(scenario, case, model))
+        };
+        match compare(model) {
+            Ok((mut compared, ratios)) => {
+                if let Some(profile) = &without {
+                    let (unseen, ratios) = compare(Model { profile, ..model })?;
+                    compared.left_out = Some(unseen.predicted);
+                    left_out_ratios.push(ratios);
+                }
                 system.cases.push(compared);
                 all_ratios.push(ratios);
             }
@@ -186,6 +269,7 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
         }
     }
     system.errors = errors_of(&all_ratios);
+    system.left_out = without.map(|_| errors_of(&left_out_ratios));
     Ok((system, above_ceiling))
 }
 
@@ -212,10 +296,15 @@ fn compare(scenario: &Scenario, case: &Case, model: Model) -> Result<(CaseAccura
         size_bytes: size.0,
         algorithm: largest.algorithm.clone(),
         measured_gbs,
-        busbw_gbs: largest.busbw_gbs,
         ceiling_gbs: largest.ceiling_gbs,
-        error_percent: 100.0 * (largest.busbw_gbs / measured_gbs - 1.0),
-        curve_percent: errors_of(std::slice::from_ref(&ratios)).curve_percent,
+        predicted: Attempt {
+            busbw_gbs: largest.busbw_gbs,
+            low_gbs: largest.low_gbs,
+            high_gbs: largest.high_gbs,
+            error_percent: 100.0 * (largest.busbw_gbs / measured_gbs - 1.0),
+            curve_percent: errors_of(std::slice::from_ref(&ratios)).curve_percent,
+        },
+        left_out: None,
     };
     Ok((compared, ratios))
 }

@@ -1,5 +1,6 @@
 //! Every algorithm that a library allows, side by side.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::error::Result;
@@ -7,7 +8,7 @@ use crate::predict::{Bottleneck, Model, Prediction, Prepared};
 use crate::scenario::{Case, Setting};
 
 /// One case under each algorithm.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Comparison {
     /// The case's place in its scenario, from 0.
@@ -19,7 +20,7 @@ pub struct Comparison {
 }
 
 /// The algorithms at one size.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Contest {
     /// The size of the call.
@@ -35,7 +36,7 @@ pub struct Contest {
 }
 
 /// One algorithm at one size.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Entrant {
     /// Its name, as a case's `algorithm` takes it.
@@ -51,7 +52,7 @@ pub struct Entrant {
 }
 
 /// A change of the best algorithm, somewhere between two of the sizes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Crossover {
     /// The best up to `after_bytes`.

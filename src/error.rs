@@ -48,6 +48,11 @@ impl Error {
         self
     }
 
+    /// Whether it names a key that the scenario format lacks.
+    pub(crate) fn is_unknown_key(&self) -> bool {
+        self.message.starts_with("unknown key") || self.message.starts_with("unknown [")
+    }
+
     /// What kind of trouble this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -70,7 +75,9 @@ impl std::error::Error for Error {}
 
 /// The user's text with nothing in it that a terminal would obey.
 pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.chars()
+        .map(|c| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c })
+        .collect()
 }
 
 /// The user's text, cut to a length that suits a message.

@@ -20,12 +20,17 @@ mod accuracy;
 mod api;
 mod baseline;
 mod bind;
+mod calibrate;
 mod catalog;
 mod ceiling;
 mod check;
+#[doc(hidden)]
+pub mod cli;
 mod cluster;
 mod compare;
+mod decide;
 mod describe;
+mod diagnose;
 mod engine;
 mod error;
 mod fit;
@@ -43,26 +48,31 @@ mod report;
 mod routing;
 mod scenario;
 mod schedule;
+mod sweep;
 #[cfg(test)]
 mod testing;
 mod units;
 
-pub use accuracy::{Accuracy, CaseAccuracy, Skipped, SystemAccuracy};
-pub use api::{Options, Scenario, accuracy, fit, import, import_texts, parse_time_us};
-pub use check::{Checked, Expected, MeasuredVerdict, Need, TargetVerdict};
+pub use accuracy::{Accuracy, Attempt, CaseAccuracy, Coverage, Skipped, SystemAccuracy};
+pub use api::{
+    Options, Scenario, Slurm, Vary, accuracy, example, fit, import, import_texts, merge_shards,
+    models, parse_time_us, run_shard, schema,
+};
+pub use baseline::{Baseline, Expected, Outlier, Peers, Threshold};
+pub use calibrate::{Calibration, Estimate, NextRun, RunError};
+pub use catalog::{DeviceModel, Models, SourcedFigure};
+pub use check::{Checked, MeasuredVerdict, Need, TargetVerdict};
 pub use compare::{Comparison, Contest, Crossover, Entrant};
+pub use decide::{Alternative, Decision};
 pub use describe::{Description, Difference, Differences, Pfc, Rail};
+pub use diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest};
 pub use engine::packet::{Counters, History, PortCounters, Series};
 pub use error::{Error, ErrorKind, Result};
 pub use import::{FileFindings, Imported};
 pub use predict::{
     Bottleneck, Engine, Evidence, Explanation, FlowTime, LinkLoad, Prediction, Progress, SizeSweep,
-    Split, Spread,
+    Split, Spread, Trial,
 };
 pub use profile::Errors;
-pub use report::{Render, Report};
-#[doc(hidden)]
-pub use {
-    api::measure,
-    measure::{Measure, Measured},
-};
+pub use report::{Export, Render, Report};
+pub use sweep::{Design, Hardware, Point, Search, Shift, Sweep};

@@ -1,19 +1,24 @@
 //! The public verbs. Only they and `measure` touch files.
 
 mod files;
+mod inputs;
+mod questions;
+mod shards;
+mod shipped;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use include_dir::{Dir, include_dir};
 
 use crate::accuracy::{self, Accuracy, System};
+use crate::calibrate::LinkTests;
 use crate::catalog::Catalog;
 use crate::check::{self, Checked};
 use crate::compare::compare;
 use crate::describe::{self, Description, Differences};
 use crate::error::{Error, ErrorKind, Result};
-use crate::import::{self, Imported, Reading};
+use crate::import::{self, Clue, Imported, Reading};
 use crate::measure::{Measure, Measured, Tell};
 use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
 use crate::profile::Profile;
@@ -21,6 +26,11 @@ use crate::report::Report;
 use crate::scenario::{self, Case};
 use crate::units::{Bytes, Picos};
 use files::{decode, read_text, toml_files};
+pub use files::{write_new, write_whole};
+use inputs::Inputs;
+pub use questions::Vary;
+pub use shards::{Slurm, merge_shards, run_shard};
+pub use shipped::{example, models, schema};
 static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measured/healthy");
 
 /// How a scenario is read and run. Start from `Options::default()` and set what differs.
@@ -47,21 +57,30 @@ pub struct Options {
     pub history_us: Option<f64>,
     /// A packet run is refused if it has more hops than this; by default, 10^11.
     pub max_hops: Option<f64>,
-    /// Is told how packet runs are getting on.
+    /// Is told how packet runs and sweeps are getting on.
     pub progress: Option<Arc<dyn Progress>>,
     /// Tables of targets, which are joined to the cases.
     pub targets: Vec<PathBuf>,
     /// The size, such as `16G`, for a target that gives none and matches no case.
     pub target_size: Option<String>,
+    /// A site's profile, as `calibrate` writes it, to lay over the shipped fit.
+    pub profile: Option<PathBuf>,
+    /// A published system: in place of the shipped fit, take the one that left it out.
+    pub without: Option<String>,
 }
 
 /// A checked description of a cluster, and of the benchmark runs on it.
 #[derive(Clone)]
 pub struct Scenario {
     checked: scenario::Scenario,
-    profile: Profile,
+    profile: Arc<Profile>,
     options: Options,
     warnings: Vec<String>,
+    inputs: Inputs,
+    /// Logs or tables have changed its cases from those of its text.
+    is_amended: bool,
+    clues: Vec<Clue>,
+    link_tests: LinkTests,
 }
 
 impl Scenario {
@@ -80,10 +99,16 @@ impl Scenario {
             None => (None, paths),
         };
         let (found, size) = (findings(logs, &options)?, target_size(&options)?);
-        match first {
+        let scenario = match first {
             Some(scenario) if logs.is_empty() && options.targets.is_empty() => Ok(scenario),
-            Some(scenario) => import::amend(&scenario.checked, &found, size)
-                .map(|(checked, warnings)| Self { checked, warnings, ..scenario }),
+            Some(scenario) => {
+                import::amend(&scenario.checked, &found, size).map(|(checked, warnings)| Self {
+                    checked,
+                    warnings,
+                    is_amended: true,
+                    ..scenario
+                })
+            }
             None => {
                 let catalog = catalog(&options)?;
                 let Imported { scenario, warnings, .. } =
@@ -91,7 +116,25 @@ impl Scenario {
                 let read = Self::read("what was imported", &scenario, options);
                 read.map(|scenario| Self { warnings, ..scenario })
             }
-        }
+        }?;
+        let rails: Vec<(&str, f64)> = scenario
+            .checked
+            .setup
+            .rails
+            .nics
+            .iter()
+            .map(|nic| (nic.name.as_str(), nic.rate.gbit_s()))
+            .collect();
+        Ok(Self {
+            clues: import::clues(&found, &rails),
+            link_tests: LinkTests::of(&found),
+            ..scenario
+        })
+    }
+
+    /// Its TOML, as it was read or imported.
+    pub fn text(&self) -> &str {
+        &self.inputs.scenario
     }
 
     /// What was skipped or taken for granted while logs and tables were read.
@@ -105,8 +148,29 @@ impl Scenario {
     }
 
     fn read(name: &str, text: &str, options: Options) -> Result<Self> {
-        let checked = scenario::Scenario::read(name, text, &options.overrides, catalog(&options)?)?;
-        Ok(Self { checked, profile: Profile::shipped(), options, warnings: Vec::new() })
+        let mut inputs = Inputs::of(&options)?;
+        (inputs.name, inputs.scenario) = (name.into(), text.into());
+        Self::of(inputs, options)
+    }
+
+    fn of(inputs: Inputs, options: Options) -> Result<Self> {
+        let checked = scenario::Scenario::read(
+            &inputs.name,
+            &inputs.scenario,
+            &inputs.overrides,
+            inputs.catalog()?,
+        )?;
+        let profile = inputs.profile(checked.catalog())?;
+        Ok(Self {
+            checked,
+            profile,
+            options,
+            inputs,
+            warnings: Vec::new(),
+            is_amended: false,
+            clues: Vec::new(),
+            link_tests: LinkTests::default(),
+        })
     }
 
     fn model(&self) -> Model<'_> {
@@ -126,10 +190,11 @@ impl Scenario {
     }
 
     fn report_on(&self, cases: &[&Case]) -> Result<Report<Prediction>> {
-        let mut report = Report::new(
-            &self.checked,
-            self.model().predict_all(cases)?.into_iter().flatten().collect(),
-        );
+        let rows = self.model().predict_all(cases)?;
+        let mut report = Report {
+            step_us: crate::predict::step_us(cases, &rows),
+            ..Report::new(&self.checked, rows.concat())
+        };
         for case in cases.iter().filter(|_| self.options.compare_algorithms) {
             report.comparisons.push(compare(case, self.model())?);
         }
@@ -212,7 +277,7 @@ pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {
     let catalog = catalog(options)?;
     accuracy::accuracy(
         &systems(folder, &catalog, options)?,
-        model(&catalog, &Profile::shipped(), options),
+        model(&catalog, &*Inputs::of(options)?.profile(&catalog)?, options),
     )
 }
 
@@ -245,14 +310,7 @@ fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -
 }
 
 fn catalog(options: &Options) -> Result<Arc<Catalog>> {
-    static SHIPPED: LazyLock<Result<Arc<Catalog>>> =
-        LazyLock::new(|| Catalog::with_overlays(&[]).map(Arc::new));
-    if options.models.is_none() {
-        return SHIPPED.clone();
-    }
-    let files = options.models.as_deref().map(toml_files).transpose()?.unwrap_or_default();
-    let overlays = files.iter().map(|path| Ok((path.display().to_string(), read_text(path)?)));
-    Catalog::with_overlays(&overlays.collect::<Result<Vec<_>>>()?).map(Arc::new)
+    Inputs::of(options)?.catalog()
 }
 
 fn systems(

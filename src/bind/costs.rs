@@ -39,7 +39,9 @@ impl Merging {
 
 #[derive(Clone, Debug)]
 pub struct Costs {
-    pub launch: Picos,
+    launch: f64,
+    group_launch: f64,
+    tail_cost: f64,
     /// A step between two GPUs, by protocol.
     step: [f64; 3],
     /// A channel's time per byte, by protocol.
@@ -54,7 +56,11 @@ pub struct Costs {
     pub message_sync: f64,
     pub message_cost: f64,
     pub message_link_cost: f64,
-    pub proxy_time: f64,
+    /// Under LL, and under the others.
+    proxy_time: [f64; 2],
+    pub proxy_poll: f64,
+    pub branch_latency: f64,
+    pub flag_scan_per_byte: f64,
     pub pcie_latency: f64,
     pub pcie_efficiency: f64,
     pub between_sockets_efficiency: f64,
@@ -102,7 +108,12 @@ impl Costs {
         let time = |term: &str| ratio(term) * 1e6;
         let per_byte = |term: &str| Rate::from_gbs(ratio(term)).picos_per_byte();
         Self {
-            launch: Picos::from_micros(ratio("launch")),
+            launch: time("launch"),
+            group_launch: time("group_launch"),
+            tail_cost: ratio("tail_cost"),
+            proxy_poll: time("proxy_poll"),
+            branch_latency: time("branch_latency"),
+            flag_scan_per_byte: per_byte("flag_scan_rate"),
             step: [0.0, time("ll128_latency"), time("simple_latency")]
                 .map(|added| time("hop_latency") + added),
             channel: [ratio("ll_cost"), ratio("ll128_cost"), 1.0]
@@ -117,7 +128,7 @@ impl Costs {
             nvls_network_cost: ratio("nvls_network_cost"),
             message_sync: time("message_sync"),
             message_link_cost: ratio("message_link_cost"),
-            proxy_time: time("proxy_time"),
+            proxy_time: [time("ll_proxy_time"), time("proxy_time")],
             message_cost: ratio("message_cost"),
             pcie_latency: time("pcie_latency"),
             pcie_efficiency: ratio("pcie_efficiency"),
@@ -130,6 +141,20 @@ impl Costs {
             merging,
             net_simple_latency: time("net_simple_latency"),
         }
+    }
+
+    /// What a call takes beyond its transfers.
+    pub fn overhead(&self, is_grouped: bool, last_slice: Bytes, channels: usize) -> Picos {
+        // The latest of n channels is behind their mean by an amount that grows as ln n.
+        let tail = self.tail_cost
+            * last_slice.as_f64()
+            * self.drain_per_byte
+            * (channels.max(1) as f64).ln();
+        Picos::nearest(self.launch + if is_grouped { self.group_launch } else { 0.0 } + tail)
+    }
+
+    pub fn proxy_time(&self, protocol: Protocol) -> f64 {
+        self.proxy_time[usize::from(protocol != Protocol::LL)]
     }
 
     pub fn step(&self, protocol: Protocol) -> f64 {

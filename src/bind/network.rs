@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::node::At;
-use super::{Binder, Direction, Load, Path, Wire};
+use super::{Binder, Direction, Load, Path, Resource, ResourceId, Wire};
 use crate::cluster::{Links, reverse};
 use crate::error::{Error, Result};
 use crate::random::{below, mix};
@@ -59,9 +59,12 @@ impl Binder<'_> {
             let posting = if matches!(transfer.copy.task, Task::Plain { .. }) {
                 0.0
             } else {
-                end.costs.proxy_time / self.wire_slice(transfer)
+                end.costs.proxy_time(transfer.copy.protocol) / self.wire_slice(transfer)
             };
-            let moving = self.nic_per_byte(end, using.nic, epoch);
+            let is_ll = transfer.copy.protocol == Protocol::LL
+                && matches!(transfer.copy.task, Task::Stream | Task::RingLoop { .. });
+            let scanning = if is_ll { end.costs.flag_scan_per_byte } else { 0.0 };
+            let moving = self.nic_per_byte(end, using.nic, epoch).max(scanning);
             let per_byte =
                 moving.max(posting).max(if sockets { end.costs.socket_per_byte } else { 0.0 });
             self.load_nic(
@@ -81,6 +84,7 @@ impl Binder<'_> {
             Task::Plain { .. } if self.setup.library.plain.startup.is_some() => 0.0,
             Task::Plain { .. } => nics,
             _ if transfer.copy.protocol == Protocol::Simple => nics + from.costs.net_simple_latency,
+            Task::Stream => nics + from.costs.branch_latency,
             _ => nics,
         };
         path.credit_latency += nics + flight;
@@ -161,6 +165,17 @@ impl Binder<'_> {
     fn wire_ratio(&self, transfer: &Transfer) -> f64 {
         transfer.copy.protocol.wire_ratio()
             * (1.0 + f64::from(*self.setup.rails.link.header) / self.setup.fabric.mtu.as_f64())
+    }
+
+    /// The resource that stands for a link of the fabric, unless the link is of a node that has no rank.
+    pub fn resource_of(&self, link: EdgeIndex) -> Option<ResourceId> {
+        match self.pooled.then(|| self.router.pool_of(link)).flatten() {
+            Some(pool) => Some(self.resources.of_pool(pool)),
+            None => Some(self.resources.of_cable(link)).filter(|&id| {
+                id.index() < self.resources.count()
+                    && self.resources.resource(id) == Resource::Cable(link)
+            }),
+        }
     }
 
     /// Loads a live link with `share` bytes for each byte of payload.

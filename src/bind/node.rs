@@ -7,6 +7,9 @@ use crate::cluster::{Device, Distance, Host, reverse};
 use crate::schedule::{Blocks, NicUse, Protocol, Task, Transfer, Via};
 use crate::units::{GpuId, NodeId};
 
+/// The payload of one pass under LL: 8 bytes for each of 512 threads.
+const LL_PASS: f64 = 4096.0;
+
 /// The GPU at one end of a transfer, and its node as it is just then.
 #[derive(Clone, Copy)]
 pub struct At<'a> {
@@ -128,14 +131,23 @@ impl At<'_> {
     }
 
     fn channel_cost(self, transfer: &Transfer) -> f64 {
-        let copy = self.costs.channel_per_byte(transfer.copy.protocol);
+        let mut copy = self.costs.channel_per_byte(transfer.copy.protocol);
+        if transfer.copy.protocol == Protocol::LL {
+            // Its threads move one line each and then wait, and the first such pass is the step's own latency.
+            let later_passes = (transfer.slice_bytes() / LL_PASS).ceil() - 1.0;
+            copy *= (later_passes * LL_PASS / transfer.slice_bytes()).max(1e-3);
+        }
         match transfer.copy.task {
             Task::Stream | Task::NvlsAndNetwork | Task::Raw { .. } | Task::Plain { .. } => copy,
             Task::RingLoop { steps } => copy + self.costs.drain_per_byte / f64::from(steps),
-            Task::Message { peers } => {
+            Task::Message { peers, parts } => {
                 let waits =
                     transfer.copy.protocol == Protocol::Simple && transfer.via != Via::OwnMemory;
-                let wait = if waits { self.costs.message_sync / f64::from(peers) } else { 0.0 };
+                // One proxy thread serves the channels of a message in turn.
+                let polled =
+                    if matches!(transfer.via, Via::Net(_)) { f64::from(parts) } else { 0.0 };
+                let sync = self.costs.message_sync + polled * self.costs.proxy_poll;
+                let wait = if waits { sync / f64::from(peers) } else { 0.0 };
                 copy * self.costs.message_cost + wait / transfer.slice_bytes()
             }
         }

@@ -1,6 +1,7 @@
 //! Hardware as data: the devices and libraries of `models/`, with the user's files laid over them.
 
 pub mod hccl;
+mod listing;
 pub mod nccl;
 mod release;
 
@@ -9,6 +10,7 @@ use std::ops::Deref;
 
 use serde::Deserialize;
 
+pub use listing::{DeviceModel, Models, SourcedFigure};
 pub use release::Release;
 
 use crate::error::{Error, Result, excerpt, folded, unknown};
@@ -170,6 +172,20 @@ pub struct Parameter {
     pub class_priors: BTreeMap<String, f64>,
 }
 
+impl Parameter {
+    /// Whether more of it makes a call quicker.
+    pub fn is_speed(&self, name: &str) -> bool {
+        self.prior.unit == "GB/s" || name.ends_with("_efficiency")
+    }
+
+    /// One site may be far slower than any healthy class, but no faster.
+    pub fn site_bounds(&self, name: &str) -> [f64; 2] {
+        const SLOWEST: f64 = 50.0;
+        let [least, most] = self.bounds;
+        if self.is_speed(name) { [least / SLOWEST, most] } else { [least, most * SLOWEST] }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Catalog {
@@ -186,8 +202,9 @@ pub struct Catalog {
     /// For its usual release; [`Self::beliefs`] gives any other.
     pub nccl: nccl::Beliefs,
     nccl_change: Vec<release::Change>,
+    /// All of it, as it was written.
     #[serde(skip)]
-    nccl_table: toml::Table,
+    written: toml::Table,
     pub hccl: hccl::Rules,
     pub parameter: BTreeMap<String, Parameter>,
     /// No user's file changed it, so it is what the fit was made with.
@@ -231,10 +248,10 @@ impl Catalog {
                 .trim()
                 .replace("struct Figure", "a table with `value`, `unit`, `source` and `mark`")
         };
-        let nccl_table = merged["nccl"].as_table().cloned().unwrap_or_default();
+        let written = merged.clone();
         let catalog: Self =
             merged.try_into().map_err(|error| Error::bad_input(excerpt(&explain(error))))?;
-        let catalog = Self { nccl_table, ..catalog };
+        let catalog = Self { written, ..catalog };
         if check_releases {
             catalog.check_changes()?;
         }

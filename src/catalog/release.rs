@@ -88,7 +88,7 @@ impl Catalog {
     }
 
     fn changed(&self, changes: &[&Change]) -> Result<Beliefs> {
-        let mut table = toml::Value::Table(self.nccl_table.clone());
+        let mut table = self.written["nccl"].clone();
         changes.iter().try_for_each(|change| change.apply(&mut table))?;
         let beliefs: Beliefs = table
             .try_into()

@@ -2,15 +2,16 @@
 
 mod needs;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use needs::Need;
 
-use crate::baseline::{FALSE_REJECT, threshold_gbs};
-use crate::error::{Error, Result, name_of};
+use crate::baseline::{Expected, FALSE_REJECT, Suite, judged_row};
+use crate::error::{Error, Result};
 use crate::predict::{Model, Prediction};
 use crate::profile::LARGE_SIZE;
-use crate::scenario::{Case, Scenario, Statistic};
+use crate::scenario::{Case, Scenario};
 
 /// How far above the range a measurement may lie before the description is doubted.
 const MISMATCH: f64 = 1.1;
@@ -18,7 +19,7 @@ const MISMATCH: f64 = 1.1;
 const AGREEMENT: f64 = 0.03;
 
 /// What to think of a target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum TargetVerdict {
@@ -33,7 +34,7 @@ pub enum TargetVerdict {
 }
 
 /// What to think of a measurement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum MeasuredVerdict {
@@ -49,24 +50,8 @@ pub enum MeasuredVerdict {
     Healthy,
 }
 
-/// A case's predictions, reduced over its sizes by its statistic: what its verdicts rest on.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Expected {
-    /// `largest`, `peak` or `mean`.
-    pub statistic: String,
-    /// The predicted busbw.
-    pub busbw_gbs: f64,
-    /// The lower end of the range.
-    pub low_gbs: f64,
-    /// The upper end of the range.
-    pub high_gbs: f64,
-    /// What no software could beat.
-    pub ceiling_gbs: f64,
-}
-
 /// A prediction beside what was hoped for and measured. Each case is judged on one of its rows.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Checked {
     /// The prediction for this row.
@@ -107,27 +92,7 @@ impl Checked {
     }
 }
 
-/// One figure for each size becomes one for the case.
-fn reduce(case: &Case, figure: impl Fn(usize) -> f64) -> f64 {
-    let rows = 0..case.sizes.len();
-    match case.statistic {
-        Statistic::Largest => figure(case.largest_row()),
-        Statistic::Peak => rows.map(figure).fold(0.0, f64::max),
-        Statistic::Mean => rows.map(figure).sum::<f64>() / case.sizes.len() as f64,
-    }
-}
-
 impl Expected {
-    fn of(case: &Case, rows: &[Prediction]) -> Self {
-        Self {
-            statistic: name_of(case.statistic, &Statistic::NAMES).into(),
-            busbw_gbs: reduce(case, |row| rows[row].busbw_gbs),
-            low_gbs: reduce(case, |row| rows[row].low_gbs),
-            high_gbs: reduce(case, |row| rows[row].high_gbs),
-            ceiling_gbs: reduce(case, |row| rows[row].ceiling_gbs),
-        }
-    }
-
     fn judge_target(&self, target: f64) -> TargetVerdict {
         match () {
             () if target > self.ceiling_gbs => TargetVerdict::Impossible,
@@ -169,12 +134,7 @@ impl Expected {
 pub fn check(scenario: &Scenario, model: Model) -> Result<Vec<Checked>> {
     let design = scenario.without_faults();
     let cases = design.runnable_cases()?;
-    // Only a measured case can fail, so the others do not loosen the thresholds.
-    let measured = cases
-        .iter()
-        .filter(|case| case.measured_gbs.is_some() || case.measured_us.is_some())
-        .count();
-    let suite = if measured > 0 { measured } else { cases.len() };
+    let suite = Suite::of(&cases, FALSE_REJECT);
     let mut results = Vec::new();
     for (case, mut predictions) in cases.iter().zip(model.predict_all(&cases)?) {
         if scenario.cases[case.index].as_ref().is_ok_and(|written| !written.setup.faults.is_empty())
@@ -195,18 +155,11 @@ fn check_case(
     scenario: &Scenario,
     case: &Case,
     predictions: Vec<Prediction>,
-    suite: usize,
+    suite: Suite,
     model: Model,
 ) -> Result<Vec<Checked>> {
     let expected = Expected::of(case, &predictions);
-    let height = |row: usize| case.measured_at(row).unwrap_or(predictions[row].busbw_gbs);
-    let judged = match case.statistic {
-        Statistic::Largest => case.largest_row(),
-        Statistic::Peak => {
-            (0..predictions.len()).max_by(|&a, &b| height(a).total_cmp(&height(b))).unwrap_or(0)
-        }
-        Statistic::Mean => predictions.len() - 1,
-    };
+    let judged = judged_row(case, &predictions);
     let unjudged = |(row, prediction): (usize, Prediction)| Checked {
         prediction,
         expected: None,
@@ -221,8 +174,7 @@ fn check_case(
     };
     let mut rows: Vec<Checked> = predictions.into_iter().enumerate().map(unjudged).collect();
     let row = &mut rows[judged];
-    let from_rows =
-        case.measured_us.as_ref().map(|_| reduce(case, |row| case.measured_at(row).unwrap_or(0.0)));
+    let from_rows = case.timed();
     if let Some((given, timed)) = case
         .measured_gbs
         .zip(from_rows)
@@ -240,7 +192,7 @@ fn check_case(
     }
     (row.target_gbs, row.measured_gbs) = (case.target_gbs, case.measured_gbs.or(from_rows));
     if expected.busbw_gbs > 0.0 {
-        let threshold = threshold_gbs(expected.busbw_gbs, expected.low_gbs, suite, FALSE_REJECT);
+        let threshold = suite.threshold_gbs(&expected);
         let both = row.measured_gbs.zip(row.target_gbs);
         row.threshold_gbs = Some(threshold);
         row.meets_target = both.map(|(measured, target)| measured >= target);

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Expected;
+use crate::baseline::Expected;
 use crate::ceiling::Ceiling;
 use crate::cluster::Cluster;
-use crate::predict::{Engine, Model};
+use crate::predict::{Model, overrides};
 use crate::scenario::{Case, MAX_PER_NODE, Scenario, Statistic};
 
 /// The port speeds on sale, in Gb/s.
@@ -17,7 +18,7 @@ const RATES: [u32; 7] = [25, 50, 100, 200, 400, 800, 1600];
 const NICS_PER_GPU: usize = 4;
 
 /// A change to the scenario, and what the case would then measure.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Need {
     /// The keys to set, as for `--set`.
@@ -35,24 +36,16 @@ impl Need {
     }
 }
 
-fn overrides(set: &BTreeMap<String, Value>) -> Vec<String> {
-    set.iter()
-        .map(|(key, value)| {
-            format!("{key}={}", value.as_str().map_or(value.to_string(), String::from))
-        })
-        .collect()
-}
-
 /// The fewest rails that would do, and the slowest rate; if neither alone does, both together.
 pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<Need> {
     if case.nodes <= case.setup.node.nvlink_domain_nodes {
         return Vec::new();
     }
-    let model =
-        Model { engine: Engine::Flow, explain: false, ports: false, history: None, ..model };
+    let model = model.plain();
     // A change that the scenario cannot take, such as more rails than its switches have ports, is no answer.
     let attempt = |changes: &[&(&str, Value)]| {
-        let set = changes.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
+        let set: BTreeMap<String, Value> =
+            changes.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
         let company = scenario.company(case);
         let own = company.iter().position(|member| member.index == case.index)?;
         let mut company: Vec<Case> = company

@@ -6,10 +6,11 @@ use petgraph::visit::EdgeRef;
 use super::fabric::{Epoch, Fabric};
 use super::node::reverse;
 use crate::error::{Error, Result, excerpt, folded, nearest};
-use crate::scenario::{Fault, Target};
+use crate::random::Random;
+use crate::scenario::{Amount, Fault, Target};
 use crate::units::NodeId;
 
-pub fn epochs(fabric: &Fabric, faults: &[Fault]) -> Result<Vec<Epoch>> {
+pub fn epochs(fabric: &Fabric, faults: &[Fault], seed: u64) -> Result<Vec<Epoch>> {
     let mut in_order: Vec<&Fault> = faults.iter().collect();
     in_order.sort_by_key(|fault| fault.at);
     let mut epochs = vec![Epoch::default()];
@@ -20,7 +21,9 @@ pub fn epochs(fabric: &Fabric, faults: &[Fault]) -> Result<Vec<Epoch>> {
         } else {
             1.0
         };
-        for link in links_hit(fabric, fault, &epoch).map_err(|error| error.at(&fault.origin))? {
+        for link in
+            links_hit(fabric, fault, &epoch, seed).map_err(|error| error.at(&fault.origin))?
+        {
             let rate = fault.rate.map(|rate| rate.scaled(share));
             if rate.is_some_and(|rate| rate > fabric.graph[link].rate) {
                 return Err(Error::bad_input(
@@ -42,7 +45,7 @@ pub fn epochs(fabric: &Fabric, faults: &[Fault]) -> Result<Vec<Epoch>> {
     Ok(epochs)
 }
 
-fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch) -> Result<Vec<EdgeIndex>> {
+fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch, seed: u64) -> Result<Vec<EdgeIndex>> {
     match &fault.target {
         Target::Inside { .. } => Ok(Vec::new()),
         Target::Rail { node: Some(node), .. } if *node >= fabric.nodes => Ok(Vec::new()),
@@ -53,6 +56,29 @@ fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch) -> Result<Vec<EdgeI
                 .map(|port| port.uplink)
                 .collect())
         }
+        &Target::Random { spines: true, amount } => {
+            let spines = fabric
+                .graph
+                .node_indices()
+                .filter(|&vertex| fabric.switch(vertex).is_some_and(|switch| switch.tier == 1));
+            let picked = pick(spines.collect(), amount, "spines", seed)?;
+            Ok(picked
+                .into_iter()
+                .flat_map(|spine| fabric.graph.edges(spine))
+                .map(|link| link.id())
+                .collect())
+        }
+        &Target::Random { spines: false, amount } => pick(
+            fabric
+                .graph
+                .edge_indices()
+                .step_by(2)
+                .filter(|&link| fabric.joins_switches(link))
+                .collect(),
+            amount,
+            "links between switches",
+            seed,
+        ),
         Target::Switch(name) => {
             Ok(fabric.graph.edges(switch_named(fabric, name)?).map(|link| link.id()).collect())
         }
@@ -73,6 +99,23 @@ fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch) -> Result<Vec<EdgeI
             Ok(links)
         }
     }
+}
+
+/// Under one seed, more of them include the fewer. A fabric of one switch has none to lose.
+fn pick<T>(mut all: Vec<T>, amount: Amount, what: &str, seed: u64) -> Result<Vec<T>> {
+    let count = match amount {
+        Amount::Count(count) if count > all.len() && !all.is_empty() => {
+            return Err(Error::bad_input(format!(
+                "{count} {what} are to be down, but the fabric has {}",
+                all.len()
+            )));
+        }
+        Amount::Count(count) => count,
+        Amount::Share(share) => (share * all.len() as f64).round() as usize,
+    };
+    Random::new(!seed).shuffle(&mut all);
+    all.truncate(count);
+    Ok(all)
 }
 
 fn switch_named(fabric: &Fabric, name: &str) -> Result<NodeIndex> {

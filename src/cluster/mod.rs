@@ -7,6 +7,7 @@ mod fabric;
 mod faults;
 mod host;
 mod node;
+mod picture;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use buffers::{Buffers, QUANTUM, WRITE_HEADER};
 pub use fabric::{Cable, Endpoint, Fabric};
 pub use host::{Host, Hosts};
 pub use node::{Device, Distance, Links, Medium, NodeGraph, reverse};
+pub use picture::Drawing;
 
 use crate::error::{Error, Result};
 use crate::scenario::{Case, MAX_GPUS, Setup, Topology};
@@ -49,7 +51,7 @@ impl Cluster {
             Topology::Graph => explicit::build(spec, nodes, rails, rates)?,
             _ => clos::build(spec, nodes, rails, rates, seed)?,
         };
-        fabric.epochs = faults::epochs(&fabric, &setup.faults)?;
+        fabric.epochs = faults::epochs(&fabric, &setup.faults, seed)?;
         let starts: Vec<Picos> = fabric.epochs.iter().map(|epoch| epoch.from).collect();
         let hosts = Hosts::build(setup, nodes, &starts)?;
         Ok(Self { hosts, fabric: Arc::new(fabric), domain_nodes: setup.node.nvlink_domain_nodes })

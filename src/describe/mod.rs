@@ -5,8 +5,10 @@ mod drawing;
 
 use petgraph::graph::NodeIndex;
 use petgraph::visit::{Bfs, EdgeRef, NodeFiltered, Walker};
+use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use crate::cluster::Drawing;
 pub use differences::{Difference, Differences, differences};
 
 use crate::catalog::{Interconnect, Mark};
@@ -17,7 +19,7 @@ use crate::units::{NicId, NodeId};
 use drawing::{draw, in_words};
 
 /// A cluster with every default filled in.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Description {
     /// The scenario's name.
@@ -82,10 +84,12 @@ pub struct Description {
     pub assumed: Vec<String>,
     /// The figures of this GPU and its platform that are marked as guessed in `models/`.
     pub guessed: Vec<String>,
+    #[serde(skip)]
+    pub(crate) drawings: Vec<Drawing>,
 }
 
 /// A switch's buffer under PFC.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Pfc {
     /// All of it.
@@ -99,7 +103,7 @@ pub struct Pfc {
 }
 
 /// One NIC of each node.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Rail {
     /// Its name in results and in `NCCL_IB_HCA`.
@@ -181,6 +185,10 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         cases: scenario.cases.len(),
         assumed: setup.assumed.iter().filter(has_network).cloned().collect(),
         guessed: guessed(node),
+        drawings: [Drawing::of_node(&host, |_| 0.0)]
+            .into_iter()
+            .chain((rails.count() > 0).then(|| Drawing::of_fabric(&fabric, |_| 0.0)))
+            .collect(),
     })
 }
 

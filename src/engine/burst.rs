@@ -8,9 +8,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::Outcome;
-use crate::bind::{Bind, Load, Path};
+use crate::bind::{Bind, Load, Path, ResourceId};
 use crate::error::Result;
 use crate::random::mix;
 use crate::schedule::{Schedule, Stage, Transfer};
@@ -140,7 +141,7 @@ impl Flows {
         let mut order: Vec<u32> = (0..solver.groups.len() as u32).collect();
         loop {
             order.retain(|&index| solver.groups[index as usize].live > 0);
-            order.sort_by_key(|&index| coarse(solver.groups[index as usize].rate));
+
             if order.is_empty() {
                 return finishes;
             }
@@ -162,6 +163,35 @@ impl Flows {
 
     fn of(&self, flow: usize) -> &[Load] {
         &self.loads[self.starts[flow]..self.starts[flow + 1]]
+    }
+
+    /// A resource never fills first if all its users cost one other resource as much.
+    fn leave_out_shadowed(&self, numbers: &mut [u32]) {
+        let mut shadows: Vec<Option<SmallVec<[ResourceId; 4]>>> = vec![None; numbers.len()];
+        for flow in 0..self.bytes.len() {
+            let kept =
+                self.of(flow).iter().filter(|load| numbers[load.resource.index()] != LEFT_OUT);
+            let kept: SmallVec<[&Load; 8]> = kept.collect();
+            let cost = |resource: ResourceId| -> f64 {
+                kept.iter().filter(|load| load.resource == resource).map(|load| load.cost).sum()
+            };
+            for load in &kept {
+                let others = || {
+                    kept.iter()
+                        .map(|other| other.resource)
+                        .filter(|&other| other != load.resource)
+                        .collect()
+                };
+                shadows[load.resource.index()]
+                    .get_or_insert_with(others)
+                    .retain(|other| cost(*other) >= cost(load.resource));
+            }
+        }
+        for (resource, shadows) in shadows.iter().enumerate() {
+            if shadows.iter().flatten().any(|other| numbers[other.index()] != LEFT_OUT) {
+                numbers[resource] = LEFT_OUT;
+            }
+        }
     }
 
     /// Leaves out each resource that has just the same users as one that costs them all as much.
@@ -190,6 +220,7 @@ impl Flows {
                 groups.push(Group::default());
             }
         }
+        self.leave_out_shadowed(&mut numbers);
         let (mut uses, mut starts) = (Vec::new(), vec![0]);
         for flow in 0..self.bytes.len() as u32 {
             for load in self.of(flow as usize) {
@@ -223,11 +254,10 @@ impl Solver {
             (self.solved[index as usize], self.room[index as usize]) =
                 (false, [1.0, self.groups[index as usize].total]);
         }
-        let mut queue: Vec<(u64, u32)> = guess
-            .iter()
-            .rev()
-            .map(|&index| (coarse(self.groups[index as usize].rate), index))
-            .collect();
+        let mut queue: Vec<(u64, u32)> =
+            guess.iter().map(|&index| (coarse(self.groups[index as usize].rate), index)).collect();
+        queue.sort_by_key(|next| next.0);
+        queue.reverse();
         let (mut put_off, mut waiting, mut order) =
             (BinaryHeap::new(), Vec::new(), Vec::with_capacity(guess.len()));
         let soonest = |queue: &[(u64, u32)], put_off: &BinaryHeap<Reverse<(u64, u32)>>| {

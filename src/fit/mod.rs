@@ -1,74 +1,66 @@
 //! Fits the shipped terms to measured systems, and finds the error on each system when left out.
 
-mod problem;
-mod sketch;
-mod solve;
+mod bands;
+pub mod problem;
+pub mod sketch;
+pub mod solve;
 
 use rayon::prelude::*;
 
 use crate::accuracy::{self, Ratios, System};
-use crate::catalog::Catalog;
-use crate::error::Result;
-use crate::predict::{self, Model};
-use crate::profile::{Band, Bands, LARGE_SIZE, Profile};
+use crate::catalog::{Catalog, Sharing};
+use crate::error::{Error, ErrorKind, Result};
+use crate::predict::{self, Model, Prepared};
+use crate::profile::{LARGE_SIZE, LeftOut, Profile, rounded};
 use crate::units::Bytes;
-use problem::{Problem, Run};
+use bands::{Residuals, bands};
+use problem::{CURVE_SCALE, PEAK_SCALE, Point, Problem, Run};
+use solve::Prior;
+
+/// Classes differ from each other by this part of the doubt about all of them.
+const CLASS_SPREAD: f64 = 0.7;
+/// A system's peaks, and its curves, each count as at most this many independent runs.
+const RUNS_PER_SYSTEM: f64 = 8.0;
+/// Curves on more ranks than this are scored but not fitted, because they are slow to simulate.
+const MOST_RANKS_ON_CURVES: usize = 96;
 
 /// `progress` is told the name of each step.
 pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Result<Profile> {
-    let mut problem = Problem::new(systems, catalog)?;
+    let mut problem = problem(systems, catalog)?;
     progress("all systems");
     let fitted = problem.fit()?;
-    let mut profile = problem.profile(&fitted);
-    profile.values.values_mut().for_each(|value| *value = rounded(*value));
-    let without: Vec<Vec<f64>> = (0..systems.len())
-        .into_par_iter()
-        .map(|system| problem.solve(|run| run.system != system))
-        .collect();
-    let mut left_out: Vec<Vec<Ratios>> = Vec::new();
-    for (index, (name, _)) in systems.iter().enumerate() {
-        let own: Vec<&Run> = problem.runs.iter().filter(|run| run.system == index).collect();
-        if own.is_empty() {
-            continue;
-        }
-        progress(&format!("without {name}"));
-        let without = problem.profile(&without[index]);
-        let ratio = |run: &Run, &(size, measured): &(Bytes, f64)| {
-            Ok((
-                size,
-                run.prepared.predict(&[size], Model::new(catalog, &without))?[0].busbw_gbs
-                    / measured,
-            ))
-        };
-        let ratios = |run: &&Run| run.rows.iter().map(|row| ratio(run, row)).collect();
-        let ratios: Vec<Ratios> = own.par_iter().map(ratios).collect::<Result<_>>()?;
-        let mut errors = accuracy::errors_of(&ratios);
-        [&mut errors.peak_percent, &mut errors.curve_percent]
-            .into_iter()
-            .flatten()
-            .for_each(|error| *error = rounded(*error));
-        profile.left_out.insert(name.clone(), errors);
-        left_out.push(
-            own.iter()
-                .zip(ratios)
-                .filter(|(run, _)| !run.prepared.members[0].departs())
-                .map(|(_, ratios)| ratios)
-                .collect(),
-        );
-    }
-    profile.band = Bands {
-        large: band(&left_out, |ratios| {
-            ratios.last().filter(|(size, _)| *size >= LARGE_SIZE).into_iter().copied().collect()
-        }),
-        small: band(&left_out, |ratios| {
-            ratios.iter().filter(|(size, _)| *size < LARGE_SIZE).copied().collect()
-        }),
+    let written = |logs: &[f64]| {
+        let mut profile = problem.profile(logs);
+        profile.values.values_mut().for_each(|value| *value = rounded(*value));
+        profile
     };
-    for case in problem
-        .runs
-        .iter()
-        .filter(|run| !run.prepared.members[0].departs())
-        .map(|run| run.prepared.members[0].case)
+    let mut profile = written(&fitted);
+    progress("without each system");
+    let present: Vec<usize> = (0..systems.len())
+        .filter(|&system| problem.runs.iter().any(|run| run.system == system))
+        .collect();
+    let leave_out = |&system: &usize| {
+        let without = written(&problem.solve(|point| problem.runs[point.run].system != system));
+        score(problem.runs.iter().filter(|run| run.system == system), Model::new(catalog, &without))
+    };
+    let scored: Vec<(LeftOut, Residuals)> =
+        present.par_iter().with_max_len(1).map(leave_out).collect::<Result<_>>()?;
+    let bands_but = |place: Option<usize>| {
+        bands(
+            &scored
+                .iter()
+                .enumerate()
+                .filter(|own| Some(own.0) != place)
+                .map(|(_, own)| &own.1)
+                .collect::<Vec<_>>(),
+        )
+    };
+    profile.bands = bands_but(None);
+    for (place, (&system, (left_out, _))) in present.iter().zip(&scored).enumerate() {
+        let bands = bands_but(Some(place)).into_values().collect();
+        profile.left_out.insert(systems[system].0.clone(), LeftOut { bands, ..left_out.clone() });
+    }
+    for case in problem.runs.iter().filter(|run| !run.prepared.members[0].departs()).map(Run::case)
     {
         let most = profile.validated_nodes.entry(predict::domain_key(case)).or_default();
         *most = case.nodes.max(*most);
@@ -76,26 +68,82 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
     Ok(profile)
 }
 
-fn rounded(value: f64) -> f64 {
-    format!("{value:.3e}").parse().expect("a printed number parses")
+fn problem<'a>(systems: &'a [System], catalog: &'a Catalog) -> Result<Problem<'a>> {
+    let mut problem = Problem::new(catalog);
+    let prior = |problem: &mut Problem<'a>, name: &'a str, expected: f64| {
+        let parameter = &catalog.parameter[name];
+        let (spread, bounds) = (parameter.spread, parameter.bounds.map(f64::ln));
+        let shared =
+            Prior { log: parameter.prior.ln(), spread, bounds, parent: None, is_loose: false };
+        let parent =
+            (parameter.per != Sharing::All).then(|| problem.term(name.into(), name, shared));
+        Prior {
+            log: expected.ln(),
+            parent,
+            spread: if parent.is_some() { CLASS_SPREAD * spread } else { spread },
+            ..shared
+        }
+    };
+    for (system, (name, scenario)) in systems.iter().enumerate() {
+        let (Ok(scenario), first) = (scenario, problem.runs.len()) else { continue };
+        let counts = |case: &&crate::scenario::Case| {
+            case.together.is_none() && accuracy::exclusion(scenario, case).is_none()
+        };
+        for case in scenario.cases.iter().flatten().filter(counts) {
+            match Prepared::new(&[case], catalog, 0) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                prepared => problem.add_run(system, prepared?, prior),
+            }
+        }
+        add_points(&mut problem, first, accuracy::unexplained(name).is_none());
+    }
+    match problem.points.is_empty() {
+        true => Err(Error::bad_input("there is no healthy measurement to fit")),
+        false => Ok(problem),
+    }
 }
 
-/// The middle 90% of measured / predicted over the rows that `pick` keeps, each system weighing the same.
-fn band(systems: &[Vec<Ratios>], pick: impl Fn(&Ratios) -> Ratios) -> Band {
-    let mut weighted = Vec::new();
-    for cases in systems {
-        let rows: Ratios = cases.iter().flat_map(&pick).collect();
-        weighted.extend(rows.iter().map(|(_, ratio)| (1.0 / ratio, 1.0 / rows.len() as f64)));
+/// Adds the peaks of one system's runs, and every other size of their curves.
+fn add_points(problem: &mut Problem, first_run: usize, with_curves: bool) {
+    let (mut peaks, mut curves) = (Vec::new(), Vec::new());
+    let runs = problem.runs.iter().enumerate().skip(first_run);
+    for (index, run) in runs.filter(|(_, run)| !run.prepared.members[0].departs()) {
+        for (back, row) in (0..run.rows.len()).rev().enumerate().step_by(2) {
+            if back == 0 && run.rows[row].0 >= LARGE_SIZE {
+                peaks.push((index, row));
+            } else if with_curves && run.case().ranks() <= MOST_RANKS_ON_CURVES {
+                curves.push((index, row));
+            }
+        }
     }
-    weighted.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let total: f64 = weighted.iter().map(|(_, weight)| weight).sum();
-    let quantile = |share: f64| {
-        let mut below = 0.0;
-        let reaches = |&&(_, weight): &&(f64, f64)| {
-            below += weight;
-            below >= share * total
+    for (rows, scale) in [(peaks, PEAK_SCALE), (curves, CURVE_SCALE)] {
+        let weight = (RUNS_PER_SYSTEM / rows.len() as f64).min(1.0);
+        problem.points.extend(rows.into_iter().map(|(run, row)| Point { run, row, scale, weight }));
+    }
+}
+
+/// One system's runs, simulated in full. Of its large sizes, only each run's largest is a residual.
+fn score<'a>(
+    runs: impl Iterator<Item = &'a Run<'a>>,
+    model: Model,
+) -> Result<(LeftOut, Residuals)> {
+    let (mut all, mut residuals): (Vec<Ratios>, _) = (Vec::new(), Residuals::new());
+    for run in runs {
+        let ratio = |(row, &(size, measured)): (usize, &(Bytes, f64))| {
+            let predicted = run.prepared.predict(&[size], model)?.remove(0);
+            let kind = predict::kind_of(run.case(), size, predicted.bottleneck.kind == "latency");
+            let counts = kind.size != "large" || row + 1 == run.rows.len();
+            residuals.extend(counts.then_some((kind, measured / predicted.busbw_gbs)));
+            Ok((size, predicted.busbw_gbs / measured))
         };
-        weighted.iter().find(reaches).map_or(1.0, |&(ratio, _)| rounded(ratio))
+        all.push(run.rows.iter().enumerate().map(ratio).collect::<Result<_>>()?);
+    }
+    let errors = accuracy::errors_of(&all);
+    let left_out = LeftOut {
+        peak_percent: errors.peak_percent.map(rounded),
+        curve_percent: errors.curve_percent.map(rounded),
+        values: model.profile.values.values().copied().collect(),
+        bands: Vec::new(),
     };
-    Band { low: quantile(0.05).min(1.0), high: quantile(0.95).max(1.0) }
+    Ok((left_out, residuals))
 }

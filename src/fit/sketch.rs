@@ -3,9 +3,6 @@
 //! While the same resources bind, a call's time is a sum of costs, each in proportion to a term or
 //! to its inverse. A sketch holds one such sum for each regime that has been met, and takes the longest.
 
-/// The change in a term's logarithm by which its share of the time is found.
-const NUDGE: f64 = 0.01;
-
 /// Each term, and then its inverse.
 pub struct Powers(Vec<f64>);
 
@@ -32,9 +29,12 @@ impl Regime {
 }
 
 impl Sketch {
+    /// The change in a term's logarithm by which its share of the time is found.
+    pub const NUDGE: f64 = 0.01;
+
     pub fn nudged(logs: &[f64], term: usize) -> Vec<f64> {
         let mut logs = logs.to_vec();
-        logs[term] += NUDGE;
+        logs[term] += Self::NUDGE;
         logs
     }
 
@@ -44,9 +44,9 @@ impl Sketch {
         self.0.retain(|regime| regime.time(powers) <= here * (1.0 + allowed));
         let cost = |&(term, time): &(usize, f64)| {
             let (power, growth) = if time > here {
-                (2 * term, NUDGE.exp_m1())
+                (2 * term, Self::NUDGE.exp_m1())
             } else {
-                (2 * term + 1, (-NUDGE).exp_m1())
+                (2 * term + 1, (-Self::NUDGE).exp_m1())
             };
             // No cost is more than the whole time; what seems so is a jump in the simulation.
             let share = ((time - here) / growth).min(here);

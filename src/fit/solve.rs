@@ -20,6 +20,10 @@ pub struct Prior {
     pub log: f64,
     pub spread: f64,
     pub bounds: [f64; 2],
+    /// The term of all classes, whose moves this one's prior follows.
+    pub parent: Option<usize>,
+    /// Under a Student t, so that clear data can take it far.
+    pub is_loose: bool,
 }
 
 pub struct Datum<'a> {
@@ -58,6 +62,71 @@ pub fn best(data: &[Datum], priors: &[Prior]) -> Vec<f64> {
     logs
 }
 
+impl Datum<'_> {
+    pub fn miss(&self, powers: &Powers) -> f64 {
+        (self.sketch.time(powers) / self.measured_us).ln()
+    }
+}
+
+fn t_loss(miss: f64) -> f64 {
+    (DEGREES_OF_FREEDOM + 1.0) * (miss * miss / DEGREES_OF_FREEDOM).ln_1p()
+}
+
+/// The weight with which least squares pulls as the t loss does.
+fn t_weight(miss: f64, scale: f64) -> f64 {
+    (DEGREES_OF_FREEDOM + 1.0) / (DEGREES_OF_FREEDOM * scale * scale + miss * miss)
+}
+
+fn strain(priors: &[Prior], logs: &[f64], term: usize) -> f64 {
+    let moved = |term: usize| logs[term] - priors[term].log;
+    moved(term) - priors[term].parent.map_or(0.0, moved)
+}
+
+fn normal_equations(
+    data: &[Datum],
+    priors: &[Prior],
+    logs: &[f64],
+    widening: f64,
+) -> (DMatrix<f64>, DVector<f64>) {
+    let (powers, count) = (Powers::new(logs), logs.len());
+    let (mut curvature, mut gradient) = (DMatrix::zeros(count, count), DVector::zeros(count));
+    let mut add = |slopes: &[(usize, f64)], miss: f64, weight: f64| {
+        for &(term, slope) in slopes {
+            gradient[term] += weight * slope * miss;
+            slopes.iter().for_each(|&(other, its_slope)| {
+                curvature[(term, other)] += weight * slope * its_slope
+            });
+        }
+    };
+    for (term, prior) in priors.iter().enumerate() {
+        let slopes: Vec<_> =
+            prior.parent.map(|parent| (parent, -1.0)).into_iter().chain([(term, 1.0)]).collect();
+        let strain = strain(priors, logs, term);
+        add(
+            &slopes,
+            strain,
+            if prior.is_loose { t_weight(strain, prior.spread) } else { prior.spread.powi(-2) },
+        );
+    }
+    for datum in data {
+        let miss = datum.miss(&powers);
+        add(
+            &datum.sketch.slopes(&powers),
+            miss,
+            datum.weight * t_weight(miss, datum.scale * widening),
+        );
+    }
+    (curvature, gradient)
+}
+
+/// Of the terms' logarithms at the best fit, by Laplace's approximation.
+pub fn covariance(data: &[Datum], priors: &[Prior], logs: &[f64]) -> DMatrix<f64> {
+    // Reweighting overstates what a t distribution tells, by this much on average.
+    const INFORMATION: f64 = (DEGREES_OF_FREEDOM + 1.0) / (DEGREES_OF_FREEDOM + 3.0);
+    let curvature = normal_equations(data, priors, logs, 1.0).0 * INFORMATION;
+    curvature.cholesky().expect("the priors make it positive definite").inverse()
+}
+
 impl Search<'_> {
     /// Moves there, within the bounds, if that is better.
     fn try_at(&mut self, mut logs: Vec<f64>) -> bool {
@@ -65,17 +134,14 @@ impl Search<'_> {
             .zip(self.priors)
             .for_each(|(log, prior)| *log = log.clamp(prior.bounds[0], prior.bounds[1]));
         let powers = Powers::new(&logs);
-        let t_loss = |datum: &Datum| {
-            let miss = (datum.sketch.time(&powers) / datum.measured_us).ln()
-                / (datum.scale * self.widening);
-            datum.weight * (DEGREES_OF_FREEDOM + 1.0) * (miss * miss / DEGREES_OF_FREEDOM).ln_1p()
-        };
-        let strain = self
-            .priors
-            .iter()
-            .zip(&logs)
-            .map(|(prior, log)| ((log - prior.log) / prior.spread).powi(2));
-        let loss = self.data.iter().map(t_loss).chain(strain).sum();
+        let misses = self.data.iter().map(|datum| {
+            datum.weight * t_loss(datum.miss(&powers) / (datum.scale * self.widening))
+        });
+        let strains = self.priors.iter().enumerate().map(|(term, prior)| {
+            let strain = strain(self.priors, &logs, term) / prior.spread;
+            if prior.is_loose { t_loss(strain) } else { strain * strain }
+        });
+        let loss = misses.chain(strains).sum();
         let is_better = loss < self.loss;
         if is_better {
             (self.logs, self.loss) = (logs, loss);
@@ -85,26 +151,10 @@ impl Search<'_> {
 
     /// Reweighted Gauss-Newton, damped until it helps.
     fn step_together(&mut self) {
-        let (powers, count) = (Powers::new(&self.logs), self.logs.len());
-        let stiffness = DVector::from_fn(count, |term, _| self.priors[term].spread.powi(-2));
-        let mut curvature = DMatrix::from_diagonal(&stiffness);
-        let mut gradient = DVector::from_fn(count, |term, _| {
-            stiffness[term] * (self.logs[term] - self.priors[term].log)
-        });
-        for datum in self.data {
-            let (miss, slopes) = (
-                (datum.sketch.time(&powers) / datum.measured_us).ln(),
-                datum.sketch.slopes(&powers),
-            );
-            let weight = datum.weight * (DEGREES_OF_FREEDOM + 1.0)
-                / (DEGREES_OF_FREEDOM * (datum.scale * self.widening).powi(2) + miss * miss);
-            for &(term, slope) in &slopes {
-                gradient[term] += weight * slope * miss;
-                slopes.iter().for_each(|&(other, its_slope)| {
-                    curvature[(term, other)] += weight * slope * its_slope
-                });
-            }
-        }
+        let (curvature, gradient) =
+            normal_equations(self.data, self.priors, &self.logs, self.widening);
+        let stiffness =
+            DVector::from_fn(self.logs.len(), |term, _| self.priors[term].spread.powi(-2));
         for damping in [0.0, 1.0, 10.0, 100.0, 1000.0] {
             let damped = &curvature + DMatrix::from_diagonal(&stiffness) * damping;
             let step =
@@ -125,4 +175,14 @@ impl Search<'_> {
             while self.try_at(moved(&self.logs)) {}
         }
     }
+}
+
+/// Of the logarithm of a time that has these slopes.
+pub fn variance(covariance: &DMatrix<f64>, slopes: &[(usize, f64)]) -> f64 {
+    slopes
+        .iter()
+        .flat_map(|&(a, own)| {
+            slopes.iter().map(move |&(b, other)| own * other * covariance[(a, b)])
+        })
+        .sum()
 }

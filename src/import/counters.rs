@@ -1,5 +1,7 @@
 //! What port counters did between two readings.
 
+use std::collections::BTreeMap;
+
 use super::found::{Found, grouped};
 use super::sheet::Sheet;
 
@@ -13,33 +15,57 @@ pub fn is_trouble(counter: &str) -> bool {
     TROUBLE.iter().any(|word| counter.to_lowercase().contains(word))
 }
 
-pub fn report(files: &[Found], sheet: &mut Sheet) {
+/// One port's first and last reading.
+struct Span<'a> {
+    port: &'a str,
+    sources: [&'a str; 2],
+    last: &'a BTreeMap<String, u128>,
+    /// The counters that rose; absent if any fell.
+    rises: Option<Vec<(&'a str, u128)>>,
+}
+
+/// For each port; nothing for one with a single reading.
+fn spans(files: &[Found]) -> Vec<Option<Span<'_>>> {
     let readings = files.iter().flat_map(|found| {
         found.counters.iter().map(move |(port, counters)| (port, (&found.source, counters)))
     });
-    let (mut lone, ports) = (0, grouped(readings));
-    for (port, mut readings) in ports {
+    let mut spans = Vec::new();
+    for (port, mut readings) in grouped(readings) {
         // Counters only rise, so their sum orders the readings whatever the files are called.
         readings.sort_by_key(|(_, counters)| counters.values().sum::<u128>());
         let [(first_source, first), .., (last_source, last)] = readings[..] else {
-            lone += 1;
+            spans.push(None);
             continue;
         };
-        let changes: Vec<(&String, Option<u128>)> = last
-            .iter()
-            .filter_map(|(key, &after)| Some((key, after.checked_sub(*first.get(key)?))))
-            .collect();
-        if changes.iter().any(|(_, change)| change.is_none()) {
+        let changes = last.iter().filter_map(|(key, &after)| {
+            Some(after.checked_sub(*first.get(key)?).map(|rise| (key.as_str(), rise)))
+        });
+        let rises = changes.filter(|change| change.is_none_or(|own| own.1 > 0)).collect();
+        spans.push(Some(Span { port, sources: [first_source, last_source], last, rises }));
+    }
+    spans
+}
+
+/// Each port and counter that rose, and by how much.
+pub fn rises(files: &[Found]) -> Vec<(&str, &str, u128)> {
+    let spans = spans(files).into_iter().flatten();
+    spans
+        .flat_map(|span| {
+            span.rises.into_iter().flatten().map(move |(key, rise)| (span.port, key, rise))
+        })
+        .collect()
+}
+
+/// Warns of trouble, and returns a line for each port.
+pub fn report(files: &[Found], sheet: &mut Sheet) -> Vec<String> {
+    let (spans, mut lines) = (spans(files), Vec::new());
+    for Span { port, sources: [first_source, last_source], last, rises } in spans.iter().flatten() {
+        let Some(rises) = rises else {
             sheet.warn(format!("some counters of {port} are lower in {last_source} than in {first_source}; they were reset, or are another host's"));
             continue;
-        }
-        let moved: Vec<String> = changes
-            .iter()
-            .filter_map(|(key, change)| {
-                Some(format!("{key} +{}", change.filter(|&change| change > 0)?))
-            })
-            .collect();
-        sheet.comment(&format!(
+        };
+        let moved: Vec<String> = rises.iter().map(|(key, rise)| format!("{key} +{rise}")).collect();
+        lines.push(format!(
             "Between its readings, {port} counted: {}",
             if moved.is_empty() { "nothing".into() } else { moved.join(", ") }
         ));
@@ -52,7 +78,9 @@ pub fn report(files: &[Found], sheet: &mut Sheet) {
             ));
         }
     }
+    let lone = spans.iter().filter(|span| span.is_none()).count();
     if lone > 0 {
         sheet.warn(format!("{lone} ports have one reading of their counters, which says nothing; read them before a run and after it"));
     }
+    lines
 }

@@ -28,6 +28,8 @@ pub struct Found {
     pub runs: Vec<Run>,
     /// The best of each one-way perftest sweep, in Gb/s, and its device.
     pub rdma_peaks: Vec<(f64, Option<String>)>,
+    /// Of each latency sweep, the time one way at its first size.
+    pub rdma_latencies_us: Vec<f64>,
     /// By port.
     pub counters: Vec<(String, BTreeMap<String, u128>)>,
     pub targets: Vec<Target>,

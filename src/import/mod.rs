@@ -2,6 +2,7 @@
 
 mod cables;
 mod cases;
+mod clues;
 mod counters;
 mod draft;
 mod fabric;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+pub use clues::{Clue, clues};
 pub use counters::is_trouble;
 pub use found::{Found, Run, natural};
 pub use read::{Reading, read_grid};
@@ -93,7 +95,7 @@ pub fn import(
     if known.len() > MOST_LISTED {
         sheet.comment(&format!("  and {} more files", known.len() - MOST_LISTED));
     }
-    counters::report(files, &mut sheet);
+    counters::report(files, &mut sheet).iter().for_each(|line| sheet.comment(line));
     let head = sheet.take_text();
     let node = node::Node::new(files, catalog, &mut sheet);
     let rails = rails::choose(files, &node, &mut sheet);
@@ -153,7 +155,6 @@ pub fn amend(
         sheet.warn(format!("the hardware is the scenario's, and not that in {}; `railcast describe` compares the two", excerpt(&found.source)));
     }
     counters::report(files, &mut sheet);
-    sheet.take_text();
     let setup = &scenario.setup;
     let rate = setup.rails.nics.iter().map(|nic| nic.rate.gbit_s()).fold(0.0, f64::max);
     rails::compare_peaks(files, |_| true, (rate, "the scenario"), &mut sheet);

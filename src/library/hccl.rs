@@ -240,6 +240,7 @@ impl Planner for Hccl {
             channels: 0,
             lanes,
             mesh_share: tracks[0].split.map(|(share, _)| share),
+            ..Plan::default()
         }
     }
 

@@ -30,6 +30,10 @@ pub struct Plan {
     pub lanes: Vec<Lane>,
     /// Where the data is split between a mesh and the fabric: the mesh's share.
     pub mesh_share: Option<f64>,
+    /// The last slice, which its receiver copies out of a buffer when nothing is left to overlap that.
+    pub last_slice: Bytes,
+    /// It is a group of sends and receives, which the host must sort into batches first.
+    pub is_grouped: bool,
 }
 
 /// A call's place among those that run at once.

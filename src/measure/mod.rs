@@ -22,10 +22,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::scenario::Scenario;
 use folder::Folder;
 
-/// What to measure. It serves the command line, and is no part of the promised Rust interface.
+/// What to measure.
 #[derive(Subcommand)]
 pub enum Measure {
     /// Take a snapshot of this node's adapters, PCIe tree, GPUs and software
+    #[command(after_help = "Example: railcast measure host -o measurements")]
     Host,
     /// Time RDMA between two or more peers
     #[command(
@@ -44,8 +45,12 @@ pub enum Measure {
         options: nccl::Options,
     },
     /// Time the adding of 2 to 16 blocks on this CPU
+    #[command(after_help = "Example: railcast measure reduction -o measurements")]
     Reduction(reduction::Options),
     /// All of those that this machine allows, with their defaults
+    #[command(
+        after_help = "Example: railcast measure all site.toml --tests nccl-tests/build --hosts n[01-02]"
+    )]
     All {
         /// A scenario file, for nccl-tests
         scenario: Option<PathBuf>,

@@ -1,16 +1,17 @@
 //! When a result deserves a warning, and whether measurements vouch for it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::prepared::Member;
 use super::{Engine, Evidence, Explanation, FlowTime, Model};
 use crate::catalog::Interconnect;
 use crate::error::name_of;
 use crate::operation::Op;
-use crate::profile::Profile;
+use crate::profile::{Kind, LARGE_SIZE, MIDDLE_SIZE, Profile};
 use crate::scenario::{Case, Routing};
-use crate::units::Picos;
+use crate::units::{Bytes, Picos};
 
+pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly; NCCL_PXN_DISABLE=1 or NCCL_NCHANNELS_PER_NET_PEER=16 may even them";
 /// Rails are uneven when the busiest carries this many times their mean.
 const UNEVEN: f64 = 1.2;
 
@@ -30,9 +31,27 @@ pub fn domain_key(case: &Case) -> String {
     Profile::domain_key(&case.setup.node.gpu.family, &joined_by, case.op.name())
 }
 
+/// Which band a result takes. A large call that waits more than it sends is as unsure as a middling one.
+pub fn kind_of(case: &Case, size: Bytes, mostly_waits: bool) -> Kind {
+    let link = match case.setup.rails.link_name.as_str() {
+        _ if case.nodes <= case.setup.node.nvlink_domain_nodes => "node",
+        _ if !case.setup.rails.link.rdma => "tcp",
+        "ib" => "ib",
+        _ => "ethernet",
+    };
+    let size = match size {
+        _ if size < MIDDLE_SIZE => "small",
+        _ if size < LARGE_SIZE || mostly_waits => "middle",
+        _ => "large",
+    };
+    Kind { link, op: if case.op.is_point_to_point() { "messages" } else { "collective" }, size }
+}
+
 pub(super) fn evidence(member: &Member, explanation: &Explanation, model: Model) -> Evidence {
     let case = member.case;
-    let measured_nodes = model.profile.validated_nodes.get(&domain_key(case)).copied().unwrap_or(0);
+    let key = domain_key(case);
+    let reaches =
+        |nodes: &BTreeMap<String, usize>| nodes.get(&key).is_some_and(|&most| case.nodes <= most);
     // No measured system is known to be bound by its fabric, to have a fault or to share its links.
     let unusual = explanation.bottleneck().kind == "fabric"
         || !case.setup.faults.is_empty()
@@ -42,9 +61,14 @@ pub(super) fn evidence(member: &Member, explanation: &Explanation, model: Model)
         || !case.division.is_even()
         || !case.setup.library.host_costs
         || case.setup.library.name == "textbook";
-    let vouched =
-        case.nodes <= measured_nodes && !unusual && !member.departs() && model.catalog.is_shipped;
-    if vouched { Evidence::Validated } else { Evidence::Extrapolated }
+    match () {
+        () if unusual || member.departs() => Evidence::Extrapolated,
+        () if reaches(&model.profile.calibrated_nodes) => Evidence::Calibrated,
+        () if reaches(&model.profile.validated_nodes) && model.catalog.is_shipped => {
+            Evidence::Validated
+        }
+        () => Evidence::Extrapolated,
+    }
 }
 
 pub(super) fn notes(
@@ -72,7 +96,7 @@ pub(super) fn notes(
         && case.together.is_none()
         && busiest * rails.len() as f64 > UNEVEN * total
     {
-        notes.push("NCCL's choice of NICs loads the rails unevenly; NCCL_PXN_DISABLE=1 or NCCL_NCHANNELS_PER_NET_PEER=16 may even them".into());
+        notes.push(UNEVEN_RAILS.into());
     }
     let mut receivers = BTreeSet::new();
     let beyond_fluid = match () {

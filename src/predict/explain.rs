@@ -1,10 +1,11 @@
 //! Says what each kind of link carried, what binds, and what would bind next.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::prepared::Member;
-use crate::bind::{Direction, Part, Resource, ResourceId, Resources};
-use crate::cluster::{Cluster, Host, Medium};
+use crate::bind::{Binder, Direction, Part, Resource, ResourceId, Resources};
+use crate::cluster::{Cluster, Drawing, Host, Medium};
 use crate::engine::{Outcome, Usage};
 use crate::scenario::Case;
 use crate::units::{Picos, Rate};
@@ -13,7 +14,7 @@ use crate::units::{Picos, Rate};
 const BUSY_ENOUGH: f64 = 0.5;
 
 /// What limits a call.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Bottleneck {
     /// `nic`, `nvlink`, `pcie`, `fabric`, `channel`, `host`, `memory` or `latency`.
@@ -25,7 +26,7 @@ pub struct Bottleneck {
 }
 
 /// The busiest resource of one kind.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct LinkLoad {
     /// As in [`Bottleneck::kind`].
@@ -43,7 +44,7 @@ pub struct LinkLoad {
 }
 
 /// Why a call takes the time that it does.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The thread blocks that each GPU uses.
@@ -52,6 +53,8 @@ pub struct Explanation {
     pub links: Vec<LinkLoad>,
     /// The payload that the first node sends on each rail.
     pub rail_bytes: Vec<u64>,
+    #[serde(skip)]
+    pub(crate) drawings: Vec<Drawing>,
 }
 
 impl Explanation {
@@ -109,6 +112,29 @@ impl Explanation {
             channels,
             links: busiest.into_iter().map(load).collect(),
             rail_bytes: rail_bytes.collect(),
+            drawings: Vec::new(),
+        }
+    }
+
+    pub(super) fn draw(
+        &mut self,
+        member: &Member,
+        cluster: &Cluster,
+        binder: &Binder,
+        outcome: &Outcome,
+        time: Picos,
+    ) {
+        let busy = |id: ResourceId| {
+            outcome.usage.get(id.index()).map_or(0.0, |usage| usage.busy_picos / time.as_f64())
+        };
+        let node = member.nodes[0];
+        self.drawings.push(Drawing::of_node(cluster.host(node), |link| {
+            busy(binder.resources.of_node(node, Part::Link(link)))
+        }));
+        if member.nodes.len() > 1 && cluster.fabric.rails > 0 {
+            self.drawings.push(Drawing::of_fabric(&cluster.fabric, |link| {
+                binder.resource_of(link).map_or(0.0, busy)
+            }));
         }
     }
 

@@ -8,21 +8,23 @@ mod result;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod what_if;
 
 use rayon::prelude::*;
 
-pub use caveats::domain_key;
+pub use caveats::{UNEVEN_RAILS, domain_key, kind_of};
 pub use explain::{Bottleneck, Explanation, LinkLoad};
 pub use prepared::{Prepared, classes};
 pub use result::{Evidence, FlowTime, Prediction, Split, Spread};
 pub use sweep::SizeSweep;
+pub use what_if::{Keys, Trial, keys, overrides};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::operation::Op;
 use crate::profile::Profile;
 use crate::random::mix;
-use crate::scenario::{Case, Placement, Routing};
+use crate::scenario::{Case, Placement, Routing, Target};
 use crate::units::{Bytes, Picos};
 
 /// Runs on more ranks than this go one at a time, to save memory.
@@ -33,7 +35,8 @@ const MOST_SEEDS: usize = 10_000;
 pub const USUAL_MAX_HOPS: f64 = 1e11;
 
 /// How a schedule is timed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Engine {
     /// Transfers are fluid flows. Its cost does not grow with the size of the message.
@@ -45,11 +48,11 @@ pub enum Engine {
     Packet,
 }
 
-/// Is told how packet runs are getting on, in bytes handed to NICs.
+/// Is told how long runs are getting on: in bytes handed to NICs, or in the points of a sweep.
 pub trait Progress: Send + Sync {
-    /// A run of about this many bytes has begun.
+    /// About this much work has begun.
     fn add_work(&self, bytes: f64);
-    /// This many more are done.
+    /// This much more is done. It may be 0, which says only that the run goes on.
     fn advance(&self, bytes: f64);
 }
 
@@ -152,7 +155,12 @@ impl<'a> Model<'a> {
         let fabric = &cases[0].setup.fabric;
         let ranks: usize = cases.iter().map(|case| case.ranks()).sum();
         let has_luck = matches!(fabric.routing, Routing::Ecmp | Routing::Flowlet)
-            || fabric.placement == Placement::Random;
+            || fabric.placement == Placement::Random
+            || cases[0]
+                .setup
+                .faults
+                .iter()
+                .any(|fault| matches!(fault.target, Target::Random { .. }));
         let is_lucky = |case: &&Case| {
             case.op == Op::Permutation
                 || case.setup.library.plain.jitter.0 > 0
@@ -174,6 +182,17 @@ impl<'a> Model<'a> {
             .map(|index| if index == 0 { self.seed } else { mix(mix(self.seed) ^ index) })
             .collect())
     }
+}
+
+/// The time of all `calls` in a training step, at each case's largest size. Cases that run together overlap.
+pub fn step_us(cases: &[&Case], rows: &[Vec<Prediction>]) -> Option<f64> {
+    let mut longest = std::collections::BTreeMap::<_, f64>::new();
+    for (case, rows) in cases.iter().zip(rows) {
+        let Some(calls) = case.calls else { continue };
+        let time = longest.entry(case.together.as_deref().ok_or(case.index)).or_default();
+        *time = time.max(calls * rows[case.largest_row()].time_us);
+    }
+    (!longest.is_empty()).then(|| longest.values().sum())
 }
 
 /// For each run of cases that run together, the size of each.

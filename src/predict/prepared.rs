@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::library::{self, Note, Plan, Planner, Seat};
 use crate::profile::Classes;
 use crate::routing::Router;
-use crate::scenario::Case;
+use crate::scenario::{Case, Setup};
 use crate::schedule::{self, Duty, End, Job, Lane, Schedule, Stage};
 use crate::units::{Bytes, GpuId, JobId, NodeId, Picos, Place};
 
@@ -53,8 +53,8 @@ struct Share<'a> {
     size: Bytes,
 }
 
-pub fn classes(case: &Case) -> Classes<'_> {
-    Classes { family: &case.setup.node.gpu.family, link: &case.setup.rails.link_name }
+pub fn classes(setup: &Setup) -> Classes<'_> {
+    Classes { family: &setup.node.gpu.family, link: &setup.rails.link_name }
 }
 
 impl Member<'_> {
@@ -77,14 +77,20 @@ impl Member<'_> {
     }
 
     /// What a call takes beyond its transfers.
-    fn overhead(&self, costs: &[Costs], cluster: &Cluster) -> Picos {
+    fn overhead(&self, plan: &Plan, costs: &[Costs], cluster: &Cluster) -> Picos {
         let setup = &self.case.setup;
         match self.case.op.is_raw() && setup.library.host_costs {
             true => Picos::from_micros(*setup.rails.link.nic_delay),
             false => self
                 .nodes
                 .iter()
-                .map(|&node| costs[cluster.hosts.kind(node, 0)].launch)
+                .map(|&node| {
+                    costs[cluster.hosts.kind(node, 0)].overhead(
+                        plan.is_grouped,
+                        plan.last_slice,
+                        plan.channels,
+                    )
+                })
                 .max()
                 .unwrap_or_default(),
         }
@@ -191,8 +197,8 @@ impl<'a> Prepared<'a> {
 
     /// The flow engine's first estimate of the time of a lone case's call.
     pub fn estimate(&self, size: Bytes, model: Model) -> Result<Picos> {
-        let (costs, (schedule, _)) = (self.costs(model), self.plan(&[size]));
-        Ok(self.members[0].overhead(&costs, &self.cluster)
+        let (costs, (schedule, plans)) = (self.costs(model), self.plan(&[size]));
+        Ok(self.members[0].overhead(&plans[0], &costs, &self.cluster)
             + engine::flow::estimate(&schedule, &self.binder(&costs, &schedule, Engine::Flow))?
                 .time)
     }
@@ -218,11 +224,12 @@ impl<'a> Prepared<'a> {
 
     /// One prediction for each member.
     pub fn predict(&self, sizes: &[Bytes], model: Model) -> Result<Vec<Prediction>> {
+        model.progress.inspect(|progress| progress.advance(0.0));
         let (costs, (schedule, plans)) = (self.costs(model), self.plan(sizes));
         let binder = self.binder(&costs, &schedule, model.engine);
         let (outcome, findings) = self.run(&schedule, sizes, &binder, model)?;
         let result = |(job, member): (usize, &Member)| {
-            let overhead = member.overhead(&costs, &self.cluster);
+            let overhead = member.overhead(&plans[job], &costs, &self.cluster);
             let own =
                 schedule.lanes.iter().zip(&outcome.finishes).filter(|(lane, _)| member.owns(lane));
             let share = Share {
@@ -239,14 +246,18 @@ impl<'a> Prepared<'a> {
                 .max(Picos(1));
             let channels =
                 if member.case.op.is_raw() { 0 } else { share.lanes.len() / member.groups.len() };
-            let explanation = Explanation::new(
+            let whole = (outcome.time + overhead).max(time);
+            let mut explanation = Explanation::new(
                 member,
                 &self.cluster,
                 &binder.resources,
                 &outcome,
-                (outcome.time + overhead).max(time),
+                whole,
                 channels,
             );
+            if model.explain {
+                explanation.draw(member, &self.cluster, &binder, &outcome, whole);
+            }
             self.result(member, &share, time, explanation, findings.as_ref(), model)
         };
         self.members.iter().enumerate().map(result).collect()
@@ -327,7 +338,8 @@ impl<'a> Prepared<'a> {
                 "internal error: {busbw_gbs} GB/s beats the ceiling of {ceiling_gbs}"
             )));
         }
-        let band = model.profile.band(size);
+        let bottleneck = explanation.bottleneck();
+        let band = model.profile.band(caveats::kind_of(case, size, bottleneck.kind == "latency"));
         let flows: Option<Vec<FlowTime>> =
             case.op.is_raw().then(|| share.lanes.iter().filter_map(flow_time).collect());
         let mut notes = case.notes.clone();
@@ -339,26 +351,27 @@ impl<'a> Prepared<'a> {
         Ok(Prediction {
             case: case.index,
             op: case.op.name().into(),
-            nodes: case.nodes,
-            gpus_per_node: case.gpus.len(),
+            nodes: case.shape[0],
+            gpus_per_node: case.shape[1],
             size_bytes: size.0,
             time_us: time.micros(),
             algbw_gbs: moved.as_f64() / time.micros() / 1e3,
             busbw_gbs,
-            low_gbs: busbw_gbs * band.low,
-            high_gbs: (busbw_gbs * band.high).min(ceiling_gbs),
+            low_gbs: busbw_gbs * band[0],
+            high_gbs: (busbw_gbs * band[1]).min(ceiling_gbs),
             ceiling_gbs,
             ceiling_reason: ceiling.map_or("a single rank sends nothing".into(), |ceiling| {
                 ceiling.in_words(case, size)
             }),
             algorithm: share.plan.algorithm.into(),
             protocol: share.plan.protocol.into(),
-            bottleneck: explanation.bottleneck(),
+            bottleneck,
             evidence: caveats::evidence(member, &explanation, model),
             assumed: case.setup.assumed.clone(),
             notes,
             explain: model.explain.then_some(explanation),
             spread: None,
+            calls: case.calls,
             groups: case.split.as_ref().map(|split| split.groups),
             split: share.plan.mesh_share.map(|used| Split {
                 mesh_share: used,

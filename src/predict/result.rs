@@ -1,23 +1,26 @@
 //! What a prediction says.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Bottleneck, Explanation};
 use crate::engine::packet::{Counters, History, PortCounters};
 
 /// Whether measurements vouch for a prediction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Evidence {
     /// Like hardware has been measured on this operation, on at least this many nodes.
     Validated,
+    /// The profile was fitted to this site's own runs of this operation, on at least this many nodes.
+    Calibrated,
     /// It rests on the mechanisms alone.
     Extrapolated,
 }
 
 /// What nccl-tests will print for one case at one size. Rates are in 10^9 bytes a second.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Prediction {
     /// The case's place in its scenario, from 0.
@@ -62,9 +65,12 @@ pub struct Prediction {
     /// Where luck matters: the busbw over seeds. The result is that of the median seed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spread: Option<Spread>,
-    /// Under `NCCL_TESTS_SPLIT`: how many groups make the call at once. The time is the slowest's.
+    /// With `copies` or `NCCL_TESTS_SPLIT`: how many groups make the call at once. The time is the slowest's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<usize>,
+    /// How often a training step makes this call, if the case says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<f64>,
     /// For HCCL's concurrent executor: the split that it uses, and the best.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub split: Option<Split>,
@@ -83,7 +89,7 @@ pub struct Prediction {
 }
 
 /// How data is shared between a mesh and the fabric.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Split {
     /// The share that goes by the mesh, from 0 to 1.
@@ -95,7 +101,7 @@ pub struct Split {
 }
 
 /// What hashing, placement or a random pattern can do to a result.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Spread {
     /// How many seeds were run.
@@ -109,7 +115,7 @@ pub struct Spread {
 }
 
 /// One flow of raw traffic.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FlowTime {
     /// The rank that sends.

@@ -143,9 +143,9 @@ proptest! {
         let case = case(&overrides);
         let hopeful = |(name, term): (&String, &crate::catalog::Parameter)| {
             let more_is_faster = name.ends_with("efficiency") || name.ends_with("rate");
-            (classes(&case).term(&CATALOG, name).0, term.bounds[usize::from(more_is_faster)])
+            (classes(&case.setup).term(&CATALOG, name).0, term.bounds[usize::from(more_is_faster)])
         };
-        let profile = Profile { values: CATALOG.parameter.iter().map(hopeful).collect(), ..Profile::shipped() };
+        let profile = Profile { values: CATALOG.parameter.iter().map(hopeful).collect(), ..Profile::default() };
         let result = &Model::new(&CATALOG, &profile).predict_all(&[&case]).unwrap()[0][0];
         prop_assert!(0.0 < result.low_gbs && result.low_gbs <= result.busbw_gbs);
         prop_assert!(result.busbw_gbs <= result.high_gbs && result.high_gbs <= result.ceiling_gbs);

@@ -1,8 +1,9 @@
 //! Verdicts: the conclusion first, then the figures, then the reasons.
 
 use super::table::{Table, figure, percent, range};
-use super::{Render, Report, gather_notes, paragraph, predict, shape, title};
-use crate::check::{Checked, Expected, MeasuredVerdict, Need, TargetVerdict};
+use super::{Page, Render, Report, curves, gather_notes, paragraph, predict, shape, title};
+use crate::baseline::Expected;
+use crate::check::{Checked, MeasuredVerdict, Need, TargetVerdict};
 use crate::units::Bytes;
 
 type Judged<'a> = (&'a Checked, &'a Expected);
@@ -30,12 +31,22 @@ impl Render for Report<Checked> {
         )
     }
 
+    fn page(&self) -> Page {
+        let mut page = Page::new(&None, "Check");
+        page.code(self.to_text());
+        page.add_charts(curves::bandwidth(
+            self.results.iter().map(|row| &row.prediction),
+            &self.results,
+        ));
+        page
+    }
+
     fn notes(&self) -> Vec<String> {
         gather_notes(self.results.iter().map(|row| &row.prediction))
     }
 }
 
-fn word(verdict: Option<impl std::fmt::Debug>) -> String {
+pub(super) fn word(verdict: Option<impl std::fmt::Debug>) -> String {
     verdict.map_or("-".into(), |verdict| format!("{verdict:?}").to_lowercase())
 }
 
@@ -59,7 +70,7 @@ fn counts<T: std::fmt::Debug + PartialEq + Copy>(
     )
 }
 
-fn conclusion(judged: &[Judged]) -> String {
+pub(super) fn conclusion(judged: &[Judged]) -> String {
     use {MeasuredVerdict::*, TargetVerdict::*};
     let rows = judged.iter().map(|(row, _)| row);
     let targets = counts(

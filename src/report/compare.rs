@@ -1,8 +1,9 @@
 //! Algorithms side by side.
 
+use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
 use super::table::{Table, figure, percent};
 use super::{list, paragraph};
-use crate::compare::Comparison;
+use crate::compare::{Comparison, Entrant};
 use crate::units::Bytes;
 
 pub(super) fn table(comparison: &Comparison) -> String {
@@ -35,4 +36,20 @@ pub(super) fn table(comparison: &Comparison) -> String {
         table.render("    "),
         paragraph(&format!("{changes}."), "  Crossovers: ")
     )
+}
+
+pub(super) fn chart(comparison: &Comparison) -> Chart {
+    let line = |(place, entrant): (usize, &Entrant)| {
+        let points = comparison
+            .sizes
+            .iter()
+            .map(|own| (own.size_bytes as f64, own.algorithms[place].busbw_gbs));
+        Series::new(&entrant.algorithm, Style::Line, place, points)
+    };
+    Chart::Lines(Lines {
+        title: format!("case {}, by each algorithm", comparison.case),
+        x: Axis::new("size", Scale::Bytes),
+        y: Axis::new("busbw (GB/s)", Scale::Linear),
+        series: comparison.sizes[0].algorithms.iter().enumerate().map(line).collect(),
+    })
 }

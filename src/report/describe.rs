@@ -1,13 +1,48 @@
 //! A cluster in a few lines.
 
+use super::chart::Chart;
 use super::table::Table;
-use super::{Render, list, paragraph, title};
+use super::{Page, Render, list, paragraph, title};
+use crate::catalog::{DeviceModel, Models};
 use crate::describe::{Description, Differences};
 use crate::error::printable;
 use crate::import::Imported;
 use crate::units::{Bytes, trimmed};
 
+impl Render for Models {
+    /// A few entries are shown whole, and more by name.
+    fn to_text(&self) -> String {
+        const MOST_IN_FULL: usize = 30;
+        let is_one_kind = self.models.iter().all(|own| own.kind == self.models[0].kind);
+        if self.models.len() > MOST_IN_FULL && !is_one_kind {
+            let kinds = self.models.chunk_by(|a, b| a.kind == b.kind);
+            let lines = kinds.map(|same| {
+                paragraph(&list(same.iter().map(|own| &own.name)), &format!("{:12}", same[0].kind))
+            });
+            return lines.collect::<String>()
+                + "\n`railcast models NAME` gives the figures and sources of a kind, or of one entry.\n";
+        }
+        let entry = |model: &DeviceModel| {
+            let figures = model.figures.iter().map(|own| {
+                paragraph(
+                    &format!("{} {}, {}: {}", own.value, own.unit, own.mark, own.source),
+                    &format!("  {:20} ", printable(&own.key)),
+                )
+            });
+            paragraph(&format!("{} {}", model.kind, model.name), "") + &figures.collect::<String>()
+        };
+        self.models.iter().map(entry).collect::<Vec<_>>().join("\n")
+    }
+}
+
 impl Render for Description {
+    fn page(&self) -> Page {
+        let mut page = Page::new(&self.name, "The cluster");
+        page.add_charts(self.drawings.iter().cloned().map(Chart::Network));
+        page.code(Self { name: None, ..self.clone() }.to_text());
+        page
+    }
+
     fn to_text(&self) -> String {
         let nvlink =
             self.nvlink_gbs.map_or(String::new(), |gbs| format!(" at {} GB/s", trimmed(gbs, 1)));

@@ -1,31 +1,85 @@
 //! Answers as tables for people and as JSON for programs.
 
 mod accuracy;
+mod baseline;
+mod calibrate;
+mod chart;
 mod check;
 mod compare;
+mod csv;
+mod curves;
+mod decision;
 mod describe;
+mod diagnose;
+mod exports;
 mod fabric;
+mod html;
+mod junit;
 mod measured;
+mod page;
+mod plot;
 mod predict;
+mod sweep;
 mod table;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use csv::write as csv;
+pub use exports::Export;
+pub use page::Page;
+
 use crate::compare::Comparison;
-use crate::error::printable;
-use crate::predict::Prediction;
+use crate::error::{Error, Result, printable};
+use crate::predict::{Prediction, Trial};
 use crate::scenario::Scenario;
+use crate::units::Bytes;
 
 /// The version of every JSON answer.
 const JSON_FORMAT: u32 = 1;
 const WIDTH: usize = 100;
 const RANGE_BASIS: &str =
-    "a plain band that holds 90% of the errors on systems left out of the fit";
+    "the band that holds 90% of the errors on like runs that were left out of the fit";
 
 /// An answer that can be shown.
 pub trait Render: Serialize {
     /// Tables and sentences, for a terminal.
-    fn to_text(&self) -> String;
+    fn to_text(&self) -> String {
+        self.page().to_text()
+    }
+
+    /// What the other forms are made from. An answer gives this, or its text.
+    #[doc(hidden)]
+    fn page(&self) -> Page {
+        let mut page = Page::new(&None, "railcast");
+        page.code(self.to_text());
+        page
+    }
+
+    /// Its main list, with a column for each JSON key.
+    fn to_csv(&self) -> String {
+        csv(&rows(self))
+    }
+
+    /// One self-contained page, with its plots.
+    fn to_html(&self) -> String {
+        self.page().to_html()
+    }
+
+    /// That page, without its plots.
+    fn to_markdown(&self) -> String {
+        self.page().to_markdown()
+    }
+
+    /// Its plots as one picture; an error if it has none.
+    fn to_svg(&self) -> Result<String> {
+        self.page().to_svg()
+    }
+
+    /// The same, as a PNG file.
+    fn to_png(&self) -> Result<Vec<u8>> {
+        self.page().to_png()
+    }
 
     /// Notes and warnings, one a line, to be shown apart from the text.
     fn notes(&self) -> Vec<String> {
@@ -46,7 +100,7 @@ pub trait Render: Serialize {
 }
 
 /// The results for a scenario: one for each case and size, in the file's order.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Report<T> {
     /// The scenario's name.
@@ -58,8 +112,11 @@ pub struct Report<T> {
     /// The results.
     pub results: Vec<T>,
     /// If they were asked for: each case under every algorithm.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub comparisons: Vec<Comparison>,
+    /// Where cases have `calls`: the time that they take in one training step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_us: Option<f64>,
 }
 
 impl<T> Report<T> {
@@ -70,8 +127,41 @@ impl<T> Report<T> {
             range_basis: RANGE_BASIS.into(),
             results,
             comparisons: Vec::new(),
+            step_us: None,
         }
     }
+}
+
+/// An answer's main list, as flat objects.
+pub fn rows(answer: &(impl Serialize + ?Sized)) -> Vec<serde_json::Map<String, serde_json::Value>> {
+    csv::rows(&serde_json::to_value(answer).expect("an answer is plain data"))
+}
+
+impl Page {
+    fn picture<T>(&self, draw: fn(&[&chart::Chart]) -> T) -> Result<T> {
+        Some(self.charts())
+            .filter(|charts| !charts.is_empty())
+            .map(|charts| draw(&charts))
+            .ok_or_else(|| Error::bad_input("this answer has nothing to plot"))
+    }
+
+    pub(crate) fn to_svg(&self) -> Result<String> {
+        self.picture(plot::svg)
+    }
+
+    pub(crate) fn to_png(&self) -> Result<Vec<u8>> {
+        self.picture(plot::png)
+    }
+}
+
+fn case_name(row: &Prediction) -> String {
+    format!("case {}, {} on {}", row.case, row.op, shape(row.nodes, row.gpus_per_node))
+}
+
+fn trial(Trial { op, nodes, use_gpus, size_bytes, env }: &Trial) -> String {
+    let gpus = if let [one] = use_gpus[..] { format!(" (GPU {one})") } else { String::new() };
+    let settings = if env.is_empty() { String::new() } else { format!(" with {}", env.join(" ")) };
+    format!("{op} of {} on {}{gpus}{settings}", Bytes(*size_bytes), shape(*nodes, use_gpus.len()))
 }
 
 fn title(name: &Option<String>) -> String {

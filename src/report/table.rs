@@ -1,11 +1,14 @@
 //! A table of fixed-width columns.
 
+use unicode_width::UnicodeWidthStr;
+
 use super::{WIDTH, paragraph};
 use crate::error::printable;
 
 pub struct Table {
-    right_aligned: Vec<bool>,
-    rows: Vec<Vec<String>>,
+    pub(super) right_aligned: Vec<bool>,
+    /// The headings first.
+    pub(super) rows: Vec<Vec<String>>,
 }
 
 impl Table {
@@ -24,9 +27,8 @@ impl Table {
     }
 
     pub fn render(&self, indent: &str) -> String {
-        let width = |column: usize| {
-            self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-        };
+        let width =
+            |column: usize| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
         let columns: Vec<(usize, bool)> = self
             .right_aligned
             .iter()
@@ -35,11 +37,12 @@ impl Table {
             .collect();
         let line = |row: &Vec<String>| {
             let pad = |(cell, &(width, right)): (&String, &(usize, bool))| {
-                if right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+                let room = " ".repeat(width - cell.width());
+                if right { room + cell } else { format!("{cell}{room}") }
             };
             let cells: Vec<String> = row.iter().zip(&columns).map(pad).collect();
             let whole = format!("{indent}{}", cells.join("  ").trim_end());
-            match cells.split_last().filter(|_| whole.chars().count() > WIDTH) {
+            match cells.split_last().filter(|_| whole.width() > WIDTH) {
                 // The last column is words, which go on below themselves.
                 Some((last, rest)) => {
                     paragraph(last.trim(), &format!("{indent}{}  ", rest.join("  ")))

@@ -46,6 +46,10 @@ pub struct Case {
     /// The GPUs that take part on every node, in the order of their ranks.
     pub gpus: Vec<GpuId>,
     pub split: Option<Split>,
+    /// The nodes and GPUs of one copy, as they were written. The fields above hold all copies.
+    pub shape: [usize; 2],
+    /// How often a training step makes this call.
+    pub calls: Option<f64>,
     pub sizes: Vec<Bytes>,
     pub division: Division,
     pub data_type: DataType,
@@ -120,9 +124,11 @@ impl Case {
         }
         let setting = |f: Field| Ok(Setting { value: f.text()?, origin: f.origin().clone() });
         section.read("note", Field::text)?;
-        Ok(Self {
+        let case = Self {
             index,
             origin: origin.clone(),
+            shape: [nodes, gpus.len()],
+            calls: section.read("calls", Field::positive)?,
             setup,
             op,
             nodes,
@@ -157,7 +163,73 @@ impl Case {
             notes: Vec::from_iter(lost_rows.then(|| {
                 "`measured_us` has no row for a size that was set, so it is not used".into()
             })),
-        })
+        };
+        match section.get("copies") {
+            Some(copies) => case.copied(copies, section.get("use_gpus").is_some()),
+            None => Ok(case),
+        }
+    }
+
+    /// Copies fill each node's GPUs first, unless the case names its own.
+    fn copied(mut self, copies: Field, names_gpus: bool) -> Result<Self> {
+        if self.split.is_some() || self.hosts.is_some() || self.op.is_raw() {
+            return Err(copies.error("cannot go with `hosts`, NCCL_TESTS_SPLIT or raw traffic"));
+        }
+        let (setup, [nodes, gpus]) = (&self.setup, self.shape);
+        let in_a_node = if names_gpus {
+            1
+        } else {
+            setup.builds().map(|(node, _)| node.gpus).min().unwrap_or(gpus) / gpus
+        };
+        let room = setup.fabric.nodes.unwrap_or(super::MAX_GPUS / setup.node.gpus) / nodes;
+        let (side_by_side, sets) = match folded(&copies.text()?).as_str() {
+            "fill" => (in_a_node, setup.fabric.nodes.map_or(1, |_| room)),
+            _ => match copies.count(1..=in_a_node * room)? {
+                count if count <= in_a_node => (count, 1),
+                count if count % in_a_node == 0 => (in_a_node, count / in_a_node),
+                _ => {
+                    return Err(
+                        copies.error(format!("must fill whole nodes, which hold {in_a_node} each"))
+                    );
+                }
+            },
+        };
+        if side_by_side * sets > 1 {
+            self.split = Some(copies.blame(Split::of_copies(self.shape, side_by_side, sets))?);
+            self.gpus.extend((gpus..gpus * side_by_side).map(GpuId::new));
+            self.nodes *= sets;
+        }
+        Ok(self)
+    }
+
+    /// The library's variables, as `NAME=VALUE`.
+    pub fn settings(&self) -> Vec<String> {
+        self.setup
+            .library
+            .env
+            .iter()
+            .map(|(name, setting)| format!("{name}={}", setting.value))
+            .collect()
+    }
+
+    /// One figure for each size becomes one for the case.
+    pub fn reduce(&self, figure: impl Fn(usize) -> f64) -> f64 {
+        let rows = 0..self.sizes.len();
+        match self.statistic {
+            Statistic::Largest => figure(self.largest_row()),
+            Statistic::Peak => rows.map(figure).fold(0.0, f64::max),
+            Statistic::Mean => rows.map(figure).sum::<f64>() / self.sizes.len() as f64,
+        }
+    }
+
+    /// The busbw of `measured_us`, by the case's statistic.
+    pub fn timed(&self) -> Option<f64> {
+        self.measured_us.as_ref().map(|_| self.reduce(|row| self.measured_at(row).unwrap_or(0.0)))
+    }
+
+    /// The busbw measured, by the case's statistic.
+    pub fn measured(&self) -> Option<f64> {
+        self.measured_gbs.or_else(|| self.timed())
     }
 
     pub fn ranks(&self) -> usize {

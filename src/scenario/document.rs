@@ -59,6 +59,18 @@ impl Item {
         Self { value: Value::Table(Table::new()), origin: origin.clone() }
     }
 
+    pub fn as_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Text(text) => text.as_str().into(),
+            Value::Integer(int) => i64::try_from(*int).map_or(int.to_string().into(), Into::into),
+            Value::Flag(flag) => (*flag).into(),
+            Value::List(items) => items.iter().map(Self::as_json).collect(),
+            Value::Table(table) => {
+                table.iter().map(|(key, item)| (key.clone(), item.as_json())).collect()
+            }
+        }
+    }
+
     pub fn table_mut(&mut self, name: &str) -> Result<&mut Table> {
         match &mut self.value {
             Value::Table(table) => Ok(table),

@@ -5,7 +5,7 @@ use super::field::{Field, Section};
 use super::keys;
 use super::node::NodeSpec;
 use super::rails::Rails;
-use crate::error::Result;
+use crate::error::{Result, name_of};
 use crate::units::{GpuId, NicId, Picos, Rate};
 
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub struct Fault {
     pub rate: Option<Rate>,
     pub at: Picos,
     pub origin: Origin,
+    pub kind: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,12 +31,26 @@ pub enum Target {
         ends: [String; 2],
         count: usize,
     },
+    /// So many cables between switches, or else so many spines, picked by the seed.
+    Random {
+        spines: bool,
+        amount: Amount,
+    },
     /// In one node, or else in every node.
     Inside {
         node: Option<usize>,
         trouble: Trouble,
     },
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Amount {
+    Count(usize),
+    Share(f64),
+}
+
+/// The keys of `[fabric]` that are faults.
+pub(super) const RANDOM_KEYS: [&str; 2] = ["links_down", "spines_down"];
 
 /// What is wrong inside a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +82,7 @@ impl PartialEq for Fault {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     LinkDown,
     RailDown,
     SlowRail,
@@ -80,7 +95,7 @@ enum Kind {
     Straggler,
 }
 
-const KINDS: [(&str, Kind); 10] = [
+pub(super) const KINDS: [(&str, Kind); 10] = [
     ("link-down", Kind::LinkDown),
     ("rail-down", Kind::RailDown),
     ("slow-rail", Kind::SlowRail),
@@ -157,11 +172,42 @@ impl Kind {
 }
 
 impl Fault {
+    pub(super) fn read_random(fabric: Section) -> Result<Vec<Self>> {
+        let read = |field: Field| {
+            let amount = match field
+                .text()?
+                .strip_suffix('%')
+                .map(|percent| percent.trim().parse::<f64>())
+            {
+                Some(Ok(percent)) if (0.0..=100.0).contains(&percent) => {
+                    Amount::Share(percent / 100.0)
+                }
+                Some(_) => return Err(field.error("must be a count, or from 0% to 100%")),
+                None => Amount::Count(field.count(0..=usize::MAX)?),
+            };
+            let target = Target::Random { spines: field.key() == RANDOM_KEYS[1], amount };
+            let fault = Self {
+                target,
+                rate: None,
+                at: Picos::ZERO,
+                origin: field.origin().clone(),
+                kind: "link-down",
+            };
+            Ok((![Amount::Count(0), Amount::Share(0.0)].contains(&amount)).then_some(fault))
+        };
+        RANDOM_KEYS
+            .iter()
+            .filter_map(|key| fabric.get(key))
+            .map(read)
+            .filter_map(Result::transpose)
+            .collect()
+    }
+
     /// The one node that it is on, if it names one.
     pub fn node(&self) -> Option<usize> {
         match self.target {
             Target::Rail { node, .. } | Target::Inside { node, .. } => node,
-            Target::Switch(_) | Target::Cables { .. } => None,
+            Target::Switch(_) | Target::Cables { .. } | Target::Random { .. } => None,
         }
     }
 
@@ -172,9 +218,7 @@ impl Fault {
         let is_foreign =
             |key: &str| !["kind", "node"].contains(&key) && !kind.keys().contains(&key);
         if let Some((_, field)) = whole.entries()?.find(|(key, _)| is_foreign(key)) {
-            return Err(
-                field.error(format!("is not a key of `{}`", crate::error::name_of(kind, &KINDS)))
-            );
+            return Err(field.error(format!("is not a key of `{}`", name_of(kind, &KINDS))));
         }
         let (at, origin) =
             (section.read("at", Field::time)?.unwrap_or_default(), whole.origin().clone());
@@ -182,7 +226,13 @@ impl Fault {
         let node = section.read("node", |f| f.count(0..=super::MAX_GPUS))?;
         let rail = section.read("rail", |f| rails.index(f))?;
         if let Some(trouble) = kind.trouble(section, spec, rail)? {
-            return Ok(Self { target: Target::Inside { node, trouble }, rate: None, at, origin });
+            return Ok(Self {
+                target: Target::Inside { node, trouble },
+                rate: None,
+                at,
+                origin,
+                kind: name_of(kind, &KINDS),
+            });
         }
         let count = section.read("links", |f| {
             if f.text()? == "all" { Ok(usize::MAX) } else { f.count(1..=4096) }
@@ -203,6 +253,6 @@ impl Fault {
         if kind == Kind::SlowRail && rate.is_none() {
             return Err(whole.error("needs the `rate` that the rail is left with"));
         }
-        Ok(Self { target, rate, at, origin })
+        Ok(Self { target, rate, at, origin, kind: name_of(kind, &KINDS) })
     }
 }

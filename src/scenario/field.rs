@@ -23,9 +23,7 @@ impl<'a> Section<'a> {
         let entries = item.map(|item| Field::top(name, item).table()).transpose()?;
         for (key, item) in entries.into_iter().flatten() {
             let field = Field { table: name, key, item };
-            if keys.unsupported.contains(&key.as_str()) {
-                return Err(Error::unsupported(format!("`{}`", field.name())).at(&item.origin));
-            }
+
             if !keys.known.contains(&key.as_str()) {
                 return Err(unknown_key(&field, keys).at(&item.origin));
             }
@@ -79,7 +77,7 @@ fn unknown_key(field: &Field, keys: &Keys) -> Error {
         None => {
             let what =
                 if keys.table.is_empty() { "key".into() } else { format!("[{}] key", keys.table) };
-            unknown(&what, field.key, keys.known.iter().chain(keys.unsupported).copied())
+            unknown(&what, field.key, keys.known.iter().copied())
         }
     }
 }

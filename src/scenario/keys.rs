@@ -4,8 +4,6 @@
 pub struct Keys {
     pub table: &'static str,
     pub known: &'static [&'static str],
-    /// Part of the format, but not modelled by this version.
-    pub unsupported: &'static [&'static str],
 }
 
 pub const TOP: Keys = Keys {
@@ -22,15 +20,12 @@ pub const TOP: Keys = Keys {
         "library",
         "case",
         "fault",
+        "variant",
     ],
-    unsupported: &["variant"],
 };
 
-pub const SOURCE: Keys = Keys {
-    table: "source",
-    known: &["url", "note", "fabric", "health", "cause", "assumed"],
-    unsupported: &[],
-};
+pub const SOURCE: Keys =
+    Keys { table: "source", known: &["url", "note", "fabric", "health", "cause", "assumed"] };
 
 pub const NODE: Keys = Keys {
     table: "node",
@@ -47,25 +42,17 @@ pub const NODE: Keys = Keys {
         "links",
         "acs",
     ],
-    unsupported: &[],
 };
 
-pub const RAILS: Keys = Keys {
-    table: "rails",
-    known: &["count", "rate", "link", "near_gpu", "gdr", "ports", "pcie"],
-    unsupported: &[],
-};
+pub const RAILS: Keys =
+    Keys { table: "rails", known: &["count", "rate", "link", "near_gpu", "gdr", "ports", "pcie"] };
 
-pub const BRANCH: Keys = Keys { table: "node.tree", known: &["holds", "pcie"], unsupported: &[] };
+pub const BRANCH: Keys = Keys { table: "node.tree", known: &["holds", "pcie"] };
 
-pub const NIC: Keys = Keys {
-    table: "nic",
-    known: &["name", "rate", "link", "near_gpu", "ports", "pcie"],
-    unsupported: &[],
-};
+pub const NIC: Keys =
+    Keys { table: "nic", known: &["name", "rate", "link", "near_gpu", "ports", "pcie"] };
 
-pub const NODE_GROUP: Keys =
-    Keys { table: "node_group", known: &["nodes", "set"], unsupported: &[] };
+pub const NODE_GROUP: Keys = Keys { table: "node_group", known: &["nodes", "set"] };
 
 pub const FABRIC: Keys = Keys {
     table: "fabric",
@@ -132,15 +119,13 @@ pub const FABRIC: Keys = Keys {
         "sharp_quota",
         "sharp_threshold",
         "sharp_efficiency",
+        "links_down",
+        "spines_down",
     ],
-    unsupported: &[],
 };
 
-pub const CABLE: Keys = Keys {
-    table: "fabric.links",
-    known: &["from", "to", "count", "rate", "delay"],
-    unsupported: &[],
-};
+pub const CABLE: Keys =
+    Keys { table: "fabric.links", known: &["from", "to", "count", "rate", "delay"] };
 
 pub const FAULT: Keys = Keys {
     table: "fault",
@@ -148,11 +133,11 @@ pub const FAULT: Keys = Keys {
         "kind", "node", "rail", "rate", "at", "switch", "from", "to", "links", "gpu", "pcie",
         "slowdown", "delay",
     ],
-    unsupported: &[],
 };
 
-pub const FLOW: Keys =
-    Keys { table: "case.flows", known: &["from", "to", "size", "start"], unsupported: &[] };
+pub const VARIANT: Keys = Keys { table: "variant", known: &["name", "set"] };
+
+pub const FLOW: Keys = Keys { table: "case.flows", known: &["from", "to", "size", "start"] };
 
 pub const LIBRARY: Keys = Keys {
     table: "library",
@@ -172,7 +157,6 @@ pub const LIBRARY: Keys = Keys {
         "split",
         "engine",
     ],
-    unsupported: &[],
 };
 
 pub const CASE: Keys = Keys {
@@ -206,8 +190,9 @@ pub const CASE: Keys = Keys {
         "splits",
         "receive_splits",
         "servers",
+        "calls",
+        "copies",
     ],
-    unsupported: &[],
 };
 
 pub const TABLES: [&Keys; 6] = [&CASE, &NODE, &RAILS, &FABRIC, &LIBRARY, &SOURCE];

@@ -4,22 +4,11 @@ use std::collections::BTreeMap;
 
 use super::document::Origin;
 use super::field::{Field, Section};
+use super::keys;
 use super::node::NodeSpec;
 use crate::catalog::{self, Catalog, Release};
 use crate::error::Result;
 use crate::units::{Bytes, Picos, Rate};
-
-/// The keys that only some libraries have.
-const PLAIN_KEYS: [&str; 7] = [
-    "startup",
-    "jitter",
-    "message",
-    "merge_rate",
-    "merge_cache",
-    "merge_cache_rate",
-    "merge_width",
-];
-const HCCL_KEYS: [&str; 2] = ["split", "engine"];
 
 #[derive(Clone, Debug)]
 pub struct LibrarySpec {
@@ -89,9 +78,14 @@ impl LibrarySpec {
             f.blame(catalog::find("library", &f.text()?, &catalog.library))
         })?;
         let (is_nccl, is_hccl) = (["nccl", "rccl"].contains(&name), name == "hccl");
-        let foreign =
-            PLAIN_KEYS.iter().filter(|_| is_nccl).chain(HCCL_KEYS.iter().filter(|_| !is_hccl));
-        if let Some(field) = foreign.filter_map(|key| section.get(key)).next() {
+        let is_foreign = |key: &&&str| match **key {
+            "name" | "version" | "net_plugin" | "env" | "host_costs" => false,
+            "split" | "engine" => !is_hccl,
+            _ => is_nccl,
+        };
+        if let Some(field) =
+            keys::LIBRARY.known.iter().filter(is_foreign).find_map(|key| section.get(key))
+        {
             return Err(field.error(format!("is not a setting of {name}")));
         }
         let version = section.read("version", |f| {

@@ -10,24 +10,30 @@ mod keys;
 mod library;
 mod node;
 mod overrides;
+mod prices;
 mod rails;
+mod schema;
 mod setup;
 mod split;
 mod transport;
 mod tree;
+mod variant;
 
 use std::sync::Arc;
 
 pub use case::{Case, RawFlow, Statistic};
 pub use fabric::{EndSpec, FabricSpec, Placement, Routing, Topology};
-pub use fault::{Fault, Target, Trouble};
+pub use fault::{Amount, Fault, Target, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use library::{HcclEngine, LibrarySpec, Setting};
 pub use node::{MAX_PER_NODE, NodeSpec};
+pub use prices::{PriceList, read_prices};
 pub use rails::{Nic, Rails};
+pub use schema::schema;
 pub use setup::Setup;
 pub use transport::{Congestion, Dcqcn, FlowControl, Streams, Transport};
 pub use tree::{Branch, Holds};
+pub use variant::Variant;
 
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
@@ -49,6 +55,7 @@ pub struct Scenario {
     pub setup: Setup,
     /// An error here is always of the kind [`ErrorKind::Unsupported`].
     pub cases: Vec<Result<Case>>,
+    pub variants: Vec<Variant>,
     template: Template,
 }
 
@@ -58,6 +65,7 @@ struct Template {
     catalog: Arc<Catalog>,
     shared: Item,
     cases: Vec<Item>,
+    variants: Option<Item>,
     overrides: Vec<Override>,
     faults: bool,
 }
@@ -128,9 +136,29 @@ impl Scenario {
         .resolve()
     }
 
-    /// One case as it would be with further `KEY=VALUE` overrides.
+    /// With one plain case and no fault, for overrides to make any run of.
+    pub fn probe(&self) -> Result<Self> {
+        self.without_faults().with_cases(vec![(None, "a trial".into(), "nodes = 1".into())])
+    }
+
+    /// One case as it would be with further `KEY=VALUE` overrides. They may add faults to a design.
     pub fn what_if(&self, index: usize, overrides: &[String]) -> Result<Case> {
-        self.template.case(index, &parse_overrides(overrides)?)
+        self.template.case(index, &[], &parse_overrides(overrides)?)
+    }
+
+    /// Every case under a variant, and under further overrides.
+    pub fn cases_under(
+        &self,
+        variant: Option<&Variant>,
+        overrides: &[String],
+    ) -> Result<Vec<Case>> {
+        let (variant, further) =
+            (variant.map_or(&[][..], |own| &own.overrides), parse_overrides(overrides)?);
+        let cases: Vec<Result<Case>> = (0..self.cases.len())
+            .map(|index| self.template.case(index, variant, &further))
+            .collect();
+        check_faulty_nodes(&cases)?;
+        cases.into_iter().collect()
     }
 }
 
@@ -155,10 +183,17 @@ impl Template {
             }
             None => Vec::new(),
         };
-        Ok(Self { catalog, shared, cases, overrides, faults: true })
+        let variants = shared.table_mut("")?.remove("variant");
+        Ok(Self { catalog, shared, cases, variants, overrides, faults: true })
     }
 
     fn resolve(self) -> Result<Scenario> {
+        let variants = self
+            .variants
+            .as_ref()
+            .map(|list| Variant::read_all(Field::top("variant", list)))
+            .transpose()?
+            .unwrap_or_default();
         let mut root = self.shared.clone();
         let resized =
             overrides::apply_all(&mut root, self.overrides.iter().filter(|o| !o.is_for_cases()))?;
@@ -170,16 +205,23 @@ impl Template {
         let setup = Setup::read(&root, resized, &self.catalog)?;
         let mut cases = Vec::new();
         for index in 0..self.cases.len() {
-            match self.case(index, &[]) {
+            match self.case(index, &[], &[]) {
                 Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
                 case => cases.push(case),
             }
         }
         check_faulty_nodes(&cases)?;
-        Ok(Scenario { name: top.read("name", Field::text)?, health, setup, cases, template: self })
+        Ok(Scenario {
+            name: top.read("name", Field::text)?,
+            health,
+            setup,
+            cases,
+            variants,
+            template: self,
+        })
     }
 
-    fn case(&self, index: usize, further: &[Override]) -> Result<Case> {
+    fn case(&self, index: usize, variant: &[Override], further: &[Override]) -> Result<Case> {
         let item = &self.cases[index];
         let written = Section::open(Some(item), &keys::CASE)?;
         let mut own = Vec::new();
@@ -192,10 +234,19 @@ impl Template {
         let mut root = self.shared.clone();
         root.table_mut("")?.insert("case".into(), item.clone());
         let resized =
-            overrides::apply_all(&mut root, own.iter().chain(&self.overrides).chain(further))?;
+            overrides::apply_all(&mut root, own.iter().chain(variant).chain(&self.overrides))?;
         if !self.faults {
-            root.table_mut("")?.remove("fault");
+            let root = root.table_mut("")?;
+            root.remove("fault");
+            root.get_mut("fabric")
+                .map(|fabric| fabric.table_mut("fabric"))
+                .transpose()?
+                .into_iter()
+                .for_each(|fabric| {
+                    fabric.retain(|key, _| !fault::RANDOM_KEYS.contains(&key.as_str()))
+                });
         }
+        let resized = overrides::apply_all(&mut root, further)? || resized;
         let top = Section::open(Some(&root), &keys::TOP)?;
         let setup = Setup::read(&root, resized, &self.catalog)?;
         Case::read(index, top.section(&keys::CASE)?, &item.origin, setup)

@@ -53,6 +53,13 @@ impl Override {
         vec![Self { path, item: item.clone() }]
     }
 
+    pub fn as_json(&self) -> (String, serde_json::Value) {
+        let name = |(place, part): (usize, &String)| {
+            if place == 2 && self.path[1] == "env" { part.to_uppercase() } else { part.clone() }
+        };
+        (self.path.iter().enumerate().map(name).collect::<Vec<_>>().join("."), self.item.as_json())
+    }
+
     pub fn is_for_cases(&self) -> bool {
         self.path[0] == "case"
     }

@@ -57,11 +57,13 @@ impl Setup {
             widest.rate =
                 if group.rails.rate > widest.rate { group.rails.rate } else { widest.rate };
         }
+        let random_faults = Fault::read_random(fabric)?;
         let fabric = FabricSpec::read(fabric, &node, &widest, catalog, &mut assumed)?;
         let library = LibrarySpec::read(library, &node, fabric.sharp, catalog, &mut assumed)?;
-        let faults = top
+        let mut faults = top
             .read("fault", |f| f.list(|fault| Fault::read(fault, &node, &widest)))?
             .unwrap_or_default();
+        faults.extend(random_faults);
         Ok(Self { node, rails, groups, fabric, library, faults, assumed })
     }
 

@@ -25,6 +25,28 @@ pub struct Split {
 }
 
 impl Split {
+    /// Copies of a group of `nodes` x `gpus`: `side_by_side` on each set of nodes, and `sets` of those.
+    pub(super) fn of_copies(
+        [nodes, gpus]: [usize; 2],
+        side_by_side: usize,
+        sets: usize,
+    ) -> Result<Self> {
+        let groups = side_by_side * sets;
+        if groups > MOST_GROUPS {
+            return Err(Error::bad_input(format!(
+                "{groups} copies are past the limit of {MOST_GROUPS}"
+            )));
+        }
+        let place = |rank: usize| {
+            let (node, gpu) = (rank / (gpus * side_by_side), rank % (gpus * side_by_side));
+            (
+                (node / nodes * side_by_side + gpu / gpus) as u32,
+                (node % nodes * gpus + gpu % gpus) as u32,
+            )
+        };
+        Ok(Self { of_rank: (0..nodes * gpus * groups).map(place).collect(), groups })
+    }
+
     /// Each rank is taken to be a process of its own.
     pub(super) fn read(library: &LibrarySpec, ranks: usize) -> Result<Option<Self>> {
         let set = |name: &'static str| {

@@ -245,9 +245,10 @@ pub enum Task {
     },
     /// A step of NVLS on several nodes, whose channels drive both the NVSwitch and the network.
     NvlsAndNetwork,
-    /// A send/receive, in a batch of `peers` that wait together.
+    /// A send/receive that is cut over `parts` channels, in a batch of `peers` that wait together.
     Message {
         peers: u8,
+        parts: u8,
     },
     /// One message after another, by no thread block, straight into the receiver's memory. There
     /// it is one of `arrivals` that go into a sum of `blocks` blocks; 0 if nothing is added.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// A module uses only those in rows above its own.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 19] = [
     "error random",
     "units",
     "catalog operation",
@@ -15,10 +15,14 @@ const LAYERS: [&str; 15] = [
     "library engine",
     "predict",
     "baseline compare describe import",
-    "check accuracy measure",
+    "check accuracy measure sweep",
     "fit",
+    "calibrate",
+    "diagnose",
+    "decide",
     "report",
     "api",
+    "cli",
 ];
 
 fn files(path: &Path) -> Vec<PathBuf> {
@@ -49,14 +53,22 @@ fn modules_use_only_the_layers_above() {
     for (module, path, text) in sources() {
         for rest in text.split("crate::").skip(1) {
             let used = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap();
-            assert!(used == module || layer(used) < layer(&module), "{path:?} uses {used}");
+            // These two use the crate's public names.
+            let is_public = ["api", "cli"].contains(&module.as_str())
+                && LAYERS.iter().all(|row| row.split(' ').all(|name| name != used));
+            assert!(
+                is_public || used == module || layer(used) < layer(&module),
+                "{path:?} uses {used}"
+            );
         }
     }
 }
 
 #[test]
 fn only_the_api_and_measure_touch_the_outside() {
-    for (_, path, text) in sources().filter(|(module, ..)| module != "api" && module != "measure") {
+    for (_, path, text) in
+        sources().filter(|(module, ..)| !["api", "measure", "cli"].contains(&module.as_str()))
+    {
         for outside in
             ["std::fs", "std::io", "std::env", "std::net", "std::process", "std::time", "println!"]
         {

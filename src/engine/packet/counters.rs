@@ -1,7 +1,8 @@
 //! What a packet run leaves behind: counters, and histories of queues and rates.
 
 use petgraph::graph::EdgeIndex;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::network::Network;
 use crate::units::Picos;
@@ -10,7 +11,7 @@ use crate::units::Picos;
 const MOST_FIGURES: usize = 20_000_000;
 
 /// Totals over the whole fabric.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Counters {
     /// Data packets put on a network link.
@@ -38,7 +39,7 @@ pub struct Counters {
 }
 
 /// The counters of the sending end of one link.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PortCounters {
     /// As in `leaf0 to spine1`; further parallel links end in `#1`, `#2`...
@@ -66,7 +67,7 @@ pub struct PortCounters {
 }
 
 /// Queues and rates at the end of each interval.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct History {
     /// The time between samples.
@@ -78,7 +79,7 @@ pub struct History {
 }
 
 /// One port or queue pair over time.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Series {
     /// Its two ends.
@@ -87,14 +88,16 @@ pub struct Series {
     pub rate_gbit_s: Vec<f64>,
     /// A port's queue; empty for a queue pair.
     pub queue_bytes: Vec<u64>,
+    /// The part of each interval for which a port was paused; empty for a queue pair.
+    pub paused: Vec<f64>,
 }
 
 #[derive(Default)]
 pub struct Recorder {
     interval: u64,
     pub next_sample: u64,
-    /// By sample, then by port: bytes sent so far, and bytes queued.
-    ports: Vec<Vec<(u64, u64)>>,
+    /// By sample, then by port: bytes sent so far, bytes queued, and picoseconds paused so far.
+    ports: Vec<Vec<(u64, u64, u64)>>,
     /// By sample, then by queue pair: bytes received so far.
     qps: Vec<Vec<u64>>,
 }
@@ -111,9 +114,14 @@ impl Network<'_> {
     pub(super) fn sample(&mut self, now: u64) {
         let recorder = &mut self.recorder;
         while recorder.next_sample <= now {
-            recorder
-                .ports
-                .push(self.ports.iter().map(|port| (port.sent_bytes, port.queued)).collect());
+            recorder.ports.push(
+                self.ports
+                    .iter()
+                    .map(|port| {
+                        (port.sent_bytes, port.queued, port.paused_by(recorder.next_sample))
+                    })
+                    .collect(),
+            );
             recorder.qps.push(self.qps.iter().map(|qp| qp.received_bytes).collect());
             let is_full =
                 recorder.ports.len() * (self.ports.len() + self.qps.len() + 16) >= MOST_FIGURES;
@@ -176,7 +184,7 @@ impl Network<'_> {
         let rates = |so_far: &dyn Fn(usize) -> u64| -> Vec<f64> {
             (0..samples)
                 .map(|at| {
-                    (so_far(at) - at.checked_sub(1).map_or(0, so_far)) as f64 * 8e3
+                    so_far(at).saturating_sub(at.checked_sub(1).map_or(0, so_far)) as f64 * 8e3
                         / interval as f64
                 })
                 .collect()
@@ -187,6 +195,10 @@ impl Network<'_> {
                 name: self.fabric.link_name(link),
                 rate_gbit_s: rates(&|at| ports[at][link.index()].0),
                 queue_bytes: ports[..samples].iter().map(|sample| sample[link.index()].1).collect(),
+                paused: rates(&|at| ports[at][link.index()].2)
+                    .into_iter()
+                    .map(|scaled| scaled / 8e3)
+                    .collect(),
             });
         let qp_series = self.qps.iter().enumerate().filter_map(|(index, qp)| {
             let [from, to] = [qp.pair?.from, qp.pair?.to]
@@ -195,6 +207,7 @@ impl Network<'_> {
                 name: format!("{from} to {to}"),
                 rate_gbit_s: rates(&|at| qps[at].get(index).copied().unwrap_or(0)),
                 queue_bytes: Vec::new(),
+                paused: Vec::new(),
             })
         });
         Some(History {

@@ -56,6 +56,11 @@ pub struct Port {
 }
 
 impl Port {
+    /// The picoseconds for which it has been paused, with any pause that is under way.
+    pub fn paused_by(&self, now: u64) -> u64 {
+        self.pause_picos + if self.paused { now.saturating_sub(self.paused_since) } else { 0 }
+    }
+
     pub fn new(flight: Picos, credits: u64, senders: u32) -> Self {
         Self {
             busy_until: 0,

@@ -83,7 +83,12 @@ impl Reader for PerftestReader {
             found
                 .say(format!("perftest {title}: {} rows, {figure}", rows.len()).replace(" :", ":"));
             let directions = if title.contains("Bidirectional") { 2.0 } else { 1.0 };
-            found.rdma_peaks.push((peak * unit.unwrap_or(0.0) / directions, device));
+            // Small messages say nothing of a link's rate, and large ones nothing of its latency.
+            let rate = unit.filter(|_| rows.iter().any(|row| row.0 >= Bytes::kib(16)));
+            found.rdma_peaks.push((peak * rate.unwrap_or(0.0) / directions, device));
+            if unit.is_none() && !title.contains("Read") && rows[0].0 <= Bytes(256) {
+                found.rdma_latencies_us.push(rows[0].1);
+            }
         }
     }
 }

@@ -125,7 +125,8 @@ fn offsets(count: usize) -> impl Iterator<Item = usize> + Clone {
 }
 
 impl Nccl {
-    pub(super) fn messages(&self, size: Bytes) -> (Vec<Lane>, Protocol) {
+    /// With the protocol and the slice of the largest message.
+    pub(super) fn messages(&self, size: Bytes) -> (Vec<Lane>, Protocol, Bytes) {
         let (layout, settings) = (&self.layout, &self.settings);
         let usual_chunk = match layout.nodes() {
             1 if layout.topology(0).all_nvlink() => Bytes::kib(512),
@@ -156,9 +157,12 @@ impl Nccl {
         };
         let channels =
             context.batches().into_iter().enumerate().filter(|(_, batches)| !batches.is_empty());
+        let block = context.largest_block();
+        let (protocol, chunk) = context.framing(block, layout.nodes() > 1);
         (
             channels.map(lane).collect(),
-            context.framing(context.largest_block(), layout.nodes() > 1).0,
+            protocol,
+            chunk.min(block.share(0, context.parts(block).max(1) as u64)),
         )
     }
 }
@@ -274,7 +278,7 @@ impl Context {
             bytes,
             bytes.0.div_ceil(chunk.0) as u32,
             Blocks::Message,
-            Task::Message { peers: peers as u8 },
+            Task::Message { peers: peers as u8, parts: self.parts(block) as u8 },
         );
         let window = if on_network { STEPS.min((SHARED_CHUNKS / peers) as u16) } else { STEPS };
         Some(call.routed(Transfer { window, ..like }, layout.rank(from), layout.rank(to), via))

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use super::{Note, Plan, Planner};
 use crate::error::name_of;
 use crate::operation::{Division, Op};
-use crate::schedule::{Blocks, Copying, End, Lane, Protocol, Task, Transfer, Via};
+use crate::schedule::{Blocks, Copying, End, Lane, Protocol, Stage, Task, Transfer, Via};
 use crate::units::{Bytes, JobId, Rank, TreeId};
 use layout::Layout;
 use messages::MessageChannels;
@@ -151,12 +151,20 @@ impl Nccl {
 
 impl Planner for Nccl {
     fn plan(&self, size: Bytes) -> Plan {
-        let (algorithm, protocol, lanes) = if self.op.is_point_to_point() {
-            let (lanes, protocol) = self.messages(size);
-            ("P2P", protocol, lanes)
+        let is_grouped = self.op.is_point_to_point();
+        let (algorithm, protocol, lanes, slice) = if is_grouped {
+            let (lanes, protocol, slice) = self.messages(size);
+            ("P2P", protocol, lanes, slice)
         } else {
             let (algorithm, protocol, lanes) = self.collective(size);
-            (name_of(algorithm, &Algorithm::NAMES), protocol, lanes)
+            let buffered = match (algorithm, lanes[0].stages.last()) {
+                (Algorithm::Ring, Some(Stage::Ring(ring))) => ring.hops[0].slice_bytes(),
+                (Algorithm::Ring | Algorithm::Tree, Some(Stage::Pipeline(hops))) => {
+                    hops[0].send.slice_bytes()
+                }
+                _ => 0.0,
+            };
+            (name_of(algorithm, &Algorithm::NAMES), protocol, lanes, Bytes(buffered as u64))
         };
         let channels = self.channels.len().max(self.message_channels.total).max(self.nvls_channels);
         Plan {
@@ -165,6 +173,9 @@ impl Planner for Nccl {
             channels,
             lanes,
             mesh_share: None,
+            // Under LL and LL128 a receiver takes each line as it comes.
+            last_slice: if protocol == Protocol::Simple { slice } else { Bytes(0) },
+            is_grouped,
         }
     }
 

@@ -62,10 +62,11 @@ impl Nccl {
         };
         let part = call.bytes.0.div_ceil(ranks.into());
         let step = self.settings.step(call.protocol).0;
-        let (chunk, lag, window) = if call.protocol == Protocol::Simple {
-            (4 * step, 2, STEPS / 2)
-        } else {
-            (step, 1, STEPS)
+        let (chunk, lag, window) = match call.protocol {
+            Protocol::Simple => (4 * step, 2, STEPS / 2),
+            // A GPU passes on LL128's lines as they come, so the two legs of a long step overlap.
+            Protocol::LL128 if part >= Bytes::kib(128).0 => (step, 2, 2 * STEPS),
+            _ => (step, 1, STEPS),
         };
         let slices = part.div_ceil(chunk) as u32 * steps * lag;
         let blocks = Blocks::Rotating { behind, steps, adding_steps };

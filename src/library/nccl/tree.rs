@@ -72,7 +72,18 @@ impl Nccl {
     /// LL128 takes smaller chunks until there are enough to fill the tree.
     fn tree_chunk(&self, call: Call) -> Bytes {
         let step = self.settings.step(call.protocol);
-        if call.protocol != Protocol::LL128 {
+        if call.protocol == Protocol::Simple && self.settings.shrinks_tree_chunks {
+            let depth = (self.layout.widest() - 1) as f64 + f64::from(self.layout.nodes().ilog2());
+            return halved(
+                step,
+                call.bytes,
+                &[
+                    (Bytes::kib(128), 8.0 * depth),
+                    (Bytes::kib(64), 4.0 * depth),
+                    (Bytes::kib(32), depth),
+                ],
+            );
+        } else if call.protocol != Protocol::LL128 {
             return step;
         }
         let gpus = self.layout.widest() as f64;

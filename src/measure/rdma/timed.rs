@@ -60,6 +60,13 @@ impl Timed {
         found
             .rdma_peaks
             .push((self.peak().filter(|_| is_of_a_rail).map_or(0.0, |peak| peak.0), port));
+        let is_one_way = self.test == Test::Latency && self.verb != Verb::Read;
+        found.rdma_latencies_us.extend(
+            self.points
+                .first()
+                .filter(|point| is_one_way && point.size_bytes <= 256)
+                .and_then(|point| point.time_us),
+        );
         for (port, counters) in &self.counters {
             // A send that finds no receive waits and goes again, which is no fault of the network.
             let is_ours = |name: &str| {

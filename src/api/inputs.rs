@@ -1,0 +1,60 @@
+//! The texts that a scenario is made of, once the user's files have been read.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::Options;
+use super::files::{read_text, toml_files};
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::profile::Profile;
+
+/// A file's name and its text.
+type Named = (String, String);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub name: String,
+    pub scenario: String,
+    pub overrides: Vec<String>,
+    models: Vec<Named>,
+    profile: Option<Named>,
+    without: Option<String>,
+}
+
+impl Inputs {
+    /// All but the scenario itself.
+    pub fn of(options: &Options) -> Result<Self> {
+        let named = |path: &std::path::PathBuf| Ok((path.display().to_string(), read_text(path)?));
+        let models = options.models.as_deref().map(toml_files).transpose()?.unwrap_or_default();
+        Ok(Self {
+            overrides: options.overrides.clone(),
+            models: models.iter().map(named).collect::<Result<_>>()?,
+            profile: options.profile.as_ref().map(named).transpose()?,
+            without: options.without.clone(),
+            ..Self::default()
+        })
+    }
+
+    pub fn catalog(&self) -> Result<Arc<Catalog>> {
+        static SHIPPED: LazyLock<Result<Arc<Catalog>>> =
+            LazyLock::new(|| Catalog::with_overlays(&[]).map(Arc::new));
+        if self.models.is_empty() {
+            SHIPPED.clone()
+        } else {
+            Catalog::with_overlays(&self.models).map(Arc::new)
+        }
+    }
+
+    pub fn profile(&self, catalog: &Catalog) -> Result<Arc<Profile>> {
+        let mut profile = Profile::shipped();
+        if let Some(system) = &self.without {
+            profile = Arc::new(profile.without(system)?);
+        }
+        if let Some((name, text)) = &self.profile {
+            profile = Arc::new(profile.under(text, catalog).map_err(|error| error.at(name))?);
+        }
+        Ok(profile)
+    }
+}

@@ -1,0 +1,82 @@
+//! The questions that are built on predictions.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Scenario;
+use super::files::read_text;
+use crate::baseline::{self, Baseline};
+use crate::calibrate::{self, Calibration};
+use crate::decide::{self, Decision};
+use crate::diagnose::{self, Diagnosis};
+use crate::error::Result;
+use crate::scenario::read_prices;
+use crate::sweep::{self, Grid, Prices, Search, Sweep};
+
+/// What a sweep or a search varies.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Vary {
+    /// Each is `KEY=A,B,...`, as for `--vary`.
+    pub keys: Vec<String>,
+    /// The `[[variant]]`s to run, by name. By default a sweep runs all, and a search none.
+    pub variants: Option<Vec<String>>,
+}
+
+impl Vary {
+    /// These keys.
+    pub fn new(keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { keys: keys.into_iter().map(Into::into).collect(), variants: None }
+    }
+}
+
+impl Scenario {
+    /// Thresholds, of which a healthy cluster fails one or more at the rate `false_reject`, such as 0.05.
+    pub fn baseline(&self, false_reject: f64) -> Result<Baseline> {
+        baseline::baseline(&self.checked, self.model(), false_reject)
+    }
+
+    /// Fits a profile to the scenario's measurements, and to the RDMA tests that were read with it.
+    pub fn calibrate(&self) -> Result<Calibration> {
+        calibrate::calibrate(&self.checked, &self.link_tests, self.model().plain())
+    }
+
+    /// Why the measurements are slow, if they are.
+    pub fn diagnose(&self) -> Result<Diagnosis> {
+        diagnose::diagnose(&self.checked, &self.clues, &self.link_tests, self.model())
+    }
+
+    /// The verdicts of [`Self::check`], with the ways forward and the open questions.
+    pub fn decide(&self) -> Result<Decision> {
+        self.decide_on(self.check()?.results)
+    }
+
+    pub(crate) fn decide_on(&self, results: Vec<crate::Checked>) -> Result<Decision> {
+        decide::decide(&self.checked, results, &self.clues, &self.link_tests, self.model())
+    }
+
+    pub(super) fn grid(&self, vary: &Vary) -> Result<Grid<'_>> {
+        self.checked.runnable_cases()?;
+        Grid::new(&self.checked, &vary.keys, vary.variants.as_deref())
+    }
+
+    /// The predictions under each setting.
+    pub fn sweep(&self, vary: &Vary) -> Result<Sweep> {
+        self.grid(vary)?.sweep(self.model())
+    }
+
+    /// The least hardware that meets every target, with its cost if there is a file of `prices`.
+    pub fn search(&self, vary: &Vary, prices: Option<&Path>) -> Result<Search> {
+        let prices = prices
+            .map(|path| read_prices(&path.display().to_string(), &read_text(path)?).map(Prices))
+            .transpose()?;
+        sweep::search(
+            &self.checked,
+            &vary.keys,
+            vary.variants.as_deref().unwrap_or_default(),
+            prices.as_ref(),
+            self.model(),
+        )
+    }
+}

@@ -1,0 +1,313 @@
+//! A sweep as a folder of shards, which Slurm runs as a job array.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::files::{read_text, write_whole};
+use super::inputs::Inputs;
+use super::{Options, Scenario, Vary};
+use crate::error::{Error, Result, excerpt};
+use crate::predict::Engine;
+use crate::sweep::{Point, Sweep};
+
+const FORMAT: u32 = 1;
+const PLAN: &str = "sweep.json";
+/// Slurm's usual limit on an array.
+const MOST_SHARDS: usize = 1000;
+const USUAL_SHARDS: usize = 64;
+
+/// How a sweep is handed to Slurm. Start from `Slurm::new` and set what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Slurm {
+    /// A folder that every node can reach.
+    pub folder: PathBuf,
+    /// The command that starts railcast on a node.
+    pub program: Vec<String>,
+    /// How many tasks to cut a new sweep into.
+    pub shards: Option<usize>,
+    /// Further arguments for `sbatch`.
+    pub sbatch: Vec<String>,
+}
+
+impl Slurm {
+    /// With `railcast` on each node's path.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: folder.into(),
+            program: vec!["railcast".into()],
+            shards: None,
+            sbatch: Vec::new(),
+        }
+    }
+}
+
+/// All that decides the results, so that a task needs no other file.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Question {
+    inputs: Inputs,
+    vary: Vary,
+    engine: Engine,
+    seed: u64,
+    seeds: Option<usize>,
+    explain: bool,
+    ports: bool,
+    history_us: Option<f64>,
+    max_hops: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    format: u32,
+    version: String,
+    shards: usize,
+    question: Question,
+    /// Its shards carry this, so that none of another sweep is taken for one of them.
+    mark: String,
+}
+
+/// Shard 0 also holds the base.
+#[derive(Serialize, Deserialize)]
+struct Shard {
+    format: u32,
+    mark: String,
+    base: Option<Point>,
+    points: Vec<Point>,
+}
+
+fn shard_file(folder: &Path, shard: usize) -> PathBuf {
+    folder.join(format!("shard-{shard}.json"))
+}
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("it is plain data")
+}
+
+impl Plan {
+    fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(PLAN);
+        let damaged = |error: serde_json::Error| {
+            Error::bad_input(format!("{} is not a sweep's plan: {error}", path.display()))
+        };
+        let value: serde_json::Value = serde_json::from_str(&read_text(&path)?).map_err(damaged)?;
+        if value["format"].as_u64() > Some(FORMAT.into()) {
+            return Err(Error::bad_input(format!(
+                "{} is of a later format than this railcast reads; install a newer one",
+                path.display()
+            )));
+        }
+        let plan: Self = serde_json::from_value(value).map_err(damaged)?;
+        (1..=MOST_SHARDS).contains(&plan.shards).then_some(plan).ok_or_else(|| {
+            Error::bad_input(format!(
+                "{} is past the limit of {MOST_SHARDS} shards",
+                path.display()
+            ))
+        })
+    }
+
+    fn scenario(&self) -> Result<Scenario> {
+        let Question { engine, seed, seeds, explain, ports, history_us, max_hops, .. } =
+            self.question;
+        Scenario::of(
+            self.question.inputs.clone(),
+            Options {
+                engine,
+                seed,
+                seeds,
+                explain,
+                ports,
+                history_us,
+                max_hops,
+                ..Options::default()
+            },
+        )
+    }
+
+    /// One that is absent, cut short or another sweep's is missing.
+    fn shard(&self, folder: &Path, shard: usize) -> Option<Shard> {
+        let read: Shard =
+            serde_json::from_slice(&std::fs::read(shard_file(folder, shard)).ok()?).ok()?;
+        (read.mark == self.mark).then_some(read)
+    }
+
+    fn missing(&self, folder: &Path) -> Vec<String> {
+        (0..self.shards)
+            .filter(|&shard| self.shard(folder, shard).is_none())
+            .map(|shard| shard.to_string())
+            .collect()
+    }
+
+    fn check_version(&self) -> Result<()> {
+        match self.version == env!("CARGO_PKG_VERSION") {
+            true => Ok(()),
+            false => Err(Error::bad_input(format!(
+                "railcast {} began this sweep; finish it with that, or use a new folder",
+                excerpt(&self.version)
+            ))),
+        }
+    }
+}
+
+/// Runs one shard of the sweep in a folder, as each of Slurm's tasks does.
+pub fn run_shard(folder: &Path, shard: usize) -> Result<()> {
+    let plan = Plan::read(folder)?;
+    plan.check_version()?;
+    if shard >= plan.shards {
+        return Err(Error::bad_input(format!(
+            "the sweep has {} shards, counted from 0",
+            plan.shards
+        )));
+    }
+    let scenario = plan.scenario()?;
+    let (grid, model) = (scenario.grid(&plan.question.vary)?, scenario.model());
+    let points = grid
+        .run(shard * grid.count() / plan.shards..(shard + 1) * grid.count() / plan.shards, model);
+    write_whole(
+        &shard_file(folder, shard),
+        &json(&Shard {
+            format: FORMAT,
+            mark: plan.mark,
+            base: (shard == 0).then(|| grid.base(model)),
+            points,
+        }),
+    )
+}
+
+/// The finished sweep in a folder of shards.
+pub fn merge_shards(folder: &Path) -> Result<Sweep> {
+    let plan = Plan::read(folder)?;
+    let Some(mut shards) =
+        (0..plan.shards).map(|shard| plan.shard(folder, shard)).collect::<Option<Vec<Shard>>>()
+    else {
+        let missing = plan.missing(folder);
+        return Err(Error::failed(format!(
+            "{} of {} shards are missing ({}); their logs are in {}. Run the sweep again to redo just those",
+            missing.len(),
+            plan.shards,
+            excerpt(&missing.join(", ")),
+            folder.display()
+        )));
+    };
+    let scenario = plan.scenario()?;
+    let (grid, base) = (scenario.grid(&plan.question.vary)?, shards[0].base.take());
+    let points: Vec<Point> = shards.into_iter().flat_map(|shard| shard.points).collect();
+    let base = base.filter(|_| points.len() == grid.count()).ok_or_else(|| {
+        Error::bad_input(format!("the shards in {} do not match their plan", folder.display()))
+    })?;
+    grid.assemble(base, points, scenario.model())
+}
+
+impl Scenario {
+    /// As [`Self::sweep`], by a Slurm job array. It waits for the job. Shards that are in the folder already are kept.
+    pub fn sweep_on_slurm(&self, vary: &Vary, slurm: &Slurm, tell: &dyn Fn(&str)) -> Result<Sweep> {
+        let Options { engine, seed, seeds, explain, ports, history_us, max_hops, .. } =
+            self.options;
+        let question = Question {
+            inputs: self.inputs.clone(),
+            vary: vary.clone(),
+            engine,
+            seed,
+            seeds,
+            explain,
+            ports,
+            history_us,
+            max_hops,
+        };
+        let (count, folder) = (self.grid(vary)?.count(), &slurm.folder);
+        if self.is_amended {
+            return Err(Error::bad_input(
+                "a Slurm sweep takes a scenario alone; import the logs into it first",
+            ));
+        }
+        if slurm.shards.is_some_and(|shards| !(1..=MOST_SHARDS).contains(&shards)) {
+            return Err(Error::bad_input(format!(
+                "the number of shards is outside the limits of 1 to {MOST_SHARDS}"
+            )));
+        }
+        if !folder.join(PLAN).exists() {
+            std::fs::create_dir_all(folder).map_err(|error| {
+                Error::bad_input(format!("cannot make {}: {error}", folder.display()))
+            })?;
+            let (shards, version) = (
+                slurm.shards.unwrap_or(USUAL_SHARDS).min(count),
+                env!("CARGO_PKG_VERSION").to_owned(),
+            );
+            let mark = hex::encode(&Sha256::digest(json(&(&question, shards, &version)))[..8]);
+            write_whole(
+                &folder.join(PLAN),
+                &json(&Plan { format: FORMAT, version, shards, question, mark }),
+            )?;
+        } else if !Plan::read(folder)?.question.is_as(question) {
+            return Err(Error::bad_input(format!(
+                "{} holds another sweep; use a new folder",
+                folder.display()
+            )));
+        }
+        let plan = Plan::read(folder)?;
+        let missing = plan.missing(folder);
+        if !missing.is_empty() {
+            plan.check_version()?;
+            tell(&format!(
+                "submitting {} of {} shards, and waiting for them",
+                missing.len(),
+                plan.shards
+            ));
+            submit(slurm, &missing)?;
+        }
+        merge_shards(folder)
+    }
+}
+
+impl Question {
+    /// The scenario's file may have been named by another path.
+    fn is_as(&self, mut other: Self) -> bool {
+        other.inputs.name.clone_from(&self.inputs.name);
+        *self == other
+    }
+}
+
+fn submit(slurm: &Slurm, shards: &[String]) -> Result<()> {
+    let run = |command: &mut Command| -> Result<Output> {
+        command.output().map_err(|error| {
+            Error::failed(format!("cannot run {}: {error}", command.get_program().display()))
+        })
+    };
+    let folder = slurm.folder.canonicalize().map_err(|error| {
+        Error::bad_input(format!("cannot read {}: {error}", slurm.folder.display()))
+    })?;
+    let name = format!(
+        "--name=railcast-{}",
+        hex::encode(&Sha256::digest(folder.as_os_str().as_encoded_bytes())[..4])
+    );
+    if !run(Command::new("squeue").args(["--noheader", "--states=PENDING,RUNNING", &name]))?
+        .stdout
+        .is_empty()
+    {
+        return Err(Error::failed(
+            "this sweep's tasks are still in Slurm's queue; run it again when they have ended",
+        ));
+    }
+    let task =
+        format!("exec {} shard . \"$SLURM_ARRAY_TASK_ID\"", shell_words::join(&slurm.program));
+    let mut sbatch = Command::new("sbatch");
+    sbatch.args([
+        "--wait",
+        "--parsable",
+        "--output=shard-%a.log",
+        &name.replace("--name", "--job-name"),
+        &format!("--array={}", shards.join(",")),
+    ]);
+    let output =
+        run(sbatch.arg("--chdir").arg(&folder).args(&slurm.sbatch).args(["--wrap", &task]))?;
+    // It prints the job's number once it is accepted. A task that then fails leaves its shard missing.
+    match output.stdout.is_empty() {
+        true => Err(Error::failed(format!(
+            "sbatch refused the job: {}",
+            excerpt(super::files::decode(&output.stderr).trim())
+        ))),
+        false => Ok(()),
+    }
+}

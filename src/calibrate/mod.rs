@@ -1,0 +1,209 @@
+//! Fits the terms to one site's own runs, with the shipped fit as the prior.
+
+mod findings;
+mod links;
+#[cfg(test)]
+mod tests;
+
+use nalgebra::DMatrix;
+use rayon::prelude::*;
+use statrs::statistics::{Data, Median};
+
+pub use findings::{Calibration, Estimate, NextRun, RunError};
+pub use links::LinkTests;
+
+use crate::accuracy;
+use crate::error::{Error, Result, folded};
+use crate::fit::problem::{CURVE_SCALE, PEAK_SCALE, Point, Problem};
+use crate::fit::sketch::Powers;
+use crate::fit::solve::{self, Prior};
+use crate::predict::{self, Model, Prepared};
+use crate::profile::LARGE_SIZE;
+use crate::scenario::{Case, Scenario, Setup, Statistic};
+
+/// Sites of one class differ by this part of the doubt about a term before any measurement.
+const SITE_SPREAD: f64 = 0.4;
+/// The sizes of one sweep err together, so only a few of them are evidence.
+const CURVE_POINTS: usize = 6;
+/// The usual scale of the noise counts as this many points, against the site's own.
+const USUAL_NOISE_WEIGHT: f64 = 1.0;
+/// The scale of the Student t that best stands for normal noise, over its standard deviation.
+const T_SCALE: f64 = 0.85;
+/// A run is wild if the others miss its peak, or the middle of its curve, by these logarithms.
+const WILD: [f64; 2] = [0.25, 0.7];
+const FEWEST_RUNS_TO_JUDGE: usize = 5;
+/// More runs than this are left out in groups, and not one by one.
+const MOST_FOLDS: usize = 48;
+/// Runs that differ only in their hosts tell the same, and their number must not outweigh the others.
+const MOST_RUNS: usize = 256;
+
+/// The best fit to a site.
+struct Fitted<'a> {
+    problem: Problem<'a>,
+    logs: Vec<f64>,
+    covariance: DMatrix<f64>,
+    /// By run: the fit that left it out.
+    left_out: Vec<Vec<f64>>,
+    wild: Vec<usize>,
+}
+
+pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result<Calibration> {
+    let (mut warnings, mut problem) = (Vec::new(), Problem::new(model.catalog));
+    let shifts = tests.shifts(&scenario.setup, &mut warnings);
+    let cases = usable_cases(scenario, &mut warnings);
+    if cases.is_empty() && shifts.is_empty() {
+        return Err(Error::bad_input(
+            "there is nothing to calibrate on; give nccl-tests or perftest logs, a `measure` folder, or cases with `measured_gbs`",
+        ));
+    }
+    let prior = |setup: &Setup, name: &str| {
+        let parameter = &model.catalog.parameter[name];
+        let usual = model.profile.value(model.catalog, predict::classes(setup), name);
+        let bounds = parameter.site_bounds(name);
+        let centre = shifts
+            .iter()
+            .find(|shift| shift.term == name)
+            .map_or(usual, |shift| shift.applied_to(usual));
+        Prior {
+            log: centre.clamp(bounds[0], bounds[1]).ln(),
+            spread: SITE_SPREAD * parameter.spread,
+            bounds: bounds.map(f64::ln),
+            parent: None,
+            is_loose: true,
+        }
+    };
+    for name in model.catalog.parameter.keys() {
+        problem.term(
+            predict::classes(&scenario.setup).term(model.catalog, name).0,
+            name,
+            prior(&scenario.setup, name),
+        );
+    }
+    for case in cases {
+        let prepared = Prepared::new(&[case], model.catalog, model.seed)
+            .map_err(|error| error.at(&case.origin))?;
+        problem.add_run(0, prepared, |_, name, _| prior(&case.setup, name));
+        problem.points.extend(points_of(&problem, problem.runs.len() - 1));
+    }
+    findings::report(&fit(problem)?, scenario, &shifts, warnings, model)
+}
+
+fn usable_cases<'a>(scenario: &'a Scenario, warnings: &mut Vec<String>) -> Vec<&'a Case> {
+    let mut cases = Vec::new();
+    for case in scenario
+        .cases
+        .iter()
+        .flatten()
+        .filter(|case| case.measured().is_some() || case.failed.is_some())
+    {
+        let why = match &case.health {
+            _ if case.failed.is_some() => "its run failed",
+            Some(health) if folded(health) != "healthy" => "it is not marked healthy",
+            _ if case.together.is_some() => "it runs beside others",
+            _ if case.measured_us.is_none()
+                && case.statistic != Statistic::Largest
+                && case.sizes.len() > 1 =>
+            {
+                "its figure is of no one size"
+            }
+            _ if accuracy::measurements(case).is_empty() => "it sends nothing",
+            _ => {
+                cases.push(case);
+                continue;
+            }
+        };
+        warnings.push(format!("case {} is not used: {why}", case.index));
+    }
+    let step = cases.len().div_ceil(MOST_RUNS).max(1);
+    warnings.extend((step > 1).then(|| format!("of {} runs, one in {step} is used", cases.len())));
+    cases.into_iter().step_by(step).collect()
+}
+
+/// A run's peak, and a few sizes spread over its curve.
+fn points_of(problem: &Problem, run: usize) -> Vec<Point> {
+    let rows = &problem.runs[run].rows;
+    let has_peak = rows[rows.len() - 1].0 >= LARGE_SIZE;
+    let on_curve = rows.len() - usize::from(has_peak);
+    let count = on_curve.min(CURVE_POINTS);
+    let curve = (0..count).map(|pick| ((2 * pick + 1) * on_curve / (2 * count), CURVE_SCALE));
+    let peak = has_peak.then_some((rows.len() - 1, PEAK_SCALE));
+    peak.into_iter()
+        .chain(curve)
+        .map(|(row, scale)| Point { run, row, scale, weight: 1.0 })
+        .collect()
+}
+
+fn is_peak(problem: &Problem, point: &Point) -> bool {
+    let rows = &problem.runs[point.run].rows;
+    point.row + 1 == rows.len() && rows[point.row].0 >= LARGE_SIZE
+}
+
+fn fit(mut problem: Problem) -> Result<Fitted> {
+    problem.fit()?;
+    let wild = wild_runs(&problem);
+    problem
+        .points
+        .iter_mut()
+        .filter(|point| wild.contains(&point.run))
+        .for_each(|point| point.weight = 0.0);
+    let mut logs = problem.fit()?;
+    for _ in 0..2 {
+        learn_noise(&mut problem, &logs);
+        logs = problem.fit()?;
+    }
+    let covariance = solve::covariance(&problem.data(|_| true), &problem.priors(), &logs);
+    Ok(Fitted { left_out: leave_each_out(&problem), problem, logs, covariance, wild })
+}
+
+fn leave_each_out(problem: &Problem) -> Vec<Vec<f64>> {
+    let folds = problem.runs.len().min(MOST_FOLDS);
+    let fits: Vec<Vec<f64>> = (0..folds)
+        .into_par_iter()
+        .map(|fold| problem.solve(|point| point.run % folds != fold))
+        .collect();
+    (0..problem.runs.len()).map(|run| fits[run % folds].clone()).collect()
+}
+
+/// The runs that the others cannot explain; none if those are so many that they may be the truth.
+fn wild_runs(problem: &Problem) -> Vec<usize> {
+    let (data, fits) = (problem.data(|_| true), leave_each_out(problem));
+    let is_wild = |&run: &usize| {
+        let powers = Powers::new(&fits[run]);
+        [true, false].into_iter().zip(WILD).any(|(peak, allowed)| {
+            let own = problem
+                .points
+                .iter()
+                .zip(&data)
+                .filter(|(point, _)| point.run == run && is_peak(problem, point) == peak);
+            Data::new(own.map(|(_, datum)| datum.miss(&powers).abs()).collect::<Vec<_>>()).median()
+                > allowed
+        })
+    };
+    let wild: Vec<usize> = (0..problem.runs.len()).filter(is_wild).collect();
+    if FEWEST_RUNS_TO_JUDGE * wild.len() <= problem.runs.len() { wild } else { Vec::new() }
+}
+
+/// Sets the scales of peaks and of curves from the site's own misses.
+fn learn_noise(problem: &mut Problem, logs: &[f64]) {
+    let (data, powers) = (problem.data(|_| true), Powers::new(logs));
+    let covariance = solve::covariance(&data, &problem.priors(), logs);
+    let peaks: Vec<bool> = problem.points.iter().map(|point| is_peak(problem, point)).collect();
+    let scales = [(false, CURVE_SCALE), (true, PEAK_SCALE)].map(|(peak, usual)| {
+        let (mut squares, mut freedom) = (USUAL_NOISE_WEIGHT * usual * usual, USUAL_NOISE_WEIGHT);
+        for (datum, _) in
+            data.iter().zip(&peaks).filter(|(datum, own)| **own == peak && datum.weight > 0.0)
+        {
+            squares += datum.miss(&powers).abs().min(3.0 * datum.scale).powi(2);
+            // A point that the fit bends to tells less of the noise.
+            let leverage = solve::variance(&covariance, &datum.sketch.slopes(&powers))
+                / (datum.scale / T_SCALE).powi(2);
+            freedom += 1.0 - leverage.min(1.0);
+        }
+        T_SCALE * (squares / freedom).sqrt()
+    });
+    problem
+        .points
+        .iter_mut()
+        .zip(peaks)
+        .for_each(|(point, peak)| point.scale = scales[usize::from(peak)]);
+}

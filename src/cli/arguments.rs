@@ -1,0 +1,449 @@
+//! Commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+
+use crate::measure::Measure;
+use crate::{Engine, Options, Vary};
+
+/// Predicts what nccl-tests will measure on a GPU cluster, and which targets physics forbids.
+#[derive(Parser)]
+#[command(
+    name = "railcast",
+    bin_name = "railcast",
+    version,
+    max_term_width = 100,
+    after_help = "Example: railcast init -o site.toml && railcast check site.toml\n\n\
+                  Exit status: 0 fine, 1 a check failed, 2 bad input, 3 the run itself failed."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// What will nccl-tests measure?
+    #[command(after_help = "Example: railcast predict site.toml -b 8 -e 8G -f 2")]
+    Predict {
+        /// A scenario file
+        file: PathBuf,
+        /// Also run every algorithm that the library allows, and show the best at each size
+        #[arg(long)]
+        compare_algorithms: bool,
+        #[command(flatten)]
+        sizes: Sizes,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// Are the targets possible and met, and the measurements healthy?
+    #[command(
+        after_help = "Example: railcast check site.toml logs/ --targets vendor.csv --html decision.html"
+    )]
+    Check {
+        #[command(flatten)]
+        sources: Sources,
+        /// Write the verdicts as JUnit XML
+        #[arg(long, value_name = "FILE", help_heading = "Output")]
+        junit: Option<PathBuf>,
+        /// Exit 0 whatever the verdicts
+        #[arg(long)]
+        exit_zero: bool,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// What should the thresholds be?
+    #[command(
+        after_help = "Example: railcast baseline site.toml --false-reject 2% --table thresholds.csv"
+    )]
+    Baseline {
+        #[command(flatten)]
+        sources: Sources,
+        /// How often a healthy cluster may fail one or more of them
+        #[arg(long, value_name = "RATE", default_value = "5%", value_parser = rate, allow_hyphen_values = true)]
+        false_reject: f64,
+        #[command(flatten)]
+        exports: Exports,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// What if? Predict under other keys, and under the scenario's variants
+    #[command(
+        after_help = "Example: railcast sweep site.toml --vary rails.count=2..8:2 --vary rails.rate=200G,400G"
+    )]
+    Sweep {
+        /// A scenario file, or the folder of a finished Slurm sweep
+        file: PathBuf,
+        #[command(flatten)]
+        varied: Varied,
+        /// Run as a Slurm job array with its shards in this folder; again, to redo what is missing
+        #[arg(long, value_name = "DIR", help_heading = "Slurm")]
+        slurm: Option<PathBuf>,
+        /// How many tasks [default: 64]
+        #[arg(long, value_name = "N", requires = "slurm", help_heading = "Slurm")]
+        shards: Option<usize>,
+        /// An argument for sbatch, such as --sbatch=--time=30
+        #[arg(
+            long,
+            value_name = "ARGUMENT",
+            requires = "slurm",
+            allow_hyphen_values = true,
+            help_heading = "Slurm"
+        )]
+        sbatch: Vec<String>,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// What is the least hardware that meets every target?
+    #[command(
+        after_help = "Example: railcast search site.toml --vary rails.count=4..8 --prices prices.toml"
+    )]
+    Search {
+        #[command(flatten)]
+        sources: Sources,
+        #[command(flatten)]
+        varied: Varied,
+        /// A TOML file that prices a switch, a nic, a cable and an optic
+        #[arg(long, value_name = "FILE")]
+        prices: Option<PathBuf>,
+        #[command(flatten)]
+        run: Run,
+    },
+    /// Why is it slow?
+    #[command(after_help = "Example: railcast diagnose site.toml logs/")]
+    Diagnose {
+        #[command(flatten)]
+        sources: Sources,
+        /// Exit 0 though it is slow
+        #[arg(long)]
+        exit_zero: bool,
+        /// The seed of every random choice
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Fit the model to this site, into a profile for --profile
+    #[command(after_help = "Example: railcast calibrate site.toml logs/ -o profile.toml")]
+    Calibrate {
+        #[command(flatten)]
+        sources: Sources,
+        /// Write the profile here
+        #[arg(short, long, value_name = "PROFILE")]
+        output: Option<PathBuf>,
+        /// The seed of every random choice
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// What was understood of the hardware?
+    #[command(after_help = "Example: railcast describe site.toml")]
+    Describe {
+        /// A scenario file, or a folder of tools' output
+        file: PathBuf,
+        /// A second one, to show how the two differ
+        other: Option<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Build a scenario from tools' output, logs and tables of targets
+    #[command(after_help = "Example: railcast import collected/ -o site.toml")]
+    Import {
+        /// Files, or folders of them
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        destination: Destination,
+        #[command(flatten)]
+        targets: Targets,
+        /// Print JSON: the scenario, the warnings, and what each file says
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a commented scenario to start from, or a shipped example
+    #[command(after_help = "Example: railcast init reference-site -o site.toml")]
+    Init {
+        /// The name of a shipped scenario
+        #[arg(default_value = "starter")]
+        example: String,
+        #[command(flatten)]
+        destination: Destination,
+    },
+    /// Measure the real hardware, into a folder that import, check and calibrate read
+    #[command(after_help = "Example: railcast measure host -o measurements")]
+    Measure {
+        #[command(subcommand)]
+        what: Measure,
+        /// The folder. Runs that are finished there are not repeated
+        #[arg(short, long, value_name = "DIR", default_value = "measurements", global = true)]
+        output: PathBuf,
+        /// Override a key of the scenario
+        #[arg(long = "set", value_name = "KEY=VALUE", global = true)]
+        overrides: Vec<String>,
+        /// A folder of TOML files that add devices
+        #[arg(long, value_name = "DIR", global = true)]
+        models: Option<PathBuf>,
+        /// Print JSON
+        #[arg(long, global = true)]
+        json: bool,
+    },
+    /// How close are predictions to measurements?
+    #[command(after_help = "Example: railcast accuracy --plot accuracy.svg")]
+    Accuracy {
+        /// A folder of scenarios with measurements [default: the shipped healthy systems]
+        folder: Option<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// List the known devices, with their figures and sources
+    #[command(after_help = "Example: railcast models h100")]
+    Models {
+        /// A kind, such as gpu or link, or part of a name
+        name: Option<String>,
+        /// A folder of TOML files that add devices
+        #[arg(long, value_name = "DIR")]
+        models: Option<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the JSON Schema of a scenario, or of a command's JSON
+    #[command(after_help = "Example: railcast schema scenario > railcast.schema.json")]
+    Schema {
+        /// scenario, or the name of a command
+        #[arg(default_value = "scenario")]
+        subject: String,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example: source <(railcast completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Fit the shipped terms again, after a change to the model
+    #[command(after_help = "Example: railcast fit > fit.toml && mv fit.toml models/")]
+    Fit {
+        /// A folder of scenarios with measurements [default: the shipped healthy systems]
+        folder: Option<PathBuf>,
+    },
+    /// Run one shard of a Slurm sweep, as each task does
+    #[command(after_help = "Example: railcast shard shards/ 3")]
+    Shard {
+        /// The sweep's folder
+        folder: PathBuf,
+        /// The shard, from 0
+        index: usize,
+    },
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    let (number, scale) =
+        text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    number
+        .trim()
+        .parse::<f64>()
+        .map(|number| number / scale)
+        .map_err(|_| "write it like 0.05 or 5%".into())
+}
+
+#[derive(Args, Default)]
+pub struct Common {
+    /// Override a scenario key: rails.count=8, case.nodes=4, library.env.NCCL_ALGO=Ring
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub overrides: Vec<String>,
+    /// A site's profile, from calibrate
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+    /// Use the shipped fit that left out this published system
+    #[arg(long, value_name = "SYSTEM")]
+    pub without: Option<String>,
+    /// A folder of TOML files that add devices or override the shipped ones
+    #[arg(long, value_name = "DIR")]
+    pub models: Option<PathBuf>,
+    #[command(flatten)]
+    pub outputs: Outputs,
+}
+
+#[derive(Args, Default, Clone)]
+pub struct Outputs {
+    /// Print JSON, not tables
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+    /// Write the results as CSV
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub csv: Option<PathBuf>,
+    /// Write one self-contained page
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub html: Option<PathBuf>,
+    /// Write that page as Markdown, for a ticket
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub markdown: Option<PathBuf>,
+    /// Write its plots, as .svg or .png
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub plot: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Exports {
+    /// Write a table that check --targets reads back
+    #[arg(long, value_name = "FILE", help_heading = "Exports")]
+    pub table: Option<PathBuf>,
+    /// Write SuperBench's baseline: the expected values
+    #[arg(long, value_name = "FILE", help_heading = "Exports")]
+    pub superbench: Option<PathBuf>,
+    /// Write SuperBench's rules: the margins
+    #[arg(long, value_name = "FILE", help_heading = "Exports")]
+    pub superbench_rules: Option<PathBuf>,
+    /// The label of SuperBench's nccl-bw benchmark, such as default
+    #[arg(long, value_name = "LABEL", help_heading = "Exports")]
+    pub superbench_label: Option<String>,
+    /// Write lines for Azure's node health checks
+    #[arg(long, value_name = "FILE", help_heading = "Exports")]
+    pub nhc: Option<PathBuf>,
+    /// Write nccl-tests commands with NCCL_TESTS_MIN_BW
+    #[arg(long, value_name = "FILE", help_heading = "Exports")]
+    pub min_bw: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Destination {
+    /// Write the scenario here, and not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "output")]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Sources {
+    /// A scenario file, then any logs or folders of them; or those alone
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub targets: Targets,
+}
+
+#[derive(Args)]
+pub struct Targets {
+    /// A table of targets: CSV, TSV, Markdown, xlsx or plain columns
+    #[arg(long = "targets", value_name = "TABLE")]
+    tables: Vec<PathBuf>,
+    /// The size for a target that gives none and matches no case [default: 8G]
+    #[arg(long)]
+    size: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Varied {
+    /// A key, or seed, and its values: rails.count=4,8 or case.nodes=2..64:x2
+    #[arg(long = "vary", value_name = "KEY=A,B,...")]
+    keys: Vec<String>,
+    /// Run this [[variant]] [default: a sweep runs all]
+    #[arg(long, value_name = "NAME")]
+    variant: Vec<String>,
+    /// Run no [[variant]]
+    #[arg(long, conflicts_with = "variant")]
+    no_variants: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Show the load on each kind of link, what binds, and what would bind next
+    #[arg(long)]
+    explain: bool,
+    /// How to time the transfers
+    #[arg(long, value_enum, default_value = "flow")]
+    engine: EngineName,
+    /// The seed of every random choice
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds to run [default: several where luck matters; one for packets]
+    #[arg(long, value_name = "N")]
+    seeds: Option<usize>,
+    /// Packets: give the counters of every port
+    #[arg(long)]
+    ports: bool,
+    /// Packets: sample queues, pauses and rates this often (10us), for the JSON and the plots
+    #[arg(long, value_name = "TIME", value_parser = crate::parse_time_us)]
+    history: Option<f64>,
+    /// Packets: allow a run of up to this many hops [default: 1e11]
+    #[arg(long, value_name = "N")]
+    max_hops: Option<f64>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum EngineName {
+    /// Fluid flows: fast at any size
+    Flow,
+    /// Slice by slice, with the data checked: slow
+    Slice,
+    /// Every packet, with queues, flow control and congestion control
+    Packet,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("sweep").args(["first", "last"]).multiple(true))]
+pub struct Sizes {
+    /// The first size, in place of each case's own [default: as -e]
+    #[arg(short = 'b', long = "minbytes", value_name = "SIZE", allow_hyphen_values = true)]
+    pub first: Option<String>,
+    /// The last size [default: as -b]
+    #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", allow_hyphen_values = true)]
+    pub last: Option<String>,
+    /// The factor from one size to the next
+    #[arg(short = 'f', long = "stepfactor", default_value_t = 2, requires = "sweep")]
+    pub factor: u64,
+}
+
+impl Common {
+    pub fn options(&self) -> Options {
+        Options {
+            overrides: self.overrides.clone(),
+            models: self.models.clone(),
+            profile: self.profile.clone(),
+            without: self.without.clone(),
+            ..Options::default()
+        }
+    }
+}
+
+impl Targets {
+    pub fn added_to(&self, options: Options) -> Options {
+        Options { targets: self.tables.clone(), target_size: self.size.clone(), ..options }
+    }
+}
+
+impl Varied {
+    pub fn vary(self) -> Vary {
+        Vary {
+            keys: self.keys,
+            variants: (self.no_variants || !self.variant.is_empty()).then_some(self.variant),
+        }
+    }
+}
+
+impl Run {
+    pub fn options(&self) -> Options {
+        let engine = match self.engine {
+            EngineName::Flow => Engine::Flow,
+            EngineName::Slice => Engine::Slice,
+            EngineName::Packet => Engine::Packet,
+        };
+        let Self { explain, seed, seeds, ports, history, max_hops, .. } = *self;
+        Options {
+            engine,
+            explain,
+            seed,
+            seeds,
+            ports,
+            history_us: history,
+            max_hops,
+            ..self.common.options()
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The command line: arguments, output and exit status. The Python package calls it too, so that
+//! the two have the same verbs and messages. It is no part of the promised Rust interface.
+
+mod answer;
+mod arguments;
+mod verbs;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
+
+use clap::{CommandFactory, Parser};
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub use answer::Answer;
+
+use crate::{Error, ErrorKind, Progress, Result};
+use arguments::Cli;
+
+const VERDICT_FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const RUN_FAILED: u8 = 3;
+/// The flags that name an output file. A page is the same whichever were given.
+const OUTPUT_FLAGS: [&str; 13] = [
+    "--csv",
+    "--html",
+    "--markdown",
+    "--plot",
+    "--junit",
+    "--table",
+    "--superbench",
+    "--superbench-rules",
+    "--nhc",
+    "--min-bw",
+    "--output",
+    "-o",
+    "--slurm",
+];
+
+/// What runs a command.
+pub struct Host {
+    /// The command that starts railcast on another node.
+    pub program: Vec<String>,
+    /// Is told of progress.
+    pub progress: Arc<dyn Progress>,
+    /// Is given warnings, a line at a time.
+    pub tell: Box<dyn Fn(&str) + Send + Sync>,
+}
+
+impl Host {
+    /// Runs a command, given without the program's name, and writes the files that it names.
+    pub fn run(&self, arguments: &[OsString]) -> Result<Answer> {
+        let cli = parse(arguments).map_err(|error| {
+            Error::bad_input(
+                error
+                    .to_string()
+                    .trim_start_matches("error: ")
+                    .split("\n\nUsage")
+                    .next()
+                    .unwrap_or_default(),
+            )
+        })?;
+        self.finish(cli, arguments)
+    }
+
+    fn finish(&self, cli: Cli, arguments: &[OsString]) -> Result<Answer> {
+        let mut answer = self.answer(cli.command)?;
+        answer.command = without_outputs(arguments);
+        answer.write_files().map(|()| answer)
+    }
+}
+
+fn parse(arguments: &[OsString]) -> std::result::Result<Cli, clap::Error> {
+    Cli::try_parse_from([&"railcast".into()].into_iter().chain(arguments))
+}
+
+fn without_outputs(arguments: &[OsString]) -> String {
+    let (mut words, mut kept) =
+        (arguments.iter().map(|word| word.to_string_lossy()), vec!["railcast".to_owned()]);
+    while let Some(word) = words.next() {
+        match word.split_once('=') {
+            _ if OUTPUT_FLAGS.contains(&&*word) => _ = words.next(),
+            Some((flag, _)) if OUTPUT_FLAGS.contains(&flag) => {}
+            _ => kept.extend((word != "--json").then(|| word.into())),
+        }
+    }
+    shell_words::join(kept)
+}
+
+/// Every command with each of its flags, a line each.
+pub fn flags() -> Vec<String> {
+    fn of(command: &clap::Command, path: &str) -> Vec<String> {
+        let path = format!("{path} {}", command.get_name());
+        let names = command.get_arguments().flat_map(|own| {
+            own.get_long()
+                .map(|long| format!("--{long}"))
+                .into_iter()
+                .chain(own.get_short().map(|short| format!("-{short}")))
+        });
+        let own = names.map(|name| format!("{path} {name}")).chain([path.clone()]);
+        own.chain(command.get_subcommands().flat_map(|inner| of(inner, &path)))
+            .map(|line| line.trim().into())
+            .collect()
+    }
+    of(&Cli::command(), "")
+}
+
+/// A progress bar on standard error, if that is a terminal.
+struct Bar(OnceLock<ProgressBar>);
+
+impl Progress for Bar {
+    fn add_work(&self, amount: f64) {
+        let style = ProgressStyle::with_template("simulating {wide_bar} {percent}% {elapsed}")
+            .expect("it is a template");
+        self.0.get_or_init(|| ProgressBar::new(0).with_style(style)).inc_length(amount as u64);
+    }
+
+    fn advance(&self, amount: f64) {
+        self.0.get().filter(|_| amount > 0.0).inspect(|bar| bar.inc(amount as u64));
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// The whole program. Returns its exit status.
+pub fn main(program: Vec<String>, arguments: &[OsString]) -> u8 {
+    let cli = match parse(arguments) {
+        Ok(cli) => cli,
+        Err(help_or_error) => {
+            let _ = help_or_error.print();
+            return if help_or_error.use_stderr() { BAD_INPUT } else { 0 };
+        }
+    };
+    let bar = Arc::new(Bar(OnceLock::new()));
+    let answer =
+        Host { program, progress: bar.clone(), tell: Box::new(tell) }.finish(cli, arguments);
+    bar.0.get().inspect(|bar| bar.finish_and_clear());
+    let answer = match answer {
+        Ok(answer) => answer,
+        Err(error) => {
+            tell(&format!("error: {error}"));
+            return if error.kind() == ErrorKind::Failed { RUN_FAILED } else { BAD_INPUT };
+        }
+    };
+    answer.notes.iter().for_each(|note| tell(&format!("note: {note}")));
+    match io::stdout().write_all(answer.printed().as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            tell(&format!("error: cannot write the result: {error}"));
+            RUN_FAILED
+        }
+        _ => answer.status,
+    }
+}

@@ -1,0 +1,270 @@
+//! From each command's arguments to its answer.
+
+use std::path::{Path, PathBuf};
+
+use clap::CommandFactory;
+
+use super::answer::{Answer, check_outputs};
+use super::arguments::{Cli, Command, Common, Destination, Exports, Outputs, Sizes, Sources};
+use super::{Host, RUN_FAILED, VERDICT_FAILED};
+use crate::api::write_new;
+use crate::{Baseline, Checked, Export, Options, Render, Result, Scenario, SizeSweep, Slurm};
+
+const MOST_WARNINGS: usize = 50;
+
+impl Host {
+    fn warn(&self, warnings: &[String]) {
+        warnings
+            .iter()
+            .take(MOST_WARNINGS)
+            .for_each(|warning| (self.tell)(&format!("warning: {warning}")));
+        if warnings.len() > MOST_WARNINGS {
+            (self.tell)(&format!("warning: and {} more", warnings.len() - MOST_WARNINGS));
+        }
+    }
+
+    /// `more` are the command's own output files.
+    fn open(
+        &self,
+        files: &[PathBuf],
+        options: Options,
+        outputs: &Outputs,
+        more: &[&Option<PathBuf>],
+    ) -> Result<Scenario> {
+        let inputs: Vec<&Path> = files
+            .iter()
+            .chain(&options.targets)
+            .chain(&options.profile)
+            .map(PathBuf::as_path)
+            .collect();
+        check_outputs(outputs, more, &inputs)?;
+        Scenario::from_files(files, Options { progress: Some(self.progress.clone()), ..options })
+            .inspect(|scenario| self.warn(scenario.warnings()))
+    }
+
+    fn open_one(&self, file: &Path, options: Options, outputs: &Outputs) -> Result<Scenario> {
+        check_outputs(
+            outputs,
+            &[],
+            &[file].into_iter().chain(options.profile.as_deref()).collect::<Vec<_>>(),
+        )?;
+        Scenario::from_file(file, Options { progress: Some(self.progress.clone()), ..options })
+    }
+
+    fn open_sources(
+        &self,
+        sources: &Sources,
+        options: Options,
+        common: &Common,
+        more: &[&Option<PathBuf>],
+    ) -> Result<Scenario> {
+        self.open(&sources.files, sources.targets.added_to(options), &common.outputs, more)
+    }
+
+    pub(super) fn answer(&self, command: Command) -> Result<Answer> {
+        Ok(match command {
+            Command::Predict {
+                file,
+                sizes: Sizes { first, last, factor },
+                compare_algorithms,
+                run,
+            } => {
+                let scenario = self.open_one(
+                    &file,
+                    Options { compare_algorithms, ..run.options() },
+                    &run.common.outputs,
+                )?;
+                let report = match first.as_ref().or(last.as_ref()) {
+                    Some(first) => scenario.predict_sizes(&SizeSweep::new(
+                        first,
+                        last.as_ref().unwrap_or(first),
+                        factor,
+                    )?)?,
+                    None => scenario.predict()?,
+                };
+                about(&scenario, report, &run.common)
+            }
+            Command::Check { sources, junit, exit_zero, run } => {
+                let scenario =
+                    self.open_sources(&sources, run.options(), &run.common, &[&junit])?;
+                let report = scenario.check()?;
+                let (fails, files) = (
+                    !exit_zero && report.results.iter().any(Checked::fails),
+                    Vec::from_iter(junit.map(|path| (path, report.to_junit().into()))),
+                );
+                let (results, mut answer) =
+                    (report.results.clone(), about(&scenario, report, &run.common));
+                (answer.status, answer.files) = (if fails { VERDICT_FAILED } else { 0 }, files);
+                answer.fuller_page =
+                    Some(Box::new(move || Ok(scenario.decide_on(results.clone())?.page())));
+                answer
+            }
+            Command::Baseline { sources, false_reject, exports, run } => {
+                let Exports { table, superbench, superbench_rules, nhc, min_bw, .. } = &exports;
+                let scenario = self.open_sources(
+                    &sources,
+                    run.options(),
+                    &run.common,
+                    &[table, superbench, superbench_rules, nhc, min_bw],
+                )?;
+                let baseline = scenario.baseline(false_reject)?;
+                let (files, mut answer) =
+                    (exported(&baseline, exports)?, about(&scenario, baseline, &run.common));
+                answer.files = files;
+                answer
+            }
+            Command::Sweep { file, run, slurm: None, .. } if file.is_dir() => {
+                Answer::new(crate::merge_shards(&file)?, &run.common.outputs)
+            }
+            Command::Sweep { file, varied, slurm, shards, sbatch, run } => {
+                let scenario = self.open_one(&file, run.options(), &run.common.outputs)?;
+                let sweep = match slurm {
+                    Some(folder) => scenario.sweep_on_slurm(
+                        &varied.vary(),
+                        &Slurm { folder, program: self.program.clone(), shards, sbatch },
+                        &*self.tell,
+                    )?,
+                    None => scenario.sweep(&varied.vary())?,
+                };
+                about(&scenario, sweep, &run.common)
+            }
+            Command::Search { sources, varied, prices, run } => {
+                check_outputs(&run.common.outputs, &[], &Vec::from_iter(prices.as_deref()))?;
+                let scenario = self.open_sources(&sources, run.options(), &run.common, &[])?;
+                about(&scenario, scenario.search(&varied.vary(), prices.as_deref())?, &run.common)
+            }
+            Command::Diagnose { sources, exit_zero, seed, common } => {
+                let scenario = self.open_sources(
+                    &sources,
+                    Options { seed, ..common.options() },
+                    &common,
+                    &[],
+                )?;
+                let diagnosis = scenario.diagnose()?;
+                let (fails, mut answer) = (
+                    !exit_zero && diagnosis.verdict != "healthy",
+                    about(&scenario, diagnosis, &common),
+                );
+                answer.status = if fails { VERDICT_FAILED } else { 0 };
+                answer
+            }
+            Command::Calibrate { sources, output, seed, common } => {
+                let scenario = self.open_sources(
+                    &sources,
+                    Options { seed, ..common.options() },
+                    &common,
+                    &[&output],
+                )?;
+                let calibration = scenario.calibrate()?;
+                let (profile, mut answer) =
+                    (calibration.profile.clone(), about(&scenario, calibration, &common));
+                answer.notes.extend(
+                    output.is_none().then(|| "no profile was written; -o FILE writes one".into()),
+                );
+                answer.files.extend(output.map(|path| (path, profile.into())));
+                answer
+            }
+            Command::Describe { file, other, common } => {
+                let open =
+                    |file: PathBuf| self.open(&[file], common.options(), &common.outputs, &[]);
+                match (open(file)?, other.map(open).transpose()?) {
+                    (scenario, None) => about(&scenario, scenario.describe()?, &common),
+                    (scenario, Some(other)) => {
+                        Answer::new(scenario.differences(&other)?, &common.outputs)
+                    }
+                }
+            }
+            Command::Import { files, destination, targets, json } => {
+                let imported = crate::import(&files, &targets.added_to(Options::default()))?;
+                self.warn(&imported.warnings);
+                let printed = destination.deliver(&imported.scenario)?;
+                if json {
+                    Answer::new(imported, &Outputs { json, ..Outputs::default() })
+                } else {
+                    printed
+                }
+            }
+            Command::Init { example, destination } => {
+                destination.deliver(crate::example(&example)?)?
+            }
+            Command::Measure { what, output, overrides, models, json } => {
+                let measured = crate::api::measure(
+                    &what,
+                    output,
+                    &Options { overrides, models, ..Options::default() },
+                    &*self.tell,
+                )?;
+                let (is_whole, mut answer) = (
+                    measured.is_whole(),
+                    Answer::new(measured, &Outputs { json, ..Outputs::default() }),
+                );
+                answer.status = if is_whole { 0 } else { RUN_FAILED };
+                answer
+            }
+            Command::Accuracy { folder, common } => {
+                check_outputs(&common.outputs, &[], &Vec::from_iter(common.profile.as_deref()))?;
+                Answer::new(
+                    crate::accuracy(
+                        folder.as_deref(),
+                        &Options { progress: Some(self.progress.clone()), ..common.options() },
+                    )?,
+                    &common.outputs,
+                )
+            }
+            Command::Models { name, models, json } => Answer::new(
+                crate::models(name.as_deref(), &Options { models, ..Options::default() })?,
+                &Outputs { json, ..Outputs::default() },
+            ),
+            Command::Schema { subject } => {
+                Answer::plain(crate::schema(&subject, &Options::default())?)
+            }
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "railcast", &mut script);
+                Answer::plain(String::from_utf8_lossy(&script).into())
+            }
+            Command::Fit { folder } => {
+                Answer::plain(crate::fit(folder.as_deref(), &Options::default(), &|step| {
+                    (self.tell)(&format!("fitting {step}"))
+                })?)
+            }
+            Command::Shard { folder, index } => {
+                crate::run_shard(&folder, index).map(|()| Answer::plain(String::new()))?
+            }
+        })
+    }
+}
+
+fn about(
+    scenario: &Scenario,
+    found: impl Render + Send + Sync + 'static,
+    common: &Common,
+) -> Answer {
+    let mut answer = Answer::new(found, &common.outputs);
+    answer.scenario = Some(scenario.text().into());
+    answer
+}
+
+fn exported(baseline: &Baseline, exports: Exports) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+    let Exports { table, superbench, superbench_rules, superbench_label: label, nhc, min_bw } =
+        exports;
+    let forms = [
+        (table, Export::Targets),
+        (superbench, Export::SuperBench(label.clone())),
+        (superbench_rules, Export::SuperBenchRules(label)),
+        (nhc, Export::Nhc),
+        (min_bw, Export::MinBw),
+    ];
+    forms
+        .into_iter()
+        .filter_map(|(path, form)| Some((path?, form)))
+        .map(|(path, form)| Ok((path, baseline.export(&form)?.into())))
+        .collect()
+}
+
+impl Destination {
+    fn deliver(&self, scenario: &str) -> Result<Answer> {
+        self.output.iter().try_for_each(|path| write_new(path, scenario.as_bytes(), self.force))?;
+        Ok(Answer::plain(if self.output.is_some() { String::new() } else { scenario.into() }))
+    }
+}

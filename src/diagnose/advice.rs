@@ -1,0 +1,84 @@
+//! Settings that would beat a healthy result.
+
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::predict::{self, Keys, Model, Prediction, keys};
+use crate::profile::LARGE_SIZE;
+use crate::scenario::{Case, Routing, Scenario};
+
+/// A smaller gain is within the model's error.
+const WORTH_TRYING: f64 = 1.1;
+
+/// A setting that is predicted to help a case.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Advice {
+    /// What it mends: `pxn-skew`, `ecmp-collision`, `channels`, `algorithm` or `sharp-unused`.
+    pub cause: String,
+    /// The case.
+    pub case: usize,
+    /// The keys to set, as for `--set`.
+    pub set: Keys,
+    /// The busbw predicted with them, at the case's largest size.
+    pub busbw_gbs: f64,
+    /// Over the prediction without them.
+    pub gain_percent: f64,
+}
+
+/// The best setting of each kind for a case, whose largest size gives `now`.
+pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) -> Vec<Advice> {
+    let setup = &case.setup;
+    if !["nccl", "rccl"].contains(&setup.library.name.as_str())
+        || case.op.is_raw()
+        || now.size_bytes < LARGE_SIZE.0
+    {
+        return Vec::new();
+    }
+    let env = |name: &str, value: &str| {
+        keys([(format!("library.env.NCCL_{name}").as_str(), value.into())])
+    };
+    let is_skewed = now.notes.iter().any(|note| note == predict::UNEVEN_RAILS);
+    let mut tries: Vec<(&str, Keys)> = match case.op.is_point_to_point() {
+        true if is_skewed => vec![
+            ("pxn-skew", env("PXN_DISABLE", "1")),
+            ("pxn-skew", env("NCHANNELS_PER_NET_PEER", "16")),
+        ],
+        true => vec![
+            ("channels", env("NCHANNELS_PER_NET_PEER", "4")),
+            ("channels", env("NCHANNELS_PER_NET_PEER", "8")),
+        ],
+        false => ["Ring", "Tree", "NVLS", "NVLSTree"]
+            .map(|name| ("algorithm", env("ALGO", name)))
+            .to_vec(),
+    };
+    tries.extend(setup.fabric.sharp.then(|| ("sharp-unused", env("COLLNET_ENABLE", "1"))));
+    if setup.fabric.routing == Routing::Ecmp {
+        tries.extend(
+            [env("IB_QPS_PER_CONNECTION", "8"), keys([("fabric.routing", "adaptive".into())])]
+                .map(|set| ("ecmp-collision", set)),
+        );
+    }
+    let sizes = [case.sizes[case.largest_row()]];
+    let attempt = |(cause, set): (&str, Keys)| {
+        let busbw_gbs = model
+            .what_if(design, case, &predict::overrides(&set), Some(&sizes))
+            .ok()?
+            .pop()?
+            .busbw_gbs;
+        let gain = busbw_gbs / now.busbw_gbs;
+        (gain > WORTH_TRYING).then(|| Advice {
+            cause: cause.into(),
+            case: case.index,
+            set,
+            busbw_gbs,
+            gain_percent: 100.0 * (gain - 1.0),
+        })
+    };
+    let mut advice: Vec<Advice> = tries.into_par_iter().filter_map(attempt).collect();
+    advice.dedup_by(|later, earlier| {
+        later.cause == "channels" && later.busbw_gbs < earlier.busbw_gbs * WORTH_TRYING
+    });
+    advice
+}

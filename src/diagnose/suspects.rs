@@ -1,0 +1,219 @@
+//! Each cause of slowness, in the forms in which it is simulated.
+
+use crate::scenario::{Case, FlowControl, Routing};
+
+pub struct Suspect {
+    pub cause: &'static str,
+    /// How often it is the cause, against the others, before any evidence.
+    pub odds: f64,
+    /// How to look for it directly.
+    pub check: &'static str,
+    pub forms: Vec<Form>,
+}
+
+/// One place and one severity.
+#[derive(Clone)]
+pub struct Form {
+    pub place: String,
+    pub overrides: Vec<String>,
+    pub seed: u64,
+}
+
+fn setting(place: String, overrides: &[&str]) -> Form {
+    Form { place, overrides: overrides.iter().map(|&text| text.into()).collect(), seed: 0 }
+}
+
+/// Runs cannot tell a job's nodes apart, but for the first, which the smaller runs share.
+const NODES: [(&str, &str); 2] = [("every node", ""), ("one node", ", node = 1")];
+
+fn fault(kind: &str, (nodes, node): (&str, &str), detail: &str, keys: &str) -> Form {
+    setting(format!("{nodes}{detail}"), &[&format!("fault=[{{ kind = '{kind}'{node}{keys} }}]")])
+}
+
+/// All of a few; else the first two, the middle one and the last.
+fn sample(count: usize) -> Vec<usize> {
+    (0..count)
+        .filter(|&index| count <= 4 || [0, 1, count / 2, count - 1].contains(&index))
+        .collect()
+}
+
+/// For the hardware of a case.
+pub fn suspects(case: &Case) -> Vec<Suspect> {
+    let (node, rails, fabric) = (&case.setup.node, &case.setup.rails, &case.setup.fabric);
+    let whole = |kind: &str| NODES.map(|nodes| fault(kind, nodes, "", "")).to_vec();
+    let each_rail = || {
+        sample(rails.count())
+            .into_iter()
+            .map(|rail| (format!(", {}", rails.nics[rail].name), format!(", rail = {rail}")))
+    };
+    let ends = || {
+        [0, node.gpus - 1]
+            .into_iter()
+            .take(node.gpus)
+            .map(|gpu| (format!(", GPU {gpu}"), format!(", gpu = {gpu}")))
+    };
+    let everywhere = || [(String::new(), String::new())].into_iter();
+    let crossed = |kind: &str,
+                   nodes: &[(&str, &str)],
+                   places: Vec<(String, String)>,
+                   severities: &[(String, String)]|
+     -> Vec<Form> {
+        let forms = nodes.iter().flat_map(|&nodes| places.iter().map(move |place| (nodes, place)));
+        let with = |(nodes, place): ((&str, &str), &(String, String))| {
+            severities
+                .iter()
+                .map(|own| {
+                    fault(
+                        kind,
+                        nodes,
+                        &format!("{}{}", place.0, own.0),
+                        &format!("{}{}", place.1, own.1),
+                    )
+                })
+                .collect::<Vec<_>>()
+        };
+        forms.flat_map(with).collect()
+    };
+    let rate = |gbit_s: f64| (format!(" at {gbit_s}G"), format!(", rate = '{gbit_s}G'"));
+    let slow_rates = [0.75, 0.5, 0.25, 0.125].map(|share| rate(rails.rate.gbit_s() * share));
+    let narrow = [2, 4].map(|part| {
+        (
+            format!(" at 1/{part} of its PCIe rate"),
+            format!(", rate = '{}GB/s'", node.pcie.gbs() / f64::from(part)),
+        )
+    });
+    let slowdowns = [1.5, 2.0, 3.0, 4.0, 8.0]
+        .map(|times| (format!(", {times} times slower"), format!(", slowdown = {times}")));
+    let plain = everywhere().collect::<Vec<_>>();
+    let across = "fabric.placement=spread";
+    let hashed = (0..4).flat_map(|seed| {
+        [false, true].map(|same| Form {
+            seed,
+            ..setting(
+                "the leaves' uplinks".into(),
+                &["fabric.routing=ecmp", across, &format!("fabric.polarized={same}")],
+            )
+        })
+    });
+    let thinned = [2, 4, 8].into_iter().flat_map(|ratio| {
+        let place = || format!("the leaves' uplinks, at {ratio}:1");
+        let ratio = format!("fabric.oversubscription={ratio}");
+        [setting(place(), &[&ratio]), setting(place(), &[&ratio, across])]
+    });
+    // A fluid has no pauses. Their effect is that all of a node's rails fall to the rate of what holds them up.
+    let held_up = [0.5, 0.25, 0.1, 0.03].map(|share| {
+        let each = (0..rails.count()).map(|rail| {
+            format!(
+                "{{ kind = 'slow-rail', node = 1, rail = {rail}{} }}",
+                rate(rails.nics[rail].rate.gbit_s() * share).1
+            )
+        });
+        setting(
+            format!("one node's ports, paused {:.0}% of the time", 100.0 - 100.0 * share),
+            &[&format!("fault=[{}]", each.collect::<Vec<_>>().join(","))],
+        )
+    });
+    let suspect = |cause, odds, check, forms| Suspect { cause, odds, check, forms };
+    vec![
+        suspect(
+            "tcp-fallback",
+            1.0,
+            "with NCCL_DEBUG=INFO, look for NET/Socket",
+            whole("tcp-fallback"),
+        ),
+        suspect(
+            "gdr-off",
+            1.0,
+            "with NCCL_DEBUG=INFO, look for GDRDMA on each channel",
+            whole("gdr-off"),
+        ),
+        suspect(
+            "acs",
+            1.0,
+            "sudo lspci -vvv | grep ACSCtl: SrcValid+ means that it is on",
+            whole("acs"),
+        ),
+        suspect(
+            "wrong-nic",
+            0.5,
+            "hold nvidia-smi topo -m against NCCL_TOPO_DUMP_FILE",
+            crossed("wrong-nic", &NODES, everywhere().chain(each_rail()).collect(), &plain),
+        ),
+        suspect(
+            "pcie-degraded",
+            1.0,
+            "sudo lspci -vv | grep LnkSta: look for downgraded",
+            crossed(
+                "pcie-degraded",
+                &NODES,
+                everywhere().chain(ends()).chain(each_rail().step_by(3)).collect(),
+                &narrow,
+            ),
+        ),
+        suspect(
+            "nvls-off",
+            0.5,
+            "with NCCL_DEBUG=INFO, look for NVLS multicast support",
+            whole("nvls-off"),
+        ),
+        suspect(
+            "straggler",
+            0.7,
+            "nvidia-smi -q -d PERFORMANCE on each node: look for throttling",
+            crossed("straggler", &NODES, everywhere().chain(ends()).collect(), &slowdowns),
+        ),
+        suspect(
+            "rail-down",
+            1.0,
+            "ibstat on each node: every rail must be Active",
+            crossed("rail-down", &NODES[1..], each_rail().collect(), &plain),
+        ),
+        suspect(
+            "slow-rail",
+            1.0,
+            "ibstat for each rail's rate, then ib_write_bw on each rail alone",
+            crossed("slow-rail", &NODES[1..], each_rail().collect(), &slow_rates),
+        ),
+        suspect(
+            "link-down",
+            0.4,
+            "iblinkinfo, or the switches' port status",
+            [10, 25, 50]
+                .map(|percent| {
+                    setting(
+                        format!("{percent}% of the links between switches"),
+                        &[&format!("fabric.links_down={percent}%")],
+                    )
+                })
+                .to_vec(),
+        ),
+        suspect(
+            "ecmp-collision",
+            if fabric.routing == Routing::Ecmp || rails.link_name == "roce" { 1.0 } else { 0.2 },
+            "rerun with NCCL_IB_QPS_PER_CONNECTION=8, and compare the uplinks' byte counters",
+            hashed.collect(),
+        ),
+        suspect(
+            "oversubscription",
+            0.5,
+            "count each leaf's uplinks, and rerun within one leaf",
+            thinned.collect(),
+        ),
+        suspect(
+            "pfc-spreading",
+            0.2,
+            "ethtool -S before and after a run: look for rising pause counters",
+            if fabric.transport.flow_control == FlowControl::Pfc {
+                held_up.to_vec()
+            } else {
+                Vec::new()
+            },
+        ),
+        suspect(
+            "pxn-skew",
+            0.3,
+            "check that NCCL_PXN_DISABLE reaches every rank",
+            vec![setting("NCCL's choice of NICs".into(), &["library.env.NCCL_PXN_DISABLE=0"])],
+        ),
+    ]
+}

@@ -1,0 +1,140 @@
+//! Thresholds, and peers that fall behind.
+
+use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::page::Page;
+use super::table::{Table, figure};
+use super::{Render, gather_notes, shape};
+use crate::baseline::{Baseline, Peers, Threshold};
+use crate::units::{Bytes, trimmed};
+
+const MOST_OUTLIERS: usize = 12;
+
+impl Threshold {
+    /// Its size, or its statistic and sizes.
+    pub(super) fn size_in_words(&self) -> String {
+        match self.statistic.as_str() {
+            "largest" => Bytes(self.prediction.size_bytes).to_string(),
+            statistic => format!("{statistic} of {}", self.sizes_bytes.len()),
+        }
+    }
+}
+
+impl Baseline {
+    /// Of cases that differ only in their hosts, the one with the lowest threshold.
+    pub(super) fn distinct(&self) -> Vec<&Threshold> {
+        let mut kept: Vec<&Threshold> = Vec::new();
+        for row in &self.results {
+            let key = |own: &Threshold| {
+                (
+                    own.prediction.op.clone(),
+                    own.prediction.nodes,
+                    own.prediction.gpus_per_node,
+                    own.sizes_bytes.clone(),
+                    own.statistic.clone(),
+                    own.env.clone(),
+                )
+            };
+            match kept.iter_mut().find(|own| key(own) == key(row)) {
+                Some(own) if own.threshold_gbs > row.threshold_gbs => *own = row,
+                Some(_) => {}
+                None => kept.push(row),
+            }
+        }
+        kept
+    }
+
+    pub(super) fn table(&self) -> Table {
+        let mut table = Table::new(&[
+            ">case",
+            "op",
+            "GPUs",
+            ">size",
+            ">predicted",
+            ">threshold",
+            ">catches a loss of",
+            ">measured",
+            "",
+        ]);
+        for row in
+            if self.peers.is_empty() { self.results.iter().collect() } else { self.distinct() }
+        {
+            table.row([
+                row.prediction.case.to_string(),
+                row.prediction.op.clone(),
+                shape(row.prediction.nodes, row.prediction.gpus_per_node),
+                row.size_in_words(),
+                figure(row.expected.busbw_gbs),
+                figure(row.threshold_gbs),
+                format!("{:.0}%", row.detects_loss_percent),
+                figure(row.measured_gbs),
+                row.passes.map_or("", |passes| if passes { "passes" } else { "fails" }).into(),
+            ]);
+        }
+        table
+    }
+}
+
+impl Render for Baseline {
+    fn page(&self) -> Page {
+        let mut page = Page::new(&self.name, "Thresholds");
+        page.lead(format!("A healthy cluster of this design fails one or more of these thresholds about {}% of the time.", trimmed(100.0 * self.false_reject, 4)));
+        page.table(self.table());
+        page.text("Figures are busbw in GB/s. Each threshold holds its whole margin: take nothing more off. A calibrated profile makes them tighter.");
+        for peers in &self.peers {
+            page.text(self.peers_in_words(peers));
+            let shown = peers.outliers.iter().take(MOST_OUTLIERS);
+            page.list(shown.map(|own| {
+                format!(
+                    "case {}: {} on {}",
+                    own.case,
+                    figure(own.measured_gbs),
+                    own.hosts.join(", ")
+                )
+            }));
+        }
+        let rows = self.distinct();
+        let dots = |name, colour, pick: fn(&Threshold) -> Option<f64>| {
+            Series::new(
+                name,
+                Style::Dots,
+                colour,
+                (0..rows.len()).filter_map(|place| Some((place as f64, pick(rows[place])?))),
+            )
+        };
+        page.add_charts([Chart::Lines(Lines {
+            title: "Thresholds".into(),
+            x: Axis::new(
+                "case",
+                Scale::Names(rows.iter().map(|row| row.prediction.case.to_string()).collect()),
+            ),
+            y: Axis::new("busbw (GB/s)", Scale::Linear),
+            series: vec![
+                dots("predicted", 0, |row| Some(row.expected.busbw_gbs)),
+                dots("threshold", 1, |row| Some(row.threshold_gbs)),
+                dots("measured", 3, |row| row.measured_gbs),
+            ],
+        })]);
+        page
+    }
+
+    fn notes(&self) -> Vec<String> {
+        gather_notes(self.results.iter().map(|row| &row.prediction))
+    }
+}
+
+impl Baseline {
+    fn peers_in_words(&self, peers: &Peers) -> String {
+        let Peers { cases, median_gbs, spread_percent, threshold_gbs, outliers } = peers;
+        let more = if outliers.is_empty() {
+            ""
+        } else {
+            " `railcast diagnose` finds the parts that they share."
+        };
+        format!(
+            "{} runs like case {} have a median of {median_gbs:.2} and a spread of {spread_percent:.1}%, so each should reach {threshold_gbs:.2}. {} do not.{more}",
+            cases.len(),
+            cases[0],
+            outliers.len()
+        )
+    }
+}

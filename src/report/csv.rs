@@ -1,0 +1,85 @@
+//! An answer's main list as CSV, with a column for each of its JSON keys.
+
+use serde_json::{Map, Value};
+
+/// The key of an answer's main list, and of lists within it whose entries get a row each.
+const LISTS: [&str; 8] =
+    ["results", "points", "designs", "causes", "parameters", "systems", "differences", "rails"];
+const INNER: [&str; 3] = ["results", "cases", "effects"];
+
+type Row = Map<String, Value>;
+
+/// Objects become dotted keys, and lists of single values one cell. Other lists are left to the JSON.
+fn flatten(key: &str, value: &Value, row: &mut Row) {
+    let is_single = |value: &Value| !value.is_object() && !value.is_array();
+    match value {
+        Value::Object(entries) => entries.iter().for_each(|(name, own)| {
+            flatten(format!("{key}.{name}").trim_start_matches('.'), own, row)
+        }),
+        Value::Array(items) if items.iter().all(is_single) => {
+            let texts: Vec<String> = items
+                .iter()
+                .map(|item| item.as_str().map_or(item.to_string(), String::from))
+                .collect();
+            row.insert(key.into(), texts.join("; ").into());
+        }
+        Value::Array(_) => {}
+        single => drop(row.insert(key.into(), single.clone())),
+    }
+}
+
+/// One flat object for each row.
+pub fn rows(answer: &Value) -> Vec<Row> {
+    let rows_of = |entry: &Value| {
+        let mut shared = Row::new();
+        flatten("", entry, &mut shared);
+        shared.retain(|key, _| !INNER.contains(&key.as_str()) && key != "change_percent");
+        let inner =
+            INNER.iter().find_map(|key| entry[key].as_array()).filter(|inner| !inner.is_empty());
+        let row = |(place, own): (usize, &Value)| {
+            let mut row = shared.clone();
+            flatten("", own, &mut row);
+            row.extend(
+                entry["change_percent"]
+                    .get(place)
+                    .map(|change| ("change_percent".into(), change.clone())),
+            );
+            row
+        };
+        inner.map_or(vec![shared.clone()], |inner| inner.iter().enumerate().map(row).collect())
+    };
+    LISTS
+        .iter()
+        .find_map(|key| answer[key].as_array())
+        .into_iter()
+        .flatten()
+        .flat_map(rows_of)
+        .collect()
+}
+
+/// Text that a spreadsheet would run gets a leading apostrophe.
+fn inert(text: &str) -> String {
+    let text = crate::error::printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
+pub fn write(rows: &[Row]) -> String {
+    let mut columns = Row::new();
+    rows.iter().flat_map(Row::keys).for_each(|key| _ = columns.entry(key).or_insert(Value::Null));
+    let cell = |value: Option<&Value>| match value {
+        None | Some(Value::Null) => String::new(),
+        Some(Value::String(text)) => inert(text),
+        Some(other) => other.to_string(),
+    };
+    let lines =
+        rows.iter().map(|row| columns.keys().map(|key| cell(row.get(key))).collect::<Vec<_>>());
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for line in [columns.keys().map(|key| inert(key)).collect()]
+        .into_iter()
+        .chain(lines)
+        .filter(|line| !line.is_empty())
+    {
+        writer.write_record(line).expect("rows of one length go into memory");
+    }
+    String::from_utf8(writer.into_inner().expect("it is in memory")).expect("it was text")
+}

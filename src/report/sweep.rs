@@ -1,0 +1,317 @@
+//! Sweeps and searches.
+
+use serde_json::{Map, Value};
+
+use super::chart::{Axis, Chart, Heat, Lines, Scale, Series, Style};
+use super::page::Page;
+use super::table::{Table, figure, percent, range};
+use super::{Render, case_name, gather_notes, list, shape};
+use crate::predict::{Prediction, overrides};
+use crate::sweep::{Design, Point, Search, Sweep};
+use crate::units::Bytes;
+
+/// Tables show this many points and cases. The JSON and the CSV have all.
+const MOST_POINTS: usize = 200;
+const MOST_CASES: usize = 16;
+const MOST_CELLS: usize = 10_000;
+
+fn label(variant: &Option<String>, set: &Map<String, Value>, varied: Option<&[String]>) -> String {
+    let shown = set.iter().filter(|(key, _)| {
+        varied.map_or(variant.is_none(), |varied| varied.contains(key)) || variant.is_none()
+    });
+    Some(list(variant.iter().cloned().chain(overrides(shown))))
+        .filter(|text| !text.is_empty())
+        .unwrap_or("as it is".into())
+}
+
+fn row_of(point: &Point, case: usize) -> Option<(&Prediction, Option<f64>)> {
+    point.last_rows().find(|(row, _)| row.case == case)
+}
+
+impl Sweep {
+    fn label(&self, point: &Point) -> String {
+        label(&point.variant, &point.set, Some(&self.keys))
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &Point> {
+        [&self.base].into_iter().chain(self.points.iter().take(MOST_POINTS))
+    }
+
+    fn table(&self, case: usize) -> Table {
+        let has_luck = self
+            .shown()
+            .filter_map(|point| row_of(point, case)?.0.spread.as_ref())
+            .any(|own| own.min_gbs < own.max_gbs);
+        let mut table = Table::new(&[
+            ">busbw",
+            ">change",
+            if has_luck { ">over seeds" } else { ">range" },
+            ">ceiling",
+            "algorithm",
+            "bound by",
+            "point",
+        ]);
+        for (point, (row, change)) in
+            self.shown().filter_map(|point| Some((point, row_of(point, case)?)))
+        {
+            let luck =
+                row.spread.as_ref().map_or("-".into(), |own| range(own.min_gbs, own.max_gbs));
+            table.row([
+                figure(row.busbw_gbs),
+                change.map_or(String::new(), |change| format!("{change:+.1}%")),
+                if has_luck { luck } else { range(row.low_gbs, row.high_gbs) },
+                figure(row.ceiling_gbs),
+                row.algorithm.clone(),
+                format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
+                self.label(point),
+            ]);
+        }
+        table
+    }
+
+    /// The values of the last key, or else the variants.
+    fn columns(&self) -> Vec<String> {
+        let value =
+            |point: &Point| match self.keys.last().and_then(|key| Some((key, point.set.get(key)?)))
+            {
+                Some((key, value)) if key.starts_with("case.size") && value.is_u64() => {
+                    Bytes(value.as_u64().unwrap_or(0)).to_string()
+                }
+                Some((_, value)) => value.as_str().map_or(value.to_string(), String::from),
+                None => self.label(point),
+            };
+        let first = value(&self.points[0]);
+        [first.clone()]
+            .into_iter()
+            .chain(self.points[1..].iter().map(value).take_while(|own| *own != first))
+            .collect()
+    }
+
+    /// A curve along the last key for each setting of the others; with many of those, a heat map.
+    fn chart(
+        &self,
+        title: String,
+        unit: &str,
+        pick: impl Fn(&Point) -> Option<(f64, f64, f64)>,
+    ) -> Chart {
+        let columns = self.columns();
+        let rows: Vec<&[Point]> =
+            self.points[..self.points.len().min(MOST_CELLS)].chunks(columns.len()).collect();
+        let others = &self.keys[..self.keys.len().saturating_sub(1)];
+        let name = |row: &[Point]| {
+            if rows.len() == 1 {
+                String::new()
+            } else {
+                label(
+                    &row[0].variant,
+                    &row[0].set.clone().into_iter().filter(|own| others.contains(&own.0)).collect(),
+                    Some(others),
+                )
+            }
+        };
+        let x =
+            Axis::new(self.keys.last().map_or("variant", String::as_str), Scale::Names(columns));
+        if rows.len() > 3 {
+            let cells = rows.iter().enumerate().flat_map(|(row, points)| {
+                points.iter().enumerate().map(move |(column, point)| (column, row, point))
+            });
+            let names =
+                rows.iter().map(|row| name(row).rsplit('=').next().unwrap_or_default().to_owned());
+            let cells = cells
+                .filter_map(|(column, row, point)| Some((column, row, pick(point)?.0)))
+                .collect();
+            return Chart::Heat(Heat {
+                title: format!("{title}, {unit}"),
+                x,
+                y: Axis::new(&list(others), Scale::Names(names.collect())),
+                cells,
+            });
+        }
+        let series = |(colour, row): (usize, &&[Point])| {
+            let figures: Vec<(f64, (f64, f64, f64))> = row
+                .iter()
+                .zip(0..)
+                .filter_map(|(point, place)| Some((f64::from(place), pick(point)?)))
+                .collect();
+            let ends: Vec<_> =
+                figures.iter().map(|&(place, (_, low, high))| (place, low, high)).collect();
+            let mut all: Vec<Series> = ends
+                .chunks(if self.keys.is_empty() { 1 } else { ends.len().max(1) })
+                .map(|ends| Series::band("", colour, ends))
+                .collect();
+            all.push(Series::new(
+                &name(row),
+                if self.keys.is_empty() { Style::Dots } else { Style::Line },
+                colour,
+                figures.iter().map(|&(place, own)| (place, own.0)),
+            ));
+            all
+        };
+        Chart::Lines(Lines {
+            title,
+            x,
+            y: Axis::new(unit, Scale::Linear),
+            series: rows.iter().enumerate().flat_map(series).collect(),
+        })
+    }
+}
+
+impl Render for Sweep {
+    fn page(&self) -> Page {
+        let (mut page, mut charts) = (Page::new(&self.name, "Sweep"), Vec::new());
+        if self.points.iter().any(|point| point.step_us.is_some()) {
+            let mut table = Table::new(&[">ms a step", ">change", "point"]);
+            for (point, step_us) in self.shown().filter_map(|point| Some((point, point.step_us?))) {
+                table.row([
+                    figure(step_us / 1e3),
+                    self.base.step_us.map_or(String::new(), |base| {
+                        format!("{:+.1}%", 100.0 * (step_us / base - 1.0))
+                    }),
+                    self.label(point),
+                ]);
+            }
+            page.heading("Communication in one training step, if none of it overlaps");
+            page.table(table);
+            charts.push(self.chart("Communication in one step".into(), "ms", |point| {
+                point.step_us.map(|us| (us / 1e3, us / 1e3, us / 1e3))
+            }));
+        }
+        let first = self.shown().chain(&self.points).find(|point| point.error.is_none());
+        for (row, _) in first.into_iter().flat_map(Point::last_rows).take(MOST_CASES) {
+            let is_varied = self.keys.iter().any(|key| key.starts_with("case."));
+            let name = if is_varied { format!("case {}", row.case) } else { case_name(row) };
+            page.heading(format!(
+                "Case {}: {} on {}, {}{}",
+                row.case,
+                row.op,
+                shape(row.nodes, row.gpus_per_node),
+                Bytes(row.size_bytes),
+                if is_varied { ", but for what is varied" } else { "" }
+            ));
+            page.table(self.table(row.case));
+            let shifts = self.shifts.iter().filter(|shift| shift.case == row.case).take(8);
+            page.list(shifts.map(|shift| {
+                format!(
+                    "The bottleneck moves from {} to {} at {}.",
+                    shift.from,
+                    shift.to,
+                    self.label(&self.points[shift.point])
+                )
+            }));
+            charts.push(self.chart(name, "busbw (GB/s)", |point| {
+                row_of(point, row.case).map(|(row, _)| (row.busbw_gbs, row.low_gbs, row.high_gbs))
+            }));
+        }
+        let failed: Vec<String> = self
+            .points
+            .iter()
+            .filter_map(|point| Some(format!("{}: {}", self.label(point), point.error.as_ref()?)))
+            .collect();
+        if !failed.is_empty() {
+            page.heading(format!(
+                "{} of {} points could not be run",
+                failed.len(),
+                self.points.len()
+            ));
+            page.list(failed.into_iter().take(MOST_CASES));
+        }
+        let is_cut = self.points.len() > MOST_POINTS
+            || first.is_some_and(|point| point.last_rows().count() > MOST_CASES);
+        page.text(format!(
+            "Predicted busbw in GB/s, at each case's last size.{}",
+            if is_cut {
+                " Only the first points and cases are shown; --csv and --json have all."
+            } else {
+                ""
+            }
+        ));
+        page.add_charts(charts);
+        page
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let mut rows: Vec<&Prediction> = self.shown().flat_map(|point| &point.results).collect();
+        rows.sort_by_key(|row| row.case);
+        gather_notes(rows.into_iter())
+    }
+}
+
+impl Render for Search {
+    fn page(&self) -> Page {
+        let mut page = Page::new(&self.name, "Designs");
+        let name = |design: &Design| label(&design.variant, &design.set, None);
+        let least = |place: Option<usize>| place.map(|place| name(&self.designs[place]));
+        page.lead(match (least(self.least_in_range), least(self.least_safe)) {
+            (None, _) => "No design brings every target in range.".into(),
+            (Some(near), None) => format!("The least design with every target in range is {near}. None makes them all safe."),
+            (Some(near), Some(safe)) => format!("The least design with every target in range is {near}; with every target safe, {safe}."),
+        });
+        let mut table = Table::new(&[
+            ">switches",
+            ">NICs",
+            ">cables",
+            ">optics",
+            ">cost",
+            ">worst",
+            ">out of range",
+            "",
+            "design",
+        ]);
+        for (place, design) in self.designs.iter().enumerate().take(MOST_POINTS) {
+            let (Some(parts), Some(worst)) = (&design.hardware, design.worst_percent) else {
+                continue;
+            };
+            let counts = [parts.switches, parts.nics, parts.cables, parts.optics]
+                .map(|count| count.to_string());
+            let mark = if self.best_for_the_money.contains(&place) { "*" } else { "" };
+            let rest = [
+                parts.cost.map_or("-".into(), |cost| format!("{cost:.0}")),
+                format!("{worst:.0}%"),
+                design.out_of_range.len().to_string(),
+                mark.into(),
+                name(design),
+            ];
+            table.row(counts.into_iter().chain(rest));
+        }
+        page.table(table);
+        page.list(
+            self.designs
+                .iter()
+                .filter_map(|design| Some(format!("{}: {}", name(design), design.error.as_ref()?)))
+                .take(MOST_CASES),
+        );
+        page.text("Worst is the least of predicted / target. A design marked * beats every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
+        let is_priced = self
+            .designs
+            .iter()
+            .flat_map(|design| &design.hardware)
+            .any(|parts| parts.cost.is_some());
+        let point = |design: &Design| {
+            design
+                .hardware
+                .as_ref()
+                .map(|parts| parts.cost.unwrap_or(parts.nic_gbit_s))
+                .zip(design.mean_percent)
+        };
+        page.add_charts([Chart::Lines(Lines {
+            title: "What each design gives".into(),
+            x: Axis::new(if is_priced { "cost" } else { "all NICs (Gb/s)" }, Scale::Linear),
+            y: Axis::new("mean predicted / target (%)", Scale::Linear),
+            series: vec![
+                Series::new(
+                    "designs",
+                    Style::Dots,
+                    7,
+                    self.designs.iter().take(MOST_CELLS).filter_map(point),
+                ),
+                Series::new(
+                    "best for the money",
+                    Style::Line,
+                    0,
+                    self.best_for_the_money.iter().filter_map(|&place| point(&self.designs[place])),
+                ),
+            ],
+        })]);
+        page
+    }
+}

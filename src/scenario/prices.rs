@@ -1,0 +1,31 @@
+//! A list of prices: `nic = 1500`, or `nic = { 200G = 900, 400G = 1500 }`.
+
+use std::collections::BTreeMap;
+
+use super::document;
+use super::field::{Field, Section};
+use super::keys::Keys;
+use crate::error::Result;
+use crate::units::Rate;
+
+const PARTS: Keys = Keys { table: "prices", known: &["switch", "nic", "cable", "optic"] };
+
+/// By part: each rate with its price. No rate stands for any.
+pub type PriceList = BTreeMap<&'static str, Vec<(Option<Rate>, f64)>>;
+
+pub fn read_prices(name: &str, text: &str) -> Result<PriceList> {
+    let root = document::parse(name, text)?;
+    let (section, mut list) = (Section::open(Some(&root), &PARTS)?, PriceList::new());
+    let price =
+        |field: Field| if field.text()?.parse() == Ok(0.0) { Ok(0.0) } else { field.positive() };
+    for (&part, field) in PARTS.known.iter().filter_map(|part| Some((part, section.get(part)?))) {
+        let prices = match field.entries() {
+            Ok(rates) => rates
+                .map(|(rate, own)| Ok((Some(own.blame(rate.parse())?), price(own)?)))
+                .collect::<Result<_>>()?,
+            Err(_) => vec![(None, price(field)?)],
+        };
+        list.insert(part, prices);
+    }
+    Ok(list)
+}

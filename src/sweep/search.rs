@@ -1,0 +1,131 @@
+//! The inverse question: the least hardware that meets every target.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::grid::{Grid, Setting};
+use super::hardware::{Hardware, Prices};
+use crate::baseline::Expected;
+use crate::error::{Error, Result};
+use crate::predict::Model;
+use crate::scenario::{MAX_PER_NODE, Scenario};
+
+/// Designs, held against a scenario's targets.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Search {
+    /// The scenario's name.
+    pub name: Option<String>,
+    /// In the order of a sweep.
+    pub designs: Vec<Design>,
+    /// The least design that brings every target in range: the cheapest, or else that of least NIC rate.
+    pub least_in_range: Option<usize>,
+    /// The least for which every target is safe.
+    pub least_safe: Option<usize>,
+    /// The designs that no lesser one matches, least first.
+    pub best_for_the_money: Vec<usize>,
+}
+
+/// One design.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Design {
+    /// The name of its `[[variant]]`.
+    pub variant: Option<String>,
+    /// The keys that were set.
+    pub set: Map<String, Value>,
+    /// What it is made of.
+    pub hardware: Option<Hardware>,
+    /// The cases whose target is above their range.
+    pub out_of_range: Vec<usize>,
+    /// Whether every target is below its range.
+    pub safe: bool,
+    /// The least, over the targets, of 100 x predicted / target.
+    pub worst_percent: Option<f64>,
+    /// The geometric mean of the same.
+    pub mean_percent: Option<f64>,
+    /// Why it could not be run.
+    pub error: Option<String>,
+}
+
+/// With nothing to vary, it tries from one rail to two for each GPU.
+pub fn search(
+    scenario: &Scenario,
+    vary: &[String],
+    variants: &[String],
+    prices: Option<&Prices>,
+    model: Model,
+) -> Result<Search> {
+    if scenario.runnable_cases()?.iter().all(|case| case.target_gbs.is_none()) {
+        return Err(Error::bad_input(
+            "there is no target to meet; give a case `target_gbs`, or add --targets TABLE",
+        ));
+    }
+    let usual =
+        [format!("rails.count=1..{}", (2 * scenario.setup.node.gpus).clamp(4, MAX_PER_NODE))];
+    let grid = Grid::new(
+        scenario,
+        if vary.is_empty() && variants.is_empty() { &usual } else { vary },
+        Some(variants),
+    )?;
+    let designs = grid.each(0..grid.count(), model, |setting, model| {
+        let design = judge(&grid, setting, prices, model).unwrap_or_else(|error| Design {
+            error: Some(error.message().into()),
+            ..Design::default()
+        });
+        Design {
+            variant: setting.variant.map(|variant| variant.name.clone()),
+            set: setting.keys(),
+            ..design
+        }
+    });
+    if designs.iter().all(|design| design.error.is_some()) {
+        judge(&grid, &grid.setting(0), prices, model)?;
+    }
+    let size = |own: &Hardware| {
+        [own.cost.unwrap_or(0.0), own.nic_gbit_s, own.switches as f64, own.cables as f64]
+            .map(f64::to_bits)
+    };
+    let mut order: Vec<usize> =
+        (0..designs.len()).filter(|&place| designs[place].error.is_none()).collect();
+    order.sort_by_key(|&place| designs[place].hardware.as_ref().map(size));
+    let mut best = 0.0;
+    let improves = |&place: &usize| {
+        let mean = designs[place].mean_percent.unwrap_or(0.0);
+        mean > best * 1.005 && std::mem::replace(&mut best, mean) < mean
+    };
+    Ok(Search {
+        name: scenario.name.clone(),
+        least_in_range: order.iter().copied().find(|&place| designs[place].out_of_range.is_empty()),
+        least_safe: order.iter().copied().find(|&place| designs[place].safe),
+        best_for_the_money: order.iter().copied().filter(improves).collect(),
+        designs,
+    })
+}
+
+fn judge(grid: &Grid, setting: &Setting, prices: Option<&Prices>, model: Model) -> Result<Design> {
+    let cases = grid.cases(setting)?;
+    let wanted: Vec<_> =
+        cases.iter().filter(|case| case.target_gbs.is_some() || case.together.is_some()).collect();
+    let rows =
+        Model { seed: setting.seed()?.unwrap_or(model.seed), ..model }.predict_all(&wanted)?;
+    let judged: Vec<(usize, f64, Expected)> = wanted
+        .iter()
+        .zip(&rows)
+        .filter_map(|(case, rows)| Some((case.index, case.target_gbs?, Expected::of(case, rows))))
+        .collect();
+    let percents = judged.iter().map(|(_, target, own)| 100.0 * own.busbw_gbs / target);
+    Ok(Design {
+        hardware: Some(Hardware::of(&cases, prices)?),
+        out_of_range: judged
+            .iter()
+            .filter(|(_, target, own)| *target > own.high_gbs)
+            .map(|own| own.0)
+            .collect(),
+        safe: judged.iter().all(|(_, target, own)| *target < own.low_gbs),
+        worst_percent: percents.clone().reduce(f64::min),
+        mean_percent: Some((percents.map(f64::ln).sum::<f64>() / judged.len() as f64).exp()),
+        ..Design::default()
+    })
+}
