@@ -19,13 +19,13 @@ use crate::units::Bytes;
 /// A case with at least this many sizes counts towards the curve error.
 const CURVE_SIZES: usize = 10;
 
-/// Why no description explains a shipped system's small sizes, if none does.
-pub fn unexplained(system: &str) -> Option<&'static str> {
-    static REASONS: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
+/// The size below which no description explains a shipped system's runs, and why; if there is one.
+pub fn unexplained(system: &str) -> Option<(Bytes, &'static str)> {
+    static REASONS: LazyLock<BTreeMap<String, (u64, String)>> = LazyLock::new(|| {
         toml::from_str(include_str!("../validation/unexplained.toml"))
             .expect("it lists reasons by system")
     });
-    REASONS.get(system).map(String::as_str)
+    REASONS.get(system).map(|(mib, reason)| (Bytes::mib(*mib), reason.as_str()))
 }
 
 /// A measured system: the name of its file, and its scenario unless that is unsupported.
@@ -222,7 +222,7 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
         name: name.clone(),
         errors: Errors::default(),
         left_out: None,
-        unexplained: unexplained(name).map(String::from),
+        unexplained: unexplained(name).map(|own| own.1.into()),
         cases: vec![],
         skipped: vec![],
     };

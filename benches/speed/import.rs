@@ -5,16 +5,10 @@ use std::io::{BufWriter, Write};
 
 use railcast::Options;
 
-use crate::report;
+use crate::{report, scale, verdict};
 
 const DEBUG_LOG: &str = include_str!("../../tests/product/import/made-up/debug.log");
 const NODES: usize = 256;
-
-/// The most memory that this process has held, where the system says.
-fn peak_memory() -> Option<String> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    Some(status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().into())
-}
 
 fn pairwise_log(hosts: [usize; 2]) -> String {
     let rank = |rank: usize| {
@@ -43,10 +37,7 @@ pub fn report_all() -> std::io::Result<()> {
     (0..=(1 << 30) / DEBUG_LOG.len()).try_for_each(|_| log.write_all(DEBUG_LOG.as_bytes()))?;
     log.flush()?;
     report("import a debug log of 1 GiB", 10.0, || import("debug.log"));
-    println!(
-        "it took {} of memory, goal 200 MiB",
-        peak_memory().unwrap_or("an unknown amount".into())
-    );
+    verdict("  its memory", scale::peak_mib().unwrap_or(f64::NAN), 200.0, "MiB");
     fs::create_dir(folder.path().join("pairs"))?;
     for hosts in (0..NODES).flat_map(|first| (0..first).map(move |second| [first, second])) {
         fs::write(

@@ -1,7 +1,9 @@
-//! Prints each speed goal beside its figure. Run it with `cargo bench`.
+//! Prints each goal of speed and memory beside its figure. Run it with `cargo bench`, or `cargo bench --bench speed GROUP`.
 
 mod flows;
 mod import;
+mod questions;
+mod scale;
 
 use std::time::Instant;
 
@@ -11,17 +13,25 @@ const SITE: &str = include_str!("../../scenarios/reference-site.toml");
 const FAT_TREE: &str = include_str!("../../validation/paper_checks/fat-tree.toml");
 const RUNS: usize = 5;
 
-fn report(job: &str, goal_s: f64, run: impl Fn() -> railcast::Result<usize>) {
+/// A goal is an upper bound.
+fn verdict(job: &str, figure: f64, goal: f64, unit: &str) {
+    println!(
+        "{job:58} {figure:9.3} {unit}, goal {goal:.3}: {}",
+        if figure < goal { "met" } else { "MISSED" }
+    );
+}
+
+fn median_seconds(runs: usize, run: impl Fn() -> railcast::Result<usize>) -> f64 {
     let timed = |_| {
         let start = Instant::now();
         assert!(run().expect("the job runs") > 0);
         start.elapsed().as_secs_f64()
     };
-    let median = median((0..RUNS).map(timed).collect());
-    println!(
-        "{job:58} {median:7.3} s, goal {goal_s} s: {}",
-        if median < goal_s { "met" } else { "MISSED" }
-    );
+    median((0..runs).map(timed).collect())
+}
+
+fn report(job: &str, goal_s: f64, run: impl Fn() -> railcast::Result<usize>) {
+    verdict(job, median_seconds(RUNS, run), goal_s, "s");
 }
 
 fn by_packets(overrides: &[String]) -> Options {
@@ -61,9 +71,25 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn main() {
-    // First, so that the peak of memory is its own.
-    import::report_all().expect("there is room for its files");
-    flows::report_all();
+    if let Ok(job) = std::env::var(scale::JOB) {
+        return scale::run(&job);
+    }
+    let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-'));
+    // Importing comes first, so that the peak of memory is its own.
+    let groups: [(&str, fn()); 5] = [
+        ("import", || import::report_all().expect("there is room for its files")),
+        ("flows", flows::report_all),
+        ("predict", report_predictions),
+        ("questions", questions::report_all),
+        ("scale", scale::report_all),
+    ];
+    groups
+        .iter()
+        .filter(|group| wanted.as_ref().is_none_or(|name| name == group.0))
+        .for_each(|group| group.1());
+}
+
+fn report_predictions() {
     [8, 16].into_iter().for_each(report_hops);
     report("check the reference site", 0.1, || {
         Ok(Scenario::from_text(SITE, Options::default())?.check()?.results.len())

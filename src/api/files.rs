@@ -17,8 +17,9 @@ use crate::units::Bytes;
 const MAX_FILE: Bytes = Bytes::mib(64);
 /// For files that are read a line at a time.
 const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
-/// A longer line is read as several.
-const LONGEST_LINE: u64 = 1 << 20;
+/// A longer line is read as several, up to the limit.
+const LONGEST_PIECE: u64 = 1 << 20;
+const MAX_LINE: Bytes = Bytes::mib(16);
 const MOST_CELLS: usize = 1 << 18;
 
 fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
@@ -100,14 +101,22 @@ fn read_output(path: &Path, is_table: bool) -> Result<(u64, Found)> {
     }
     let mut text =
         BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(&mut file));
-    let (mut reading, mut line) = (Reading::new(&name, is_table), Vec::new());
+    let (mut reading, mut line, mut unended) = (Reading::new(&name, is_table), Vec::new(), 0);
     while text
         .by_ref()
-        .take(LONGEST_LINE)
+        .take(LONGEST_PIECE)
         .read_until(b'\n', &mut line)
         .map_err(|error| unreadable(path, error))?
         > 0
     {
+        unended = if line.len() as u64 == LONGEST_PIECE && !line.contains(&b'\r') {
+            unended + LONGEST_PIECE
+        } else {
+            0
+        };
+        if unended > MAX_LINE.0 {
+            return Err(unreadable(path, format!("a line is past the limit of {MAX_LINE}")));
+        }
         hash.write(line.trim_ascii_end());
         reading.feed(&encoding_rs::UTF_8.decode_without_bom_handling(&line).0);
         line.clear();

@@ -2,6 +2,7 @@
 //! node, and every engine shares it.
 
 mod costs;
+mod fold;
 mod network;
 mod node;
 mod plain;
@@ -16,7 +17,7 @@ pub use resource::{Direction, Part, Resource, ResourceId, Resources};
 
 use crate::cluster::{Cluster, Host, Medium};
 use crate::error::Result;
-use crate::routing::{QueuePair, Router};
+use crate::routing::{Pool, QueuePair, Router};
 use crate::scenario::Setup;
 use crate::schedule::{End, Schedule, Task, Transfer, Via};
 use crate::units::{Picos, Rank, TreeId};
@@ -80,6 +81,11 @@ pub trait Bind {
     }
 
     fn bind(&self, transfer: &Transfer, epoch: usize, path: &mut Path) -> Result<()>;
+
+    /// Adds only what it loads between switches.
+    fn bind_fabric(&self, _: &Transfer, _loads: &mut Vec<Load>) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Binder<'a> {
@@ -93,6 +99,8 @@ pub struct Binder<'a> {
     /// The fabric is left to the packet engine.
     packets: bool,
     pooled: bool,
+    /// For a schedule that is a sample.
+    tiers: Vec<fold::Tier>,
     /// By kind of node: picoseconds a byte on each of its links.
     link_costs: Vec<Vec<f64>>,
     /// By job.
@@ -133,8 +141,15 @@ impl<'a> Binder<'a> {
             schedule.jobs.iter().map(|job| job.first_channel + job.channels).max().unwrap_or(0);
         let mut lane_counts = vec![0; schedule.jobs.len()];
         schedule.lanes.iter().for_each(|lane| lane_counts[lane.job.index()] += 1);
-        let pooled = !packets && router.is_pooled();
-        let resources = Resources::new(cluster, nodes, channels, pooled);
+        let pooled = !packets && (router.is_pooled() || schedule.fold.is_some());
+        let sample = schedule.fold.as_ref().filter(|fold| !fold.is_exact);
+        let tiers = sample
+            .map_or(Vec::new(), |fold| fold::tiers(router, setup, fold, &schedule.jobs[0].ranks));
+        let sampled = tiers.iter().flat_map(|tier| {
+            (0..tier.resources())
+                .map(|place| Pool { block: tier.worst, upward: 2 * place >= tier.resources() })
+        });
+        let resources = Resources::new(cluster, nodes, channels, pooled, sampled.collect());
         let (link_costs, routes) = (link_costs.collect(), RefCell::default());
         Self {
             resources,
@@ -145,6 +160,7 @@ impl<'a> Binder<'a> {
             schedule,
             packets,
             pooled,
+            tiers,
             link_costs,
             lane_counts,
             routes,
@@ -172,6 +188,20 @@ impl<'a> Binder<'a> {
 impl Bind for Binder<'_> {
     fn resource_count(&self) -> usize {
         self.resources.count()
+    }
+
+    fn bind_fabric(&self, transfer: &Transfer, loads: &mut Vec<Load>) -> Result<()> {
+        let (End::Gpu(from), End::Gpu(to), Via::Net(route)) =
+            (transfer.from, transfer.to, transfer.via)
+        else {
+            return Ok(());
+        };
+        self.between_switches(
+            transfer,
+            route,
+            [from, to].map(|rank| self.at(transfer, rank, 0)),
+            loads,
+        )
     }
 
     fn changes(&self) -> Vec<Picos> {

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::random::{below, mix};
 use crate::routing::{Pool, QueuePair};
 use crate::scenario::Routing;
-use crate::schedule::{NetRoute, NicUse, Protocol, Task, Transfer};
+use crate::schedule::{Blocks, NetRoute, NicUse, Protocol, Task, Transfer};
 use crate::units::{NicId, Rate, TreeId};
 
 /// Flowlet routing, as a fluid sees it: a busy queue pair never pauses, so it stays on the path
@@ -36,7 +36,13 @@ impl Binder<'_> {
         let (share, start) = (self.wire_ratio(transfer) / used.len() as f64, path.forward.len());
         let mut flight = 0f64;
         for &pair in used {
-            flight = flight.max(self.load_route(pair, share, epoch, &mut path.forward)?);
+            flight = flight.max(self.load_route(
+                pair,
+                transfer.blocks,
+                share,
+                epoch,
+                &mut path.forward,
+            )?);
         }
         if self.packets {
             path.forward.truncate(start);
@@ -88,6 +94,35 @@ impl Binder<'_> {
             _ => nics,
         };
         path.credit_latency += nics + flight;
+        Ok(())
+    }
+
+    pub(super) fn between_switches(
+        &self,
+        transfer: &Transfer,
+        route: NetRoute,
+        ends: [At; 2],
+        loads: &mut Vec<Load>,
+    ) -> Result<()> {
+        let (pairs, stripe) = self.queue_pairs(transfer, route, ends);
+        let used = &pairs[..pairs.len().min(transfer.slices as usize * stripe)];
+        for &pair in used {
+            let access = self.router.access(pair, 0)?;
+            if access.leaves[0] != access.leaves[1] {
+                self.load_route(
+                    pair,
+                    transfer.blocks,
+                    self.wire_ratio(transfer) / used.len() as f64,
+                    0,
+                    loads,
+                )?;
+                loads.retain(|load| {
+                    [access.up, access.down]
+                        .iter()
+                        .all(|&own| load.resource != self.resources.of_cable(own))
+                });
+            }
+        }
         Ok(())
     }
 
@@ -181,7 +216,7 @@ impl Binder<'_> {
     /// Loads a live link with `share` bytes for each byte of payload.
     fn load_cable(&self, link: EdgeIndex, share: f64, epoch: usize) -> Load {
         match self.pooled.then(|| self.router.pool_of(link)).flatten() {
-            Some(pool) => self.load_pool(pool, share),
+            Some(pool) => self.load_pool(pool, share, epoch),
             None => {
                 let rate = self.cluster.fabric.rate(link, epoch).expect("routes avoid dead links");
                 Load {
@@ -192,12 +227,9 @@ impl Binder<'_> {
         }
     }
 
-    fn load_pool(&self, pool: Pool, share: f64) -> Load {
-        let rate = self
-            .setup
-            .fabric
-            .uplink_rate
-            .scaled(self.cluster.fabric.blocks[pool.block].uplinks as f64);
+    pub(super) fn load_pool(&self, pool: Pool, share: f64, epoch: usize) -> Load {
+        let rate =
+            self.setup.fabric.uplink_rate.scaled(self.router.live_uplinks(epoch)[pool.block]);
         Load { resource: self.resources.of_pool(pool), cost: share * rate.picos_per_byte() }
     }
 
@@ -205,6 +237,7 @@ impl Binder<'_> {
     fn load_route(
         &self,
         pair: QueuePair,
+        blocks: Blocks,
         share: f64,
         epoch: usize,
         leg: &mut Vec<Load>,
@@ -214,7 +247,12 @@ impl Binder<'_> {
             leg.extend(links.iter().map(|&link| self.load_cable(link, share, epoch)));
             links.iter().map(|&link| fabric.flight(link).as_f64()).sum()
         };
-        if self.packets || matches!(router.routing, Routing::Ecmp | Routing::Static) {
+        let each_link = (self.setup.fabric.link_delay + fabric.switch_delay).as_f64();
+        if let Blocks::Folded { receiver } = blocks {
+            let access = router.access(pair, epoch)?;
+            return Ok(whole(&[access.up, access.down])
+                + self.load_folded((pair, access), receiver, share, leg)? as f64 * each_link);
+        } else if self.packets || matches!(router.routing, Routing::Ecmp | Routing::Static) {
             return Ok(whole(&router.pinned(pair, epoch)?));
         } else if router.routing == Routing::Flowlet {
             return Ok(whole(&self.emptiest_path(pair, epoch)?));
@@ -223,10 +261,8 @@ impl Binder<'_> {
         let ends = whole(&[access.up, access.down]);
         if self.pooled {
             let pools = router.pools(pair, access, epoch)?;
-            leg.extend(pools.iter().map(|&pool| self.load_pool(pool, share)));
-            return Ok(ends
-                + pools.len() as f64
-                    * (self.setup.fabric.link_delay + fabric.switch_delay).as_f64());
+            leg.extend(pools.iter().map(|&pool| self.load_pool(pool, share, epoch)));
+            return Ok(ends + pools.len() as f64 * each_link);
         }
         let shares = router.shares(pair, epoch)?;
         leg.extend(shares.iter().map(|&(link, part)| self.load_cable(link, share * part, epoch)));

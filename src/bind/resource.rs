@@ -20,6 +20,8 @@ pub enum Resource {
     /// One direction of a cable of the fabric.
     Cable(EdgeIndex),
     Pool(Pool),
+    /// A sample's share of the uplinks of all blocks like this one.
+    Sampled(Pool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,12 +46,19 @@ pub struct Resources {
     starts: [usize; 7],
     first_cable: usize,
     first_pool: usize,
-    count: usize,
+    first_sampled: usize,
+    sampled: Vec<Pool>,
 }
 
 impl Resources {
     /// For the first `nodes` nodes. A `pooled` fabric has pools in place of cables between switches.
-    pub fn new(cluster: &Cluster, nodes: usize, channels: usize, pooled: bool) -> Self {
+    pub fn new(
+        cluster: &Cluster,
+        nodes: usize,
+        channels: usize,
+        pooled: bool,
+        sampled: Vec<Pool>,
+    ) -> Self {
         let most = |count: fn(&NodeGraph) -> usize| {
             cluster.hosts.kinds.iter().map(|host| count(&host.graph)).max().unwrap_or(0)
         };
@@ -81,12 +90,17 @@ impl Resources {
             starts,
             first_cable,
             first_pool: first_cable + cables,
-            count: first_cable + cables + pools,
+            first_sampled: first_cable + cables + pools,
+            sampled,
         }
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        self.first_sampled + self.sampled.len()
+    }
+
+    pub fn first_sampled(&self) -> usize {
+        self.first_sampled
     }
 
     pub fn of_node(&self, node: NodeId, part: Part) -> ResourceId {
@@ -110,7 +124,9 @@ impl Resources {
     }
 
     pub fn resource(&self, id: ResourceId) -> Resource {
-        if let Some(pool) = id.index().checked_sub(self.first_pool) {
+        if let Some(sampled) = id.index().checked_sub(self.first_sampled) {
+            return Resource::Sampled(self.sampled[sampled]);
+        } else if let Some(pool) = id.index().checked_sub(self.first_pool) {
             return Resource::Pool(Pool { block: pool / 2, upward: pool % 2 == 1 });
         } else if let Some(cable) = id.index().checked_sub(self.first_cable) {
             return Resource::Cable(EdgeIndex::new(cable));

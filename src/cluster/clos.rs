@@ -7,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::random::Random;
 use crate::scenario::{FabricSpec, Placement, Topology};
 
+const MOST_CABLES: f64 = (1 << 24) as f64;
+
 struct Builder<'a> {
     spec: &'a FabricSpec,
     fabric: Fabric,
@@ -50,6 +52,11 @@ pub fn build(
     let groups = nodes.div_ceil(per_group).max(if spread && !one_switch { 2 } else { 1 });
     let leaves_per_group = island_rails / rails_per_leaf;
     let per_island = groups * leaves_per_group;
+    if !one_switch && islands as f64 * cables_above(spec, per_island) > MOST_CABLES {
+        return Err(Error::bad_input(format!(
+            "the fabric is past the limit of {MOST_CABLES} cables between switches"
+        )));
+    }
     let leaves: Vec<usize> = (0..islands * per_island).map(|_| builder.add_block(0, 1)).collect();
     let mut slots: Vec<usize> = (0..nodes).collect();
     if spec.placement == Placement::Random {
@@ -84,6 +91,26 @@ pub fn build(
     Ok(builder.fabric)
 }
 
+/// Whether this many blocks need another tier between them and the top.
+fn needs_middle(spec: &FabricSpec, tier: usize, blocks: usize) -> bool {
+    blocks > spec.switch_ports || spec.tiers.is_some_and(|tiers| tier + 1 < tiers)
+}
+
+/// The cables that some leaves will need above them.
+fn cables_above(spec: &FabricSpec, mut blocks: usize) -> f64 {
+    let (mut each, mut tier) = (spec.leaf_uplinks as f64, 1);
+    let mut cables = blocks as f64 * each;
+    while needs_middle(spec, tier, blocks) && spec.tiers.is_none_or(|tiers| tier + 1 < tiers) {
+        (blocks, each, tier) = (
+            blocks.div_ceil(spec.switch_ports - spec.spine_uplinks),
+            each * spec.spine_uplinks as f64,
+            tier + 1,
+        );
+        cables += blocks as f64 * each;
+    }
+    cables
+}
+
 impl Builder<'_> {
     fn add_block(&mut self, tier: usize, count: usize) -> usize {
         let (block, kind) = (self.fabric.blocks.len(), tier.min(2));
@@ -113,7 +140,7 @@ impl Builder<'_> {
                 )));
             }
             let uplinks = if tier == 1 { self.spec.leaf_uplinks } else { self.spec.spine_uplinks };
-            if level.len() > ports || tiers.is_some_and(|tiers| tier + 1 < tiers) {
+            if needs_middle(self.spec, tier, level.len()) {
                 level = level
                     .chunks(ports - self.spec.spine_uplinks)
                     .map(|children| self.add_parent(tier, children, uplinks, uplinks))

@@ -21,6 +21,8 @@ use crate::error::{Error, Result};
 use crate::scenario::{Case, MAX_GPUS, Setup, Topology};
 use crate::units::{NodeId, Picos, Rate};
 
+const MOST_NICS: usize = 1 << 22;
+
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub hosts: Hosts,
@@ -45,6 +47,11 @@ impl Cluster {
         let (spec, nodes) = (&setup.fabric, setup.fabric.nodes.unwrap_or(nodes));
         let builds: Vec<_> = setup.builds().map(|(_, rails)| &rails.nics).collect();
         let rails = builds.iter().map(|nics| nics.len()).max().unwrap_or(0);
+        if nodes * rails > MOST_NICS {
+            return Err(Error::bad_input(format!(
+                "{nodes} nodes of {rails} rails are past the limit of {MOST_NICS} NICs"
+            )));
+        }
         let rates: NicRates =
             &|node, rail| builds[setup.build_of(node)].get(rail).map(|nic| nic.rate);
         let mut fabric = match spec.topology {

@@ -2,18 +2,21 @@
 //! at its max-min share. An event is a flow starting or ending, so cost does not grow with size.
 
 use super::fluid::Fluid;
-use super::pipeline::{self, Tally};
+use super::pipeline::{self, Stream, Tally};
 use super::queue::Queue;
 use super::shape::{Overlap, Shape};
 use super::{Outcome, burst, slice};
-use crate::bind::{Bind, Path};
+use crate::bind::{Bind, Load, Path};
 use crate::error::Result;
-use crate::schedule::{Agenda, Schedule, Stage, Ticket, Transfer, Work};
+use crate::schedule::{Agenda, Schedule, Stage, Ticket, Transfer, Unseen, Work};
 use crate::units::Picos;
 
 /// Events closer together than this part of a flow's life share one solve. What waits for the
 /// earlier ones starts up to that much late, and nothing ever runs faster for it.
 pub const GRAIN: f64 = 1e-3;
+/// With more flows at once than this, the grain grows in proportion, up to so many times.
+const FLOWS_AT_FINE_GRAIN: f64 = 2048.0;
+const MOST_COARSENESS: f64 = 10.0;
 /// What is small enough to walk: a few tenths of a second at the most.
 const MOST_SLICES_WALKED: f64 = 250_000.0;
 const MOST_RANKS_WALKED: usize = 64;
@@ -49,6 +52,7 @@ enum Ending {
 struct Engine<'a, B> {
     binder: &'a B,
     overlap: Overlap,
+    unseen: &'a [Unseen],
     agenda: Agenda<'a>,
     fluid: Fluid<Running<'a>>,
     events: Queue<Event>,
@@ -67,7 +71,9 @@ pub fn run(schedule: &Schedule, binder: &impl Bind, grain: f64) -> Result<Outcom
         return Ok(outcome);
     }
     let crowded = as_flows(schedule, binder, grain, Overlap::Most)?;
-    let Some(doubt) = tolerable_doubt(schedule).filter(|_| binder.changes().is_empty()) else {
+    let Some(doubt) = tolerable_doubt(schedule).filter(|_| {
+        binder.changes().is_empty() && schedule.fold.is_none() && schedule.unseen.is_empty()
+    }) else {
         return Ok(crowded);
     };
     let sparse = as_flows(schedule, binder, grain, Overlap::Least)?;
@@ -105,6 +111,7 @@ fn as_flows(
     let mut engine = Engine {
         binder,
         overlap,
+        unseen: &schedule.unseen,
         agenda: Agenda::new(schedule),
         fluid: Fluid::new(resources),
         events: Queue::new(),
@@ -126,7 +133,8 @@ fn as_flows(
         let event = engine.events.next_time().map(|time| (time, latest_life));
         let Some((time, life)) = finish.into_iter().chain(event).min() else { break };
         latest_life = life;
-        let interrupted = engine.advance(time + Picos::nearest(life.as_f64() * grain))?;
+        let interrupted =
+            engine.advance(time + Picos::nearest(life.as_f64() * grain * engine.coarseness()))?;
         engine.start(interrupted)?;
         engine.fluid.settle(engine.now);
     }
@@ -135,6 +143,11 @@ fn as_flows(
 }
 
 impl<'a, B: Bind> Engine<'a, B> {
+    /// One solve takes longer with more flows, so they are fewer.
+    fn coarseness(&self) -> f64 {
+        (self.fluid.most_flows() as f64 / FLOWS_AT_FINE_GRAIN).clamp(1.0, MOST_COARSENESS)
+    }
+
     /// Handles all that is due by `horizon`, and returns the work that a fault interrupted.
     fn advance(&mut self, horizon: Picos) -> Result<Vec<Pending<'a>>> {
         while let Some((time, Running { pending: Pending { ticket, started, .. }, ending, .. })) =
@@ -199,7 +212,10 @@ impl<'a, B: Bind> Engine<'a, B> {
                 self.outcome.record(path, stages[stage].share_left * hop.bytes.as_f64());
                 Ok(())
             })?;
-        for (stream, pending) in streams.into_iter().zip(stages) {
+        for (mut stream, pending) in streams.into_iter().zip(stages) {
+            if let Some(unseen) = self.unseen.get(pending.ticket.lane()) {
+                self.add_unseen(unseen, &mut stream)?;
+            }
             let running = Running {
                 pending,
                 whole_bytes: stream.bytes,
@@ -208,6 +224,20 @@ impl<'a, B: Bind> Engine<'a, B> {
             self.fluid.add(&stream.loads, pending.share_left * stream.bytes, stream.cap, running);
         }
         Ok(())
+    }
+
+    fn add_unseen(&mut self, unseen: &Unseen, stream: &mut Stream) -> Result<()> {
+        let (mut loads, mut bound) = (Vec::new(), Ok(()));
+        unseen(&mut |hop| {
+            loads.clear();
+            if let Err(error) = self.binder.bind_fabric(hop, &mut loads) {
+                bound = Err(error);
+            }
+            self.outcome.record_loads(&loads, hop.bytes.as_f64());
+            self.tally.add(&loads, hop.bytes.as_f64() / stream.bytes);
+        });
+        stream.loads.extend(self.tally.drain().map(|(resource, cost)| Load { resource, cost }));
+        bound
     }
 
     fn start_transfers(&mut self, together: &[Pending<'a>]) -> Result<()> {

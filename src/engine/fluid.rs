@@ -69,6 +69,11 @@ impl<T> Fluid<T> {
         effort
     }
 
+    /// The most that have been under way at once.
+    pub fn most_flows(&self) -> usize {
+        self.flows.len()
+    }
+
     pub fn next_finish(&mut self) -> Option<(Picos, &T)> {
         loop {
             let Reverse((time, id)) = *self.finishes.peek()?;

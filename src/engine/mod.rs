@@ -40,6 +40,22 @@ impl Outcome {
         }
     }
 
+    /// From two runs of some rounds each, what `all` rounds would take. The difference leaves out the start and the end.
+    pub fn extended(mut self, fewer: &Self, [few, more, all]: [f64; 3]) -> Self {
+        let each = (self.time.as_f64() - fewer.time.as_f64()).max(0.0) / (more - few);
+        for usage in &mut self.usage {
+            (usage.payload_bytes, usage.busy_picos) =
+                (usage.payload_bytes * all / more, usage.busy_picos * all / more);
+        }
+        let busiest = self.usage.iter().map(|usage| usage.busy_picos).fold(0.0, f64::max);
+        self.time = Picos::nearest(
+            (self.time.as_f64() + each * (all - more))
+                .max(busiest.min(self.time.as_f64() * all / more)),
+        );
+        self.finishes.fill(self.time);
+        self
+    }
+
     fn arrive(&mut self, lane: usize, time: Picos) {
         self.finishes[lane] = self.finishes[lane].max(time);
         self.time = self.time.max(time);

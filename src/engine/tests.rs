@@ -68,6 +68,8 @@ impl Rounds for Listed {
 
 fn schedule(lanes: Vec<Lane>) -> Schedule {
     Schedule {
+        unseen: Vec::new(),
+        fold: None,
         jobs: vec![Job {
             ranks: (0..100).map(|node| (NodeId(node), GpuId(0))).collect(),
             channels: 1,

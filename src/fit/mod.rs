@@ -41,7 +41,11 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
         .collect();
     let leave_out = |&system: &usize| {
         let without = written(&problem.solve(|point| problem.runs[point.run].system != system));
-        score(problem.runs.iter().filter(|run| run.system == system), Model::new(catalog, &without))
+        score(
+            problem.runs.iter().filter(|run| run.system == system),
+            explained_from(&systems[system].0),
+            Model::new(catalog, &without),
+        )
     };
     let scored: Vec<(LeftOut, Residuals)> =
         present.par_iter().with_max_len(1).map(leave_out).collect::<Result<_>>()?;
@@ -95,7 +99,7 @@ fn problem<'a>(systems: &'a [System], catalog: &'a Catalog) -> Result<Problem<'a
                 prepared => problem.add_run(system, prepared?, prior),
             }
         }
-        add_points(&mut problem, first, accuracy::unexplained(name).is_none());
+        add_points(&mut problem, first, explained_from(name));
     }
     match problem.points.is_empty() {
         true => Err(Error::bad_input("there is no healthy measurement to fit")),
@@ -103,15 +107,19 @@ fn problem<'a>(systems: &'a [System], catalog: &'a Catalog) -> Result<Problem<'a
     }
 }
 
+fn explained_from(system: &str) -> Bytes {
+    accuracy::unexplained(system).map_or(Bytes(0), |own| own.0)
+}
+
 /// Adds the peaks of one system's runs, and every other size of their curves.
-fn add_points(problem: &mut Problem, first_run: usize, with_curves: bool) {
+fn add_points(problem: &mut Problem, first_run: usize, least: Bytes) {
     let (mut peaks, mut curves) = (Vec::new(), Vec::new());
     let runs = problem.runs.iter().enumerate().skip(first_run);
     for (index, run) in runs.filter(|(_, run)| !run.prepared.members[0].departs()) {
         for (back, row) in (0..run.rows.len()).rev().enumerate().step_by(2) {
             if back == 0 && run.rows[row].0 >= LARGE_SIZE {
                 peaks.push((index, row));
-            } else if with_curves && run.case().ranks() <= MOST_RANKS_ON_CURVES {
+            } else if run.rows[row].0 >= least && run.case().ranks() <= MOST_RANKS_ON_CURVES {
                 curves.push((index, row));
             }
         }
@@ -125,6 +133,7 @@ fn add_points(problem: &mut Problem, first_run: usize, with_curves: bool) {
 /// One system's runs, simulated in full. Of its large sizes, only each run's largest is a residual.
 fn score<'a>(
     runs: impl Iterator<Item = &'a Run<'a>>,
+    least: Bytes,
     model: Model,
 ) -> Result<(LeftOut, Residuals)> {
     let (mut all, mut residuals): (Vec<Ratios>, _) = (Vec::new(), Residuals::new());
@@ -132,7 +141,7 @@ fn score<'a>(
         let ratio = |(row, &(size, measured)): (usize, &(Bytes, f64))| {
             let predicted = run.prepared.predict(&[size], model)?.remove(0);
             let kind = predict::kind_of(run.case(), size, predicted.bottleneck.kind == "latency");
-            let counts = kind.size != "large" || row + 1 == run.rows.len();
+            let counts = size >= least && (kind.size != "large" || row + 1 == run.rows.len());
             residuals.extend(counts.then_some((kind, measured / predicted.busbw_gbs)));
             Ok((size, predicted.busbw_gbs / measured))
         };

@@ -20,6 +20,8 @@ use serde::Serialize;
 pub use clues::{Clue, clues};
 pub use counters::is_trouble;
 pub use found::{Found, Run, natural};
+#[cfg(feature = "rdma")]
+pub use read::adapters::port_name;
 pub use read::{Reading, read_grid};
 
 use crate::catalog::Catalog;

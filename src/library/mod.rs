@@ -15,11 +15,11 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::routing::Router;
 use crate::scenario::Case;
-use crate::schedule::Lane;
+use crate::schedule::{Lane, Unseen};
 use crate::units::{Bytes, JobId, NodeId, Place};
 
 /// Where every rank sends to every other, each pair is simulated.
-const MOST_RANKS_IN_PAIRS: usize = 8192;
+pub const MOST_RANKS_IN_PAIRS: usize = 8192;
 
 #[derive(Default)]
 pub struct Plan {
@@ -34,6 +34,21 @@ pub struct Plan {
     pub last_slice: Bytes,
     /// It is a group of sends and receives, which the host must sort into batches first.
     pub is_grouped: bool,
+    /// By lane, if its trees are pruned.
+    pub unseen: Vec<Unseen>,
+    /// If it is folded: the ranks that stand for all.
+    pub window: Option<Vec<usize>>,
+    /// If it holds only some of its rounds: how many, and how many there are.
+    pub rounds: Option<[usize; 2]>,
+}
+
+/// How a large call may be cut down for the flow engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortcut {
+    /// The cluster repeats itself every so many nodes.
+    Symmetry { nodes: usize },
+    /// Some of each kind of node stand for the rest, and at most so many rounds for all.
+    Sample { rounds: usize },
 }
 
 /// A call's place among those that run at once.
@@ -51,6 +66,11 @@ pub struct Seat<'a> {
 pub trait Planner: Send + Sync {
     /// `size` is above 0.
     fn plan(&self, size: Bytes) -> Plan;
+    /// A smaller plan that stands for the whole, if this call has one.
+    fn plan_by(&self, _: Shortcut, _size: Bytes) -> Option<Plan> {
+        None
+    }
+
     fn notes(&self) -> &[Note];
 
     /// What a case's `algorithm` could be.
@@ -122,7 +142,7 @@ pub fn planner(
     }
 }
 
-fn check_pairs(what: &str, ranks: usize) -> Result<()> {
+pub fn check_pairs(what: &str, ranks: usize) -> Result<()> {
     match ranks > MOST_RANKS_IN_PAIRS {
         true => {
             Err(Error::unsupported(format!("{what} past the limit of {MOST_RANKS_IN_PAIRS} GPUs")))

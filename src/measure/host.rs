@@ -61,7 +61,7 @@ pub fn measure(session: &mut Session) -> Result<()> {
         }
         session.done.missing.extend((!is_seen).then(|| format!("{subject}: {remedy}")));
     }
-    let (ports, software) = (Port::all(), software());
+    let ports = Port::all();
     if ports.is_empty() {
         session.done.missing.push(format!("the adapters: {NO_DEVICE}"));
     } else {
@@ -77,7 +77,7 @@ pub fn measure(session: &mut Session) -> Result<()> {
         &name("software"),
         Subject::Host,
         &["read".into(), "libraries and modules".into()],
-        || Ok(software),
+        || Ok(software()),
     )?;
     session
         .done

@@ -158,7 +158,7 @@ fn kind(resource: Resource, cluster: &Cluster) -> &'static str {
     let (node, part) = match resource {
         Resource::OfNode(node, part) => (node, part),
         Resource::Cable(link) if !cluster.fabric.joins_switches(link) => return "nic",
-        Resource::Cable(_) | Resource::Pool(_) => return "fabric",
+        Resource::Cable(_) | Resource::Pool(_) | Resource::Sampled(_) => return "fabric",
     };
     match part {
         Part::Link(link) => match cluster.host(node).graph.graph[link].medium {
@@ -183,6 +183,16 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
         Resource::OfNode(node, part) => (node, part),
         Resource::Cable(link) => {
             return (cluster.fabric.link_name(link), cluster.fabric.rate(link, 0));
+        }
+        Resource::Sampled(pool) => {
+            let way = if pool.upward { "up from" } else { "down to" };
+            return (
+                format!(
+                    "a sample of links like those {way} {}",
+                    cluster.fabric.block_name(pool.block)
+                ),
+                None,
+            );
         }
         Resource::Pool(pool) => {
             let block = &cluster.fabric.blocks[pool.block];

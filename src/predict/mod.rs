@@ -5,6 +5,7 @@ mod caveats;
 mod explain;
 mod prepared;
 mod result;
+mod shortcut;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -30,7 +31,7 @@ use crate::units::{Bytes, Picos};
 /// Runs on more ranks than this go one at a time, to save memory.
 const MOST_RANKS_IN_PARALLEL: usize = 1 << 16;
 /// Where luck matters: the seeds run for up to so many ranks.
-const USUAL_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (usize::MAX, 3)];
+const USUAL_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (8192, 3)];
 const MOST_SEEDS: usize = 10_000;
 pub const USUAL_MAX_HOPS: f64 = 1e11;
 

@@ -1,6 +1,6 @@
 //! Cases on their cluster, with all worked out that depends on neither a size nor a fitted value.
 
-use super::{Engine, Explanation, FlowTime, Model, Prediction, Split, caveats};
+use super::{Engine, Explanation, FlowTime, Model, Prediction, Split, caveats, shortcut};
 use crate::bind::{Binder, Costs};
 use crate::catalog::Catalog;
 use crate::ceiling::Ceiling;
@@ -8,11 +8,11 @@ use crate::cluster::{Allocation, Cluster};
 use crate::engine::packet::{self, Findings};
 use crate::engine::{self, Outcome};
 use crate::error::{Error, Result};
-use crate::library::{self, Note, Plan, Planner, Seat};
+use crate::library::{self, Note, Plan, Planner, Seat, Shortcut};
 use crate::profile::Classes;
 use crate::routing::Router;
 use crate::scenario::{Case, Setup};
-use crate::schedule::{self, Duty, End, Job, Lane, Schedule, Stage};
+use crate::schedule::{self, Duty, End, Fold, Job, Lane, Schedule, Stage};
 use crate::units::{Bytes, GpuId, JobId, NodeId, Picos, Place};
 
 /// The slice engine is refused a run of more slices than about this.
@@ -51,6 +51,7 @@ struct Share<'a> {
     plan: &'a Plan,
     lanes: Vec<(&'a Lane, Picos)>,
     size: Bytes,
+    approximations: Vec<(&'static str, String)>,
 }
 
 pub fn classes(setup: &Setup) -> Classes<'_> {
@@ -115,6 +116,7 @@ impl<'a> Prepared<'a> {
         }
         let (cluster, allocations) = Cluster::hosting(cases, seed)?;
         let mut router = Router::new(cluster.fabric.clone(), &cases[0].setup.fabric, seed);
+        router.pools_damage = shortcut::pools_damage(cases[0], &router);
         let (mut members, mut jobs) = (Vec::new(), 0..);
         for (&case, Allocation { nodes, servers }) in cases.iter().zip(allocations) {
             let mut ranks = vec![Vec::new(); case.ranks() / case.group_size()];
@@ -138,12 +140,14 @@ impl<'a> Prepared<'a> {
     }
 
     /// One schedule for all members, each at its size, and their plans with the lanes taken out.
-    pub fn plan(&self, sizes: &[Bytes]) -> (Schedule, Vec<Plan>) {
+    pub fn plan(&self, sizes: &[Bytes], shortcut: Option<Shortcut>) -> (Schedule, Vec<Plan>) {
         let (mut schedule, mut plans, mut first_channel) = (Schedule::default(), Vec::new(), 0);
         for (member, &size) in self.members.iter().zip(sizes) {
             let mut own = member.groups.iter().map(|Group { ranks, planner, .. }| {
                 let mut plan = match planner {
-                    Some(planner) if size.0 > 0 => planner.plan(size),
+                    Some(planner) if size.0 > 0 => shortcut
+                        .and_then(|own| planner.plan_by(own, size))
+                        .unwrap_or_else(|| planner.plan(size)),
                     _ => Plan { algorithm: "none", protocol: "none", ..Plan::default() },
                 };
                 // Every rank's result hangs on the one that joins last.
@@ -153,11 +157,19 @@ impl<'a> Prepared<'a> {
                 schedule.lanes.extend(
                     plan.lanes.drain(..).map(|lane| Lane { start: lane.start + late, ..lane }),
                 );
-                let ranks = ranks
-                    .iter()
-                    .copied()
-                    .chain(member.servers.iter().map(|&node| (node, GpuId(0))))
-                    .collect();
+                schedule.unseen.clone_from(&plan.unseen);
+                schedule.fold = plan.window.as_ref().map(|_| Fold {
+                    whole: ranks[..].into(),
+                    is_exact: matches!(shortcut, Some(Shortcut::Symmetry { .. })),
+                });
+                let ranks = match &plan.window {
+                    Some(window) => window.iter().map(|&rank| ranks[rank]).collect(),
+                    None => ranks
+                        .iter()
+                        .copied()
+                        .chain(member.servers.iter().map(|&node| (node, GpuId(0))))
+                        .collect(),
+                };
                 schedule.jobs.push(Job { ranks, channels: plan.channels, first_channel });
                 plan
             });
@@ -197,15 +209,32 @@ impl<'a> Prepared<'a> {
 
     /// The flow engine's first estimate of the time of a lone case's call.
     pub fn estimate(&self, size: Bytes, model: Model) -> Result<Picos> {
-        let (costs, (schedule, plans)) = (self.costs(model), self.plan(&[size]));
+        let shortcut = self.shortcut();
+        if matches!(shortcut, Some(Shortcut::Sample { .. })) {
+            return Ok(Picos::from_micros(self.predict(&[size], model)?[0].time_us));
+        }
+        let (costs, (schedule, plans)) = (self.costs(model), self.plan(&[size], shortcut));
+        self.admit_pairs(&schedule)?;
         Ok(self.members[0].overhead(&plans[0], &costs, &self.cluster)
             + engine::flow::estimate(&schedule, &self.binder(&costs, &schedule, Engine::Flow))?
                 .time)
     }
 
+    /// Refuses to follow more pairs of ranks than the limit allows.
+    fn admit_pairs(&self, schedule: &Schedule) -> Result<()> {
+        let mut exchanges = self
+            .members
+            .iter()
+            .filter(|member| member.case.op.is_exchange() && schedule.fold.is_none());
+        exchanges.try_for_each(|member| {
+            library::check_pairs("an alltoall that cannot be sampled", member.case.group_size())
+        })
+    }
+
     /// Refuses a run that is too long for its engine.
     pub fn admit(&self, sizes: &[Bytes], model: Model) -> Result<()> {
-        let (schedule, _) = self.plan(sizes);
+        self.admit_pairs(&Schedule::default())?;
+        let (schedule, _) = self.plan(sizes, None);
         let slices = schedule.slice_count();
         let packets =
             packet::network_bytes(&schedule) / self.members[0].case.setup.fabric.mtu.as_f64();
@@ -225,9 +254,21 @@ impl<'a> Prepared<'a> {
     /// One prediction for each member.
     pub fn predict(&self, sizes: &[Bytes], model: Model) -> Result<Vec<Prediction>> {
         model.progress.inspect(|progress| progress.advance(0.0));
-        let (costs, (schedule, plans)) = (self.costs(model), self.plan(sizes));
+        let shortcut = self.shortcut().filter(|_| model.engine == Engine::Flow);
+        let (costs, (schedule, plans)) = (self.costs(model), self.plan(sizes, shortcut));
+        if sizes.iter().any(|size| size.0 > 0) {
+            self.admit_pairs(&schedule)?;
+        }
         let binder = self.binder(&costs, &schedule, model.engine);
-        let (outcome, findings) = self.run(&schedule, sizes, &binder, model)?;
+        let (mut outcome, findings) = self.run(&schedule, sizes, &binder, model)?;
+        if let Some([kept, all]) = plans[0].rounds {
+            let few = shortcut::SAMPLED_ROUNDS[0];
+            let (briefer, _) = self.plan(sizes, Some(Shortcut::Sample { rounds: few }));
+            let (first, _) =
+                self.run(&briefer, sizes, &self.binder(&costs, &briefer, model.engine), model)?;
+            outcome = outcome.extended(&first, [few, kept, all].map(|rounds| rounds as f64));
+        }
+        let is_exact_fold = schedule.fold.as_ref().is_some_and(|fold| fold.is_exact);
         let result = |(job, member): (usize, &Member)| {
             let overhead = member.overhead(&plans[job], &costs, &self.cluster);
             let own =
@@ -236,6 +277,11 @@ impl<'a> Prepared<'a> {
                 plan: &plans[job],
                 lanes: own.map(|(lane, &finish)| (lane, finish + overhead)).collect(),
                 size: sizes[job],
+                approximations: self.approximations(
+                    &plans[job],
+                    is_exact_fold,
+                    model.engine != Engine::Packet && self.router.is_pooled(),
+                ),
             };
             let time = share
                 .lanes
@@ -279,7 +325,11 @@ impl<'a> Prepared<'a> {
                 division: &member.case.division,
             };
             schedule::verify(
-                &Schedule { jobs: schedule.jobs.clone(), lanes: lanes.to_vec() },
+                &Schedule {
+                    jobs: schedule.jobs.clone(),
+                    lanes: lanes.to_vec(),
+                    ..Schedule::default()
+                },
                 duty,
                 self.seed,
             )?;
@@ -330,6 +380,13 @@ impl<'a> Prepared<'a> {
         let (case, size) = (member.case, share.size);
         let ceiling = Ceiling::of(case, &member.nodes, &self.cluster, size);
         let ceiling_gbs = ceiling.as_ref().map_or(0.0, |ceiling| ceiling.busbw_gbs);
+        // A sample may miss the narrowest cut, which binds the whole all the same.
+        let least_us = if share.approximations.is_empty() || ceiling_gbs == 0.0 {
+            0.0
+        } else {
+            case.busbw_gbs(size, 1.0) / ceiling_gbs
+        };
+        let time = time.max(Picos((least_us * 1e6).ceil() as u64));
         // A run that gave up moved less than its size, and has no bandwidth to report.
         let moved = if findings.is_some_and(|findings| findings.gave_up) { Bytes(0) } else { size };
         let busbw_gbs = case.busbw_gbs(moved, time.micros());
@@ -347,6 +404,7 @@ impl<'a> Prepared<'a> {
             notes.extend((!notes.contains(&note.text)).then(|| note.text.clone()));
         }
         notes.extend(caveats::notes(case, &explanation, flows.as_deref(), model.engine));
+        notes.extend(share.approximations.iter().map(|own| own.1.clone()));
         notes.extend(findings.iter().flat_map(|findings| findings.notes.clone()));
         Ok(Prediction {
             case: case.index,
@@ -370,6 +428,7 @@ impl<'a> Prepared<'a> {
             assumed: case.setup.assumed.clone(),
             notes,
             explain: model.explain.then_some(explanation),
+            shortcuts: share.approximations.iter().map(|own| own.0.into()).collect(),
             spread: None,
             calls: case.calls,
             groups: case.split.as_ref().map(|split| split.groups),

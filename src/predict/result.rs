@@ -59,6 +59,9 @@ pub struct Prediction {
     pub assumed: Vec<String>,
     /// What the model left out or did otherwise.
     pub notes: Vec<String>,
+    /// The inexact shortcuts that were taken: `sampled`, `pruned` or `pooled`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shortcuts: Vec<String>,
     /// The load on each kind of link, if it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explain: Option<Explanation>,

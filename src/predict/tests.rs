@@ -15,8 +15,10 @@ struct Planned {
 
 fn with_binder<T>(case: &Case, test: impl FnOnce(&Planned, &Binder) -> T) -> T {
     let prepared = Prepared::new(&[case], &CATALOG, 0).unwrap();
-    let ((schedule, plans), costs) =
-        (prepared.plan(&case.sizes), prepared.costs(Model::new(&CATALOG, &Profile::shipped())));
+    let ((schedule, plans), costs) = (
+        prepared.plan(&case.sizes, None),
+        prepared.costs(Model::new(&CATALOG, &Profile::shipped())),
+    );
     let plan = Planned { schedule, algorithm: plans[0].algorithm };
     test(&plan, &prepared.binder(&costs, &plan.schedule, Engine::Flow))
 }
@@ -116,7 +118,7 @@ proptest! {
     fn schedules_deliver_every_contribution_exactly_once(overrides in small_cluster(26.0), seed: u64) {
         let case = case(&overrides);
         let prepared = Prepared::new(&[&case], &CATALOG, seed).unwrap();
-        prepared.verify(&prepared.plan(&case.sizes).0, &case.sizes).unwrap();
+        prepared.verify(&prepared.plan(&case.sizes, None).0, &case.sizes).unwrap();
     }
 
     #[test]

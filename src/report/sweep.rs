@@ -242,7 +242,11 @@ impl Render for Search {
         let name = |design: &Design| label(&design.variant, &design.set, None);
         let least = |place: Option<usize>| place.map(|place| name(&self.designs[place]));
         page.lead(match (least(self.least_in_range), least(self.least_safe)) {
-            (None, _) => "No design brings every target in range.".into(),
+            (None, _) => {
+let nearest = self.nearest.map(|place| &self.designs[place]);
+let rest = nearest.map(|own| format!(" The least that comes nearest is {}, which leaves out case {}.", name(own), list(&own.out_of_range)));
+format!("No design brings every target in range.{}", rest.unwrap_or_default())
+}
             (Some(near), None) => format!("The least design with every target in range is {near}. None makes them all safe."),
             (Some(near), Some(safe)) => format!("The least design with every target in range is {near}; with every target safe, {safe}."),
         });

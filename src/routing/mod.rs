@@ -1,12 +1,13 @@
 //! The ways through the fabric from one NIC to another: always among the shortest.
 
+mod distances;
 mod sharp;
 mod spread;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use distances::Map;
 use petgraph::graph::{EdgeIndex, NodeIndex};
-use rustc_hash::FxHashMap;
 
 pub use sharp::SharpTree;
 pub use spread::Pool;
@@ -15,8 +16,6 @@ use crate::cluster::{Endpoint, Fabric, Links, reverse};
 use crate::error::{Error, Result};
 use crate::random::{below, mix};
 use crate::scenario::{FabricSpec, Routing};
-
-const UNREACHABLE: u16 = u16::MAX;
 
 /// One queue pair, which is one flow to a switch's hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,32 +34,31 @@ pub struct Access {
     pub leaves: [NodeIndex; 2],
 }
 
-/// Each switch's links to other switches, in the order in which they were cabled.
-type Adjacency = Vec<Vec<(EdgeIndex, u32)>>;
-/// Every switch's distance in links from one of them.
-type Distances = Arc<[u16]>;
-
 pub struct Router {
     pub fabric: Arc<Fabric>,
     pub routing: Routing,
     pub trees: Vec<SharpTree>,
     pub seed: u64,
     polarized: bool,
-    adjacency: OnceLock<Adjacency>,
-    distances: Mutex<FxHashMap<(usize, NodeIndex), Distances>>,
+    /// Damaged blocks are pooled too, at the rate of their live links.
+    pub pools_damage: bool,
+    /// These two are by epoch.
+    maps: Vec<OnceLock<Map>>,
+    pool_rates: Vec<OnceLock<Vec<f64>>>,
 }
 
 impl Router {
     pub fn new(fabric: Arc<Fabric>, spec: &FabricSpec, seed: u64) -> Self {
         let (routing, polarized) = (spec.routing, spec.polarized);
         Self {
+            maps: fabric.epochs.iter().map(|_| OnceLock::new()).collect(),
+            pool_rates: vec![OnceLock::new(); fabric.epochs.len()],
+            pools_damage: false,
             fabric,
             routing,
             trees: Vec::new(),
             polarized,
             seed: mix(seed),
-            adjacency: OnceLock::new(),
-            distances: Mutex::default(),
         }
     }
 
@@ -94,43 +92,12 @@ impl Router {
         switch.index() - self.fabric.nic_count()
     }
 
-    fn adjacency(&self) -> &Adjacency {
-        self.adjacency.get_or_init(|| {
-            let mut adjacency = vec![Vec::new(); self.fabric.switches.len()];
-            for link in
-                self.fabric.graph.edge_indices().filter(|&link| self.fabric.joins_switches(link))
-            {
-                let (from, to) = self.fabric.ends(link);
-                adjacency[self.index(from)].push((link, self.index(to) as u32));
-            }
-            adjacency
-        })
+    fn map(&self, epoch: usize) -> &Map {
+        self.maps[epoch].get_or_init(|| Map::new(&self.fabric, epoch))
     }
 
-    fn distances(&self, target: NodeIndex, epoch: usize) -> Distances {
-        let search = || {
-            let mut distances = vec![UNREACHABLE; self.fabric.switches.len()];
-            let (mut reached, mut next) = (vec![self.index(target)], 0);
-            distances[reached[0]] = 0;
-            while let Some(&switch) = reached.get(next) {
-                for &(link, neighbour) in &self.adjacency()[switch] {
-                    if distances[neighbour as usize] == UNREACHABLE
-                        && self.fabric.rate(link, epoch).is_some()
-                    {
-                        distances[neighbour as usize] = distances[switch].saturating_add(1);
-                        reached.push(neighbour as usize);
-                    }
-                }
-                next += 1;
-            }
-            distances.into()
-        };
-        self.distances
-            .lock()
-            .expect("no search panics")
-            .entry((epoch, target))
-            .or_insert_with(search)
-            .clone()
+    fn distances(&self, target: NodeIndex, epoch: usize) -> &[u16] {
+        self.map(epoch).distances(self.index(target))
     }
 
     /// A switch's live links that lead one step nearer.
@@ -140,17 +107,17 @@ impl Router {
         distances: &'a [u16],
         epoch: usize,
     ) -> impl Iterator<Item = (EdgeIndex, u32)> + 'a {
-        let nearer = move |&(link, next): &(EdgeIndex, u32)| {
-            distances[next as usize] < distances[switch] && self.fabric.rate(link, epoch).is_some()
-        };
-        self.adjacency()[switch].iter().copied().filter(nearer)
+        self.map(epoch).links[switch]
+            .iter()
+            .copied()
+            .filter(move |&(_, next)| distances[next as usize] < distances[switch])
     }
 
     /// For each switch, its links towards a leaf.
     pub fn table(&self, leaf: NodeIndex, epoch: usize) -> impl Iterator<Item = Vec<EdgeIndex>> {
         let distances = self.distances(leaf, epoch);
         (0..self.fabric.switches.len()).map(move |switch| {
-            self.onward(switch, &distances, epoch).map(|(link, _)| link).collect()
+            self.onward(switch, distances, epoch).map(|(link, _)| link).collect()
         })
     }
 
@@ -162,13 +129,16 @@ impl Router {
         mut choose: impl FnMut(usize, &[EdgeIndex]) -> usize,
     ) -> Result<Links> {
         let access = self.access(pair, epoch)?;
+        if access.leaves[0] == access.leaves[1] {
+            return Ok(Links::from_slice(&[access.up, access.down]));
+        }
         let distances = self.distances(access.leaves[1], epoch);
         let (mut path, mut switch) =
             (Links::from_slice(&[access.up]), self.index(access.leaves[0]));
         let mut offered = Vec::new();
         while distances[switch] != 0 {
             offered.clear();
-            offered.extend(self.onward(switch, &distances, epoch).map(|(link, _)| link));
+            offered.extend(self.onward(switch, distances, epoch).map(|(link, _)| link));
             if offered.is_empty() {
                 return Err(self.no_route(pair, epoch));
             }

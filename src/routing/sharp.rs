@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::graph::{EdgeIndex, NodeIndex};
 
-use super::{Router, UNREACHABLE};
+use super::Router;
+use super::distances::UNREACHABLE;
 use crate::cluster::Endpoint;
 use crate::scenario::{Streams, Transport};
 use crate::units::TreeId;
@@ -120,7 +121,7 @@ impl Router {
                     break;
                 }
                 let link = self
-                    .onward(self.index(switch), &distances, 0)
+                    .onward(self.index(switch), distances, 0)
                     .map(|(link, _)| link)
                     .find(is_free)?;
                 branches[branch].parent = Some(branches.len());

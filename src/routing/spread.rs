@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use petgraph::graph::EdgeIndex;
+use petgraph::graph::{EdgeIndex, NodeIndex};
 use smallvec::SmallVec;
 
 use super::{Access, QueuePair, Router};
@@ -19,13 +19,44 @@ pub struct Pool {
 impl Router {
     /// Whether each block's uplinks are always equally loaded, and so act as one pooled link.
     pub fn is_pooled(&self) -> bool {
-        let fabric = &self.fabric;
-        let damaged = fabric
+        self.routing.is_per_packet()
+            && !self.fabric.blocks.is_empty()
+            && (self.pools_damage || !self.is_damaged())
+    }
+
+    /// Whether any link between switches is ever slow or dead.
+    pub fn is_damaged(&self) -> bool {
+        self.fabric
             .epochs
             .iter()
             .flat_map(|epoch| epoch.damage.keys())
-            .any(|&link| fabric.joins_switches(link));
-        self.routing.is_per_packet() && !fabric.blocks.is_empty() && !damaged
+            .any(|&link| self.fabric.joins_switches(link))
+    }
+
+    /// How many whole links each block's uplinks are worth.
+    pub fn live_uplinks(&self, epoch: usize) -> &[f64] {
+        self.pool_rates[epoch].get_or_init(|| {
+            let mut live: Vec<f64> =
+                self.fabric.blocks.iter().map(|block| block.uplinks as f64).collect();
+            for (&link, left) in &self.fabric.epochs[epoch].damage {
+                let lost =
+                    1.0 - left.map_or(0.0, |left| left.gbs() / self.fabric.graph[link].rate.gbs());
+                self.pool_of(link)
+                    .filter(|pool| pool.upward)
+                    .iter()
+                    .for_each(|pool| live[pool.block] -= lost);
+            }
+            live
+        })
+    }
+
+    /// The blocks above a leaf, its own first, that have uplinks.
+    pub fn blocks_above(&self, leaf: NodeIndex) -> impl Iterator<Item = usize> {
+        let blocks = &self.fabric.blocks;
+        std::iter::successors(self.fabric.switches[self.index(leaf)].block, |&block| {
+            blocks[block].parent
+        })
+        .filter(|&block| blocks[block].parent.is_some())
     }
 
     /// The pools between a queue pair's leaves.
@@ -41,6 +72,12 @@ impl Router {
         while let (Some(from), Some(to)) = (near, far) {
             if from == to {
                 return Ok(pools);
+            }
+            if [from, to]
+                .iter()
+                .any(|&block| self.pools_damage && self.live_uplinks(epoch)[block] < 1e-9)
+            {
+                break;
             }
             pools.extend([Pool { block: from, upward: true }, Pool { block: to, upward: false }]);
             [near, far] = [from, to].map(|block| self.fabric.blocks[block].parent);
@@ -66,7 +103,7 @@ impl Router {
         let mut flow = BTreeMap::from([(start, 1.0)]);
         let mut next = 0;
         while let Some(&switch) = switches.get(next) {
-            let onward = self.onward(switch, &distances, epoch).map(|(_, to)| to as usize);
+            let onward = self.onward(switch, distances, epoch).map(|(_, to)| to as usize);
             switches.extend(onward.filter(|&to| flow.insert(to, 0.0).is_none()));
             next += 1;
         }
@@ -76,7 +113,7 @@ impl Router {
         let mut carries = BTreeMap::from([(end, f64::INFINITY)]);
         let mut weights: Vec<Vec<(EdgeIndex, usize, f64)>> = Vec::new();
         for &switch in switches.iter().rev().skip(1) {
-            let onward: Vec<(EdgeIndex, u32)> = self.onward(switch, &distances, epoch).collect();
+            let onward: Vec<(EdgeIndex, u32)> = self.onward(switch, distances, epoch).collect();
             let weigh = |&(link, to): &(EdgeIndex, u32)| {
                 let parallel = onward.iter().filter(|other| other.1 == to).count() as f64;
                 let gbs = self

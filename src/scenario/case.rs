@@ -29,6 +29,21 @@ impl Statistic {
         [("largest", Self::Largest), ("peak", Self::Peak), ("mean", Self::Mean)];
 }
 
+/// What the flow engine may do to make a large call quick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortcuts {
+    /// Those that are exact, and for very large calls the others.
+    Auto,
+    None,
+    /// The inexact ones, whatever the size.
+    Sample,
+}
+
+impl Shortcuts {
+    pub const NAMES: [(&'static str, Self); 3] =
+        [("auto", Self::Auto), ("none", Self::None), ("sample", Self::Sample)];
+}
+
 #[derive(Clone, Debug)]
 pub struct Case {
     pub index: usize,
@@ -50,6 +65,7 @@ pub struct Case {
     pub shape: [usize; 2],
     /// How often a training step makes this call.
     pub calls: Option<f64>,
+    pub shortcuts: Shortcuts,
     pub sizes: Vec<Bytes>,
     pub division: Division,
     pub data_type: DataType,
@@ -129,6 +145,9 @@ impl Case {
             origin: origin.clone(),
             shape: [nodes, gpus.len()],
             calls: section.read("calls", Field::positive)?,
+            shortcuts: section
+                .read("shortcuts", |f| f.choice(&Shortcuts::NAMES))?
+                .unwrap_or(Shortcuts::Auto),
             setup,
             op,
             nodes,

@@ -192,6 +192,7 @@ pub const CASE: Keys = Keys {
         "servers",
         "calls",
         "copies",
+        "shortcuts",
     ],
 };
 

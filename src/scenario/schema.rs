@@ -35,6 +35,7 @@ pub fn schema(catalog: &Catalog) -> Value {
             ("case", "statistic") => names(&Statistic::NAMES),
             ("case", "dtype") => names(&DataType::NAMES),
             ("case", "redop") => names(&Operator::NAMES),
+            ("case", "shortcuts") => names(&super::Shortcuts::NAMES),
             ("case", "copies") => json!(["fill"]),
             ("fault", "kind") => names(&fault::KINDS),
             (_, "gdr" | "sharp" | "acs" | "polarized" | "net_plugin" | "host_costs") => {

@@ -139,7 +139,9 @@ impl LaneData {
         slice: u32,
     ) -> Parcel {
         let (cells, merge): (Vec<Cell>, _) = match transfer.blocks {
-            Blocks::Message | Blocks::Listed { .. } => (Vec::new(), Merge::Replace),
+            Blocks::Message | Blocks::Folded { .. } | Blocks::Listed { .. } => {
+                (Vec::new(), Merge::Replace)
+            }
             Blocks::Parts { first, count, merge } => {
                 ((first..first + count).map(|part| Cell { part, piece: slice }).collect(), merge)
             }

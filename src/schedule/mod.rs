@@ -23,6 +23,23 @@ pub struct Schedule {
     pub jobs: Vec<Job>,
     /// Lanes run at once.
     pub lanes: Vec<Lane>,
+    /// By lane, if its trees are pruned.
+    pub unseen: Vec<Unseen>,
+    /// Present if its one job's ranks stand for many more.
+    pub fold: Option<Fold>,
+}
+
+/// Visits the network hops that a pruned pipeline leaves out. They load the links between switches
+/// as its own hops do, and nothing waits for them.
+pub type Unseen = Arc<dyn Fn(&mut dyn FnMut(&Transfer)) + Send + Sync>;
+
+/// A few nodes send as they would in the whole job, and receive what they send, so each stands for many.
+#[derive(Clone)]
+pub struct Fold {
+    /// Where each rank of the whole job is.
+    pub whole: Arc<[Place]>,
+    /// The rest of the cluster is copies of these nodes and their switches.
+    pub is_exact: bool,
 }
 
 #[derive(Clone, Default)]
@@ -272,6 +289,8 @@ pub enum Blocks {
     Listed { round: u32, merge: Merge },
     /// The sender's own block for the receiver.
     Message,
+    /// In a [`Fold`]: the sender's block for this rank of the whole job.
+    Folded { receiver: Rank },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,6 +21,8 @@ pub struct Search {
     pub designs: Vec<Design>,
     /// The least design that brings every target in range: the cheapest, or else that of least NIC rate.
     pub least_in_range: Option<usize>,
+    /// The least of those with the fewest targets out of range.
+    pub nearest: Option<usize>,
     /// The least for which every target is safe.
     pub least_safe: Option<usize>,
     /// The designs that no lesser one matches, least first.
@@ -98,6 +100,7 @@ pub fn search(
     Ok(Search {
         name: scenario.name.clone(),
         least_in_range: order.iter().copied().find(|&place| designs[place].out_of_range.is_empty()),
+        nearest: order.iter().copied().min_by_key(|&place| designs[place].out_of_range.len()),
         least_safe: order.iter().copied().find(|&place| designs[place].safe),
         best_for_the_money: order.iter().copied().filter(improves).collect(),
         designs,

@@ -2,11 +2,67 @@
 
 use std::path::Path;
 
+use std::sync::LazyLock;
+
 use crate::*;
+
+static ACCURACY: LazyLock<railcast::Accuracy> =
+    LazyLock::new(|| railcast::accuracy(None, &Options::default()).unwrap());
+
+#[test]
+fn left_out_errors_and_ranges_are_no_worse() {
+    assert_within(ACCURACY.median_left_out.peak_percent.unwrap(), 0.0..=3.8);
+    assert_within(ACCURACY.explained_curve_percent.unwrap(), 0.0..=18.0);
+    assert_within(ACCURACY.median_left_out.curve_percent.unwrap(), 0.0..=24.0);
+    let range = ACCURACY.range_left_out.unwrap();
+    assert_within(range.holds_percent, 85.0..=95.0);
+    assert_within(range.median_width_percent, 0.0..=20.0);
+}
+
+#[test]
+fn the_fit_and_the_manual_are_of_this_model() {
+    let (fit, manual): (toml::Table, _) = (
+        include_str!("../../models/fit.toml").parse().unwrap(),
+        include_str!("../../docs/accuracy.md"),
+    );
+    for (system, errors) in
+        ACCURACY.systems.iter().filter_map(|system| Some((system, system.left_out?)))
+    {
+        let (peak, when_fitted) = (
+            errors.peak_percent.unwrap(),
+            fit["left_out"][&system.name]["peak_percent"].as_float().unwrap(),
+        );
+        assert_within(peak - when_fitted, -0.05..=0.05);
+        let curve = errors.curve_percent.map_or(String::new(), |percent| format!("{percent:.1}%"));
+        let row = format!("| `{}` | {} | {peak:.1}% | {curve} |", system.name, system.cases.len());
+        assert!(manual.contains(&row), "{row}");
+    }
+}
+
+#[test]
+fn known_misses_stay_listed() {
+    let manual = include_str!("../../docs/accuracy.md").split("## Known misses").nth(1).unwrap();
+    let mut count = 0;
+    for (system, case) in ACCURACY
+        .systems
+        .iter()
+        .flat_map(|system| system.cases.iter().map(move |case| (system, case)))
+    {
+        if case.size_bytes >= 128 << 20 && case.predicted.error_percent.abs() > 15.0 {
+            let row = format!(
+                "| `{}` | {} on {} x {} | {:+.0}% |",
+                system.name, case.op, case.nodes, case.gpus_per_node, case.predicted.error_percent
+            );
+            assert!(manual.contains(&row), "{row}");
+            count += 1;
+        }
+    }
+    assert_eq!(manual.lines().filter(|line| line.starts_with("| `")).count(), count);
+}
 
 #[test]
 fn every_healthy_case_is_predicted() {
-    let accuracy = railcast::accuracy(None, &Options::default()).unwrap();
+    let accuracy = &*ACCURACY;
     for system in &accuracy.systems {
         let text =
             std::fs::read_to_string(format!("validation/measured/healthy/{}.toml", system.name))
@@ -76,7 +132,7 @@ fn every_measured_case_runs_whatever_its_health() {
 
 #[test]
 fn all_reduce_on_single_node_systems_is_within_a_tenth() {
-    let accuracy = railcast::accuracy(None, &Options::default()).unwrap();
+    let accuracy = &*ACCURACY;
     let systems: Vec<_> = accuracy
         .systems
         .iter()
@@ -87,7 +143,7 @@ fn all_reduce_on_single_node_systems_is_within_a_tenth() {
         systems.iter().flat_map(|system| system.cases.iter().map(move |case| (system, case)))
     {
         assert!(
-            case.op != "all_reduce" || case.error_percent.abs() <= 10.0,
+            case.op != "all_reduce" || case.predicted.error_percent.abs() <= 10.0,
             "{} {case:?}",
             system.name
         );

@@ -80,7 +80,7 @@ fn keys_that_disagree_are_refused() {
 
 #[test]
 fn what_is_not_built_is_refused_and_never_ignored() {
-    for overrides in ["case.op=hypercube", "variant.name=x"] {
+    for overrides in ["case.op=hypercube", "case.op=alltoall case.nodes=2048 case.shortcuts=none"] {
         let error = refusal(SITE, overrides);
         assert_eq!(error.kind(), ErrorKind::Unsupported, "{overrides}");
         assert!(error.message().contains("unsupported"));

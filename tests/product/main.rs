@@ -2,7 +2,10 @@
 
 mod accuracy;
 mod algorithms;
+mod baseline;
+mod calibrate;
 mod command;
+mod diagnose;
 mod engines;
 mod fabric;
 mod hardware;
@@ -11,10 +14,15 @@ mod input;
 mod libraries;
 mod measure;
 mod nodes;
+mod output;
+mod promises;
+mod random;
 mod reference_site;
+mod scale;
 mod settings;
 mod sharp;
 mod source;
+mod sweep;
 mod uneven;
 mod verdicts;
 
@@ -65,6 +73,40 @@ fn try_by(engine: Engine, text: &str, overrides: &str) -> railcast::Result<Vec<P
 
 fn by(engine: Engine, text: &str, overrides: &str) -> Prediction {
     try_by(engine, text, overrides).unwrap().remove(0)
+}
+
+/// A file of `validation/measured` with only the cases that `keeps` takes.
+fn measured(name: &str, keeps: impl Fn(&toml::Value) -> bool) -> String {
+    let mut file: toml::Table = std::fs::read_to_string(format!("validation/measured/{name}.toml"))
+        .unwrap()
+        .parse()
+        .unwrap();
+    file["case"].as_array_mut().unwrap().retain(keeps);
+    file.to_string()
+}
+
+fn health(case: &toml::Value) -> Option<&str> {
+    case.get("health")?.as_str()
+}
+
+/// Seeded random numbers.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 =
+            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+
+    /// A factor near 1, with this standard deviation.
+    fn noise(&mut self, sigma: f64) -> f64 {
+        1.0 + sigma * ((0..12).map(|_| self.below(1000) as f64 / 999.0).sum::<f64>() - 6.0)
+    }
 }
 
 #[track_caller]

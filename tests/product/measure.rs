@@ -90,7 +90,7 @@ fn a_folder_resumes_is_imported_and_shows_damage() {
 /// Its figures are those of an emulator and of a stand-in.
 #[test]
 fn a_folder_of_format_1_opens_whole() {
-    const FOLDER: &str = "tests/product/measurements-format-1";
+    const FOLDER: &str = "tests/promised/measurements-1";
     let imported = json(&format!("import {FOLDER}")).to_string();
     for piece in ["peak 0.2622 Gb/s at 64 KiB", "[1073741824, 26843.55]", "it printed no table"] {
         assert!(imported.contains(piece), "{piece}");

@@ -33,7 +33,7 @@ fn files(path: &Path) -> Vec<PathBuf> {
 }
 
 /// Each file of the library that is not a test, with its module.
-fn sources() -> impl Iterator<Item = (String, PathBuf, String)> {
+pub fn sources() -> impl Iterator<Item = (String, PathBuf, String)> {
     files(Path::new("src")).into_iter().filter_map(|path| {
         let module = Path::new(path.iter().nth(1)?).file_stem()?.to_str()?.to_owned();
         let is_library =

@@ -86,3 +86,26 @@ fn inherited_settings_are_recorded_and_failures_can_be_retried() {
             .contains("NCCL_IB_TC = \"106\"")
     );
 }
+
+#[test]
+fn a_sweep_with_a_killed_task_resumes_to_the_bytes_of_a_local_run() {
+    let bench = bench_with(&["work"], "");
+    let sweep = "railcast sweep site.toml --set case.nodes=4 --set case.size=512M --set fabric.placement=spread --set fabric.routing=ecmp --engine packet --vary seed=0..7 --json";
+    let on_slurm =
+        format!("{sweep} --slurm shards --shards 4 --sbatch=--exclude=n[3-4] --sbatch=--exclusive");
+    let kill = "until job=$(squeue --noheader --states=RUNNING --format=%i | grep _3); do sleep 0.05; done; scancel --signal=KILL --batch $job; scancel $job";
+    let killed = bench.run(&format!("timeout 100 sh -c '{kill}' & {on_slurm}"));
+    assert!(
+        killed.status.code() == Some(3)
+            && String::from_utf8_lossy(&killed.stderr).contains("1 of 4 shards are missing (3)"),
+        "{killed:?}"
+    );
+    let resumed = bench.run(&on_slurm);
+    assert!(String::from_utf8_lossy(&resumed.stderr).contains("submitting 1 of 4"));
+    assert_eq!(json(&resumed)["points"].as_array().unwrap().len(), 8);
+    assert!(
+        resumed.stdout == bench.run(sweep).stdout
+            && resumed.stdout == bench.run("railcast sweep shards --json").stdout
+    );
+    assert_eq!(bench.run(&format!("{on_slurm} --seed 1")).status.code(), Some(2));
+}

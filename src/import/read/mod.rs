@@ -1,7 +1,7 @@
 //! Readers of operators' files. Every line goes to every reader, which takes what it knows, so one
 //! file may hold several commands' output and nothing hangs on its name.
 
-mod adapters;
+pub mod adapters;
 mod cabling;
 mod counters;
 mod gpus;

@@ -1,7 +1,7 @@
 //! Send/receive, and the operations made of it. There is no tuner here: a message's channels follow
 //! from how far apart its two ranks are, and a channel serves its peers in batches of up to eight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::layout::{Layout, Spot};
@@ -9,6 +9,7 @@ use super::settings::{CrossNic, STEPS, Settings};
 use super::topology::{PathKind, mirrored};
 use super::{Call, Nccl};
 use crate::catalog::nccl::{Beliefs, PeerChannels};
+use crate::library::{Plan, Shortcut};
 use crate::operation::{Division, Op};
 use crate::scenario::NodeSpec;
 use crate::schedule::{
@@ -17,6 +18,8 @@ use crate::schedule::{
 use crate::units::{Bytes, JobId, Rank};
 
 const BATCH: usize = 8;
+/// About this many GPUs stand for a whole job.
+const SAMPLED_RANKS: usize = 128;
 /// Chunks in the buffer that the peers of a batch share on the network.
 const SHARED_CHUNKS: usize = 16;
 
@@ -116,6 +119,13 @@ struct Context {
     shared_queue_pairs: bool,
     pxn_level: usize,
     same_rail: bool,
+    window: Option<Window>,
+}
+
+/// The nodes of a folded job, and the most rounds that each channel runs.
+pub struct Window {
+    nodes: Vec<usize>,
+    rounds: usize,
 }
 
 /// 0, 1, 3, 6, 10... modulo a power of two, which visits every offset below `count` once.
@@ -125,8 +135,34 @@ fn offsets(count: usize) -> impl Iterator<Item = usize> + Clone {
 }
 
 impl Nccl {
-    /// With the protocol and the slice of the largest message.
-    pub(super) fn messages(&self, size: Bytes) -> (Vec<Lane>, Protocol, Bytes) {
+    /// The nodes that stand for all, unless they would be most of them.
+    pub(super) fn window(&self, shortcut: Shortcut) -> Option<Window> {
+        let (all, width) = (self.layout.nodes(), self.layout.width?);
+        let window = match shortcut {
+            Shortcut::Symmetry { nodes } => {
+                Window { nodes: (0..nodes).collect(), rounds: usize::MAX }
+            }
+            Shortcut::Sample { rounds } => {
+                let examples: BTreeMap<u64, usize> = self
+                    .conditions
+                    .iter()
+                    .enumerate()
+                    .rev()
+                    .map(|(node, &kind)| (kind, node))
+                    .collect();
+                let mut nodes: BTreeSet<usize> = examples.into_values().collect();
+                (nodes.len() * width <= 16 * SAMPLED_RANKS).then_some(())?;
+                let mut others = 0..all;
+                while nodes.len() < (SAMPLED_RANKS / width).max(2) {
+                    nodes.insert(others.next()?);
+                }
+                Window { nodes: nodes.into_iter().collect(), rounds }
+            }
+        };
+        (2 * window.nodes.len() <= all).then_some(window)
+    }
+
+    pub(super) fn messages(&self, size: Bytes, window: Option<Window>) -> Plan {
         let (layout, settings) = (&self.layout, &self.settings);
         let usual_chunk = match layout.nodes() {
             1 if layout.topology(0).all_nvlink() => Bytes::kib(512),
@@ -145,6 +181,7 @@ impl Nccl {
             shared_queue_pairs: settings.shared_queue_pairs,
             pxn_level: if settings.pxn { settings.p2p_pxn_level } else { 0 },
             same_rail: settings.cross_nic == CrossNic::Never,
+            window,
         });
         let lane = |(channel, batches): (usize, Vec<Vec<Share>>)| {
             let all = AllToAll { context: context.clone(), channel, batches };
@@ -155,15 +192,37 @@ impl Nccl {
             };
             Lane::of(self.job, Stage::Rounds(rounds))
         };
-        let channels =
-            context.batches().into_iter().enumerate().filter(|(_, batches)| !batches.is_empty());
-        let block = context.largest_block();
+        let mut channels = context.batches();
+        let all_rounds = channels.iter().map(Vec::len).max().unwrap_or(0);
+        let kept =
+            context.window.as_ref().map(|window| window.rounds).filter(|&kept| kept < all_rounds);
+        for (batches, kept) in
+            channels.iter_mut().filter(|batches| !batches.is_empty()).zip(kept.into_iter().cycle())
+        {
+            *batches = (0..kept)
+                .map(|round| batches[(2 * round + 1) * batches.len() / (2 * kept)].clone())
+                .collect();
+        }
+        let lanes = channels
+            .into_iter()
+            .enumerate()
+            .filter(|(_, batches)| !batches.is_empty())
+            .map(lane)
+            .collect();
+        let (block, width) = (context.largest_block(), context.grid.1);
         let (protocol, chunk) = context.framing(block, layout.nodes() > 1);
-        (
-            channels.map(lane).collect(),
-            protocol,
-            chunk.min(block.share(0, context.parts(block).max(1) as u64)),
-        )
+        Plan {
+            window: context.window.as_ref().map(|window| {
+                window.nodes.iter().flat_map(|node| node * width..(node + 1) * width).collect()
+            }),
+            rounds: kept.map(|kept| [kept, all_rounds]),
+            ..self.plan_of(
+                "P2P",
+                protocol,
+                lanes,
+                chunk.min(block.share(0, context.parts(block).max(1) as u64)),
+            )
+        }
     }
 }
 
@@ -250,6 +309,22 @@ impl Context {
         self.ahead(rank, (self.grid.0 - down, self.grid.1 - along))
     }
 
+    /// Where a message starts and ends, as spots and as the schedule's ranks.
+    fn ends(&self, sender: usize, offset: Offset) -> ([Spot; 2], [End; 2], Blocks) {
+        let (layout, width) = (&self.layout, self.grid.1);
+        let Some(Window { nodes, .. }) = &self.window else {
+            let spots = [sender, self.ahead(sender, offset)].map(|rank| layout.spot(rank));
+            return (spots, spots.map(|spot| layout.rank(spot)), Blocks::Message);
+        };
+        let ranks = [
+            sender,
+            (sender / width + offset.0) % nodes.len() * width + (sender % width + offset.1) % width,
+        ];
+        let spots = ranks.map(|rank| (nodes[rank / width], rank % width));
+        let receiver = Rank::new(self.ahead(layout.index(spots[0]), offset));
+        (spots, ranks.map(|rank| End::Gpu(Rank::new(rank))), Blocks::Folded { receiver })
+    }
+
     /// A sender's whole message, and this share of it, unless that is empty.
     fn bytes(&self, sender: usize, share: Share) -> Option<(Bytes, Bytes)> {
         let block = self.block(sender, self.ahead(sender, share.offset));
@@ -265,8 +340,9 @@ impl Context {
         peers: usize,
     ) -> Option<Transfer> {
         let ((block, bytes), layout) = (self.bytes(sender, share)?, &self.layout);
-        let (from, to) = (layout.spot(sender), layout.spot(self.ahead(sender, share.offset)));
-        let via = if from.0 == to.0 {
+        let ([from, to], ends, blocks) = self.ends(sender, share.offset);
+        let is_local = if self.window.is_some() { share.offset.0 == 0 } else { from.0 == to.0 };
+        let via = if is_local {
             layout.topology(from.0).inside(from.1, to.1, channel)
         } else {
             self.across(from, to, channel)
@@ -277,11 +353,11 @@ impl Context {
         let like = call.transfer(
             bytes,
             bytes.0.div_ceil(chunk.0) as u32,
-            Blocks::Message,
+            blocks,
             Task::Message { peers: peers as u8, parts: self.parts(block) as u8 },
         );
         let window = if on_network { STEPS.min((SHARED_CHUNKS / peers) as u16) } else { STEPS };
-        Some(call.routed(Transfer { window, ..like }, layout.rank(from), layout.rank(to), via))
+        Some(call.routed(Transfer { window, ..like }, ends[0], ends[1], via))
     }
 
     /// The receiver always uses its own NIC. The sender, if it can, uses that of the GPU on its own

@@ -8,6 +8,7 @@ mod layout;
 mod messages;
 mod nvls;
 mod pat;
+mod prune;
 mod ring;
 mod search;
 mod settings;
@@ -21,13 +22,14 @@ mod tuner;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Note, Plan, Planner};
+use super::{Note, Plan, Planner, Shortcut};
 use crate::error::name_of;
 use crate::operation::{Division, Op};
 use crate::schedule::{Blocks, Copying, End, Lane, Protocol, Stage, Task, Transfer, Via};
 use crate::units::{Bytes, JobId, Rank, TreeId};
 use layout::Layout;
 use messages::MessageChannels;
+use prune::Branches;
 use settings::{STEPS, Settings};
 
 use tuner::{Algorithm, Candidate};
@@ -38,6 +40,8 @@ pub struct Nccl {
     settings: Settings,
     division: Division,
     layout: Arc<Layout>,
+    /// By node: the same for those that are alike.
+    conditions: Vec<u64>,
     channels: Vec<Channel>,
     nvls_channels: usize,
     /// NVLSTree's largest chunk, unless a setting gives it.
@@ -121,13 +125,21 @@ impl Nccl {
         ((size.0 / Bytes::kib(least_share).0) as usize).clamp(1, available)
     }
 
-    fn collective(&self, size: Bytes) -> (Algorithm, Protocol, Vec<Lane>) {
+    /// With `prunes`, trees of nodes are cut down.
+    fn collective(&self, size: Bytes, prunes: bool) -> Plan {
         // Uneven parts are one broadcast or reduce for each rank, and it is those that are tuned.
         let tuned =
             if self.division.is_even() { size } else { Bytes(size.0 / self.layout.ranks() as u64) };
         let &Candidate { algorithm, protocol, .. } =
             tuner::choose(&self.candidates, tuned).expect("some pair is permitted");
         let channels = self.channels_for(tuned, algorithm, protocol);
+        let is_tree = matches!(algorithm, Algorithm::Tree | Algorithm::NvlsTree);
+        let trees = if prunes && is_tree {
+            Branches::pruned(&self.conditions)
+        } else {
+            Branches::whole(self.layout.nodes())
+        };
+        let mut unseen = Vec::new();
         let lane = |channel: usize| {
             let call = Call {
                 job: self.job,
@@ -137,45 +149,71 @@ impl Nccl {
             };
             let stages = match algorithm {
                 Algorithm::Ring => self.rings(call),
-                Algorithm::Tree => vec![self.tree(call)],
-                Algorithm::Nvls | Algorithm::NvlsTree => vec![self.nvls(call, algorithm)],
+                Algorithm::Tree => vec![self.tree(call, &trees, &mut unseen)],
+                Algorithm::Nvls | Algorithm::NvlsTree => {
+                    vec![self.nvls(call, algorithm, &trees[channel % 2], &mut unseen)]
+                }
                 Algorithm::CollNetChain => vec![self.collnet_chain(call)],
                 Algorithm::CollNetDirect => vec![self.collnet_direct(call)],
                 Algorithm::Pat => vec![self.pat(call)],
             };
             Lane { job: self.job, start: Default::default(), stages }
         };
-        (algorithm, protocol, (0..channels).map(lane).collect())
+        let lanes: Vec<Lane> = (0..channels).map(lane).collect();
+        let buffered = match (algorithm, lanes[0].stages.last()) {
+            (Algorithm::Ring, Some(Stage::Ring(ring))) => ring.hops[0].slice_bytes(),
+            (Algorithm::Ring | Algorithm::Tree, Some(Stage::Pipeline(hops))) => {
+                hops[0].send.slice_bytes()
+            }
+            _ => 0.0,
+        };
+        Plan {
+            unseen,
+            ..self.plan_of(
+                name_of(algorithm, &Algorithm::NAMES),
+                protocol,
+                lanes,
+                Bytes(buffered as u64),
+            )
+        }
+    }
+
+    fn plan_of(
+        &self,
+        algorithm: &'static str,
+        protocol: Protocol,
+        lanes: Vec<Lane>,
+        slice: Bytes,
+    ) -> Plan {
+        Plan {
+            algorithm,
+            protocol: name_of(protocol, &Protocol::NAMES),
+            channels: self.channels.len().max(self.message_channels.total).max(self.nvls_channels),
+            lanes,
+            // Under LL and LL128 a receiver takes each line as it comes.
+            last_slice: if protocol == Protocol::Simple { slice } else { Bytes(0) },
+            is_grouped: self.op.is_point_to_point(),
+            ..Plan::default()
+        }
     }
 }
 
 impl Planner for Nccl {
     fn plan(&self, size: Bytes) -> Plan {
-        let is_grouped = self.op.is_point_to_point();
-        let (algorithm, protocol, lanes, slice) = if is_grouped {
-            let (lanes, protocol, slice) = self.messages(size);
-            ("P2P", protocol, lanes, slice)
+        if self.op.is_point_to_point() {
+            self.messages(size, None)
         } else {
-            let (algorithm, protocol, lanes) = self.collective(size);
-            let buffered = match (algorithm, lanes[0].stages.last()) {
-                (Algorithm::Ring, Some(Stage::Ring(ring))) => ring.hops[0].slice_bytes(),
-                (Algorithm::Ring | Algorithm::Tree, Some(Stage::Pipeline(hops))) => {
-                    hops[0].send.slice_bytes()
-                }
-                _ => 0.0,
-            };
-            (name_of(algorithm, &Algorithm::NAMES), protocol, lanes, Bytes(buffered as u64))
-        };
-        let channels = self.channels.len().max(self.message_channels.total).max(self.nvls_channels);
-        Plan {
-            algorithm,
-            protocol: name_of(protocol, &Protocol::NAMES),
-            channels,
-            lanes,
-            mesh_share: None,
-            // Under LL and LL128 a receiver takes each line as it comes.
-            last_slice: if protocol == Protocol::Simple { slice } else { Bytes(0) },
-            is_grouped,
+            self.collective(size, false)
+        }
+    }
+
+    fn plan_by(&self, shortcut: Shortcut, size: Bytes) -> Option<Plan> {
+        match (self.op, shortcut) {
+            (Op::AllReduce, Shortcut::Sample { .. }) => Some(self.collective(size, true)),
+            (Op::AllToAll | Op::AllToAllV, _) if self.division.is_even() => {
+                Some(self.messages(size, Some(self.window(shortcut)?)))
+            }
+            _ => None,
         }
     }
 

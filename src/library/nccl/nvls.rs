@@ -6,29 +6,46 @@ use std::ops::Range;
 
 use smallvec::smallvec;
 
-use super::tree;
+use super::prune::Branches;
 use super::tuner::Algorithm;
 use super::{Call, Nccl, halved};
 use crate::library::forest::{After, push, sum_and_spread};
 use crate::operation::Op;
-use crate::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
+use crate::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Unseen, Via};
 use crate::units::{Bytes, NodeId};
 
 /// Builds the hops of one channel.
 struct Builder<'a> {
     nccl: &'a Nccl,
     call: Call,
+    tree: &'a Branches,
     part: Bytes,
     slices: u32,
     hops: Vec<Hop>,
 }
 
 impl Nccl {
-    pub(super) fn nvls(&self, call: Call, algorithm: Algorithm) -> Stage {
+    pub(super) fn nvls(
+        &self,
+        call: Call,
+        algorithm: Algorithm,
+        tree: &Branches,
+        unseen: &mut Vec<Unseen>,
+    ) -> Stage {
         let part = Bytes(call.bytes.0.div_ceil(self.layout.graphs(0).heads.len() as u64));
         let slices = part.0.div_ceil(self.nvls_chunk(part, algorithm).0) as u32;
-        let mut builder = Builder { nccl: self, call, part, slices, hops: Vec::new() };
-        let nodes = self.layout.nodes();
+        let mut builder = Builder { nccl: self, call, tree, part, slices, hops: Vec::new() };
+        let (nodes, send) = (tree.nodes.len(), builder.between_heads());
+        unseen.extend(tree.unseen(
+            self.layout.graphs(0).heads.len(),
+            move |part, node, (above, _), merge| {
+                if merge == Merge::Add {
+                    send(part, node, above, merge)
+                } else {
+                    send(part, above, node, merge)
+                }
+            },
+        ));
         // By head, then by node: what its copy of the sum waits for.
         let mut sums = vec![vec![After::new(); nodes]; self.layout.graphs(0).heads.len()];
         if self.op != Op::AllGather {
@@ -89,7 +106,30 @@ impl Builder<'_> {
         push(&mut self.hops, send, after)
     }
 
-    fn sum_in_switch(&mut self, node: usize, sums: &mut [Vec<After>]) {
+    /// Makes the hop of one part from a node's head to another's.
+    fn between_heads(&self) -> impl Fn(usize, usize, usize, Merge) -> Transfer + use<> {
+        let (layout, call, like) = (
+            self.nccl.layout.clone(),
+            self.call,
+            self.transfer(0..1, Merge::Add, Task::NvlsAndNetwork),
+        );
+        move |part, from, to, merge| {
+            let head = |node: usize| &layout.graphs(node).heads[part];
+            let nics = [from, to].map(|node| head(node).nic_for(call.channel));
+            let [from, to] = [from, to].map(|node| (node, head(node).gpu));
+            let like =
+                Transfer { blocks: Blocks::Parts { first: part as u32, count: 1, merge }, ..like };
+            call.routed(
+                like,
+                layout.rank(from),
+                layout.rank(to),
+                layout.via(from, to, nics, call.channel),
+            )
+        }
+    }
+
+    fn sum_in_switch(&mut self, kept: usize, sums: &mut [Vec<After>]) {
+        let node = self.tree.nodes[kept];
         let (layout, heads) = (&self.nccl.layout, &self.nccl.layout.graphs(node).heads);
         let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
         for gpu in 0..layout.topology(node).gpus.len() {
@@ -106,7 +146,7 @@ impl Builder<'_> {
                 Merge::Add,
                 smallvec![all.clone()],
             );
-            sums[part][node].push(read);
+            sums[part][kept].push(read);
         }
     }
 
@@ -127,27 +167,16 @@ impl Builder<'_> {
                 ready,
             );
         }
-        let parent_of = |node: usize| {
-            tree::parent(node, layout.nodes(), call.channel % 2 == 1).map(|(parent, _)| parent)
-        };
-        let parents: Vec<Option<usize>> = (0..layout.nodes()).map(parent_of).collect();
-
-        let [up, down] = [Merge::Add, Merge::Replace]
-            .map(|merge| self.transfer(part..part + 1, merge, Task::NvlsAndNetwork));
-        let send = |from: usize, to: usize, merge: Merge| {
-            let nics = [from, to].map(|node| head(node).nic_for(call.channel));
-            let [from, to] = [from, to].map(|node| (node, head(node).gpu));
-            call.routed(
-                if merge == Merge::Add { up } else { down },
-                layout.rank(from),
-                layout.rank(to),
-                layout.via(from, to, nics, call.channel),
-            )
-        };
-        sum_and_spread(&mut self.hops, &parents, ready, send)
+        let (nodes, send) = (&self.tree.nodes, self.between_heads());
+        let parents: Vec<Option<usize>> =
+            (0..nodes.len()).map(|kept| self.tree.parent(kept).map(|above| above.0)).collect();
+        sum_and_spread(&mut self.hops, &parents, ready, |from, to, merge| {
+            send(part, nodes[from], nodes[to], merge)
+        })
     }
 
-    fn multicast(&mut self, node: usize, sums: &mut [Vec<After>]) {
+    fn multicast(&mut self, kept: usize, sums: &mut [Vec<After>]) {
+        let node = self.tree.nodes[kept];
         let (layout, heads) = (&self.nccl.layout, &self.nccl.layout.graphs(node).heads);
         let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
         for (part, head) in heads.iter().enumerate() {
@@ -156,7 +185,7 @@ impl Builder<'_> {
                 switch,
                 part..part + 1,
                 Merge::Replace,
-                std::mem::take(&mut sums[part][node]),
+                std::mem::take(&mut sums[part][kept]),
             );
         }
         let all = first..self.hops.len() as u32;

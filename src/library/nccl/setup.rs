@@ -33,9 +33,12 @@ impl Nccl {
         mut notes: Vec<Note>,
     ) -> Result<Self> {
         let (op, library) = (case.op, &case.setup.library);
-        if op.is_exchange() {
-            check_pairs("alltoall", seat.ranks.len())?;
-        } else if !case.division.is_even() && seat.ranks.len() > MOST_RANKS_WITH_SPLITS {
+        if op.is_exchange() && !case.division.is_even() {
+            check_pairs("an uneven alltoall", seat.ranks.len())?;
+        } else if !op.is_exchange()
+            && !case.division.is_even()
+            && seat.ranks.len() > MOST_RANKS_WITH_SPLITS
+        {
             return Err(Error::unsupported(format!(
                 "`splits` in {} past the limit of {MOST_RANKS_WITH_SPLITS} GPUs",
                 library.name
@@ -102,6 +105,9 @@ impl Nccl {
             ),
             settings,
             layout: Arc::new(layout),
+            conditions: layout::nodes_of(seat.ranks, cluster)
+                .map(|ranks| layout::condition(ranks, cluster))
+                .collect(),
             channels,
             nvls_channels,
             nvls_tree_chunk: Bytes::kib(

@@ -75,7 +75,11 @@ fn verify(schedule: &Schedule, op: Op, size: Bytes, seed: u64) -> crate::Result<
 
 fn schedule(nccl: &Nccl, size: Bytes) -> Schedule {
     let ranks = vec![Default::default(); nccl.layout.ranks()];
-    Schedule { jobs: vec![Job { ranks, ..Job::default() }], lanes: nccl.plan(size).lanes }
+    Schedule {
+        jobs: vec![Job { ranks, ..Job::default() }],
+        lanes: nccl.plan(size).lanes,
+        ..Schedule::default()
+    }
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Tree: a chain inside each node, and two binary trees between nodes.
 
+use super::layout::{Layout, Spot};
+use super::prune::Branches;
 use super::{Call, Nccl, halved};
 use crate::library::forest::{After, sum_and_spread};
-use crate::schedule::{Blocks, Merge, Protocol, Stage, Task, Transfer};
+use crate::schedule::{Blocks, Merge, Protocol, Stage, Task, Transfer, Unseen};
 use crate::units::Bytes;
 
 /// A node's parent in one of the two trees, and whether it is that parent's lower child.
@@ -22,29 +24,67 @@ pub fn parent(node: usize, nodes: usize, second: bool) -> Option<(usize, bool)> 
     Some((rename(above, 1), own < above))
 }
 
+/// Between two places in the chains of some nodes.
+fn along_chains(
+    layout: &Layout,
+    (call, way): (Call, usize),
+    like: Transfer,
+    ends: [Spot; 2],
+) -> Transfer {
+    let [from, to] = ends.map(|(node, place)| (node, layout.graphs(node).chains[way][place]));
+    let nics = [from, to].map(|(node, _)| layout.graphs(node).rings[way].nics[0]);
+    call.routed(like, layout.rank(from), layout.rank(to), layout.via(from, to, nics, call.channel))
+}
+
 impl Nccl {
-    pub(super) fn tree(&self, call: Call) -> Stage {
-        let (layout, channel) = (&self.layout, self.channels[call.channel]);
+    pub(super) fn tree(
+        &self,
+        call: Call,
+        trees: &[Branches; 2],
+        unseen: &mut Vec<Unseen>,
+    ) -> Stage {
+        let (layout, channel) = (self.layout.clone(), self.channels[call.channel]);
+        let (tree, balanced) =
+            (&trees[usize::from(channel.second_tree)], layout.graphs(0).balanced);
         // Vertices are numbered by node, then by place in the chain.
-        let parent_of = |vertex: usize| match layout.spot(vertex) {
-            (node, 0) => parent(node, layout.nodes(), channel.second_tree).map(|(node, lower)| {
-                layout.index((node, usize::from(lower && layout.graphs(0).balanced)))
-            }),
+        let (mut vertices, mut firsts) = (Vec::new(), Vec::new());
+        for (kept, &node) in tree.nodes.iter().enumerate() {
+            firsts.push(vertices.len());
+            vertices
+                .extend((0..layout.topology(node).gpus.len()).map(|place| (kept, (node, place))));
+        }
+        let parent_of = |(vertex, &(kept, (_, place))): (usize, &(usize, Spot))| match place {
+            0 => tree
+                .parent(kept)
+                .map(|(above, lower)| firsts[above] + usize::from(lower && balanced)),
             _ => Some(vertex - 1),
         };
-        let parents: Vec<Option<usize>> = (0..layout.ranks()).map(parent_of).collect();
+        let parents: Vec<Option<usize>> = vertices.iter().enumerate().map(parent_of).collect();
         let slices = call.bytes.0.div_ceil(self.tree_chunk(call).0) as u32;
-        let send = |from: usize, to: usize, merge: Merge| {
+        let send = move |from: Spot, to: Spot, merge: Merge| {
             let like = call.transfer(
                 call.bytes,
                 slices,
                 Blocks::Parts { first: 0, count: 1, merge },
                 Task::Stream,
             );
-            self.along_chains(call, like, from, to)
+            along_chains(&layout, (call, channel.way), like, [from, to])
         };
         let mut hops = Vec::with_capacity(2 * parents.len());
-        sum_and_spread(&mut hops, &parents, vec![After::new(); parents.len()], send);
+        sum_and_spread(
+            &mut hops,
+            &parents,
+            vec![After::new(); parents.len()],
+            |from, to, merge| send(vertices[from].1, vertices[to].1, merge),
+        );
+        unseen.extend(tree.unseen(1, move |_, node, (above, lower), merge| {
+            let (child, parent) = ((node, 0), (above, usize::from(lower && balanced)));
+            if merge == Merge::Add {
+                send(child, parent, merge)
+            } else {
+                send(parent, child, merge)
+            }
+        }));
         Stage::Pipeline(hops)
     }
 
@@ -56,16 +96,11 @@ impl Nccl {
         from: usize,
         to: usize,
     ) -> Transfer {
-        let (layout, way) = (&self.layout, self.channels[call.channel].way);
-        let [from, to] = [from, to]
-            .map(|vertex| layout.spot(vertex))
-            .map(|(node, place)| (node, layout.graphs(node).chains[way][place]));
-        let nics = [from, to].map(|(node, _)| layout.graphs(node).rings[way].nics[0]);
-        call.routed(
+        along_chains(
+            &self.layout,
+            (call, self.channels[call.channel].way),
             like,
-            layout.rank(from),
-            layout.rank(to),
-            layout.via(from, to, nics, call.channel),
+            [from, to].map(|vertex| self.layout.spot(vertex)),
         )
     }
 

@@ -22,11 +22,7 @@ impl Port {
     }
 
     pub fn name(&self) -> String {
-        if self.number == 1 {
-            self.device.clone()
-        } else {
-            format!("{}:{}", self.device, self.number)
-        }
+        crate::import::port_name(&self.device, &self.number.to_string())
     }
 
     fn is_active(&self) -> bool {

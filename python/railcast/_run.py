@@ -1,0 +1,67 @@
+"""Turns Python's arguments into the command line's."""
+
+import json
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from . import _native
+from ._answer import Answer
+
+File = str | os.PathLike[str]
+
+PROGRAM = [sys.executable, "-m", "railcast"]
+
+
+def toml(value: object) -> str:
+    if isinstance(value, str | bool):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{toml(key)} = {toml(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, Iterable):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return str(value)
+
+
+def several(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def flags(name: str, value: object) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if value is None or value is False:
+        return []
+    if value is True:
+        return [flag]
+    if isinstance(value, Mapping) and name == "vary":
+        listed = {
+            key: own if isinstance(own, str) else ",".join(map(toml, several(own)))
+            for key, own in value.items()
+        }
+        return [f"{flag}={key}={own}" for key, own in listed.items()]
+    if isinstance(value, Mapping):
+        return [
+            f"{flag}={key}={own if isinstance(own, str) else toml(own)}"
+            for key, own in value.items()
+        ]
+    return [f"{flag}={own}" for own in several(value)]
+
+
+def run(verb: str, files: Iterable[File | None], options: Mapping[str, object]) -> Answer:
+    """A file that holds a line break is taken for the text of a scenario."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = []
+        for file in (os.fspath(file) for file in files if file is not None):
+            if "\n" in file:
+                path = Path(folder, f"scenario{len(paths) or ''}.toml")
+                path.write_text(file, encoding="utf-8")
+                file = str(path)
+            paths.append(file)
+        words = [word for name, value in options.items() for word in flags(name, value)]
+        outcome = _native.run(PROGRAM, [*verb.split(), *words, "--", *paths])
+    for warning in outcome.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return Answer(outcome)

@@ -1,0 +1,48 @@
+"""Every notebook runs, and so does every command and example in the README and the manual."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+import railcast
+
+ROOT = Path(__file__).parents[2]
+BLOCK = re.compile(r"^(<!-- needs a cluster -->\n)?```(\w+)\n(.*?)^```", re.M | re.S)
+# .ci/run is itself the check of building and testing, and scripts/try-packages that of installing.
+BUILDS = ("cargo test", "cargo bench", "cargo install", "pip install", "scripts/", ".ci/run")
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)
+def test_a_notebook_runs(file):
+    notebook = nbclient.NotebookClient(nbformat.read(file, as_version=4), timeout=300).execute()
+    assert any("data" in output for cell in notebook.cells for output in cell.get("outputs", []))
+
+
+@pytest.mark.parametrize(
+    "file", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda file: file.stem
+)
+def test_a_page_of_the_manual_holds(file):
+    for folder in ["scenarios", "validation", "models"]:
+        shutil.copytree(ROOT / folder, folder)
+    text = file.read_text()
+    for link in re.findall(r"\]\(([^):#]+)[)#]", text):
+        assert (file.parent / link).exists(), link
+    for needs_cluster, language, block in BLOCK.findall(text):
+        if language == "python":
+            exec(block, {})
+        elif language == "toml" and re.search(r"\bgpu = \"", block) and "[[case]]" in block:
+            assert railcast.predict(block)["results"]
+        elif language == "sh":
+            for line in block.replace("\\\n", " ").splitlines():
+                line = line.replace("cargo run --release --", "railcast")
+                if needs_cluster:
+                    # With no cluster, only its flags can be checked.
+                    line = line[line.index("railcast ") :].split(" #")[0].split(" -- ")[0] + " -h"
+                if not line.startswith(BUILDS):
+                    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+                    assert done.returncode == 0, f"{line}\n{done.stderr}"

@@ -1,0 +1,117 @@
+"""The Python package, and the files that other programs read."""
+
+import _thread
+import csv
+import inspect
+import json
+import subprocess
+import threading
+import time
+import xml.etree.ElementTree as xml
+from pathlib import Path
+
+import jsonschema
+import pytest
+import tomllib
+import yaml
+
+import railcast
+
+SITE = railcast.init("reference-site")
+ODD = '=1+1 <script>alert("x")</script> 集群 & |*'
+
+
+def command(*words):
+    return subprocess.run(["railcast", *words], capture_output=True, text=True)
+
+
+def test_a_verb_answers_as_its_command_does():
+    Path("site.toml").write_text(SITE)
+    checked = railcast.check("site.toml", set={"rails.count": 8, "fabric.sharp": False})
+    words = ["check", "site.toml", "--set", "rails.count=8", "--set", "fabric.sharp=false"]
+    assert checked.data == json.loads(command(*words, "--json").stdout)
+    assert str(checked) == command(*words).stdout
+    assert not checked.ok
+    assert checked.to_pandas()["ceiling_gbs"][3] == 750
+
+
+def test_errors_are_exceptions_with_the_commands_message():
+    Path("site.toml").write_text(SITE)
+    with pytest.raises(railcast.InputError) as raised:
+        railcast.predict("site.toml", set={"rails.cuont": 8})
+    assert f"error: {raised.value}\n" == command("predict", "site.toml", "--set=rails.cuont=8").stderr
+    with pytest.raises(railcast.InputError, match="unexpected argument '--sead'"):
+        railcast.predict("site.toml", sead=1)
+
+
+def test_a_long_call_frees_the_gil_and_stops_when_interrupted():
+    timer = threading.Timer(0.3, _thread.interrupt_main)
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        railcast.sweep(SITE, {"seed": "1..999999"}, no_variants=True)
+    # Its threads are free again, or this would wait for the whole sweep.
+    time.sleep(0.2)
+    assert len(railcast.sweep(SITE, {"seed": range(3)}, no_variants=True)["points"]) == 3
+
+
+@pytest.mark.parametrize("verb", "predict check baseline sweep search diagnose calibrate".split())
+def test_every_answer_fits_its_schema_and_shows_in_a_notebook(verb):
+    answer = getattr(railcast, verb)(SITE)
+    jsonschema.validate(answer.data, railcast.schema(verb))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"format": 1}, railcast.schema(verb))
+    assert "<h1>2 x 8 H100" in answer._repr_html_()
+    assert verb == "diagnose" or len(answer.to_pandas()) >= 8
+
+
+def test_every_scenario_fits_the_schema_and_a_misspelt_one_does_not(root):
+    schema = railcast.schema()
+    for file in [*root.glob("scenarios/*.toml"), *root.glob("validation/measured/healthy/*.toml")]:
+        jsonschema.validate(tomllib.loads(file.read_text()), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"node": {"gpu": "h20"}, "case": [{"nodez": 2}]}, schema)
+
+
+def test_odd_names_stay_text_in_every_form():
+    site = f"""name = '{ODD}'
+        node.gpu = "h100-sxm"
+        nic = [{{ name = '{ODD}' }}]
+        case = [{{ nodes = 1, env = {{ NCCL_X = '$(touch owned)' }} }}, {{ nodes = 2, target_gbs = 9 }}]
+        variant = [{{ name = '{ODD}' }}]
+    """
+    railcast.check(site, junit="j.xml", html="p.html", markdown="p.md")
+    assert xml.parse("j.xml").find("testsuite").get("name") == ODD
+    for page in ["p.html", "p.md"]:
+        prose = Path(page).read_text().split("```")[0]
+        assert "<script" not in prose and "&lt;script&gt;" in prose and "集群" in prose
+    railcast.sweep(site, csv="s.csv", plot="s.svg")
+    assert next(csv.DictReader(Path("s.csv").open()))["variant"] == "'" + ODD
+    texts = [element.text.strip() for element in xml.parse("s.svg").iter() if element.text]
+    assert any(text.startswith("=1+1 <script>") for text in texts)
+
+    files = {name: f"{name}.out" for name in "superbench superbench_rules nhc min_bw".split()}
+    rows = railcast.baseline(site, **files)["results"]
+    expected = json.loads(Path("superbench.out").read_text())
+    rules = yaml.safe_load(Path("superbench_rules.out").read_text())["superbench"]["rules"]
+    for row, rule in zip(rows, rules.values(), strict=True):
+        margin = float(rule["criteria"].removeprefix("lambda x:x<"))
+        floor = expected[rule["metrics"][0]] * (1 + margin)
+        assert floor == pytest.approx(row["threshold_gbs"], rel=1e-5)
+    assert [line[0] for line in Path("nhc.out").read_text().splitlines()] == ["#", "#", "*"]
+    subprocess.run(["bash", "min_bw.out"], capture_output=True)
+    assert not Path("owned").exists()
+
+
+def test_what_was_public_still_is(root):
+    def lines():
+        for name in railcast.__all__:
+            item = getattr(railcast, name)
+            yield name
+            if inspect.isfunction(item):
+                for place, own in enumerate(inspect.signature(item).parameters.values()):
+                    yield f"{name}({place if own.kind == own.POSITIONAL_OR_KEYWORD else ''}:{own.name})"
+            elif inspect.isclass(item):
+                members = [*vars(item), *getattr(item, "__annotations__", [])]
+                yield from (f"{name}.{own}" for own in members if not own.startswith("_"))
+
+    assert set(lines()) == set((root / "tests/promised/python.txt").read_text().splitlines())

@@ -1,0 +1,121 @@
+//! The links between switches, for a few nodes that stand for many.
+
+use super::{Binder, Load, ResourceId};
+use crate::error::Result;
+use crate::random::{below, mix};
+use crate::routing::{Access, Pool, QueuePair, Router};
+use crate::scenario::{Routing, Setup, Topology};
+use crate::schedule::Fold;
+use crate::units::{NodeId, Place, Rank};
+
+/// The share of one tier's uplinks that falls to the sampled nodes, in one direction.
+#[derive(Clone, Copy, Debug)]
+pub struct Tier {
+    /// The block with the fewest live uplinks for each port below it, which sets the pace of all.
+    pub worst: usize,
+    /// How many sets of links there are: one for each rail, where each has leaves of its own.
+    rails: usize,
+    /// The links in each set, as a count and as what they are worth.
+    slots: usize,
+    worth: f64,
+}
+
+impl Tier {
+    pub fn resources(&self) -> usize {
+        2 * self.rails * self.slots
+    }
+}
+
+fn hosts(ranks: &[Place]) -> impl Iterator<Item = NodeId> {
+    ranks.chunk_by(|a, b| a.0 == b.0).map(|same| same[0].0)
+}
+
+/// From the leaves up.
+pub fn tiers(router: &Router, setup: &Setup, fold: &Fold, window: &[Place]) -> Vec<Tier> {
+    let (fabric, mut ports_below) = (&router.fabric, vec![(0, 0.0); router.fabric.blocks.len()]);
+    let ports = |node: NodeId| {
+        (0..fabric.rails)
+            .flat_map(move |rail| fabric.ports_of((node, crate::units::NicId::new(rail))))
+    };
+    for port in hosts(&fold.whole).flat_map(ports) {
+        router
+            .blocks_above(fabric.ends(port.uplink).1)
+            .enumerate()
+            .for_each(|(tier, block)| ports_below[block] = (tier, ports_below[block].1 + 1.0));
+    }
+    let (live, sampled_ports) =
+        (router.live_uplinks(0), hosts(window).flat_map(ports).count() as f64);
+    let tier = |tier: usize| {
+        let blocks = (0..live.len())
+            .filter(|&block| ports_below[block].0 == tier && ports_below[block].1 > 0.0);
+        let (worst, each) = blocks
+            .map(|block| (block, live[block] / ports_below[block].1))
+            .min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let rails =
+            if tier == 0 && setup.fabric.topology != Topology::Tor { fabric.rails } else { 1 };
+        let worth = each * sampled_ports / rails as f64;
+        Some(Tier {
+            worst,
+            rails,
+            slots: if router.routing == Routing::Ecmp {
+                (worth.round() as usize).max(1)
+            } else {
+                1
+            },
+            worth,
+        })
+    };
+    (0..).map_while(tier).collect()
+}
+
+impl Binder<'_> {
+    /// Loads as many tiers as the way to the real receiver climbs, and returns how many links that is.
+    pub(super) fn load_folded(
+        &self,
+        (pair, access): (QueuePair, Access),
+        receiver: Rank,
+        share: f64,
+        leg: &mut Vec<Load>,
+    ) -> Result<usize> {
+        let (router, fold) =
+            (self.router, self.schedule.fold.as_ref().expect("its schedule is folded"));
+        let real = QueuePair { to: (fold.whole[receiver.index()].0, pair.to.1), ..pair };
+        // A receiver that lacks this NIC is one of the sampled nodes in its own right.
+        let real_access = router.access(real, 0).unwrap_or(access);
+        let height = router.pools(real, real_access, 0)?.len() / 2;
+        for (upward, leaf, nic) in
+            [(true, access.leaves[0], pair.from.1), (false, access.leaves[1], pair.to.1)]
+        {
+            if fold.is_exact {
+                leg.extend(
+                    router
+                        .blocks_above(leaf)
+                        .take(height)
+                        .map(|block| self.load_pool(Pool { block, upward }, share, 0)),
+                );
+                continue;
+            }
+            let mut first = self.resources.first_sampled();
+            for tier in self.tiers.iter().take(height) {
+                let set = usize::from(upward) * tier.rails + nic.index() % tier.rails;
+                let hash = [
+                    real.from.0.0.into(),
+                    real.to.0.0.into(),
+                    real.from.1.0.into(),
+                    (first + set) as u64,
+                ]
+                .into_iter()
+                .fold(router.seed ^ pair.number, |hash, name| mix(hash) ^ name);
+                let rate = self.setup.fabric.uplink_rate.scaled(tier.worth / tier.slots as f64);
+                leg.push(Load {
+                    resource: ResourceId::new(
+                        first + set * tier.slots + below(mix(hash), tier.slots),
+                    ),
+                    cost: share * rate.picos_per_byte(),
+                });
+                first += tier.resources();
+            }
+        }
+        Ok(2 * height)
+    }
+}

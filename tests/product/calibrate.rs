@@ -1,0 +1,155 @@
+//! Calibrating on some runs, and predicting others.
+
+use railcast::Calibration;
+use tempfile::NamedTempFile;
+
+use crate::*;
+
+fn without(system: &str) -> Options {
+    let mut options = Options::default();
+    options.without = Some(system.into());
+    options
+}
+
+pub fn profile_of(calibration: &Calibration) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, &calibration.profile).unwrap();
+    file
+}
+
+/// The mean peak error of a published system's healthy cases that `scored` takes, after
+/// calibrating on those that `fitted` takes; both from the fit that left the system out.
+fn error(
+    system: &str,
+    fitted: Option<&dyn Fn(&toml::Value) -> bool>,
+    scored: impl Fn(&toml::Value) -> bool,
+) -> f64 {
+    let cases = |keeps: &dyn Fn(&toml::Value) -> bool| {
+        measured(&format!("healthy/{system}"), |case| {
+            keeps(case) && health(case).is_none_or(|own| own == "healthy")
+        })
+    };
+    let profile = fitted.map(|fitted| {
+        profile_of(
+            &Scenario::from_text(&cases(fitted), without(system)).unwrap().calibrate().unwrap(),
+        )
+    });
+    let (folder, mut options) = (tempfile::tempdir().unwrap(), without(system));
+    std::fs::write(folder.path().join("rest.toml"), cases(&scored)).unwrap();
+    options.profile = profile.as_ref().map(|file| file.path().into());
+    railcast::accuracy(Some(folder.path()), &options).unwrap().median.peak_percent.unwrap()
+}
+
+fn count(case: &toml::Value, key: &str) -> i64 {
+    case.get(key).map_or(4, |own| own.as_integer().unwrap())
+}
+
+#[test]
+fn two_nodes_of_alps_predict_up_to_128() {
+    let error =
+        error("gh200-4x200-slingshot-alps", Some(&|case| count(case, "nodes") <= 2), |case| {
+            (4..=128).contains(&count(case, "nodes"))
+        });
+    println!("Alps: {error:.2}");
+    assert_within(error, 0.0..=3.0);
+}
+
+#[test]
+fn the_reference_sites_small_cases_predict_its_large_ones() {
+    let error = error("reference-site", Some(&|case| count(case, "gpus_per_node") <= 2), |case| {
+        count(case, "gpus_per_node") > 2
+    });
+    println!("the reference site: {error:.2}");
+    assert_within(error, 0.0..=5.0);
+}
+
+#[test]
+fn calibrating_on_one_operation_spoils_no_other() {
+    let mut worst = f64::MIN;
+    for (system, ops) in [
+        ("reference-site", "all_reduce alltoall"),
+        ("h100-8x400-10node", "all_reduce all_gather alltoall sendrecv"),
+        ("b200-1node-aiconfigurator", "all_reduce all_gather alltoall"),
+        ("h100-1node-aiconfigurator", "all_reduce all_gather alltoall"),
+        ("gb200-4x400-ib-oci", "all_reduce alltoall"),
+    ] {
+        let is = |op: &'static str| move |case: &toml::Value| case["op"].as_str() == Some(op);
+        for (fitted, other) in ops
+            .split(' ')
+            .flat_map(|op| ops.split(' ').map(move |other| (op, other)))
+            .filter(|pair| pair.0 != pair.1)
+        {
+            let change =
+                error(system, Some(&is(fitted)), is(other)) - error(system, None, is(other));
+            println!("{system}: {fitted} changes {other} by {change:+.2}");
+            worst = worst.max(change);
+        }
+    }
+    assert!(worst <= 1.0, "{worst}");
+}
+
+#[test]
+fn a_slow_nic_under_perftest_slows_nccl_in_proportion() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["site.toml", "perftest.txt"].map(|name| folder.path().join(name));
+    std::fs::write(&paths[0], site_hardware()).unwrap();
+    let under = |gbit_s: f64| {
+        let table = format!(
+            "RDMA_Write BW Test\n#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n8388608 5000 {gbit_s} {gbit_s} 0.003\n"
+        );
+        std::fs::write(&paths[1], table).unwrap();
+        let calibration =
+            Scenario::from_files(&paths, Options::default()).unwrap().calibrate().unwrap();
+        let (profile, mut options) = (profile_of(&calibration), Options::default());
+        options.profile = Some(profile.path().into());
+        (
+            Scenario::from_file(&paths[0], options).unwrap().predict().unwrap().results[0]
+                .busbw_gbs,
+            calibration,
+        )
+    };
+    let ((healthy_gbs, healthy), (slow_gbs, slow)) = (under(389.0), under(194.5));
+    assert_within(slow_gbs / healthy_gbs, 0.495..=0.505);
+    assert_within(healthy_gbs / on_site("").busbw_gbs, 0.99..=1.0);
+    assert!(healthy.warnings.is_empty() && slow.warnings[0].contains("looks like a fault"));
+    for term in &slow.parameters {
+        assert_eq!(
+            term.status == "not determined",
+            term.name != "nic_efficiency.ib",
+            "{}",
+            term.name
+        );
+    }
+}
+
+#[test]
+fn a_site_at_half_speed_is_followed_and_called_faulty() {
+    let halved = site_hardware()
+        + "measured_gbs = 176\n[[case]]\nnodes = 2\ngpus_per_node = 1\nmeasured_gbs = 23.6";
+    let calibration = scenario(&halved, "").calibrate().unwrap();
+    assert!(calibration.parameters.iter().any(|term| term.looks_faulty));
+    let (profile, mut options) = (profile_of(&calibration), Options::default());
+    options.profile = Some(profile.path().into());
+    let result =
+        Scenario::from_text(&halved, options).unwrap().predict().unwrap().results.remove(0);
+    assert_within(result.busbw_gbs, 170.0..=182.0);
+    assert_eq!(result.evidence, railcast::Evidence::Calibrated);
+}
+
+#[test]
+fn a_wrong_profile_is_refused_with_its_cause() {
+    for (text, cause) in [
+        ("format = 2", "format 2"),
+        (SITE, "not a profile"),
+        ("format = 1\nvalues.lunch = 3", "did you mean `launch`"),
+        ("format = 1\nvalues.nic_efficiency = 1.5", "outside its limits"),
+        ("format = 1\nvalues.launch = nan", "outside its limits"),
+        ("format = 1\nbands.'ib collective large' = [1.2, 0.8]", "from below 1"),
+    ] {
+        let (file, mut options) = (NamedTempFile::new().unwrap(), Options::default());
+        std::fs::write(&file, text).unwrap();
+        options.profile = Some(file.path().into());
+        let error = Scenario::from_text(SITE, options).err().unwrap();
+        assert!(error.message().contains(cause), "{error}");
+    }
+}

@@ -1,0 +1,219 @@
+//! Naming the cause of slow runs, and none for healthy ones.
+
+use railcast::Diagnosis;
+
+use crate::*;
+
+fn names(diagnosis: &Diagnosis) -> Vec<&str> {
+    diagnosis.causes.iter().map(|cause| cause.cause.as_str()).collect()
+}
+
+fn degraded(name: &str) -> String {
+    measured(&format!("degraded/{name}"), |case| health(case).is_none_or(|own| own == "degraded"))
+}
+
+#[test]
+fn the_reference_site_is_healthy_and_pxn_is_advice() {
+    let diagnosis = scenario(SITE, "").diagnose().unwrap();
+    assert_eq!((diagnosis.verdict.as_str(), diagnosis.causes.len()), ("healthy", 0));
+    assert!(diagnosis.remarks.iter().any(|remark| remark.contains("expectation is wrong")));
+    let skewed =
+        scenario(&site_hardware(), "case.op=alltoall case.measured_gbs=30.06").diagnose().unwrap();
+    assert!(skewed.causes.is_empty());
+    assert_eq!(
+        (skewed.advice[0].cause.as_str(), &skewed.advice[0].set["library.env.NCCL_PXN_DISABLE"]),
+        ("pxn-skew", &"1".into())
+    );
+}
+
+#[test]
+fn published_faults_are_found() {
+    for name in [
+        "a100-2x200-ib-vm-acs",
+        "a100-4x200-ib-nic-firmware",
+        "h100-8x400-roce-cross-rack",
+        "h100-8x400-roce-half-speed",
+    ] {
+        let diagnosis = scenario(&degraded(name), "").diagnose().unwrap();
+        println!("{name}: {:?}", names(&diagnosis));
+        assert!(diagnosis.verdict == "slow" && !diagnosis.causes.is_empty(), "{name}");
+        let is_acs = |cause: &railcast::Cause| {
+            cause.cause == "acs" || cause.tied_with.contains(&"acs".into())
+        };
+        assert!(!name.ends_with("acs") || diagnosis.causes.iter().take(3).any(is_acs));
+    }
+    let polaris =
+        scenario(&degraded("a100-tcp-fallback-polaris"), "rails.link=slingshot rails.gdr=true")
+            .diagnose()
+            .unwrap();
+    assert_eq!(names(&polaris)[0], "tcp-fallback", "{:?}", names(&polaris));
+}
+
+#[test]
+fn the_gh200_without_gdr_is_slow_beside_its_twin() {
+    let twin = measured("healthy/gh200-4x200-gdr-on", |_| true);
+    let (profile, mut options) =
+        (calibrate::profile_of(&scenario(&twin, "").calibrate().unwrap()), Options::default());
+    options.profile = Some(profile.path().into());
+    let (mut described, slow): (toml::Table, toml::Table) =
+        (twin.parse().unwrap(), degraded("gh200-4x200-gdr-off").parse().unwrap());
+    for case in described["case"].as_array_mut().unwrap() {
+        let same =
+            slow["case"].as_array().unwrap().iter().find(|own| own["op"] == case["op"]).unwrap();
+        case.as_table_mut().unwrap().extend(
+            same.as_table()
+                .unwrap()
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| key.starts_with("measured")),
+        );
+    }
+    let diagnosis =
+        Scenario::from_text(&described.to_string(), options).unwrap().diagnose().unwrap();
+    assert!(
+        names(&diagnosis).iter().take(3).any(|&name| name == "gdr-off"),
+        "{:?}",
+        names(&diagnosis)
+    );
+}
+
+#[test]
+fn few_healthy_systems_get_a_cause() {
+    let files: Vec<_> = std::fs::read_dir("validation/measured/healthy")
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
+    let is_blamed = |name: &String| {
+        let text = measured(&format!("healthy/{name}"), |case| {
+            health(case).is_none_or(|own| own == "healthy")
+        });
+        !scenario(&text, "").diagnose().unwrap().causes.is_empty()
+    };
+    let blamed: Vec<String> = files
+        .iter()
+        .map(|file| file.file_stem().unwrap().to_string_lossy().into())
+        .filter(is_blamed)
+        .collect();
+    println!("blamed: {blamed:?}");
+    assert!(10 * blamed.len() <= files.len(), "{blamed:?}");
+}
+
+#[test]
+fn an_injected_fault_is_in_the_top_three() {
+    let (mut dice, mut found, mut tried) = (Dice(1), 0, 0);
+    while tried < 40 {
+        let (gpu, rails, rate) = (
+            dice.pick(&["h100-sxm", "a100-sxm", "b200"]),
+            dice.pick(&[2, 4, 8]),
+            dice.pick(&[100, 200, 400]),
+        );
+        let hardware = format!(
+            "node.gpu = '{gpu}'\nrails = {{ count = {rails}, rate = '{rate}G', link = '{}' }}\n",
+            dice.pick(&["ib", "roce"])
+        );
+        let cases = [
+            ("all_reduce", 1, 8),
+            ("all_reduce", 2, 1),
+            ("all_reduce", 2, 8),
+            ("alltoall", 2, 8),
+            ("all_gather", 4, 8),
+        ]
+        .map(|(op, nodes, gpus)| {
+            format!("[[case]]\nop = '{op}'\nnodes = {nodes}\ngpus_per_node = {gpus}\nsize = '4G'\n")
+        });
+        let (node, rail) = (dice.pick(&["", ",node=0", ",node=1"]), dice.below(rails));
+        let (kind, keys) = dice.pick(&[
+            ("tcp-fallback", node.to_owned()),
+            ("gdr-off", node.into()),
+            ("acs", node.into()),
+            ("wrong-nic", node.into()),
+            ("pcie-degraded", node.into()),
+            ("nvls-off", node.into()),
+            ("straggler", format!("{node},gpu={rail},slowdown=2.5")),
+            ("rail-down", format!("{node},rail={rail}")),
+            ("slow-rail", format!("{node},rail={rail},rate='{}G'", rate / 2)),
+        ]);
+        let [healthy, faulty] = [String::new(), format!("fault=[{{kind='{kind}'{keys}}}]")]
+            .map(|fault| try_by(Engine::Flow, &(hardware.clone() + &cases.concat()), &fault));
+        let (Ok(healthy), Ok(faulty)) = (healthy, faulty) else { continue };
+        // A fault that costs under a quarter may rightly pass for a healthy cluster.
+        if healthy.iter().zip(&faulty).all(|(a, b)| b.busbw_gbs > 0.75 * a.busbw_gbs) {
+            continue;
+        }
+        let runs: String = cases
+            .iter()
+            .zip(faulty)
+            .map(|(case, row)| {
+                format!("{case}measured_gbs = {}\n", row.busbw_gbs * dice.noise(0.02))
+            })
+            .collect();
+        let diagnosis = scenario(&(hardware + &runs), "").diagnose().unwrap();
+        let is_found = names(&diagnosis).iter().take(3).any(|&name| name == kind);
+        if !is_found {
+            println!("{gpu} {rails} x {rate}: {kind}{keys} was taken for {:?}", names(&diagnosis));
+        }
+        (found, tried) = (found + usize::from(is_found), tried + 1);
+    }
+    println!("found {found} of {tried}");
+    assert!(10 * found >= 9 * tried);
+}
+
+fn pairs(nodes: usize, head: &str, seed: u64, share: impl Fn(usize, usize) -> f64) -> Diagnosis {
+    let (mut dice, mut text) =
+        (Dice(seed), format!("node.gpu = 'h100-sxm'\nrails.count = 8\n{head}\n"));
+    for (a, b) in (0..nodes).flat_map(|a| (0..a).map(move |b| (a, b))) {
+        text += &format!(
+            "[[case]]\nhosts = ['n{b:02}', 'n{a:02}']\nmeasured_gbs = {}\n",
+            475.0 * share(a, b) * dice.noise(0.02)
+        );
+    }
+    scenario(&text, "").diagnose().unwrap()
+}
+
+fn blamed(diagnosis: &Diagnosis) -> Vec<&str> {
+    let mut places: Vec<&str> = diagnosis.causes.iter().map(|cause| cause.place.as_str()).collect();
+    places.sort_unstable();
+    places
+}
+
+#[test]
+fn pairwise_runs_find_two_bad_nodes_among_64_and_blame_no_good_one() {
+    let share = |node: usize| {
+        [(17, 0.5), (42, 0.85)].iter().find(|bad| bad.0 == node).map_or(1.0, |bad| bad.1)
+    };
+    assert_eq!(blamed(&pairs(64, "", 1, |a, b| f64::min(share(a), share(b)))), ["n17", "n42"]);
+    assert_eq!(pairs(64, "", 2, |_, _| 1.0).verdict, "healthy");
+    assert!((3..13).all(|seed| pairs(12, "", seed, |_, _| 1.0).causes.is_empty()));
+}
+
+#[test]
+fn pairwise_runs_find_a_leafs_uplinks() {
+    let fabric = "fabric = { hosts = ['n[00-15]'], topology = 'tor' }";
+    assert_eq!(
+        blamed(&pairs(16, fabric, 1, |a, b| if (a < 4) == (b < 4) { 1.0 } else { 0.5 })),
+        ["the uplinks of leaf0"]
+    );
+}
+
+#[test]
+fn a_log_decides_between_causes_that_the_figures_cannot() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["site.toml", "lspci.txt"].map(|name| folder.path().join(name));
+    std::fs::write(
+        &paths[0],
+        site_hardware() + &format!("measured_gbs = {}", on_site("fault=[{kind='acs'}]").busbw_gbs),
+    )
+    .unwrap();
+    assert!(
+        !Scenario::from_files(&paths[..1], Options::default()).unwrap().diagnose().unwrap().causes
+            [0]
+        .tied_with
+        .is_empty()
+    );
+    std::fs::copy("tests/product/import/made-up/lspci.txt", &paths[1]).unwrap();
+    let diagnosis = Scenario::from_files(&paths, Options::default()).unwrap().diagnose().unwrap();
+    assert!(
+        diagnosis.causes[0].cause == "acs" && diagnosis.causes[0].evidence[0].contains("ACS is on"),
+        "{diagnosis:?}"
+    );
+}
