@@ -112,9 +112,9 @@ pub(crate) fn unknown<'a>(
 ) -> Error {
     let known: Vec<&str> = known.into_iter().collect();
     let hint = nearest(typed, known.iter().copied())
-        .map_or(String::new(), |name| format!(" did you mean `{name}`?"));
+        .map_or(String::new(), |name| format!("; did you mean `{name}`?"));
     let typed = excerpt(typed);
-    Error::bad_input(format!("unknown {what} `{typed}`;{hint} (known: {})", known.join(", ")))
+    Error::bad_input(format!("unknown {what} `{typed}`{hint} (known: {})", known.join(", ")))
 }
 
 /// A name with its letter case and punctuation dropped, so that `AllReduce` is `all_reduce`.

@@ -1,5 +1,6 @@
 //! Fitted terms, how far predictions with them miss, and where they were validated.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
@@ -27,6 +28,9 @@ pub struct Profile {
     pub format: u32,
     /// By `term` or `term.class`. A class that is absent follows the term of all classes.
     pub values: BTreeMap<String, f64>,
+    /// Values that take the place of those, in the operations that a site was calibrated on.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub operation_values: BTreeMap<String, f64>,
     /// By [`Kind::key`].
     pub bands: BTreeMap<String, Band>,
     /// The most nodes measured on published systems, by [`Profile::domain_key`].
@@ -70,7 +74,7 @@ pub struct Kind {
 
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> {
-        let links = ["node", "ib", "ethernet", "tcp"].into_iter();
+        let links = ["nvswitch", "direct", "ib", "ethernet", "tcp"].into_iter();
         let pairs = links.flat_map(|link| ["collective", "messages"].map(|op| (link, op)));
         pairs
             .flat_map(|(link, op)| ["small", "middle", "large"].map(|size| Self { link, op, size }))
@@ -84,6 +88,7 @@ impl Kind {
 /// The hardware classes whose terms apply to a case.
 #[derive(Clone, Copy, Debug)]
 pub struct Classes<'a> {
+    pub gpu: &'a str,
     pub family: &'a str,
     pub link: &'a str,
 }
@@ -93,6 +98,7 @@ impl Classes<'_> {
     pub fn term(&self, catalog: &Catalog, term: &str) -> (String, f64) {
         let parameter = &catalog.parameter[term];
         let class = match parameter.per {
+            Sharing::Gpu => self.gpu,
             Sharing::Family => self.family,
             Sharing::Link => self.link,
             Sharing::All => return (term.into(), *parameter.prior),
@@ -142,7 +148,7 @@ impl Profile {
             None => return refuse("it is not a profile: it has no `format = 1`".into()),
         }
         let own: Self = table.try_into().map_err(invalid)?;
-        for (key, value) in &own.values {
+        for (key, value) in own.values.iter().chain(&own.operation_values) {
             let name = key.split('.').next().unwrap_or(key);
             let known = catalog.parameter.keys().map(String::as_str);
             let parameter =
@@ -164,10 +170,27 @@ impl Profile {
         }
         let mut merged = Self { left_out: BTreeMap::new(), ..self.clone() };
         merged.values.extend(own.values);
+        merged.operation_values.extend(own.operation_values);
         merged.bands.extend(own.bands);
         merged.validated_nodes.extend(own.validated_nodes);
         merged.calibrated_nodes.extend(own.calibrated_nodes);
         Ok(merged)
+    }
+
+    /// The terms for one operation.
+    pub fn for_operation(&self, op: &str) -> Cow<'_, Self> {
+        match self.calibrated_nodes.keys().any(|key| key.rsplit(' ').next() == Some(op)) {
+            true => Cow::Owned(Self {
+                values: self
+                    .values
+                    .clone()
+                    .into_iter()
+                    .chain(self.operation_values.clone())
+                    .collect(),
+                ..Self::default()
+            }),
+            false => Cow::Borrowed(self),
+        }
     }
 
     pub fn value(&self, catalog: &Catalog, classes: Classes, term: &str) -> f64 {

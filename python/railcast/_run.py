@@ -53,7 +53,7 @@ def flags(name: str, value: object) -> list[str]:
 def run(verb: str, files: Iterable[File | None], options: Mapping[str, object]) -> Answer:
     """A file that holds a line break is taken for the text of a scenario."""
     with tempfile.TemporaryDirectory() as folder:
-        paths = []
+        paths: list[str] = []
         for file in (os.fspath(file) for file in files if file is not None):
             if "\n" in file:
                 path = Path(folder, f"scenario{len(paths) or ''}.toml")

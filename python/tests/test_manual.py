@@ -3,18 +3,26 @@
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
-
 import railcast
 
 ROOT = Path(__file__).parents[2]
-BLOCK = re.compile(r"^(<!-- needs a cluster -->\n)?```(\w+)\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^(<!-- needs a cluster -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # .ci/run is itself the check of building and testing, and scripts/try-packages that of installing.
-BUILDS = ("cargo test", "cargo bench", "cargo install", "pip install", "scripts/", ".ci/run")
+BUILDS = (
+    "cargo test",
+    "NEW_PAPER_TABLE=1 cargo test",
+    "cargo bench",
+    "cargo install",
+    "pip install",
+    "scripts/",
+    ".ci/run",
+)
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)
@@ -34,7 +42,7 @@ def test_a_page_of_the_manual_holds(file):
         assert (file.parent / link).exists(), link
     for needs_cluster, language, block in BLOCK.findall(text):
         if language == "python":
-            exec(block, {})
+            subprocess.run([sys.executable, "-c", block], check=True)
         elif language == "toml" and re.search(r"\bgpu = \"", block) and "[[case]]" in block:
             assert railcast.predict(block)["results"]
         elif language == "sh":

@@ -12,10 +12,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+import railcast
 import tomllib
 import yaml
-
-import railcast
 
 SITE = railcast.init("reference-site")
 ODD = '=1+1 <script>alert("x")</script> 集群 & |*'
@@ -39,7 +38,9 @@ def test_errors_are_exceptions_with_the_commands_message():
     Path("site.toml").write_text(SITE)
     with pytest.raises(railcast.InputError) as raised:
         railcast.predict("site.toml", set={"rails.cuont": 8})
-    assert f"error: {raised.value}\n" == command("predict", "site.toml", "--set=rails.cuont=8").stderr
+    assert (
+        f"error: {raised.value}\n" == command("predict", "site.toml", "--set=rails.cuont=8").stderr
+    )
     with pytest.raises(railcast.InputError, match="unexpected argument '--sead'"):
         railcast.predict("site.toml", sead=1)
 
@@ -54,7 +55,9 @@ def test_a_long_call_frees_the_gil_and_stops_when_interrupted():
     assert len(railcast.sweep(SITE, {"seed": range(3)}, no_variants=True)["points"]) == 3
 
 
-@pytest.mark.parametrize("verb", "predict check baseline sweep search diagnose calibrate".split())
+@pytest.mark.parametrize(
+    "verb", ["predict", "check", "baseline", "sweep", "search", "diagnose", "calibrate"]
+)
 def test_every_answer_fits_its_schema_and_shows_in_a_notebook(verb):
     answer = getattr(railcast, verb)(SITE)
     jsonschema.validate(answer.data, railcast.schema(verb))
@@ -85,11 +88,11 @@ def test_odd_names_stay_text_in_every_form():
         prose = Path(page).read_text().split("```")[0]
         assert "<script" not in prose and "&lt;script&gt;" in prose and "集群" in prose
     railcast.sweep(site, csv="s.csv", plot="s.svg")
-    assert next(csv.DictReader(Path("s.csv").open()))["variant"] == "'" + ODD
+    assert next(csv.DictReader(Path("s.csv").read_text().splitlines()))["variant"] == "'" + ODD
     texts = [element.text.strip() for element in xml.parse("s.svg").iter() if element.text]
     assert any(text.startswith("=1+1 <script>") for text in texts)
 
-    files = {name: f"{name}.out" for name in "superbench superbench_rules nhc min_bw".split()}
+    files = {name: f"{name}.out" for name in ["superbench", "superbench_rules", "nhc", "min_bw"]}
     rows = railcast.baseline(site, **files)["results"]
     expected = json.loads(Path("superbench.out").read_text())
     rules = yaml.safe_load(Path("superbench_rules.out").read_text())["superbench"]["rules"]

@@ -4,9 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
-
 import railcast
+from playwright.sync_api import sync_playwright
 
 SITE = railcast.init("reference-site")
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}

@@ -54,13 +54,12 @@ pub fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// Whether a path is a scenario, and not tools' output. A pipe can be read only once, so it is taken for one.
 pub fn is_scenario(path: &Path) -> bool {
-    let has_node = || {
-        read_text(path).is_ok_and(|text| {
-            text.parse::<toml::Table>()
-                .is_ok_and(|table| table.keys().any(|key| key.eq_ignore_ascii_case("node")))
-        })
-    };
-    has_extension(path, "toml") || (!path.is_dir() && (!path.is_file() || has_node()))
+    has_extension(path, "toml") || (!path.is_dir() && (!path.is_file() || holds_scenario(path)))
+}
+
+pub fn holds_scenario(path: &Path) -> bool {
+    let table = read_text(path).ok().and_then(|text| text.parse::<toml::Table>().ok());
+    table.is_some_and(|table| table.keys().any(|key| key.eq_ignore_ascii_case("node")))
 }
 
 /// What each file under some paths says. Files with the same text count once.

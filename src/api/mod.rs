@@ -26,7 +26,7 @@ use crate::report::Report;
 use crate::scenario::{self, Case};
 use crate::units::{Bytes, Picos};
 use files::{decode, read_text, toml_files};
-pub use files::{write_new, write_whole};
+pub use files::{holds_scenario, write_new, write_whole};
 use inputs::Inputs;
 pub use questions::Vary;
 pub use shards::{Slurm, merge_shards, run_shard};

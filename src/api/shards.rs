@@ -50,6 +50,13 @@ impl Slurm {
 struct Question {
     inputs: Inputs,
     vary: Vary,
+    #[serde(flatten)]
+    run: Run,
+}
+
+/// Those of the [`Options`] that shape a result.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Run {
     engine: Engine,
     seed: u64,
     seeds: Option<usize>,
@@ -109,8 +116,7 @@ impl Plan {
     }
 
     fn scenario(&self) -> Result<Scenario> {
-        let Question { engine, seed, seeds, explain, ports, history_us, max_hops, .. } =
-            self.question;
+        let Run { engine, seed, seeds, explain, ports, history_us, max_hops } = self.question.run;
         Scenario::of(
             self.question.inputs.clone(),
             Options {
@@ -208,13 +214,7 @@ impl Scenario {
         let question = Question {
             inputs: self.inputs.clone(),
             vary: vary.clone(),
-            engine,
-            seed,
-            seeds,
-            explain,
-            ports,
-            history_us,
-            max_hops,
+            run: Run { engine, seed, seeds, explain, ports, history_us, max_hops },
         };
         let (count, folder) = (self.grid(vary)?.count(), &slurm.folder);
         if self.is_amended {

@@ -3,7 +3,7 @@
 mod expected;
 mod peers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -57,10 +57,14 @@ pub struct Threshold {
     pub surely_detects_loss_percent: f64,
     /// The busbw measured, by that statistic.
     pub measured_gbs: Option<f64>,
-    /// Whether that reaches the threshold. A run that failed does not.
+    /// Whether that reaches the threshold. A run that failed, or beats its ceiling, does not.
     pub passes: Option<bool>,
     /// The library's settings for this case, as `NAME=VALUE`.
     pub env: Vec<String>,
+    /// The GPUs that take part on each node.
+    pub use_gpus: Vec<usize>,
+    /// The first case that differs from this one only in its hosts; mostly itself.
+    pub like_case: usize,
 }
 
 /// How many standard deviations below the middle each of `checks` independent checks must reach.
@@ -101,6 +105,7 @@ pub fn baseline(scenario: &Scenario, model: Model, false_reject: f64) -> Result<
     let expected: Vec<Expected> =
         cases.iter().zip(&predictions).map(|(case, rows)| Expected::of(case, rows)).collect();
     let peers = peers(&cases, &expected, false_reject);
+    let mut firsts = BTreeMap::new();
     let threshold = |((case, mut rows), expected): ((&&Case, Vec<Prediction>), Expected)| {
         let threshold_gbs = suite.threshold_gbs(&expected);
         (expected.busbw_gbs > 0.0).then(|| Threshold {
@@ -111,12 +116,20 @@ pub fn baseline(scenario: &Scenario, model: Model, false_reject: f64) -> Result<
             detects_loss_percent: 100.0 * (1.0 - threshold_gbs / expected.busbw_gbs),
             surely_detects_loss_percent: 100.0 * (1.0 - threshold_gbs / expected.high_gbs),
             measured_gbs: case.measured(),
-            passes: case
-                .failed
-                .as_ref()
-                .map(|_| false)
-                .or(case.measured().map(|gbs| gbs >= threshold_gbs)),
-            env: case.settings(),
+            passes: case.failed.as_ref().map(|_| false).or(case
+                .measured()
+                .map(|gbs| (threshold_gbs..=expected.ceiling_gbs).contains(&gbs))),
+            env: case
+                .settings()
+                .into_iter()
+                .chain(case.algorithm.iter().map(|name| format!("NCCL_ALGO={}", name.value)))
+                .collect(),
+            use_gpus: case.gpus.iter().map(|gpu| gpu.index()).collect(),
+            like_case: case.hosts.as_ref().map_or(case.index, |_| {
+                *firsts
+                    .entry((format!("{:?}", peers::likeness(case)), case.gpus.clone()))
+                    .or_insert(case.index)
+            }),
             expected,
         })
     };

@@ -49,6 +49,7 @@ pub struct Outlier {
 pub fn likeness(case: &Case) -> (Op, usize, usize, &[Bytes], Option<&str>, Vec<String>) {
     let mut settings = case.settings();
     settings.retain(|setting| !setting.starts_with("NCCL_IB_HCA="));
+    settings.push(case.changes.clone());
     let algorithm = case.algorithm.as_ref().map(|name| name.value.as_str());
     (case.op, case.nodes, case.gpus.len(), &case.sizes, algorithm, settings)
 }

@@ -82,7 +82,11 @@ impl Costs {
             "us" if !library.host_costs => 0.0,
             "GB/s" if !library.host_costs => BOUNDLESS_GBS,
             _ if !library.host_costs => 1.0,
-            _ => profile.value(catalog, Classes { family: &host.node.gpu.family, link }, term),
+            _ => profile.value(
+                catalog,
+                Classes { gpu: &host.node.gpu_name, family: &host.node.gpu.family, link },
+                term,
+            ),
         };
         let ratio = |term: &str| on_link(&host.rails.link_name, term);
         let nics = host.rails.nics.chunk_by(|a, b| a.link == b.link).flat_map(|same| {
@@ -119,7 +123,7 @@ impl Costs {
             channel: [ratio("ll_cost"), ratio("ll128_cost"), 1.0]
                 .map(|cost| cost * per_byte("channel_rate")),
             drain_per_byte: per_byte("drain_rate"),
-            nvlink_efficiency: ratio("nvlink_efficiency"),
+            nvlink_efficiency: ratio("nvlink_efficiency") * ratio("model_efficiency"),
             nvls_efficiency: ratio("nvls_efficiency"),
             nvls_latency: time("nvls_latency"),
             nvls_sync: time("nvls_sync"),

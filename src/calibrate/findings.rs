@@ -22,6 +22,9 @@ use crate::units::{Bytes, trimmed};
 const DETERMINED: f64 = 0.7;
 /// A term looks like a fault when it is this many of its spreads on the slow side.
 const FAULTY: f64 = 2.5;
+/// A smaller move, in spreads between sites, may be the model's error on one operation, and is not carried to others.
+const CARRIED: f64 = 3.0;
+const FAR_BELOW_PERCENT: f64 = 35.0;
 /// The published band counts as this many runs, against the site's own.
 const PUBLISHED_BAND_WEIGHT: f64 = 4.0;
 const MOST_RANKS_ON_CURVES: usize = 128;
@@ -139,6 +142,19 @@ pub(super) fn report(
             .filter(|run| run.set_aside)
             .map(|run| format!("case {} is set aside: the other runs cannot explain it", run.case)),
     );
+    let is_low = |run: &&RunError| !run.set_aside && run.before_percent > FAR_BELOW_PERCENT;
+    let low = runs
+        .iter()
+        .zip(&problem.runs)
+        .filter(|(_, run)| run.rows[run.rows.len() - 1].0 >= LARGE_SIZE)
+        .map(|own| own.0)
+        .filter(is_low);
+    warnings.extend(low.take(5).map(|run| {
+        format!(
+            "case {} is far below what healthy sites measure: that looks like a fault",
+            run.case
+        )
+    }));
     let parameters: Vec<Estimate> =
         (0..problem.terms.len()).map(|term| estimate(fitted, term, shifts, model)).collect();
     warnings.extend(parameters.iter().filter(|own| own.looks_faulty).map(|own| {
@@ -216,7 +232,10 @@ fn bands(fitted: &Fitted, left_out: &[Ratios], model: Model) -> BTreeMap<String,
         let kind = |size: Bytes| predict::kind_of(run.case(), size, false);
         for rows in ratios.chunk_by(|a, b| kind(a.0) == kind(b.0)) {
             let rows = if rows[0].0 >= LARGE_SIZE { &rows[rows.len() - 1..] } else { rows };
-            let square = rows.iter().map(|row| row.1.ln().powi(2)).sum::<f64>() / rows.len() as f64;
+            // A miss far outside the published band is a fault or a wrong description, and no spread of healthy runs.
+            let most = model.profile.band(kind(rows[0].0))[0].ln().abs();
+            let square = rows.iter().map(|row| row.1.ln().abs().min(most).powi(2)).sum::<f64>()
+                / rows.len() as f64;
             misses
                 .entry(kind(rows[0].0).key())
                 .or_insert((kind(rows[0].0), Vec::new()))
@@ -249,17 +268,29 @@ fn profile_text(
         "# Written by `railcast calibrate` {}. Use it with --profile.\nformat = {FORMAT}\n\n[values]\n",
         env!("CARGO_PKG_VERSION")
     );
-    for (own, log) in parameters.iter().zip(&fitted.logs) {
+    let mut scoped = String::new();
+    for ((own, term), log) in parameters.iter().zip(&fitted.problem.terms).zip(&fitted.logs) {
         let interval = own.low.zip(own.high).map_or(own.status.clone(), |(low, high)| {
             format!("90% interval {} to {}", rounded(low), rounded(high))
         });
-        text += &format!(
-            "{:34} = {:<8?} # {}; {interval}\n",
-            quoted(&own.name),
-            rounded(log.exp()),
-            own.unit
-        );
+        let line = |log: f64, remark: &str| {
+            format!(
+                "{:34} = {:<8?} # {}{remark}\n",
+                quoted(&own.name),
+                rounded(log.exp()),
+                own.unit
+            )
+        };
+        let moved = (log - term.prior.log).abs();
+        if moved < 1e-3 || moved > CARRIED * term.prior.spread {
+            text += &line(*log, &format!("; {interval}"));
+        } else {
+            text += &line(term.prior.log, "");
+            scoped += &line(*log, &format!("; {interval}"));
+        }
     }
+    text += "\n# Small moves, which hold only for the operations that were measured.\n[operation_values]\n";
+    text += &scoped;
     text += "\n# The ends of a range, over the prediction.\n[bands]\n";
     text.extend(bands.iter().map(|(key, band)| format!("{} = {band:?}\n", quoted(key))));
     let mut nodes = BTreeMap::<String, usize>::new();

@@ -13,6 +13,8 @@ pub use findings::{Calibration, Estimate, NextRun, RunError};
 pub use links::LinkTests;
 
 use crate::accuracy;
+use crate::ceiling::Ceiling;
+use crate::cluster::{Allocation, Cluster};
 use crate::error::{Error, Result, folded};
 use crate::fit::problem::{CURVE_SCALE, PEAK_SCALE, Point, Problem};
 use crate::fit::sketch::Powers;
@@ -28,7 +30,7 @@ const CURVE_POINTS: usize = 6;
 /// The usual scale of the noise counts as this many points, against the site's own.
 const USUAL_NOISE_WEIGHT: f64 = 1.0;
 /// The scale of the Student t that best stands for normal noise, over its standard deviation.
-const T_SCALE: f64 = 0.85;
+const T_SCALE: f64 = 0.95;
 /// A run is wild if the others miss its peak, or the middle of its curve, by these logarithms.
 const WILD: [f64; 2] = [0.25, 0.7];
 const FEWEST_RUNS_TO_JUDGE: usize = 5;
@@ -52,9 +54,10 @@ pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result
     let shifts = tests.shifts(&scenario.setup, &mut warnings);
     let cases = usable_cases(scenario, &mut warnings);
     if cases.is_empty() && shifts.is_empty() {
-        return Err(Error::bad_input(
-            "there is nothing to calibrate on; give nccl-tests or perftest logs, a `measure` folder, or cases with `measured_gbs`",
-        ));
+        let why: String = warnings.iter().take(5).map(|warning| format!("\n  {warning}")).collect();
+        return Err(Error::bad_input(format!(
+            "there is nothing to calibrate on; give nccl-tests or perftest logs, a `measure` folder, or cases with `measured_gbs`{why}"
+        )));
     }
     let prior = |setup: &Setup, name: &str| {
         let parameter = &model.catalog.parameter[name];
@@ -106,7 +109,14 @@ fn usable_cases<'a>(scenario: &'a Scenario, warnings: &mut Vec<String>) -> Vec<&
             {
                 "its figure is of no one size"
             }
-            _ if accuracy::measurements(case).is_empty() => "it sends nothing",
+            _ if accuracy::measurements(case).iter().all(|row| row.1.0 == 0)
+                || case.group_size() == 1 =>
+            {
+                "it sends nothing"
+            }
+            _ if beats_ceiling(case) => {
+                "it is above its ceiling, so the log or the description is wrong"
+            }
             _ => {
                 cases.push(case);
                 continue;
@@ -117,6 +127,14 @@ fn usable_cases<'a>(scenario: &'a Scenario, warnings: &mut Vec<String>) -> Vec<&
     let step = cases.len().div_ceil(MOST_RUNS).max(1);
     warnings.extend((step > 1).then(|| format!("of {} runs, one in {step} is used", cases.len())));
     cases.into_iter().step_by(step).collect()
+}
+
+fn beats_ceiling(case: &Case) -> bool {
+    let beats = |(cluster, nodes): (Cluster, Vec<Allocation>)| {
+        let &(_, size, busbw) = accuracy::measurements(case).last()?;
+        Some(busbw > Ceiling::of(case, &nodes[0].nodes, &cluster, size)?.busbw_gbs)
+    };
+    Cluster::hosting(&[case], 0).ok().and_then(beats) == Some(true)
 }
 
 /// A run's peak, and a few sizes spread over its curve.

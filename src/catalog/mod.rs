@@ -154,6 +154,7 @@ pub type Presets = BTreeMap<String, BTreeMap<String, Figure<toml::Value>>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Sharing {
+    Gpu,
     Family,
     Link,
     All,

@@ -159,6 +159,7 @@ pub(super) fn check_outputs<'a>(
             && inputs.iter().any(|input| input.canonicalize().ok() == path.canonicalize().ok());
         let why = match path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
             _ if is_input => "it is one of the inputs",
+            _ if path.is_file() && crate::api::holds_scenario(path) => "it holds a scenario",
             _ if paths[..place].contains(path) => "two outputs have that name",
             _ if path.is_dir() => "it is a folder",
             Some(folder) if !folder.is_dir() => "its folder does not exist",

@@ -341,7 +341,7 @@ pub struct Varied {
     /// A key, or seed, and its values: rails.count=4,8 or case.nodes=2..64:x2
     #[arg(long = "vary", value_name = "KEY=A,B,...")]
     keys: Vec<String>,
-    /// Run this [[variant]] [default: a sweep runs all]
+    /// Run this [[variant]] [default: a sweep runs all, and a search none]
     #[arg(long, value_name = "NAME")]
     variant: Vec<String>,
     /// Run no [[variant]]

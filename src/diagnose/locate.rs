@@ -101,18 +101,20 @@ pub fn locate(runs: &[(&Case, bool)], setup: &Setup) -> Vec<Culprit> {
             (!slow.is_empty()
                 && slow.len() as f64 >= MOSTLY * own.len() as f64
                 && own.len() < open.len())
-            .then_some(slow)
+            .then_some((slow, own.len()))
         };
-        let blamed: Vec<(&Part, Vec<usize>)> =
+        let blamed: Vec<(&Part, (Vec<usize>, usize))> =
             parts.iter().filter_map(|(part, own)| Some((part, slow_runs(own)?))).collect();
-        let Some(((level, kind, name), slow)) =
-            blamed.iter().rev().max_by_key(|(_, slow)| slow.len())
+        let Some(((level, kind, name), (slow, _))) = blamed
+            .iter()
+            .rev()
+            .max_by_key(|(_, (slow, all))| (slow.len(), std::cmp::Reverse(*all)))
         else {
             return culprits;
         };
         let or = blamed
             .iter()
-            .filter(|(other, its)| its == slow && other.0 == *level && other.2 != *name)
+            .filter(|(other, its)| its.0 == *slow && other.0 == *level && other.2 != *name)
             .map(|(other, _)| other.2.clone())
             .collect();
         culprits.push(Culprit {

@@ -37,6 +37,8 @@ pub struct Diagnosis {
     pub verdict: String,
     /// The cases that are slow, against the model or against their peers.
     pub slow_cases: Vec<usize>,
+    /// Each run, beside its prediction for the design.
+    pub runs: Vec<Effect>,
     /// Likeliest first; empty unless it is slow. With culprits, each one's likeliest cause.
     pub causes: Vec<Cause>,
     /// From runs on different hosts: the parts that the slow ones share.
@@ -204,6 +206,15 @@ pub fn diagnose(
         name: scenario.name.clone(),
         verdict: verdict.into(),
         slow_cases: runs.iter().filter(|run| run.is_slow).map(|run| run.case.index).collect(),
+        runs: runs
+            .iter()
+            .map(|run| Effect {
+                case: run.case.index,
+                busbw_gbs: run.expected.busbw_gbs,
+                measured_gbs: run.measured,
+                healthy_gbs: run.expected.busbw_gbs,
+            })
+            .collect(),
         causes,
         culprits,
         advice,

@@ -120,7 +120,7 @@ impl Inquiry<'_> {
             .map(|sample| sample.run.case)
             .max_by_key(|case| case.nodes)
             .expect("a run is slow");
-        let as_designed = Form { place: String::new(), overrides: Vec::new(), seed: 0 };
+        let as_designed = Form::default();
         let (suspects, healthy) =
             (suspects(widest), self.predict(&samples, &as_designed).unwrap_or_default());
         let mut candidates: Vec<Candidate> = suspects

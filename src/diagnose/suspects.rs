@@ -12,12 +12,16 @@ pub struct Suspect {
 }
 
 /// One place and one severity.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Form {
+    /// Only a few rails and GPUs are tried, so it names none.
     pub place: String,
     pub overrides: Vec<String>,
     pub seed: u64,
 }
+
+/// Part of a fault: in words, and as its keys.
+type Detail = (String, String);
 
 fn setting(place: String, overrides: &[&str]) -> Form {
     Form { place, overrides: overrides.iter().map(|&text| text.into()).collect(), seed: 0 }
@@ -44,36 +48,27 @@ pub fn suspects(case: &Case) -> Vec<Suspect> {
     let each_rail = || {
         sample(rails.count())
             .into_iter()
-            .map(|rail| (format!(", {}", rails.nics[rail].name), format!(", rail = {rail}")))
+            .map(|rail| (", one rail".to_owned(), format!(", rail = {rail}")))
     };
     let ends = || {
         [0, node.gpus - 1]
             .into_iter()
             .take(node.gpus)
-            .map(|gpu| (format!(", GPU {gpu}"), format!(", gpu = {gpu}")))
+            .map(|gpu| (", one GPU".to_owned(), format!(", gpu = {gpu}")))
     };
     let everywhere = || [(String::new(), String::new())].into_iter();
-    let crossed = |kind: &str,
-                   nodes: &[(&str, &str)],
-                   places: Vec<(String, String)>,
-                   severities: &[(String, String)]|
-     -> Vec<Form> {
-        let forms = nodes.iter().flat_map(|&nodes| places.iter().map(move |place| (nodes, place)));
-        let with = |(nodes, place): ((&str, &str), &(String, String))| {
-            severities
-                .iter()
-                .map(|own| {
-                    fault(
-                        kind,
-                        nodes,
-                        &format!("{}{}", place.0, own.0),
-                        &format!("{}{}", place.1, own.1),
-                    )
-                })
-                .collect::<Vec<_>>()
+    let crossed =
+        |kind: &str, nodes: &[(&str, &str)], places: Vec<Detail>, severities: &[Detail]| {
+            let mut forms = Vec::new();
+            for (&nodes, place) in
+                nodes.iter().flat_map(|nodes| places.iter().map(move |place| (nodes, place)))
+            {
+                forms.extend(severities.iter().map(|own| {
+                    fault(kind, nodes, &(place.0.clone() + &own.0), &(place.1.clone() + &own.1))
+                }));
+            }
+            forms
         };
-        forms.flat_map(with).collect()
-    };
     let rate = |gbit_s: f64| (format!(" at {gbit_s}G"), format!(", rate = '{gbit_s}G'"));
     let slow_rates = [0.75, 0.5, 0.25, 0.125].map(|share| rate(rails.rate.gbit_s() * share));
     let narrow = [2, 4].map(|part| {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::profile::{Band, Kind, rounded};
 
 /// Few systems are of any one kind, so those of like size count a little too: more if the operation is alike.
-const OTHER_LINK: f64 = 0.15;
+const OTHER_LINK: f64 = 0.25;
 const OTHER_OP: f64 = 0.05;
 const TAIL: f64 = 0.05;
 

@@ -79,8 +79,8 @@ fn problem<'a>(systems: &'a [System], catalog: &'a Catalog) -> Result<Problem<'a
         let (spread, bounds) = (parameter.spread, parameter.bounds.map(f64::ln));
         let shared =
             Prior { log: parameter.prior.ln(), spread, bounds, parent: None, is_loose: false };
-        let parent =
-            (parameter.per != Sharing::All).then(|| problem.term(name.into(), name, shared));
+        let parent = matches!(parameter.per, Sharing::Family | Sharing::Link)
+            .then(|| problem.term(name.into(), name, shared));
         Prior {
             log: expected.ln(),
             parent,

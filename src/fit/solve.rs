@@ -10,6 +10,7 @@ use super::sketch::{Powers, Sketch};
 const DEGREES_OF_FREEDOM: f64 = 4.0;
 /// The loss forgives large misses, so it starts with wide scales, which leave it fewer false valleys.
 const WIDENINGS: [f64; 3] = [4.0, 2.0, 1.0];
+const SLACK: f64 = 30.0;
 const MOST_STEPS: usize = 30;
 /// A smaller fall in the loss is no progress.
 const SETTLED: f64 = 0.02;
@@ -22,7 +23,7 @@ pub struct Prior {
     pub bounds: [f64; 2],
     /// The term of all classes, whose moves this one's prior follows.
     pub parent: Option<usize>,
-    /// Under a Student t, so that clear data can take it far.
+    /// Under a Cauchy distribution, so that clear data can take it far.
     pub is_loose: bool,
 }
 
@@ -42,24 +43,36 @@ struct Search<'a> {
 }
 
 pub fn best(data: &[Datum], priors: &[Prior]) -> Vec<f64> {
-    let mut logs: Vec<f64> = priors.iter().map(|prior| prior.log).collect();
-    for widening in WIDENINGS {
-        let mut search = Search { data, priors, widening, logs: logs.clone(), loss: f64::INFINITY };
-        search.try_at(logs);
-        for _ in 0..MOST_STEPS {
-            let before = search.loss;
-            search.step_together();
-            // Where the resource that binds changes, the loss has a crease, on which such steps stall.
-            if before - search.loss < SETTLED {
-                (0..priors.len()).for_each(|term| search.step_alone(term));
-            }
-            if before - search.loss < SETTLED {
-                break;
-            }
-        }
-        logs = search.logs;
+    let start: Vec<f64> = priors.iter().map(|prior| prior.log).collect();
+    let near = WIDENINGS
+        .into_iter()
+        .fold((start.clone(), 0.0), |(logs, _), widening| descend(data, priors, widening, logs));
+    if !priors.iter().any(|prior| prior.is_loose) {
+        return near.0;
     }
-    logs
+    // A term may belong far out in its prior's tail, which only a start that is hardly held finds.
+    let slack: Vec<Prior> =
+        priors.iter().map(|prior| Prior { spread: SLACK * prior.spread, ..*prior }).collect();
+    let far = descend(data, priors, 1.0, descend(data, &slack, WIDENINGS[0], start).0);
+    if far.1 < near.1 - 1.0 { far.0 } else { near.0 }
+}
+
+/// The nearest least loss, and where it is.
+fn descend(data: &[Datum], priors: &[Prior], widening: f64, logs: Vec<f64>) -> (Vec<f64>, f64) {
+    let mut search = Search { data, priors, widening, logs: logs.clone(), loss: f64::INFINITY };
+    search.try_at(logs);
+    for _ in 0..MOST_STEPS {
+        let before = search.loss;
+        search.step_together();
+        // Where the resource that binds changes, the loss has a crease, on which such steps stall.
+        if before - search.loss < SETTLED {
+            (0..priors.len()).for_each(|term| search.step_alone(term));
+        }
+        if before - search.loss < SETTLED {
+            break;
+        }
+    }
+    (search.logs, search.loss)
 }
 
 impl Datum<'_> {
@@ -105,7 +118,11 @@ fn normal_equations(
         add(
             &slopes,
             strain,
-            if prior.is_loose { t_weight(strain, prior.spread) } else { prior.spread.powi(-2) },
+            if prior.is_loose {
+                2.0 / (2.0 * prior.spread.powi(2) + strain * strain)
+            } else {
+                prior.spread.powi(-2)
+            },
         );
     }
     for datum in data {
@@ -139,7 +156,7 @@ impl Search<'_> {
         });
         let strains = self.priors.iter().enumerate().map(|(term, prior)| {
             let strain = strain(self.priors, &logs, term) / prior.spread;
-            if prior.is_loose { t_loss(strain) } else { strain * strain }
+            if prior.is_loose { 2.0 * (strain * strain / 2.0).ln_1p() } else { strain * strain }
         });
         let loss = misses.chain(strains).sum();
         let is_better = loss < self.loss;

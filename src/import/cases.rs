@@ -245,7 +245,17 @@ fn add_target(
     let mut fitting: Vec<usize> = (0..drafts.len())
         .filter(|&at| is_like(&drafts[at]) && has_size(&drafts[at]) && drafts[at].target.is_none())
         .collect();
-    if fitting.is_empty() {
+    let is_named = |at: &usize| {
+        target.case.is_some()
+            && drafts[*at].base == target.case
+            && is_like(&drafts[*at])
+            && has_size(&drafts[*at])
+    };
+    // A new threshold takes the place of its case's old target.
+    let named: Vec<usize> = (0..drafts.len()).filter(is_named).collect();
+    if !named.is_empty() {
+        fitting = named;
+    } else if fitting.is_empty() {
         // A further target for a case, or one at another size, keeps that case's GPUs and settings.
         let like = drafts.iter().find(|draft| is_like(draft) && has_size(draft)).cloned();
         let unmeasured = drafts.iter().find(|draft| is_like(draft)).map(|like| Draft {

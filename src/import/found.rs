@@ -168,6 +168,8 @@ pub struct Row {
 /// One row and operation of a table. Figures are GB/s.
 #[derive(Clone, Debug)]
 pub struct Target {
+    /// Which of several like cases it is for.
+    pub case: Option<usize>,
     pub op: Op,
     pub shape: Shape,
     pub size: Option<Bytes>,

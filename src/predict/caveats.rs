@@ -8,7 +8,7 @@ use crate::catalog::Interconnect;
 use crate::error::name_of;
 use crate::operation::Op;
 use crate::profile::{Kind, LARGE_SIZE, MIDDLE_SIZE, Profile};
-use crate::scenario::{Case, Routing};
+use crate::scenario::{Case, Routing, Target};
 use crate::units::{Bytes, Picos};
 
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly; NCCL_PXN_DISABLE=1 or NCCL_NCHANNELS_PER_NET_PEER=16 may even them";
@@ -33,8 +33,10 @@ pub fn domain_key(case: &Case) -> String {
 
 /// Which band a result takes. A large call that waits more than it sends is as unsure as a middling one.
 pub fn kind_of(case: &Case, size: Bytes, mostly_waits: bool) -> Kind {
+    let is_alone = case.nodes <= case.setup.node.nvlink_domain_nodes;
     let link = match case.setup.rails.link_name.as_str() {
-        _ if case.nodes <= case.setup.node.nvlink_domain_nodes => "node",
+        _ if is_alone && case.setup.node.interconnect == Interconnect::NvSwitch => "nvswitch",
+        _ if is_alone => "direct",
         _ if !case.setup.rails.link.rdma => "tcp",
         "ib" => "ib",
         _ => "ethernet",
@@ -87,6 +89,12 @@ pub(super) fn notes(
         && setup.assumed.iter().any(|key| key == "fabric.routing")
     {
         notes.push("this RoCE fabric is taken to route adaptively; plain ECMP (fabric.routing = \"ecmp\") gives less".into());
+    }
+    let crosses_leaves = explanation.links.iter().any(|link| link.kind == "fabric");
+    if !crosses_leaves
+        && setup.faults.iter().any(|fault| matches!(fault.target, Target::Random { .. }))
+    {
+        notes.push("no traffic passes between switches, so those that are down change nothing; see fabric.placement".into());
     }
     let (busiest, total) =
         (rails.iter().copied().max().unwrap_or(0) as f64, rails.iter().sum::<u64>() as f64);

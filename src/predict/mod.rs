@@ -22,6 +22,7 @@ pub use what_if::{Keys, Trial, keys, overrides};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
+use crate::library::MOST_RANKS_IN_PAIRS;
 use crate::operation::Op;
 use crate::profile::Profile;
 use crate::random::mix;
@@ -109,9 +110,16 @@ impl<'a> Model<'a> {
         let members = |company: &[usize]| -> Vec<&Case> {
             company.iter().map(|&place| cases[place]).collect()
         };
-        // A slow engine refuses what is past its limit before it starts on anything else.
-        for members in
-            companies.iter().filter(|_| self.engine != Engine::Flow).map(|company| members(company))
+        // What is past a limit is refused before anything else is started.
+        let may_be_refused = |place: &usize| {
+            self.engine != Engine::Flow
+                || (cases[*place].op.is_exchange()
+                    && cases[*place].group_size() > MOST_RANKS_IN_PAIRS)
+        };
+        for members in companies
+            .iter()
+            .filter(|company| company.iter().any(may_be_refused))
+            .map(|company| members(company))
         {
             self.admit(&members).map_err(|error| error.at(&members[0].origin))?;
         }

@@ -55,7 +55,11 @@ struct Share<'a> {
 }
 
 pub fn classes(setup: &Setup) -> Classes<'_> {
-    Classes { family: &setup.node.gpu.family, link: &setup.rails.link_name }
+    Classes {
+        gpu: &setup.node.gpu_name,
+        family: &setup.node.gpu.family,
+        link: &setup.rails.link_name,
+    }
 }
 
 impl Member<'_> {
@@ -182,12 +186,13 @@ impl<'a> Prepared<'a> {
 
     /// For each kind of node.
     pub fn costs(&self, model: Model) -> Vec<Costs> {
-        let library = &self.members[0].case.setup.library;
+        let case = self.members[0].case;
+        let (library, profile) = (&case.setup.library, model.profile.for_operation(case.op.name()));
         self.cluster
             .hosts
             .kinds
             .iter()
-            .map(|host| Costs::new(model.profile, model.catalog, host, library))
+            .map(|host| Costs::new(&profile, model.catalog, host, library))
             .collect()
     }
 
@@ -222,10 +227,9 @@ impl<'a> Prepared<'a> {
 
     /// Refuses to follow more pairs of ranks than the limit allows.
     fn admit_pairs(&self, schedule: &Schedule) -> Result<()> {
-        let mut exchanges = self
-            .members
-            .iter()
-            .filter(|member| member.case.op.is_exchange() && schedule.fold.is_none());
+        let mut exchanges = self.members.iter().filter(|member| {
+            member.case.op.is_exchange() && schedule.fold.is_none() && !schedule.is_idle()
+        });
         exchanges.try_for_each(|member| {
             library::check_pairs("an alltoall that cannot be sampled", member.case.group_size())
         })
@@ -233,6 +237,9 @@ impl<'a> Prepared<'a> {
 
     /// Refuses a run that is too long for its engine.
     pub fn admit(&self, sizes: &[Bytes], model: Model) -> Result<()> {
+        if model.engine == Engine::Flow {
+            return self.admit_pairs(&self.plan(sizes, self.shortcut()).0);
+        }
         self.admit_pairs(&Schedule::default())?;
         let (schedule, _) = self.plan(sizes, None);
         let slices = schedule.slice_count();
@@ -256,9 +263,7 @@ impl<'a> Prepared<'a> {
         model.progress.inspect(|progress| progress.advance(0.0));
         let shortcut = self.shortcut().filter(|_| model.engine == Engine::Flow);
         let (costs, (schedule, plans)) = (self.costs(model), self.plan(sizes, shortcut));
-        if sizes.iter().any(|size| size.0 > 0) {
-            self.admit_pairs(&schedule)?;
-        }
+        self.admit_pairs(&schedule)?;
         let binder = self.binder(&costs, &schedule, model.engine);
         let (mut outcome, findings) = self.run(&schedule, sizes, &binder, model)?;
         if let Some([kept, all]) = plans[0].rounds {

@@ -63,7 +63,6 @@ impl Trial {
             trial("all_reduce", 1, 0..gpus, large, &[]),
             trial("all_gather", 1, 0..gpus, large, &[]),
             trial("all_reduce", nodes, 0..1, large, &[]),
-            trial("all_reduce", nodes, gpus - 1..gpus, large, &[]),
             trial("all_reduce", nodes, 0..gpus, large, &["NCCL_ALGO=Ring"]),
             trial(
                 "all_reduce",

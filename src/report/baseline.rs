@@ -22,25 +22,18 @@ impl Threshold {
 impl Baseline {
     /// Of cases that differ only in their hosts, the one with the lowest threshold.
     pub(super) fn distinct(&self) -> Vec<&Threshold> {
-        let mut kept: Vec<&Threshold> = Vec::new();
-        for row in &self.results {
-            let key = |own: &Threshold| {
-                (
-                    own.prediction.op.clone(),
-                    own.prediction.nodes,
-                    own.prediction.gpus_per_node,
-                    own.sizes_bytes.clone(),
-                    own.statistic.clone(),
-                    own.env.clone(),
-                )
-            };
-            match kept.iter_mut().find(|own| key(own) == key(row)) {
-                Some(own) if own.threshold_gbs > row.threshold_gbs => *own = row,
-                Some(_) => {}
-                None => kept.push(row),
-            }
-        }
-        kept
+        self.alike()
+            .iter()
+            .filter_map(|rows| {
+                rows.iter().copied().min_by(|a, b| a.threshold_gbs.total_cmp(&b.threshold_gbs))
+            })
+            .collect()
+    }
+
+    pub(super) fn alike(&self) -> Vec<Vec<&Threshold>> {
+        let mut groups = std::collections::BTreeMap::<usize, Vec<&Threshold>>::new();
+        self.results.iter().for_each(|row| groups.entry(row.like_case).or_default().push(row));
+        groups.into_values().collect()
     }
 
     pub(super) fn table(&self) -> Table {
@@ -55,9 +48,13 @@ impl Baseline {
             ">measured",
             "",
         ]);
-        for row in
-            if self.peers.is_empty() { self.results.iter().collect() } else { self.distinct() }
-        {
+        for (row, alike) in self.distinct().into_iter().zip(self.alike()) {
+            let verdict = match alike.iter().filter(|own| own.passes == Some(false)).count() {
+                0 if alike.iter().all(|own| own.passes.is_none()) => String::new(),
+                0 => "passes".into(),
+                _ if alike.len() == 1 => "fails".into(),
+                failing => format!("{failing} of {} fail", alike.len()),
+            };
             table.row([
                 row.prediction.case.to_string(),
                 row.prediction.op.clone(),
@@ -66,8 +63,8 @@ impl Baseline {
                 figure(row.expected.busbw_gbs),
                 figure(row.threshold_gbs),
                 format!("{:.0}%", row.detects_loss_percent),
-                figure(row.measured_gbs),
-                row.passes.map_or("", |passes| if passes { "passes" } else { "fails" }).into(),
+                figure(alike.iter().filter_map(|own| own.measured_gbs).reduce(f64::min)),
+                verdict,
             ]);
         }
         table
@@ -79,7 +76,7 @@ impl Render for Baseline {
         let mut page = Page::new(&self.name, "Thresholds");
         page.lead(format!("A healthy cluster of this design fails one or more of these thresholds about {}% of the time.", trimmed(100.0 * self.false_reject, 4)));
         page.table(self.table());
-        page.text("Figures are busbw in GB/s. Each threshold holds its whole margin: take nothing more off. A calibrated profile makes them tighter.");
+        page.text("Figures are busbw in GB/s. Each threshold holds its whole margin: take nothing more off. Of runs that differ only in their hosts, the slowest is shown.");
         for peers in &self.peers {
             page.text(self.peers_in_words(peers));
             let shown = peers.outliers.iter().take(MOST_OUTLIERS);

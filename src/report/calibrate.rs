@@ -21,10 +21,11 @@ impl Render for Calibration {
             none if none.is_empty() => {
                 "No run is large enough to score this calibration by.".into()
             }
-            changes => format!(
-                "On {} runs, each left out in turn, the error goes {changes}.",
-                self.runs.len()
-            ),
+            changes => {
+let is_worse = self.after.peak_percent > self.before.peak_percent;
+let remark = if is_worse { " The shipped fit predicts these runs better, so the profile adds only the site's own ranges." } else { "" };
+format!("With each run left out in turn, the error goes {changes}.{remark}")
+}
         });
         let mut terms = Table::new(&["term", "unit", ">before", ">now", ">90% interval", ""]);
         for (own, ((value, low), high)) in self

@@ -1,10 +1,13 @@
 //! Causes, likeliest first, and advice.
 
+use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent};
 use super::{Render, list, trial};
-use crate::diagnose::{Advice, Cause, Diagnosis};
+use crate::diagnose::{Advice, Cause, Diagnosis, Effect};
 use crate::predict::overrides;
+
+const MOST_DOTS: usize = 4096;
 
 pub(super) fn advice(advice: &Advice) -> String {
     let set = list(overrides(&advice.set)).replace("library.env.", "");
@@ -95,13 +98,47 @@ impl Render for Diagnosis {
         page.list(self.causes.iter().filter(|cause| seen.insert(&cause.cause)).map(|cause| {
             let evidence: String =
                 cause.evidence.iter().take(4).map(|text| format!(" Evidence: {text}.")).collect();
-            format!("{}.{evidence} {}", cause.cause, next_step(cause))
+            let ties = if cause.tied_with.is_empty() {
+                String::new()
+            } else {
+                format!(", or as well {}", list(&cause.tied_with))
+            };
+            format!("{}{ties}.{evidence} {}", cause.cause, next_step(cause))
         }));
         page.list(self.remarks.iter().take(20).cloned());
         if !self.advice.is_empty() {
             page.heading("Settings that would beat a healthy result");
             page.list(self.advice.iter().map(advice));
         }
+        let shares = |name, colour, effects: &[Effect], pick: fn(&Effect) -> f64| {
+            Series::new(
+                name,
+                Style::Dots,
+                colour,
+                effects
+                    .iter()
+                    .take(MOST_DOTS)
+                    .map(|own| (own.case as f64, 100.0 * pick(own) / own.healthy_gbs)),
+            )
+        };
+        let mut series = vec![shares("measured", 3, &self.runs, |own| own.measured_gbs)];
+        series.extend(
+            self.causes
+                .first()
+                .map(|first| shares(&first.cause, 1, &first.effects, |own| own.busbw_gbs)),
+        );
+        let cases = (0..=self.runs.iter().take(MOST_DOTS).map(|own| own.case).max().unwrap_or(0))
+            .map(|case| case.to_string());
+        let (x, y) = (
+            Axis::new("case", Scale::Names(cases.collect())),
+            Axis::new("% of a healthy cluster's busbw", Scale::Linear),
+        );
+        page.add_charts([Chart::Lines(Lines {
+            title: "Runs against the design".into(),
+            x,
+            y,
+            series,
+        })]);
         page
     }
 }

@@ -140,7 +140,11 @@ impl Baseline {
                 size(row.prediction.size_bytes)
             )
         };
-        match self.distinct().into_iter().filter(fits).map(line).collect::<String>() {
+        // NHC runs one set of settings, so at each size it takes the case that has fewest.
+        let mut rows: Vec<&Threshold> = self.distinct().into_iter().filter(fits).collect();
+        rows.sort_by_key(|row| (row.prediction.size_bytes, row.env.len()));
+        rows.dedup_by_key(|row| row.prediction.size_bytes);
+        match rows.into_iter().map(line).collect::<String>() {
             none if none.is_empty() => Err(Error::bad_input(
                 "NHC checks all_reduce on one whole node, and no case is that; add one with `nodes = 1`",
             )),
@@ -159,11 +163,18 @@ impl Baseline {
             } else {
                 format!("target {} busbw (GB/s)", row.statistic)
             };
+            let is_alone = self
+                .results
+                .iter()
+                .filter(|other| other.like_case == row.like_case)
+                .nth(1)
+                .is_none();
             let cells = [
                 ("op", json!(own.op)),
                 ("nodes", json!(own.nodes)),
                 ("GPUs per node", json!(own.gpus_per_node)),
                 ("size", json!(row.sizes_bytes.iter().max())),
+                ("railcast case", json!(is_alone.then_some(own.case))),
             ];
             cells
                 .into_iter()
@@ -181,7 +192,7 @@ fn min_bw(row: &Threshold) -> String {
     let sizes = if row.statistic == "mean" { &row.sizes_bytes[..] } else { &[own.size_bytes] };
     let factor = sizes.get(1).map_or(2, |second| second / sizes[0].max(1));
     let lead = format!(
-        "# Case {}: {} nodes of {} GPUs, one rank a GPU; it fails below {}\n",
+        "# Case {}: {} x {} GPUs, one rank a GPU; it fails below {}\n",
         own.case,
         own.nodes,
         own.gpus_per_node,
@@ -192,14 +203,18 @@ fn min_bw(row: &Threshold) -> String {
     {
         return lead + "# nccl-tests cannot make this run.\n";
     }
-    let words = [
-        "env".into(),
-        format!("NCCL_TESTS_MIN_BW={}", floor(row.threshold_gbs / NCCL_TESTS_MARGIN)),
-    ]
-    .into_iter()
-    .chain(row.env.iter().cloned());
+    let words =
+        [
+            "env".into(),
+            format!("NCCL_TESTS_MIN_BW={}", floor(row.threshold_gbs / NCCL_TESTS_MARGIN)),
+        ]
+        .into_iter()
+        .chain(row.env.iter().cloned())
+        .chain((!row.use_gpus.iter().copied().eq(0..row.use_gpus.len())).then(|| {
+            format!("CUDA_VISIBLE_DEVICES={}", super::list(&row.use_gpus).replace(' ', ""))
+        }));
     let quoted = |word: String| {
-        if word.chars().all(|c| c.is_ascii_alphanumeric() || "_=.".contains(c)) {
+        if word.chars().all(|c| c.is_ascii_alphanumeric() || "_=.,".contains(c)) {
             word
         } else {
             shell_words::quote(&printable(&word)).into_owned()

@@ -244,7 +244,7 @@ impl Render for Search {
         page.lead(match (least(self.least_in_range), least(self.least_safe)) {
             (None, _) => {
 let nearest = self.nearest.map(|place| &self.designs[place]);
-let rest = nearest.map(|own| format!(" The least that comes nearest is {}, which leaves out case {}.", name(own), list(&own.out_of_range)));
+let rest = nearest.map(|own| format!(" The least that comes nearest is {}, with these cases out of range: {}.", name(own), list(&own.out_of_range)));
 format!("No design brings every target in range.{}", rest.unwrap_or_default())
 }
             (Some(near), None) => format!("The least design with every target in range is {near}. None makes them all safe."),
@@ -284,7 +284,7 @@ format!("No design brings every target in range.{}", rest.unwrap_or_default())
                 .filter_map(|design| Some(format!("{}: {}", name(design), design.error.as_ref()?)))
                 .take(MOST_CASES),
         );
-        page.text("Worst is the least of predicted / target. A design marked * beats every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
+        page.text("Every uplink of every switch is counted as cabled, however few nodes it serves. Worst is the least of predicted / target. A design marked * beats every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
         let is_priced = self
             .designs
             .iter()

@@ -65,6 +65,8 @@ pub struct Case {
     pub shape: [usize; 2],
     /// How often a training step makes this call.
     pub calls: Option<f64>,
+    /// Its own `set`, as JSON; empty if it has none.
+    pub changes: String,
     pub shortcuts: Shortcuts,
     pub sizes: Vec<Bytes>,
     pub division: Division,
@@ -145,6 +147,7 @@ impl Case {
             origin: origin.clone(),
             shape: [nodes, gpus.len()],
             calls: section.read("calls", Field::positive)?,
+            changes: section.get("set").map_or(String::new(), |set| set.item.as_json().to_string()),
             shortcuts: section
                 .read("shortcuts", |f| f.choice(&Shortcuts::NAMES))?
                 .unwrap_or(Shortcuts::Auto),
@@ -203,7 +206,13 @@ impl Case {
         let room = setup.fabric.nodes.unwrap_or(super::MAX_GPUS / setup.node.gpus) / nodes;
         let (side_by_side, sets) = match folded(&copies.text()?).as_str() {
             "fill" => (in_a_node, setup.fabric.nodes.map_or(1, |_| room)),
-            _ => match copies.count(1..=in_a_node * room)? {
+            _ => match copies.count(1..=super::MAX_GPUS)? {
+                count if count > in_a_node * room => {
+                    return Err(copies.error(format!(
+                        "is {count}, but the cluster has room for {}; see `fabric.nodes`",
+                        in_a_node * room
+                    )));
+                }
                 count if count <= in_a_node => (count, 1),
                 count if count % in_a_node == 0 => (in_a_node, count / in_a_node),
                 _ => {

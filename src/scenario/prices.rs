@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::document;
 use super::field::{Field, Section};
 use super::keys::Keys;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::units::Rate;
 
 const PARTS: Keys = Keys { table: "prices", known: &["switch", "nic", "cable", "optic"] };
@@ -18,7 +18,11 @@ pub fn read_prices(name: &str, text: &str) -> Result<PriceList> {
     let (section, mut list) = (Section::open(Some(&root), &PARTS)?, PriceList::new());
     let price =
         |field: Field| if field.text()?.parse() == Ok(0.0) { Ok(0.0) } else { field.positive() };
-    for (&part, field) in PARTS.known.iter().filter_map(|part| Some((part, section.get(part)?))) {
+    for &part in PARTS.known {
+        let field = section.get(part).ok_or_else(|| {
+            Error::bad_input(format!("the prices lack `{part}`; write 0 if it is not to count"))
+                .at(&name)
+        })?;
         let prices = match field.entries() {
             Ok(rates) => rates
                 .map(|(rate, own)| Ok((Some(own.blame(rate.parse())?), price(own)?)))

@@ -53,6 +53,11 @@ pub struct Job {
 }
 
 impl Schedule {
+    /// Whether its jobs send nothing.
+    pub fn is_idle(&self) -> bool {
+        self.lanes.is_empty() && !self.jobs.is_empty()
+    }
+
     /// About how many slices it has in all.
     pub fn slice_count(&self) -> f64 {
         self.total(|send| send.slices.into())

@@ -78,14 +78,18 @@ fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.split(splits).map(str::trim).filter(|entry| !entry.is_empty())
 }
 
-/// Adds `FIRST..LAST`, `FIRST..LAST:STEP` or `FIRST..LAST:xFACTOR`, both ends included. Sizes double by default.
+/// Adds `FIRST..LAST`, `FIRST..LAST:STEP` or `FIRST..LAST:xFACTOR`, both ends included. Sizes and rates double by default.
 fn range(key: &str, first: &str, rest: &str, values: &mut Vec<String>) -> Result<()> {
     let is_size = folded(key).starts_with("casesize");
-    let (last, step) = rest
-        .trim_start_matches('=')
-        .split_once(':')
-        .unwrap_or((rest.trim_start_matches('='), if is_size { "x2" } else { "1" }));
-    let wrong = || Error::bad_input("a range must rise, in one unit: 1..8, 2..16:2, 100G..800G:x2");
+    let (last, step) = rest.trim_start_matches('=').split_once(':').unwrap_or((
+        rest.trim_start_matches('='),
+        if is_size || folded(key).ends_with("rate") { "x2" } else { "1" },
+    ));
+    let wrong = || {
+        Error::bad_input(
+            "a range must rise in one unit, by a step above 0 or from above 0 by a factor: 1..8, 2..16:2, 100G..800G:x2",
+        )
+    };
     let read = |text: &'_ str| -> Result<(f64, String)> {
         if is_size {
             return Ok((parse_size(text)?.as_f64(), String::new()));
@@ -160,7 +164,9 @@ impl<'a> Grid<'a> {
         }
         // A misspelt key would spoil every point, so it is an error of the whole.
         match grid.cases(&Setting { variant: None, ..grid.setting(0) }) {
-            Err(error) if error.is_unknown_key() => Err(error),
+            Err(error) if error.is_unknown_key() => {
+                Err(Error::bad_input(error.message()).at(&"--vary"))
+            }
             _ => Ok(grid),
         }
     }

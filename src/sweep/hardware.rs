@@ -33,8 +33,7 @@ pub struct Prices(pub PriceList);
 
 impl Prices {
     fn of(&self, part: &str, rate: Rate) -> Result<f64> {
-        let Some(prices) = self.0.get(part) else { return Ok(0.0) };
-        let price = prices.iter().find(|(own, _)| own.is_none_or(|own| own == rate));
+        let price = self.0[part].iter().find(|(own, _)| own.is_none_or(|own| own == rate));
         price.map(|price| price.1).ok_or_else(|| {
             Error::bad_input(format!("the prices have no {part} of {}G", rate.gbit_s()))
         })

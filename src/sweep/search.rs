@@ -113,11 +113,15 @@ fn judge(grid: &Grid, setting: &Setting, prices: Option<&Prices>, model: Model) 
         cases.iter().filter(|case| case.target_gbs.is_some() || case.together.is_some()).collect();
     let rows =
         Model { seed: setting.seed()?.unwrap_or(model.seed), ..model }.predict_all(&wanted)?;
-    let judged: Vec<(usize, f64, Expected)> = wanted
+    let mut judged: Vec<(usize, f64, Expected)> = wanted
         .iter()
         .zip(&rows)
         .filter_map(|(case, rows)| Some((case.index, case.target_gbs?, Expected::of(case, rows))))
         .collect();
+    judged.retain(|(_, _, own)| own.busbw_gbs > 0.0);
+    if judged.is_empty() {
+        return Err(Error::bad_input("no case with a target sends anything"));
+    }
     let percents = judged.iter().map(|(_, target, own)| 100.0 * own.busbw_gbs / target);
     Ok(Design {
         hardware: Some(Hardware::of(&cases, prices)?),

@@ -34,12 +34,9 @@ fn a_fault_is_no_baseline_and_fewer_false_alarms_lower_it() {
     assert!(scenario(SITE, "").baseline(5.0).is_err());
 }
 
-#[test]
-fn check_reads_the_table_back() {
-    let text = site_hardware()
-        + "[[case]]\nop = 'alltoall'\nnodes = 2\nsizes = ['1G', '4G']\nstatistic = 'mean'";
+fn read_back(text: &str) -> (Vec<railcast::Checked>, Vec<railcast::Threshold>) {
     let (folder, baseline) =
-        (tempfile::tempdir().unwrap(), scenario(&text, "").baseline(0.05).unwrap());
+        (tempfile::tempdir().unwrap(), scenario(text, "").baseline(0.05).unwrap());
     let [site, table] = ["site.toml", "table.csv"].map(|name| folder.path().join(name));
     std::fs::write(&site, text).unwrap();
     std::fs::write(&table, baseline.export(&Export::Targets).unwrap()).unwrap();
@@ -47,11 +44,31 @@ fn check_reads_the_table_back() {
     options.targets = vec![table];
     let mut checked = Scenario::from_files(&[site], options).unwrap().check().unwrap().results;
     checked.retain(|row| row.expected.is_some());
+    (checked, baseline.results)
+}
+
+#[test]
+fn check_reads_the_table_back() {
+    let (checked, thresholds) = read_back(
+        &(site_hardware()
+            + "[[case]]\nop = 'alltoall'\nnodes = 2\nsizes = ['1G', '4G']\nstatistic = 'mean'"),
+    );
     assert_eq!(checked.len(), 2);
-    for (row, own) in checked.iter().zip(&baseline.results) {
+    for (row, own) in checked.iter().zip(&thresholds) {
         assert_within(row.target_gbs.unwrap() / own.threshold_gbs, 0.9999..=1.0);
         assert_eq!(row.expected.as_ref().unwrap().statistic, own.statistic);
     }
+}
+
+#[test]
+fn cases_of_one_shape_each_get_their_own_threshold_back() {
+    let text = site_hardware()
+        + "target_gbs = 999\n[[case]]\nnodes = 2\nsize = '16G'\nset.rails.count = 2\n[[case]]\nnodes = 2\nsize = '16G'\nalgorithm = 'ring'";
+    let (targets, thresholds) = read_back(&text);
+    assert_eq!(targets.len(), 3);
+    targets.iter().zip(thresholds).for_each(|(row, own)| {
+        assert_within(row.target_gbs.unwrap() / own.threshold_gbs, 0.9999..=1.0)
+    });
 }
 
 #[test]

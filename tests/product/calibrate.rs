@@ -1,5 +1,7 @@
 //! Calibrating on some runs, and predicting others.
 
+use std::collections::BTreeMap;
+
 use railcast::Calibration;
 use tempfile::NamedTempFile;
 
@@ -17,26 +19,40 @@ pub fn profile_of(calibration: &Calibration) -> NamedTempFile {
     file
 }
 
-/// The mean peak error of a published system's healthy cases that `scored` takes, after
-/// calibrating on those that `fitted` takes; both from the fit that left the system out.
+fn healthy_cases(system: &str, keeps: impl Fn(&toml::Value) -> bool) -> String {
+    measured(&format!("healthy/{system}"), |case| {
+        keeps(case) && health(case).is_none_or(|own| own == "healthy")
+    })
+}
+
+/// On some of a published system's cases, from the fit that left it out.
+fn calibrated(system: &str, keeps: impl Fn(&toml::Value) -> bool) -> NamedTempFile {
+    profile_of(
+        &Scenario::from_text(&healthy_cases(system, keeps), without(system))
+            .unwrap()
+            .calibrate()
+            .unwrap(),
+    )
+}
+
+/// The mean error of some of its cases, each at its largest size.
 fn error(
     system: &str,
-    fitted: Option<&dyn Fn(&toml::Value) -> bool>,
-    scored: impl Fn(&toml::Value) -> bool,
+    profile: Option<&NamedTempFile>,
+    keeps: impl Fn(&toml::Value) -> bool,
 ) -> f64 {
-    let cases = |keeps: &dyn Fn(&toml::Value) -> bool| {
-        measured(&format!("healthy/{system}"), |case| {
-            keeps(case) && health(case).is_none_or(|own| own == "healthy")
-        })
-    };
-    let profile = fitted.map(|fitted| {
-        profile_of(
-            &Scenario::from_text(&cases(fitted), without(system)).unwrap().calibrate().unwrap(),
-        )
-    });
+    let mut file: toml::Table = healthy_cases(system, keeps).parse().unwrap();
+    for rows in file["case"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .filter_map(|case| case.get_mut("measured_us")?.as_array_mut())
+    {
+        rows.drain(..rows.len() - 1);
+    }
     let (folder, mut options) = (tempfile::tempdir().unwrap(), without(system));
-    std::fs::write(folder.path().join("rest.toml"), cases(&scored)).unwrap();
-    options.profile = profile.as_ref().map(|file| file.path().into());
+    std::fs::write(folder.path().join("rest.toml"), file.to_string()).unwrap();
+    options.profile = profile.map(|file| file.path().into());
     railcast::accuracy(Some(folder.path()), &options).unwrap().median.peak_percent.unwrap()
 }
 
@@ -46,19 +62,22 @@ fn count(case: &toml::Value, key: &str) -> i64 {
 
 #[test]
 fn two_nodes_of_alps_predict_up_to_128() {
-    let error =
-        error("gh200-4x200-slingshot-alps", Some(&|case| count(case, "nodes") <= 2), |case| {
-            (4..=128).contains(&count(case, "nodes"))
-        });
+    let error = error(
+        "gh200-4x200-slingshot-alps",
+        Some(&calibrated("gh200-4x200-slingshot-alps", |case| count(case, "nodes") <= 2)),
+        |case| (4..=128).contains(&count(case, "nodes")),
+    );
     println!("Alps: {error:.2}");
     assert_within(error, 0.0..=3.0);
 }
 
 #[test]
 fn the_reference_sites_small_cases_predict_its_large_ones() {
-    let error = error("reference-site", Some(&|case| count(case, "gpus_per_node") <= 2), |case| {
-        count(case, "gpus_per_node") > 2
-    });
+    let error = error(
+        "reference-site",
+        Some(&calibrated("reference-site", |case| count(case, "gpus_per_node") <= 2)),
+        |case| count(case, "gpus_per_node") > 2,
+    );
     println!("the reference site: {error:.2}");
     assert_within(error, 0.0..=5.0);
 }
@@ -74,13 +93,15 @@ fn calibrating_on_one_operation_spoils_no_other() {
         ("gb200-4x400-ib-oci", "all_reduce alltoall"),
     ] {
         let is = |op: &'static str| move |case: &toml::Value| case["op"].as_str() == Some(op);
+        let profiles: BTreeMap<_, _> =
+            ops.split(' ').map(|op| (op, calibrated(system, is(op)))).collect();
         for (fitted, other) in ops
             .split(' ')
             .flat_map(|op| ops.split(' ').map(move |other| (op, other)))
             .filter(|pair| pair.0 != pair.1)
         {
             let change =
-                error(system, Some(&is(fitted)), is(other)) - error(system, None, is(other));
+                error(system, Some(&profiles[fitted]), is(other)) - error(system, None, is(other));
             println!("{system}: {fitted} changes {other} by {change:+.2}");
             worst = worst.max(change);
         }

@@ -151,7 +151,7 @@ proptest! {
     #[test]
     fn a_damaged_file_gives_an_answer_or_a_refusal(at in 0..SITE.len(), cut in 0..12usize, text in "[-0-9a-zA-Z\\[\\]=\"., \n]{0,2}") {
         let damaged = format!("{}{text}{}", &SITE[..at], &SITE[(at + cut).min(SITE.len())..]);
-        if let Err(error) = Scenario::from_text(&damaged, options("")).and_then(|scenario| scenario.check()) {
+        if let Err(error) = Scenario::from_text(&damaged, options("case.shortcuts=sample")).and_then(|scenario| scenario.check()) {
             prop_assert_ne!(error.kind(), ErrorKind::Failed);
         }
     }

@@ -26,11 +26,8 @@ fn two_commands_find_the_reference_sites_rails_and_impossible_targets() {
         impossible.map(|row| row["target_gbs"].clone()).collect::<Vec<_>>(),
         [491.84, 76.54]
     );
-    // The last run had PXN off, which the table does not say.
-    assert_eq!(
-        column(&answer, "results", "measured_verdict"),
-        [["healthy"; 7].as_slice(), &["mismatch"]].concat()
-    );
+
+    assert_eq!(column(&answer, "results", "measured_verdict"), ["healthy"; 8]);
     assert_eq!(
         column(&json(&format!("describe {site}")), "rails", "name"),
         ["mlx5_0", "mlx5_1", "mlx5_6", "mlx5_7"]

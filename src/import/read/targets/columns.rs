@@ -42,6 +42,8 @@ pub enum Role {
     GpusPerNode,
     Gpus,
     Size,
+    /// The place of its case in the scenario, as `baseline` writes it.
+    Number,
     /// The metric or the unit of its row.
     Kind,
     Figure(Figure),
@@ -70,6 +72,7 @@ fn role(heading: &str, title: &str) -> Role {
             || (!words.contains(other) && both.contains(word) && !both.contains(other))
     };
     match () {
+        () if words == "railcast case" => Role::Number,
         () if has(pattern!(
             r"%|\b(gap|diff\w*|delta|ratio|status|time|latency|[uµmn]s|usec|notes?|comments?)\b"
         )) =>

@@ -161,7 +161,7 @@ fn read_row(
                     .unwrap_or(Shape { gpus: count(cell), ..shape })
             }
             Role::Kind => kind.extend([cell, " "]),
-            Role::Size | Role::Figure(_) | Role::Other => {}
+            Role::Size | Role::Number | Role::Figure(_) | Role::Other => {}
         }
     }
     let filled = || row.iter().zip(columns).filter(|(cell, _)| cell.contains(char::is_numeric));
@@ -183,6 +183,9 @@ fn read_row(
     for (cell, column) in filled().filter(|(_, column)| column.role == Role::Size) {
         size = Some(cells::size(cell, &column.unit)?);
     }
+    let case = filled()
+        .find(|(_, column)| column.role == Role::Number)
+        .and_then(|(cell, _)| cell.trim().parse().ok());
     let mut targets: Vec<Target> = Vec::new();
     for (cell, column) in filled() {
         let Role::Figure(figure) = column.role else { continue };
@@ -198,6 +201,7 @@ fn read_row(
         };
         let place = targets.iter().position(is_same).unwrap_or_else(|| {
             targets.push(Target {
+                case,
                 op,
                 shape,
                 size,
