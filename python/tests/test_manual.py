@@ -52,5 +52,7 @@ def test_a_page_of_the_manual_holds(file):
                     # With no cluster, only its flags can be checked.
                     line = line[line.index("railcast ") :].split(" #")[0].split(" -- ")[0] + " -h"
                 if not line.startswith(BUILDS):
-                    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+                    done = subprocess.run(
+                        ["bash", "-c", line], capture_output=True, text=True, check=False
+                    )
                     assert done.returncode == 0, f"{line}\n{done.stderr}"

@@ -21,7 +21,7 @@ ODD = '=1+1 <script>alert("x")</script> 集群 & |*'
 
 
 def command(*words):
-    return subprocess.run(["railcast", *words], capture_output=True, text=True)
+    return subprocess.run(["railcast", *words], capture_output=True, text=True, check=False)
 
 
 def test_a_verb_answers_as_its_command_does():
@@ -101,7 +101,7 @@ def test_odd_names_stay_text_in_every_form():
         floor = expected[rule["metrics"][0]] * (1 + margin)
         assert floor == pytest.approx(row["threshold_gbs"], rel=1e-5)
     assert [line[0] for line in Path("nhc.out").read_text().splitlines()] == ["#", "#", "*"]
-    subprocess.run(["bash", "min_bw.out"], capture_output=True)
+    subprocess.run(["bash", "min_bw.out"], capture_output=True, check=False)
     assert not Path("owned").exists()
 
 

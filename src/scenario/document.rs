@@ -104,6 +104,7 @@ fn parse_strictly(name: &str, text: String) -> Result<Item> {
         let hint =
             match place.to_string().contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
                 true => "; replace the curly quotes with straight ones",
+                false if error.message().contains("recurs") => "; the limit is 80 levels",
                 false => "",
             };
         Error::bad_input(format!("not valid TOML: {}{hint}", excerpt(error.message()))).at(&place)

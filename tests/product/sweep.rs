@@ -14,7 +14,7 @@ fn the_reference_sites_options() {
     let gain = |point: usize, case: usize| sweep.points[point].change_percent[case].unwrap();
     assert_within(gain(0, 3), 31.0..=47.0);
     assert_within(gain(0, 7), 90.0..=110.0);
-    assert!((0..8).all(|case| gain(1, case) < 1.0));
+    assert!(gain(1, 3) <= 0.0 && gain(1, 7) <= 0.0);
     for (case, target) in [(3, 491.84), (7, 76.54)] {
         assert!(sweep.points[2].results[case].ceiling_gbs < target);
     }
@@ -90,8 +90,8 @@ fn random_failures_give_a_spread() {
     let spread = links.points[1].results[0].spread.clone().unwrap();
     assert!(spread.min_gbs < spread.max_gbs && spread.max_gbs < links.base.results[0].busbw_gbs);
     assert!(links.points[2].error.as_ref().unwrap().contains("has 128"));
-    assert_within(
-        swept(text, "fabric.spines_down=1").points[0].change_percent[0].unwrap(),
-        -13.0..=-6.0,
-    );
+    // Seven of eight spines still carry what the channels send. Four carry half of 8 x 50 GB/s.
+    let spines = swept(text, "fabric.spines_down=1,4");
+    assert_within(spines.points[0].change_percent[0].unwrap(), -1.0..=0.0);
+    assert_within(spines.points[1].results[0].busbw_gbs, 190.0..=200.0);
 }

@@ -95,13 +95,16 @@ fn needs_tries_the_count_then_the_rate_then_both() {
 }
 
 #[test]
-fn cases_with_no_measurement_do_not_loosen_the_threshold() {
+fn repeated_cases_do_not_loosen_the_threshold_and_check_holds_to_the_baselines() {
     let threshold = |others: usize| {
         let text =
             site_hardware() + "measured_gbs = 300\n" + &"[[case]]\nnodes = 2\n".repeat(others);
-        scenario(&text, "").check().unwrap().results[0].threshold_gbs
+        let site = scenario(&text, "");
+        let checked = site.check().unwrap().results[0].threshold_gbs.unwrap();
+        assert_eq!(checked, site.baseline(0.05).unwrap().results[0].threshold_gbs);
+        checked
     };
-    assert_eq!(threshold(0), threshold(7));
+    assert_eq!(threshold(1), threshold(7));
 }
 
 #[test]
