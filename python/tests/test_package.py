@@ -4,6 +4,7 @@ import _thread
 import csv
 import inspect
 import json
+import signal
 import subprocess
 import threading
 import time
@@ -46,6 +47,8 @@ def test_errors_are_exceptions_with_the_commands_message():
 
 
 def test_a_long_call_frees_the_gil_and_stops_when_interrupted():
+    # Running a notebook may have left its own handler in place.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.3, _thread.interrupt_main)
     timer.start()
     with pytest.raises(KeyboardInterrupt):

@@ -123,7 +123,8 @@ impl Grid<'_> {
             model.progress.inspect(|progress| progress.advance(1.0));
             done
         };
-        points.into_par_iter().with_max_len(16).map(one).collect()
+        // A caller ends a sweep by unwinding from its progress, and then no other point may start.
+        points.into_par_iter().with_max_len(16).panic_fuse().map(one).collect()
     }
 
     pub fn run(&self, points: std::ops::Range<usize>, model: Model) -> Vec<Point> {
