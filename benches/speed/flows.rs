@@ -39,10 +39,10 @@ pub fn report_all() {
         (0..128).map(|from| (0..128).map(|to| unequal(from, to)).collect()).collect();
     // The goals are SimGrid's times in docs/performance.md, over 100, 100 and 20.
     for (job, goal_s, text) in [
-        ("all-to-all on 256 hosts", 0.146, fat_tree(256, "op = 'alltoall'\nsize = '256MB'")),
+        ("all-to-all on 256 hosts", 0.13, fat_tree(256, "op = 'alltoall'\nsize = '256MB'")),
         (
             "unequal all-to-all on 128 hosts",
-            1.13,
+            1.09,
             fat_tree(128, &format!("op = 'alltoallv'\nmatrix = {matrix:?}")),
         ),
         ("ring all_reduce on 1,024 hosts", 0.6, fat_tree(1024, "size = '1G'")),
