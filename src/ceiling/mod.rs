@@ -90,6 +90,23 @@ impl Ceiling {
     }
 }
 
+/// The least that NICs must send in one call, over its size; 0 for raw traffic and uneven calls.
+pub fn least_traffic(case: &Case, nodes: &[NodeId], cluster: &Cluster) -> f64 {
+    let domains = nodes.chunk_by(|&a, &b| cluster.domain(a) == cluster.domain(b));
+    if case.op.is_raw() || !case.division.is_even() {
+        return 0.0;
+    } else if case.op == Op::AllReduce {
+        return 2.0 * domain_share(case, nodes, cluster) * domains.count() as f64;
+    }
+    let (mut ranks, mut totals) = (0.., [0.0; 2]);
+    for domain in domains {
+        let inside: Vec<usize> = ranks.by_ref().take(domain.len() * case.gpus.len()).collect();
+        let [out, into] = demand::across(case, &inside);
+        totals = [totals[0] + out, totals[1] + into];
+    }
+    totals[0].max(totals[1])
+}
+
 fn around(case: &Case, set: &Set, inside: String) -> Cut {
     let [out, into] = demand::across(case, &set.ranks);
     let inwards = into > out || (into == out && case.op == Op::AllGather);

@@ -7,8 +7,6 @@ use crate::error::{Error, Result};
 use crate::random::Random;
 use crate::scenario::{FabricSpec, Placement, Topology};
 
-const MOST_CABLES: f64 = (1 << 24) as f64;
-
 struct Builder<'a> {
     spec: &'a FabricSpec,
     fabric: Fabric,
@@ -52,10 +50,8 @@ pub fn build(
     let groups = nodes.div_ceil(per_group).max(if spread && !one_switch { 2 } else { 1 });
     let leaves_per_group = island_rails / rails_per_leaf;
     let per_island = groups * leaves_per_group;
-    if !one_switch && islands as f64 * cables_above(spec, per_island) > MOST_CABLES {
-        return Err(Error::bad_input(format!(
-            "the fabric is past the limit of {MOST_CABLES} cables between switches"
-        )));
+    if !one_switch {
+        super::check_cables(islands as f64 * cables_above(spec, per_island))?;
     }
     let leaves: Vec<usize> = (0..islands * per_island).map(|_| builder.add_block(0, 1)).collect();
     let mut slots: Vec<usize> = (0..nodes).collect();

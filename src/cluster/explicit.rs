@@ -6,7 +6,7 @@ use petgraph::graph::NodeIndex;
 
 use super::fabric::{Cable, Fabric, Port, Switch};
 use crate::error::{Error, Result};
-use crate::scenario::{EndSpec, FabricSpec};
+use crate::scenario::{CableSpec, EndSpec, FabricSpec};
 
 pub fn build(
     spec: &FabricSpec,
@@ -14,6 +14,10 @@ pub fn build(
     rails: usize,
     rates: super::NicRates,
 ) -> Result<Fabric> {
+    let joins_switches =
+        |cable: &&CableSpec| cable.ends.iter().all(|end| matches!(end, EndSpec::Switch(_)));
+    let between_switches = spec.cables.iter().filter(joins_switches);
+    super::check_cables(between_switches.map(|cable| cable.count as f64).sum())?;
     let mut fabric = Fabric::of_nics(nodes, rails, 1, spec.switch_delay);
     let mut named: BTreeMap<&str, NodeIndex> = BTreeMap::new();
     for listed in &spec.cables {

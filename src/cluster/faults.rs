@@ -1,5 +1,8 @@
 //! Turns faults into the state of every link from each moment on.
 
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
 use petgraph::graph::{EdgeIndex, NodeIndex};
 use petgraph::visit::EdgeRef;
 
@@ -13,16 +16,19 @@ use crate::units::NodeId;
 pub fn epochs(fabric: &Fabric, faults: &[Fault], seed: u64) -> Result<Vec<Epoch>> {
     let mut in_order: Vec<&Fault> = faults.iter().collect();
     in_order.sort_by_key(|fault| fault.at);
-    let mut epochs = vec![Epoch::default()];
+    let (mut epochs, mut epoch, names) = (Vec::new(), Epoch::default(), Names::of(fabric));
     for fault in in_order {
-        let mut epoch = epochs.last().expect("there is a first").clone();
+        if fault.at > epoch.from {
+            epochs.push(epoch.clone());
+            epoch.from = fault.at;
+        }
         let share = if matches!(fault.target, Target::Rail { .. }) {
             1.0 / fabric.planes as f64
         } else {
             1.0
         };
         for link in
-            links_hit(fabric, fault, &epoch, seed).map_err(|error| error.at(&fault.origin))?
+            links_hit(&names, fault, &epoch, seed).map_err(|error| error.at(&fault.origin))?
         {
             let rate = fault.rate.map(|rate| rate.scaled(share));
             if rate.is_some_and(|rate| rate > fabric.graph[link].rate) {
@@ -39,13 +45,13 @@ pub fn epochs(fabric: &Fabric, faults: &[Fault], seed: u64) -> Result<Vec<Epoch>
                     .or_insert(rate);
             }
         }
-        epochs.pop_if(|last| last.from == fault.at);
-        epochs.push(Epoch { from: fault.at, ..epoch });
     }
+    epochs.push(epoch);
     Ok(epochs)
 }
 
-fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch, seed: u64) -> Result<Vec<EdgeIndex>> {
+fn links_hit(names: &Names, fault: &Fault, before: &Epoch, seed: u64) -> Result<Vec<EdgeIndex>> {
+    let fabric = names.fabric;
     match &fault.target {
         Target::Inside { .. } => Ok(Vec::new()),
         Target::Rail { node: Some(node), .. } if *node >= fabric.nodes => Ok(Vec::new()),
@@ -80,12 +86,10 @@ fn links_hit(fabric: &Fabric, fault: &Fault, before: &Epoch, seed: u64) -> Resul
             seed,
         ),
         Target::Switch(name) => {
-            Ok(fabric.graph.edges(switch_named(fabric, name)?).map(|link| link.id()).collect())
+            Ok(fabric.graph.edges(names.switch(name)?).map(|link| link.id()).collect())
         }
         Target::Cables { ends: [from, to], count } => {
-            let between = fabric
-                .graph
-                .edges_connecting(switch_named(fabric, from)?, switch_named(fabric, to)?);
+            let between = fabric.graph.edges_connecting(names.switch(from)?, names.switch(to)?);
             let mut links: Vec<EdgeIndex> = between.map(|link| link.id()).collect();
             if links.is_empty() {
                 return Err(Error::bad_input(format!(
@@ -118,16 +122,31 @@ fn pick<T>(mut all: Vec<T>, amount: Amount, what: &str, seed: u64) -> Result<Vec
     Ok(all)
 }
 
-fn switch_named(fabric: &Fabric, name: &str) -> Result<NodeIndex> {
-    let wanted = folded(name);
-    let found = fabric.switches.iter().position(|switch| folded(&switch.name) == wanted);
-    found.map(|index| NodeIndex::new(fabric.nic_count() + index)).ok_or_else(|| {
-        let hint = nearest(name, fabric.switches.iter().map(|switch| switch.name.as_str()))
-            .map_or(String::new(), |near| format!("; did you mean `{near}`?"));
-        Error::bad_input(format!(
-            "none of this fabric's {} switches is named `{}`{hint}",
-            fabric.switches.len(),
-            excerpt(name)
-        ))
-    })
+/// Finds switches by name.
+struct Names<'a> {
+    fabric: &'a Fabric,
+    places: OnceCell<BTreeMap<String, usize>>,
+}
+
+impl<'a> Names<'a> {
+    fn of(fabric: &'a Fabric) -> Self {
+        Self { fabric, places: OnceCell::new() }
+    }
+
+    fn switch(&self, name: &str) -> Result<NodeIndex> {
+        let names = || self.fabric.switches.iter().map(|switch| switch.name.as_str());
+        let places = self.places.get_or_init(|| {
+            names().enumerate().rev().map(|(place, name)| (folded(name), place)).collect()
+        });
+        let found = places.get(&folded(name));
+        found.map(|place| NodeIndex::new(self.fabric.nic_count() + place)).ok_or_else(|| {
+            let hint = nearest(name, names())
+                .map_or(String::new(), |near| format!("; did you mean `{near}`?"));
+            Error::bad_input(format!(
+                "none of this fabric's {} switches is named `{}`{hint}",
+                self.fabric.switches.len(),
+                excerpt(name)
+            ))
+        })
+    }
 }

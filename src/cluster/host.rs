@@ -1,5 +1,7 @@
 //! Each node's build and its troubles, from each moment on. Nodes that are alike share one kind.
 
+use std::collections::BTreeMap;
+
 use super::node::NodeGraph;
 use crate::error::{Error, Result};
 use crate::scenario::{NodeSpec, Rails, Setup, Target, Trouble};
@@ -71,36 +73,30 @@ impl Hosts {
     /// `starts` are the times at which the epochs begin.
     pub fn build(setup: &Setup, nodes: usize, starts: &[Picos]) -> Result<Self> {
         let builds: Vec<_> = setup.builds().collect();
-        let mut keys: Vec<(usize, Vec<Trouble>)> = Vec::new();
-        let faults: Vec<_> = setup
-            .faults
-            .iter()
-            .filter(|fault| matches!(fault.target, Target::Inside { .. }))
-            .collect();
-        let mut kind = |node: usize, time: Picos| {
-            let struck = faults.iter().filter(|fault| fault.at <= time).filter_map(|fault| {
-                match fault.target {
-                    Target::Inside { node: only, trouble }
-                        if only.is_none_or(|only| only == node) =>
-                    {
-                        Some(trouble)
-                    }
-                    _ => None,
-                }
-            });
-            let key = (setup.build_of(node), struck.collect());
-            keys.iter().position(|known| *known == key).unwrap_or_else(|| {
-                keys.push(key);
-                keys.len() - 1
-            }) as u16
-        };
-        let kind_of =
-            starts.iter().map(|&time| (0..nodes).map(|node| kind(node, time)).collect()).collect();
-        if keys.len() > MOST_KINDS {
-            return Err(Error::bad_input(format!(
-                "the nodes and their faults are past the limit of {MOST_KINDS} kinds"
-            )));
+        // By the node that they are on, if it is just one.
+        let mut troubles: BTreeMap<Option<usize>, Vec<(Picos, Trouble)>> = BTreeMap::new();
+        for fault in &setup.faults {
+            if let Target::Inside { node, trouble } = fault.target {
+                troubles.entry(node).or_default().push((fault.at, trouble));
+            }
         }
+        let mut keys: Vec<(usize, Vec<Trouble>)> = Vec::new();
+        let mut kind = |node: usize, time: Picos| {
+            let listed = [None, Some(node)].map(|on| troubles.get(&on)).into_iter().flatten();
+            let struck = listed.flatten().filter(|own| own.0 <= time).map(|own| own.1);
+            let key = (setup.build_of(node), struck.collect());
+            match keys.iter().position(|known| *known == key).unwrap_or(keys.len()) {
+                MOST_KINDS => Err(Error::bad_input(format!(
+                    "the nodes and their faults are past the limit of {MOST_KINDS} kinds"
+                ))),
+                place => {
+                    keys.extend((place == keys.len()).then_some(key));
+                    Ok(place as u16)
+                }
+            }
+        };
+        let at_start = |&time: &Picos| (0..nodes).map(|node| kind(node, time)).collect();
+        let kind_of = starts.iter().map(at_start).collect::<Result<_>>()?;
         let kinds = keys
             .iter()
             .map(|(build, troubles)| Host::new(builds[*build].0, builds[*build].1, troubles));

@@ -22,6 +22,7 @@ use crate::scenario::{Case, MAX_GPUS, Setup, Topology};
 use crate::units::{NodeId, Picos, Rate};
 
 const MOST_NICS: usize = 1 << 22;
+const MOST_CABLES: f64 = (1 << 24) as f64;
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -122,6 +123,15 @@ impl Cluster {
         };
         let allocations = cases.iter().zip(nodes).map(allocate).collect();
         Ok((Self::build(setup, needed, seed)?, allocations))
+    }
+}
+
+fn check_cables(between_switches: f64) -> Result<()> {
+    match between_switches > MOST_CABLES {
+        true => Err(Error::bad_input(format!(
+            "the fabric is past the limit of {MOST_CABLES} cables between switches"
+        ))),
+        false => Ok(()),
     }
 }
 

@@ -141,7 +141,6 @@ impl Flows {
         let mut order: Vec<u32> = (0..solver.groups.len() as u32).collect();
         loop {
             order.retain(|&index| solver.groups[index as usize].live > 0);
-
             if order.is_empty() {
                 return finishes;
             }

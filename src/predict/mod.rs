@@ -2,7 +2,9 @@
 
 mod best_split;
 mod caveats;
+mod conclusion;
 mod explain;
+mod limits;
 mod prepared;
 mod result;
 mod shortcut;

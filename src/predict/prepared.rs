@@ -1,9 +1,9 @@
 //! Cases on their cluster, with all worked out that depends on neither a size nor a fitted value.
 
-use super::{Engine, Explanation, FlowTime, Model, Prediction, Split, caveats, shortcut};
+use super::conclusion::Share;
+use super::{Engine, Explanation, Model, Prediction, shortcut};
 use crate::bind::{Binder, Costs};
 use crate::catalog::Catalog;
-use crate::ceiling::Ceiling;
 use crate::cluster::{Allocation, Cluster};
 use crate::engine::packet::{self, Findings};
 use crate::engine::{self, Outcome};
@@ -12,13 +12,9 @@ use crate::library::{self, Note, Plan, Planner, Seat, Shortcut};
 use crate::profile::Classes;
 use crate::routing::Router;
 use crate::scenario::{Case, Setup};
-use crate::schedule::{self, Duty, End, Fold, Job, Lane, Schedule, Stage};
+use crate::schedule::{self, Duty, Fold, Job, Lane, Schedule};
 use crate::units::{Bytes, GpuId, JobId, NodeId, Picos, Place};
 
-/// The slice engine is refused a run of more slices than about this.
-const MOST_SLICES: f64 = 5e7;
-/// What a slice costs the packet engine, in packet hops.
-const HOPS_PER_SLICE: f64 = 30.0;
 const MOST_CASES: usize = 1024;
 const MOST_JOBS: usize = 1 << 16;
 
@@ -44,14 +40,6 @@ struct Group {
     ranks: Vec<Place>,
     /// Absent for a single rank.
     planner: Option<Box<dyn Planner>>,
-}
-
-/// One case's part of a run.
-struct Share<'a> {
-    plan: &'a Plan,
-    lanes: Vec<(&'a Lane, Picos)>,
-    size: Bytes,
-    approximations: Vec<(&'static str, String)>,
 }
 
 pub fn classes(setup: &Setup) -> Classes<'_> {
@@ -219,43 +207,10 @@ impl<'a> Prepared<'a> {
             return Ok(Picos::from_micros(self.predict(&[size], model)?[0].time_us));
         }
         let (costs, (schedule, plans)) = (self.costs(model), self.plan(&[size], shortcut));
-        self.admit_pairs(&schedule)?;
+        self.admit_flows(&schedule)?;
         Ok(self.members[0].overhead(&plans[0], &costs, &self.cluster)
             + engine::flow::estimate(&schedule, &self.binder(&costs, &schedule, Engine::Flow))?
                 .time)
-    }
-
-    /// Refuses to follow more pairs of ranks than the limit allows.
-    fn admit_pairs(&self, schedule: &Schedule) -> Result<()> {
-        let mut exchanges = self.members.iter().filter(|member| {
-            member.case.op.is_exchange() && schedule.fold.is_none() && !schedule.is_idle()
-        });
-        exchanges.try_for_each(|member| {
-            library::check_pairs("an alltoall that cannot be sampled", member.case.group_size())
-        })
-    }
-
-    /// Refuses a run that is too long for its engine.
-    pub fn admit(&self, sizes: &[Bytes], model: Model) -> Result<()> {
-        if model.engine == Engine::Flow {
-            return self.admit_pairs(&self.plan(sizes, self.shortcut()).0);
-        }
-        self.admit_pairs(&Schedule::default())?;
-        let (schedule, _) = self.plan(sizes, None);
-        let slices = schedule.slice_count();
-        let packets =
-            packet::network_bytes(&schedule) / self.members[0].case.setup.fabric.mtu.as_f64();
-        let longest_path = 2.0 * self.cluster.fabric.tiers() as f64;
-        let (hops, most_hops) = (packets * longest_path + slices * HOPS_PER_SLICE, model.max_hops);
-        match model.engine {
-            Engine::Slice if slices > MOST_SLICES => Err(Error::bad_input(format!(
-                "{slices:.1e} slices are past the slice engine's limit of {MOST_SLICES:.0e}; use the flow engine"
-            ))),
-            Engine::Packet if hops > most_hops => Err(Error::bad_input(format!(
-                "about {hops:.1e} packet hops are past the limit of {most_hops:.1e}; raise --max-hops, or use the flow engine"
-            ))),
-            _ => Ok(()),
-        }
     }
 
     /// One prediction for each member.
@@ -263,7 +218,7 @@ impl<'a> Prepared<'a> {
         model.progress.inspect(|progress| progress.advance(0.0));
         let shortcut = self.shortcut().filter(|_| model.engine == Engine::Flow);
         let (costs, (schedule, plans)) = (self.costs(model), self.plan(sizes, shortcut));
-        self.admit_pairs(&schedule)?;
+        self.admit_flows(&schedule)?;
         let binder = self.binder(&costs, &schedule, model.engine);
         let (mut outcome, findings) = self.run(&schedule, sizes, &binder, model)?;
         if let Some([kept, all]) = plans[0].rounds {
@@ -309,7 +264,7 @@ impl<'a> Prepared<'a> {
             if model.explain {
                 explanation.draw(member, &self.cluster, &binder, &outcome, whole);
             }
-            self.result(member, &share, time, explanation, findings.as_ref(), model)
+            self.conclude(member, &share, time, explanation, findings.as_ref(), model)
         };
         self.members.iter().enumerate().map(result).collect()
     }
@@ -372,92 +327,4 @@ impl<'a> Prepared<'a> {
             }
         }
     }
-
-    fn result(
-        &self,
-        member: &Member,
-        share: &Share,
-        time: Picos,
-        explanation: Explanation,
-        findings: Option<&Findings>,
-        model: Model,
-    ) -> Result<Prediction> {
-        let (case, size) = (member.case, share.size);
-        let ceiling = Ceiling::of(case, &member.nodes, &self.cluster, size);
-        let ceiling_gbs = ceiling.as_ref().map_or(0.0, |ceiling| ceiling.busbw_gbs);
-        // A sample may miss the narrowest cut, which binds the whole all the same.
-        let least_us = if share.approximations.is_empty() || ceiling_gbs == 0.0 {
-            0.0
-        } else {
-            case.busbw_gbs(size, 1.0) / ceiling_gbs
-        };
-        let time = time.max(Picos((least_us * 1e6).ceil() as u64));
-        // A run that gave up moved less than its size, and has no bandwidth to report.
-        let moved = if findings.is_some_and(|findings| findings.gave_up) { Bytes(0) } else { size };
-        let busbw_gbs = case.busbw_gbs(moved, time.micros());
-        if busbw_gbs > ceiling_gbs * (1.0 + 1e-9) {
-            return Err(Error::failed(format!(
-                "internal error: {busbw_gbs} GB/s beats the ceiling of {ceiling_gbs}"
-            )));
-        }
-        let bottleneck = explanation.bottleneck();
-        let band = model.profile.band(caveats::kind_of(case, size, bottleneck.kind == "latency"));
-        let flows: Option<Vec<FlowTime>> =
-            case.op.is_raw().then(|| share.lanes.iter().filter_map(flow_time).collect());
-        let mut notes = case.notes.clone();
-        for note in member.notes() {
-            notes.extend((!notes.contains(&note.text)).then(|| note.text.clone()));
-        }
-        notes.extend(caveats::notes(case, &explanation, flows.as_deref(), model.engine));
-        notes.extend(share.approximations.iter().map(|own| own.1.clone()));
-        notes.extend(findings.iter().flat_map(|findings| findings.notes.clone()));
-        Ok(Prediction {
-            case: case.index,
-            op: case.op.name().into(),
-            nodes: case.shape[0],
-            gpus_per_node: case.shape[1],
-            size_bytes: size.0,
-            time_us: time.micros(),
-            algbw_gbs: moved.as_f64() / time.micros() / 1e3,
-            busbw_gbs,
-            low_gbs: busbw_gbs * band[0],
-            high_gbs: (busbw_gbs * band[1]).min(ceiling_gbs),
-            ceiling_gbs,
-            ceiling_reason: ceiling.map_or("a single rank sends nothing".into(), |ceiling| {
-                ceiling.in_words(case, size)
-            }),
-            algorithm: share.plan.algorithm.into(),
-            protocol: share.plan.protocol.into(),
-            bottleneck,
-            evidence: caveats::evidence(member, &explanation, model),
-            assumed: case.setup.assumed.clone(),
-            notes,
-            explain: model.explain.then_some(explanation),
-            shortcuts: share.approximations.iter().map(|own| own.0.into()).collect(),
-            spread: None,
-            calls: case.calls,
-            groups: case.split.as_ref().map(|split| split.groups),
-            split: share.plan.mesh_share.map(|used| Split {
-                mesh_share: used,
-                best_mesh_share: used,
-                best_busbw_gbs: busbw_gbs,
-            }),
-            flows,
-            counters: findings.map(|findings| findings.counters.clone()),
-            ports: findings.and_then(|findings| findings.ports.clone()),
-            history: findings.and_then(|findings| findings.history.clone()),
-        })
-    }
-}
-
-fn flow_time(&(lane, finish): &(&Lane, Picos)) -> Option<FlowTime> {
-    let Stage::Single(send) = lane.stages.first()? else { return None };
-    let (End::Gpu(from), End::Gpu(to)) = (send.from, send.to) else { return None };
-    Some(FlowTime {
-        from: from.index(),
-        to: to.index(),
-        size_bytes: send.bytes.0,
-        start_us: lane.start.micros(),
-        finish_us: finish.micros(),
-    })
 }

@@ -1,5 +1,7 @@
 //! `[[fault]]`: how a cluster differs from its design.
 
+use std::collections::BTreeSet;
+
 use super::document::Origin;
 use super::field::{Field, Section};
 use super::keys;
@@ -7,6 +9,10 @@ use super::node::NodeSpec;
 use super::rails::Rails;
 use crate::error::{Result, name_of};
 use crate::units::{GpuId, NicId, Picos, Rate};
+
+const MOST_FAULTS: usize = 1 << 16;
+/// The cluster's whole state is kept for each moment at which a fault strikes.
+const MOST_MOMENTS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -211,7 +217,18 @@ impl Fault {
         }
     }
 
-    pub(super) fn read(whole: Field, spec: &NodeSpec, rails: &Rails) -> Result<Self> {
+    pub(super) fn read_all(list: Field, spec: &NodeSpec, rails: &Rails) -> Result<Vec<Self>> {
+        if list.list(Ok)?.len() > MOST_FAULTS {
+            return Err(list.error(format!("is past the limit of {MOST_FAULTS} faults")));
+        }
+        let faults = list.list(|fault| Self::read(fault, spec, rails))?;
+        match faults.iter().map(|fault| fault.at).collect::<BTreeSet<_>>().len() {
+            ..=MOST_MOMENTS => Ok(faults),
+            _ => Err(list.error(format!("is past the limit of {MOST_MOMENTS} different times"))),
+        }
+    }
+
+    fn read(whole: Field, spec: &NodeSpec, rails: &Rails) -> Result<Self> {
         let section = Section::open(Some(whole.item), &keys::FAULT)?;
         let kind =
             section.get("kind").ok_or_else(|| whole.error("needs a `kind`"))?.choice(&KINDS)?;

@@ -23,7 +23,6 @@ impl<'a> Section<'a> {
         let entries = item.map(|item| Field::top(name, item).table()).transpose()?;
         for (key, item) in entries.into_iter().flatten() {
             let field = Field { table: name, key, item };
-
             if !keys.known.contains(&key.as_str()) {
                 return Err(unknown_key(&field, keys).at(&item.origin));
             }

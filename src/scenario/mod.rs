@@ -22,7 +22,7 @@ mod variant;
 use std::sync::Arc;
 
 pub use case::{Case, RawFlow, Shortcuts, Statistic};
-pub use fabric::{EndSpec, FabricSpec, Placement, Routing, Topology};
+pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, Routing, Topology};
 pub use fault::{Amount, Fault, Target, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use library::{HcclEngine, LibrarySpec, Setting};

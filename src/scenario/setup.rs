@@ -60,9 +60,8 @@ impl Setup {
         let random_faults = Fault::read_random(fabric)?;
         let fabric = FabricSpec::read(fabric, &node, &widest, catalog, &mut assumed)?;
         let library = LibrarySpec::read(library, &node, fabric.sharp, catalog, &mut assumed)?;
-        let mut faults = top
-            .read("fault", |f| f.list(|fault| Fault::read(fault, &node, &widest)))?
-            .unwrap_or_default();
+        let mut faults =
+            top.read("fault", |f| Fault::read_all(f, &node, &widest))?.unwrap_or_default();
         faults.extend(random_faults);
         Ok(Self { node, rails, groups, fabric, library, faults, assumed })
     }

@@ -12,6 +12,7 @@ mod hardware;
 mod import;
 mod input;
 mod libraries;
+mod limits;
 mod measure;
 mod nodes;
 mod output;

@@ -1,6 +1,4 @@
-//! Shortcuts against the plain engine, and refusals past the limits.
-
-use std::process::Command;
+//! Shortcuts against the plain engine.
 
 use crate::*;
 
@@ -110,37 +108,6 @@ fn a_sampled_alltoall_keeps_its_faults() {
             "{keys}: {} {}",
             short.time_us,
             plain.time_us
-        );
-    }
-}
-
-#[test]
-fn what_is_past_a_limit_is_refused_in_little_memory() {
-    let folder = tempfile::tempdir().unwrap();
-    let nested = folder.path().join("nested.toml");
-    std::fs::write(&nested, format!("name = {}", "[".repeat(1 << 20))).unwrap();
-    let site = "scenarios/reference-site.toml";
-    for arguments in [
-        format!("predict {site} --set case.nodes=1000000000"),
-        format!("predict {site} --set case.size=1024T"),
-        format!("predict {site} --set rails.count=1000000"),
-        format!("sweep {site} --vary case.nodes=1..1000000000000"),
-        format!("sweep {site} --vary seed=1..999999 --vary case.nodes=1..999999"),
-        format!(
-            "predict {site} --set case.nodes=100000 --set fabric.switch_ports=4096 --set fabric.tiers=8"
-        ),
-        format!("predict {}", nested.display()),
-        "predict /dev/zero".into(),
-        "import /dev/zero".into(),
-    ] {
-        let script =
-            format!("ulimit -v 2097152; exec {} {arguments}", env!("CARGO_BIN_EXE_railcast"));
-        let output = Command::new("sh").args(["-c", &script]).output().unwrap();
-        assert_eq!(output.status.code(), Some(2), "{arguments}");
-        assert!(
-            command::text(&output.stderr).contains("limit"),
-            "{arguments}: {}",
-            command::text(&output.stderr)
         );
     }
 }

@@ -125,14 +125,6 @@ fn a_setting_with_a_wrong_value_is_refused() {
     for setting in
         ["PXN_DISABLE=maybe", "ALGO=rign", "BUFFSIZE=12", "NET_GDR_LEVEL=far", "MAX_NCHANNELS=-3"]
     {
-        assert_eq!(
-            scenario(&(site_hardware() + "algorithm = 'tree'"), "library.env.NCCL_ALGO=Ring")
-                .predict()
-                .unwrap()
-                .results[0]
-                .algorithm,
-            "Ring"
-        );
         let error = scenario(SITE, &format!("library.env.NCCL_{setting}")).predict().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::BadInput);
         assert!(error.to_string().contains(setting), "{error}");

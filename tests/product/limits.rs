@@ -1,0 +1,67 @@
+//! Refusals past the limits, which must come before the memory is taken.
+
+use std::process::Command;
+
+use crate::*;
+
+const SITE_FILE: &str = "scenarios/reference-site.toml";
+
+#[track_caller]
+fn assert_refused(arguments: &str, limit: &str) {
+    let script = format!("ulimit -v 2097152; exec {} {arguments}", env!("CARGO_BIN_EXE_railcast"));
+    let output = Command::new("sh").args(["-c", &script]).output().unwrap();
+    let message = command::text(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(output.status.code(), Some(2), "{arguments}: {message}");
+    assert!(message.contains("limit") && message.contains(limit), "{arguments}: {message}");
+}
+
+#[test]
+fn what_is_too_large_or_endless_is_refused() {
+    for (flags, limit) in [
+        ("--set case.nodes=1000000000", "1048576 GPUs"),
+        ("--set case.size=1024T", "1 TiB"),
+        ("--set rails.count=1000000", "256"),
+        ("--set case.nodes=100000 --set fabric.switch_ports=4096 --set fabric.tiers=8", "cables"),
+    ] {
+        assert_refused(&format!("predict {SITE_FILE} {flags}"), limit);
+    }
+    for vary in ["case.nodes=1..1000000000000", "seed=1..999999 --vary case.nodes=1..999999"] {
+        assert_refused(&format!("sweep {SITE_FILE} --vary {vary}"), "1000000");
+    }
+    assert_refused("predict /dev/zero", "64 MiB");
+    assert_refused("import /dev/zero", "16 MiB");
+}
+
+#[test]
+fn a_run_too_long_for_its_engine_is_refused_before_it_is_planned() {
+    let largest = format!("predict {SITE_FILE} --set case.nodes=131072 --set case.gpus_per_node=8");
+    for op in ["all_reduce", "all_gather", "broadcast", "sendrecv"] {
+        assert_refused(&format!("{largest} --set case.op={op} --engine packet"), "--max-hops");
+    }
+    assert_refused(&format!("{largest} --set case.op=alltoall --engine packet"), "8192 GPUs");
+    assert_refused(&format!("{largest} --set case.op=reduce --engine slice"), "32768");
+}
+
+#[test]
+fn files_that_list_too_much_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let list = |count: usize, entry: fn(usize) -> String| (0..count).map(entry).collect::<String>();
+    let faults = |entries: String| format!("fault = [{entries}]\nfabric.nodes = 5000\n{HOSTS}");
+    let cables = list(4097, |n| format!("{{ from = 's', to = 't{n}', count = 4096 }},"));
+    for (text, limit) in [
+        (format!("name = {}", "[".repeat(1 << 20)), "80 levels"),
+        (faults(list(65_537, |_| "{ kind = 'acs' },".into())), "65536 faults"),
+        (faults(list(257, |n| format!("{{ kind = 'acs', at = '{n}us' }},"))), "256 different"),
+        (
+            faults(list(4097, |n| {
+                format!("{{ kind = 'straggler', node = {n}, delay = '{n}us' }},")
+            })),
+            "4096 kinds",
+        ),
+        (format!("fabric.links = [['node0', 's'], {cables}]\n{HOSTS}"), "cables"),
+    ] {
+        let path = folder.path().join("scenario.toml");
+        std::fs::write(&path, text).unwrap();
+        assert_refused(&format!("predict {}", path.display()), limit);
+    }
+}
