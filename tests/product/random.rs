@@ -1,85 +1,130 @@
 //! Random valid scenarios, across every topology, library and fault. `SCENARIOS` asks for more.
 
+use std::panic::catch_unwind;
+
 use rayon::prelude::*;
 
 use crate::*;
 
-fn draw(dice: &mut Dice) -> String {
-    let (gpus, nodes, rails) = (1 + dice.below(8), 1 + dice.below(4), 1 + dice.below(8));
-    let gpu = dice.pick(&[
-        "h100-sxm",
-        "b200",
-        "a100-sxm",
-        "gh200",
-        "v100-sxm",
-        "l40s",
-        "mi300x",
-        "gb200 node.nvlink_domain_nodes=2",
-        "ascend-910b",
-        "mlu370-x8",
-    ]);
-    let cables: Vec<String> =
-        (0..4).map(|node| format!("['node{node}','s{}']", node % 2)).collect();
-    let graph = format!("graph fabric.links=[{},['s0','top'],['s1','top']]", cables.join(","));
-    let topology = dice.pick(&[
-        "rail-optimized",
-        "rail-optimized fabric.placement=spread",
-        "rail-only",
-        "tor fabric.placement=random fabric.switch_ports=16",
-        "dual-plane fabric.switch_ports=8",
-        "single-switch",
-        &graph,
-    ]);
-    let ops = [
-        "all_reduce",
-        "all_gather",
-        "reduce_scatter",
-        "broadcast",
-        "reduce",
-        "alltoall",
-        "sendrecv",
-        "gather",
-        "scatter",
-        "alltoallv",
-        "incast",
-        "permutation",
-        "shift",
-    ];
-    let library = dice.pick(&[
-        "nccl",
-        "nccl library.version=2.18",
-        "nccl library.version=2.30",
-        "rccl",
-        "hccl",
-        "textbook",
-    ]);
-    let (node, rail) = (dice.below(nodes), dice.below(rails));
-    let fault = dice.pick(&[
-        format!("'tcp-fallback',node={node}"),
-        "'gdr-off'".into(),
-        "'acs',at='50us'".into(),
-        format!("'wrong-nic',rail={rail}"),
-        format!("'pcie-degraded',node={node}"),
-        "'nvls-off'".into(),
-        format!("'straggler',node={node},delay='1ms'"),
-        format!("'rail-down',node={node},rail={rail}"),
-        format!("'slow-rail',rail={rail},rate='10G',at='20us'"),
-        format!("'link-down',node={node},rail={rail},rate='20G'"),
-    ]);
-    let trouble = dice.pick(&[
-        String::new(),
-        format!("fault=[{{kind={fault}}}]"),
-        format!("fault=[{{kind={fault}}}] fabric.links_down=5%"),
-    ]);
+/// One of some words, between which `|` stands. An empty one leaves the default.
+fn any(dice: &mut Dice, choices: &str) -> String {
+    dice.pick(&choices.split('|').collect::<Vec<_>>()).trim().into()
+}
+
+/// Nothing, but once in `times`.
+fn rarely(dice: &mut Dice, times: usize, choices: &str) -> String {
+    if dice.below(times) == 0 { any(dice, choices) } else { String::new() }
+}
+
+fn hardware(dice: &mut Dice, nodes: usize) -> String {
+    let gpus: toml::Table = include_str!("../../models/gpus.toml").parse().unwrap();
+    let gpu = dice.pick(&gpus["gpu"].as_table().unwrap().keys().collect::<Vec<_>>());
+    let link = any(dice, "ib|ib fabric.sharp=true|roce|efa|slingshot|ub|tcp");
+    let odd = format!(
+        "node.nvlink_domain_nodes=2|node.interconnect=pcie|node.acs=true|rails.gdr=false|rails.ports=2|\
+         node_group=[{{nodes=[{}],set={{'rails.rate'='100G'}}}}]",
+        dice.below(nodes)
+    );
     format!(
-        "node.gpu={gpu} node.gpus={gpus} rails.count={rails} rails.rate={} rails.link={} fabric.topology={topology} fabric.routing={} \
-         library.name={library} case.op={} case.nodes={nodes} case.size={} {trouble}",
-        dice.pick(&["25G", "200G", "800G"]),
-        dice.pick(&["ib", "roce", "efa", "slingshot", "tcp"]),
-        dice.pick(&["adaptive", "ecmp", "static", "flowlet", "spray"]),
-        dice.pick(&ops),
-        dice.below(1000) << dice.below(24),
+        "node.gpu={gpu} rails.rate={} rails.link={link} {}",
+        any(dice, "25G|200G|800G"),
+        rarely(dice, 3, &odd)
     )
+}
+
+fn fabric(dice: &mut Dice, nodes: usize) -> String {
+    let cables: Vec<String> =
+        (0..nodes).map(|node| format!("['node{node}','s{}'],", node % 2)).collect();
+    let topology = format!(
+        "rail-optimized|rail-optimized fabric.switch_ports=4|rail-only fabric.switch_ports=4|\
+         rail-optimized fabric.switch_ports=8 fabric.oversubscription=3 fabric.tiers=3|\
+         tor fabric.switch_ports=16|dual-plane fabric.switch_ports=8|single-switch|\
+         graph fabric.links=[{}['s0','top'],['s1','top']]",
+        cables.concat()
+    );
+    format!(
+        "fabric.topology={} fabric.placement={} fabric.routing={}",
+        any(dice, &topology),
+        any(dice, "packed|spread|random"),
+        any(dice, "adaptive|ecmp|ecmp fabric.polarized=true|static|flowlet|spray")
+    )
+}
+
+fn library(dice: &mut Dice) -> String {
+    let (name, algorithms) = dice.pick(&[
+        ("nccl", "ring|tree|nvls|nvlstree|collnetchain|collnetdirect|pat"),
+        ("nccl library.env.NCCL_COLLNET_ENABLE=1", "nvls|collnetchain|collnetdirect"),
+        ("rccl", "ring|tree"),
+        ("hccl", "mesh|nhr|halving-doubling|concurrent"),
+        ("textbook", "ring|tree|halving-doubling|butterfly|parameter-server|direct"),
+    ]);
+    let settings = match name {
+        "hccl" | "textbook" => "host_costs=false|message=256K|jitter=5us|env.NCCL_TESTS_SPLIT=%2",
+        _ => {
+            "version=2.18|version=2.30|env.NCCL_PROTO=LL|env.NCCL_PXN_DISABLE=1|env.NCCL_CROSS_NIC=0|\
+             env.NCCL_IB_QPS_PER_CONNECTION=4|env.NCCL_MAX_NCHANNELS=3|env.NCCL_TESTS_SPLIT=%2"
+        }
+    };
+    let chosen =
+        [("case.algorithm=", rarely(dice, 3, algorithms)), ("library.", rarely(dice, 2, settings))];
+    let chosen = chosen.iter().filter(|own| !own.1.is_empty());
+    chosen.fold(format!("library.name={name}"), |all, (key, value)| format!("{all} {key}{value}"))
+}
+
+fn faults(dice: &mut Dice, nodes: usize, rails: usize) -> String {
+    let fault = |dice: &mut Dice| {
+        let (node, rail) = (dice.below(nodes), dice.below(rails));
+        let at = rarely(dice, 3, ",at='20us'|,at='3ms'");
+        let kinds = format!(
+            "'tcp-fallback',node={node}{at}|'gdr-off'{at}|'acs',node={node}{at}|'nvls-off'|\
+             'wrong-nic',rail={rail}{at}|'pcie-degraded',node={node}{at}|\
+             'straggler',node={node},delay='1ms'|'straggler',gpu=0,slowdown=5{at}|\
+             'rail-down',node={node},rail={rail}{at}|'slow-rail',rail={rail},rate='10G'{at}|\
+             'link-down',node={node},rail={rail},rate='20G'{at}|'link-down',switch='spine0'{at}"
+        );
+        format!("{{kind={}}},", any(dice, &kinds))
+    };
+    let listed: String = (0..dice.below(3)).map(|_| fault(dice)).collect();
+    format!("fault=[{listed}] {}", rarely(dice, 5, "fabric.links_down=5%|fabric.spines_down=20%"))
+}
+
+/// Most are small, so that there can be many.
+fn draw(dice: &mut Dice) -> (Engine, String) {
+    let (most_nodes, most_gpus) = dice.pick(&[(4, 8), (4, 8), (3, 4), (20, 2)]);
+    let (nodes, gpus, rails) =
+        (1 + dice.below(most_nodes), 1 + dice.below(most_gpus), 1 + dice.below(8));
+    let (engine, doublings) = match dice.below(10) {
+        0 => (Engine::Packet, 12),
+        1 => (Engine::Slice, 12),
+        _ => (Engine::Flow, 24),
+    };
+    let ops = "all_reduce|all_reduce|all_gather|reduce_scatter|broadcast|reduce|alltoall|alltoallv|\
+               alltoallv case.skew=0.7|sendrecv|gather|scatter|incast|permutation|shift";
+    let keys = [
+        format!("node.gpus={gpus} rails.count={rails} case.nodes={nodes}"),
+        hardware(dice, nodes),
+        fabric(dice, nodes),
+        library(dice),
+        faults(dice, nodes, rails),
+        format!("case.op={}", any(dice, ops)),
+        format!("case.size={}", dice.below(1000) << dice.below(doublings)),
+        rarely(dice, 6, "case.shortcuts=sample"),
+    ];
+    (engine, keys.join(" "))
+}
+
+/// Whether it was valid, or else what is wrong with its result.
+fn judge(engine: Engine, keys: &str) -> Result<bool, String> {
+    let row = match catch_unwind(|| try_by(engine, "[[case]]", keys)).or(Err("a panic"))? {
+        Ok(mut rows) => rows.remove(0),
+        Err(error) if error.kind() == railcast::ErrorKind::Failed => return Err(error.to_string()),
+        Err(_) => return Ok(false),
+    };
+    let rising = [0.0, row.low_gbs, row.busbw_gbs / (1.0 + 1e-9), row.high_gbs, row.ceiling_gbs];
+    match rising.is_sorted() && row.time_us > 0.0 && (row.time_us + row.ceiling_gbs).is_finite() {
+        true => Ok(true),
+        false => Err(format!("{rising:?} in {} us", row.time_us)),
+    }
 }
 
 #[test]
@@ -88,34 +133,15 @@ fn no_scenario_gives_a_panic_a_nan_or_a_result_above_its_ceiling() {
     // Some draws are rightly refused, as when a fault cuts the only way; each is drawn again.
     let draws = |seed: usize| {
         let mut dice = Dice((seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        let is_valid = |keys: &String| match std::panic::catch_unwind(|| {
-            try_by(Engine::Flow, "[[case]]", keys)
-        })
-        .expect(keys)
-        {
-            Ok(rows) => {
-                let row = &rows[0];
-                let is_ordered = 0.0 <= row.low_gbs
-                    && row.low_gbs <= row.busbw_gbs
-                    && row.busbw_gbs <= row.high_gbs * (1.0 + 1e-9)
-                    && row.high_gbs <= row.ceiling_gbs;
-                assert!(
-                    is_ordered && row.time_us > 0.0 && (row.time_us + row.ceiling_gbs).is_finite(),
-                    "{keys}"
-                );
-                true
-            }
-            Err(error) => {
-                assert_ne!(error.kind(), railcast::ErrorKind::Failed, "{keys}: {error}");
-                false
-            }
-        };
-        1 + std::iter::repeat_with(|| draw(&mut dice))
-            .take(50)
-            .position(|keys| is_valid(&keys))
-            .unwrap()
+        let verdicts = std::iter::repeat_with(|| {
+            let (engine, keys) = draw(&mut dice);
+            judge(engine, &keys).inspect_err(|fault| println!("{fault}: {engine:?} {keys}"))
+        });
+        (1..50).zip(verdicts).find(|own| own.1 != Ok(false)).unwrap()
     };
-    let drawn: usize = (0..wanted).into_par_iter().map(draws).sum();
+    let all: Vec<(usize, _)> = (0..wanted).into_par_iter().map(draws).collect();
+    let drawn: usize = all.iter().map(|own| own.0).sum();
     println!("{wanted} valid scenarios of {drawn}");
-    assert!(2 * drawn < 3 * wanted);
+    assert_eq!(all.iter().filter(|own| own.1.is_err()).count(), 0);
+    assert!(drawn < 2 * wanted);
 }
