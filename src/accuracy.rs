@@ -136,11 +136,14 @@ pub struct Skipped {
 /// Predicted over measured busbw at each measured size of a case, largest size last.
 pub type Ratios = Vec<(Bytes, f64)>;
 
-/// The sizes at which a case was measured, with their rows and busbw; largest last.
+/// The sizes at which a case was measured, with their rows and busbw; largest last. A call that
+/// sends nothing has no busbw, whatever figure it is given.
 pub fn measurements(case: &Case) -> Vec<(usize, Bytes, f64)> {
     let measured = (0..case.sizes.len())
         .filter_map(|row| Some((row, case.sizes[row], case.measured_at(row)?)));
-    let mut rows: Vec<_> = measured.filter(|&(_, _, busbw)| busbw > 0.0).collect();
+    let mut rows: Vec<_> = measured
+        .filter(|&(_, size, busbw)| busbw > 0.0 && size.0 > 0 && case.group_size() > 1)
+        .collect();
     rows.sort_by_key(|&(_, size, _)| size);
     rows
 }
@@ -150,11 +153,12 @@ pub fn exclusion(scenario: &Scenario, case: &Case) -> Option<String> {
     match case.health.as_ref().or(scenario.health.as_ref()) {
         _ if case.failed.is_some() => Some("its run failed".into()),
         Some(health) if folded(health) != "healthy" => Some("it is not marked healthy".into()),
+        _ if case.group_size() == 1 => Some("it sends nothing".into()),
         _ => measurements(case).is_empty().then(|| "it has no measurement at a known size".into()),
     }
 }
 
-pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     (count > 0.0).then(|| sum / count)
 }
@@ -167,7 +171,7 @@ pub fn errors_of(cases: &[Ratios]) -> Errors {
     Errors { peak_percent: mean(peaks.map(percent)), curve_percent: mean(curves.map(percent)) }
 }
 
-pub fn median(errors: impl Iterator<Item = Errors> + Clone) -> Errors {
+fn median(errors: impl Iterator<Item = Errors> + Clone) -> Errors {
     let of = |pick: fn(Errors) -> Option<f64>| {
         let values: Vec<f64> = errors.clone().filter_map(pick).collect();
         (!values.is_empty()).then(|| Data::new(values).median())

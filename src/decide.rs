@@ -1,21 +1,23 @@
 //! All that someone needs in order to accept a cluster or send it back.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::baseline::{Baseline, Expected, FALSE_REJECT, baseline};
+use crate::baseline::{Baseline, Expected, FALSE_REJECT, Likeness, thresholds};
 use crate::calibrate::LinkTests;
-use crate::check::Checked;
+use crate::check::{Checked, Upgrade};
 use crate::describe::{Description, describe};
 use crate::diagnose::{Diagnosis, diagnose};
 use crate::error::Result;
 use crate::import::Clue;
 use crate::predict::{self, Keys, Model, Prediction, SizeSweep, keys};
-use crate::scenario::{Case, Routing, Scenario, Variant};
+use crate::scenario::{Case, Routing, Scenario};
 
-/// Curves are drawn for this many cases, of at most so many GPUs.
-const MOST_CURVES: (usize, usize) = (8, 1024);
-/// Beyond this many cases, only those with a target are tried on other hardware.
+const MOST_CURVES: usize = 8;
+const MOST_RANKS_ON_CURVES: usize = 1024;
+/// Beyond this many cases, not all are tried on other hardware.
 const MOST_TRIED: usize = 64;
 
 /// The verdicts, the two ways forward, and what is left to ask.
@@ -48,10 +50,11 @@ pub struct Alternative {
     pub name: String,
     /// The keys that make it.
     pub set: Keys,
-    /// Each case, and what it would measure.
+    /// Each case that was tried, in order, and what it would measure.
     pub expected: Vec<(usize, Expected)>,
 }
 
+/// `results` are those of `check`.
 pub fn decide(
     scenario: &Scenario,
     results: Vec<Checked>,
@@ -61,71 +64,54 @@ pub fn decide(
 ) -> Result<Decision> {
     let (design, model) = (scenario.without_faults(), model.plain());
     let cases = design.runnable_cases()?;
-    let attempt = |name: String, variant: Option<&Variant>, set: Keys| {
-        let changed = design
-            .cases_under(
-                variant,
-                &if variant.is_some() { Vec::new() } else { predict::overrides(&set) },
-            )
-            .ok()?;
-        let tried: Vec<&Case> = changed
+    let tried = worth_trying(&cases);
+    let alternative = |name: &str, set: Keys, changed: Result<Vec<Case>>| {
+        let changed = changed.ok()?;
+        let changed: Vec<&Case> = tried.iter().map(|&index| &changed[index]).collect();
+        let expected = changed
             .iter()
-            .filter(|case| changed.len() <= MOST_TRIED || case.target_gbs.is_some())
-            .collect();
-        let expected = tried
-            .iter()
-            .zip(model.predict_all(&tried).ok()?)
+            .zip(model.predict_all(&changed).ok()?)
             .map(|(case, rows)| (case.index, Expected::of(case, &rows)))
             .collect();
-        Some(Alternative { name, set, expected })
+        Some(Alternative { name: name.into(), set, expected })
     };
-    let (setup, has_network) = (&scenario.setup, cases.iter().any(|case| case.nodes > 1));
+    let under = |name: &str, set: Keys| {
+        let changed = design.cases_under(None, &predict::overrides(&set));
+        alternative(name, set, changed)
+    };
+    let under_upgrade = |upgrade: Upgrade| under(&upgrade.to_string(), upgrade.keys());
     let mut alternatives: Vec<Alternative> = design
         .variants
         .iter()
-        .filter_map(|own| attempt(own.name.clone(), Some(own), own.keys().collect()))
+        .filter_map(|own| {
+            alternative(&own.name, own.keys().collect(), design.cases_under(Some(own), &[]))
+        })
         .collect();
-    let usual = [
-        (
-            setup.rails.count() < setup.node.gpus,
-            format!("{} rails", setup.node.gpus),
-            keys([("rails.count", setup.node.gpus.into())]),
-        ),
-        (
-            !setup.fabric.sharp,
-            "SHARP and its plugin".into(),
-            keys([("fabric.sharp", true.into()), ("library.env.NCCL_COLLNET_ENABLE", 1.into())]),
-        ),
-    ];
-    for (_, name, set) in usual.into_iter().filter(|own| own.0 && has_network) {
-        let is_given = |own: &Alternative| {
-            set.iter().take(1).all(|(key, value)| own.set.get(key) == Some(value))
-        };
-        if !alternatives.iter().any(is_given) {
-            alternatives.extend(attempt(name, None, set));
-        }
-    }
-    let ecmp = keys([("fabric.routing", "ecmp".into())]);
-    let sizes = |case: &Case| {
-        SizeSweep::new("1024", &case.sizes[case.largest_row()].0.max(1024).to_string(), 4)
+    let (setup, has_network) = (&scenario.setup, cases.iter().any(|case| case.nodes > 1));
+    let is_untried = |key: &str, value: serde_json::Value| {
+        has_network && alternatives.iter().all(|own| own.set.get(key) != Some(&value))
     };
-    let drawn = cases.iter().filter(|case| {
-        case.ranks() <= MOST_CURVES.1
-            && case.together.is_none()
-            && case.sizes.len() == 1
-            && !case.op.is_raw()
-    });
-    let drawn: Vec<Case> = drawn
-        .take(MOST_CURVES.0)
-        .map(|case| Ok(sizes(case)?.applied_to(case)))
-        .collect::<Result<_>>()?;
+    let (gpus, rails) = (setup.node.gpus, setup.rails.count());
+    let usual = [
+        (rails < gpus && is_untried("rails.count", gpus.into()))
+            .then(|| under_upgrade(Upgrade::to_count(gpus))),
+        (!setup.fabric.sharp && is_untried("fabric.sharp", true.into())).then(|| {
+            let set =
+                [("fabric.sharp", true.into()), ("library.env.NCCL_COLLNET_ENABLE", 1.into())];
+            under("SHARP and its plugin", keys(set))
+        }),
+    ];
+    alternatives.extend(usual.into_iter().flatten().flatten());
+    let needs = results.iter().filter_map(|row| Some(row.needs.as_ref()?.first()?.upgrade));
+    let predictions = results
+        .chunk_by(|a, b| a.prediction.case == b.prediction.case)
+        .map(|rows| rows.iter().map(|row| row.prediction.clone()).collect());
     Ok(Decision {
         hardware: describe(scenario)?,
-        upgrade: upgrade(&results)
-            .and_then(|set| attempt(predict::overrides(&set).join(", "), None, set)),
-        baseline: baseline(scenario, model, FALSE_REJECT)?,
+        upgrade: needs.reduce(Upgrade::and).and_then(under_upgrade),
+        baseline: thresholds(scenario, &cases, predictions.collect(), FALSE_REJECT),
         under_ecmp: (has_network && setup.fabric.routing != Routing::Ecmp)
-            .then(|| attempt("ECMP".into(), None, ecmp))
+            .then(|| under("ECMP", keys([("fabric.routing", "ecmp".into())])))
             .flatten(),
         alternatives,
         diagnosis: cases
@@ -133,23 +119,34 @@ pub fn decide(
             .any(|case| case.measured().is_some())
             .then(|| diagnose(scenario, clues, tests, model))
             .transpose()?,
-        curves: model.predict_all(&drawn.iter().collect::<Vec<_>>())?.concat(),
+        curves: curves(&cases, model)?,
         results,
     })
 }
 
-/// The most of each key that any target needs.
-fn upgrade(results: &[Checked]) -> Option<Keys> {
-    let amount = |value: &serde_json::Value| {
-        value.as_u64().or_else(|| value.as_str()?.trim_end_matches('G').parse().ok())
-    };
-    let mut set = Keys::new();
-    for (key, value) in
-        results.iter().filter_map(|row| row.needs.as_ref()?.first()).flat_map(|need| &need.set)
-    {
-        if set.get(key).is_none_or(|before| amount(before) < amount(value)) {
-            set.insert(key.clone(), value.clone());
-        }
+/// All of a few cases. Of many: those with a target or with company, and the first of each kind.
+fn worth_trying(cases: &[&Case]) -> Vec<usize> {
+    let (mut kinds, mut tried) = (BTreeSet::new(), Vec::new());
+    for case in cases {
+        let is_new = kinds.len() < MOST_TRIED && kinds.insert(Likeness::of(case));
+        let matters = case.target_gbs.is_some() || case.together.is_some();
+        tried.extend((cases.len() <= MOST_TRIED || is_new || matters).then_some(case.index));
     }
-    (!set.is_empty()).then_some(set)
+    tried
+}
+
+/// For the first few cases that have only one size of their own.
+fn curves(cases: &[&Case], model: Model) -> Result<Vec<Prediction>> {
+    let is_drawn = |case: &&&Case| {
+        case.ranks() <= MOST_RANKS_ON_CURVES
+            && case.together.is_none()
+            && case.sizes.len() == 1
+            && !case.op.is_raw()
+    };
+    let from_small = |case: &&Case| {
+        Ok(SizeSweep::new("1024", &case.sizes[0].0.max(1024).to_string(), 4)?.applied_to(case))
+    };
+    let drawn: Vec<Case> =
+        cases.iter().filter(is_drawn).take(MOST_CURVES).map(from_small).collect::<Result<_>>()?;
+    Ok(model.predict_all(&drawn.iter().collect::<Vec<_>>())?.concat())
 }

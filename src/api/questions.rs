@@ -12,7 +12,7 @@ use crate::decide::{self, Decision};
 use crate::diagnose::{self, Diagnosis};
 use crate::error::Result;
 use crate::scenario::read_prices;
-use crate::sweep::{self, Grid, Prices, Search, Sweep};
+use crate::sweep::{self, Grid, Search, Sweep};
 
 /// What a sweep or a search varies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,7 +69,7 @@ impl Scenario {
     /// The least hardware that meets every target, with its cost if there is a file of `prices`.
     pub fn search(&self, vary: &Vary, prices: Option<&Path>) -> Result<Search> {
         let prices = prices
-            .map(|path| read_prices(&path.display().to_string(), &read_text(path)?).map(Prices))
+            .map(|path| read_prices(&path.display().to_string(), &read_text(path)?))
             .transpose()?;
         sweep::search(
             &self.checked,

@@ -1,6 +1,7 @@
 //! Acceptance thresholds: the least that a healthy cluster should measure.
 
 mod expected;
+mod likeness;
 mod peers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +11,7 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, Normal};
 
 pub use expected::{Expected, judged_row};
+pub use likeness::{Likeness, nic_choice};
 pub use peers::{Outlier, Peers, peers};
 
 use crate::error::{Error, Result};
@@ -63,7 +65,7 @@ pub struct Threshold {
     pub env: Vec<String>,
     /// The GPUs that take part on each node.
     pub use_gpus: Vec<usize>,
-    /// The first case that differs from this one only in its hosts; mostly itself.
+    /// The first case that differs from this one only in its hosts, or in which NICs it names; mostly itself.
     pub like_case: usize,
 }
 
@@ -82,7 +84,7 @@ impl Suite {
     /// Cases that differ only in their hosts share the model's error, and count once. The others are
     /// taken as independent, which errs towards passing: those of one cluster tend to be low together.
     pub fn of(cases: &[&Case], false_reject: f64) -> Self {
-        let kinds: BTreeSet<_> = cases.iter().map(|case| peers::likeness(case)).collect();
+        let kinds: BTreeSet<_> = cases.iter().map(|case| Likeness::of(case)).collect();
         Self { z: suite_z(kinds.len(), false_reject) }
     }
 
@@ -101,12 +103,23 @@ pub fn baseline(scenario: &Scenario, model: Model, false_reject: f64) -> Result<
     }
     let design = scenario.without_faults();
     let cases = design.runnable_cases()?;
-    let (suite, predictions) = (Suite::of(&cases, false_reject), model.predict_all(&cases)?);
+    Ok(thresholds(scenario, &cases, model.predict_all(&cases)?, false_reject))
+}
+
+/// From the design's cases and their predictions.
+pub fn thresholds(
+    scenario: &Scenario,
+    cases: &[&Case],
+    predictions: Vec<Vec<Prediction>>,
+    false_reject: f64,
+) -> Baseline {
+    let suite = Suite::of(cases, false_reject);
     let expected: Vec<Expected> =
         cases.iter().zip(&predictions).map(|(case, rows)| Expected::of(case, rows)).collect();
-    let peers = peers(&cases, &expected, false_reject);
+    let peers = peers(cases, &expected, false_reject);
     let mut firsts = BTreeMap::new();
-    let threshold = |((case, mut rows), expected): ((&&Case, Vec<Prediction>), Expected)| {
+    let threshold = |(place, (mut rows, expected)): (usize, (Vec<Prediction>, Expected))| {
+        let case = cases[place];
         let threshold_gbs = suite.threshold_gbs(&expected);
         (expected.busbw_gbs > 0.0).then(|| Threshold {
             prediction: rows.swap_remove(judged_row(case, &rows)),
@@ -126,21 +139,19 @@ pub fn baseline(scenario: &Scenario, model: Model, false_reject: f64) -> Result<
                 .collect(),
             use_gpus: case.gpus.iter().map(|gpu| gpu.index()).collect(),
             like_case: case.hosts.as_ref().map_or(case.index, |_| {
-                *firsts
-                    .entry((format!("{:?}", peers::likeness(case)), case.gpus.clone()))
-                    .or_insert(case.index)
+                *firsts.entry((Likeness::of(case), &case.gpus)).or_insert(case.index)
             }),
             expected,
         })
     };
-    let results = cases.iter().zip(predictions).zip(expected).filter_map(threshold).collect();
-    Ok(Baseline {
+    let results = predictions.into_iter().zip(expected).enumerate().filter_map(threshold).collect();
+    Baseline {
         name: scenario.name.clone(),
         false_reject,
         results,
         peers,
         gpus: scenario.setup.node.gpus,
-    })
+    }
 }
 
 #[cfg(test)]

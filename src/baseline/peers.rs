@@ -6,10 +6,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use statrs::statistics::{Data, Median, OrderStatistics};
 
-use super::{Expected, suite_z};
-use crate::operation::Op;
+use super::{Expected, Likeness, suite_z};
 use crate::scenario::Case;
-use crate::units::Bytes;
 
 const FEWEST_PEERS: usize = 5;
 /// Reruns of one case differ by this much, however alike some figures happen to be.
@@ -45,42 +43,44 @@ pub struct Outlier {
     pub measured_gbs: f64,
 }
 
-/// All that makes a run what it is, but for its hosts and its choice of NICs.
-pub fn likeness(case: &Case) -> (Op, usize, usize, &[Bytes], Option<&str>, Vec<String>) {
-    let mut settings = case.settings();
-    settings.retain(|setting| !setting.starts_with("NCCL_IB_HCA="));
-    settings.push(case.changes.clone());
-    let algorithm = case.algorithm.as_ref().map(|name| name.value.as_str());
-    (case.op, case.nodes, case.gpus.len(), &case.sizes, algorithm, settings)
+struct Run<'a> {
+    case: &'a Case,
+    measured_gbs: f64,
+    /// The logarithm of measured over predicted.
+    standing: f64,
 }
 
 /// Each run is taken over its own prediction, so crossing a leaf is not held against it.
 pub fn peers(cases: &[&Case], expected: &[Expected], false_reject: f64) -> Vec<Peers> {
-    let mut groups = BTreeMap::<_, Vec<(&Case, f64, f64)>>::new();
-    for (&case, expected) in
-        cases.iter().zip(expected).filter(|(case, own)| case.hosts.is_some() && own.busbw_gbs > 0.0)
-    {
-        let run = case
-            .measured()
-            .filter(|_| case.failed.is_none())
-            .map(|gbs| (case, gbs, (gbs / expected.busbw_gbs).ln()));
-        groups.entry(likeness(case)).or_default().extend(run);
+    let mut groups = BTreeMap::<Likeness, Vec<Run>>::new();
+    for (&case, expected) in cases.iter().zip(expected) {
+        let counts = case.hosts.is_some() && case.failed.is_none() && expected.busbw_gbs > 0.0;
+        if let Some(measured_gbs) = case.measured().filter(|_| counts) {
+            let standing = (measured_gbs / expected.busbw_gbs).ln();
+            groups.entry(Likeness::of(case)).or_default().push(Run {
+                case,
+                measured_gbs,
+                standing,
+            });
+        }
     }
     groups.retain(|_, runs| runs.len() >= FEWEST_PEERS);
     let z = suite_z(groups.values().map(Vec::len).sum(), false_reject);
-    let compare = |runs: Vec<(&Case, f64, f64)>| {
-        let (centre, sigma) = healthy_part(&runs.iter().map(|run| run.2).collect::<Vec<_>>());
-        let (mut slow, rest): (Vec<_>, Vec<_>) =
-            runs.iter().partition(|run| run.2 < centre - z * sigma);
-        slow.sort_by(|a: &&(&Case, f64, f64), b| a.2.total_cmp(&b.2));
-        let median_gbs = Data::new(rest.iter().map(|run| run.1).collect::<Vec<_>>()).median();
-        let outlier = |&(case, measured_gbs, _): &(&Case, f64, f64)| Outlier {
-            case: case.index,
-            hosts: case.hosts.clone().unwrap_or_default(),
-            measured_gbs,
+    let compare = |runs: Vec<Run>| {
+        let (centre, sigma) =
+            healthy_part(&runs.iter().map(|run| run.standing).collect::<Vec<_>>());
+        let (mut slow, rest): (Vec<&Run>, Vec<&Run>) =
+            runs.iter().partition(|run| run.standing < centre - z * sigma);
+        slow.sort_by(|a, b| a.standing.total_cmp(&b.standing));
+        let median_gbs =
+            Data::new(rest.iter().map(|run| run.measured_gbs).collect::<Vec<_>>()).median();
+        let outlier = |run: &Run| Outlier {
+            case: run.case.index,
+            hosts: run.case.hosts.clone().unwrap_or_default(),
+            measured_gbs: run.measured_gbs,
         };
         Peers {
-            cases: runs.iter().map(|run| run.0.index).collect(),
+            cases: runs.iter().map(|run| run.case.index).collect(),
             median_gbs,
             spread_percent: 100.0 * sigma,
             threshold_gbs: median_gbs * (-z * sigma).exp(),

@@ -1,20 +1,18 @@
-//! What a calibration found, and the profile that holds it.
-
-use std::collections::BTreeMap;
+//! What a calibration found.
 
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Fitted;
 use super::links::Shift;
+use super::{Fitted, site_profile};
 use crate::accuracy::{Ratios, errors_of};
 use crate::error::Result;
 use crate::fit::problem::{CURVE_SCALE, PEAK_SCALE, Run};
 use crate::fit::sketch::Sketch;
 use crate::fit::solve;
-use crate::predict::{self, Model, Prepared, Trial};
-use crate::profile::{Band, Errors, FORMAT, Kind, LARGE_SIZE, Profile, RANGE_Z, rounded};
+use crate::predict::{Model, Prepared, Trial};
+use crate::profile::{Errors, LARGE_SIZE, Profile, RANGE_Z};
 use crate::scenario::Scenario;
 use crate::units::{Bytes, trimmed};
 
@@ -22,11 +20,8 @@ use crate::units::{Bytes, trimmed};
 const DETERMINED: f64 = 0.7;
 /// A term looks like a fault when it is this many of its spreads on the slow side.
 const FAULTY: f64 = 2.5;
-/// A smaller move, in spreads between sites, may be the model's error on one operation, and is not carried to others.
-const CARRIED: f64 = 3.0;
+/// A run looks like a fault when the shipped fit is this far above it.
 const FAR_BELOW_PERCENT: f64 = 35.0;
-/// The published band counts as this many runs, against the site's own.
-const PUBLISHED_BAND_WEIGHT: f64 = 4.0;
 const MOST_RANKS_ON_CURVES: usize = 128;
 
 /// A site's terms, and how well they predict.
@@ -166,7 +161,7 @@ pub(super) fn report(
     }));
     Ok(Calibration {
         name: scenario.name.clone(),
-        profile: profile_text(fitted, &parameters, &bands(fitted, &after, model)),
+        profile: site_profile::text(fitted, &parameters, &after, model),
         parameters,
         before: errors_of(&before),
         after: errors_of(&after),
@@ -216,93 +211,6 @@ fn estimate(fitted: &Fitted, place: usize, shifts: &[Shift], model: Model) -> Es
         high: at(RANGE_Z),
         looks_faulty: slowness > FAULTY,
     }
-}
-
-/// The published bands, drawn towards the site's left-out errors where it has any.
-fn bands(fitted: &Fitted, left_out: &[Ratios], model: Model) -> BTreeMap<String, Band> {
-    let mut misses = BTreeMap::<String, (Kind, Vec<f64>)>::new();
-    for (_, (run, ratios)) in fitted
-        .problem
-        .runs
-        .iter()
-        .zip(left_out)
-        .enumerate()
-        .filter(|own| !fitted.wild.contains(&own.0))
-    {
-        let kind = |size: Bytes| predict::kind_of(run.case(), size, false);
-        for rows in ratios.chunk_by(|a, b| kind(a.0) == kind(b.0)) {
-            let rows = if rows[0].0 >= LARGE_SIZE { &rows[rows.len() - 1..] } else { rows };
-            // A miss far outside the published band is a fault or a wrong description, and no spread of healthy runs.
-            let most = model.profile.band(kind(rows[0].0))[0].ln().abs();
-            let square = rows.iter().map(|row| row.1.ln().abs().min(most).powi(2)).sum::<f64>()
-                / rows.len() as f64;
-            misses
-                .entry(kind(rows[0].0).key())
-                .or_insert((kind(rows[0].0), Vec::new()))
-                .1
-                .push(square);
-        }
-    }
-    let band = |(key, (kind, squares)): (String, (Kind, Vec<f64>))| {
-        let end = |published: f64, sign: f64| {
-            let sum = PUBLISHED_BAND_WEIGHT * published.ln().powi(2)
-                + RANGE_Z.powi(2) * squares.iter().sum::<f64>();
-            rounded(
-                (sign * (sum / (PUBLISHED_BAND_WEIGHT + squares.len() as f64)).sqrt().min(6.0))
-                    .exp(),
-            )
-        };
-        let [low, high] = model.profile.band(kind);
-        (key, [end(low, -1.0), end(high, 1.0)])
-    };
-    misses.into_iter().map(band).collect()
-}
-
-fn profile_text(
-    fitted: &Fitted,
-    parameters: &[Estimate],
-    bands: &BTreeMap<String, Band>,
-) -> String {
-    let quoted = |key: &str| toml::Value::from(key).to_string();
-    let mut text = format!(
-        "# Written by `railcast calibrate` {}. Use it with --profile.\nformat = {FORMAT}\n\n[values]\n",
-        env!("CARGO_PKG_VERSION")
-    );
-    let mut scoped = String::new();
-    for ((own, term), log) in parameters.iter().zip(&fitted.problem.terms).zip(&fitted.logs) {
-        let interval = own.low.zip(own.high).map_or(own.status.clone(), |(low, high)| {
-            format!("90% interval {} to {}", rounded(low), rounded(high))
-        });
-        let line = |log: f64, remark: &str| {
-            format!(
-                "{:34} = {:<8?} # {}{remark}\n",
-                quoted(&own.name),
-                rounded(log.exp()),
-                own.unit
-            )
-        };
-        let moved = (log - term.prior.log).abs();
-        if moved < 1e-3 || moved > CARRIED * term.prior.spread {
-            text += &line(*log, &format!("; {interval}"));
-        } else {
-            text += &line(term.prior.log, "");
-            scoped += &line(*log, &format!("; {interval}"));
-        }
-    }
-    text += "\n# Small moves, which hold only for the operations that were measured.\n[operation_values]\n";
-    text += &scoped;
-    text += "\n# The ends of a range, over the prediction.\n[bands]\n";
-    text.extend(bands.iter().map(|(key, band)| format!("{} = {band:?}\n", quoted(key))));
-    let mut nodes = BTreeMap::<String, usize>::new();
-    for (_, run) in
-        fitted.problem.runs.iter().enumerate().filter(|own| !fitted.wild.contains(&own.0))
-    {
-        let most = nodes.entry(predict::domain_key(run.case())).or_default();
-        *most = run.case().nodes.max(*most);
-    }
-    text += "\n# The most nodes that each kind of run was measured on.\n[calibrated_nodes]\n";
-    text.extend(nodes.iter().map(|(key, most)| format!("{} = {most}\n", quoted(key))));
-    text
 }
 
 /// Where the doubt about the terms is greatest against the noise of one run.

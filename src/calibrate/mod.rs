@@ -2,8 +2,11 @@
 
 mod findings;
 mod links;
+mod site_profile;
 #[cfg(test)]
 mod tests;
+
+use std::collections::BTreeMap;
 
 use nalgebra::DMatrix;
 use rayon::prelude::*;
@@ -13,10 +16,11 @@ pub use findings::{Calibration, Estimate, NextRun, RunError};
 pub use links::LinkTests;
 
 use crate::accuracy;
+use crate::baseline::Likeness;
 use crate::ceiling::Ceiling;
 use crate::cluster::{Allocation, Cluster};
 use crate::error::{Error, Result, folded};
-use crate::fit::problem::{CURVE_SCALE, PEAK_SCALE, Point, Problem};
+use crate::fit::problem::{CURVE_SCALE, PEAK_SCALE, Point, Problem, Run};
 use crate::fit::sketch::Powers;
 use crate::fit::solve::{self, Prior};
 use crate::predict::{self, Model, Prepared};
@@ -36,7 +40,7 @@ const WILD: [f64; 2] = [0.25, 0.7];
 const FEWEST_RUNS_TO_JUDGE: usize = 5;
 /// More runs than this are left out in groups, and not one by one.
 const MOST_FOLDS: usize = 48;
-/// Runs that differ only in their hosts tell the same, and their number must not outweigh the others.
+/// Of more runs than this, a sample is fitted.
 const MOST_RUNS: usize = 256;
 
 /// The best fit to a site.
@@ -109,11 +113,7 @@ fn usable_cases<'a>(scenario: &'a Scenario, warnings: &mut Vec<String>) -> Vec<&
             {
                 "its figure is of no one size"
             }
-            _ if accuracy::measurements(case).iter().all(|row| row.1.0 == 0)
-                || case.group_size() == 1 =>
-            {
-                "it sends nothing"
-            }
+            _ if accuracy::measurements(case).is_empty() => "it sends nothing",
             _ if beats_ceiling(case) => {
                 "it is above its ceiling, so the log or the description is wrong"
             }
@@ -124,9 +124,30 @@ fn usable_cases<'a>(scenario: &'a Scenario, warnings: &mut Vec<String>) -> Vec<&
         };
         warnings.push(format!("case {} is not used: {why}", case.index));
     }
-    let step = cases.len().div_ceil(MOST_RUNS).max(1);
-    warnings.extend((step > 1).then(|| format!("of {} runs, one in {step} is used", cases.len())));
-    cases.into_iter().step_by(step).collect()
+    let sample = sample(&cases);
+    warnings.extend(
+        (sample.len() < cases.len())
+            .then(|| format!("of {} runs, {} are used", cases.len(), sample.len())),
+    );
+    sample
+}
+
+/// Like runs tell the same, so it is the commonest kinds that are thinned. The order is kept.
+fn sample<'a>(cases: &[&'a Case]) -> Vec<&'a Case> {
+    fn spaced<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
+        let count = items.len().min(most);
+        (0..count).map(move |pick| &items[pick * items.len() / count])
+    }
+    let mut kinds = BTreeMap::<Likeness, Vec<&Case>>::new();
+    cases.iter().for_each(|&case| kinds.entry(Likeness::of(case)).or_default().push(case));
+    let kinds: Vec<Vec<&Case>> = kinds.into_values().collect();
+    let fits =
+        |each: &usize| kinds.iter().map(|like| like.len().min(*each)).sum::<usize>() <= MOST_RUNS;
+    let each = (1..=MOST_RUNS).take_while(fits).last().unwrap_or(1);
+    let mut sample: Vec<&Case> =
+        spaced(&kinds, MOST_RUNS).flat_map(|like| spaced(like, each)).copied().collect();
+    sample.sort_by_key(|case| case.index);
+    sample
 }
 
 fn beats_ceiling(case: &Case) -> bool {
@@ -154,6 +175,13 @@ fn points_of(problem: &Problem, run: usize) -> Vec<Point> {
 fn is_peak(problem: &Problem, point: &Point) -> bool {
     let rows = &problem.runs[point.run].rows;
     point.row + 1 == rows.len() && rows[point.row].0 >= LARGE_SIZE
+}
+
+impl<'a> Fitted<'a> {
+    /// The runs that were not set aside, with their places.
+    fn kept_runs(&self) -> impl Iterator<Item = (usize, &Run<'a>)> {
+        self.problem.runs.iter().enumerate().filter(|(place, _)| !self.wild.contains(place))
+    }
 }
 
 fn fit(mut problem: Problem) -> Result<Fitted> {

@@ -111,3 +111,14 @@ fn one_wild_run_moves_no_prediction() {
         assert!(worst < 0.01, "{shape}: {worst}");
     }
 }
+
+#[test]
+fn a_sample_of_many_runs_has_every_kind() {
+    let pair = "[[case]]\nop = 'all_reduce'\n[[case]]\nop = 'alltoall'\n";
+    let scenario = read(&format!("{HARDWARE}{}[[case]]\nop = 'sendrecv'", pair.repeat(200)));
+    let cases = scenario.runnable_cases().unwrap();
+    let taken = sample(&cases);
+    let count = |op: &str| taken.iter().filter(|case| case.op.name() == op).count();
+    assert_eq!(["all_reduce", "alltoall", "sendrecv"].map(count), [127, 127, 1]);
+    assert_eq!(sample(&cases[..MOST_RUNS]).len(), MOST_RUNS);
+}

@@ -5,10 +5,10 @@ mod needs;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use needs::Need;
+pub use needs::{Need, Upgrade};
 
 use crate::baseline::{Expected, FALSE_REJECT, Suite, judged_row};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, excerpt};
 use crate::predict::{Model, Prediction};
 use crate::profile::LARGE_SIZE;
 use crate::scenario::{Case, Scenario};
@@ -174,10 +174,9 @@ fn check_case(
     };
     let mut rows: Vec<Checked> = predictions.into_iter().enumerate().map(unjudged).collect();
     let row = &mut rows[judged];
-    let from_rows = case.timed();
     if let Some((given, timed)) = case
         .measured_gbs
-        .zip(from_rows)
+        .zip(case.timed())
         .filter(|(given, timed)| (given / timed - 1.0).abs() > AGREEMENT)
     {
         return Err(Error::bad_input(format!(
@@ -185,12 +184,12 @@ fn check_case(
             expected.statistic
         )));
     }
-    if row.prediction.size_bytes < LARGE_SIZE.0 && case.measured_gbs.or(from_rows).is_some() {
+    if row.prediction.size_bytes < LARGE_SIZE.0 && case.measured().is_some() {
         row.prediction.notes.push(format!(
             "below {LARGE_SIZE} the range is wide, so only a very slow run is called slow"
         ));
     }
-    (row.target_gbs, row.measured_gbs) = (case.target_gbs, case.measured_gbs.or(from_rows));
+    (row.target_gbs, row.measured_gbs) = (case.target_gbs, case.measured());
     if expected.busbw_gbs > 0.0 {
         let threshold = suite.threshold_gbs(&expected);
         let both = row.measured_gbs.zip(row.target_gbs);
@@ -206,7 +205,7 @@ fn check_case(
     if let Some(why) = &case.failed {
         (row.measured_verdict, row.meets_target, row.gap_percent) =
             (Some(MeasuredVerdict::Failed), row.target_gbs.map(|_| false), None);
-        row.prediction.notes.push(format!("the run failed: {}", crate::error::excerpt(why)));
+        row.prediction.notes.push(format!("the run failed: {}", excerpt(why)));
     }
     row.prediction.notes.extend(case.target_gbs.and_then(|target| {
         expected.other_reading(target, row.needs.as_ref().is_some_and(Vec::is_empty))

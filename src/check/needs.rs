@@ -1,6 +1,7 @@
 //! The least hardware that would bring a target in range.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use crate::baseline::Expected;
 use crate::ceiling::Ceiling;
 use crate::cluster::Cluster;
-use crate::predict::{Model, overrides};
+use crate::predict::{Keys, Model, overrides};
 use crate::scenario::{Case, MAX_PER_NODE, Scenario, Statistic};
 
 /// The port speeds on sale, in Gb/s.
@@ -27,6 +28,40 @@ pub struct Need {
     pub busbw_gbs: f64,
     /// The upper end of its range, which reaches the target.
     pub high_gbs: f64,
+    #[serde(skip)]
+    pub(crate) upgrade: Upgrade,
+}
+
+/// More rails, faster ones, or both.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Upgrade {
+    count: Option<usize>,
+    gbit_s: Option<u32>,
+}
+
+impl Upgrade {
+    pub fn to_count(count: usize) -> Self {
+        Self { count: Some(count), gbit_s: None }
+    }
+
+    /// The least that is as good as both.
+    pub fn and(self, other: Self) -> Self {
+        Self { count: self.count.max(other.count), gbit_s: self.gbit_s.max(other.gbit_s) }
+    }
+
+    pub fn keys(self) -> Keys {
+        let count = self.count.map(|count| ("rails.count".into(), count.into()));
+        let rate = self.gbit_s.map(|rate| ("rails.rate".into(), format!("{rate}G").into()));
+        count.into_iter().chain(rate).collect()
+    }
+}
+
+impl fmt::Display for Upgrade {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.count.iter().try_for_each(|count| write!(f, "{count} "))?;
+        f.write_str(if self.count == Some(1) { "rail" } else { "rails" })?;
+        self.gbit_s.iter().try_for_each(|rate| write!(f, " of {rate}G"))
+    }
 }
 
 impl Need {
@@ -43,9 +78,8 @@ pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<
     }
     let model = model.plain();
     // A change that the scenario cannot take, such as more rails than its switches have ports, is no answer.
-    let attempt = |changes: &[&(&str, Value)]| {
-        let set: BTreeMap<String, Value> =
-            changes.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
+    let attempt = |upgrade: Upgrade| {
+        let set = upgrade.keys();
         let company = scenario.company(case);
         let own = company.iter().position(|member| member.index == case.index)?;
         let mut company: Vec<Case> = company
@@ -59,38 +93,40 @@ pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<
         }
         let (company, changed): (Vec<&Case>, _) = (company.iter().collect(), &company[own]);
         let (cluster, nodes) = Cluster::hosting(&company, model.seed).ok()?;
-        (Ceiling::of(changed, &nodes[own].nodes, &cluster, changed.sizes[changed.largest_row()])?
-            .busbw_gbs
-            >= target)
-            .then_some(())?;
+        let largest = changed.sizes[changed.largest_row()];
+        if Ceiling::of(changed, &nodes[own].nodes, &cluster, largest)?.busbw_gbs < target {
+            return None;
+        }
         let expected = Expected::of(changed, &model.predict_all(&company).ok()?[own]);
         (expected.high_gbs >= target).then_some(Need {
             set,
             busbw_gbs: expected.busbw_gbs,
             high_gbs: expected.high_gbs,
+            upgrade,
         })
     };
     let (rails, gpus) = (&case.setup.rails, case.setup.node.gpus);
     // Beyond one for each GPU, NICs help only in whole sets.
     let counts = (rails.count() + 1..=(NICS_PER_GPU * gpus).min(MAX_PER_NODE))
         .filter(|count| *count <= gpus || count % gpus == 0);
-    let counts: Vec<(&str, Value)> = counts.map(|count| ("rails.count", count.into())).collect();
-    let rates = RATES.iter().filter(|&&rate| f64::from(rate) > rails.rate.gbit_s());
-    let rates: Vec<(&str, Value)> =
-        rates.map(|rate| ("rails.rate", format!("{rate}G").into())).collect();
+    let counts: Vec<Upgrade> = counts.map(Upgrade::to_count).collect();
+    let rates = RATES.into_iter().filter(|&rate| f64::from(rate) > rails.rate.gbit_s());
+    let rates: Vec<Upgrade> =
+        rates.map(|rate| Upgrade { count: None, gbit_s: Some(rate) }).collect();
     // If more of both would not do, nothing less will, and that takes only two runs to learn.
-    let plenty = counts.iter().find(|(_, count)| count.as_u64() >= Some(gpus as u64));
-    let ample: Vec<&(&str, Value)> = plenty.into_iter().chain(rates.last()).collect();
-    if attempt(&ample).is_none() && counts.last().is_none_or(|most| attempt(&[most]).is_none()) {
+    let plenty = counts.iter().find(|own| own.count >= Some(gpus));
+    let ample =
+        plenty.into_iter().chain(rates.last()).copied().fold(Upgrade::default(), Upgrade::and);
+    if attempt(ample).is_none() && counts.last().is_none_or(|&most| attempt(most).is_none()) {
         return Vec::new();
     }
     let mut needs: Vec<Need> = [&counts, &rates]
         .iter()
-        .filter_map(|changes| changes.iter().find_map(|change| attempt(&[change])))
+        .filter_map(|upgrades| upgrades.iter().copied().find_map(attempt))
         .collect();
     if needs.is_empty() {
         needs.extend(
-            rates.iter().find_map(|rate| counts.iter().find_map(|count| attempt(&[count, rate]))),
+            rates.iter().find_map(|&rate| counts.iter().find_map(|count| attempt(count.and(rate)))),
         );
     }
     needs

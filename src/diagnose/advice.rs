@@ -27,15 +27,17 @@ pub struct Advice {
     pub gain_percent: f64,
 }
 
-/// The best setting of each kind for a case, whose largest size gives `now`.
+/// Whether NCCL's settings bear on a case's bandwidth.
+pub fn suits(case: &Case) -> bool {
+    ["nccl", "rccl"].contains(&case.setup.library.name.as_str())
+        && !case.op.is_raw()
+        && case.group_size() > 1
+        && case.sizes[case.largest_row()] >= LARGE_SIZE
+}
+
+/// The settings that help a case, whose largest size gives `now`.
 pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) -> Vec<Advice> {
     let setup = &case.setup;
-    if !["nccl", "rccl"].contains(&setup.library.name.as_str())
-        || case.op.is_raw()
-        || now.size_bytes < LARGE_SIZE.0
-    {
-        return Vec::new();
-    }
     let env = |name: &str, value: &str| {
         keys([(format!("library.env.NCCL_{name}").as_str(), value.into())])
     };
@@ -65,7 +67,8 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
         let busbw_gbs = model
             .what_if(design, case, &predict::overrides(&set), Some(&sizes))
             .ok()?
-            .pop()?
+            .into_iter()
+            .max_by_key(|row| row.size_bytes)?
             .busbw_gbs;
         let gain = busbw_gbs / now.busbw_gbs;
         (gain > WORTH_TRYING).then(|| Advice {
@@ -77,6 +80,7 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
         })
     };
     let mut advice: Vec<Advice> = tries.into_par_iter().filter_map(attempt).collect();
+    // The larger number of channels must be worth trying over the smaller.
     advice.dedup_by(|later, earlier| {
         later.cause == "channels" && later.busbw_gbs < earlier.busbw_gbs * WORTH_TRYING
     });

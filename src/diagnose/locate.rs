@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::baseline::nic_choice;
 use crate::cluster::Cluster;
 use crate::scenario::{Case, Setup};
 use crate::units::{NicId, NodeId};
@@ -27,7 +28,27 @@ pub struct Culprit {
 }
 
 /// Broad parts come last, so that of two that explain the same runs the narrower is named.
-type Part = (u8, &'static str, String);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Extent {
+    Node,
+    RailOfNode,
+    WholeRail,
+    Leaf,
+    Uplinks,
+}
+
+impl Extent {
+    fn kind(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::RailOfNode | Self::WholeRail => "rail",
+            Self::Leaf | Self::Uplinks => "leaf",
+        }
+    }
+}
+
+/// With its name.
+type Part = (Extent, String);
 
 /// The leaf of each listed host's first rail.
 fn leaves(setup: &Setup) -> BTreeMap<&str, String> {
@@ -36,17 +57,8 @@ fn leaves(setup: &Setup) -> BTreeMap<&str, String> {
     };
     let fabric = &cluster.fabric;
     let leaf = |node: usize| {
-        Some(
-            fabric.vertex_name(
-                fabric
-                    .ends(
-                        (fabric.rails > 0)
-                            .then(|| fabric.port((NodeId::new(node), NicId(0)), 0))??
-                            .uplink,
-                    )
-                    .1,
-            ),
-        )
+        let port = (fabric.rails > 0).then(|| fabric.port((NodeId::new(node), NicId(0)), 0))??;
+        Some(fabric.vertex_name(fabric.ends(port.uplink).1))
     };
     setup
         .fabric
@@ -59,12 +71,8 @@ fn leaves(setup: &Setup) -> BTreeMap<&str, String> {
 
 /// The one rail that a run is held to, if it is.
 fn rail_of(case: &Case) -> Option<String> {
-    let named = case
-        .setup
-        .library
-        .env
-        .get("NCCL_IB_HCA")
-        .map(|own| own.value.trim_start_matches('='))
+    let named = nic_choice(case)
+        .map(|list| list.trim_start_matches('='))
         .filter(|list| !list.contains([',', '^']));
     let beside = || {
         let [gpu] = case.gpus[..] else { return None };
@@ -82,13 +90,14 @@ pub fn locate(runs: &[(&Case, bool)], setup: &Setup) -> Vec<Culprit> {
         let own_leaves: BTreeSet<&String> =
             hosts.iter().filter_map(|host| leaves.get(host.as_str())).collect();
         for host in hosts {
-            add((0, "node", host.clone()));
-            rail.iter().for_each(|rail| add((1, "rail", format!("{rail} of {host}"))));
+            add((Extent::Node, host.clone()));
+            rail.iter().for_each(|rail| add((Extent::RailOfNode, format!("{rail} of {host}"))));
         }
-        rail.iter().for_each(|rail| add((2, "rail", format!("{rail} of every node"))));
+        rail.iter().for_each(|rail| add((Extent::WholeRail, format!("{rail} of every node"))));
         for leaf in &own_leaves {
-            add((3, "leaf", leaf.to_string()));
-            (own_leaves.len() > 1).then(|| add((4, "leaf", format!("the uplinks of {leaf}"))));
+            add((Extent::Leaf, leaf.to_string()));
+            (own_leaves.len() > 1)
+                .then(|| add((Extent::Uplinks, format!("the uplinks of {leaf}"))));
         }
     }
     let mut culprits = Vec::new();
@@ -105,7 +114,7 @@ pub fn locate(runs: &[(&Case, bool)], setup: &Setup) -> Vec<Culprit> {
         };
         let blamed: Vec<(&Part, (Vec<usize>, usize))> =
             parts.iter().filter_map(|(part, own)| Some((part, slow_runs(own)?))).collect();
-        let Some(((level, kind, name), (slow, _))) = blamed
+        let Some((part @ (extent, name), (slow, _))) = blamed
             .iter()
             .rev()
             .max_by_key(|(_, (slow, all))| (slow.len(), std::cmp::Reverse(*all)))
@@ -114,16 +123,16 @@ pub fn locate(runs: &[(&Case, bool)], setup: &Setup) -> Vec<Culprit> {
         };
         let or = blamed
             .iter()
-            .filter(|(other, its)| its.0 == *slow && other.0 == *level && other.2 != *name)
-            .map(|(other, _)| other.2.clone())
+            .filter(|(other, its)| its.0 == *slow && other.0 == *extent && other.1 != *name)
+            .map(|(other, _)| other.1.clone())
             .collect();
         culprits.push(Culprit {
-            kind: kind.to_string(),
+            kind: extent.kind().into(),
             name: name.clone(),
             cases: slow.iter().map(|&run| runs[run].0.index).collect(),
             or,
         });
-        let explained = &parts[&(*level, *kind, name.clone())];
+        let explained = &parts[*part];
         open.retain(|run| !explained.contains(run));
     }
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub use advice::Advice;
 pub use locate::Culprit;
 
-use crate::baseline::{Expected, FALSE_REJECT, Suite, peers};
+use crate::baseline::{Expected, FALSE_REJECT, Likeness, Suite, peers};
 use crate::calibrate::LinkTests;
 use crate::error::{Error, Result};
 use crate::import::Clue;
@@ -21,8 +21,9 @@ use crate::predict::{Model, Trial};
 use crate::scenario::{Case, Scenario};
 use rank::Inquiry;
 
-/// Advice is sought for at most this many kinds of case, and causes for this many culprits.
+/// Advice is sought for at most this many kinds of case.
 const MOST_ADVISED: usize = 24;
+/// Causes are sought for at most this many culprits.
 const MOST_EXPLAINED: usize = 16;
 /// An RDMA test below this share of a healthy rate is evidence of a slow rail.
 const SLOW_LINK: f64 = 0.85;
@@ -110,6 +111,17 @@ struct Run<'a> {
     is_slow: bool,
 }
 
+impl Run<'_> {
+    fn effect(&self, busbw_gbs: f64) -> Effect {
+        Effect {
+            case: self.case.index,
+            busbw_gbs,
+            measured_gbs: self.measured,
+            healthy_gbs: self.expected.busbw_gbs,
+        }
+    }
+}
+
 impl Cause {
     fn unexplained(probability: f64, effects: Vec<Effect>) -> Self {
         Self {
@@ -144,22 +156,14 @@ pub fn diagnose(
     let expected: Vec<Expected> =
         cases.iter().zip(&predictions).map(|(case, rows)| Expected::of(case, rows)).collect();
     let suite = Suite::of(&cases, FALSE_REJECT);
-    let run = |(&case, expected): (&&'_ Case, &Expected)| {
-        let measured =
-            case.measured().filter(|_| case.failed.is_none() && expected.busbw_gbs > 0.0)?;
-        Some((case.index, measured, expected.clone(), measured < suite.threshold_gbs(expected)))
-    };
-    let mut runs: Vec<Run> = cases
-        .iter()
-        .zip(&expected)
-        .filter_map(run)
-        .map(|(index, measured, expected, is_slow)| Run {
-            case: cases[index],
-            measured,
-            expected,
-            is_slow,
-        })
-        .collect();
+    let mut runs = Vec::new();
+    for (&case, expected) in cases.iter().zip(&expected) {
+        let counts = case.failed.is_none() && expected.busbw_gbs > 0.0;
+        if let Some(measured) = case.measured().filter(|_| counts) {
+            let is_slow = measured < suite.threshold_gbs(expected);
+            runs.push(Run { case, measured, expected: expected.clone(), is_slow });
+        }
+    }
     let outliers: BTreeSet<usize> = peers(&cases, &expected, FALSE_REJECT)
         .iter()
         .flat_map(|peers| &peers.outliers)
@@ -189,7 +193,7 @@ pub fn diagnose(
     let mut seen = BTreeSet::new();
     let advised = cases
         .iter()
-        .filter(|case| seen.insert((case.op, case.nodes, case.gpus.clone(), case.settings())))
+        .filter(|case| advice::suits(case) && seen.insert(Likeness::with_devices(case)))
         .take(MOST_ADVISED);
     let advice = advised
         .flat_map(|case| {
@@ -206,15 +210,7 @@ pub fn diagnose(
         name: scenario.name.clone(),
         verdict: verdict.into(),
         slow_cases: runs.iter().filter(|run| run.is_slow).map(|run| run.case.index).collect(),
-        runs: runs
-            .iter()
-            .map(|run| Effect {
-                case: run.case.index,
-                busbw_gbs: run.expected.busbw_gbs,
-                measured_gbs: run.measured,
-                healthy_gbs: run.expected.busbw_gbs,
-            })
-            .collect(),
+        runs: runs.iter().map(|run| run.effect(run.expected.busbw_gbs)).collect(),
         causes,
         culprits,
         advice,

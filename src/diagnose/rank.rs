@@ -4,6 +4,7 @@ use rayon::prelude::*;
 
 use super::suspects::{Form, Suspect, suspects};
 use super::{Cause, Effect, NextTest, Run};
+use crate::baseline::Likeness;
 use crate::import::Clue;
 use crate::predict::{self, Model, Trial};
 use crate::profile::{LARGE_SIZE, RANGE_Z};
@@ -16,11 +17,12 @@ const MOST_RUNS: usize = 12;
 const ROUGHNESS: f64 = 0.12;
 /// A site may be much closer to the model than the published ones: parts of their error, and how likely each is.
 const CLOSENESS: [(f64, f64); 2] = [(1.0, 0.8), (0.25, 0.2)];
-/// What an unknown cause may do to a figure, in logarithms, and how often it is the cause.
-const UNKNOWN: (f64, f64) = (0.8, 1.0);
+/// What an unknown cause may do to a figure, in logarithms. Its odds are 1.
+const UNKNOWN_EFFECT: f64 = 0.8;
 const CLUE_ODDS: f64 = 30.0;
-/// Figures closer than this cannot be told apart, and a test must part them by more than the second.
+/// Figures closer than this cannot be told apart.
 const ALIKE: f64 = 0.04;
+/// A test must part two causes by more than this.
 const APART: f64 = 0.12;
 const MOST_CAUSES: usize = 6;
 
@@ -96,9 +98,12 @@ impl<'a> Sample<'a> {
 }
 
 impl Inquiry<'_> {
+    fn model_for(&self, form: &Form) -> Model<'_> {
+        Model { seed: self.model.seed.wrapping_add(form.seed), seeds: Some(1), ..self.model }
+    }
+
     fn predict(&self, samples: &[Sample], form: &Form) -> Option<Vec<Vec<f64>>> {
-        let model =
-            Model { seed: self.model.seed.wrapping_add(form.seed), seeds: Some(1), ..self.model };
+        let model = self.model_for(form);
         let figures = |sample: &Sample| {
             let rows = model
                 .what_if(self.design, sample.run.case, &form.overrides, sample.sizes.as_deref())
@@ -130,13 +135,14 @@ impl Inquiry<'_> {
             .collect();
         let unknown = |(figure, healthy): (&Figure, f64)| {
             figure.weight
-                * log_density((figure.measured / healthy).ln(), UNKNOWN.0.hypot(figure.sigma))
+                * log_density((figure.measured / healthy).ln(), UNKNOWN_EFFECT.hypot(figure.sigma))
         };
-        let unknown = UNKNOWN.1.ln() + figures(&samples, &healthy).map(unknown).sum::<f64>();
+        let unknown = figures(&samples, &healthy).map(unknown).sum::<f64>();
         let total = log_sum(candidates.iter().map(|own| own.log_weight).chain([unknown]));
         candidates.sort_by(|a, b| b.log_weight.total_cmp(&a.log_weight));
         candidates.truncate(MOST_CAUSES);
-        let trials = Trial::on_hardware_of(widest);
+        let mut trials = Trial::on_hardware_of(widest);
+        trials.retain(|trial| trial.size_bytes >= LARGE_SIZE.0);
         let outcomes: Vec<Vec<Option<f64>>> =
             candidates.par_iter().map(|own| self.outcomes(&own.form, &trials)).collect();
         let cause = |(place, own): (usize, &Candidate)| {
@@ -145,12 +151,7 @@ impl Inquiry<'_> {
                 other.suspect.cause != own.suspect.cause
                     && pairs.into_iter().all(|(a, b)| (a[0] / b[0]).ln().abs() < ALIKE)
             };
-            let effect = |(sample, predicted): (&Sample, &Vec<f64>)| Effect {
-                case: sample.run.case.index,
-                busbw_gbs: predicted[0],
-                measured_gbs: sample.run.measured,
-                healthy_gbs: sample.run.expected.busbw_gbs,
-            };
+            let effect = |(sample, own): (&Sample, &Vec<f64>)| sample.run.effect(own[0]);
             let effects: Vec<Effect> = samples.iter().zip(&own.predicted).map(effect).collect();
             Cause {
                 cause: own.suspect.cause.into(),
@@ -175,14 +176,8 @@ impl Inquiry<'_> {
             }
         };
         let mut causes: Vec<Cause> = candidates.iter().enumerate().map(cause).collect();
-        let effect = |sample: &Sample| Effect {
-            case: sample.run.case.index,
-            busbw_gbs: sample.run.measured,
-            measured_gbs: sample.run.measured,
-            healthy_gbs: sample.run.expected.busbw_gbs,
-        };
-        let unexplained =
-            Cause::unexplained((unknown - total).exp(), samples.iter().map(effect).collect());
+        let as_measured = samples.iter().map(|sample| sample.run.effect(sample.run.measured));
+        let unexplained = Cause::unexplained((unknown - total).exp(), as_measured.collect());
         causes.insert(
             causes.partition_point(|own| own.probability >= unexplained.probability),
             unexplained,
@@ -239,14 +234,13 @@ impl Inquiry<'_> {
             })
         };
         let forms: Vec<Candidate> = suspect.forms.par_iter().filter_map(weigh).collect();
-        let says = |supports: bool| {
-            f64::from(
-                self.clues
-                    .iter()
-                    .any(|clue| clue.cause == suspect.cause && clue.supports == supports),
-            )
+        let clues = self.clues.iter().filter(|clue| clue.cause == suspect.cause);
+        // One clue for it outweighs any against.
+        let odds = match clues.map(|clue| clue.supports).max() {
+            Some(true) => suspect.odds * CLUE_ODDS,
+            Some(false) => suspect.odds / CLUE_ODDS,
+            None => suspect.odds,
         };
-        let odds = suspect.odds * CLUE_ODDS.powf(if says(true) > 0.0 { 1.0 } else { -says(false) });
         let log_weight =
             log_sum(forms.iter().map(|form| form.log_weight)) + (odds / forms.len() as f64).ln();
         forms
@@ -256,9 +250,7 @@ impl Inquiry<'_> {
     }
 
     fn outcomes(&self, form: &Form, trials: &[Trial]) -> Vec<Option<f64>> {
-        let probe = self.design.probe();
-        let model =
-            Model { seed: self.model.seed.wrapping_add(form.seed), seeds: Some(1), ..self.model };
+        let (probe, model) = (self.design.probe(), self.model_for(form));
         let outcome = |trial: &Trial| {
             let case = probe
                 .as_ref()
@@ -266,7 +258,6 @@ impl Inquiry<'_> {
                 .what_if(0, &[trial.overrides(), form.overrides.clone()].concat())
                 .ok()?;
             Some(model.predict_all(&[&case]).ok()?[0][0].busbw_gbs)
-                .filter(|_| trial.size_bytes >= LARGE_SIZE.0)
         };
         trials.iter().map(outcome).collect()
     }
@@ -289,17 +280,7 @@ pub fn most_gain(effects: &[Effect]) -> f64 {
 /// Of each shape, the run in the middle; then the slowest of those, and some from across the rest.
 fn chosen<'a>(runs: &[&'a Run<'a>]) -> Vec<&'a Run<'a>> {
     let share = |run: &&Run| run.measured / run.expected.busbw_gbs;
-    let shape = |run: &&Run| {
-        (
-            run.case.op,
-            run.case.nodes,
-            run.case.gpus.clone(),
-            run.case.sizes.clone(),
-            run.case.settings(),
-            run.case.algorithm.as_ref().map(|name| name.value.clone()),
-            run.is_slow,
-        )
-    };
+    let shape = |run: &&Run<'a>| (Likeness::with_devices(run.case), run.is_slow);
     let mut runs = runs.to_vec();
     runs.sort_by(|a, b| shape(a).cmp(&shape(b)).then(share(a).total_cmp(&share(b))));
     let mut kinds: Vec<&Run> =

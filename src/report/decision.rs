@@ -1,6 +1,6 @@
 //! The page to hand to a vendor: the conclusion, then five questions, then what they rest on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::chart::Chart;
 use super::check::{conclusion, word};
@@ -12,10 +12,12 @@ use crate::check::{Checked, MeasuredVerdict, TargetVerdict};
 use crate::decide::{Alternative, Decision};
 use crate::units::trimmed;
 
-/// Tables show this many cases, those that fail first.
+/// Tables and lists show this many cases. The sentences count all.
 const MOST_CASES: usize = 40;
-/// Changes below this are within the noise of a rerun.
-const NOTICEABLE: f64 = 0.02;
+/// Of what other hardware changes, the largest few are told.
+const MOST_MOVES: usize = 4;
+/// A smaller change is within the model's error.
+const NOTICEABLE_PERCENT: f64 = 10.0;
 
 type Judged<'a> = (&'a Checked, &'a Expected);
 
@@ -25,6 +27,12 @@ fn name(row: &Checked) -> String {
         row.prediction.op,
         shape(row.prediction.nodes, row.prediction.gpus_per_node)
     )
+}
+
+/// The first few that differ. Runs on different hosts give the same words.
+fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    texts.filter(|text| seen.insert(text.clone())).take(MOST_CASES).collect()
 }
 
 fn change(new: f64, old: f64) -> String {
@@ -38,23 +46,25 @@ fn headroom(&(row, expected): &Judged) -> f64 {
 
 impl Alternative {
     fn of(&self, row: &Checked) -> Option<&Expected> {
-        self.expected.iter().find(|own| own.0 == row.prediction.case).map(|own| &own.1)
+        let place = self.expected.binary_search_by_key(&row.prediction.case, |own| own.0).ok()?;
+        Some(&self.expected[place].1)
     }
 
     /// What it changes, and what that does to the targets that are out of range.
     fn in_words(&self, judged: &[Judged]) -> String {
         let moved = |&(row, now): &Judged| {
-            let new = self
-                .of(row)
-                .filter(|new| (new.busbw_gbs / now.busbw_gbs - 1.0).abs() > NOTICEABLE)?;
-            Some(format!(
-                "{} goes to {:.1} ({})",
-                name(row),
-                new.busbw_gbs,
-                change(new.busbw_gbs, now.busbw_gbs)
-            ))
+            let (new, now) = (self.of(row)?.busbw_gbs, now.busbw_gbs);
+            let percent = 100.0 * (new / now - 1.0).abs();
+            (percent > NOTICEABLE_PERCENT).then(|| {
+                (percent, format!("{} goes to {new:.1} ({})", name(row), change(new, now)))
+            })
         };
-        let moves: Vec<String> = judged.iter().filter_map(moved).take(4).collect();
+        let mut moves: Vec<(f64, String)> = judged.iter().filter_map(moved).collect();
+        moves.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let moves = match distinct(moves.into_iter().map(|own| own.1)) {
+            none if none.is_empty() => format!("no gain or loss of over {NOTICEABLE_PERCENT}%"),
+            moves => list(moves.iter().take(MOST_MOVES)),
+        };
         let short = judged
             .iter()
             .filter(|(row, _)| {
@@ -66,11 +76,7 @@ impl Alternative {
             0 => " Every target is then in range.".into(),
             count => format!(" Targets still out of range: {count}."),
         };
-        format!(
-            "{}: {}.{targets}",
-            self.name,
-            if moves.is_empty() { "no gain".into() } else { list(moves) }
-        )
+        format!("{}: {moves}.{targets}", self.name)
     }
 }
 
@@ -84,11 +90,11 @@ impl Decision {
 
     fn ways_forward(&self, judged: &[Judged]) -> String {
         let is = |verdict| judged.iter().any(|(row, _)| row.target_verdict == Some(verdict));
-        let has_fault = judged.iter().any(|(row, _)| {
-            matches!(row.measured_verdict, Some(MeasuredVerdict::Slow | MeasuredVerdict::Failed))
-        });
+        let measured =
+            |verdict| judged.iter().any(|(row, _)| row.measured_verdict == Some(verdict));
         match &self.upgrade {
-            _ if has_fault => " Mend the cluster before accepting it.".into(),
+            _ if measured(MeasuredVerdict::Slow) || measured(MeasuredVerdict::Failed) => " Mend the cluster before accepting it.".into(),
+            _ if measured(MeasuredVerdict::Inconsistent) => " A measurement beats its ceiling, so correct the description or the log before deciding.".into(),
             Some(upgrade) => format!(" Tuning cannot close the gap: either upgrade ({}), or accept the hardware with the thresholds below.", upgrade.name),
             None if is(TargetVerdict::Impossible) || is(TargetVerdict::Unlikely) => " No rails would close the gap: accept the hardware with the thresholds below.".into(),
             None if is(TargetVerdict::Marginal) => " Healthy clusters will sometimes miss the marginal targets; the thresholds below allow for that.".into(),
@@ -134,29 +140,30 @@ impl Decision {
 
     fn targets(&self, page: &mut Page, judged: &[Judged]) {
         page.heading("Are the targets possible, and what hardware do they imply?");
-        let reason =
-            |&(row, expected): &Judged| {
-                let needs =
-                    row.needs.iter().flatten().next().map_or(String::new(), |need| {
-                        format!(" It needs {}.", list(need.overrides()))
-                    });
-                match row.target_verdict? {
-                    TargetVerdict::Impossible => Some(format!(
-                        "{} for {} is impossible: {}.{needs}",
-                        figure(row.target_gbs),
-                        name(row),
-                        row.prediction.ceiling_reason
-                    )),
-                    TargetVerdict::Unlikely => Some(format!(
-                        "{} for {} is unlikely: healthy clusters reach up to {}.{needs}",
-                        figure(row.target_gbs),
-                        name(row),
-                        figure(expected.high_gbs)
-                    )),
-                    _ => None,
-                }
-            };
-        let reasons: Vec<String> = judged.iter().filter_map(reason).collect();
+        let reason = |&(row, expected): &Judged| {
+            let needs = row
+                .needs
+                .iter()
+                .flatten()
+                .next()
+                .map_or(String::new(), |need| format!(" It needs {}.", need.upgrade));
+            match row.target_verdict? {
+                TargetVerdict::Impossible => Some(format!(
+                    "{} for {} is impossible: {}.{needs}",
+                    figure(row.target_gbs),
+                    name(row),
+                    row.prediction.ceiling_reason
+                )),
+                TargetVerdict::Unlikely => Some(format!(
+                    "{} for {} is unlikely: healthy clusters reach up to {}.{needs}",
+                    figure(row.target_gbs),
+                    name(row),
+                    figure(expected.high_gbs)
+                )),
+                _ => None,
+            }
+        };
+        let reasons = distinct(judged.iter().filter_map(reason));
         let marginal = judged
             .iter()
             .filter(|(row, _)| row.target_verdict == Some(TargetVerdict::Marginal))
@@ -223,11 +230,11 @@ impl Decision {
         let mut table = Table::new(&["team", "open question", "the most it could gain"]);
         let mut ask =
             |team: &str, question: String, gain: String| table.row([team.into(), question, gain]);
-        let impossible: Vec<String> = judged
+        let impossible = judged
             .iter()
             .filter(|own| own.0.target_verdict == Some(TargetVerdict::Impossible))
-            .map(|own| name(own.0))
-            .collect();
+            .map(|own| name(own.0));
+        let impossible = distinct(impossible);
         if !impossible.is_empty() {
             ask(
                 "Vendor",
@@ -271,13 +278,14 @@ impl Decision {
             )
         });
         page.table(table);
+        let is_sound = |own| matches!(own, MeasuredVerdict::Healthy | MeasuredVerdict::Mismatch);
         let settled = judged
             .iter()
-            .filter(|own| own.0.measured_gbs.is_some() && headroom(own) < 10.0)
+            .filter(|own| own.0.measured_verdict.is_some_and(is_sound) && headroom(own) < 10.0)
             .map(|own| name(own.0));
         let reasons = [
             (impossible, "no setting reaches the target"),
-            (settled.collect(), "within a tenth of the ceiling"),
+            (distinct(settled), "within a tenth of the ceiling"),
         ];
         let reasons: Vec<String> = reasons
             .iter()
@@ -292,18 +300,19 @@ impl Decision {
 
 impl Render for Decision {
     fn page(&self) -> Page {
-        let (mut page, mut judged) =
+        let (mut page, judged) =
             (Page::new(&self.hardware.name, "Acceptance check"), self.judged());
         page.lead(conclusion(&judged) + &self.ways_forward(&judged));
+        let mut shown = judged.clone();
         if judged.len() > MOST_CASES {
             page.text(format!(
                 "{MOST_CASES} of {} cases are shown, those that fail first.",
                 judged.len()
             ));
-            judged.sort_by_key(|(row, _)| !row.fails());
-            judged.truncate(MOST_CASES);
+            shown.sort_by_key(|(row, _)| (!row.fails(), row.needs.is_none()));
+            shown.truncate(MOST_CASES);
         }
-        page.table(self.verdicts(&judged));
+        page.table(self.verdicts(&shown));
         page.text("Figures are nccl-tests' busbw in GB/s, on nodes x GPUs. The ceiling is what no software could beat.");
         self.targets(&mut page, &judged);
         self.thresholds(&mut page);

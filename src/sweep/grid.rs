@@ -3,10 +3,11 @@
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result, excerpt, folded, unknown};
+use crate::predict::Model;
 use crate::scenario::{Case, Scenario, Variant, parse_size};
 use crate::units::trimmed;
 
-pub const MOST_POINTS: usize = 1_000_000;
+const MOST_POINTS: usize = 1_000_000;
 /// The one key that is not the scenario's.
 const SEED: &str = "seed";
 
@@ -36,7 +37,7 @@ fn too_many() -> Error {
 
 impl Axis {
     /// Reads `KEY=A,B,...`, where each entry is a value or a range.
-    pub fn parse(text: &str) -> Result<Self> {
+    fn parse(text: &str) -> Result<Self> {
         let place = format!("--vary {}", excerpt(text));
         let Some((key, list)) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty())
         else {
@@ -105,9 +106,10 @@ fn range(key: &str, first: &str, rest: &str, values: &mut Vec<String>) -> Result
         .strip_prefix(['x', 'X', '*'])
         .map(|factor| factor.parse::<f64>().map_err(|_| wrong()))
         .transpose()?;
-    let step = if factor.is_some() { 0.0 } else { read(step)?.0 };
+    let (step, step_unit) = if factor.is_some() { (0.0, String::new()) } else { read(step)? };
     let steps = factor.map_or((last - first) / step, |factor| (last / first).ln() / factor.ln());
     if unit != last_unit
+        || !(step_unit.is_empty() || step_unit == unit)
         || first > last
         || factor.map_or(step <= 0.0, |factor| factor <= 1.0 || first <= 0.0)
         || steps.is_nan()
@@ -192,7 +194,7 @@ impl<'a> Grid<'a> {
 }
 
 impl Setting<'_> {
-    pub fn overrides(&self) -> Vec<String> {
+    fn overrides(&self) -> Vec<String> {
         self.varied
             .iter()
             .filter(|(key, _)| folded(key) != SEED)
@@ -200,13 +202,15 @@ impl Setting<'_> {
             .collect()
     }
 
-    pub fn seed(&self) -> Result<Option<u64>> {
+    /// With this point's seed, if seeds are varied.
+    pub fn seeded<'m>(&self, model: Model<'m>) -> Result<Model<'m>> {
         let read = |(_, seed): &(&str, &str)| {
             seed.parse().map_err(|_| {
                 Error::bad_input(format!("the seed `{}` is not a whole number", excerpt(seed)))
             })
         };
-        self.varied.iter().find(|(key, _)| folded(key) == SEED).map(read).transpose()
+        let seed = self.varied.iter().find(|(key, _)| folded(key) == SEED);
+        Ok(Model { seed: seed.map_or(Ok(model.seed), read)?, ..model })
     }
 
     /// The variant's keys, and then the varied ones.
@@ -237,6 +241,7 @@ mod tests {
             ("a= 1, 4..8:2 ,", "1 4 6 8"),
             ("a=100G..800G:x2", "100G 200G 400G 800G"),
             ("a=0.1..0.3:0.1", "0.1 0.2 0.3"),
+            ("a=1us..3us:1us", "1us 2us 3us"),
             ("case.size=512..2K", "512 1024 2048"),
             ("a=[0,1],'x,y',2:1", "[0,1] 'x,y' 2:1"),
         ] {
@@ -249,6 +254,7 @@ mod tests {
             "a=1..4:0",
             "a=0..8:x2",
             "a=1G..4T",
+            "a=1us..3us:500ns",
             "a=1..4:x1",
             "a=1..99999999999",
             "a=1..4:xnan",

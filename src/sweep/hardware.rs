@@ -28,21 +28,16 @@ pub struct Hardware {
     pub cost: Option<f64>,
 }
 
-/// For each part, its price at any rate or by rate.
-pub struct Prices(pub PriceList);
-
-impl Prices {
-    fn of(&self, part: &str, rate: Rate) -> Result<f64> {
-        let price = self.0[part].iter().find(|(own, _)| own.is_none_or(|own| own == rate));
-        price.map(|price| price.1).ok_or_else(|| {
-            Error::bad_input(format!("the prices have no {part} of {}G", rate.gbit_s()))
-        })
-    }
+fn price_of(prices: &PriceList, part: &str, rate: Rate) -> Result<f64> {
+    let price = prices[part].iter().find(|(own, _)| own.is_none_or(|own| own == rate));
+    price
+        .map(|price| price.1)
+        .ok_or_else(|| Error::bad_input(format!("the prices have no {part} of {}G", rate.gbit_s())))
 }
 
 impl Hardware {
     /// Of the fabric's own size, or else of the largest case's.
-    pub(super) fn of(cases: &[Case], prices: Option<&Prices>) -> Result<Self> {
+    pub(super) fn of(cases: &[Case], prices: Option<&PriceList>) -> Result<Self> {
         let largest =
             cases.iter().max_by_key(|case| case.nodes).expect("a scenario that runs has a case");
         let cluster = Cluster::build(&largest.setup, largest.nodes, 0)?;
@@ -61,14 +56,16 @@ impl Hardware {
         let of = |wanted: &'static str| parts.iter().filter(move |((part, _), _)| *part == wanted);
         let [switches, nics, cables, optics] =
             ["switch", "nic", "cable", "optic"].map(|part| of(part).map(|own| own.1).sum());
-        let cost = |prices: &Prices| {
+        // The sum of no floats is -0, which adding 0 turns to 0.
+        let cost = |prices: &PriceList| {
             let each = parts.iter().filter(|own| *own.1 > 0).map(|(&(part, rate), &count)| {
-                Ok(count as f64 * prices.of(part, Rate::from_gbit_s(f64::from_bits(rate)))?)
+                Ok(count as f64 * price_of(prices, part, Rate::from_gbit_s(f64::from_bits(rate)))?)
             });
-            each.sum::<Result<f64>>()
+            each.sum::<Result<f64>>().map(|cost| cost + 0.0)
         };
         let nic_gbit_s =
-            of("nic").map(|(&(_, rate), &count)| f64::from_bits(rate) * count as f64).sum();
+            of("nic").map(|(&(_, rate), &count)| f64::from_bits(rate) * count as f64).sum::<f64>()
+                + 0.0;
         Ok(Self { switches, nics, cables, optics, nic_gbit_s, cost: prices.map(cost).transpose()? })
     }
 }

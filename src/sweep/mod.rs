@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use grid::Grid;
-pub use hardware::{Hardware, Prices};
+pub use hardware::Hardware;
 pub use search::{Design, Search, search};
 
 use crate::error::Result;
@@ -92,8 +92,7 @@ impl Grid<'_> {
     fn try_point(&self, setting: &Setting, model: Model) -> Result<(Vec<Prediction>, Option<f64>)> {
         let cases = self.cases(setting)?;
         let cases: Vec<_> = cases.iter().collect();
-        let rows =
-            Model { seed: setting.seed()?.unwrap_or(model.seed), ..model }.predict_all(&cases)?;
+        let rows = setting.seeded(model)?.predict_all(&cases)?;
         let step_us = predict::step_us(&cases, &rows);
         Ok((rows.concat(), step_us))
     }

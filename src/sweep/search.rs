@@ -5,11 +5,14 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::grid::{Grid, Setting};
-use super::hardware::{Hardware, Prices};
+use super::hardware::Hardware;
 use crate::baseline::Expected;
 use crate::error::{Error, Result};
 use crate::predict::Model;
-use crate::scenario::{MAX_PER_NODE, Scenario};
+use crate::scenario::{MAX_PER_NODE, PriceList, Scenario};
+
+/// A design must beat every lesser one by this factor to be the best for its money.
+const BETTER: f64 = 1.005;
 
 /// Designs, held against a scenario's targets.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -56,7 +59,7 @@ pub fn search(
     scenario: &Scenario,
     vary: &[String],
     variants: &[String],
-    prices: Option<&Prices>,
+    prices: Option<&PriceList>,
     model: Model,
 ) -> Result<Search> {
     if scenario.runnable_cases()?.iter().all(|case| case.target_gbs.is_none()) {
@@ -85,34 +88,40 @@ pub fn search(
     if designs.iter().all(|design| design.error.is_some()) {
         judge(&grid, &grid.setting(0), prices, model)?;
     }
-    let size = |own: &Hardware| {
-        [own.cost.unwrap_or(0.0), own.nic_gbit_s, own.switches as f64, own.cables as f64]
-            .map(f64::to_bits)
+    let size = |place: usize| {
+        let own = designs[place].hardware.as_ref()?;
+        Some((own.cost, own.nic_gbit_s, own.switches, own.cables))
     };
     let mut order: Vec<usize> =
         (0..designs.len()).filter(|&place| designs[place].error.is_none()).collect();
-    order.sort_by_key(|&place| designs[place].hardware.as_ref().map(size));
-    let mut best = 0.0;
-    let improves = |&place: &usize| {
-        let mean = designs[place].mean_percent.unwrap_or(0.0);
-        mean > best * 1.005 && std::mem::replace(&mut best, mean) < mean
-    };
+    order.sort_by(|&a, &b| size(a).partial_cmp(&size(b)).expect("prices and rates are numbers"));
+    let (mut best_for_the_money, mut best) = (Vec::new(), 0.0);
+    for &place in &order {
+        if let Some(mean) = designs[place].mean_percent.filter(|&mean| mean > best * BETTER) {
+            best_for_the_money.push(place);
+            best = mean;
+        }
+    }
     Ok(Search {
         name: scenario.name.clone(),
         least_in_range: order.iter().copied().find(|&place| designs[place].out_of_range.is_empty()),
         nearest: order.iter().copied().min_by_key(|&place| designs[place].out_of_range.len()),
         least_safe: order.iter().copied().find(|&place| designs[place].safe),
-        best_for_the_money: order.iter().copied().filter(improves).collect(),
+        best_for_the_money,
         designs,
     })
 }
 
-fn judge(grid: &Grid, setting: &Setting, prices: Option<&Prices>, model: Model) -> Result<Design> {
+fn judge(
+    grid: &Grid,
+    setting: &Setting,
+    prices: Option<&PriceList>,
+    model: Model,
+) -> Result<Design> {
     let cases = grid.cases(setting)?;
     let wanted: Vec<_> =
         cases.iter().filter(|case| case.target_gbs.is_some() || case.together.is_some()).collect();
-    let rows =
-        Model { seed: setting.seed()?.unwrap_or(model.seed), ..model }.predict_all(&wanted)?;
+    let rows = setting.seeded(model)?.predict_all(&wanted)?;
     let mut judged: Vec<(usize, f64, Expected)> = wanted
         .iter()
         .zip(&rows)

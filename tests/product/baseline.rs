@@ -110,3 +110,20 @@ fn peers_show_a_loss_that_the_model_cannot() {
     assert!(baseline.results.iter().all(|row| row.passes == Some(true)));
     assert_eq!(baseline.peers[0].outliers.iter().map(|own| own.case).collect::<Vec<_>>(), [5]);
 }
+
+#[test]
+fn runs_on_named_hosts_are_alike_only_if_they_do_the_same() {
+    let like_case = |first: &str, second: &str| {
+        let text = format!(
+            "node = {{ gpu = 'h100-sxm', gpus = 2 }}\nnic = [{{ name = 'a' }}, {{ name = 'b' }}]\n\
+             [[case]]\nhosts = ['n0']\n{first}\n[[case]]\nhosts = ['n1']\n{second}"
+        );
+        scenario(&text, "").baseline(0.05).unwrap().results[1].like_case
+    };
+    assert_eq!(like_case("", ""), 0);
+    assert_eq!(like_case("env.NCCL_IB_HCA = 'a'", "env.NCCL_IB_HCA = 'b'"), 0);
+    assert_eq!(like_case("env.NCCL_IB_HCA = 'a'", "env.NCCL_IB_HCA = 'a,b'"), 1);
+    for other in ["statistic = 'mean'", "dtype = 'half'", "redop = 'max'", "together = 'step'"] {
+        assert_eq!(like_case("", other), 1, "{other}");
+    }
+}

@@ -166,11 +166,29 @@ fn a_wrong_profile_is_refused_with_its_cause() {
         ("format = 1\nvalues.nic_efficiency = 1.5", "outside its limits"),
         ("format = 1\nvalues.launch = nan", "outside its limits"),
         ("format = 1\nbands.'ib collective large' = [1.2, 0.8]", "from below 1"),
+        ("format = 1\n[values]\n'nic_efficiency.rocce' = 0.9", "line 3: unknown link `rocce`"),
+        ("format = 1\n[values]\n'group_launch.hopper' = 2", "one value for all hardware"),
+        ("format = 1\n\n[values]\nlaunch = 'slow'", "line 4: it is not a profile"),
+        ("format = 1\n[values", "line 2: it is not a profile"),
+        ("format\u{a0}=\u{a0}1\nvalues.launch\u{3000}= 1e9", "line 2: `launch` is"),
     ] {
         let (file, mut options) = (NamedTempFile::new().unwrap(), Options::default());
         std::fs::write(&file, text).unwrap();
         options.profile = Some(file.path().into());
         let error = Scenario::from_text(SITE, options).err().unwrap();
         assert!(error.message().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_run_that_sends_nothing_is_no_measurement() {
+    for nothing in ["gpus_per_node = 1", "size = 0"] {
+        let text = format!("node.gpu = 'h100-sxm'\n[[case]]\n{nothing}\nmeasured_gbs = 5");
+        let error = scenario(&text, "").calibrate().unwrap_err();
+        assert!(error.message().contains("sends nothing"), "{error}");
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("site.toml"), text).unwrap();
+        let accuracy = railcast::accuracy(Some(folder.path()), &Options::default()).unwrap();
+        assert_eq!((accuracy.systems[0].skipped.len(), accuracy.above_ceiling), (1, 0));
     }
 }

@@ -217,3 +217,14 @@ fn a_log_decides_between_causes_that_the_figures_cannot() {
         "{diagnosis:?}"
     );
 }
+
+#[test]
+fn a_small_run_does_not_hide_the_advice_for_a_large_one() {
+    let case = |size: &str| format!("[[case]]\nnodes = 2\nsize = '{size}'\nmeasured_gbs = 1e4\n");
+    let text = "node = { gpu = 'h100-sxm', gpus = 1 }\nrails = { count = 1, rate = '400G' }\n"
+        .to_owned()
+        + &case("1M")
+        + &case("16G");
+    let advice = scenario(&text, "case.op=sendrecv").diagnose().unwrap().advice;
+    assert_eq!((advice[0].case, advice[0].cause.as_str()), (1, "channels"));
+}

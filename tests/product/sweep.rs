@@ -95,3 +95,13 @@ fn random_failures_give_a_spread() {
     assert_within(spines.points[0].change_percent[0].unwrap(), -1.0..=0.0);
     assert_within(spines.points[1].results[0].busbw_gbs, 190.0..=200.0);
 }
+
+#[test]
+fn no_network_is_the_least_design_where_it_will_do() {
+    let site = scenario("node.gpu = 'h100-sxm'\n[[case]]\ntarget_gbs = 100", "");
+    for prices in [None, Some("scenarios/search/prices.toml".as_ref())] {
+        let search = site.search(&Vary::new(["rails.count=1,0"]), prices).unwrap();
+        assert_eq!((search.least_safe, &search.best_for_the_money[..]), (Some(1), &[1][..]));
+        assert!(search.designs[1].hardware.as_ref().unwrap().nic_gbit_s.is_sign_positive());
+    }
+}

@@ -1,6 +1,6 @@
 //! What `check` says, at each boundary.
 
-use railcast::{Checked, MeasuredVerdict::*, TargetVerdict::*};
+use railcast::{Checked, MeasuredVerdict::*, Render, TargetVerdict::*};
 
 use crate::*;
 
@@ -121,4 +121,32 @@ fn setting_a_size_keeps_its_measurement() {
             .message()
             .contains("but `measured_us` gives 40.27")
     );
+}
+
+/// The decision page for two nodes of two GPUs and one slow rail.
+fn page(cases: &str) -> String {
+    let hardware = "node = { gpu = 'h100-sxm', gpus = 2 }\nrails = { count = 1, rate = '100G' }\n";
+    scenario(&(hardware.to_owned() + cases), "case.nodes=2").decide().unwrap().to_markdown()
+}
+
+#[test]
+fn the_page_names_hardware_in_words() {
+    let text = page("[[case]]\ntarget_gbs = 22");
+    assert!(text.contains("Together they imply 2 rails."), "{text}");
+}
+
+#[test]
+fn the_page_speaks_of_cases_that_its_table_leaves_out() {
+    let many = "[[case]]\ntarget_gbs = 1\n".repeat(40);
+    let text = page(&(many + "[[case]]\ntarget_gbs = 18.7"));
+    assert!(text.contains("is unlikely") && !text.contains("within reach"), "{text}");
+    let text = page(&"[[case]]\n".repeat(65));
+    assert_eq!(text.matches("2 rails: all").count(), 1, "{text}");
+    assert!(!text.contains("2 rails: no gain"), "{text}");
+}
+
+#[test]
+fn the_page_accepts_nothing_on_a_measurement_that_cannot_be() {
+    let text = page("[[case]]\ntarget_gbs = 22\nmeasured_gbs = 50");
+    assert!(text.contains("correct the description") && !text.contains("within a tenth"), "{text}");
 }

@@ -1,5 +1,9 @@
 //! Fitted terms, how far predictions with them miss, and where they were validated.
 
+mod site;
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -8,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Catalog, Sharing};
-use crate::error::{Error, Result, excerpt, unknown};
+use crate::error::{Result, unknown};
 use crate::units::Bytes;
 
 pub const FORMAT: u32 = 1;
@@ -112,7 +116,7 @@ impl Profile {
     pub fn shipped() -> Arc<Self> {
         static SHIPPED: LazyLock<Arc<Profile>> = LazyLock::new(|| {
             Arc::new(
-                toml::from_str(include_str!("../models/fit.toml"))
+                toml::from_str(include_str!("../../models/fit.toml"))
                     .expect("the shipped fit is a profile"),
             )
         });
@@ -133,41 +137,7 @@ impl Profile {
 
     /// This, with the text of a site's profile laid over it.
     pub fn under(&self, text: &str, catalog: &Catalog) -> Result<Self> {
-        let refuse = |why: String| Err(Error::bad_input(why));
-        let invalid = |error: toml::de::Error| {
-            Error::bad_input(format!("it is not a profile: {}", excerpt(error.message())))
-        };
-        let table: toml::Table = text.parse().map_err(invalid)?;
-        match table.get("format").and_then(toml::Value::as_integer) {
-            Some(format) if format == i64::from(FORMAT) => {}
-            Some(later) => {
-                return refuse(format!(
-                    "the profile has format {later}, but this railcast reads {FORMAT}; install a newer one"
-                ));
-            }
-            None => return refuse("it is not a profile: it has no `format = 1`".into()),
-        }
-        let own: Self = table.try_into().map_err(invalid)?;
-        for (key, value) in own.values.iter().chain(&own.operation_values) {
-            let name = key.split('.').next().unwrap_or(key);
-            let known = catalog.parameter.keys().map(String::as_str);
-            let parameter =
-                catalog.parameter.get(name).ok_or_else(|| unknown("term", name, known))?;
-            let [least, most] = parameter.site_bounds(name);
-            if !(least * 0.999..=most * 1.001).contains(value) {
-                return refuse(format!(
-                    "`{}` is {value}, outside its limits of {least} to {most}",
-                    excerpt(key)
-                ));
-            }
-        }
-        for (key, [low, high]) in &own.bands {
-            if !self.bands.contains_key(key) {
-                return Err(unknown("band", key, self.bands.keys().map(String::as_str)));
-            } else if !((1e-3..=1.0).contains(low) && (1.0..=1e3).contains(high)) {
-                return refuse(format!("the band `{key}` must run from below 1 to above 1"));
-            }
-        }
+        let own = site::read(text, self, catalog)?;
         let mut merged = Self { left_out: BTreeMap::new(), ..self.clone() };
         merged.values.extend(own.values);
         merged.operation_values.extend(own.operation_values);

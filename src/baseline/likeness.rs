@@ -1,0 +1,74 @@
+//! Which runs are repeats of each other.
+
+use crate::operation::{Division, Op};
+use crate::scenario::Case;
+use crate::units::{Bytes, GpuId};
+
+const NIC_CHOICE: &str = "NCCL_IB_HCA";
+
+/// All that makes a run what it is, but for which hosts, GPUs and NICs it takes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Likeness<'a> {
+    op: Op,
+    nodes: usize,
+    gpus: usize,
+    sizes: &'a [Bytes],
+    algorithm: Option<&'a str>,
+    settings: Vec<(&'a str, &'a str)>,
+    changes: &'a str,
+    /// Whether its list of NICs is of those left out, and its length.
+    nics: Option<(bool, usize)>,
+    group_size: usize,
+    statistic: u8,
+    /// The size of an element, whether it is a float, and what is done to it.
+    arithmetic: (u64, bool, u8),
+    /// The bits of an uneven division's figures.
+    shares: Vec<u64>,
+    flows: Vec<(usize, usize, Option<Bytes>, u64)>,
+    shift: usize,
+    servers: usize,
+    has_company: bool,
+}
+
+impl<'a> Likeness<'a> {
+    pub fn of(case: &'a Case) -> Self {
+        let env = &case.setup.library.env;
+        let settings = env.iter().map(|(name, own)| (name.as_str(), own.value.as_str()));
+        let shares = match &case.division {
+            Division::Even => &[][..],
+            Division::Parts(shares) | Division::Matrix(shares) => shares,
+            Division::Skew(part) => std::slice::from_ref(part),
+        };
+        let flows = case.flows.iter();
+        Self {
+            op: case.op,
+            nodes: case.nodes,
+            gpus: case.gpus.len(),
+            sizes: &case.sizes,
+            algorithm: case.algorithm.as_ref().map(|name| name.value.as_str()),
+            settings: settings.filter(|(name, _)| *name != NIC_CHOICE).collect(),
+            changes: &case.changes,
+            nics: nic_choice(case).map(|list| (list.contains('^'), list.split(',').count())),
+            group_size: case.group_size(),
+            statistic: case.statistic as u8,
+            arithmetic: (case.data_type.bytes, case.data_type.is_float, case.operator as u8),
+            shares: shares.iter().map(|share| share.to_bits()).collect(),
+            flows: flows
+                .map(|flow| (flow.from, flow.to, flow.size, flow.start.micros().to_bits()))
+                .collect(),
+            shift: case.shift,
+            servers: case.servers,
+            has_company: case.together.is_some(),
+        }
+    }
+
+    /// Equal only for runs that take the same GPUs and NICs too.
+    pub fn with_devices(case: &'a Case) -> (Self, &'a [GpuId], Option<&'a str>) {
+        (Self::of(case), &case.gpus, nic_choice(case))
+    }
+}
+
+/// The list of NICs that a run is held to, as it was written.
+pub fn nic_choice(case: &Case) -> Option<&str> {
+    case.setup.library.env.get(NIC_CHOICE).map(|own| own.value.as_str())
+}
