@@ -18,6 +18,8 @@ pub struct Tier {
     /// The links in each set, as a count and as what they are worth.
     slots: usize,
     worth: f64,
+    /// The part of its rate that the slowest link has left, where hashing can hit it alone.
+    slowest: f64,
 }
 
 impl Tier {
@@ -43,27 +45,22 @@ pub fn tiers(router: &Router, setup: &Setup, fold: &Fold, window: &[Place]) -> V
             .enumerate()
             .for_each(|(tier, block)| ports_below[block] = (tier, ports_below[block].1 + 1.0));
     }
-    let (live, sampled_ports) =
-        (router.live_uplinks(0), hosts(window).flat_map(ports).count() as f64);
+    let (live, sampled_ports) = (router.uplinks(0), hosts(window).flat_map(ports).count() as f64);
     let tier = |tier: usize| {
         let blocks = (0..live.len())
             .filter(|&block| ports_below[block].0 == tier && ports_below[block].1 > 0.0);
+        let slowest = blocks.clone().map(|block| live[block].slowest).fold(1.0, f64::min);
         let (worst, each) = blocks
-            .map(|block| (block, live[block] / ports_below[block].1))
+            .map(|block| (block, live[block].worth / ports_below[block].1))
             .min_by(|a, b| a.1.total_cmp(&b.1))?;
         let rails =
             if tier == 0 && setup.fabric.topology != Topology::Tor { fabric.rails } else { 1 };
         let worth = each * sampled_ports / rails as f64;
-        Some(Tier {
-            worst,
-            rails,
-            slots: if router.routing == Routing::Ecmp {
-                (worth.round() as usize).max(1)
-            } else {
-                1
-            },
-            worth,
-        })
+        let (slots, slowest) = match router.routing {
+            Routing::Ecmp => ((worth.round() as usize).max(1), slowest),
+            _ => (1, 1.0),
+        };
+        Some(Tier { worst, rails, slots, worth, slowest })
     };
     (0..).map_while(tier).collect()
 }
@@ -106,13 +103,14 @@ impl Binder<'_> {
                 ]
                 .into_iter()
                 .fold(router.seed ^ pair.number, |hash, name| mix(hash) ^ name);
-                let rate = self.setup.fabric.uplink_rate.scaled(tier.worth / tier.slots as f64);
-                leg.push(Load {
-                    resource: ResourceId::new(
-                        first + set * tier.slots + below(mix(hash), tier.slots),
-                    ),
-                    cost: share * rate.picos_per_byte(),
-                });
+                let slot = below(mix(hash), tier.slots);
+                // The first link of the first set stands for the slowest.
+                let left =
+                    if slot == 0 && nic.index() % tier.rails == 0 { tier.slowest } else { 1.0 };
+                let rate =
+                    self.setup.fabric.uplink_rate.scaled(left * tier.worth / tier.slots as f64);
+                let resource = ResourceId::new(first + set * tier.slots + slot);
+                leg.push(Load::new(resource, share * rate.picos_per_byte()));
                 first += tier.resources();
             }
         }

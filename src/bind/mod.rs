@@ -28,6 +28,19 @@ use node::At;
 pub struct Load {
     pub resource: ResourceId,
     pub cost: f64,
+    /// The part of the payload that takes this way. The cost allows for it already.
+    pub part: f32,
+}
+
+impl Load {
+    pub fn new(resource: ResourceId, cost: f64) -> Self {
+        Self { resource, cost, part: 1.0 }
+    }
+
+    /// For a payload of which only a part takes this way.
+    fn scaled(self, part: f64) -> Self {
+        Self { cost: self.cost * part, part: self.part * part as f32, ..self }
+    }
 }
 
 /// A slice takes two legs, one after the other. In each it loads all the leg's resources at once.

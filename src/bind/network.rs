@@ -22,6 +22,11 @@ pub struct Routes {
     users: FxHashMap<EdgeIndex, u32>,
 }
 
+/// Each of a transfer's queue pairs carries an equal part.
+fn divide(loads: &mut [Load], pairs: usize) {
+    loads.iter_mut().for_each(|load| *load = load.scaled(1.0 / pairs as f64));
+}
+
 impl Binder<'_> {
     pub(super) fn over_network(
         &self,
@@ -33,7 +38,7 @@ impl Binder<'_> {
     ) -> Result<()> {
         let (pairs, stripe) = self.queue_pairs(transfer, route, [from, to]);
         let used = &pairs[..pairs.len().min(transfer.slices as usize * stripe)];
-        let (share, start) = (self.wire_ratio(transfer) / used.len() as f64, path.forward.len());
+        let (share, start) = (self.wire_ratio(transfer), path.forward.len());
         let mut flight = 0f64;
         for &pair in used {
             flight = flight.max(self.load_route(
@@ -44,6 +49,7 @@ impl Binder<'_> {
                 &mut path.forward,
             )?);
         }
+        divide(&mut path.forward[start..], used.len());
         if self.packets {
             path.forward.truncate(start);
             path.wire = Some(Wire::Pairs { pairs, stripe });
@@ -109,13 +115,9 @@ impl Binder<'_> {
         for &pair in used {
             let access = self.router.access(pair, 0)?;
             if access.leaves[0] != access.leaves[1] {
-                self.load_route(
-                    pair,
-                    transfer.blocks,
-                    self.wire_ratio(transfer) / used.len() as f64,
-                    0,
-                    loads,
-                )?;
+                let start = loads.len();
+                self.load_route(pair, transfer.blocks, self.wire_ratio(transfer), 0, loads)?;
+                divide(&mut loads[start..], used.len());
                 loads.retain(|load| {
                     [access.up, access.down]
                         .iter()
@@ -219,18 +221,15 @@ impl Binder<'_> {
             Some(pool) => self.load_pool(pool, share, epoch),
             None => {
                 let rate = self.cluster.fabric.rate(link, epoch).expect("routes avoid dead links");
-                Load {
-                    resource: self.resources.of_cable(link),
-                    cost: share * rate.picos_per_byte(),
-                }
+                Load::new(self.resources.of_cable(link), share * rate.picos_per_byte())
             }
         }
     }
 
     pub(super) fn load_pool(&self, pool: Pool, share: f64, epoch: usize) -> Load {
         let rate =
-            self.setup.fabric.uplink_rate.scaled(self.router.live_uplinks(epoch)[pool.block]);
-        Load { resource: self.resources.of_pool(pool), cost: share * rate.picos_per_byte() }
+            self.setup.fabric.uplink_rate.scaled(self.router.uplinks(epoch)[pool.block].worth);
+        Load::new(self.resources.of_pool(pool), share * rate.picos_per_byte())
     }
 
     /// Loads the way of one queue pair, and returns its time of flight.
@@ -265,7 +264,9 @@ impl Binder<'_> {
             return Ok(ends + pools.len() as f64 * each_link);
         }
         let shares = router.shares(pair, epoch)?;
-        leg.extend(shares.iter().map(|&(link, part)| self.load_cable(link, share * part, epoch)));
+        leg.extend(
+            shares.iter().map(|&(link, part)| self.load_cable(link, share, epoch).scaled(part)),
+        );
         Ok(ends
             + shares.iter().map(|&(link, part)| part * fabric.flight(link).as_f64()).sum::<f64>())
     }

@@ -26,7 +26,7 @@ pub struct At<'a> {
 
 impl At<'_> {
     pub fn load(self, part: Part, cost: f64) -> Load {
-        Load { resource: self.resources.of_node(self.node, part), cost }
+        Load::new(self.resources.of_node(self.node, part), cost)
     }
 
     pub fn slowdown(self) -> f64 {

@@ -117,7 +117,12 @@ impl Builder<'_> {
             .map(|name| self.fabric.add_switch(Switch { tier, name, block: Some(block) }))
             .collect();
         self.named[kind] += count;
-        self.fabric.blocks.push(Block { switches, parent: None, uplinks: 0 });
+        self.fabric.blocks.push(Block {
+            switches,
+            parent: None,
+            uplinks: 0,
+            leaves: usize::from(tier == 0),
+        });
         block
     }
 
@@ -179,6 +184,7 @@ impl Builder<'_> {
             }
             (self.fabric.blocks[child].parent, self.fabric.blocks[child].uplinks) =
                 (Some(parent), width * uplinks);
+            self.fabric.blocks[parent].leaves += self.fabric.blocks[child].leaves;
         }
         parent
     }

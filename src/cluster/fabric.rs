@@ -32,6 +32,7 @@ pub struct Block {
     /// The block that its uplinks lead to.
     pub parent: Option<usize>,
     pub uplinks: usize,
+    pub leaves: usize,
 }
 
 /// The faults in force from one moment until the next epoch.

@@ -12,7 +12,7 @@ mod picture;
 use std::sync::Arc;
 
 pub use buffers::{Buffers, QUANTUM, WRITE_HEADER};
-pub use fabric::{Cable, Endpoint, Fabric};
+pub use fabric::{Block, Cable, Endpoint, Fabric};
 pub use host::{Host, Hosts};
 pub use node::{Device, Distance, Links, Medium, NodeGraph, reverse};
 pub use picture::Drawing;

@@ -236,7 +236,7 @@ impl<'a, B: Bind> Engine<'a, B> {
             self.outcome.record_loads(&loads, hop.bytes.as_f64());
             self.tally.add(&loads, hop.bytes.as_f64() / stream.bytes);
         });
-        stream.loads.extend(self.tally.drain().map(|(resource, cost)| Load { resource, cost }));
+        stream.loads.extend(self.tally.drain().map(|(resource, cost)| Load::new(resource, cost)));
         bound
     }
 

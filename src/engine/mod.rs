@@ -68,7 +68,7 @@ impl Outcome {
     fn record_loads<'a>(&mut self, loads: impl IntoIterator<Item = &'a Load>, bytes: f64) {
         for load in loads {
             let usage = &mut self.usage[load.resource.index()];
-            usage.payload_bytes += bytes;
+            usage.payload_bytes += bytes * f64::from(load.part);
             usage.busy_picos += bytes * load.cost;
         }
     }

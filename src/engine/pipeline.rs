@@ -191,7 +191,7 @@ impl Bound {
         for hop in hops {
             tally.add(hop.loads(&self.loads, 0..2), hop.slice_bytes / slice_bytes);
         }
-        let loads = tally.drain().map(|(resource, cost)| Load { resource, cost }).collect();
+        let loads = tally.drain().map(|(resource, cost)| Load::new(resource, cost)).collect();
         let windows = hops.iter().map(|hop| Window {
             slices: hop.window,
             round_trip: hop.crossing() + hop.credit_latency,

@@ -29,8 +29,8 @@ impl Bind for Star {
         let (End::Gpu(from), End::Gpu(to)) = (transfer.from, transfer.to) else {
             panic!("no switch adds here")
         };
-        let write = [2 * from.0, 2 * to.0 + 1]
-            .map(|link| Load { resource: ResourceId(link), cost: PICOS_PER_BYTE });
+        let write =
+            [2 * from.0, 2 * to.0 + 1].map(|link| Load::new(ResourceId(link), PICOS_PER_BYTE));
         *path =
             Path { write: write.into(), latency: DELAY, credit_latency: DELAY, ..Path::default() };
         Ok(())
@@ -177,7 +177,7 @@ fn a_receive_that_nobody_sends_is_a_deadlock() {
 fn processor_sharing_gives_the_same_mean_time_for_any_sizes() {
     const FLOWS: usize = 400_000;
     const MEAN_BYTES: f64 = 1e5;
-    let link = [Load { resource: ResourceId(0), cost: PICOS_PER_BYTE }];
+    let link = [Load::new(ResourceId(0), PICOS_PER_BYTE)];
     for (load, equal_sizes) in [(0.5, true), (0.5, false), (0.8, true), (0.8, false)] {
         let mut random = Random::new(1);
         let mut exponential = |mean: f64| -mean * (1.0 - random.unit()).ln();
@@ -209,8 +209,7 @@ fn processor_sharing_gives_the_same_mean_time_for_any_sizes() {
 fn max_min_gives_the_spare_to_the_flow_that_can_use_it() {
     let mut shares = Shares::new(2);
     for links in [&[0][..], &[0, 1], &[1], &[1]] {
-        let loads: Vec<Load> =
-            links.iter().map(|&link| Load { resource: ResourceId(link), cost: 1.0 }).collect();
+        let loads: Vec<Load> = links.iter().map(|&link| Load::new(ResourceId(link), 1.0)).collect();
         shares.add(&loads, f64::INFINITY);
     }
     let mut rates = [0.0; 4];
@@ -260,7 +259,7 @@ proptest! {
         let mut burst = super::burst::Flows { starts: vec![0], ..Default::default() };
         let mut flows: Vec<(FlowId, Vec<Load>, f64)> = Vec::new();
         for flow in 0..count {
-            let load = |_| Load { resource: ResourceId::new(random.below(resources)), cost: [1.0, 1.0, 0.5, 3.0][random.below(4)] };
+            let load = |_| Load::new(ResourceId::new(random.below(resources)), [1.0, 1.0, 0.5, 3.0][random.below(4)]);
             flows.push((FlowId::new(flow), (0..1 + flow % 4).map(load).collect(), f64::INFINITY));
             burst.loads.extend(&flows[flow].1);
             burst.starts.push(burst.loads.len());
@@ -287,7 +286,7 @@ proptest! {
                 shares.remove(flows.swap_remove(random.below(flows.len())).0);
             }
             for _ in 0..random.below(4) {
-                let load = |_| Load { resource: ResourceId::new(random.below(resources)), cost: [1.0, 1.0, 0.5, 3.0][random.below(4)] };
+                let load = |_| Load::new(ResourceId::new(random.below(resources)), [1.0, 1.0, 0.5, 3.0][random.below(4)]);
                 let loads: Vec<Load> = (0..1 + flows.len() % 3).map(load).collect();
                 let cap = [f64::INFINITY, f64::INFINITY, 0.1, 0.25][random.below(4)];
                 flows.push((shares.add(&loads, cap), loads, cap));

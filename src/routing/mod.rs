@@ -44,7 +44,7 @@ pub struct Router {
     pub pools_damage: bool,
     /// These two are by epoch.
     maps: Vec<OnceLock<Map>>,
-    pool_rates: Vec<OnceLock<Vec<f64>>>,
+    pool_rates: Vec<OnceLock<Vec<spread::Uplinks>>>,
 }
 
 impl Router {

@@ -6,6 +6,7 @@ use petgraph::graph::{EdgeIndex, NodeIndex};
 use smallvec::SmallVec;
 
 use super::{Access, QueuePair, Router};
+use crate::cluster::Block;
 use crate::error::Result;
 use crate::scenario::Routing;
 
@@ -14,6 +15,15 @@ use crate::scenario::Routing;
 pub struct Pool {
     pub block: usize,
     pub upward: bool,
+}
+
+/// What faults have left of one block's uplinks.
+#[derive(Clone, Copy, Debug)]
+pub struct Uplinks {
+    /// In whole links, to the routing in use.
+    pub worth: f64,
+    /// The part of its rate that the slowest live link has left.
+    pub slowest: f64,
 }
 
 impl Router {
@@ -33,21 +43,38 @@ impl Router {
             .any(|&link| self.fabric.joins_switches(link))
     }
 
-    /// How many whole links each block's uplinks are worth.
-    pub fn live_uplinks(&self, epoch: usize) -> &[f64] {
+    /// By block.
+    pub fn uplinks(&self, epoch: usize) -> &[Uplinks] {
         self.pool_rates[epoch].get_or_init(|| {
-            let mut live: Vec<f64> =
-                self.fabric.blocks.iter().map(|block| block.uplinks as f64).collect();
-            for (&link, left) in &self.fabric.epochs[epoch].damage {
-                let lost =
-                    1.0 - left.map_or(0.0, |left| left.gbs() / self.fabric.graph[link].rate.gbs());
-                self.pool_of(link)
-                    .filter(|pool| pool.upward)
-                    .iter()
-                    .for_each(|pool| live[pool.block] -= lost);
+            let fabric = &self.fabric;
+            let whole = |block: &Block| Uplinks { worth: block.uplinks as f64, slowest: 1.0 };
+            let mut all: Vec<Uplinks> = fabric.blocks.iter().map(whole).collect();
+            let mut dead = vec![0; fabric.switches.len()];
+            for (&link, left) in &fabric.epochs[epoch].damage {
+                let Some(Pool { block, upward: true }) = self.pool_of(link) else { continue };
+                let left = left.map(|left| left.gbs() / fabric.graph[link].rate.gbs());
+                all[block].worth -= 1.0 - left.unwrap_or(0.0);
+                all[block].slowest = all[block].slowest.min(left.unwrap_or(1.0));
+                dead[self.index(fabric.ends(link).0)] += usize::from(left.is_none());
             }
-            live
+            // An even split goes at the pace of the switch with the fewest links, and of the slowest.
+            if matches!(self.routing, Routing::Spray | Routing::Static) {
+                for (own, block) in all.iter_mut().zip(&fabric.blocks) {
+                    let each = block.uplinks / block.switches.len();
+                    let live =
+                        block.switches.iter().map(|&at| each - dead[self.index(at)].min(each));
+                    let live = live.filter(|&links| links > 0);
+                    let links = live.clone().count() * live.min().unwrap_or(0);
+                    own.worth = links as f64 * own.slowest;
+                }
+            }
+            all
         })
+    }
+
+    /// How many leaves send through a link between switches.
+    fn leaves_sharing(&self, link: EdgeIndex) -> f64 {
+        self.pool_of(link).map_or(1.0, |pool| self.fabric.blocks[pool.block].leaves as f64)
     }
 
     /// The blocks above a leaf, its own first, that have uplinks.
@@ -75,7 +102,7 @@ impl Router {
             }
             if [from, to]
                 .iter()
-                .any(|&block| self.pools_damage && self.live_uplinks(epoch)[block] < 1e-9)
+                .any(|&block| self.pools_damage && self.uplinks(epoch)[block].worth < 1e-9)
             {
                 break;
             }
@@ -94,17 +121,20 @@ impl Router {
     }
 
     /// The share of a queue pair's bytes on each link between its leaves. Spraying is blind, and
-    /// splits evenly. Adaptive routing splits by what each way can carry, as back-pressure makes it.
+    /// splits evenly. Adaptive routing splits by what each way has left for one leaf when all are
+    /// sending, as back-pressure makes it.
     pub fn shares(&self, pair: QueuePair, epoch: usize) -> Result<Vec<(EdgeIndex, f64)>> {
         let access = self.access(pair, epoch)?;
         let distances = self.distances(access.leaves[1], epoch);
         let (start, end) = (self.index(access.leaves[0]), self.index(access.leaves[1]));
         let mut switches = vec![start];
-        let mut flow = BTreeMap::from([(start, 1.0)]);
+        let (mut flow, mut inputs) = (BTreeMap::from([(start, 1.0)]), BTreeMap::new());
         let mut next = 0;
         while let Some(&switch) = switches.get(next) {
-            let onward = self.onward(switch, distances, epoch).map(|(_, to)| to as usize);
-            switches.extend(onward.filter(|&to| flow.insert(to, 0.0).is_none()));
+            for (_, to) in self.onward(switch, distances, epoch) {
+                *inputs.entry(to).or_insert(0.0) += 1.0;
+                switches.extend(flow.insert(to as usize, 0.0).is_none().then_some(to as usize));
+            }
             next += 1;
         }
         if switches.last() != Some(&end) {
@@ -113,17 +143,13 @@ impl Router {
         let mut carries = BTreeMap::from([(end, f64::INFINITY)]);
         let mut weights: Vec<Vec<(EdgeIndex, usize, f64)>> = Vec::new();
         for &switch in switches.iter().rev().skip(1) {
-            let onward: Vec<(EdgeIndex, u32)> = self.onward(switch, distances, epoch).collect();
-            let weigh = |&(link, to): &(EdgeIndex, u32)| {
-                let parallel = onward.iter().filter(|other| other.1 == to).count() as f64;
-                let gbs = self
-                    .fabric
-                    .rate(link, epoch)
-                    .map_or(0.0, |rate| rate.gbs())
-                    .min(carries[&(to as usize)] / parallel);
+            let weigh = |(link, to): (EdgeIndex, u32)| {
+                let gbs = self.fabric.rate(link, epoch).map_or(0.0, |rate| rate.gbs());
+                let gbs =
+                    (gbs / self.leaves_sharing(link)).min(carries[&(to as usize)] / inputs[&to]);
                 (link, to as usize, if self.routing == Routing::Spray { 1.0 } else { gbs })
             };
-            let weighed: Vec<_> = onward.iter().map(weigh).collect();
+            let weighed: Vec<_> = self.onward(switch, distances, epoch).map(weigh).collect();
             carries.insert(switch, weighed.iter().map(|way| way.2).sum());
             weights.push(weighed);
         }

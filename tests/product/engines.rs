@@ -194,3 +194,24 @@ fn too_many_hops_are_refused_before_any_is_run() {
     let error = try_by(Packet, HOSTS, "case.op=shift case.nodes=4096 case.size=1T").unwrap_err();
     assert!(error.message().contains("past the limit of 1.0e11; raise --max-hops"), "{error}");
 }
+
+#[test]
+fn adaptive_routing_goes_round_dead_links_of_upper_tiers_in_both_engines() {
+    let keys = "case.op=shift case.shift=128 case.nodes=256 case.size=16M \
+                fabric.switch_ports=16 fabric.tiers=3 fabric.links_down=5%";
+    let [flow, packet] = [Engine::Flow, Engine::Packet].map(|engine| by(engine, HOSTS, keys));
+    assert_within(flow.busbw_gbs / packet.busbw_gbs, 0.9..=1.1);
+}
+
+#[test]
+fn a_payload_that_takes_several_ways_is_counted_once() {
+    let sent = |keys: &str| {
+        let mut options = options(&format!("case.nodes=2 case.size=1G {keys}"));
+        options.explain = true;
+        let mut report = Scenario::from_text(HOSTS, options).unwrap().predict().unwrap();
+        report.results.remove(0).explain.unwrap().rail_bytes
+    };
+    for keys in ["", "library.env.NCCL_IB_QPS_PER_CONNECTION=4", "fabric.topology=dual-plane"] {
+        assert_eq!(sent(keys), [1 << 30], "{keys}");
+    }
+}

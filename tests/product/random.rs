@@ -115,11 +115,22 @@ fn draw(dice: &mut Dice) -> (Engine, String) {
 
 /// Whether it was valid, or else what is wrong with its result.
 fn judge(engine: Engine, keys: &str) -> Result<bool, String> {
-    let row = match catch_unwind(|| try_by(engine, "[[case]]", keys)).or(Err("a panic"))? {
-        Ok(mut rows) => rows.remove(0),
+    let predict = || {
+        let mut options = options(keys);
+        (options.engine, options.seeds, options.explain) = (engine, Some(1), true);
+        Scenario::from_text("[[case]]", options)?.predict()
+    };
+    let row = match catch_unwind(predict).or(Err("a panic"))? {
+        Ok(mut report) => report.results.remove(0),
         Err(error) if error.kind() == railcast::ErrorKind::Failed => return Err(error.to_string()),
         Err(_) => return Ok(false),
     };
+    let mut links = row.explain.iter().flat_map(|own| &own.links);
+    if let Some(link) =
+        links.find(|own| own.line_gbs.is_some_and(|line| own.rate_gbs > 1.001 * line))
+    {
+        return Err(format!("{link:?} beats its line rate"));
+    }
     let rising = [0.0, row.low_gbs, row.busbw_gbs / (1.0 + 1e-9), row.high_gbs, row.ceiling_gbs];
     match rising.is_sorted() && row.time_us > 0.0 && (row.time_us + row.ceiling_gbs).is_finite() {
         true => Ok(true),

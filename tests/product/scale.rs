@@ -111,3 +111,15 @@ fn a_sampled_alltoall_keeps_its_faults() {
         );
     }
 }
+
+#[test]
+fn a_slow_link_slows_blind_routing_in_a_sample_too() {
+    for routing in ["spray", "static", "ecmp"] {
+        let [short, plain] = both(&format!(
+            "case.op=alltoall case.nodes=32 case.shortcuts=sample fabric.switch_ports=16 \
+             fabric.routing={routing} fault=[{{kind='link-down',from='leaf0',to='spine0',rate='50G'}}]"
+        ));
+        assert_eq!(short.shortcuts[0], "sampled");
+        assert_within(short.time_us / plain.time_us, 0.8..=1.25);
+    }
+}
