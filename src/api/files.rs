@@ -10,6 +10,7 @@ use calamine::Reader;
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
+pub use crate::import::decode;
 use crate::import::{self, Found, Reading};
 use crate::measure;
 use crate::units::Bytes;
@@ -175,10 +176,6 @@ pub fn read_text(path: &Path) -> Result<String> {
         return Err(unreadable(path, format!("it is past the limit of {MAX_FILE}")));
     }
     Ok(decode(&bytes))
-}
-
-pub fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
 /// Writes a file whole or not at all: a full disk or a kill leaves any earlier one as it was.

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::Taken;
 use crate::error::{Error, Result};
+use crate::import::decode;
 
 const FORMAT: u32 = 1;
 pub const MANIFEST: &str = "railcast-measurements.json";
@@ -69,8 +70,13 @@ pub type Ending = (Status, Option<i32>);
 
 pub struct Folder {
     path: PathBuf,
-    /// Whether a run that did not end well counts as unfinished.
-    pub retries: bool,
+}
+
+/// A run in the folder, whose output matches its record.
+pub struct Stored {
+    pub file: PathBuf,
+    pub record: Record,
+    resumed: bool,
 }
 
 pub fn trouble(path: &Path, error: impl std::fmt::Display) -> Error {
@@ -148,7 +154,7 @@ fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
 impl Folder {
     /// Nothing is written until there is a run.
     pub fn at(path: PathBuf) -> Result<Self> {
-        read_versioned(&path.join(MANIFEST)).map(|_| Self { path, retries: false })
+        read_versioned(&path.join(MANIFEST)).map(|_| Self { path })
     }
 
     #[cfg(feature = "rdma")]
@@ -156,28 +162,28 @@ impl Folder {
         &self.path
     }
 
-    /// Has `work` write a run's output, unless the same command has finished before. `name` has an extension.
+    /// Has `work` write a run's output, unless the same command has left one that `will_do`.
+    /// `name` has an extension.
     pub fn take(
         &self,
         name: &str,
         subject: Subject,
         command: &[String],
+        will_do: impl FnOnce(&Stored) -> Result<bool>,
         work: impl FnOnce(&mut File) -> Result<Ending>,
-    ) -> Result<Taken> {
+    ) -> Result<Stored> {
         let (stem, extension) = name.rsplit_once('.').expect("it has an extension");
         let file = self.path.join(format!(
             "{stem}-{}.{extension}",
             hex::encode(&Sha256::digest(command.join("\0"))[..4])
         ));
-        let taken =
-            |status, resumed| Taken { file: file.clone(), status, resumed, summary: String::new() };
         let blame = |error: io::Error| trouble(&file, error);
-        match Record::beside(&file)? {
-            Some(record) if record.status == Status::Ok || !self.retries => {
-                return Ok(taken(record.status, true));
+        if let Some(record) = Record::beside(&file)? {
+            let earlier = Stored { file: file.clone(), record, resumed: true };
+            if will_do(&earlier)? {
+                return Ok(earlier);
             }
-            Some(_) => fs::remove_file(&file).map_err(blame)?,
-            None => {}
+            fs::remove_file(&file).map_err(blame)?;
         }
         if !self.path.join(MANIFEST).exists() {
             write_json(&self.path.join(MANIFEST), &serde_json::json!({ "format": FORMAT }))
@@ -199,7 +205,7 @@ impl Folder {
         };
         // The record goes first, so that no output is ever read without it.
         write_json(&record_of(&file), &record).and_then(|()| keep(draft, &file)).map_err(blame)?;
-        Ok(taken(status, false))
+        Ok(Stored { file, record, resumed: false })
     }
 
     /// As [`Self::take`], for output that is made here.
@@ -209,18 +215,35 @@ impl Folder {
         subject: Subject,
         command: &[String],
         work: impl FnOnce() -> Result<String>,
-    ) -> Result<Taken> {
-        self.take(name, subject, command, |file| {
-            file.write_all(work()?.as_bytes()).map_err(|error| trouble(&self.path, error))?;
-            Ok((Status::Ok, Some(0)))
-        })
+    ) -> Result<Stored> {
+        self.take(
+            name,
+            subject,
+            command,
+            |_| Ok(true),
+            |file| {
+                file.write_all(work()?.as_bytes()).map_err(|error| trouble(&self.path, error))?;
+                Ok((Status::Ok, Some(0)))
+            },
+        )
     }
 }
 
-impl Taken {
-    pub(super) fn text(&self) -> Result<String> {
-        fs::read(&self.file)
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-            .map_err(|error| trouble(&self.file, error))
+impl Stored {
+    pub fn is_ok(&self) -> bool {
+        self.record.status == Status::Ok
+    }
+
+    pub fn text(&self) -> Result<String> {
+        fs::read(&self.file).map(|bytes| decode(&bytes)).map_err(|error| trouble(&self.file, error))
+    }
+
+    pub fn summed_up(&self, summary: String) -> Taken {
+        Taken {
+            file: self.file.clone(),
+            status: self.record.status,
+            resumed: self.resumed,
+            summary,
+        }
     }
 }

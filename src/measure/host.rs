@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use super::folder::{Status, Subject};
+use super::folder::{Stored, Subject};
 use super::ports::{DEVICES, NO_DEVICE, Port, names_in};
-use super::{Session, Taken, host_name, process};
+use super::{Session, host_name, process};
 use crate::error::Result;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,33 +31,10 @@ const TOOLS: [(&str, &str, &[&str]); 3] = [
 ];
 
 pub fn measure(session: &mut Session) -> Result<()> {
-    let host = host_name();
-    let name = |what: &str| {
-        format!(
-            "host/{host}/{}.txt",
-            what.replace(" -", " ").replace([' ', '/'], "-").replace("--", "-")
-        )
-    };
     for (subject, remedy, commands) in TOOLS {
         let mut is_seen = false;
         for line in commands {
-            let command: Vec<String> = line.split(' ').map(String::from).collect();
-            if process::find(&command[0]).is_some() {
-                let taken = session.folder.take(&name(line), Subject::Host, &command, |file| {
-                    process::run(&command, file, PATIENCE)
-                })?;
-                is_seen |= taken.status == Status::Ok;
-                if taken.status != Status::Ok {
-                    session
-                        .done
-                        .missing
-                        .push(format!("`{line}` failed; see {}", taken.file.display()));
-                    continue;
-                } else if taken.text()?.contains("<access denied>") {
-                    session.done.missing.push("ACS and the widths of PCIe links: add the output of `sudo lspci -vvv` to the folder".into());
-                }
-                session.done.runs.push(Taken { summary: subject.into(), ..taken });
-            }
+            is_seen |= run_tool(line, subject, session)?;
         }
         session.done.missing.extend((!is_seen).then(|| format!("{subject}: {remedy}")));
     }
@@ -65,25 +42,55 @@ pub fn measure(session: &mut Session) -> Result<()> {
     if ports.is_empty() {
         session.done.missing.push(format!("the adapters: {NO_DEVICE}"));
     } else {
-        let taken = session.folder.take_text(
-            &name("sysfs"),
-            Subject::Host,
-            &["read".into(), DEVICES.into()],
-            || Ok(listing(&ports)),
-        )?;
-        session.done.runs.push(Taken { summary: format!("{} ports", ports.len()), ..taken });
+        let stored = take_reading("sysfs", DEVICES, session, || listing(&ports))?;
+        session.done.runs.push(stored.summed_up(format!("{} ports", ports.len())));
     }
-    let taken = session.folder.take_text(
-        &name("software"),
-        Subject::Host,
-        &["read".into(), "libraries and modules".into()],
-        || Ok(software()),
-    )?;
-    session
-        .done
-        .runs
-        .push(Taken { summary: taken.text()?.lines().collect::<Vec<_>>().join("; "), ..taken });
+    let stored = take_reading("software", "libraries and modules", session, software)?;
+    session.done.runs.push(stored.summed_up(stored.text()?.lines().collect::<Vec<_>>().join("; ")));
     Ok(())
+}
+
+fn file_name(what: &str) -> String {
+    let stem = what.replace(" -", " ").replace([' ', '/'], "-").replace("--", "-");
+    format!("host/{}/{stem}.txt", host_name())
+}
+
+/// Returns whether the tool is there and worked.
+fn run_tool(line: &str, subject: &str, session: &mut Session) -> Result<bool> {
+    let command: Vec<String> = line.split(' ').map(String::from).collect();
+    if process::find(&command[0]).is_none() {
+        return Ok(false);
+    }
+    let stored = session.folder.take(
+        &file_name(line),
+        Subject::Host,
+        &command,
+        // What made it fail, such as a missing driver, may have been mended since.
+        |earlier| Ok(earlier.is_ok()),
+        |file| process::run(&command, file, PATIENCE),
+    )?;
+    let done = &mut session.done;
+    if !stored.is_ok() {
+        done.missing.push(format!("`{line}` failed; see {}", stored.file.display()));
+        return Ok(false);
+    } else if stored.text()?.contains("<access denied>") {
+        done.missing.push(
+            "ACS and the widths of PCIe links: add the output of `sudo lspci -vvv` to the folder"
+                .into(),
+        );
+    }
+    done.runs.push(stored.summed_up(subject.into()));
+    Ok(true)
+}
+
+fn take_reading(
+    name: &str,
+    what: &str,
+    session: &Session,
+    read: impl FnOnce() -> String,
+) -> Result<Stored> {
+    let command = ["read", what].map(String::from);
+    session.folder.take_text(&file_name(name), Subject::Host, &command, || Ok(read()))
 }
 
 /// As `grep -r ''` would print it.
@@ -117,10 +124,7 @@ fn listing(ports: &[Port]) -> String {
 
 /// What the loader would find, and what the kernel has loaded.
 fn software() -> String {
-    let cache = process::find("ldconfig")
-        .and_then(|program| std::process::Command::new(program).arg("-p").output().ok());
-    let cache = String::from_utf8_lossy(&cache.map(|output| output.stdout).unwrap_or_default())
-        .into_owned();
+    let cache = process::output(&["ldconfig", "-p"], PATIENCE).unwrap_or_default();
     let folders = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let on_path = std::env::split_paths(&folders)
         .flat_map(|folder| names_in(&folder).into_iter().map(move |name| folder.join(name)));

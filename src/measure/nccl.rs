@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use super::folder::{Benchmark, Status, Subject};
+use super::folder::{Benchmark, Status, Stored, Subject};
 use super::{Session, Taken, duration, plain_hosts, process};
 use crate::error::{Error, Result, excerpt, name_of};
 use crate::operation::{DataType, Operator};
@@ -298,7 +298,6 @@ pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) ->
             "{launcher} is not on the path; install Open MPI (openmpi-bin) or Slurm, and choose with --launcher"
         )));
     }
-    session.folder.retries = options.retry_failed;
     // Repeats are apart in time, so that a passing disturbance meets only one of them.
     for (repeat, round) in
         (1..=options.repeats).flat_map(|repeat| rounds.iter().map(move |round| (repeat, round)))
@@ -307,7 +306,7 @@ pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) ->
             let session = &*session;
             let threads: Vec<_> = round
                 .iter()
-                .map(|job| scope.spawn(move || run(job, repeat, options.timeout, session)))
+                .map(|job| scope.spawn(move || run(job, repeat, options, session)))
                 .collect();
             threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
         });
@@ -319,24 +318,26 @@ pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) ->
     Ok(())
 }
 
-fn run(job: &Job, repeat: u16, limit: Duration, session: &Session) -> Result<Taken> {
-    let taken = session.folder.take(
+fn run(job: &Job, repeat: u16, options: &Options, session: &Session) -> Result<Taken> {
+    judged(&session.folder.take(
         &format!("nccl/{}-{repeat}.log", job.name),
         Subject::Nccl(job.benchmark.clone()),
         &job.command,
+        |earlier| Ok(!options.retry_failed || judged(earlier)?.status == Status::Ok),
         |file| {
             (session.tell)(&format!("running {}, repeat {repeat}", job.name));
-            process::run(&job.command, file, limit)
+            process::run(&job.command, file, options.timeout)
         },
-    )?;
-    let found = super::recorded::findings(&taken)?;
+    )?)
+}
+
+/// A run can fail though its exit status is 0, as one built without MPI does.
+fn judged(stored: &Stored) -> Result<Taken> {
+    let found = super::recorded::findings(stored)?;
     Ok(match found.runs.iter().find_map(|run| run.failure.clone()) {
-        Some(why) => Taken {
-            status: if taken.status == Status::Ok { Status::Failed } else { taken.status },
-            summary: why,
-            ..taken
-        },
-        None => Taken { summary: found.summary.last().cloned().unwrap_or_default(), ..taken },
+        Some(why) if stored.is_ok() => Taken { status: Status::Failed, ..stored.summed_up(why) },
+        Some(why) => stored.summed_up(why),
+        None => stored.summed_up(found.summary.last().cloned().unwrap_or_default()),
     })
 }
 

@@ -1,6 +1,7 @@
 //! Running other programs, for a bounded time.
 
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use wait_timeout::ChildExt;
 
 use super::folder::{Ending, Status};
 use crate::error::{Error, Result};
+use crate::import::decode;
 
 /// A launcher is given this long to end its ranks.
 const GRACE: Duration = Duration::from_secs(15);
@@ -61,4 +63,24 @@ pub fn run(command: &[String], output: &File, limit: Duration) -> Result<Ending>
             None => (Status::TimedOut, None),
         },
     )
+}
+
+/// What a command prints, if it ends well and in time.
+pub fn output(command: &[&str], limit: Duration) -> Option<String> {
+    let command: Vec<String> = command.iter().map(ToString::to_string).collect();
+    let (mut file, mut bytes) = (tempfile::tempfile().ok()?, Vec::new());
+    run(&command, &file, limit).ok().filter(|(status, _)| *status == Status::Ok)?;
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).ok()?;
+    Some(decode(&bytes))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_command_that_ends_in_time_gives_its_output() {
+        assert_eq!(output(&["echo", "here"], Duration::from_secs(60)).unwrap(), "here\n");
+        assert_eq!(output(&["sleep", "30"], Duration::from_millis(50)), None);
+    }
 }

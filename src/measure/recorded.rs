@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::Taken;
-use super::folder::{Benchmark, MANIFEST, RECORD, Record, Status, Subject, trouble};
+use super::folder::{Benchmark, MANIFEST, RECORD, Record, Status, Stored, Subject, trouble};
 use super::rdma::Timed;
 use crate::error::Result;
 use crate::import::{Found, Reading, Run};
@@ -15,16 +14,20 @@ pub fn is_bookkeeping(path: &Path) -> bool {
     path.ends_with(MANIFEST) || path.extension().is_some_and(|extension| extension == RECORD)
 }
 
-pub(super) fn findings(taken: &Taken) -> Result<Found> {
-    let mut reading = Reading::new(&taken.file.display().to_string(), false);
-    reading.feed(&taken.text()?);
+pub(super) fn findings(stored: &Stored) -> Result<Found> {
+    let mut reading = Reading::new(&stored.file.display().to_string(), false);
+    reading.feed(&stored.text()?);
     let mut found = reading.finish()?;
-    vouch(&taken.file, &mut found).map(|_| found)
+    add_record(stored.record.clone(), &stored.file, &mut found).map(|()| found)
 }
 
 /// Returns whether the output has a record.
 pub fn vouch(output: &Path, found: &mut Found) -> Result<bool> {
     let Some(record) = Record::beside(output)? else { return Ok(false) };
+    add_record(record, output, found).map(|()| true)
+}
+
+fn add_record(record: Record, output: &Path, found: &mut Found) -> Result<()> {
     let failure = match (record.status, record.exit_code) {
         (Status::Ok, _) => None,
         (Status::TimedOut, _) => {
@@ -35,11 +38,9 @@ pub fn vouch(output: &Path, found: &mut Found) -> Result<bool> {
     };
     let mut plain = Found::new(&found.source);
     match (record.subject, failure) {
-        (Subject::Nccl(benchmark), failure) => {
-            return add_benchmark(benchmark, failure, found).map(|()| true);
-        }
+        (Subject::Nccl(benchmark), failure) => return add_benchmark(benchmark, failure, found),
         (_, Some(why)) => plain.say(format!("`{}` is not used: {why}", record.command.join(" "))),
-        (Subject::Host, None) if !found.summary.is_empty() => return Ok(true),
+        (Subject::Host, None) if !found.summary.is_empty() => return Ok(()),
         (Subject::Host, None) => plain.say("part of a snapshot, with nothing for the scenario"),
         (Subject::Reduction, None) => {
             plain.say("the cost of adding on a CPU, which the scenario does not hold")
@@ -52,7 +53,7 @@ pub fn vouch(output: &Path, found: &mut Found) -> Result<bool> {
         }
     }
     *found = plain;
-    Ok(true)
+    Ok(())
 }
 
 fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Found) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::folder::Subject;
-use super::{Session, Taken, host_name};
+use super::{Session, host_name};
 use crate::error::{Error, Result};
 use crate::scenario::parse_size;
 use crate::units::Bytes;
@@ -118,7 +118,7 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
         .map(Bytes)
     {
         let command = ["railcast", "measure", "reduction", &size.0.to_string()].map(String::from);
-        let taken = session.folder.take_text(
+        let stored = session.folder.take_text(
             &format!("reduction/{}/{}.csv", host_name(), size.0),
             Subject::Reduction,
             &command,
@@ -127,7 +127,7 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
                 time(size)
             },
         )?;
-        session.done.runs.push(Taken { summary: summary(size, &taken.text()?), ..taken });
+        session.done.runs.push(stored.summed_up(summary(size, &stored.text()?)));
     }
     Ok(())
 }

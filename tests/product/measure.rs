@@ -87,6 +87,54 @@ fn a_folder_resumes_is_imported_and_shows_damage() {
     assert!(text(&railcast(&format!("measure host -o {at}")).stderr).contains("its format is 2"));
 }
 
+/// The runs of a `measure` command whose `srun` and `nvidia-smi` only print a file.
+#[cfg(unix)]
+fn runs_printing(file: &str, arguments: &str, folder: &tempfile::TempDir) -> serde_json::Value {
+    let stand_ins = std::path::absolute("tests/product/measure-stand-in").unwrap();
+    let output = std::process::Command::new(env!("CARGO_BIN_EXE_railcast"))
+        .args(format!("measure {arguments} --json -o").split_whitespace())
+        .arg(folder.path())
+        .env("PATH", format!("{}:{}", stand_ins.display(), std::env::var("PATH").unwrap()))
+        .env("STAND_IN_PRINTS", file)
+        .output()
+        .unwrap();
+    serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["runs"].take()
+}
+
+#[cfg(unix)]
+#[test]
+fn a_run_that_failed_with_exit_status_0_can_be_retried() {
+    const LOG: &str = "tests/product/import/made-up/run.log";
+    let folder = tempfile::tempdir().unwrap();
+    let site = folder.path().join("site.toml");
+    write(&site, "node.gpu = 'h100-sxm'\nrails.count = 8\ncase = [{ nodes = 2 }]").unwrap();
+    for (file, more, status, resumed) in [
+        ("/dev/null", "", "failed", false),
+        (LOG, "", "failed", true),
+        (LOG, "--retry-failed", "ok", false),
+        ("/dev/null", "--retry-failed", "ok", true),
+    ] {
+        let arguments = format!(
+            "nccl {} --tests tests/testbed/stand-in --launcher srun --repeats 1 {more}",
+            site.display()
+        );
+        let run = &runs_printing(file, &arguments, &folder)[0];
+        assert!(run["status"] == status && run["resumed"] == resumed, "{file} {more}: {run}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_snapshot_tries_a_tool_that_failed_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let sees_gpus =
+        |file: &str| runs_printing(file, "host", &folder).to_string().contains("nvidia-smi-q");
+    assert_eq!(
+        ["missing", "tests/product/import/made-up/gpus.txt", "missing"].map(sees_gpus),
+        [false, true, true]
+    );
+}
+
 /// Its figures are those of an emulator and of a stand-in.
 #[test]
 fn a_folder_of_format_1_opens_whole() {

@@ -19,6 +19,7 @@ use super::found::Found;
 use crate::error::Result;
 
 pub use targets::read_grid;
+pub use text::decode;
 
 trait Reader {
     /// A line with no colour codes or launcher's prefix, but with its indentation.

@@ -15,6 +15,11 @@ macro_rules! pattern {
 }
 pub(super) use pattern;
 
+/// UTF-8, or UTF-16 with a byte-order mark.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
 /// Without colour codes, mpirun's tags or odd spaces, wherever they are.
 pub fn plain(line: &str) -> Cow<'_, str> {
     if line.is_ascii() && !line.contains('\x1b') && !line.contains("<std") {

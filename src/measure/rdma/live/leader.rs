@@ -14,7 +14,7 @@ use crate::error::{Error, Result, excerpt};
 use crate::measure::folder::{Subject, trouble};
 use crate::measure::rdma::timed::Point;
 use crate::measure::rdma::{Options, Test, Timed};
-use crate::measure::{Session, Taken, Tell};
+use crate::measure::{Session, Tell};
 
 const SAMPLES: usize = 3;
 const MOST_ROUNDS: u64 = 1000;
@@ -282,7 +282,7 @@ impl Team {
                     .chain(super::class_flags(options.class))
                     .chain(self.ends(&plan).iter().map(|ends| ends.join(" to ")))
                     .collect();
-                let taken = session.folder.take_text(
+                let stored = session.folder.take_text(
                     &format!("rdma/{}.json", plan.name),
                     Subject::Rdma,
                     &command,
@@ -293,9 +293,9 @@ impl Team {
                         })
                     },
                 )?;
-                let timed: Timed = serde_json::from_str(&taken.text()?)
-                    .map_err(|error| trouble(&taken.file, error))?;
-                session.done.runs.push(Taken { summary: timed.in_words(), ..taken });
+                let timed: Timed = serde_json::from_str(&stored.text()?)
+                    .map_err(|error| trouble(&stored.file, error))?;
+                session.done.runs.push(stored.summed_up(timed.in_words()));
             }
         }
         Ok(())
