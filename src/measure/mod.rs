@@ -12,7 +12,7 @@ mod reduction;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use serde::Serialize;
 
 pub use folder::Status;
@@ -110,6 +110,12 @@ fn duration(text: &str) -> std::result::Result<Duration, String> {
         .ok_or("it must be above 0, and at most a week".into())
 }
 
+/// Options as a command line with no flags gives them.
+fn defaults<T: Args>() -> T {
+    let matches = T::augment_args(clap::Command::new("measure")).get_matches_from(["measure"]);
+    T::from_arg_matches(&matches).expect("no flag is required")
+}
+
 fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
 }
@@ -158,11 +164,23 @@ pub fn measure(
 }
 
 fn all(scenario: Option<Scenario>, options: &nccl::Options, session: &mut Session) -> Result<()> {
-    let mut outcomes = Vec::new();
     if !options.dry_run {
         host::measure(session)?;
-        reduction::measure(&reduction::Options::default(), session)?;
-        outcomes.push(("rdma", rdma::measure(&rdma::Options::between(&options.hosts)?, session)));
+        reduction::measure(&defaults(), session)?;
+    }
+    between_hosts(scenario, options, session)
+}
+
+/// What cannot be started is only missing. A failure is an error, once the rest has had its turn.
+fn between_hosts(
+    scenario: Option<Scenario>,
+    options: &nccl::Options,
+    session: &mut Session,
+) -> Result<()> {
+    let mut outcomes = Vec::new();
+    if !options.dry_run {
+        let between = rdma::Options::between(&options.hosts);
+        outcomes.push(("rdma", between.and_then(|between| rdma::measure(&between, session))));
     }
     let scenario = scenario.ok_or_else(|| Error::bad_input("no scenario was given"));
     outcomes
@@ -175,4 +193,21 @@ fn all(scenario: Option<Scenario>, options: &nccl::Options, session: &mut Sessio
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_goes_on_without_hosts() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = Folder::at(folder.path().into()).unwrap();
+        let mut session = Session { folder, tell: &|_| {}, done: Measured::default() };
+        between_hosts(None, &defaults(), &mut session).unwrap();
+        assert_eq!(
+            session.done.missing,
+            ["rdma: it takes two or more hosts, given as --hosts", "nccl: no scenario was given"]
+        );
+    }
 }

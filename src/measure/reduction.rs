@@ -27,12 +27,6 @@ pub struct Options {
     largest: Bytes,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { largest: LARGEST }
-    }
-}
-
 type Adding = fn(&mut [[f32; LANES]], &[&[[f32; LANES]]]);
 
 fn added(a: [f32; LANES], b: &[f32; LANES]) -> [f32; LANES] {

@@ -7,7 +7,7 @@ mod timed;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "rdma")]
@@ -129,16 +129,11 @@ pub struct Options {
 impl Options {
     /// The defaults, on the first of some hosts.
     pub fn between(hosts: &[String]) -> Result<Self> {
-        #[derive(Parser)]
-        struct Alone {
-            #[command(flatten)]
-            options: Options,
-        }
         let mut hosts = super::plain_hosts(hosts)?;
         hosts.truncate(16);
         match hosts.len() {
             0 | 1 => Err(Error::bad_input("it takes two or more hosts, given as --hosts")),
-            _ => Ok(Self { hosts, ..Alone::parse_from(["rdma"]).options }),
+            _ => Ok(Self { hosts, ..super::defaults() }),
         }
     }
 }
