@@ -165,9 +165,13 @@ impl Team {
     }
 
     fn point(&mut self, plan: &Plan, size: usize, wanted: Duration) -> Result<Point> {
-        let fitting = self.messages_for(plan, size, wanted)?;
-        let messages =
-            if plan.test == Test::StartUp { (plan.largest() / size) as u64 } else { fitting };
+        let messages = if plan.test == Test::StartUp {
+            // Its count is fixed, so this sample only warms up.
+            let pieces = (plan.largest() / size) as u64;
+            self.sample(plan, size, pieces).map(|_| pieces)?
+        } else {
+            self.messages_for(plan, size, wanted)?
+        };
         let samples =
             (0..SAMPLES).map(|_| self.sample(plan, size, messages)).collect::<Result<Vec<_>>>()?;
         let samples_us: Vec<Vec<f64>> = samples

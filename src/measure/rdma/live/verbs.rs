@@ -22,7 +22,8 @@ pub const DEPTH: usize = 256;
 /// About a second, as 4.096 us times this power of two.
 const ACK_TIMEOUT: u8 = 18;
 
-type Attempt<T> = Result<T, String>;
+/// A failure is in words, to be sent to the leader.
+pub type Attempt<T> = Result<T, String>;
 
 struct Handle<T>(*mut T, unsafe extern "C" fn(*mut T) -> c_int);
 

@@ -9,7 +9,7 @@ use super::control::Line;
 use super::messages::{EndId, Order, Peer, Reply, Sample};
 use super::plan::Plan;
 use super::rails::Rail;
-use super::verbs::{DEPTH, Device, Endpoint};
+use super::verbs::{Attempt, DEPTH, Device, Endpoint};
 use crate::error::{Error, Result, printable};
 use crate::measure::host_name;
 use crate::measure::rdma::{Options, Verb};
@@ -19,8 +19,6 @@ use crate::random::Random;
 const IN_FLIGHT: usize = 4 << 20;
 /// Idle polls between looks at the clock and the control connection.
 const PATIENCE: u32 = 1024;
-
-type Attempt<T> = std::result::Result<T, String>;
 
 struct End {
     id: EndId,
