@@ -26,7 +26,7 @@ pub struct Found {
     pub host_groups: Vec<Vec<String>>,
     pub log: Option<Box<Log>>,
     pub runs: Vec<Run>,
-    /// The best of each one-way perftest sweep, in Gb/s, and its device.
+    /// The best of each RDMA sweep in Gb/s, or 0 if it does not show a link's rate, and its device.
     pub rdma_peaks: Vec<(f64, Option<String>)>,
     /// Of each latency sweep, the time one way at its first size.
     pub rdma_latencies_us: Vec<f64>,
@@ -243,6 +243,16 @@ impl Found {
         if self.warnings.len() < 100 && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+    }
+
+    /// The best of a one-way sweep up to `largest`. Small messages say nothing of a link's rate.
+    pub fn add_rdma_peak(&mut self, gbit_s: Option<f64>, largest: Bytes, device: Option<String>) {
+        self.rdma_peaks.push((gbit_s.filter(|_| largest >= Bytes::kib(16)).unwrap_or(0.0), device));
+    }
+
+    /// The time one way. Large messages say nothing of a link's latency.
+    pub fn add_rdma_latency(&mut self, time_us: f64, size: Bytes) {
+        self.rdma_latencies_us.extend((size <= Bytes(256)).then_some(time_us));
     }
 
     /// Whether it holds anything that a scenario can use.

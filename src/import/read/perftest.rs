@@ -54,7 +54,7 @@ impl Reader for PerftestReader {
                 }
                 ("MsgSize", size) => self.json_size = number(size),
                 // Its bandwidth names no unit, but its message rate is in millions.
-                ("MsgRate", rate) => {
+                ("MsgRate", rate) if self.sweeps.len() < Found::MOST => {
                     let row = self
                         .json_size
                         .take()
@@ -83,11 +83,10 @@ impl Reader for PerftestReader {
             found
                 .say(format!("perftest {title}: {} rows, {figure}", rows.len()).replace(" :", ":"));
             let directions = if title.contains("Bidirectional") { 2.0 } else { 1.0 };
-            // Small messages say nothing of a link's rate, and large ones nothing of its latency.
-            let rate = unit.filter(|_| rows.iter().any(|row| row.0 >= Bytes::kib(16)));
-            found.rdma_peaks.push((peak * rate.unwrap_or(0.0) / directions, device));
-            if unit.is_none() && !title.contains("Read") && rows[0].0 <= Bytes(256) {
-                found.rdma_latencies_us.push(rows[0].1);
+            let largest = rows.iter().map(|row| row.0).max().unwrap_or(rows[0].0);
+            found.add_rdma_peak(unit.map(|unit| peak * unit / directions), largest, device);
+            if unit.is_none() && !title.contains("Read") {
+                found.add_rdma_latency(rows[0].1, rows[0].0);
             }
         }
     }

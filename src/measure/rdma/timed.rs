@@ -57,16 +57,14 @@ impl Timed {
         found.say(format!("RDMA {:?} by {:?}: {}", self.test, self.verb, self.in_words()));
         let is_of_a_rail = self.test == Test::Bandwidth && self.verb == Verb::Write;
         let port = self.flows.first().and_then(|ends| ends[0].rsplit(' ').next()).map(String::from);
-        found
-            .rdma_peaks
-            .push((self.peak().filter(|_| is_of_a_rail).map_or(0.0, |peak| peak.0), port));
-        let is_one_way = self.test == Test::Latency && self.verb != Verb::Read;
-        found.rdma_latencies_us.extend(
-            self.points
-                .first()
-                .filter(|point| is_one_way && point.size_bytes <= 256)
-                .and_then(|point| point.time_us),
-        );
+        let largest = Bytes(self.points.last().map_or(0, |point| point.size_bytes));
+        found.add_rdma_peak(self.peak().filter(|_| is_of_a_rail).map(|peak| peak.0), largest, port);
+        if self.test == Test::Latency
+            && self.verb != Verb::Read
+            && let Some(&Point { time_us: Some(time_us), size_bytes, .. }) = self.points.first()
+        {
+            found.add_rdma_latency(time_us, Bytes(size_bytes));
+        }
         for (port, counters) in &self.counters {
             // A send that finds no receive waits and goes again, which is no fault of the network.
             let is_ours = |name: &str| {
@@ -77,5 +75,25 @@ impl Timed {
                 .filter(|(name, _)| is_trouble(name) && !is_ours(name))
                 .for_each(|(name, rise)| found.warn(format!("{port} counted {name} +{rise}")));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_large_messages_show_the_rate_of_a_rail() {
+        let rate = |size: u64| {
+            let timed = serde_json::json!({
+                "test": "bandwidth", "verb": "write", "queue_pairs": 1, "memory": "host",
+                "flows": [["n01 mlx5_0", "n02 mlx5_0"]], "counters": {},
+                "points": [{ "size_bytes": size, "messages": 9, "gbit_s": 30, "samples_us": [] }],
+            });
+            let mut found = Found::default();
+            serde_json::from_value::<Timed>(timed).unwrap().add_to(&mut found);
+            found.rdma_peaks[0].0
+        };
+        assert_eq!([512, 65536].map(rate), [0.0, 30.0]);
     }
 }
