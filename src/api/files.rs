@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -96,8 +96,7 @@ fn read_output(path: &Path, is_table: bool) -> Result<(u64, Found)> {
         File::open(path).map_err(|error| unreadable(path, error))?.take(MAX_STREAM.0 + 1),
     );
     if file.fill_buf().is_ok_and(|start| start.starts_with(b"PK\x03\x04")) {
-        hash.write(name.as_bytes());
-        return read_workbook(path, is_table).map(|found| (hash.finish(), found));
+        return read_workbook(path, is_table, &mut hash).map(|found| (hash.finish(), found));
     }
     let mut text =
         BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(&mut file));
@@ -134,7 +133,7 @@ fn read_output(path: &Path, is_table: bool) -> Result<(u64, Found)> {
     }
 }
 
-fn read_workbook(path: &Path, is_table: bool) -> Result<Found> {
+fn read_workbook(path: &Path, is_table: bool, hash: &mut impl Hasher) -> Result<Found> {
     let mut found = Found::new(&path.display().to_string());
     let mut book = match calamine::open_workbook::<calamine::Xlsx<_>, _>(path) {
         Ok(book) => book,
@@ -158,7 +157,8 @@ fn read_workbook(path: &Path, is_table: bool) -> Result<Found> {
                 row[column as usize] = text.trim().into();
             }
         }
-        import::read_grid(&rows.into_values().collect::<Vec<_>>(), is_table, &mut found)?;
+        rows.hash(hash);
+        import::read_sheet(&rows.into_values().collect::<Vec<_>>(), is_table, &mut found)?;
     }
     if is_table && found.targets.is_empty() {
         Err(unreadable(path, "no sheet holds a table of targets"))

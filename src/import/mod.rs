@@ -22,7 +22,7 @@ pub use counters::is_trouble;
 pub use found::{Found, Run, natural};
 #[cfg(feature = "rdma")]
 pub use read::adapters::port_name;
-pub use read::{Reading, decode, read_grid};
+pub use read::{Reading, decode, read_sheet};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, excerpt};

@@ -18,7 +18,7 @@ mod xml;
 use super::found::Found;
 use crate::error::Result;
 
-pub use targets::read_grid;
+pub use targets::read_sheet;
 pub use text::decode;
 
 trait Reader {

@@ -6,6 +6,7 @@ use super::*;
 
 const CSV: &str =
     "Nodes,GPUs per node,AllReduce Target,AllToAll Target\n2,4,335.48,73.73\n2,8,491.84,76.54\n";
+const TWO_TABLES: &[u8] = include_bytes!("made-up/two-tables.xlsx");
 
 fn with_table(table: &[u8], logs: &[&str]) -> railcast::Result<Vec<Checked>> {
     let folder = tempfile::tempdir().unwrap();
@@ -49,21 +50,46 @@ fn every_spelling_gives_the_same_targets() {
         CSV.replace('\n', "\r\n,,,\r\n\r\n"),
         CSV.replace('\n', ",,\n"),
         CSV.replace("335.48", "3.3548E+02"),
- CSV.to_uppercase(),
+        CSV.to_uppercase(),
         CSV.to_lowercase(),
         format!("\u{feff}{CSV}"),
         format!("Acceptance targets, May 2026,,\n\n{CSV}\n* measured with NCCL 2.27\n"),
         "Topology AllReduce AllToAll\n2 nodes x 4 GPUs 335.48 73.73\n2 nodes × 8 GPUs 491.84 76.54".into(),
         "Op,Nodes,GPUs per node,Target (Gb/s)\nall_reduce,2,4,2683.84\nalltoall,2,4,589.84\nAllReduce,2,8,3934.72\nAll-to-All,2,8,612.32".into(),
         "Nodes,GPUs per node,AllReduce,,AllToAll,\n,,Measured,Target,Measured,Target\n2,4,1,335.48,1,73.73\n2,8,1,491.84,1,76.54".into(),
- ",AllReduce,,AllToAll,\nTopology,Measured,Target,Measured,Target\n4 x 2 nodes,1,335.48,1,73.73\n8 GPUs x 2 nodes,1,491.84,1,76.54".into(),
- "Config,Op,Metric,Target,Unit\n2x4,all_reduce,algbw,191.703,GB/s\n2x4,alltoall,busbw,589.84,Gb/s\n2x8,all_reduce,,0.49184,TB/s\n2x8,alltoall,,76.54,".into(),
- "Config,AllReduce,AllToAll\n2x4,335.48,73.73\n\nAllReduce (Gb/s)\nConfig,Target\n2x8,3934.72\nAllToAll\nConfig,Target\n2x8,76.54".into(),
- "Config,AllReduce algbw,AllToAll algbw\n2x4,191.703,84.263\n2x8,262.315,81.643".into(),
+        ",AllReduce,,AllToAll,\nTopology,Measured,Target,Measured,Target\n4 x 2 nodes,1,335.48,1,73.73\n8 GPUs x 2 nodes,1,491.84,1,76.54".into(),
+        "Config,Op,Metric,Target,Unit\n2x4,all_reduce,algbw,191.703,GB/s\n2x4,alltoall,busbw,589.84,Gb/s\n2x8,all_reduce,,0.49184,TB/s\n2x8,alltoall,,76.54,".into(),
+        "Config,AllReduce,AllToAll\n2x4,335.48,73.73\n\nAllReduce (Gb/s)\nConfig,Target\n2x8,3934.72\nAllToAll\nConfig,Target\n2x8,76.54".into(),
+        "Config,AllReduce algbw,AllToAll algbw\n2x4,191.703,84.263\n2x8,262.315,81.643".into(),
+        "In Gb/s\nConfig,AllReduce,AllToAll\n2x4,2683.84,589.84\n\nConfig,AllReduce,AllToAll\n2x8,3934.72,612.32".into(),
+        "Op,Nodes,GPUs,Target\nall_reduce,2,4,335.48\nalltoall,2,4,73.73\nbroadcast,,8 GPUs,TBD\nall_reduce,2,8,491.84\nalltoall,2,8,76.54".into(),
     ] {
         assert_eq!(targets(&table), clean, "{table}");
     }
     assert_eq!(targets(include_bytes!("made-up/targets.xlsx")), clean);
+    assert_eq!(targets(TWO_TABLES), clean);
+}
+
+#[test]
+fn a_table_is_found_by_its_own_name_and_a_copy_counts_once() {
+    let csv = CSV.replace(" Target", "");
+    for table in [csv.as_bytes(), TWO_TABLES] {
+        let cases = |names: &[&str]| {
+            let folder = tempfile::Builder::new().prefix("acceptance").tempdir().unwrap();
+            names.iter().for_each(|name| std::fs::write(folder.path().join(name), table).unwrap());
+            shown(railcast::import(&[folder.path().into()], &Options::default()))
+                .matches("target_gbs")
+                .count()
+        };
+        assert_eq!([&["targets"][..], &["targets", "targets-2"], &["ours"]].map(cases), [4, 4, 0]);
+    }
+}
+
+#[test]
+fn a_table_past_the_limit_is_not_cut_in_silence() {
+    let long = format!("{CSV}{}4,8,300,40\n", "\n".repeat(5000));
+    assert!(shown(import(&[("file", &long)])).contains("targets after line 5000 are not read"));
+    assert!(with_table(long.as_bytes(), &[]).unwrap_err().message().contains("limit of 5000"));
 }
 
 #[test]

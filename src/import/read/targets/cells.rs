@@ -21,11 +21,16 @@ const SPLITTERS: [Splitter; 5] = [
 pub fn splitter(line: &str) -> Option<Splitter> {
     pattern!("(?i-u)node|gpu|rank|host|server|topology|config|shape|scale|setup|layout|test|case|benchmark").is_match(line).then_some(())?;
     let by_spaces = SPLITTERS.len() - 1;
-    let is_plain = !line.contains(['|', ';', ',', '\t']) && !line.trim_end().ends_with('.');
+    let may_be_columns = is_plain(line) && !line.trim_end().ends_with('.');
     SPLITTERS
         .into_iter()
-        .take(by_spaces + usize::from(is_plain))
+        .take(by_spaces + usize::from(may_be_columns))
         .find(|split| is_header(&split(line)))
+}
+
+/// Whether only spaces can part its cells.
+pub fn is_plain(line: &str) -> bool {
+    !line.contains(['|', ';', ',', '\t'])
 }
 
 fn tidy<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<String> {

@@ -2,8 +2,7 @@
 
 use super::cells;
 use crate::error::{Error, Result};
-use crate::import::found::Shape;
-pub use crate::import::read::runs::op_in;
+use crate::import::read::runs::op_in;
 use crate::import::read::text::pattern;
 use crate::operation::Op;
 use crate::scenario::Statistic;
@@ -122,7 +121,8 @@ pub fn is_header(cells: &[String]) -> bool {
         cell.len() <= 60
             && !cell.contains(['<', '"', '{'])
             && cells::figure(cell, Some(true), 1.0).is_err()
-            && !matches!(cells::shape(cell), Some(Shape { nodes: Some(_), .. }))
+            && cells::shape(cell)
+                .is_none_or(|shape| shape.nodes.is_none() && !cell.starts_with(char::is_numeric))
     };
     cells.len() > 1
         && cells.iter().all(is_heading)

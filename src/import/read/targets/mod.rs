@@ -3,14 +3,16 @@
 mod cells;
 mod columns;
 
+use super::runs::op_in;
 use super::text::pattern;
 use crate::error::{Error, Result, excerpt};
 use crate::import::found::{Found, Shape, Target};
 use crate::operation::Op;
-
 use columns::{Column, Figure, Role};
 
 const MOST_LINES: usize = 5000;
+/// In text, what is further above a header is about something else.
+const TITLE_LINES: usize = 4;
 
 #[derive(Default)]
 pub struct TableReader {
@@ -30,56 +32,107 @@ impl TableReader {
     }
 
     pub fn finish(self, found: &mut Found) -> Result<()> {
-        let is_table = self.is_table || columns::says_target(&found.source);
-        let (mut start, is_cut) = (0, self.lines.len() > MOST_LINES);
-        if !is_table && !self.lines.iter().any(|line| columns::says_target(line)) {
+        let (lines, is_table) = (&self.lines, self.is_table || is_named_for_targets(found));
+        if !is_table && !lines.iter().any(|line| columns::says_target(line)) {
             return Ok(());
         }
         // Each table is split as its own header is.
-        while let Some((header, split)) =
-            (start..self.lines.len()).find_map(|at| Some((at, cells::splitter(&self.lines[at])?)))
-        {
-            let end = (header + 1..self.lines.len())
-                .find(|&at| cells::splitter(&self.lines[at]).is_some())
-                .unwrap_or(self.lines.len());
-            let is_figure = |cell: &String| cells::figure(cell, Some(true), 1.0).is_ok();
-            // A title may not reach back into the table before it.
-            let above = self.lines[..header]
-                .iter()
-                .rev()
-                .take(4)
-                .take_while(|line| start == 0 || !split(line).iter().any(is_figure))
-                .count();
-            let grid: Vec<Vec<String>> =
-                self.lines[header - above..end].iter().map(|line| split(line)).collect();
-            let is_short = |row: &&Vec<String>| {
-                let is_data = row.last().is_some_and(is_figure)
-                    && (row[0].starts_with(|c: char| c.is_ascii_digit())
-                        || columns::op_in(&row[0]).is_some());
-                (is_data && (2..grid[above].len()).contains(&row.len()))
-                    || columns::is_subheading(row)
-            };
-            let is_plain = !self.lines[header].contains(['|', ';', ',', '\t']);
-            if let Some(row) = grid[above + 1..].iter().find(is_short).filter(|_| is_plain) {
-                let why = "plain columns cannot show which heading this row's cells are under; put `-` in empty cells, or separate with semicolons";
-                return Err(Error::bad_input(why).at(&format!(
-                    "{}: {}",
-                    found.source,
-                    excerpt(&row.join(" | "))
-                )));
+        let headers: Vec<_> =
+            (0..lines.len()).filter_map(|at| Some((at, cells::splitter(&lines[at])?))).collect();
+        for table in tables(&headers, lines.len(), TITLE_LINES, |split, at| split(&lines[at])) {
+            if cells::is_plain(&lines[table.place]) {
+                table.check_plain(&found.source)?;
             }
-            read_grid(&grid, is_table, found)?;
-            start = end;
+            read_grid(&table.grid, is_table, found)?;
         }
-        match found.targets.is_empty() {
-            true if self.is_table => Err(no_header(found)),
-            false if is_cut && self.is_table => {
-                Err(Error::bad_input(format!("the table is past the limit of {MOST_LINES} lines"))
-                    .at(&found.source))
+        match (found.targets.is_empty(), lines.len() > MOST_LINES) {
+            (true, _) if self.is_table => return Err(no_header(found)),
+            (false, true) if self.is_table => {
+                let why = format!("the table is past the limit of {MOST_LINES} lines");
+                return Err(Error::bad_input(why).at(&found.source));
             }
-            _ => Ok(()),
+            (false, true) => found.warn(format!("targets after line {MOST_LINES} are not read")),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Reads every table of a spreadsheet's sheet. With `is_table`, the user has said that it holds targets.
+pub fn read_sheet(rows: &[Vec<String>], is_table: bool, found: &mut Found) -> Result<()> {
+    let is_table = is_table || is_named_for_targets(found);
+    let headers: Vec<_> =
+        (0..rows.len()).filter(|&at| columns::is_header(&rows[at])).map(|at| (at, ())).collect();
+    tables(&headers, rows.len(), rows.len(), |(), at| rows[at].clone())
+        .iter()
+        .try_for_each(|table| read_grid(&table.grid, is_table, found))
+}
+
+/// Not by its folders, whose names depend on where the command is run.
+fn is_named_for_targets(found: &Found) -> bool {
+    let name = std::path::Path::new(&found.source).file_name();
+    name.and_then(|name| name.to_str()).is_some_and(columns::says_target)
+}
+
+fn is_figure(cell: &str) -> bool {
+    cells::figure(cell, Some(true), 1.0).is_ok()
+}
+
+struct Table {
+    /// Its title, its header and its rows.
+    grid: Vec<Vec<String>>,
+    /// Of its header, in `grid`.
+    header: usize,
+    /// Of its header, in the file.
+    place: usize,
+}
+
+/// Cuts `count` rows into tables. Each header has its place, and a way for `cells` to split its rows.
+fn tables<Way: Copy>(
+    headers: &[(usize, Way)],
+    count: usize,
+    longest_title: usize,
+    cells: impl Fn(Way, usize) -> Vec<String>,
+) -> Vec<Table> {
+    let mut tables: Vec<Table> = Vec::new();
+    for (index, &(place, way)) in headers.iter().enumerate() {
+        let end = headers.get(index + 1).map_or(count, |next| next.0);
+        // A title may not reach back into the table before it.
+        let before = index.checked_sub(1).map_or(0, |before| headers[before].0);
+        let title = (before..place).rev().take(longest_title).map(|at| cells(way, at));
+        let mut grid: Vec<_> =
+            title.take_while(|row| index == 0 || !row.iter().any(|cell| is_figure(cell))).collect();
+        grid.reverse();
+        let (header, has_title) = (grid.len(), grid.iter().flatten().any(|cell| !cell.is_empty()));
+        grid.extend((place..end).map(|at| cells(way, at)));
+        match tables.last_mut() {
+            // A header that is repeated on a new page stays under its title.
+            Some(last) if !has_title && last.grid[last.header] == grid[header] => {
+                last.grid.extend(grid.drain(header + 1..))
+            }
+            _ => tables.push(Table { grid, header, place }),
         }
     }
+    tables
+}
+
+impl Table {
+    /// Columns that only spaces part cannot have an empty cell.
+    fn check_plain(&self, source: &str) -> Result<()> {
+        let is_short = |row: &&Vec<String>| {
+            let is_data = row.last().is_some_and(|cell| is_figure(cell))
+                && (row[0].starts_with(|c: char| c.is_ascii_digit()) || op_in(&row[0]).is_some());
+            (is_data && (2..self.grid[self.header].len()).contains(&row.len()))
+                || columns::is_subheading(row)
+        };
+        let Some(row) = self.grid[self.header + 1..].iter().find(is_short) else { return Ok(()) };
+        let why = "plain columns cannot show which heading this row's cells are under; put `-` in empty cells, or separate with semicolons";
+        Err(Error::bad_input(why).at(&place_of(row, source)))
+    }
+}
+
+fn place_of(row: &[String], source: &str) -> String {
+    format!("{source}: {}", excerpt(&row.join(" | ")))
 }
 
 fn no_header(found: &Found) -> Error {
@@ -87,11 +140,11 @@ fn no_header(found: &Found) -> Error {
 }
 
 /// Reads the first table among some rows of cells. With `is_table`, its figures are targets though it does not say so.
-pub fn read_grid(grid: &[Vec<String>], is_table: bool, found: &mut Found) -> Result<()> {
+fn read_grid(grid: &[Vec<String>], is_table: bool, found: &mut Found) -> Result<()> {
     let Some(at) = grid.iter().position(|row| columns::is_header(row)) else { return Ok(()) };
     let title = grid[..at].iter().flatten().cloned().collect::<Vec<_>>().join(" ");
     let spans = |row: &&Vec<String>| {
-        row.iter().filter(|cell| columns::op_in(cell).is_some()).count() > 1
+        row.iter().filter(|cell| op_in(cell).is_some()).count() > 1
             && row.iter().any(String::is_empty)
     };
     let header = match (
@@ -117,9 +170,8 @@ pub fn read_grid(grid: &[Vec<String>], is_table: bool, found: &mut Found) -> Res
         None,
     );
     for row in rows {
-        let blame =
-            |error: Error| error.at(&format!("{}: {}", found.source, excerpt(&row.join(" | "))));
-        let targets = read_row(row, &columns, comma, &mut op).map_err(blame)?;
+        let targets = read_row(row, &columns, comma, &mut op)
+            .map_err(|error| error.at(&place_of(row, &found.source)))?;
         found.targets.extend(targets);
     }
     let targets = found.targets[before..].iter().filter(|row| row.target.is_some()).count();
@@ -148,10 +200,10 @@ fn read_row(
     };
     for (cell, column) in row.iter().zip(columns).filter(|(cell, _)| !cell.is_empty()) {
         match column.role {
-            Role::Op => *op = columns::op_in(cell),
+            Role::Op => *op = op_in(cell),
             Role::Shape => {
                 shape = cells::shape(cell).unwrap_or(shape);
-                *op = columns::op_in(cell).or(*op);
+                *op = op_in(cell).or(*op);
             }
             Role::Nodes => shape.nodes = count(cell),
             Role::GpusPerNode => shape.gpus_per_node = count(cell),
