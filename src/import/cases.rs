@@ -2,7 +2,7 @@
 
 use statrs::statistics::{Data, Median};
 
-use super::draft::{Draft, Setting};
+use super::draft::{Draft, Figures, Setting};
 use super::found::{Bus, Found, Row, Run, Target, grouped};
 use super::sheet::{Sheet, quoted};
 use crate::error::{Error, Result, excerpt, folded};
@@ -227,6 +227,14 @@ fn add_target(
     sheet: &mut Sheet,
 ) -> Result<()> {
     let (nodes, gpus) = shape(target, site, source, sheet)?;
+    let to_busbw = if target.is_algbw { target.op.bus_factor(nodes * gpus) } else { 1.0 };
+    let busbw = |gbs: Option<f64>| gbs.map(|gbs| gbs * to_busbw).filter(|&gbs| gbs > 0.0);
+    let figures = Figures {
+        target: busbw(target.target),
+        measured: busbw(target.measured),
+        statistic: target.statistic,
+        in_place: target.in_place,
+    };
     let sizes_of = |draft: &Draft| {
         if draft.rows.is_empty() {
             draft.sizes.clone()
@@ -243,7 +251,8 @@ fn add_target(
         })
     };
     let mut fitting: Vec<usize> = (0..drafts.len())
-        .filter(|&at| is_like(&drafts[at]) && has_size(&drafts[at]) && drafts[at].target.is_none())
+        .filter(|&at| is_like(&drafts[at]) && has_size(&drafts[at]))
+        .filter(|&at| drafts[at].figures.with(figures).is_some())
         .collect();
     let is_named = |at: &usize| {
         target.case.is_some()
@@ -273,31 +282,24 @@ fn add_target(
             fresh_case(target.op, (nodes, gpus), target.size.or(site.size), source, site, sheet)
         });
         fitting.push(drafts.len());
-        drafts.push(Draft { target: None, measured: None, ..fresh });
+        drafts.push(Draft { figures: Figures::default(), ..fresh });
     }
-    let to_busbw = if target.is_algbw { target.op.bus_factor(nodes * gpus) } else { 1.0 };
     for mut at in fitting {
         // A target for one size of several is judged as a case of its own.
         if let Some(size) =
             target.size.filter(|&size| sizes_of(&drafts[at]).into_iter().any(|own| own > size))
         {
-            let mut one = Draft { sizes: vec![size], ..drafts[at].clone() };
+            let mut one =
+                Draft { sizes: vec![size], figures: Figures::default(), ..drafts[at].clone() };
             one.rows.retain(|row| is_near(row.size, size, &one.setting));
             at = drafts.len();
             drafts.push(one);
         }
         let draft = &mut drafts[at];
-        [draft.target, draft.measured] = [target.target, target.measured]
-            .map(|gbs| gbs.map(|gbs| gbs * to_busbw).filter(|&gbs| gbs > 0.0));
-        draft.statistic = target.statistic.or(draft.statistic);
+        draft.figures = draft.figures.with(figures).unwrap_or(figures);
         draft
             .sources
             .extend((!draft.sources.iter().any(|own| own == source)).then(|| source.into()));
-        draft
-            .rows
-            .iter_mut()
-            .filter(|_| target.in_place)
-            .for_each(|row| row.time_us = row.in_place_us.unwrap_or(row.time_us));
     }
     Ok(())
 }

@@ -35,11 +35,36 @@ pub struct Draft {
     /// It has rows, or a failure, from a log.
     pub has_run: bool,
     pub failure: Option<String>,
+    pub figures: Figures,
+    /// The GPUs were chosen for being beside the NICs.
+    pub guessed_gpus: bool,
+}
+
+/// What tables say of a case. Bandwidths are busbw in GB/s.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
     pub target: Option<f64>,
     pub measured: Option<f64>,
     pub statistic: Option<Statistic>,
-    /// The GPUs were chosen for being beside the NICs.
-    pub guessed_gpus: bool,
+    pub in_place: bool,
+}
+
+impl Figures {
+    /// Both as one, unless they give the same figure or are of different kinds.
+    pub fn with(self, other: Self) -> Option<Self> {
+        if self.target.or(self.measured).is_none() {
+            return Some(other);
+        }
+        let overlap = self.target.and(other.target).or(self.measured.and(other.measured));
+        let is_alike = self.in_place == other.in_place
+            && self.statistic.zip(other.statistic).is_none_or(|(own, its)| own == its);
+        (overlap.is_none() && is_alike).then_some(Self {
+            target: self.target.or(other.target),
+            measured: self.measured.or(other.measured),
+            statistic: self.statistic.or(other.statistic),
+            in_place: self.in_place,
+        })
+    }
 }
 
 pub fn env_table(env: &BTreeMap<String, String>) -> String {
@@ -70,9 +95,7 @@ impl Draft {
             rows,
             has_run: false,
             failure: None,
-            target: None,
-            measured: None,
-            statistic: None,
+            figures: Figures::default(),
             guessed_gpus: false,
         }
     }
@@ -150,19 +173,21 @@ impl Draft {
         }
         keys.iter().for_each(|(key, value)| sheet.bare(key, value));
         self.failure.iter().for_each(|why| sheet.bare("failed", quoted(why)));
-        self.statistic.iter().for_each(|&statistic| {
+        let Figures { target, measured, statistic, in_place } = self.figures;
+        statistic.iter().for_each(|&statistic| {
             sheet.bare("statistic", quoted(name_of(statistic, &Statistic::NAMES)))
         });
-        self.target.iter().for_each(|&gbs| sheet.bare("target_gbs", trimmed(gbs, 8)));
+        target.iter().for_each(|&gbs| sheet.bare("target_gbs", trimmed(gbs, 8)));
         if !self.rows.is_empty() {
+            let time_us = |row: &Row| row.in_place_us.filter(|_| in_place).unwrap_or(row.time_us);
             let rows: Vec<String> = self
                 .rows
                 .iter()
-                .map(|row| format!("[{}, {}]", row.size.0, trimmed(row.time_us, 4)))
+                .map(|row| format!("[{}, {}]", row.size.0, trimmed(time_us(row), 4)))
                 .collect();
             return sheet.bare("measured_us", in_lines(&rows, 4));
         }
-        self.measured.iter().for_each(|&gbs| sheet.bare("measured_gbs", trimmed(gbs, 8)));
+        measured.iter().for_each(|&gbs| sheet.bare("measured_gbs", trimmed(gbs, 8)));
         match self.sizes[..] {
             [] => {}
             [size] => sheet.bare("size", size.0),

@@ -141,3 +141,31 @@ fn a_figure_that_makes_sense_only_in_bits_or_both_ways_says_so() {
         assert!(rows[0].prediction.notes.iter().any(|note| note.contains(words)), "{row}");
     }
 }
+
+/// Some keys of each case that the files give.
+fn cases(files: &[(&str, &str)], keys: [&str; 2]) -> Vec<String> {
+    let scenario: toml::Table = import(files).unwrap().scenario.parse().unwrap();
+    let words = |case: &toml::Value| {
+        keys.map(|key| case.get(key).map_or("-".into(), ToString::to_string)).join(" ")
+    };
+    scenario["case"].as_array().unwrap().iter().map(words).collect()
+}
+
+#[test]
+fn a_second_target_for_a_run_keeps_its_own_kind() {
+    let log = "1073741824 268435456 float sum -1 5900.0 181.99 341.23 0 5000.0 214.75 402.65 0";
+    let table = "Nodes,AllReduce in-place peak target,AllReduce target\n2,310,300";
+    assert_eq!(
+        cases(&[("log", log), ("table", table)], ["statistic", "measured_us"]),
+        ["\"peak\" [[1073741824, 5000]]", "- [[1073741824, 5900]]"]
+    );
+}
+
+#[test]
+fn no_measurement_in_a_table_is_lost() {
+    let target = ("a", "Nodes,AllReduce Target\n2,300");
+    let measured = ("b", "Acceptance\nNodes,AllReduce measured\n2,290\n2,280");
+    let keys = ["measured_gbs", "target_gbs"];
+    assert_eq!(cases(&[measured, target], keys), ["290 300", "280 300"]);
+    assert_eq!(cases(&[target, measured], keys), ["290 300", "280 -"]);
+}
