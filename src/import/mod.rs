@@ -9,6 +9,7 @@ mod fabric;
 mod found;
 mod layout;
 mod node;
+mod products;
 mod rails;
 mod read;
 mod sheet;

@@ -3,71 +3,12 @@
 use super::cables::usual;
 use super::found::{Bus, Found, GpuFacts, grouped};
 use super::layout::{Device, Layout, Links, Twig};
+use super::products::{model_by_links, model_named, stand_in};
 use super::rails::Rails;
 use super::sheet::{Basis, Sheet, in_lines, listed, quoted};
 use crate::catalog::{Catalog, Gpu, Interconnect};
-use crate::error::{excerpt, folded};
+use crate::error::excerpt;
 use crate::scenario::MAX_PER_NODE;
-
-/// The words of a product's name or its PCI number, and its model. The first that fits is taken.
-const PRODUCTS: [(&str, &str); 39] = [
-    ("gb300", "gb300"),
-    ("gb200", "gb200"),
-    ("gh200", "gh200"),
-    ("b300", "b300"),
-    ("b200", "b200"),
-    ("h200", "h200-sxm"),
-    ("h100 pcie", "h100-pcie"),
-    ("h100 nvl", "h100-pcie"),
-    ("h100", "h100-sxm"),
-    ("h800", "h800-sxm"),
-    ("h20", "h20"),
-    ("a100 pcie", "a100-pcie"),
-    ("a100", "a100-sxm"),
-    ("v100s", "v100s-pcie"),
-    ("v100 pcie", "v100s-pcie"),
-    ("v100", "v100-sxm"),
-    ("l40s", "l40s"),
-    ("rtxpro6000", "rtx-pro-6000"),
-    ("mi300x", "mi300x"),
-    ("mi350", "mi350x"),
-    ("mi355", "mi355x"),
-    ("mlu370", "mlu370-x8"),
-    ("910b", "ascend-910b"),
-    ("device2330", "h100-sxm"),
-    ("device2331", "h100-pcie"),
-    ("device2335", "h200-sxm"),
-    ("device2329", "h20"),
-    ("device2324", "h800-sxm"),
-    ("device2342", "gh200"),
-    ("device2901", "b200"),
-    ("device2941", "gb200"),
-    ("device20b0", "a100-sxm"),
-    ("device20b2", "a100-sxm"),
-    ("device20b5", "a100-pcie"),
-    ("device1db1", "v100-sxm"),
-    ("device1db5", "v100-sxm"),
-    ("device2bb5", "rtx-pro-6000"),
-    ("device26b9", "l40s"),
-    ("device74a1", "mi300x"),
-];
-/// Products that have no model, and the nearest that has one.
-const STAND_INS: [(&str, &str); 14] = [
-    ("a800", "a100-sxm"),
-    ("rtx4", "l40s"),
-    ("ada", "l40s"),
-    ("l4", "l40s"),
-    ("rtx5", "rtx-pro-6000"),
-    ("a10", "a100-pcie"),
-    ("a40", "a100-pcie"),
-    ("sm86", "a100-pcie"),
-    ("sm70", "v100-sxm"),
-    ("sm80", "a100-sxm"),
-    ("sm90", "h100-sxm"),
-    ("sm100", "b200"),
-    ("gfx", "mi300x"),
-    ("amd", "mi300x"),
-];
 
 pub struct Node<'a> {
     pub gpu: Option<&'a str>,
@@ -77,39 +18,6 @@ pub struct Node<'a> {
     pub layout: Option<(&'a str, &'a Layout)>,
     files: &'a [Found],
     catalog: &'a Catalog,
-}
-
-fn model_of(product: &str, table: &[(&str, &'static str)]) -> Option<&'static str> {
-    let product = folded(product);
-    table
-        .iter()
-        .find(|(words, _)| words.split(' ').all(|word| product.contains(word)))
-        .map(|&(_, model)| model)
-}
-
-/// A matrix names no product, but its links say much.
-fn model_by_links(layout: &Layout) -> Option<&'static str> {
-    let of_first = |pairs: &[[usize; 3]]| {
-        pairs.iter().filter(|pair| pair[0] == 0).map(|pair| pair[2]).sum::<usize>()
-    };
-    Some(match (layout.hint, &layout.links) {
-        (Some("MLU"), _) => "mlu370-x8",
-        (Some("NPU"), _) => "ascend-910b",
-        (Some(_), _) => "mi300x",
-        (_, Links::Switched(13..)) => "h100-sxm",
-        (_, Links::Switched(9..)) => "a100-sxm",
-        (_, Links::Switched(8)) => "h800-sxm",
-        (_, Links::Switched(_)) => "v100-sxm",
-        (_, Links::Direct(pairs)) if of_first(pairs) <= 6 => "v100-sxm",
-        (_, Links::Direct(pairs)) => {
-            if of_first(pairs) <= 12 {
-                "a100-sxm"
-            } else {
-                "h100-sxm"
-            }
-        }
-        (_, Links::None | Links::Unknown) => return None,
-    })
 }
 
 fn gpu_facts(files: &[Found]) -> impl Iterator<Item = (&str, &GpuFacts)> + Clone {
@@ -139,7 +47,7 @@ pub fn compare_gpu(files: &[Found], own: &str, sheet: &mut Sheet) {
     });
     for (product, sources) in grouped(products)
         .into_iter()
-        .filter(|(product, _)| model_of(product, &PRODUCTS).is_some_and(|model| model != own))
+        .filter(|(product, _)| model_named(product).is_some_and(|model| model != own))
     {
         sheet.warn(format!(
             "{} was run on {}, but the scenario's GPU is {own}",
@@ -171,12 +79,10 @@ impl<'a> Node<'a> {
                 .collect();
         let named = sheet.agreed(
             "the GPU",
-            products
-                .iter()
-                .filter_map(|&(source, product)| Some((source, model_of(product, &PRODUCTS)?))),
+            products.iter().filter_map(|&(source, product)| Some((source, model_named(product)?))),
         );
         let stand_in = products.iter().find_map(|(_, product)| {
-            Some((model_of(product, &STAND_INS)?, format!("the nearest model to {product}")))
+            Some((stand_in(product)?, format!("the nearest model to {product}")))
         });
         let by_links = layouts.iter().find_map(|(source, layout)| {
             Some((model_by_links(layout)?, format!("by the links in {source}")))

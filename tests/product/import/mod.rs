@@ -118,3 +118,18 @@ fn a_users_text_stays_text() {
     assert_eq!(scenario["case"][0]["hosts"][1].as_str(), Some("n\"]#\\"));
     assert!(!scenario.contains_key("fault"));
 }
+
+#[test]
+fn a_gpu_is_known_by_its_product_and_not_by_its_chip() {
+    for (device, words) in [
+        ("GH100 [H800]", "gpu = \"h800-sxm\"  # from"),
+        ("GH100 [H20]", "gpu = \"h20\"  # from"),
+        ("GH100 [H100 SXM5 80GB] [10de:2330]", "gpu = \"h100-sxm\"  # from"),
+        ("Device [10de:2335]", "gpu = \"h200-sxm\"  # from"),
+        ("GA100 [A800 SXM4 80GB]", "gpu = \"a100-sxm\"  # assumed"),
+    ] {
+        let line = format!("1b:00.0 3D controller: NVIDIA Corporation {device} (rev a1)");
+        let text = shown(import(&[("lspci", &line)]));
+        assert!(text.contains(words), "{text}");
+    }
+}
