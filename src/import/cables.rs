@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::found::{grouped, natural, tally};
+use super::lists::{grouped, natural, tally, usual};
 use crate::units::trimmed;
 
 /// The Gb/s of data in four lanes.
@@ -80,15 +80,6 @@ pub struct Cabling {
     loops: usize,
     /// SHARP's engines, which look like hosts.
     engines: usize,
-}
-
-/// The value that comes most often; of equals, the greatest.
-pub fn usual<T: Ord + Clone>(values: impl IntoIterator<Item = T>) -> Option<T> {
-    grouped(values.into_iter().map(|value| (value, ())))
-        .into_iter()
-        .map(|(value, all)| (all.len(), value))
-        .max()
-        .map(|(_, value)| value)
 }
 
 impl Cabling {

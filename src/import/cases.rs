@@ -3,7 +3,8 @@
 use statrs::statistics::{Data, Median};
 
 use super::draft::{Draft, Figures, Setting};
-use super::found::{Bus, Found, Row, Run, Target, grouped};
+use super::found::{Bus, Found, Row, Run, Target};
+use super::lists::grouped;
 use super::sheet::{Sheet, quoted};
 use crate::error::{Error, Result, excerpt, folded};
 use crate::operation::Op;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::found::{Found, grouped};
+use super::found::Found;
+use super::lists::grouped;
 use super::sheet::Sheet;
 
 /// Parts of the names of counters that a healthy run leaves alone.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::found::Row;
-use super::sheet::{Basis, Sheet, in_lines, listed, quoted};
+use super::sheet::{Basis, Sheet, env_table, in_lines, listed, quoted};
 use crate::error::name_of;
 use crate::operation::Op;
 use crate::scenario::{Case, Statistic};
@@ -65,23 +65,6 @@ impl Figures {
             in_place: self.in_place,
         })
     }
-}
-
-pub fn env_table(env: &BTreeMap<String, String>) -> String {
-    let key = |name: &String| {
-        if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            name.clone()
-        } else {
-            quoted(name)
-        }
-    };
-    format!(
-        "{{ {} }}",
-        env.iter()
-            .map(|(name, value)| format!("{} = {}", key(name), quoted(value)))
-            .collect::<Vec<_>>()
-            .join(", ")
-    )
 }
 
 impl Draft {

@@ -1,15 +1,11 @@
 //! The `[fabric]` table: cable by cable where the cables are known, and else by its leaves.
 
-use super::cables::{Cabling, HostPort, usual};
-use super::found::{Found, grouped, natural};
+use super::cables::{Cabling, HostPort};
+use super::found::Found;
+use super::lists::{grouped, natural, usual};
 use super::node::Node;
 use super::rails::Rails;
-use super::sheet::{Basis, Sheet, in_lines, quoted};
-use crate::units::trimmed;
-
-fn rate(gbit_s: f64) -> String {
-    quoted(&format!("{}G", trimmed(gbit_s, 3)))
-}
+use super::sheet::{Basis, Sheet, in_lines, quoted, rate};
 
 pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
     let cabled =

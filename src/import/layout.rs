@@ -1,6 +1,6 @@
 //! Where a node's GPUs and NICs are, from whichever tool showed it.
 
-use super::found::{grouped, joined, tally};
+use super::lists::{grouped, joined, tally};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Device {

@@ -6,8 +6,11 @@ mod clues;
 mod counters;
 mod draft;
 mod fabric;
+mod faults;
 mod found;
 mod layout;
+mod library;
+mod lists;
 mod node;
 mod products;
 mod rails;
@@ -20,7 +23,8 @@ use serde::Serialize;
 
 pub use clues::{Clue, clues};
 pub use counters::is_trouble;
-pub use found::{Found, Run, natural};
+pub use found::{Found, Run};
+pub use lists::natural;
 #[cfg(feature = "rdma")]
 pub use read::adapters::port_name;
 pub use read::{Reading, decode, read_sheet};
@@ -105,8 +109,8 @@ pub fn import(
     node.write(&rails, &mut sheet);
     rails.write(files, &node, &mut sheet);
     fabric::write(files, &node, &rails, &mut sheet);
-    node::write_library(files, &mut sheet);
-    node.write_faults(files, &rails, &mut sheet);
+    library::write(files, &mut sheet);
+    faults::write(files, &node, &rails, &mut sheet);
     let hardware = sheet.take_text();
     if let (Some(_), Err(error)) =
         (node.gpu, Scenario::read("the scenario", &hardware, &[], catalog.clone()))

@@ -1,8 +1,8 @@
-//! Joins what the files say of a node: its GPUs, its tree, its library and its faults.
+//! Joins what the files say of a node: its GPUs, their links and its tree.
 
-use super::cables::usual;
-use super::found::{Bus, Found, GpuFacts, grouped};
+use super::found::{Bus, Found, GpuFacts};
 use super::layout::{Device, Layout, Links, Twig};
+use super::lists::{grouped, usual};
 use super::products::{model_by_links, model_named, stand_in};
 use super::rails::Rails;
 use super::sheet::{Basis, Sheet, in_lines, listed, quoted};
@@ -20,7 +20,7 @@ pub struct Node<'a> {
     catalog: &'a Catalog,
 }
 
-fn gpu_facts(files: &[Found]) -> impl Iterator<Item = (&str, &GpuFacts)> + Clone {
+pub fn gpu_facts(files: &[Found]) -> impl Iterator<Item = (&str, &GpuFacts)> + Clone {
     files.iter().flat_map(|found| found.gpus.iter().map(move |gpu| (found.source.as_str(), gpu)))
 }
 
@@ -224,92 +224,5 @@ impl<'a> Node<'a> {
                 }
             }
         }
-    }
-
-    pub fn write_faults(&self, files: &[Found], rails: &Rails, sheet: &mut Sheet) {
-        let fault = |sheet: &mut Sheet, kind: &str, source: &str| {
-            sheet.table("[[fault]]");
-            sheet.key("kind", quoted(kind), &Basis::File(source.into()));
-        };
-        let logs = || {
-            files
-                .iter()
-                .filter_map(|found| Some((&found.source, found.log.as_ref()?.connections)))
-                .filter(|(_, counts)| counts[0] > 0)
-        };
-        let has_rdma =
-            rails.nics.is_empty() || rails.nics.iter().any(|nic| nic.adapter.link != Some("tcp"));
-        if let Some((source, _)) = logs().find(|(_, [.., by_sockets])| *by_sockets > 0 && has_rdma)
-        {
-            fault(sheet, "tcp-fallback", source);
-        } else if let Some((source, _)) =
-            logs().find(|(_, [_, by_gdr, _])| *by_gdr == 0 && has_rdma)
-        {
-            fault(sheet, "gdr-off", source);
-        }
-        match files
-            .iter()
-            .filter_map(|found| Some((found.acs?, &found.source)))
-            .max_by_key(|(is_on, _)| *is_on)
-        {
-            Some((true, source)) => fault(sheet, "acs", source),
-            Some((false, _)) => {}
-            None => {
-                sheet.gap();
-                sheet.comment("Whether ACS is on is not known; `sudo lspci -vvv` shows it.");
-            }
-        }
-        let gpus = gpu_facts(files)
-            .filter(|(_, gpu)| gpu.index < self.gpus)
-            .map(|(source, gpu)| (("gpu", gpu.index), (source, gpu.slot)));
-        let nics = rails
-            .nics
-            .iter()
-            .enumerate()
-            .map(|(rail, nic)| (("rail", rail), (nic.source, nic.adapter.slot)));
-        for ((key, index), slots) in
-            grouped(gpus.chain(nics).filter(|(_, (_, slot))| slot.narrowed().is_some()))
-        {
-            let (source, slot) = slots[0];
-            fault(sheet, "pcie-degraded", source);
-            sheet.bare(key, index);
-            sheet.bare(
-                "pcie",
-                quoted(&format!(
-                    "{}x{}",
-                    slot.generation.map_or(String::new(), |own| format!("gen{own} ")),
-                    slot.lanes_now.unwrap_or(1)
-                )),
-            );
-        }
-    }
-}
-
-pub fn write_library(files: &[Found], sheet: &mut Sheet) {
-    let logs = || files.iter().filter_map(|found| Some((found, found.log.as_deref()?)));
-    let Some((first, _)) = logs().next() else { return };
-    sheet.table("[library]");
-    let versions = logs().filter_map(|(found, log)| {
-        log.library
-            .as_ref()
-            .map(|(name, version)| (found.source.as_str(), format!("{name} {version}")))
-    });
-    if let Some((both, basis)) = sheet.agreed("the library", versions)
-        && let Some((name, version)) = both.split_once(' ')
-    {
-        sheet.key("name", quoted(name), &basis);
-        sheet.key("version", quoted(version), &basis);
-    }
-    let with_plugin = logs().find(|(_, log)| log.plugin);
-    if let Some((found, _)) = with_plugin.or(logs().find(|(_, log)| log.connections[0] > 0)) {
-        sheet.key("net_plugin", with_plugin.is_some(), &Basis::File(found.source.clone()));
-    }
-    // A log with runs of its own gives its settings to those.
-    if let Some((found, log)) =
-        logs().find(|(found, log)| found.runs.is_empty() && !log.env.is_empty())
-    {
-        sheet.key("env", super::draft::env_table(&log.env), &Basis::File(found.source.clone()));
-    } else if logs().all(|(_, log)| log.library.is_none()) {
-        sheet.comment(&format!("{} does not give the version.", first.source));
     }
 }

@@ -1,8 +1,9 @@
 //! Joins what the files say of each port, and chooses those that carry collectives.
 
-use super::found::{Adapter, Found, Slot, grouped, joined, natural};
+use super::found::{Adapter, Found, Slot};
+use super::lists::{grouped, joined, natural};
 use super::node::Node;
-use super::sheet::{Basis, Sheet, quoted};
+use super::sheet::{Basis, Sheet, quoted, rate};
 use crate::scenario::MAX_PER_NODE;
 use crate::units::trimmed;
 
@@ -96,6 +97,11 @@ impl<'a> Rails<'a> {
         }
     }
 
+    /// Whether ports were seen, and none can be a rail.
+    pub fn are_all_left_out(&self) -> bool {
+        self.nics.is_empty() && !self.left_out.is_empty()
+    }
+
     /// The rail that a layout knows by this name.
     pub fn named_in_layout(&self, name: &str) -> Option<&str> {
         self.nics
@@ -126,9 +132,7 @@ impl<'a> Rails<'a> {
             let basis = Basis::File(source.to_string());
             sheet.table("[[nic]]");
             sheet.bare("name", quoted(&adapter.name));
-            adapter.gbit_s.iter().for_each(|&rate| {
-                sheet.key("rate", quoted(&format!("{}G", trimmed(rate, 3))), &basis)
-            });
+            adapter.gbit_s.iter().for_each(|&gbit_s| sheet.key("rate", rate(gbit_s), &basis));
             let by_log = files.iter().find_map(|found| found.log.as_ref()?.link);
             adapter.link.or(by_log).iter().for_each(|link| sheet.key("link", quoted(link), &basis));
             adapter.ports.iter().for_each(|ports| sheet.key("ports", ports, &basis));
@@ -268,11 +272,4 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
         sheet.warn(format!("{count} rails for {} GPUs looks like a fault, and lowers every ceiling; if any of {} is meant to be a rail, repair it or add its [[nic]]", node.gpus, ailing.join(", ")));
     }
     rails
-}
-
-impl Rails<'_> {
-    /// Whether ports were seen, and none can be a rail.
-    pub fn are_all_left_out(&self) -> bool {
-        self.nics.is_empty() && !self.left_out.is_empty()
-    }
 }

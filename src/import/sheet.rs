@@ -1,9 +1,10 @@
 //! The text of a scenario being written, with its assumptions and warnings.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
 
 use crate::error::{excerpt, printable};
+use crate::units::trimmed;
 
 const WIDTH: usize = 100;
 
@@ -36,6 +37,27 @@ pub fn in_lines(items: &[String], each: usize) -> String {
     format!(
         "[\n{}]",
         items.chunks(each).map(|line| format!("  {},\n", line.join(", "))).collect::<String>()
+    )
+}
+
+pub fn rate(gbit_s: f64) -> String {
+    quoted(&format!("{}G", trimmed(gbit_s, 3)))
+}
+
+pub fn env_table(env: &BTreeMap<String, String>) -> String {
+    let key = |name: &String| {
+        if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            name.clone()
+        } else {
+            quoted(name)
+        }
+    };
+    format!(
+        "{{ {} }}",
+        env.iter()
+            .map(|(name, value)| format!("{} = {}", key(name), quoted(value)))
+            .collect::<Vec<_>>()
+            .join(", ")
     )
 }
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::Reader;
 use super::adapters::port_name;
 use super::text::{pair, pattern};
-use crate::import::found::{Found, joined};
+use crate::import::found::Found;
+use crate::import::lists::joined;
 
 /// These count words of four bytes.
 const IN_WORDS: [&str; 4] = ["port_xmit_data", "port_rcv_data", "PortXmitData", "PortRcvData"];

@@ -7,7 +7,8 @@ use memchr::memmem::Finder;
 
 use super::adapters::port_name;
 use super::text::{number, number_after, pattern, unlabelled};
-use crate::import::found::{Found, Log, joined};
+use crate::import::found::{Found, Log};
+use crate::import::lists::joined;
 use crate::operation::Op;
 use crate::units::trimmed;
 

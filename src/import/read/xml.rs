@@ -6,8 +6,9 @@ use quick_xml::events::{BytesStart, Event};
 
 use super::Reader;
 use super::text::{bus, generation, guid};
-use crate::import::found::{Bus, Found, Slot, joined};
+use crate::import::found::{Bus, Found, Slot};
 use crate::import::layout::{Device, Layout, Links, Placed};
+use crate::import::lists::joined;
 
 const LONGEST: usize = 8 << 20;
 const DEEPEST: usize = 16;
