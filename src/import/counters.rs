@@ -57,21 +57,29 @@ pub fn rises(files: &[Found]) -> Vec<(&str, &str, u128)> {
         .collect()
 }
 
-/// Warns of trouble, and returns a line for each port.
-pub fn report(files: &[Found], sheet: &mut Sheet) -> Vec<String> {
-    let (spans, mut lines) = (spans(files), Vec::new());
+/// A line for each port that has two readings.
+pub fn in_words(files: &[Found]) -> Vec<String> {
+    let line = |span: Span| {
+        let moved: Vec<String> =
+            span.rises?.iter().map(|(key, rise)| format!("{key} +{rise}")).collect();
+        let moved = if moved.is_empty() { "nothing".into() } else { moved.join(", ") };
+        Some(format!("Between its readings, {} counted: {moved}", span.port))
+    };
+    spans(files).into_iter().flatten().filter_map(line).collect()
+}
+
+/// Warns of trouble, and of readings that say nothing.
+pub fn warn(files: &[Found], sheet: &mut Sheet) {
+    let spans = spans(files);
     for Span { port, sources: [first_source, last_source], last, rises } in spans.iter().flatten() {
         let Some(rises) = rises else {
             sheet.warn(format!("some counters of {port} are lower in {last_source} than in {first_source}; they were reset, or are another host's"));
             continue;
         };
-        let moved: Vec<String> = rises.iter().map(|(key, rise)| format!("{key} +{rise}")).collect();
-        lines.push(format!(
-            "Between its readings, {port} counted: {}",
-            if moved.is_empty() { "nothing".into() } else { moved.join(", ") }
-        ));
-        for change in moved.iter().filter(|change| is_trouble(change)) {
-            sheet.warn(format!("{port} counted {change} between {first_source} and {last_source}"));
+        for (key, rise) in rises.iter().filter(|(key, _)| is_trouble(key)) {
+            sheet.warn(format!(
+                "{port} counted {key} +{rise} between {first_source} and {last_source}"
+            ));
         }
         if let Some((key, _)) = last.iter().find(|(_, value)| STUCK.contains(value)) {
             sheet.warn(format!(
@@ -83,5 +91,4 @@ pub fn report(files: &[Found], sheet: &mut Sheet) -> Vec<String> {
     if lone > 0 {
         sheet.warn(format!("{lone} ports have one reading of their counters, which says nothing; read them before a run and after it"));
     }
-    lines
 }

@@ -218,21 +218,17 @@ impl Found {
         self.rdma_latencies_us.extend((size <= Bytes(256)).then_some(time_us));
     }
 
+    pub fn has_hardware(&self) -> bool {
+        self.layouts.len() + self.gpus.len() + self.adapters.len() + self.host_groups.len() > 0
+            || self.cabling.is_some()
+    }
+
     /// Whether it holds anything that a scenario can use.
     pub fn is_usable(&self) -> bool {
-        let counts = [
-            self.layouts.len(),
-            self.gpus.len(),
-            self.adapters.len(),
-            self.host_groups.len(),
-            self.runs.len(),
-        ];
-        counts
-            .into_iter()
-            .chain([self.rdma_peaks.len(), self.counters.len(), self.targets.len()])
-            .any(|count| count > 0)
+        self.has_hardware()
+            || self.runs.len() + self.rdma_peaks.len() + self.counters.len() + self.targets.len()
+                > 0
             || self.acs.is_some()
-            || self.cabling.is_some()
             || self.log.is_some()
     }
 

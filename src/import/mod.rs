@@ -102,7 +102,8 @@ pub fn import(
     if known.len() > MOST_LISTED {
         sheet.comment(&format!("  and {} more files", known.len() - MOST_LISTED));
     }
-    counters::report(files, &mut sheet).iter().for_each(|line| sheet.comment(line));
+    counters::warn(files, &mut sheet);
+    counters::in_words(files).iter().for_each(|line| sheet.comment(line));
     let head = sheet.take_text();
     let node = node::Node::new(files, catalog, &mut sheet);
     let rails = rails::choose(files, &node, &mut sheet);
@@ -112,15 +113,14 @@ pub fn import(
     library::write(files, &mut sheet);
     faults::write(files, &node, &rails, &mut sheet);
     let hardware = sheet.take_text();
-    if let (Some(_), Err(error)) =
-        (node.gpu, Scenario::read("the scenario", &hardware, &[], catalog.clone()))
+    let read = |overrides| Scenario::read("the scenario", &hardware, overrides, catalog.clone());
+    if node.gpu.is_some()
+        && let Err(error) = read(&[])
     {
         sheet.warn(format!("the scenario needs editing: {}", error.message()));
     }
     // Overrides are not written, but they decide how ranks fall into nodes.
-    let overridden = Scenario::read("the scenario", &hardware, overrides, catalog.clone())
-        .ok()
-        .filter(|_| !overrides.is_empty());
+    let overridden = (!overrides.is_empty()).then(|| read(overrides).ok()).flatten();
     let gpus = overridden.map_or(node.gpus, |scenario| scenario.setup.node.gpus);
     let site = cases::Site {
         gpus,
@@ -149,19 +149,10 @@ pub fn amend(
     size: Option<Bytes>,
 ) -> Result<(Scenario, Vec<String>)> {
     let mut sheet = Sheet::new(warnings_of(files)?);
-    let is_hardware = |found: &&Found| {
-        found.runs.is_empty()
-            && (found.layouts.len()
-                + found.gpus.len()
-                + found.adapters.len()
-                + found.host_groups.len()
-                > 0
-                || found.cabling.is_some())
-    };
-    if let Some(found) = files.iter().find(is_hardware) {
+    if let Some(found) = files.iter().find(|found| found.runs.is_empty() && found.has_hardware()) {
         sheet.warn(format!("the hardware is the scenario's, and not that in {}; `railcast describe` compares the two", excerpt(&found.source)));
     }
-    counters::report(files, &mut sheet);
+    counters::warn(files, &mut sheet);
     let setup = &scenario.setup;
     let rate = setup.rails.nics.iter().map(|nic| nic.rate.gbit_s()).fold(0.0, f64::max);
     rails::compare_peaks(files, |_| true, (rate, "the scenario"), &mut sheet);

@@ -18,6 +18,13 @@ static VIA: LazyLock<Finder> = LazyLock::new(|| Finder::new(" via "));
 const ENOUGH: u64 = 1000;
 /// What only torn lines say is said this many times less often than the rest.
 const RARE: u64 = 20;
+const CALLS: [(&str, Op); 5] = [
+    ("AllReduce", Op::AllReduce),
+    ("AllGather", Op::AllGather),
+    ("ReduceScatter", Op::ReduceScatter),
+    ("Broadcast", Op::Broadcast),
+    ("Reduce", Op::Reduce),
+];
 
 /// Its ports' names, its link, and its Gb/s.
 type Device = (Vec<String>, Option<&'static str>, Option<f64>);
@@ -122,53 +129,93 @@ impl LogReader {
         match first {
             "Channel" | "CollNet" => self.connection(text),
             "NCCL" | "RCCL" => self.note_version(text),
-            "Using" => text.strip_prefix("Using network ").into_iter().for_each(|name| self.network.add(name)),
+            "Using" => {
+                text.strip_prefix("Using network ").inspect(|name| self.network.add(name));
+            }
             "NET/IB" => self.devices(text),
-            "NET/Plugin" | "NET/OFI" | "P2P" => {
-                self.log.plugin |= text.contains("Loaded net plugin") || text.starts_with("P2P plugin");
-                self.has_sharp_plugin |= text.contains("Loaded coll");
-                let provider = [("is efa", "efa"), ("is cxi", "slingshot")].into_iter().find(|(words, _)| text.contains(words));
-                self.log.link = provider.map(|(_, link)| link).or(self.log.link);
+            "NET/Plugin" | "NET/OFI" | "P2P" => self.plugin(text),
+            "===" => {
+                let rates = text.strip_prefix("=== System : ");
+                rates.inspect(|rates| self.facts.add(rates.trim_end_matches([' ', '='])));
             }
-            "===" => text.strip_prefix("=== System : ").into_iter().for_each(|rates| self.facts.add(rates.trim_end_matches([' ', '=']))),
- "Algorithm" => self.columns = text.split('|').skip(1).take(8).map(|name| name.trim().into()).collect(),
-            "AllReduce" if text.contains('|') => {
-                let simple = text.split('|').skip(3).step_by(3).filter_map(|cell| cell.split_once('/'));
-                for (name, (latency, algbw)) in self.columns.iter().zip(simple).filter(|(_, cell)| number::<f64>(cell.1) > Some(0.0)) {
-                    self.facts.add(&format!("expects all_reduce by {name} at {} us and {} GB/s", latency.trim(), algbw.trim()));
-                }
+            "Algorithm" => {
+                self.columns =
+                    text.split('|').skip(1).take(8).map(|name| name.trim().into()).collect()
             }
-            name @ ("AllReduce" | "AllGather" | "ReduceScatter" | "Broadcast" | "Reduce") if text[name.len()..].starts_with(':') => {
-                let op = [Op::AllReduce, Op::AllGather, Op::ReduceScatter, Op::Broadcast, Op::Reduce];
-                let names = ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce"];
-                self.log.ops.extend(op.into_iter().zip(names).find(|(_, known)| *known == name).map(|(op, _)| op));
-                if let Some((_, choice)) = text.split_once("-> Algo ") {
-                    self.facts.add(&format!("ran {name} by {}", joined(choice.split(' ').step_by(2).take(2))));
-                }
+            "AllReduce" if text.contains('|') => self.tuning(text),
+            _ if text[first.len()..].starts_with(':')
+                && CALLS.iter().any(|call| call.0 == first) =>
+            {
+                self.call(first, text)
             }
-            "Pattern" => {
-                if let Some(parts) = pattern!(r"^Pattern (\d+),.* nChannels (\d+), (?:bw|speed) ([0-9.]+)/([0-9.]+), type (\w+/\w+)").captures(text) {
-                    let [inside, net] = [3, 4].map(|group| trimmed(number(&parts[group]).unwrap_or(0.0), 1));
-                    self.facts.add(&format!("pattern {}: {} channels at {inside}/{net} GB/s, {}", &parts[1], &parts[2], &parts[5]));
-                }
+            "Pattern" => self.graph(text),
+            _ if first.get(1..5) == Some("CCL_") => self.setting(text),
+            _ if first == "comm" || first.starts_with("ncclCommInit") || first == "[Rank" => {
+                self.communicator(text)
             }
-            first if first.get(1..5) == Some("CCL_") => {
-                if let Some(parts) = pattern!(r"^(\w+) set (?:by environment )?to ([\w,:=^;/+.-]*[\w])\.?$").captures(text) {
-                    self.env.add(&format!("{}={}", &parts[1], &parts[2]));
-                }
-            }
-            first if first == "comm" || first.starts_with("ncclCommInit") || first == "[Rank" => {
-                if let Some((ranks, nodes)) = number_after::<u32>(text, " nRanks ").zip(number_after::<u32>(text, " nNodes ")) {
-                    self.facts.add(&format!("{ranks} ranks on {nodes} nodes"));
-                } else if let Some(ranks) = number_after::<u32>(text, " nranks ").filter(|_| text.contains("cudaDev")) {
-                    self.facts.add(&format!("{ranks} ranks"));
-                }
-            }
-            first if text[first.len()..].starts_with(" coll channels") => {
-                let nvls = text.split(", ").find(|part| part.contains("nvls")).and_then(number::<u32>);
-                self.facts.add(&format!("{first} channels, {} for NVLS", nvls.unwrap_or(0)));
+            _ if text[first.len()..].starts_with(" coll channels") => {
+                let nvls = text.split(", ").find(|part| part.contains("nvls"));
+                let nvls = nvls.and_then(number::<u32>).unwrap_or(0);
+                self.facts.add(&format!("{first} channels, {nvls} for NVLS"));
             }
             _ => {}
+        }
+    }
+
+    fn plugin(&mut self, text: &str) {
+        self.log.plugin |= text.contains("Loaded net plugin") || text.starts_with("P2P plugin");
+        self.has_sharp_plugin |= text.contains("Loaded coll");
+        let provider = [("is efa", "efa"), ("is cxi", "slingshot")]
+            .into_iter()
+            .find(|(words, _)| text.contains(words));
+        self.log.link = provider.map(|(_, link)| link).or(self.log.link);
+    }
+
+    /// A row of the tuner's table, in which every third cell is for the Simple protocol.
+    fn tuning(&mut self, text: &str) {
+        let simple = text.split('|').skip(3).step_by(3).filter_map(|cell| cell.split_once('/'));
+        for (name, (latency, algbw)) in self.columns.iter().zip(simple) {
+            if number::<f64>(algbw) > Some(0.0) {
+                let (latency, algbw) = (latency.trim(), algbw.trim());
+                self.facts
+                    .add(&format!("expects all_reduce by {name} at {latency} us and {algbw} GB/s"));
+            }
+        }
+    }
+
+    fn call(&mut self, name: &str, text: &str) {
+        self.log.ops.extend(CALLS.iter().find(|call| call.0 == name).map(|call| call.1));
+        if let Some((_, choice)) = text.split_once("-> Algo ") {
+            let choice = joined(choice.split(' ').step_by(2).take(2));
+            self.facts.add(&format!("ran {name} by {choice}"));
+        }
+    }
+
+    fn graph(&mut self, text: &str) {
+        let form = pattern!(
+            r"^Pattern (\d+),.* nChannels (\d+), (?:bw|speed) ([0-9.]+)/([0-9.]+), type (\w+/\w+)"
+        );
+        let Some(parts) = form.captures(text) else { return };
+        let [inside, net] = [3, 4].map(|group| trimmed(number(&parts[group]).unwrap_or(0.0), 1));
+        self.facts.add(&format!(
+            "pattern {}: {} channels at {inside}/{net} GB/s, {}",
+            &parts[1], &parts[2], &parts[5]
+        ));
+    }
+
+    fn setting(&mut self, text: &str) {
+        let form = pattern!(r"^(\w+) set (?:by environment )?to ([\w,:=^;/+.-]*[\w])\.?$");
+        if let Some(parts) = form.captures(text) {
+            self.env.add(&format!("{}={}", &parts[1], &parts[2]));
+        }
+    }
+
+    fn communicator(&mut self, text: &str) {
+        let count = |key: &str| number_after::<u32>(text, key);
+        if let Some((ranks, nodes)) = count(" nRanks ").zip(count(" nNodes ")) {
+            self.facts.add(&format!("{ranks} ranks on {nodes} nodes"));
+        } else if let Some(ranks) = count(" nranks ").filter(|_| text.contains("cudaDev")) {
+            self.facts.add(&format!("{ranks} ranks"));
         }
     }
 
