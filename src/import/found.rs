@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::cables::Cabling;
 use super::layout::Layout;
+use super::lists::{grouped, joined, natural, tally};
 use crate::error::excerpt;
 use crate::operation::Op;
 use crate::scenario::Statistic;
@@ -26,7 +27,7 @@ pub struct Found {
     pub host_groups: Vec<Vec<String>>,
     pub log: Option<Box<Log>>,
     pub runs: Vec<Run>,
-    /// The best of each one-way perftest sweep, in Gb/s, and its device.
+    /// The best of each RDMA sweep in Gb/s, or 0 if it does not show a link's rate, and its device.
     pub rdma_peaks: Vec<(f64, Option<String>)>,
     /// Of each latency sweep, the time one way at its first size.
     pub rdma_latencies_us: Vec<f64>,
@@ -188,44 +189,6 @@ pub struct Shape {
     pub gpus: Option<usize>,
 }
 
-/// Each distinct text with how often it comes, in the order in which they first do.
-pub fn tally(texts: impl IntoIterator<Item = String>) -> String {
-    let counted = grouped(texts.into_iter().map(|text| (text, ())));
-    counted
-        .iter()
-        .map(|(text, all)| format!("{} x {text}", all.len()))
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-/// Values by their keys, in the order in which the keys first come.
-pub fn grouped<K: Ord + Clone, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
-    let (mut places, mut groups) = (BTreeMap::new(), Vec::new());
-    for (key, value) in pairs {
-        let place = *places.entry(key.clone()).or_insert(groups.len());
-        groups.extend((place == groups.len()).then(|| (key, Vec::new())));
-        groups[place].1.push(value);
-    }
-    groups
-}
-
-pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
-}
-
-/// Orders `mlx5_2` before `mlx5_10`.
-pub fn natural(name: &str) -> Vec<(usize, String)> {
-    let pieces = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    pieces
-        .map(|piece| {
-            (
-                if piece[0].is_ascii_digit() { piece.len() } else { 0 },
-                String::from_utf8_lossy(piece).into(),
-            )
-        })
-        .collect()
-}
-
 impl Found {
     /// No reader keeps more than this many of anything, so memory stays small whatever the file.
     pub const MOST: usize = 4096;
@@ -245,21 +208,27 @@ impl Found {
         }
     }
 
+    /// The best of a one-way sweep up to `largest`. Small messages say nothing of a link's rate.
+    pub fn add_rdma_peak(&mut self, gbit_s: Option<f64>, largest: Bytes, device: Option<String>) {
+        self.rdma_peaks.push((gbit_s.filter(|_| largest >= Bytes::kib(16)).unwrap_or(0.0), device));
+    }
+
+    /// The time one way. Large messages say nothing of a link's latency.
+    pub fn add_rdma_latency(&mut self, time_us: f64, size: Bytes) {
+        self.rdma_latencies_us.extend((size <= Bytes(256)).then_some(time_us));
+    }
+
+    pub fn has_hardware(&self) -> bool {
+        self.layouts.len() + self.gpus.len() + self.adapters.len() + self.host_groups.len() > 0
+            || self.cabling.is_some()
+    }
+
     /// Whether it holds anything that a scenario can use.
     pub fn is_usable(&self) -> bool {
-        let counts = [
-            self.layouts.len(),
-            self.gpus.len(),
-            self.adapters.len(),
-            self.host_groups.len(),
-            self.runs.len(),
-        ];
-        counts
-            .into_iter()
-            .chain([self.rdma_peaks.len(), self.counters.len(), self.targets.len()])
-            .any(|count| count > 0)
+        self.has_hardware()
+            || self.runs.len() + self.rdma_peaks.len() + self.counters.len() + self.targets.len()
+                > 0
             || self.acs.is_some()
-            || self.cabling.is_some()
             || self.log.is_some()
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::folder::Subject;
-use super::{Session, Taken, host_name};
+use super::{Session, host_name};
 use crate::error::{Error, Result};
 use crate::scenario::parse_size;
 use crate::units::Bytes;
@@ -25,12 +25,6 @@ pub struct Options {
     /// The largest block; 17 are held at once
     #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", default_value = "100M", value_parser = parse_size)]
     largest: Bytes,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { largest: LARGEST }
-    }
 }
 
 type Adding = fn(&mut [[f32; LANES]], &[&[[f32; LANES]]]);
@@ -118,7 +112,7 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
         .map(Bytes)
     {
         let command = ["railcast", "measure", "reduction", &size.0.to_string()].map(String::from);
-        let taken = session.folder.take_text(
+        let stored = session.folder.take_text(
             &format!("reduction/{}/{}.csv", host_name(), size.0),
             Subject::Reduction,
             &command,
@@ -127,7 +121,7 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
                 time(size)
             },
         )?;
-        session.done.runs.push(Taken { summary: summary(size, &taken.text()?), ..taken });
+        session.done.runs.push(stored.summed_up(summary(size, &stored.text()?)));
     }
     Ok(())
 }

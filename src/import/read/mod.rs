@@ -18,7 +18,8 @@ mod xml;
 use super::found::Found;
 use crate::error::Result;
 
-pub use targets::read_grid;
+pub use targets::read_sheet;
+pub use text::decode;
 
 trait Reader {
     /// A line with no colour codes or launcher's prefix, but with its indentation.

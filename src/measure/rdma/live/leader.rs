@@ -14,7 +14,7 @@ use crate::error::{Error, Result, excerpt};
 use crate::measure::folder::{Subject, trouble};
 use crate::measure::rdma::timed::Point;
 use crate::measure::rdma::{Options, Test, Timed};
-use crate::measure::{Session, Taken, Tell};
+use crate::measure::{Session, Tell};
 
 const SAMPLES: usize = 3;
 const MOST_ROUNDS: u64 = 1000;
@@ -165,9 +165,13 @@ impl Team {
     }
 
     fn point(&mut self, plan: &Plan, size: usize, wanted: Duration) -> Result<Point> {
-        let fitting = self.messages_for(plan, size, wanted)?;
-        let messages =
-            if plan.test == Test::StartUp { (plan.largest() / size) as u64 } else { fitting };
+        let messages = if plan.test == Test::StartUp {
+            // Its count is fixed, so this sample only warms up.
+            let pieces = (plan.largest() / size) as u64;
+            self.sample(plan, size, pieces).map(|_| pieces)?
+        } else {
+            self.messages_for(plan, size, wanted)?
+        };
         let samples =
             (0..SAMPLES).map(|_| self.sample(plan, size, messages)).collect::<Result<Vec<_>>>()?;
         let samples_us: Vec<Vec<f64>> = samples
@@ -282,7 +286,7 @@ impl Team {
                     .chain(super::class_flags(options.class))
                     .chain(self.ends(&plan).iter().map(|ends| ends.join(" to ")))
                     .collect();
-                let taken = session.folder.take_text(
+                let stored = session.folder.take_text(
                     &format!("rdma/{}.json", plan.name),
                     Subject::Rdma,
                     &command,
@@ -293,9 +297,9 @@ impl Team {
                         })
                     },
                 )?;
-                let timed: Timed = serde_json::from_str(&taken.text()?)
-                    .map_err(|error| trouble(&taken.file, error))?;
-                session.done.runs.push(Taken { summary: timed.in_words(), ..taken });
+                let timed: Timed = serde_json::from_str(&stored.text()?)
+                    .map_err(|error| trouble(&stored.file, error))?;
+                session.done.runs.push(stored.summed_up(timed.in_words()));
             }
         }
         Ok(())
