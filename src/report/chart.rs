@@ -3,12 +3,14 @@
 use crate::describe::Drawing;
 use crate::units::{Bytes, trimmed};
 
+#[derive(Clone)]
 pub enum Chart {
     Lines(Lines),
     Heat(Heat),
     Network(Drawing),
 }
 
+#[derive(Clone)]
 pub struct Lines {
     pub title: String,
     pub x: Axis,
@@ -16,11 +18,13 @@ pub struct Lines {
     pub series: Vec<Series>,
 }
 
+#[derive(Clone)]
 pub struct Axis {
     pub label: String,
     pub scale: Scale,
 }
 
+#[derive(Clone)]
 pub enum Scale {
     /// From zero.
     Linear,
@@ -30,6 +34,7 @@ pub enum Scale {
     Names(Vec<String>),
 }
 
+#[derive(Clone)]
 pub struct Series {
     /// Empty if it is not to be in the legend.
     pub name: String,
@@ -47,6 +52,7 @@ pub enum Style {
     Band,
 }
 
+#[derive(Clone)]
 pub struct Heat {
     pub title: String,
     pub x: Axis,

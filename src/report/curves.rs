@@ -1,20 +1,29 @@
 //! Charts of predictions: bandwidth against size, the load on links, and histories.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, Heat, Lines, Scale, Series, Style};
 use super::{case_name, shape};
 use crate::check::Checked;
 use crate::engine::packet::{self, History};
 use crate::predict::Prediction;
+use crate::units::trimmed;
 
 /// A page draws this many cases, and a history this many ports.
 const MOST_CASES: usize = 8;
 const MOST_PORTS: usize = 6;
 const MOST_SAMPLES: usize = 600;
+/// The rows and columns of a map of pauses.
+const MOST_PAUSES: (usize, usize) = (10, 150);
 
 /// A curve for each case, with what `judged` says of it. Cases of one size share a chart.
-pub fn bandwidth<'a>(rows: impl Iterator<Item = &'a Prediction>, judged: &[Checked]) -> Vec<Chart> {
+pub fn bandwidth<'a>(
+    rows: impl Iterator<Item = &'a Prediction>,
+    judged: &'a [Checked],
+) -> Vec<Chart> {
+    // A curve must reach the size that was judged, which its own steps may pass over.
+    let rows = rows.chain(judged.iter().map(|row| &row.prediction));
     let mut rows: Vec<&Prediction> = rows.filter(|row| row.busbw_gbs > 0.0).collect();
     rows.sort_by_key(|row| (row.case, row.size_bytes));
+    rows.dedup_by_key(|row| (row.case, row.size_bytes));
     let (curves, single): (Vec<&[&Prediction]>, Vec<_>) =
         rows.chunk_by(|a, b| a.case == b.case).partition(|rows| rows.len() > 1);
     let curve = |rows: &&[&Prediction]| {
@@ -121,38 +130,66 @@ pub fn details<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<Chart> {
         .collect()
 }
 
+type Named<'a> = (&'a str, Vec<f64>);
+
+/// Those whose figures add up to most, but none that stayed at zero.
+fn highest(
+    all: &[packet::Series],
+    most: usize,
+    figures: fn(&packet::Series) -> Vec<f64>,
+) -> Vec<Named<'_>> {
+    let mut sums: Vec<(f64, &packet::Series)> =
+        all.iter().map(|own| (figures(own).iter().sum(), own)).filter(|own| own.0 > 0.0).collect();
+    sums.sort_by(|a, b| b.0.total_cmp(&a.0));
+    sums.iter().take(most).map(|(_, own)| (own.name.as_str(), figures(own))).collect()
+}
+
+fn mean(figures: &[f64]) -> f64 {
+    figures.iter().sum::<f64>() / figures.len() as f64
+}
+
 fn histories(history: &History, case: &str) -> Vec<Chart> {
-    type Figures = fn(&packet::Series) -> Vec<f64>;
-    let kinds: [(&str, &str, &[packet::Series], Figures); 3] = [
-        ("Longest queues", "KiB", &history.ports, |own| {
-            own.queue_bytes.iter().map(|&bytes| bytes as f64 / 1024.0).collect()
-        }),
-        ("Paused ports", "% of the time", &history.ports, |own| {
-            own.paused.iter().map(|share| 100.0 * share).collect()
-        }),
-        ("Queue pairs' rates", "Gb/s", &history.queue_pairs, |own| own.rate_gbit_s.clone()),
-    ];
-    let chart = |(title, unit, all, figures): (&str, &str, &[packet::Series], Figures)| {
-        let mut all: Vec<(f64, &str, Vec<f64>)> = all
-            .iter()
-            .map(|own| (figures(own).iter().sum(), own.name.as_str(), figures(own)))
-            .collect();
-        all.retain(|own| own.0 > 0.0);
-        all.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let line = |(colour, (_, name, figures)): (usize, &(f64, &str, Vec<f64>))| {
+    let lines = |title: &str, unit: &str, all: Vec<Named>| {
+        let line = |(colour, (name, figures)): (usize, &Named)| {
             let step = figures.len().div_ceil(MOST_SAMPLES);
-            let mean = |(place, own): (usize, &[f64])| {
-                (
-                    (place * step + own.len()) as f64 * history.interval_us,
-                    own.iter().sum::<f64>() / own.len() as f64,
-                )
+            let point = |(place, own): (usize, &[f64])| {
+                ((place * step + own.len()) as f64 * history.interval_us, mean(own))
             };
-            Series::new(name, Style::Line, colour, figures.chunks(step).enumerate().map(mean))
+            Series::new(name, Style::Line, colour, figures.chunks(step).enumerate().map(point))
         };
-        let series: Vec<Series> = all.iter().take(MOST_PORTS).enumerate().map(line).collect();
+        let series: Vec<Series> = all.iter().enumerate().map(line).collect();
         let (x, y) = (Axis::new("time (us)", Scale::Linear), Axis::new(unit, Scale::Linear));
         (!series.is_empty())
             .then(|| Chart::Lines(Lines { title: format!("{title}: {case}"), x, y, series }))
     };
-    kinds.into_iter().filter_map(chart).collect()
+    let queues = highest(&history.ports, MOST_PORTS, |own| {
+        own.queue_bytes.iter().map(|&bytes| bytes as f64 / 1024.0).collect()
+    });
+    let rates = highest(&history.queue_pairs, MOST_PORTS, |own| own.rate_gbit_s.clone());
+    let charts = [
+        lines("Longest queues", "KiB", queues),
+        pauses(history, case),
+        lines("Queue pairs' rates", "Gb/s", rates),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+/// A row for each port. Ports pause by turns, so their lines would hide each other.
+fn pauses(history: &History, case: &str) -> Option<Chart> {
+    let mut ports = highest(&history.ports, MOST_PAUSES.0, |own| {
+        own.paused.iter().map(|share| 100.0 * share).collect()
+    });
+    ports.reverse();
+    let samples = ports.iter().map(|own| own.1.len()).max()?;
+    let step = samples.div_ceil(MOST_PAUSES.1);
+    let cells = ports.iter().enumerate().flat_map(|(row, (_, shares))| {
+        shares.chunks(step).enumerate().map(move |(column, own)| (column, row, mean(own)))
+    });
+    let times = (0..samples).step_by(step).map(|own| trimmed(own as f64 * history.interval_us, 3));
+    Some(Chart::Heat(Heat {
+        title: format!("Paused ports, % of the time: {case}"),
+        x: Axis::new("time (us)", Scale::Names(times.collect())),
+        y: Axis::new("", Scale::Names(ports.iter().map(|own| own.0.into()).collect())),
+        cells: cells.collect(),
+    }))
 }

@@ -123,9 +123,14 @@ fn frame<'a, B: DrawingBackend>(
     [across, up]: [Range<f64>; 2],
     grid: bool,
 ) -> Result<Frame<'a, B>, DrawingAreaErrorKind<B::ErrorType>> {
+    let letters = match &y.scale {
+        Scale::Names(names) => names.iter().map(|name| name.chars().count()).max().unwrap_or(0),
+        _ => 0,
+    }
+    .clamp(8, 30);
     let mut frame = ChartBuilder::on(area)
         .x_label_area_size(44)
-        .y_label_area_size(74)
+        .y_label_area_size(18 + 7 * letters as u32)
         .build_cartesian_2d(across, up)?;
     let count = |axis: &Axis| {
         if let Scale::Names(names) = &axis.scale { (names.len() + 1).min(12) } else { 8 }
@@ -139,7 +144,7 @@ fn frame<'a, B: DrawingBackend>(
         .label_style((FONT, 15))
         .axis_desc_style((FONT, 16))
         .x_label_formatter(&|place| short(&x.tick(*place), (70 / count(x)).max(7)))
-        .y_label_formatter(&|place| short(&y.tick(*place), 8))
+        .y_label_formatter(&|place| short(&y.tick(*place), letters))
         .x_desc(short(&x.label, 60))
         .y_desc(short(&y.label, 40))
         .draw()?;
