@@ -128,7 +128,7 @@ impl Baseline {
             " `railcast diagnose` finds the parts that they share."
         };
         format!(
-            "{} runs like case {} have a median of {median_gbs:.2} and a spread of {spread_percent:.1}%, so each should reach {threshold_gbs:.2}. {} do not.{more}",
+            "{} runs like case {} have a median of {median_gbs:.2} and a spread of {spread_percent:.1}%, so each should reach {threshold_gbs:.2}. Below that: {}.{more}",
             cases.len(),
             cases[0],
             outliers.len()

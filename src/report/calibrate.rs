@@ -7,26 +7,33 @@ use super::{Render, list, shape, trial};
 use crate::calibrate::{Calibration, RunError};
 use crate::profile::rounded;
 
+impl Calibration {
+    fn conclusion(&self) -> String {
+        let (before, after) = (self.before, self.after);
+        let change = |what: &str, before: Option<f64>, after: Option<f64>| {
+            Some(format!("from {:.1}% to {:.1}% {what}", before?, after?))
+        };
+        let changes = [
+            change("at large sizes", before.peak_percent, after.peak_percent),
+            change("over whole curves", before.curve_percent, after.curve_percent),
+        ];
+        let changes = list(changes.into_iter().flatten());
+        if changes.is_empty() {
+            return "No run is large enough to score this calibration by.".into();
+        }
+        let remark = if after.peak_percent > before.peak_percent {
+            " The shipped fit predicts these runs better, so the profile adds only the site's own ranges."
+        } else {
+            ""
+        };
+        format!("With each run left out in turn, the error goes {changes}.{remark}")
+    }
+}
+
 impl Render for Calibration {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "Calibration");
-        let change = |what: &str, before: Option<f64>, after: Option<f64>| {
-            Some(format!("{what} from {:.1}% to {:.1}%", before?, after?))
-        };
-        let changes = [
-            change("at large sizes", self.before.peak_percent, self.after.peak_percent),
-            change("over whole curves", self.before.curve_percent, self.after.curve_percent),
-        ];
-        page.lead(match list(changes.into_iter().flatten()) {
-            none if none.is_empty() => {
-                "No run is large enough to score this calibration by.".into()
-            }
-            changes => {
-let is_worse = self.after.peak_percent > self.before.peak_percent;
-let remark = if is_worse { " The shipped fit predicts these runs better, so the profile adds only the site's own ranges." } else { "" };
-format!("With each run left out in turn, the error goes {changes}.{remark}")
-}
-        });
+        page.lead(self.conclusion());
         let mut terms = Table::new(&["term", "unit", ">before", ">now", ">90% interval", ""]);
         for (own, ((value, low), high)) in self
             .parameters
