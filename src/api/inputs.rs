@@ -1,11 +1,12 @@
 //! The texts that a scenario is made of, once the user's files have been read.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::Options;
-use super::files::{read_text, toml_files};
+use super::files::{findings, read_text, toml_files};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::profile::Profile;
@@ -26,7 +27,7 @@ pub struct Inputs {
 impl Inputs {
     /// All but the scenario itself.
     pub fn of(options: &Options) -> Result<Self> {
-        let named = |path: &std::path::PathBuf| Ok((path.display().to_string(), read_text(path)?));
+        let named = |path: &PathBuf| Ok((path.display().to_string(), read_text(path)?));
         let models = options.models.as_deref().map(toml_files).transpose()?.unwrap_or_default();
         Ok(Self {
             overrides: options.overrides.clone(),
@@ -57,4 +58,24 @@ impl Inputs {
         }
         Ok(profile)
     }
+}
+
+/// It leaves the profile unread, which may be a pipe.
+pub fn catalog(options: &Options) -> Result<Arc<Catalog>> {
+    Inputs::of(&Options { models: options.models.clone(), ..Options::default() })?.catalog()
+}
+
+/// Whether a file is among `files` or those of `options`, or is in such a folder and says something.
+pub fn is_read(file: &Path, files: &[PathBuf], options: &Options) -> bool {
+    let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else { return false };
+    let models = options.models.iter().flat_map(|folder| toml_files(folder)).flatten();
+    let inputs =
+        files.iter().chain(&options.targets).chain(&options.profile).cloned().chain(models);
+    let says_something = || {
+        let found = findings(std::slice::from_ref(&file), false);
+        found.map_or(true, |found| found.iter().any(|own| own.is_usable()))
+    };
+    inputs
+        .filter_map(|input| input.canonicalize().ok())
+        .any(|input| input == file || (file.starts_with(input) && says_something()))
 }

@@ -5,19 +5,17 @@ mod inputs;
 mod questions;
 mod shards;
 mod shipped;
+mod systems;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use include_dir::{Dir, include_dir};
-
-use crate::accuracy::{self, Accuracy, System};
 use crate::calibrate::LinkTests;
 use crate::catalog::Catalog;
 use crate::check::{self, Checked};
 use crate::compare::compare;
 use crate::describe::{self, Description, Differences};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::import::{self, Clue, Imported, Reading};
 use crate::measure::{Measure, Measured, Tell};
 use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
@@ -25,13 +23,14 @@ use crate::profile::Profile;
 use crate::report::Report;
 use crate::scenario::{self, Case};
 use crate::units::{Bytes, Picos};
-use files::{decode, read_text, toml_files};
+use files::read_text;
 pub use files::{holds_scenario, write_new, write_whole};
-use inputs::Inputs;
+pub use inputs::is_read;
+use inputs::{Inputs, catalog};
 pub use questions::Vary;
 pub use shards::{Slurm, merge_shards, run_shard};
 pub use shipped::{example, models, schema};
-static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measured/healthy");
+pub use systems::{accuracy, fit};
 
 /// How a scenario is read and run. Start from `Options::default()` and set what differs.
 #[derive(Clone, Default)]
@@ -67,6 +66,38 @@ pub struct Options {
     pub profile: Option<PathBuf>,
     /// A published system: in place of the shipped fit, take the one that left it out.
     pub without: Option<String>,
+}
+
+impl Options {
+    /// Whether any of them differs from its default in a way that could change a result.
+    pub(crate) fn shapes_results(&self) -> bool {
+        let Self {
+            overrides,
+            models,
+            engine,
+            seed,
+            explain,
+            compare_algorithms,
+            seeds,
+            ports,
+            history_us,
+            max_hops,
+            progress: _,
+            targets,
+            target_size,
+            profile,
+            without,
+        } = self;
+        !(overrides.is_empty() && targets.is_empty())
+            || (*engine, *seed, *seeds) != (Engine::default(), 0, None)
+            || [explain, compare_algorithms, ports].contains(&&true)
+            || models.is_some()
+            || profile.is_some()
+            || history_us.is_some()
+            || max_hops.is_some()
+            || target_size.is_some()
+            || without.is_some()
+    }
 }
 
 /// A checked description of a cluster, and of the benchmark runs on it.
@@ -213,7 +244,7 @@ impl Scenario {
 
     /// How another cluster differs from this one.
     pub fn differences(&self, other: &Self) -> Result<Differences> {
-        Ok(describe::differences(&self.describe()?, &other.describe()?))
+        describe::differences(&self.checked, &other.checked)
     }
 }
 
@@ -272,25 +303,6 @@ pub fn parse_time_us(text: &str) -> Result<f64> {
     text.parse().map(Picos::micros)
 }
 
-/// Compares predictions with the measured scenarios in a folder, or else with the shipped ones.
-pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {
-    let catalog = catalog(options)?;
-    accuracy::accuracy(
-        &systems(folder, &catalog, options)?,
-        model(&catalog, &*Inputs::of(options)?.profile(&catalog)?, options),
-    )
-}
-
-/// Fits the model's terms to the measured scenarios in a folder, or else to the shipped ones, and
-/// returns the text of `models/fit.toml`. `progress` is told the name of each step.
-pub fn fit(folder: Option<&Path>, options: &Options, progress: &dyn Fn(&str)) -> Result<String> {
-    const HEADER: &str = "# Written by `railcast fit`. Every figure here is fitted, to validation/measured/healthy.\n\
-                          # parameters.toml gives the meaning and the unit of each term.\n\n";
-    let catalog = catalog(options)?;
-    let profile = crate::fit::fit(&systems(folder, &catalog, options)?, &catalog, progress)?;
-    Ok(HEADER.to_owned() + &toml::to_string(&profile).expect("a profile is plain data"))
-}
-
 fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -> Model<'a> {
     let Options { engine, seed, seeds, explain, ports, .. } = *options;
     let (history, max_hops) =
@@ -307,42 +319,4 @@ fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -
         max_hops,
         progress: options.progress.as_deref(),
     }
-}
-
-fn catalog(options: &Options) -> Result<Arc<Catalog>> {
-    Inputs::of(options)?.catalog()
-}
-
-fn systems(
-    folder: Option<&Path>,
-    catalog: &Arc<Catalog>,
-    options: &Options,
-) -> Result<Vec<System>> {
-    let mut files: Vec<(PathBuf, String)> = match folder {
-        Some(folder) => toml_files(folder)?
-            .into_iter()
-            .map(|path| read_text(&path).map(|text| (path, text)))
-            .collect::<Result<_>>()?,
-        None => HEALTHY_SYSTEMS
-            .files()
-            .map(|file| (file.path().into(), decode(file.contents())))
-            .collect(),
-    };
-    files.sort();
-    let system = |(path, text): (PathBuf, String)| {
-        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        if text.parse::<toml::Table>().is_ok_and(|table| table.contains_key("test")) {
-            return Ok((name, Err(Error::unsupported("a perftest sweep"))));
-        }
-        match scenario::Scenario::read(
-            &path.display().to_string(),
-            &text,
-            &options.overrides,
-            catalog.clone(),
-        ) {
-            Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
-            scenario => Ok((name, scenario)),
-        }
-    };
-    files.into_iter().map(system).collect()
 }

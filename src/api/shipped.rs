@@ -4,7 +4,7 @@ use include_dir::{Dir, include_dir};
 use serde_json::json;
 
 use super::Options;
-use super::inputs::Inputs;
+use super::inputs::catalog;
 use crate::error::{Result, choose, folded, unknown};
 use crate::{
     Accuracy, Baseline, Calibration, Checked, Description, Diagnosis, Models, Prediction, Report,
@@ -27,7 +27,7 @@ pub fn example(name: &str) -> Result<&'static str> {
 
 /// The known devices of one kind, or whose name holds `wanted`; else all.
 pub fn models(wanted: Option<&str>, options: &Options) -> Result<Models> {
-    Inputs::of(options)?.catalog()?.listing(wanted)
+    catalog(options)?.listing(wanted)
 }
 
 /// The JSON Schema of a `scenario`, or of a command's JSON.
@@ -46,7 +46,7 @@ pub fn schema(subject: &str, options: &Options) -> Result<String> {
         ("accuracy", Some(|| schemars::schema_for!(Accuracy))),
     ];
     let schema = match choose("schema", subject, &answers)? {
-        None => crate::scenario::schema(&*Inputs::of(options)?.catalog()?),
+        None => crate::scenario::schema(&*catalog(options)?),
         Some(make) => {
             let mut schema = make().to_value();
             schema["properties"]["format"] = json!({ "const": 1 });

@@ -5,6 +5,9 @@ use petgraph::graph::NodeIndex;
 use crate::cluster::{Device, Host};
 use crate::units::{Rate, trimmed};
 
+/// Comes before the rate of a link that is not the node's usual one.
+pub const OWN_LINK: &str = ", linked at ";
+
 /// The devices that hang from one, in the order in which they were added, with their links.
 fn below(host: &Host, parent: NodeIndex) -> impl Iterator<Item = (NodeIndex, Rate)> {
     let graph = &host.graph;
@@ -43,7 +46,7 @@ pub fn draw(host: &Host, device: NodeIndex, [own, rest]: [&str; 2]) -> Vec<Strin
         let first = lines.len();
         lines.extend(draw(host, child, [&leads[0], &leads[1]]));
         if rate != host.node.pcie && !matches!(host.graph.graph[device], Device::Gpu(_)) {
-            lines[first] += &format!(", linked at {rate}");
+            lines[first] += &format!("{OWN_LINK}{rate}");
         }
     }
     lines

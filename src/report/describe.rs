@@ -1,10 +1,12 @@
 //! A cluster in a few lines.
 
+use serde_json::Value;
+
 use super::chart::Chart;
 use super::table::Table;
 use super::{Page, Render, list, paragraph, title};
 use crate::catalog::{DeviceModel, Models};
-use crate::describe::{Description, Differences};
+use crate::describe::{Description, Difference, Differences};
 use crate::error::printable;
 use crate::import::Imported;
 use crate::units::{Bytes, trimmed};
@@ -114,16 +116,28 @@ impl Render for Description {
     }
 }
 
+fn shown(value: &Value) -> String {
+    match value {
+        Value::Null => "none".into(),
+        Value::String(text) => text.clone(),
+        Value::Number(number) => trimmed(number.as_f64().unwrap_or_default(), 3),
+        Value::Array(items) => format!("[{}]", list(items.iter().map(shown))),
+        Value::Object(keys) => list(keys.iter().map(|(key, own)| format!("{key} {}", shown(own)))),
+        Value::Bool(_) => value.to_string(),
+    }
+}
+
 impl Render for Differences {
     fn to_text(&self) -> String {
         if self.differences.is_empty() {
             return "The two clusters are alike.\n".into();
         }
-        let shown =
-            |value: &serde_json::Value| value.to_string().replace('"', "").replace(',', ", ");
-        let lines = self.differences.iter().map(|own| {
-            paragraph(&shown(&own.first), &format!("{:20}A  ", own.key))
-                + &paragraph(&shown(&own.second), &format!("{:20}B  ", ""))
+        let lines = self.differences.iter().map(|Difference { key, first, second }| {
+            if first == second {
+                return paragraph("differs; see the two scenarios", &format!("{key:24}"));
+            }
+            paragraph(&shown(first), &format!("{key:24}A  "))
+                + &paragraph(&shown(second), &format!("{:24}B  ", ""))
         });
         lines.collect()
     }
