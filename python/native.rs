@@ -102,16 +102,23 @@ impl Outcome {
 }
 
 #[pyfunction]
-fn run(py: Python, program: Vec<String>, arguments: Vec<OsString>) -> PyResult<Outcome> {
+fn run(
+    py: Python,
+    program: Vec<String>,
+    arguments: Vec<OsString>,
+    scratch: String,
+) -> PyResult<Outcome> {
     let (stop, told) = (Arc::new(Stop::default()), Arc::new(Mutex::new(Vec::new())));
-    let heard = told.clone();
+    let (heard, stopped) = (told.clone(), stop.clone());
     let tell = Box::new(move |line: &str| {
+        // A measurement tells of each run before it starts it.
+        stopped.advance(0.0);
         heard
             .lock()
             .expect("nothing panics with it")
             .extend(line.strip_prefix("warning: ").map(String::from))
     });
-    let host = cli::Host { program, progress: stop.clone(), tell };
+    let host = cli::Host { program, scratch, progress: stop.clone(), tell };
     let answer = Arc::new(interruptibly(py, &stop, move || host.run(&arguments))?);
     let warnings = told.lock().expect("nothing panics with it").clone();
     Ok(Outcome { answer, warnings })

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from . import _native
@@ -50,18 +50,28 @@ def flags(name: str, value: object) -> list[str]:
     return [f"{flag}={own}" for own in several(value)]
 
 
-def run(verb: str, files: Iterable[File | None], options: Mapping[str, object]) -> Answer:
-    """A file that holds a line break is taken for the text of a scenario."""
+def run(
+    verb: str,
+    files: Iterable[File | None],
+    options: Mapping[str, object],
+    last: Sequence[str] = (),
+) -> Answer:
+    """A file that holds a line break is taken for the text of a scenario. `last` follows `--`."""
     with tempfile.TemporaryDirectory() as folder:
+        scratch = folder + os.sep
         paths: list[str] = []
         for file in (os.fspath(file) for file in files if file is not None):
             if "\n" in file:
                 path = Path(folder, f"scenario{len(paths) or ''}.toml")
                 path.write_text(file, encoding="utf-8")
                 file = str(path)
-            paths.append(file)
+            paths.append(os.path.join(os.curdir, file) if file.startswith("-") else file)
         words = [word for name, value in options.items() for word in flags(name, value)]
-        outcome = _native.run(PROGRAM, [*verb.split(), *words, "--", *paths])
+        words += ["--", *last] if last else []
+        try:
+            outcome = _native.run(PROGRAM, [*verb.split(), *paths, *words], scratch)
+        except _native.Error as error:
+            raise type(error)(str(error).replace(scratch, "")) from None
     for warning in outcome.warnings:
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(warning.replace(scratch, ""), stacklevel=3)
     return Answer(outcome)

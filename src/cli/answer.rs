@@ -1,19 +1,20 @@
 //! A command's answer, in whichever forms are asked for.
 
 use std::path::{Path, PathBuf};
-
-use serde_json::Value;
+use std::sync::OnceLock;
 
 use super::arguments::Outputs;
+use super::outputs::ending;
 use crate::api::write_whole;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::report::{self, Page, Render};
 
 /// [`Render`] for a type that is not known until the arguments are.
 trait Shown: Send + Sync {
     fn text(&self) -> String;
     fn json(&self) -> String;
-    fn rows(&self) -> Vec<serde_json::Map<String, Value>>;
+    fn csv(&self) -> String;
+    fn rows(&self) -> Vec<u8>;
     fn page(&self) -> Page;
 }
 
@@ -26,7 +27,11 @@ impl<T: Render + Send + Sync> Shown for T {
         self.to_json()
     }
 
-    fn rows(&self) -> Vec<serde_json::Map<String, Value>> {
+    fn csv(&self) -> String {
+        self.to_csv()
+    }
+
+    fn rows(&self) -> Vec<u8> {
         report::rows(self)
     }
 
@@ -37,8 +42,8 @@ impl<T: Render + Send + Sync> Shown for T {
 
 /// Text that is its own answer.
 #[derive(serde::Serialize)]
-pub struct Plain {
-    pub text: String,
+struct Plain {
+    text: String,
 }
 
 impl Render for Plain {
@@ -52,6 +57,7 @@ pub struct Answer {
     shown: Box<dyn Shown>,
     /// Makes its page, where that takes more work than the answer did.
     pub(super) fuller_page: Option<Box<dyn Fn() -> Result<Page> + Send + Sync>>,
+    page: OnceLock<Result<Page>>,
     pub(super) command: String,
     pub(super) scenario: Option<String>,
     pub(super) outputs: Outputs,
@@ -69,6 +75,7 @@ impl Answer {
             notes: answer.notes(),
             shown: Box::new(answer),
             fuller_page: None,
+            page: OnceLock::new(),
             command: String::new(),
             scenario: None,
             outputs: outputs.clone(),
@@ -86,22 +93,24 @@ impl Answer {
         if self.outputs.json { self.shown.json() } else { self.shown.text() }
     }
 
-    fn page(&self) -> Result<Page> {
-        self.fuller_page.as_ref().map_or_else(|| Ok(self.shown.page()), |make| make())
+    fn page(&self) -> Result<&Page> {
+        let make =
+            || self.fuller_page.as_ref().map_or_else(|| Ok(self.shown.page()), |make| make());
+        self.page.get_or_init(make).as_ref().map_err(Clone::clone)
     }
 
     /// In one form: `txt`, `json`, `csv`, `html`, `md`, `svg` or `png`; or `rows` or `fragment`, for a notebook.
     pub fn render(&self, form: &str) -> Result<Vec<u8>> {
-        let with_inputs = || {
-            let mut page = self.page()?;
+        let with_inputs = || -> Result<Page> {
+            let mut page = self.page()?.clone();
             page.add_inputs(&self.command, self.scenario.as_deref());
             Ok(page)
         };
         Ok(match form.to_lowercase().as_str() {
             "txt" => self.shown.text().into(),
             "json" => self.shown.json().into(),
-            "rows" => Value::from(self.shown.rows()).to_string().into(),
-            "csv" => report::csv(&self.shown.rows()).into(),
+            "rows" => self.shown.rows(),
+            "csv" => self.shown.csv().into(),
             "html" => with_inputs()?.to_html().into(),
             "md" => with_inputs()?.to_markdown().into(),
             "fragment" => self.page()?.to_html_fragment().into(),
@@ -134,38 +143,19 @@ impl Answer {
     }
 }
 
-fn ending(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
-}
-
-/// Refuses, before any work is done, outputs that could not be written or would replace an input.
-pub(super) fn check_outputs<'a>(
-    outputs: &'a Outputs,
-    more: &[&'a Option<PathBuf>],
-    inputs: &[&Path],
-) -> Result<()> {
-    if let Some(plot) =
-        outputs.plot.as_ref().filter(|plot| !["svg", "png"].contains(&ending(plot).as_str()))
-    {
-        return Err(Error::bad_input(format!(
-            "the plot {} must end in .svg or .png",
-            plot.display()
-        )));
+#[test]
+fn a_fuller_page_is_made_once_for_all_its_forms() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    static MADE: AtomicUsize = AtomicUsize::new(0);
+    let mut answer = Answer::plain("text".into());
+    answer.fuller_page = Some(Box::new(|| {
+        MADE.fetch_add(1, Relaxed);
+        Ok(Render::page(&Plain { text: "fuller".into() }))
+    }));
+    for form in ["html", "md", "fragment", "md"] {
+        let text = String::from_utf8(answer.render(form).unwrap()).unwrap();
+        assert!(text.contains("fuller"));
+        assert_eq!(text.matches("To repeat this").count(), usize::from(form != "fragment"));
     }
-    let all = [&outputs.csv, &outputs.html, &outputs.markdown, &outputs.plot];
-    let paths: Vec<&PathBuf> = all.iter().chain(more).copied().flatten().collect();
-    for (place, path) in paths.iter().enumerate() {
-        let is_input = path.is_file()
-            && inputs.iter().any(|input| input.canonicalize().ok() == path.canonicalize().ok());
-        let why = match path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-            _ if is_input => "it is one of the inputs",
-            _ if path.is_file() && crate::api::holds_scenario(path) => "it holds a scenario",
-            _ if paths[..place].contains(path) => "two outputs have that name",
-            _ if path.is_dir() => "it is a folder",
-            Some(folder) if !folder.is_dir() => "its folder does not exist",
-            _ => continue,
-        };
-        return Err(Error::bad_input(format!("cannot write {}: {why}", path.display())));
-    }
-    Ok(())
+    assert_eq!(MADE.load(Relaxed), 1);
 }

@@ -76,6 +76,8 @@ pub enum Command {
         /// A scenario file, or the folder of a finished Slurm sweep
         file: PathBuf,
         #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
         varied: Varied,
         /// Run as a Slurm job array with its shards in this folder; again, to redo what is missing
         #[arg(long, value_name = "DIR", help_heading = "Slurm")]
@@ -248,7 +250,7 @@ fn rate(text: &str) -> Result<f64, String> {
         .map_err(|_| "write it like 0.05 or 5%".into())
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Common {
     /// Override a scenario key: rails.count=8, case.nodes=4, library.env.NCCL_ALGO=Ring
     #[arg(long = "set", value_name = "KEY=VALUE")]

@@ -3,10 +3,11 @@
 
 mod answer;
 mod arguments;
+mod outputs;
 mod verbs;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, OnceLock};
 
 use clap::{CommandFactory, Parser};
@@ -20,27 +21,13 @@ use arguments::Cli;
 const VERDICT_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const RUN_FAILED: u8 = 3;
-/// The flags that name an output file. A page is the same whichever were given.
-const OUTPUT_FLAGS: [&str; 13] = [
-    "--csv",
-    "--html",
-    "--markdown",
-    "--plot",
-    "--junit",
-    "--table",
-    "--superbench",
-    "--superbench-rules",
-    "--nhc",
-    "--min-bw",
-    "--output",
-    "-o",
-    "--slurm",
-];
 
 /// What runs a command.
 pub struct Host {
     /// The command that starts railcast on another node.
     pub program: Vec<String>,
+    /// What the paths of its temporary inputs start with, which a page leaves out.
+    pub scratch: String,
     /// Is told of progress.
     pub progress: Arc<dyn Progress>,
     /// Is given warnings, a line at a time.
@@ -65,26 +52,13 @@ impl Host {
 
     fn finish(&self, cli: Cli, arguments: &[OsString]) -> Result<Answer> {
         let mut answer = self.answer(cli.command)?;
-        answer.command = without_outputs(arguments);
+        answer.command = outputs::command_without(arguments, &self.scratch);
         answer.write_files().map(|()| answer)
     }
 }
 
 fn parse(arguments: &[OsString]) -> std::result::Result<Cli, clap::Error> {
     Cli::try_parse_from([&"railcast".into()].into_iter().chain(arguments))
-}
-
-fn without_outputs(arguments: &[OsString]) -> String {
-    let (mut words, mut kept) =
-        (arguments.iter().map(|word| word.to_string_lossy()), vec!["railcast".to_owned()]);
-    while let Some(word) = words.next() {
-        match word.split_once('=') {
-            _ if OUTPUT_FLAGS.contains(&&*word) => _ = words.next(),
-            Some((flag, _)) if OUTPUT_FLAGS.contains(&flag) => {}
-            _ => kept.extend((word != "--json").then(|| word.into())),
-        }
-    }
-    shell_words::join(kept)
 }
 
 /// Every command with each of its flags, a line each.
@@ -120,9 +94,12 @@ impl Progress for Bar {
     }
 }
 
-/// Writes a line to standard error. If that is closed, there is nobody to tell.
-fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+/// Writes to standard error. A log keeps a message on one line, where it can be searched for.
+fn tell(message: &str) {
+    let mut stream = io::stderr();
+    let text = if stream.is_terminal() { &crate::report::wrapped(message) } else { message };
+    // If it is closed, there is nobody to tell.
+    let _ = writeln!(stream, "{text}");
 }
 
 /// The whole program. Returns its exit status.
@@ -136,7 +113,8 @@ pub fn main(program: Vec<String>, arguments: &[OsString]) -> u8 {
     };
     let bar = Arc::new(Bar(OnceLock::new()));
     let answer =
-        Host { program, progress: bar.clone(), tell: Box::new(tell) }.finish(cli, arguments);
+        Host { program, scratch: String::new(), progress: bar.clone(), tell: Box::new(tell) }
+            .finish(cli, arguments);
     bar.0.get().inspect(|bar| bar.finish_and_clear());
     let answer = match answer {
         Ok(answer) => answer,

@@ -4,11 +4,14 @@ use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 
-use super::answer::{Answer, check_outputs};
+use super::answer::Answer;
 use super::arguments::{Cli, Command, Common, Destination, Exports, Outputs, Sizes, Sources};
+use super::outputs::{AN_INPUT, check_outputs, unwritable};
 use super::{Host, RUN_FAILED, VERDICT_FAILED};
-use crate::api::write_new;
-use crate::{Baseline, Checked, Export, Options, Render, Result, Scenario, SizeSweep, Slurm};
+use crate::api::{is_read, write_new};
+use crate::{
+    Baseline, Checked, Error, Export, Options, Render, Result, Scenario, SizeSweep, Slurm, Vary,
+};
 
 const MOST_WARNINGS: usize = 50;
 
@@ -31,23 +34,13 @@ impl Host {
         outputs: &Outputs,
         more: &[&Option<PathBuf>],
     ) -> Result<Scenario> {
-        let inputs: Vec<&Path> = files
-            .iter()
-            .chain(&options.targets)
-            .chain(&options.profile)
-            .map(PathBuf::as_path)
-            .collect();
-        check_outputs(outputs, more, &inputs)?;
+        check_outputs(outputs, more, files, &options)?;
         Scenario::from_files(files, Options { progress: Some(self.progress.clone()), ..options })
             .inspect(|scenario| self.warn(scenario.warnings()))
     }
 
     fn open_one(&self, file: &Path, options: Options, outputs: &Outputs) -> Result<Scenario> {
-        check_outputs(
-            outputs,
-            &[],
-            &[file].into_iter().chain(options.profile.as_deref()).collect::<Vec<_>>(),
-        )?;
+        check_outputs(outputs, &[], &[file.into()], &options)?;
         Scenario::from_file(file, Options { progress: Some(self.progress.clone()), ..options })
     }
 
@@ -113,11 +106,22 @@ impl Host {
                 answer.files = files;
                 answer
             }
-            Command::Sweep { file, run, slurm: None, .. } if file.is_dir() => {
+            Command::Sweep { file, targets, varied, slurm: None, run, .. } if file.is_dir() => {
+                let options = targets.added_to(run.options());
+                if varied.vary() != Vary::default() || options.shapes_results() {
+                    return Err(Error::bad_input(
+                        "a folder of shards is merged as it was run, so it takes only the flags of output",
+                    ));
+                }
+                check_outputs(&run.common.outputs, &[], &[], &options)?;
                 Answer::new(crate::merge_shards(&file)?, &run.common.outputs)
             }
-            Command::Sweep { file, varied, slurm, shards, sbatch, run } => {
-                let scenario = self.open_one(&file, run.options(), &run.common.outputs)?;
+            Command::Sweep { file, targets, varied, slurm, shards, sbatch, run } => {
+                let options = targets.added_to(run.options());
+                let scenario = match options.targets.is_empty() {
+                    true => self.open_one(&file, options, &run.common.outputs)?,
+                    false => self.open(&[file], options, &run.common.outputs, &[])?,
+                };
                 let sweep = match slurm {
                     Some(folder) => scenario.sweep_on_slurm(
                         &varied.vary(),
@@ -129,7 +133,7 @@ impl Host {
                 about(&scenario, sweep, &run.common)
             }
             Command::Search { sources, varied, prices, run } => {
-                check_outputs(&run.common.outputs, &[], &Vec::from_iter(prices.as_deref()))?;
+                check_outputs(&run.common.outputs, &[], prices.as_slice(), &Options::default())?;
                 let scenario = self.open_sources(&sources, run.options(), &run.common, &[])?;
                 about(&scenario, scenario.search(&varied.vary(), prices.as_deref())?, &run.common)
             }
@@ -175,7 +179,13 @@ impl Host {
                 }
             }
             Command::Import { files, destination, targets, json } => {
-                let imported = crate::import(&files, &targets.added_to(Options::default()))?;
+                let options = targets.added_to(Options::default());
+                if let Some(path) =
+                    destination.output.as_ref().filter(|path| is_read(path, &files, &options))
+                {
+                    return Err(unwritable(path, AN_INPUT));
+                }
+                let imported = crate::import(&files, &options)?;
                 self.warn(&imported.warnings);
                 let printed = destination.deliver(&imported.scenario)?;
                 if json {
@@ -202,7 +212,7 @@ impl Host {
                 answer
             }
             Command::Accuracy { folder, common } => {
-                check_outputs(&common.outputs, &[], &Vec::from_iter(common.profile.as_deref()))?;
+                check_outputs(&common.outputs, &[], &[], &common.options())?;
                 Answer::new(
                     crate::accuracy(
                         folder.as_deref(),

@@ -7,7 +7,7 @@ const LISTS: [&str; 8] =
     ["results", "points", "designs", "causes", "parameters", "systems", "differences", "rails"];
 const INNER: [&str; 3] = ["results", "cases", "effects"];
 
-type Row = Map<String, Value>;
+pub type Row = Map<String, Value>;
 
 /// Objects become dotted keys, and lists of single values one cell. Other lists are left to the JSON.
 fn flatten(key: &str, value: &Value, row: &mut Row) {
@@ -28,33 +28,28 @@ fn flatten(key: &str, value: &Value, row: &mut Row) {
     }
 }
 
-/// One flat object for each row.
-pub fn rows(answer: &Value) -> Vec<Row> {
-    let rows_of = |entry: &Value| {
-        let mut shared = Row::new();
-        flatten("", entry, &mut shared);
-        shared.retain(|key, _| !INNER.contains(&key.as_str()) && key != "change_percent");
-        let inner =
-            INNER.iter().find_map(|key| entry[key].as_array()).filter(|inner| !inner.is_empty());
-        let row = |(place, own): (usize, &Value)| {
-            let mut row = shared.clone();
-            flatten("", own, &mut row);
-            row.extend(
-                entry["change_percent"]
-                    .get(place)
-                    .map(|change| ("change_percent".into(), change.clone())),
-            );
-            row
-        };
-        inner.map_or(vec![shared.clone()], |inner| inner.iter().enumerate().map(row).collect())
+/// The entries of an answer's main list.
+pub fn entries(mut answer: Value) -> Vec<Value> {
+    let list = LISTS.iter().find_map(|key| answer.get_mut(key)?.as_array_mut().map(std::mem::take));
+    list.unwrap_or_default()
+}
+
+/// One flat object for each row of an entry.
+pub fn rows(entry: Value) -> Vec<Row> {
+    let mut shared = Row::new();
+    flatten("", &entry, &mut shared);
+    shared.retain(|key, _| !INNER.contains(&key.as_str()) && key != "change_percent");
+    let row = |(place, own): (usize, &Value)| {
+        let mut row = shared.clone();
+        flatten("", own, &mut row);
+        let change = entry["change_percent"].get(place);
+        row.extend(change.map(|change| ("change_percent".into(), change.clone())));
+        row
     };
-    LISTS
-        .iter()
-        .find_map(|key| answer[key].as_array())
-        .into_iter()
-        .flatten()
-        .flat_map(rows_of)
-        .collect()
+    match INNER.iter().find_map(|key| entry[key].as_array()).filter(|inner| !inner.is_empty()) {
+        Some(inner) => inner.iter().enumerate().map(row).collect(),
+        None => vec![shared],
+    }
 }
 
 /// Text that a spreadsheet would run gets a leading apostrophe.
@@ -63,16 +58,16 @@ fn inert(text: &str) -> String {
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
-pub fn write(rows: &[Row]) -> String {
+/// The rows are made twice, first for their keys, because all at once they take many times the memory of the text.
+pub fn write<Rows: Iterator<Item = Row>>(rows: impl Fn() -> Rows) -> String {
     let mut columns = Row::new();
-    rows.iter().flat_map(Row::keys).for_each(|key| _ = columns.entry(key).or_insert(Value::Null));
+    rows().flatten().for_each(|(key, _)| _ = columns.insert(key, Value::Null));
     let cell = |value: Option<&Value>| match value {
         None | Some(Value::Null) => String::new(),
         Some(Value::String(text)) => inert(text),
         Some(other) => other.to_string(),
     };
-    let lines =
-        rows.iter().map(|row| columns.keys().map(|key| cell(row.get(key))).collect::<Vec<_>>());
+    let lines = rows().map(|row| columns.keys().map(|key| cell(row.get(key))).collect::<Vec<_>>());
     let mut writer = csv::Writer::from_writer(Vec::new());
     for line in [columns.keys().map(|key| inert(key)).collect()]
         .into_iter()

@@ -127,17 +127,11 @@ impl Baseline {
             (own.op.as_str(), own.nodes, own.gpus_per_node) == ("all_reduce", 1, self.gpus)
                 && (row.statistic == "largest" || row.sizes_bytes.len() == 1)
         };
-        let size = |bytes: u64| {
-            [(30, "G"), (20, "M"), (10, "K")]
-                .iter()
-                .find(|unit| bytes.trailing_zeros() >= unit.0)
-                .map_or(bytes.to_string(), |unit| format!("{}{}", bytes >> unit.0, unit.1))
-        };
         let line = |row: &Threshold| {
             format!(
                 "* || check_nccl_allreduce {} 1 {} $NCCL_TOPO_FILE\n",
                 floor(row.threshold_gbs),
-                size(row.prediction.size_bytes)
+                super::exact_size(row.prediction.size_bytes)
             )
         };
         // NHC runs one set of settings, so at each size it takes the case that has fewest.
@@ -182,7 +176,7 @@ impl Baseline {
                 .chain([(heading, floor(row.threshold_gbs).into())])
                 .collect()
         };
-        super::csv::write(&self.distinct().into_iter().map(row).collect::<Vec<_>>())
+        super::csv::write(|| self.distinct().into_iter().map(row))
     }
 }
 

@@ -44,7 +44,7 @@ impl Page {
                     .map(|item| format!("<li>{}</li>\n", escaped(item)))
                     .collect::<String>()
             ),
-            Block::Table(own) => table(own),
+            Block::Table(own) => table(&own.for_page()),
             Block::Code(text) => {
                 format!("<pre>{}</pre>\n", text.lines().map(escaped).collect::<Vec<_>>().join("\n"))
             }

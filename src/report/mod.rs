@@ -19,13 +19,15 @@ mod measured;
 mod page;
 mod plot;
 mod predict;
+mod search;
 mod sweep;
 mod table;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
-pub use csv::write as csv;
 pub use exports::Export;
 pub use page::Page;
 
@@ -56,9 +58,15 @@ pub trait Render: Serialize {
         page
     }
 
+    /// The entries of its main list. An answer that can be huge makes them one at a time.
+    #[doc(hidden)]
+    fn entries(&self) -> Box<dyn Iterator<Item = Value> + '_> {
+        Box::new(csv::entries(value(self)).into_iter())
+    }
+
     /// Its main list, with a column for each JSON key.
     fn to_csv(&self) -> String {
-        csv(&rows(self))
+        csv::write(|| self.entries().flat_map(csv::rows))
     }
 
     /// One self-contained page, with its plots.
@@ -132,9 +140,16 @@ impl<T> Report<T> {
     }
 }
 
-/// An answer's main list, as flat objects.
-pub fn rows(answer: &(impl Serialize + ?Sized)) -> Vec<serde_json::Map<String, serde_json::Value>> {
-    csv::rows(&serde_json::to_value(answer).expect("an answer is plain data"))
+fn value(answer: &(impl Serialize + ?Sized)) -> Value {
+    serde_json::to_value(answer).expect("an answer is plain data")
+}
+
+/// The rows of an answer's CSV, as a JSON list of flat objects.
+pub fn rows(answer: &impl Render) -> Vec<u8> {
+    let mut json = serde_json::Serializer::new(Vec::new());
+    serde::Serializer::collect_seq(&mut json, answer.entries().flat_map(csv::rows))
+        .expect("an answer is plain data");
+    json.into_inner()
 }
 
 impl Page {
@@ -164,16 +179,34 @@ fn trial(Trial { op, nodes, use_gpus, size_bytes, env }: &Trial) -> String {
     format!("{op} of {} on {}{gpus}{settings}", Bytes(*size_bytes), shape(*nodes, use_gpus.len()))
 }
 
+/// A message for a terminal. No word is cut, so that a path can be copied.
+pub fn wrapped(message: &str) -> String {
+    let options = textwrap::Options::new(WIDTH)
+        .subsequent_indent("  ")
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    let lines = message.lines().map(|line| textwrap::fill(&printable(line), &options));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
 fn title(name: &Option<String>) -> String {
     name.as_ref().map_or(String::new(), |name| paragraph(name, "") + "\n")
 }
 
 /// Text wrapped to the width of a table, with `lead` before its first line.
 fn paragraph(text: &str, lead: &str) -> String {
-    let indent = " ".repeat(lead.len());
+    let indent = " ".repeat(lead.width());
     let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
         + "\n"
+}
+
+/// A size as nccl-tests takes it, with no rounding.
+fn exact_size(bytes: u64) -> String {
+    [(30, "G"), (20, "M"), (10, "K")]
+        .iter()
+        .find(|unit| bytes > 0 && bytes.trailing_zeros() >= unit.0)
+        .map_or(bytes.to_string(), |unit| format!("{}{}", bytes >> unit.0, unit.1))
 }
 
 fn shape(nodes: usize, gpus_per_node: usize) -> String {

@@ -6,12 +6,13 @@ use super::table::Table;
 use crate::error::printable;
 
 /// Every text in it is plain: each format escapes what it must.
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Page {
     pub(super) title: String,
     pub(super) blocks: Vec<Block>,
 }
 
+#[derive(Clone)]
 pub enum Block {
     Heading(String),
     /// The conclusion.
@@ -110,6 +111,7 @@ impl Page {
                 items.iter().map(|item| format!("- {}\n", escaped(item))).collect()
             }
             Block::Table(table) => {
+                let table = table.for_page();
                 let rule: String = table
                     .right_aligned
                     .iter()
@@ -140,15 +142,30 @@ fn indented(text: &str) -> String {
 fn escaped(text: &str) -> String {
     let (letters, mut out): (Vec<char>, _) = (printable(text).chars().collect(), String::new());
     let is_word = |place: usize| letters.get(place).is_some_and(|c| c.is_alphanumeric());
+    let opens_list = |place: usize| {
+        let is_bullet = place == 0 && "-+".contains(letters[0]);
+        let is_number = place > 0
+            && ".)".contains(letters[place])
+            && letters[..place].iter().all(char::is_ascii_digit);
+        (is_bullet || is_number) && letters.get(place + 1) == Some(&' ')
+    };
     for (place, &c) in letters.iter().enumerate() {
         match c {
             '<' => out += "&lt;",
             '>' => out += "&gt;",
             '&' => out += "&amp;",
+            // At the start, these would open a list.
+            '-' | '+' | '.' | ')' if opens_list(place) => out.extend(['\\', c]),
             '_' if is_word(place.wrapping_sub(1)) && is_word(place + 1) => out.push(c),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '$' => out.extend(['\\', c]),
             _ => out.push(c),
         }
     }
     out
+}
+
+#[test]
+fn markdown_opens_no_list_for_a_name() {
+    let shown = ["- a - b", "12. a", "1.5 a", "-3.0%"].map(escaped);
+    assert_eq!(shown, [r"\- a - b", r"12\. a", "1.5 a", "-3.0%"]);
 }

@@ -1,27 +1,49 @@
-//! Sweeps and searches.
+//! Sweeps: a table and a chart for each case.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::chart::{Axis, Chart, Heat, Lines, Scale, Series, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent, range};
-use super::{Render, case_name, gather_notes, list, shape};
+use super::{Render, case_name, exact_size, gather_notes, list, shape};
 use crate::predict::{Prediction, overrides};
-use crate::sweep::{Design, Point, Search, Sweep};
+use crate::sweep::{Point, Sweep};
 use crate::units::Bytes;
 
 /// Tables show this many points and cases. The JSON and the CSV have all.
-const MOST_POINTS: usize = 200;
-const MOST_CASES: usize = 16;
-const MOST_CELLS: usize = 10_000;
+pub(super) const MOST_POINTS: usize = 200;
+pub(super) const MOST_CASES: usize = 16;
+pub(super) const MOST_CELLS: usize = 10_000;
 
-fn label(variant: &Option<String>, set: &Map<String, Value>, varied: Option<&[String]>) -> String {
-    let shown = set.iter().filter(|(key, _)| {
-        varied.map_or(variant.is_none(), |varied| varied.contains(key)) || variant.is_none()
-    });
-    Some(list(variant.iter().cloned().chain(overrides(shown))))
+/// A variant's name, and then these keys.
+pub(super) fn label<'a>(
+    variant: &Option<String>,
+    set: impl Iterator<Item = (&'a String, &'a Value)>,
+) -> String {
+    let written = |(key, value): (&String, &Value)| match size(key, value) {
+        Some(bytes) => vec![format!("{key}={}", exact_size(bytes))],
+        None => overrides([(key, value)]),
+    };
+    Some(list(variant.iter().cloned().chain(set.flat_map(written))))
         .filter(|text| !text.is_empty())
         .unwrap_or("as it is".into())
+}
+
+fn size(key: &str, value: &Value) -> Option<u64> {
+    value.as_u64().filter(|_| is_of_case(key) && key.to_lowercase().contains("size"))
+}
+
+fn is_of_case(key: &str) -> bool {
+    key.to_lowercase().starts_with("case.")
+}
+
+/// A point's value of a key, for an axis.
+fn tick(point: &Point, key: &str) -> Option<String> {
+    let value = point.set.get(key)?;
+    Some(match size(key, value) {
+        Some(bytes) => Bytes(bytes).to_string(),
+        None => value.as_str().map_or(value.to_string(), String::from),
+    })
 }
 
 fn row_of(point: &Point, case: usize) -> Option<(&Prediction, Option<f64>)> {
@@ -30,7 +52,7 @@ fn row_of(point: &Point, case: usize) -> Option<(&Prediction, Option<f64>)> {
 
 impl Sweep {
     fn label(&self, point: &Point) -> String {
-        label(&point.variant, &point.set, Some(&self.keys))
+        label(&point.variant, point.set.iter().filter(|own| self.keys.contains(own.0)))
     }
 
     fn shown(&self) -> impl Iterator<Item = &Point> {
@@ -42,7 +64,7 @@ impl Sweep {
             .shown()
             .filter_map(|point| row_of(point, case)?.0.spread.as_ref())
             .any(|own| own.min_gbs < own.max_gbs);
-        let mut table = Table::new(&[
+        let mut table = Table::ending_with_names(&[
             ">busbw",
             ">change",
             if has_luck { ">over seeds" } else { ">range" },
@@ -71,15 +93,9 @@ impl Sweep {
 
     /// The values of the last key, or else the variants.
     fn columns(&self) -> Vec<String> {
-        let value =
-            |point: &Point| match self.keys.last().and_then(|key| Some((key, point.set.get(key)?)))
-            {
-                Some((key, value)) if key.starts_with("case.size") && value.is_u64() => {
-                    Bytes(value.as_u64().unwrap_or(0)).to_string()
-                }
-                Some((_, value)) => value.as_str().map_or(value.to_string(), String::from),
-                None => self.label(point),
-            };
+        let value = |point: &Point| {
+            self.keys.last().and_then(|key| tick(point, key)).unwrap_or_else(|| self.label(point))
+        };
         let first = value(&self.points[0]);
         [first.clone()]
             .into_iter()
@@ -102,11 +118,7 @@ impl Sweep {
             if rows.len() == 1 {
                 String::new()
             } else {
-                label(
-                    &row[0].variant,
-                    &row[0].set.clone().into_iter().filter(|own| others.contains(&own.0)).collect(),
-                    Some(others),
-                )
+                label(&row[0].variant, row[0].set.iter().filter(|own| others.contains(own.0)))
             }
         };
         let x =
@@ -115,15 +127,19 @@ impl Sweep {
             let cells = rows.iter().enumerate().flat_map(|(row, points)| {
                 points.iter().enumerate().map(move |(column, point)| (column, row, point))
             });
-            let names =
-                rows.iter().map(|row| name(row).rsplit('=').next().unwrap_or_default().to_owned());
+            let names = rows.iter().map(|row| {
+                let values = others.iter().filter_map(|key| tick(&row[0], key));
+                list(row[0].variant.iter().cloned().chain(values))
+            });
+            let variant = rows[0][0].variant.as_ref().map(|_| "variant");
+            let keys = list(variant.into_iter().chain(others.iter().map(String::as_str)));
             let cells = cells
                 .filter_map(|(column, row, point)| Some((column, row, pick(point)?.0)))
                 .collect();
             return Chart::Heat(Heat {
                 title: format!("{title}, {unit}"),
                 x,
-                y: Axis::new(&list(others), Scale::Names(names.collect())),
+                y: Axis::new(&keys, Scale::Names(names.collect())),
                 cells,
             });
         }
@@ -157,10 +173,14 @@ impl Sweep {
 }
 
 impl Render for Sweep {
+    fn entries(&self) -> Box<dyn Iterator<Item = Value> + '_> {
+        Box::new(self.points.iter().map(super::value))
+    }
+
     fn page(&self) -> Page {
         let (mut page, mut charts) = (Page::new(&self.name, "Sweep"), Vec::new());
         if self.points.iter().any(|point| point.step_us.is_some()) {
-            let mut table = Table::new(&[">ms a step", ">change", "point"]);
+            let mut table = Table::ending_with_names(&[">ms a step", ">change", "point"]);
             for (point, step_us) in self.shown().filter_map(|point| Some((point, point.step_us?))) {
                 table.row([
                     figure(step_us / 1e3),
@@ -178,7 +198,7 @@ impl Render for Sweep {
         }
         let first = self.shown().chain(&self.points).find(|point| point.error.is_none());
         for (row, _) in first.into_iter().flat_map(Point::last_rows).take(MOST_CASES) {
-            let is_varied = self.keys.iter().any(|key| key.starts_with("case."));
+            let is_varied = self.keys.iter().any(|key| is_of_case(key));
             let name = if is_varied { format!("case {}", row.case) } else { case_name(row) };
             page.heading(format!(
                 "Case {}: {} on {}, {}{}",
@@ -233,89 +253,5 @@ impl Render for Sweep {
         let mut rows: Vec<&Prediction> = self.shown().flat_map(|point| &point.results).collect();
         rows.sort_by_key(|row| row.case);
         gather_notes(rows.into_iter())
-    }
-}
-
-impl Render for Search {
-    fn page(&self) -> Page {
-        let mut page = Page::new(&self.name, "Designs");
-        let name = |design: &Design| label(&design.variant, &design.set, None);
-        let least = |place: Option<usize>| place.map(|place| name(&self.designs[place]));
-        page.lead(match (least(self.least_in_range), least(self.least_safe)) {
-            (None, _) => {
-let nearest = self.nearest.map(|place| &self.designs[place]);
-let rest = nearest.map(|own| format!(" The least that comes nearest is {}, with these cases out of range: {}.", name(own), list(&own.out_of_range)));
-format!("No design brings every target in range.{}", rest.unwrap_or_default())
-}
-            (Some(near), None) => format!("The least design with every target in range is {near}. None makes them all safe."),
-            (Some(near), Some(safe)) => format!("The least design with every target in range is {near}; with every target safe, {safe}."),
-        });
-        let mut table = Table::new(&[
-            ">switches",
-            ">NICs",
-            ">cables",
-            ">optics",
-            ">cost",
-            ">worst",
-            ">out of range",
-            "",
-            "design",
-        ]);
-        for (place, design) in self.designs.iter().enumerate().take(MOST_POINTS) {
-            let (Some(parts), Some(worst)) = (&design.hardware, design.worst_percent) else {
-                continue;
-            };
-            let counts = [parts.switches, parts.nics, parts.cables, parts.optics]
-                .map(|count| count.to_string());
-            let mark = if self.best_for_the_money.contains(&place) { "*" } else { "" };
-            let rest = [
-                parts.cost.map_or("-".into(), |cost| format!("{cost:.0}")),
-                format!("{worst:.0}%"),
-                design.out_of_range.len().to_string(),
-                mark.into(),
-                name(design),
-            ];
-            table.row(counts.into_iter().chain(rest));
-        }
-        page.table(table);
-        page.list(
-            self.designs
-                .iter()
-                .filter_map(|design| Some(format!("{}: {}", name(design), design.error.as_ref()?)))
-                .take(MOST_CASES),
-        );
-        page.text("Every uplink of every switch is counted as cabled, however few nodes it serves. Worst is the least of predicted / target. A design marked * beats every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
-        let is_priced = self
-            .designs
-            .iter()
-            .flat_map(|design| &design.hardware)
-            .any(|parts| parts.cost.is_some());
-        let point = |design: &Design| {
-            design
-                .hardware
-                .as_ref()
-                .map(|parts| parts.cost.unwrap_or(parts.nic_gbit_s))
-                .zip(design.mean_percent)
-        };
-        page.add_charts([Chart::Lines(Lines {
-            title: "What each design gives".into(),
-            x: Axis::new(if is_priced { "cost" } else { "all NICs (Gb/s)" }, Scale::Linear),
-            y: Axis::new("mean predicted / target (%)", Scale::Linear),
-            series: vec![
-                Series::new(
-                    "designs",
-                    Style::Dots,
-                    7,
-                    self.designs.iter().take(MOST_CELLS).filter_map(point),
-                ),
-                Series::new(
-                    "best for the money",
-                    Style::Line,
-                    0,
-                    self.best_for_the_money.iter().filter_map(|&place| point(&self.designs[place])),
-                ),
-            ],
-        })]);
-        page
     }
 }

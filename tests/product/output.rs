@@ -1,5 +1,7 @@
 //! Files and streams: whole or not at all, and the same every time.
 
+mod pages;
+
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -87,6 +89,50 @@ fn an_output_never_replaces_an_input() {
         );
     }
     assert_eq!(std::fs::read_to_string(folder.path().join("site.toml")).unwrap(), crate::SITE);
+}
+
+#[test]
+fn an_output_replaces_no_input_in_a_folder_and_no_other_output() {
+    let folder = folder_with_site();
+    let run = |line: &str| shell(folder.path(), line);
+    let shards = Path::new("tests/promised/shards-1").canonicalize().unwrap();
+    run(&format!(
+        "mkdir logs own; cp -r '{}' shards; printf 'op,nodes,target\\nall_reduce,2,300\\n' > logs/a.csv
+         printf '[gpu.h100-sxm.links]\\nvalue = 12\\nsource = \"x\"' > own/a.toml",
+        shards.display()
+    ));
+    for (line, why) in [
+        ("baseline site.toml logs --table logs/a.csv", "one of the inputs"),
+        ("import logs -o logs/a.csv --force", "one of the inputs"),
+        ("predict site.toml --models own --csv own/a.toml", "one of the inputs"),
+        ("predict site.toml --csv a --html logs/../a", "two outputs"),
+        ("sweep shards --csv site.toml", "holds a scenario"),
+        ("sweep shards --plot a.txt", "must end in"),
+        ("sweep shards --set rails.count=1", "merged as it was run"),
+        ("sweep shards --vary seed=1,2", "merged as it was run"),
+    ] {
+        let ended = run(&format!("railcast {line}"));
+        assert!(ended.status.code() == Some(2) && text(&ended.stderr).contains(why), "{line}");
+    }
+    let allowed = "echo earlier > logs/page; railcast baseline site.toml logs --html logs/page && \
+                   railcast sweep shards --csv a";
+    assert!(run(allowed).status.success());
+    let collected = Path::new("scenarios/collected").canonicalize().unwrap();
+    let import = "railcast import c -o c/site.toml --force";
+    assert!(
+        run(&format!("cp -r '{}' c && {import} && {import}", collected.display())).status.success()
+    );
+}
+
+#[test]
+fn notes_are_wrapped_on_a_terminal_and_whole_in_a_log() {
+    let folder = folder_with_site();
+    let line = format!("'{}' predict site.toml > /dev/null", env!("CARGO_BIN_EXE_railcast"));
+    let logged = shell(folder.path(), &line).stderr;
+    let shown = shell(folder.path(), &format!("script -qec \"{line}\" /dev/null")).stdout;
+    let widest = |bytes| text(bytes).lines().map(str::len).max().unwrap();
+    assert!(widest(&logged) > 100 && widest(&shown) <= 100);
+    assert!(text(&logged).split_whitespace().eq(text(&shown).split_whitespace()));
 }
 
 #[test]
