@@ -6,6 +6,7 @@ path, or the text of one.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -136,6 +137,8 @@ def sweep(
     *,
     variant: str | Sequence[str] | None = None,
     no_variants: bool = False,
+    targets: _Files = None,
+    size: int | str | None = None,
     slurm: File | None = None,
     shards: int | None = None,
     sbatch: Sequence[str] | None = None,
@@ -143,8 +146,9 @@ def sweep(
 ) -> Answer:
     """What if? `vary` gives each key its values, or a range such as "2..64:x2"."""
     own = {"vary": vary, "variant": variant, "no_variants": no_variants}
+    cases = {"targets": targets, "size": size}
     shared = {"slurm": slurm, "shards": shards, "sbatch": sbatch}
-    return _run("sweep", [scenario], {**own, **shared, **options})
+    return _run("sweep", [scenario], {**own, **cases, **shared, **options})
 
 
 def search(
@@ -202,10 +206,11 @@ def init(example: str = "starter") -> str:
 def measure(
     what: Literal["host", "nccl", "reduction", "all"],
     scenario: File | None = None,
+    *launcher_arguments: str,
     **flags: object,
 ) -> Answer:
     """Measures the real hardware. Its keywords are the flags of `railcast measure`."""
-    return _run(f"measure {what}", [scenario], flags)
+    return _run(f"measure {what}", [scenario], flags, launcher_arguments)
 
 
 def accuracy(folder: File | None = None, **options: Unpack[Options]) -> Answer:
@@ -220,7 +225,5 @@ def models(name: str | None = None, *, models: File | None = None) -> Answer:
 
 def schema(subject: str = "scenario") -> dict[str, Any]:
     """The JSON Schema of a scenario, or of a verb's data."""
-    import json
-
     loaded: dict[str, Any] = json.loads(str(_run("schema", [subject], {})))
     return loaded

@@ -6,6 +6,7 @@ import inspect
 import json
 import signal
 import subprocess
+import sys
 import threading
 import time
 import xml.etree.ElementTree as xml
@@ -56,6 +57,55 @@ def test_a_long_call_frees_the_gil_and_stops_when_interrupted():
     # Its threads are free again, or this would wait for the whole sweep.
     time.sleep(0.2)
     assert len(railcast.sweep(SITE, {"seed": range(3)}, no_variants=True)["points"]) == 3
+
+
+def test_a_measurement_takes_a_scenario_and_the_launchers_arguments():
+    planned = railcast.measure("nccl", SITE, "-v", launcher="srun", tests="build", dry_run=True)
+    assert len(planned["commands"]) == 8
+    assert " -v " in planned["commands"][0]
+
+
+def test_an_interrupted_measurement_starts_no_further_run(monkeypatch):
+    for name, script in [("srun", "echo >> started; sleep 1"), ("all_reduce_perf", "")]:
+        Path(name).write_text(f"#!/bin/sh\n{script}\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
+
+    def interrupt():
+        while not Path("started").exists():
+            time.sleep(0.01)
+        _thread.interrupt_main()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        railcast.measure("nccl", railcast.init("two-nodes"), launcher="srun", repeats=3)
+    time.sleep(2.5)
+    assert Path("started").read_text() == "\n"
+
+
+def test_a_sweeps_csv_takes_about_the_memory_of_its_json():
+    sizes = list(range(1024, 51200, 1024))
+    Path("a.toml").write_text(f'node = {{ gpu = "h100-sxm", gpus = 2 }}\ncase = [{{ {sizes = } }}]')
+
+    def peak(output):
+        # A child's peak starts from that of its parent, so a small one goes between.
+        words = ["railcast", "sweep", "a.toml", "--vary=seed=1..400", output]
+        script = (
+            "import resource, subprocess\n"
+            f"subprocess.run({words}, stdout=subprocess.DEVNULL, check=True)\n"
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
+        return int(subprocess.check_output([sys.executable, "-c", script]))
+
+    assert peak("--csv=a.csv") < 1.5 * peak("--json")
+
+
+def test_a_scenario_given_as_text_leaves_no_temporary_path():
+    railcast.describe(SITE, markdown="p.md")
+    assert "\nrailcast describe scenario.toml\n" in Path("p.md").read_text()
+    with pytest.raises(railcast.InputError, match="--> scenario.toml, line 1"):
+        railcast.describe("nod = 1\n")
 
 
 @pytest.mark.parametrize(

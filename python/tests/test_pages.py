@@ -42,6 +42,9 @@ def test_a_page_needs_nothing_and_fits_its_window(browser, kind):
         assert heard == [file.as_uri()]
         assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
         assert page.locator("script, img").count() == 0
+        if kind in ["sweep", "search"]:
+            name = page.get_by_role("cell").filter(has_text="rails.count=").first.bounding_box()
+            assert name["x"] + name["width"] <= viewport["width"]
 
 
 def test_the_first_two_screens_answer_the_five_questions(browser):
