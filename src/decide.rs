@@ -13,7 +13,7 @@ use crate::diagnose::{Diagnosis, diagnose};
 use crate::error::Result;
 use crate::import::Clue;
 use crate::predict::{self, Keys, Model, Prediction, SizeSweep, keys};
-use crate::scenario::{Case, Routing, Scenario};
+use crate::scenario::{Case, Routing, Scenario, Shortcuts};
 
 const MOST_CURVES: usize = 8;
 const MOST_RANKS_ON_CURVES: usize = 1024;
@@ -40,6 +40,8 @@ pub struct Decision {
     pub diagnosis: Option<Diagnosis>,
     /// The first few cases, from small sizes up.
     pub curves: Vec<Prediction>,
+    /// A note on any inexact shortcut in the alternatives and the diagnosis.
+    pub shortcut: Option<String>,
 }
 
 /// The cases on other hardware.
@@ -66,7 +68,13 @@ pub fn decide(
     let cases = design.runnable_cases()?;
     let tried = worth_trying(&cases);
     let alternative = |name: &str, set: Keys, changed: Result<Vec<Case>>| {
-        let changed = changed.ok()?;
+        let mut changed = changed.ok()?;
+        // Traffic that is spread packet by packet stays symmetric, and so is quick as it is.
+        for case in changed.iter_mut().filter(|case| !case.setup.fabric.routing.is_per_packet()) {
+            if predict::is_tried_by_sample(case) {
+                case.shortcuts = Shortcuts::Sample;
+            }
+        }
         let changed: Vec<&Case> = tried.iter().map(|&index| &changed[index]).collect();
         let expected = changed
             .iter()
@@ -120,6 +128,7 @@ pub fn decide(
             .then(|| diagnose(scenario, clues, tests, model))
             .transpose()?,
         curves: curves(&cases, model)?,
+        shortcut: predict::note_on_trials(&cases),
         results,
     })
 }

@@ -97,7 +97,9 @@ pub(crate) fn nearest<'a>(
     let likeness = |name: &str| {
         let name = name.to_lowercase();
         let edits = strsim::normalized_damerau_levenshtein(&typed, &name);
-        (edits + strsim::jaro_winkler(&typed, &name)) / 2.0
+        // `h200` is more likely short for `h200-sxm` than a slip for `gh200`.
+        let is_first_word = name.split(['-', '_']).next() == Some(&typed);
+        (edits + strsim::jaro_winkler(&typed, &name)) / 2.0 + f64::from(is_first_word)
     };
     let scored = known.into_iter().map(|name| (likeness(name), name));
     let best = scored.reduce(|best, next| if next.0 > best.0 { next } else { best });

@@ -287,9 +287,11 @@ fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<import::Found>> 
     let (mut found, tables) =
         (files::findings(paths, false)?, files::findings(&options.targets, true)?);
     // A table may be in the folder too.
-    found.retain(|own| {
-        own.targets.is_empty() || tables.iter().all(|table| table.source != own.source)
-    });
+    let file = |own: &import::Found| Path::new(&own.source).canonicalize().ok();
+    let is_same = |a: &import::Found, b: &import::Found| {
+        file(a).map_or(a.source == b.source, |a| Some(a) == file(b))
+    };
+    found.retain(|own| own.targets.is_empty() || !tables.iter().any(|table| is_same(own, table)));
     found.extend(tables);
     Ok(found)
 }

@@ -17,7 +17,7 @@ use crate::baseline::{Expected, FALSE_REJECT, Likeness, Suite, peers};
 use crate::calibrate::LinkTests;
 use crate::error::{Error, Result};
 use crate::import::Clue;
-use crate::predict::{Model, Trial};
+use crate::predict::{self, Model, Trial};
 use crate::scenario::{Case, Scenario};
 use rank::Inquiry;
 
@@ -218,6 +218,7 @@ pub fn diagnose(
             .iter()
             .zip(&expected)
             .filter_map(|(case, expected)| remark(case, expected))
+            .chain(predict::note_on_trials(&cases))
             .collect(),
     })
 }

@@ -126,8 +126,11 @@ impl Inquiry<'_> {
             .max_by_key(|case| case.nodes)
             .expect("a run is slow");
         let as_designed = Form::default();
-        let (suspects, healthy) =
-            (suspects(widest), self.predict(&samples, &as_designed).unwrap_or_default());
+        let is_sampled = samples.iter().any(|sample| predict::is_tried_by_sample(sample.run.case));
+        let (suspects, healthy) = (
+            suspects(widest, is_sampled),
+            self.predict(&samples, &as_designed).unwrap_or_default(),
+        );
         let mut candidates: Vec<Candidate> = suspects
             .par_iter()
             .with_max_len(1)

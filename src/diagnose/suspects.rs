@@ -41,8 +41,8 @@ fn sample(count: usize) -> Vec<usize> {
         .collect()
 }
 
-/// For the hardware of a case.
-pub fn suspects(case: &Case) -> Vec<Suspect> {
+/// For the hardware of a case. Polarized hashing cannot be tried by a sample.
+pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
     let (node, rails, fabric) = (&case.setup.node, &case.setup.rails, &case.setup.fabric);
     let whole = |kind: &str| NODES.map(|nodes| fault(kind, nodes, "", "")).to_vec();
     let each_rail = || {
@@ -82,7 +82,7 @@ pub fn suspects(case: &Case) -> Vec<Suspect> {
     let plain = everywhere().collect::<Vec<_>>();
     let across = "fabric.placement=spread";
     let hashed = (0..4).flat_map(|seed| {
-        [false, true].map(|same| Form {
+        [false, true].into_iter().filter(move |same| !(*same && is_sampled)).map(move |same| Form {
             seed,
             ..setting(
                 "the leaves' uplinks".into(),

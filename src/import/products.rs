@@ -46,7 +46,9 @@ const PRODUCTS: [(&str, &str); 39] = [
     ("device74a1", "mi300x"),
 ];
 /// Products that have no model, and the nearest that has one.
-const STAND_INS: [(&str, &str); 14] = [
+const STAND_INS: [(&str, &str); 16] = [
+    ("h200", "h100-pcie"),
+    ("h800", "h100-pcie"),
     ("a800", "a100-sxm"),
     ("rtx4", "l40s"),
     ("ada", "l40s"),
@@ -67,7 +69,10 @@ const STAND_INS: [(&str, &str); 14] = [
 pub fn model_named(product: &str) -> Option<&'static str> {
     // lspci puts the chip first, as in `GH100 [H800]`, and with -nn it adds the maker's number.
     let product = product.replace("[10de:", "").replace("[1002:", "");
-    model_of(product.split_once(" [").map_or(&product, |(_, name)| name), &PRODUCTS)
+    let name = product.split_once(" [").map_or(&*product, |(_, name)| name);
+    // These are cards, with no NVSwitch.
+    let is_card = ["200nvl", "800nvl", "800pcie"].iter().any(|end| folded(name).contains(end));
+    model_of(name, &PRODUCTS).filter(|model| !(is_card && model.ends_with("-sxm")))
 }
 
 /// The nearest model to a product that has none.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::folder::{Benchmark, MANIFEST, RECORD, Record, Status, Stored, Subject, trouble};
 use super::rdma::Timed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::import::{Found, Reading, Run};
 use crate::operation::Op;
 use crate::units::Bytes;
@@ -57,7 +57,10 @@ fn add_record(record: Record, output: &Path, found: &mut Found) -> Result<()> {
 }
 
 fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Found) -> Result<()> {
-    let (op, ranks) = (Op::parse(&asked.op)?, asked.nodes * asked.gpus.len());
+    let (op, ranks) = (Op::parse(&asked.op)?, asked.nodes.saturating_mul(asked.gpus.len()));
+    if ranks == 0 {
+        return Err(Error::bad_input("its record names no nodes or no GPUs"));
+    }
     let printed = found.runs.iter().filter_map(|run| run.ranks).find(|&printed| printed != ranks);
     if let Some(printed) =
         printed.filter(|_| !asked.env.keys().any(|name| name.starts_with("NCCL_TESTS_SPLIT")))

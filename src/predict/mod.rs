@@ -20,7 +20,7 @@ pub use explain::{Bottleneck, Explanation, LinkLoad};
 pub use prepared::{Prepared, classes};
 pub use result::{Evidence, FlowTime, Prediction, Split, Spread};
 pub use sweep::SizeSweep;
-pub use what_if::{Keys, Trial, keys, overrides};
+pub use what_if::{Keys, Trial, is_tried_by_sample, keys, note_on_trials, overrides};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};

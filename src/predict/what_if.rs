@@ -8,8 +8,11 @@ use serde_json::Value;
 
 use super::{Engine, Model, Prediction};
 use crate::error::Result;
-use crate::scenario::{Case, Scenario};
+use crate::scenario::{Case, Scenario, Shortcuts};
 use crate::units::Bytes;
+
+/// An exchange among this many ranks takes seconds once it is not symmetric.
+const FEWEST_RANKS_SAMPLED: usize = 256;
 
 /// Keys to set, as for `--set`.
 pub type Keys = BTreeMap<String, Value>;
@@ -25,6 +28,22 @@ pub fn overrides<'a>(set: impl IntoIterator<Item = (&'a String, &'a Value)>) -> 
         other => toml::Value::try_from(other).map_or(other.to_string(), |value| value.to_string()),
     };
     set.into_iter().map(|(key, value)| format!("{key}={}", written(value))).collect()
+}
+
+/// Whether a case is sampled when it is tried under many faults or settings.
+pub fn is_tried_by_sample(case: &Case) -> bool {
+    case.op.is_exchange()
+        && case.ranks() >= FEWEST_RANKS_SAMPLED
+        && case.shortcuts == Shortcuts::Auto
+}
+
+/// What to say of those among some cases, if there are any.
+pub fn note_on_trials(cases: &[&Case]) -> Option<String> {
+    cases.iter().any(|case| is_tried_by_sample(case)).then(|| {
+        format!(
+            "an inexact shortcut (sampled) is taken where an alltoall of {FEWEST_RANKS_SAMPLED} GPUs or more is tried under other faults or settings; case.shortcuts=none avoids it"
+        )
+    })
 }
 
 /// A run that could be made.
@@ -115,6 +134,9 @@ impl Model<'_> {
             .collect::<Result<_>>()?;
         if let ([alone], Some(sizes)) = (&mut company[..], sizes) {
             alone.sizes = sizes.to_vec();
+        }
+        if is_tried_by_sample(case) {
+            company[own].shortcuts = Shortcuts::Sample;
         }
         Ok(self.predict_all(&company.iter().collect::<Vec<_>>())?.swap_remove(own))
     }

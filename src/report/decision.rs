@@ -50,6 +50,21 @@ impl Alternative {
         Some(&self.expected[place].1)
     }
 
+    fn out_of_range(&self, judged: &[Judged]) -> usize {
+        let is_short = |(row, _): &&Judged| {
+            row.target_gbs.zip(self.of(row)).is_some_and(|(target, new)| new.high_gbs < target)
+        };
+        judged.iter().filter(is_short).count()
+    }
+
+    /// A clause, if some targets stay out of range.
+    fn shortfall(&self, judged: &[Judged]) -> String {
+        match self.out_of_range(judged) {
+            0 => String::new(),
+            count => format!(", which leaves {count} of the targets out of range"),
+        }
+    }
+
     /// What it changes, and what that does to the targets that are out of range.
     fn in_words(&self, judged: &[Judged]) -> String {
         let moved = |&(row, now): &Judged| {
@@ -65,13 +80,7 @@ impl Alternative {
             none if none.is_empty() => format!("no gain or loss of over {NOTICEABLE_PERCENT}%"),
             moves => list(moves.iter().take(MOST_MOVES)),
         };
-        let short = judged
-            .iter()
-            .filter(|(row, _)| {
-                row.target_gbs.zip(self.of(row)).is_some_and(|(target, new)| target > new.high_gbs)
-            })
-            .count();
-        let targets = match short {
+        let targets = match self.out_of_range(judged) {
             _ if judged.iter().all(|(row, _)| row.target_gbs.is_none()) => String::new(),
             0 => " Every target is then in range.".into(),
             count => format!(" Targets still out of range: {count}."),
@@ -92,13 +101,21 @@ impl Decision {
         let is = |verdict| judged.iter().any(|(row, _)| row.target_verdict == Some(verdict));
         let measured =
             |verdict| judged.iter().any(|(row, _)| row.measured_verdict == Some(verdict));
-        match &self.upgrade {
-            _ if measured(MeasuredVerdict::Slow) || measured(MeasuredVerdict::Failed) => " Mend the cluster before accepting it.".into(),
-            _ if measured(MeasuredVerdict::Inconsistent) => " A measurement beats its ceiling, so correct the description or the log before deciding.".into(),
-            Some(upgrade) => format!(" Tuning cannot close the gap: either upgrade ({}), or accept the hardware with the thresholds below.", upgrade.name),
-            None if is(TargetVerdict::Impossible) || is(TargetVerdict::Unlikely) => " No rails would close the gap: accept the hardware with the thresholds below.".into(),
-            None if is(TargetVerdict::Marginal) => " Healthy clusters will sometimes miss the marginal targets; the thresholds below allow for that.".into(),
-            None => String::new(),
+        let is_short = is(TargetVerdict::Impossible) || is(TargetVerdict::Unlikely);
+        let accept = "accept the hardware with the thresholds below";
+        if measured(MeasuredVerdict::Slow) || measured(MeasuredVerdict::Failed) {
+            " Mend the cluster before accepting it.".into()
+        } else if measured(MeasuredVerdict::Inconsistent) {
+            " A measurement beats its ceiling, so correct the description or the log before deciding.".into()
+        } else if let Some(upgrade) = &self.upgrade {
+            let (name, rest) = (&upgrade.name, upgrade.shortfall(judged));
+            format!(" Tuning cannot close the gap: either upgrade ({name}{rest}), or {accept}.")
+        } else if is_short {
+            format!(" No rails would close the gap: {accept}.")
+        } else if is(TargetVerdict::Marginal) {
+            " Healthy clusters will sometimes miss the marginal targets; the thresholds below allow for that.".into()
+        } else {
+            String::new()
         }
     }
 
@@ -171,7 +188,7 @@ impl Decision {
         let sentences = [
             judged.iter().all(|(row, _)| row.target_gbs.is_none()).then(|| "No target was given.".to_owned()),
             (reasons.is_empty() && judged.iter().any(|(row, _)| row.target_gbs.is_some())).then(|| "Every target is within reach of this hardware.".into()),
-            self.upgrade.as_ref().map(|own| format!("Together they imply {}.", own.name)),
+            self.upgrade.as_ref().map(|own| format!("Together they imply {}{}.", own.name, own.shortfall(judged))),
             (marginal > 0).then(|| format!("Marginal targets ({marginal}) leave no margin: a healthy cluster may miss them.")),
         ];
         page.list(reasons);
@@ -326,15 +343,11 @@ impl Render for Decision {
         }
         self.open_questions(&mut page, &judged, &widest);
         page.heading("Bandwidth against size");
-        let own_rows = self
-            .results
-            .iter()
-            .map(|row| &row.prediction)
-            .filter(|row| self.curves.iter().all(|drawn| drawn.case != row.case));
-        page.add_charts(curves::bandwidth(self.curves.iter().chain(own_rows), &self.results));
+
+        page.add_charts(curves::bandwidth(self.curves.iter(), &self.results));
         page.add_charts(curves::details(self.results.iter().map(|row| &row.prediction)));
         page.heading("What was assumed");
-        page.list(self.notes());
+        page.list(self.notes().into_iter().chain(self.shortcut.clone()));
         page.text(format!(
             "Predictions are simulated, not measured. The range is {}.",
             super::RANGE_BASIS

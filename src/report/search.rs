@@ -47,6 +47,7 @@ impl Render for Search {
             ">optics",
             ">cost",
             ">worst",
+            ">mean",
             ">out of range",
             "",
             "design",
@@ -61,6 +62,7 @@ impl Render for Search {
             let rest = [
                 parts.cost.map_or("-".into(), |cost| format!("{cost:.0}")),
                 format!("{worst:.0}%"),
+                format!("{:.0}%", design.mean_percent.unwrap_or(worst)),
                 design.out_of_range.len().to_string(),
                 mark.into(),
                 name(design),
@@ -74,7 +76,7 @@ impl Render for Search {
                 .filter_map(|design| Some(format!("{}: {}", name(design), design.error.as_ref()?)))
                 .take(MOST_CASES),
         );
-        page.text("Every uplink of every switch is counted as cabled, however few nodes it serves. Worst is the least of predicted / target. A design marked * beats every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
+        page.text("Every uplink of every switch is counted as cabled, however few nodes it serves. Worst and mean are of predicted / target. A design marked * has a higher mean than every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
         if self.designs.len() > MOST_POINTS {
             page.text("Only the first designs are shown; --csv and --json have all.");
         }

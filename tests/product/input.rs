@@ -19,6 +19,7 @@ fn a_mistake_is_named_and_its_line_shown() {
         ("[rails]", "[rail]", "did you mean `rails`?"),
         ("gpus = 8", "rate = \"400G\"", "did you mean `rails.rate`?"),
         ("gpu = \"h100-sxm\"", "gpu = \"h100-smx\"", "did you mean `h100-sxm`?"),
+        ("gpu = \"h100-sxm\"", "gpu = \"H200\"", "did you mean `h200-sxm`?"),
         ("op = \"all_reduce\"", "op = \"all_reduse\"", "did you mean `all_reduce`?"),
         ("rate = \"400G\"", "rate = 400", "has no unit, so it is ambiguous"),
         ("nodes = 2", "nodes = 0", "`case.nodes` must be at least 1"),

@@ -150,3 +150,9 @@ fn the_page_accepts_nothing_on_a_measurement_that_cannot_be() {
     let text = page("[[case]]\ntarget_gbs = 22\nmeasured_gbs = 50");
     assert!(text.contains("correct the description") && !text.contains("within a tenth"), "{text}");
 }
+
+#[test]
+fn the_page_says_what_its_upgrade_leaves_out_of_range() {
+    let text = page("[[case]]\ntarget_gbs = 22\n[[case]]\ntarget_gbs = 5000");
+    assert!(text.contains("imply 2 rails, which leaves 1 of the targets out of range."), "{text}");
+}

@@ -126,6 +126,8 @@ fn a_gpu_is_known_by_its_product_and_not_by_its_chip() {
         ("GH100 [H20]", "gpu = \"h20\"  # from"),
         ("GH100 [H100 SXM5 80GB] [10de:2330]", "gpu = \"h100-sxm\"  # from"),
         ("Device [10de:2335]", "gpu = \"h200-sxm\"  # from"),
+        ("GH100 [H200 NVL]", "gpu = \"h100-pcie\"  # assumed"),
+        ("GH100 [H800 PCIe]", "gpu = \"h100-pcie\"  # assumed"),
         ("GA100 [A800 SXM4 80GB]", "gpu = \"a100-sxm\"  # assumed"),
     ] {
         let line = format!("1b:00.0 3D controller: NVIDIA Corporation {device} (rev a1)");
