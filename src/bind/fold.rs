@@ -18,7 +18,7 @@ pub struct Tier {
     /// The links in each set, as a count and as what they are worth.
     slots: usize,
     worth: f64,
-    /// The part of its rate that the slowest link has left, where hashing can hit it alone.
+    /// The pace of the busiest link against the others', where hashing can hit it alone.
     slowest: f64,
 }
 
@@ -49,7 +49,7 @@ pub fn tiers(router: &Router, setup: &Setup, fold: &Fold, window: &[Place]) -> V
     let tier = |tier: usize| {
         let blocks = (0..live.len())
             .filter(|&block| ports_below[block].0 == tier && ports_below[block].1 > 0.0);
-        let slowest = blocks.clone().map(|block| live[block].slowest).fold(1.0, f64::min);
+        let pace = blocks.clone().map(|block| live[block].pace).fold(1.0, f64::min);
         let (worst, each) = blocks
             .map(|block| (block, live[block].worth / ports_below[block].1))
             .min_by(|a, b| a.1.total_cmp(&b.1))?;
@@ -57,7 +57,10 @@ pub fn tiers(router: &Router, setup: &Setup, fold: &Fold, window: &[Place]) -> V
             if tier == 0 && setup.fabric.topology != Topology::Tor { fabric.rails } else { 1 };
         let worth = each * sampled_ports / rails as f64;
         let (slots, slowest) = match router.routing {
-            Routing::Ecmp => ((worth.round() as usize).max(1), slowest),
+            Routing::Ecmp => {
+                let usual_pace = live[worst].worth / fabric.blocks[worst].uplinks as f64;
+                ((worth.round() as usize).max(1), (pace / usual_pace).min(1.0))
+            }
             _ => (1, 1.0),
         };
         Some(Tier { worst, rails, slots, worth, slowest })

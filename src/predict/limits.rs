@@ -29,9 +29,9 @@ impl Prepared<'_> {
 
     fn admit_pairs(&self) -> Result<()> {
         let mut exchanges = self.members.iter().filter(|member| member.case.op.is_exchange());
-        exchanges.try_for_each(|member| {
-            library::check_pairs("an alltoall that cannot be sampled", member.case.group_size())
-        })
+        let because = self.against_sampling().map(|reason| format!(" ({reason})"));
+        let what = format!("an alltoall that cannot be sampled{}", because.unwrap_or_default());
+        exchanges.try_for_each(|member| library::check_pairs(&what, member.case.group_size()))
     }
 
     fn admit_slices(&self, sizes: &[Bytes]) -> Result<()> {

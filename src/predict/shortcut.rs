@@ -21,27 +21,53 @@ pub fn pools_damage(case: &Case, router: &Router) -> bool {
     is_wanted && router.is_damaged()
 }
 
+fn first_that_holds<const N: usize>(reasons: [(bool, &'static str); N]) -> Option<&'static str> {
+    reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+}
+
 impl Prepared<'_> {
-    /// For one call alone, on a generated fabric in which nothing fails mid-run.
     pub(super) fn shortcut(&self) -> Option<Shortcut> {
-        let ([member], fabric) = (&self.members[..], &self.cluster.fabric) else { return None };
+        let member = &self.members[0];
         let case = member.case;
-        let is_plain =
-            case.split.is_none() && fabric.epochs.len() == 1 && !fabric.blocks.is_empty();
-        // Hashes that all switches share, and paths chosen by what is already there, do not survive sampling.
-        let can_sample = self.router.routing != Routing::Flowlet
-            && !(case.setup.fabric.polarized && case.op.is_exchange());
         match case.shortcuts {
-            _ if !is_plain => None,
+            _ if self.irregularity().is_some() => None,
             Shortcuts::Auto if case.ranks() <= MOST_RANKS_IN_PAIRS => (case.op.is_exchange()
                 && case.ranks() >= FEWEST_RANKS_FOLDED)
                 .then(|| self.period(&member.nodes))?
                 .map(|nodes| Shortcut::Symmetry { nodes }),
             Shortcuts::Auto | Shortcuts::Sample => {
-                can_sample.then_some(Shortcut::Sample { rounds: SAMPLED_ROUNDS[1] })
+                let sample = Shortcut::Sample { rounds: SAMPLED_ROUNDS[1] };
+                self.against_sampling().is_none().then_some(sample)
             }
             Shortcuts::None => None,
         }
+    }
+
+    /// What rules out every shortcut.
+    fn irregularity(&self) -> Option<&'static str> {
+        let fabric = &self.cluster.fabric;
+        first_that_holds([
+            (self.members.len() > 1, "it runs beside other cases"),
+            (self.members[0].case.split.is_some(), "it is split"),
+            (fabric.epochs.len() > 1, "a fault comes in mid-run"),
+            (fabric.blocks.is_empty(), "its fabric is given as a graph"),
+        ])
+    }
+
+    /// Why a part of the call cannot stand for the whole.
+    pub(super) fn against_sampling(&self) -> Option<&'static str> {
+        let (case, routing) = (self.members[0].case, self.router.routing);
+        let is_exchange = case.op.is_exchange();
+        // In the last three, which flows collide depends on the very flows that a sample leaves out.
+        self.irregularity().or(first_that_holds([
+            (case.shortcuts == Shortcuts::None, "its shortcuts are \"none\""),
+            (routing == Routing::Flowlet, "its routing is by flowlets"),
+            (is_exchange && case.setup.fabric.polarized, "its hashing is polarized"),
+            (
+                is_exchange && routing == Routing::Static && self.router.has_dead_links(),
+                "its static routes go round dead links",
+            ),
+        ]))
     }
 
     /// The count of nodes after which the job's nodes and switches repeat themselves, if they do.

@@ -3,6 +3,7 @@
 mod distances;
 mod sharp;
 mod spread;
+mod uplinks;
 
 use std::sync::{Arc, OnceLock};
 
@@ -44,7 +45,7 @@ pub struct Router {
     pub pools_damage: bool,
     /// These two are by epoch.
     maps: Vec<OnceLock<Map>>,
-    pool_rates: Vec<OnceLock<Vec<spread::Uplinks>>>,
+    pool_rates: Vec<OnceLock<Vec<uplinks::Uplinks>>>,
 }
 
 impl Router {

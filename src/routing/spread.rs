@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use petgraph::graph::{EdgeIndex, NodeIndex};
 use smallvec::SmallVec;
 
+use super::uplinks::{self, Uplinks};
 use super::{Access, QueuePair, Router};
-use crate::cluster::Block;
 use crate::error::Result;
 use crate::scenario::Routing;
 
@@ -15,15 +15,6 @@ use crate::scenario::Routing;
 pub struct Pool {
     pub block: usize,
     pub upward: bool,
-}
-
-/// What faults have left of one block's uplinks.
-#[derive(Clone, Copy, Debug)]
-pub struct Uplinks {
-    /// In whole links, to the routing in use.
-    pub worth: f64,
-    /// The part of its rate that the slowest live link has left.
-    pub slowest: f64,
 }
 
 impl Router {
@@ -43,33 +34,15 @@ impl Router {
             .any(|&link| self.fabric.joins_switches(link))
     }
 
+    /// Whether any link between switches is dead from the start.
+    pub fn has_dead_links(&self) -> bool {
+        let mut damage = self.fabric.epochs[0].damage.iter();
+        damage.any(|(&link, left)| left.is_none() && self.fabric.joins_switches(link))
+    }
+
     /// By block.
     pub fn uplinks(&self, epoch: usize) -> &[Uplinks] {
-        self.pool_rates[epoch].get_or_init(|| {
-            let fabric = &self.fabric;
-            let whole = |block: &Block| Uplinks { worth: block.uplinks as f64, slowest: 1.0 };
-            let mut all: Vec<Uplinks> = fabric.blocks.iter().map(whole).collect();
-            let mut dead = vec![0; fabric.switches.len()];
-            for (&link, left) in &fabric.epochs[epoch].damage {
-                let Some(Pool { block, upward: true }) = self.pool_of(link) else { continue };
-                let left = left.map(|left| left.gbs() / fabric.graph[link].rate.gbs());
-                all[block].worth -= 1.0 - left.unwrap_or(0.0);
-                all[block].slowest = all[block].slowest.min(left.unwrap_or(1.0));
-                dead[self.index(fabric.ends(link).0)] += usize::from(left.is_none());
-            }
-            // An even split goes at the pace of the switch with the fewest links, and of the slowest.
-            if matches!(self.routing, Routing::Spray | Routing::Static) {
-                for (own, block) in all.iter_mut().zip(&fabric.blocks) {
-                    let each = block.uplinks / block.switches.len();
-                    let live =
-                        block.switches.iter().map(|&at| each - dead[self.index(at)].min(each));
-                    let live = live.filter(|&links| links > 0);
-                    let links = live.clone().count() * live.min().unwrap_or(0);
-                    own.worth = links as f64 * own.slowest;
-                }
-            }
-            all
-        })
+        self.pool_rates[epoch].get_or_init(|| uplinks::left(self, epoch))
     }
 
     /// How many leaves send through a link between switches.

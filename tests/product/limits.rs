@@ -39,6 +39,10 @@ fn a_run_too_long_for_its_engine_is_refused_before_it_is_planned() {
         assert_refused(&format!("{largest} --set case.op={op} --engine packet"), "--max-hops");
     }
     assert_refused(&format!("{largest} --set case.op=alltoall --engine packet"), "8192 GPUs");
+    assert_refused(
+        &format!("{largest} --set case.op=alltoall --set fabric.routing=flowlet"),
+        "(its routing is by flowlets) past the limit of 8192 GPUs",
+    );
     assert_refused(&format!("{largest} --set case.op=reduce --engine slice"), "32768");
 }
 

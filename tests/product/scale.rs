@@ -113,13 +113,24 @@ fn a_sampled_alltoall_keeps_its_faults() {
 }
 
 #[test]
-fn a_slow_link_slows_blind_routing_in_a_sample_too() {
-    for routing in ["spray", "static", "ecmp"] {
+fn blind_routing_meets_slow_and_dead_links_in_a_sample_too() {
+    let slow = "fault=[{kind='link-down',from='leaf0',to='spine0',rate='50G'}]";
+    let dead = "fabric.links_down=5%";
+    for (routing, fault) in [("static", slow), ("ecmp", slow), ("spray", dead)] {
         let [short, plain] = both(&format!(
             "case.op=alltoall case.nodes=32 case.shortcuts=sample fabric.switch_ports=16 \
-             fabric.routing={routing} fault=[{{kind='link-down',from='leaf0',to='spine0',rate='50G'}}]"
+             fabric.tiers=3 fabric.routing={routing} {fault}"
         ));
         assert_eq!(short.shortcuts[0], "sampled");
         assert_within(short.time_us / plain.time_us, 0.8..=1.25);
     }
+}
+
+#[test]
+fn static_routes_round_dead_links_are_not_sampled() {
+    let keys = "case.op=alltoall case.nodes=16 case.shortcuts=sample fabric.switch_ports=16 \
+                fabric.routing=static fabric.links_down=5%";
+    let [short, plain] = both(keys);
+    assert!(short.shortcuts.is_empty());
+    assert_eq!(short.time_us, plain.time_us);
 }
