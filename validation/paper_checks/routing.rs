@@ -45,7 +45,7 @@ fn mean_rate(
         shares.add(
             &links
                 .iter()
-                .map(|link| Load { resource: ResourceId::new(link.index()), cost: 1.0 })
+                .map(|link| Load::new(ResourceId::new(link.index()), 1.0))
                 .collect::<Vec<_>>(),
             f64::INFINITY,
         );
