@@ -215,3 +215,19 @@ fn a_payload_that_takes_several_ways_is_counted_once() {
         assert_eq!(sent(keys), [1 << 30], "{keys}");
     }
 }
+
+#[test]
+fn packets_sent_again_that_outlast_the_call_are_no_part_of_its_load() {
+    let mut options = options(
+        "node.gpu=a100-sxm node.gpus=5 rails.count=6 rails.rate=25G rails.link=efa \
+         fabric.topology=tor fabric.switch_ports=16 fabric.routing=flowlet \
+         fault=[{kind='link-down',switch='spine0'},{kind='slow-rail',rail=2,rate='10G',at='20us'}] \
+         case.nodes=3 case.op=incast case.size=44864",
+    );
+    (options.engine, options.seeds, options.explain) = (Packet, Some(1), true);
+    let mut report = Scenario::from_text("[[case]]", options).unwrap().predict().unwrap();
+    let row = report.results.remove(0);
+    assert!(row.counters.unwrap().retransmits > 0);
+    let link = &row.explain.unwrap().links[0];
+    assert!(link.bytes >= 14 * 44864 && link.rate_gbs < link.line_gbs.unwrap(), "{link:?}");
+}

@@ -53,6 +53,8 @@ fn points_come_in_order_and_a_bad_one_stops_no_other() {
     for keys in ["rails.cuont=1,2", "rails.count=x,y", "seed=1..2000 case.nodes=1..2000"] {
         assert!(scenario(SITE, "").sweep(&Vary::new(keys.split(' '))).is_err(), "{keys}");
     }
+    let error = scenario(SITE, "").sweep(&Vary::new(["rails.count=x,y"])).unwrap_err();
+    assert!(error.to_string().ends_with("--> --vary rails.count=x"), "{error}");
 }
 
 #[test]

@@ -75,6 +75,8 @@ pub fn run(
         reductions,
         whole: VecDeque::new(),
         unreported: 0,
+        slices_under_way: 0,
+        sent_at_rest: None,
     };
     let (mut outcome, finished) = slice::walk(schedule, binder, &mut nics)?;
     (settings.progress)(nics.unreported as f64);
@@ -88,10 +90,9 @@ pub fn run(
     let payload_share = network.mtu as f64 / (network.mtu + network.header) as f64;
     for (link, port) in network.links() {
         let rate = network.rate(link.index() as u32).unwrap_or(network.fabric.graph[link].rate);
-        let (payload_bytes, busy_picos) = (
-            port.sent_bytes as f64 * payload_share,
-            port.sent_bytes as f64 * rate.picos_per_byte(),
-        );
+        let sent = nics.sent_at_rest.as_ref().map_or(port.sent_bytes, |sent| sent[link.index()]);
+        let (payload_bytes, busy_picos) =
+            (sent as f64 * payload_share, sent as f64 * rate.picos_per_byte());
         outcome.usage[binder.resources.of_cable(link).index()] =
             Usage { payload_bytes, busy_picos };
     }
@@ -140,6 +141,10 @@ struct Nics<'a> {
     reductions: FxHashMap<(TreeId, u8), u32>,
     whole: VecDeque<(Picos, StreamId)>,
     unreported: u64,
+    slices_under_way: u64,
+    /// What each link had sent when the last slice arrived, if packets were sent again. Copies of
+    /// them that are still on their way then are no part of the call.
+    sent_at_rest: Option<Vec<u64>>,
 }
 
 impl Nics<'_> {
@@ -196,6 +201,8 @@ impl Carrier for Nics<'_> {
         let (slice, network) = (stream.sent, &mut self.network);
         let bytes = stream.bytes.share(slice.into(), stream.slices.into());
         stream.sent += 1;
+        self.slices_under_way += 1;
+        self.sent_at_rest = None;
         stream.missing.push_back(if let Way::Pairs { stripe, .. } = stream.way {
             stripe
         } else {
@@ -235,7 +242,12 @@ impl Carrier for Nics<'_> {
             while stream.missing.front() == Some(&0) {
                 stream.missing.pop_front();
                 stream.delivered += 1;
+                self.slices_under_way -= 1;
                 self.whole.push_back((Picos(delivery.time), id));
+            }
+            if self.slices_under_way == 0 && self.network.counters.retransmits > 0 {
+                let ports = self.network.ports.iter();
+                self.sent_at_rest = Some(ports.map(|port| port.sent_by(delivery.time)).collect());
             }
         }
         Ok(self.whole.pop_front())

@@ -105,6 +105,12 @@ impl Port {
         ((u128::from(bytes) * u128::from(self.per_byte) + (1 << FRACTION) - 1) >> FRACTION) as u64
     }
 
+    /// Leaves out what is still to go of the packet that it is sending.
+    pub fn sent_by(&self, now: u64) -> u64 {
+        let unsent = (self.busy_until.saturating_sub(now) << FRACTION).checked_div(self.per_byte);
+        self.sent_bytes.saturating_sub(unsent.unwrap_or(0))
+    }
+
     /// How long a packet that came now would wait, were the port never held back.
     #[inline]
     pub fn backlog(&self, now: u64) -> u64 {
