@@ -24,7 +24,12 @@ pub struct Tier {
 
 impl Tier {
     pub fn resources(&self) -> usize {
-        2 * self.rails * self.slots
+        2 * self.rails * self.each_set()
+    }
+
+    /// Its links, and after them the one that stands for the busiest.
+    fn each_set(&self) -> usize {
+        self.slots + usize::from(self.slowest < 1.0)
     }
 }
 
@@ -106,14 +111,17 @@ impl Binder<'_> {
                 ]
                 .into_iter()
                 .fold(router.seed ^ pair.number, |hash, name| mix(hash) ^ name);
-                let slot = below(mix(hash), tier.slots);
-                // The first link of the first set stands for the slowest.
-                let left =
-                    if slot == 0 && nic.index() % tier.rails == 0 { tier.slowest } else { 1.0 };
-                let rate =
-                    self.setup.fabric.uplink_rate.scaled(left * tier.worth / tier.slots as f64);
-                let resource = ResourceId::new(first + set * tier.slots + slot);
-                leg.push(Load::new(resource, share * rate.picos_per_byte()));
+                let mut load = |slot: usize, links: f64| {
+                    let resource = ResourceId::new(first + set * tier.each_set() + slot);
+                    let rate = self.setup.fabric.uplink_rate.scaled(links);
+                    leg.push(Load::new(resource, share * rate.picos_per_byte()));
+                };
+                load(below(mix(hash), tier.slots), tier.worth / tier.slots as f64);
+                // A sample has too few flows to give the busiest link its true part by hashing,
+                // so every flow of the first set is held to that link's pace.
+                if set == 0 && tier.slowest < 1.0 {
+                    load(tier.slots, tier.worth * tier.slowest);
+                }
                 first += tier.resources();
             }
         }
