@@ -52,7 +52,7 @@ def test_the_first_two_screens_answer_the_five_questions(browser):
     page = browser.new_page(viewport=DESKTOP)
     page.goto(Path("site.html").absolute().as_uri())
     for answer in [
-        "Together they imply rails.count=8",
+        "Together they imply 8 rails",
         "8 of 8 measurements pass them",
         "SHARP and its plugin:",
         "The two 100G ports as well: no gain",
