@@ -48,14 +48,6 @@ impl Error {
         self
     }
 
-    /// Points at `new` if it pointed at `old`.
-    pub(crate) fn moved(mut self, old: &str, new: String) -> Self {
-        if self.place.as_deref() == Some(old) {
-            self.place = Some(new);
-        }
-        self
-    }
-
     /// Whether it names a key that the scenario format lacks.
     pub(crate) fn is_unknown_key(&self) -> bool {
         self.message.starts_with("unknown key") || self.message.starts_with("unknown [")

@@ -422,7 +422,7 @@ fn read_sizes(
         rows.map(|rows| rows.into_iter().unzip()).unzip();
     match (given.or(section.get("measured_us")), listed.as_ref().or(measured.as_ref())) {
         (Some(field), Some(sizes)) if sizes.is_empty() => Err(field.error("is empty")),
-        (Some(field), Some(sizes)) if matches!(field.origin(), Origin::Override(_)) => {
+        (Some(field), Some(sizes)) if matches!(field.origin(), Origin::Override { .. }) => {
             let time_at = |size: &Bytes| {
                 Some(times.as_ref()?[measured.as_ref()?.iter().position(|row| row == size)?])
             };

@@ -19,14 +19,14 @@ pub struct Source {
 #[derive(Clone, Debug)]
 pub enum Origin {
     File { source: Arc<Source>, offset: usize },
-    Override(Arc<str>),
+    Override { flag: &'static str, text: Arc<str> },
     Preset(Arc<str>),
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (source, offset) = match self {
-            Self::Override(text) => return write!(f, "--set {}", excerpt(text)),
+            Self::Override { flag, text } => return write!(f, "{flag} {}", excerpt(text)),
             Self::Preset(name) => return write!(f, "the preset {}", excerpt(name)),
             Self::File { source, offset } => (source, (*offset).min(source.text.len())),
         };

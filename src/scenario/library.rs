@@ -57,11 +57,11 @@ pub struct Setting {
 impl Setting {
     /// One that wins over the scenario's own.
     pub fn imposed(value: &str) -> Self {
-        Self { value: value.into(), origin: Origin::Override(value.into()) }
+        Self { value: value.into(), origin: Origin::Override { flag: "--set", text: value.into() } }
     }
 
     pub fn is_override(&self) -> bool {
-        matches!(self.origin, Origin::Override(_))
+        matches!(self.origin, Origin::Override { .. })
     }
 }
 

@@ -143,17 +143,17 @@ impl Scenario {
 
     /// One case as it would be with further `KEY=VALUE` overrides. They may add faults to a design.
     pub fn what_if(&self, index: usize, overrides: &[String]) -> Result<Case> {
-        self.template.case(index, &[], &parse_overrides(overrides)?)
+        self.template.case(index, &[], &parse_overrides("--set", overrides)?)
     }
 
-    /// Every case under a variant, and under further overrides.
+    /// Every case under a variant, and under further overrides, which messages put down to `--vary`.
     pub fn cases_under(
         &self,
         variant: Option<&Variant>,
         overrides: &[String],
     ) -> Result<Vec<Case>> {
         let (variant, further) =
-            (variant.map_or(&[][..], |own| &own.overrides), parse_overrides(overrides)?);
+            (variant.map_or(&[][..], |own| &own.overrides), parse_overrides("--vary", overrides)?);
         let cases: Vec<Result<Case>> = (0..self.cases.len())
             .map(|index| self.template.case(index, variant, &further))
             .collect();
@@ -162,8 +162,8 @@ impl Scenario {
     }
 }
 
-fn parse_overrides(texts: &[String]) -> Result<Vec<Override>> {
-    Ok(texts.iter().map(|text| Override::parse(text)).collect::<Result<Vec<_>>>()?.concat())
+fn parse_overrides(flag: &'static str, texts: &[String]) -> Result<Vec<Override>> {
+    Ok(texts.iter().map(|text| Override::parse(flag, text)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 impl Template {
@@ -174,7 +174,7 @@ impl Template {
         catalog: Arc<Catalog>,
     ) -> Result<Self> {
         let mut shared = document::parse(file_name, text)?;
-        let overrides = parse_overrides(overrides)?;
+        let overrides = parse_overrides("--set", overrides)?;
         let cases = match shared.table_mut("")?.remove("case") {
             Some(Item { value: Value::List(cases), .. }) => cases,
             Some(single) => vec![single],

@@ -26,9 +26,9 @@ pub struct Override {
 }
 
 impl Override {
-    /// Reads `KEY=VALUE`.
-    pub fn parse(text: &str) -> Result<Vec<Self>> {
-        let origin = Origin::Override(text.into());
+    /// Reads `KEY=VALUE`, which messages quote after `flag`.
+    pub fn parse(flag: &'static str, text: &str) -> Result<Vec<Self>> {
+        let origin = Origin::Override { flag, text: text.into() };
         let Some((key, value)) = text.split_once('=') else {
             let message = format!("`{}` is not KEY=VALUE, as in rails.count=8", excerpt(text));
             return Err(Error::bad_input(message).at(&origin));

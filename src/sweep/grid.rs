@@ -189,12 +189,7 @@ impl<'a> Grid<'a> {
     }
 
     pub fn cases(&self, setting: &Setting) -> Result<Vec<Case>> {
-        let overrides = setting.overrides();
-        self.scenario.cases_under(setting.variant, &overrides).map_err(|error| {
-            overrides.iter().map(|text| excerpt(text)).fold(error, |error, text| {
-                error.moved(&format!("--set {text}"), format!("--vary {text}"))
-            })
-        })
+        self.scenario.cases_under(setting.variant, &setting.overrides())
     }
 }
 

@@ -53,8 +53,11 @@ fn points_come_in_order_and_a_bad_one_stops_no_other() {
     for keys in ["rails.cuont=1,2", "rails.count=x,y", "seed=1..2000 case.nodes=1..2000"] {
         assert!(scenario(SITE, "").sweep(&Vary::new(keys.split(' '))).is_err(), "{keys}");
     }
-    let error = scenario(SITE, "").sweep(&Vary::new(["rails.count=x,y"])).unwrap_err();
-    assert!(error.to_string().ends_with("--> --vary rails.count=x"), "{error}");
+    // The first is refused as it is read, and the second only as it is run.
+    for key in ["rails.count", "library.env.NCCL_ALGO"] {
+        let error = scenario(SITE, "").sweep(&Vary::new([format!("{key}=x,y")])).unwrap_err();
+        assert!(error.to_string().ends_with(&format!("--> --vary {key}=x")), "{error}");
+    }
 }
 
 #[test]
