@@ -72,7 +72,7 @@ pub fn is_read(file: &Path, files: &[PathBuf], options: &Options) -> bool {
     let inputs =
         files.iter().chain(&options.targets).chain(&options.profile).cloned().chain(models);
     let says_something = || {
-        let found = findings(std::slice::from_ref(&file), false);
+        let found = findings(std::slice::from_ref(&file), &Default::default());
         found.map_or(true, |found| found.iter().any(|own| own.is_usable()))
     };
     inputs

@@ -16,7 +16,7 @@ use crate::check::{self, Checked};
 use crate::compare::compare;
 use crate::describe::{self, Description, Differences};
 use crate::error::Result;
-use crate::import::{self, Clue, Imported, Reading};
+use crate::import::{self, Clue, Imported, Reading, TableHints};
 use crate::measure::{Measure, Measured, Tell};
 use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
 use crate::profile::Profile;
@@ -24,7 +24,7 @@ use crate::report::Report;
 use crate::scenario::{self, Case};
 use crate::units::{Bytes, Picos};
 use files::read_text;
-pub use files::{holds_scenario, write_new, write_whole};
+pub use files::{holds_scenario, write};
 pub use inputs::is_read;
 use inputs::{Inputs, catalog};
 pub use questions::Vary;
@@ -62,6 +62,8 @@ pub struct Options {
     pub targets: Vec<PathBuf>,
     /// The size, such as `16G`, for a target that gives none and matches no case.
     pub target_size: Option<String>,
+    /// `HEADING=ROLE` for columns of those tables, as for `--column`.
+    pub columns: Vec<String>,
     /// A site's profile, as `calibrate` writes it, to lay over the shipped fit.
     pub profile: Option<PathBuf>,
     /// A published system: in place of the shipped fit, take the one that left it out.
@@ -85,10 +87,11 @@ impl Options {
             progress: _,
             targets,
             target_size,
+            columns,
             profile,
             without,
         } = self;
-        !(overrides.is_empty() && targets.is_empty())
+        !(overrides.is_empty() && targets.is_empty() && columns.is_empty())
             || (*engine, *seed, *seeds) != (Engine::default(), 0, None)
             || [explain, compare_algorithms, ports].contains(&&true)
             || models.is_some()
@@ -261,7 +264,7 @@ pub fn import(paths: &[PathBuf], options: &Options) -> Result<Imported> {
 /// As [`import`], from the names and the texts of files.
 pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Imported> {
     let read = |&(name, text): &(&str, &str)| {
-        let mut reading = Reading::new(name, false);
+        let mut reading = Reading::new(name, &table_hints(options, false));
         reading.feed(text);
         reading.finish()
     };
@@ -284,8 +287,10 @@ pub fn measure(what: &Measure, folder: PathBuf, options: &Options, tell: Tell) -
 }
 
 fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<import::Found>> {
-    let (mut found, tables) =
-        (files::findings(paths, false)?, files::findings(&options.targets, true)?);
+    let (mut found, tables) = (
+        files::findings(paths, &table_hints(options, false))?,
+        files::findings(&options.targets, &table_hints(options, true))?,
+    );
     // A table may be in the folder too.
     let file = |own: &import::Found| Path::new(&own.source).canonicalize().ok();
     let is_same = |a: &import::Found, b: &import::Found| {
@@ -294,6 +299,10 @@ fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<import::Found>> 
     found.retain(|own| own.targets.is_empty() || !tables.iter().any(|table| is_same(own, table)));
     found.extend(tables);
     Ok(found)
+}
+
+fn table_hints(options: &Options, is_table: bool) -> TableHints {
+    TableHints { is_table, columns: options.columns.clone() }
 }
 
 fn target_size(options: &Options) -> Result<Option<Bytes>> {

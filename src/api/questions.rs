@@ -52,6 +52,11 @@ impl Scenario {
         self.decide_on(self.check()?.results)
     }
 
+    /// One page for the vendor: the arithmetic behind the verdicts, and the questions that they raise.
+    pub fn letter(&self) -> Result<crate::Report<crate::Checked>> {
+        self.check()
+    }
+
     pub(crate) fn decide_on(&self, results: Vec<crate::Checked>) -> Result<Decision> {
         decide::decide(&self.checked, results, &self.clues, &self.link_tests, self.model())
     }

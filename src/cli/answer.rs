@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::arguments::Outputs;
 use super::outputs::ending;
-use crate::api::write_whole;
+use crate::api::write::write_whole;
 use crate::error::Result;
 use crate::report::{self, Page, Render};
 

@@ -47,6 +47,9 @@ pub enum Command {
         /// Write the verdicts as JUnit XML
         #[arg(long, value_name = "FILE", help_heading = "Output")]
         junit: Option<PathBuf>,
+        /// Write one page for the vendor, with the arithmetic and the questions: .html, .md or .txt
+        #[arg(long, value_name = "FILE", help_heading = "Output")]
+        letter: Option<PathBuf>,
         /// Exit 0 whatever the verdicts
         #[arg(long)]
         exit_zero: bool,
@@ -336,6 +339,9 @@ pub struct Targets {
     /// The size for a target that gives none and matches no case [default: 8G]
     #[arg(long)]
     size: Option<String>,
+    /// State what a column of that table holds, such as "BW=target all_reduce Gb/s" or "Qty=nodes"
+    #[arg(long = "column", value_name = "HEADING=ROLE")]
+    columns: Vec<String>,
 }
 
 #[derive(Args)]
@@ -416,7 +422,12 @@ impl Common {
 
 impl Targets {
     pub fn added_to(&self, options: Options) -> Options {
-        Options { targets: self.tables.clone(), target_size: self.size.clone(), ..options }
+        Options {
+            targets: self.tables.clone(),
+            target_size: self.size.clone(),
+            columns: self.columns.clone(),
+            ..options
+        }
     }
 }
 

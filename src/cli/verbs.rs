@@ -8,7 +8,8 @@ use super::answer::Answer;
 use super::arguments::{Cli, Command, Common, Destination, Exports, Outputs, Sizes, Sources};
 use super::outputs::{AN_INPUT, check_outputs, unwritable};
 use super::{Host, RUN_FAILED, VERDICT_FAILED};
-use crate::api::{is_read, write_new};
+use crate::api::is_read;
+use crate::api::write::write_new;
 use crate::{
     Baseline, Checked, Error, Export, Options, Render, Result, Scenario, SizeSweep, Slurm, Vary,
 };
@@ -77,7 +78,7 @@ impl Host {
                 };
                 about(&scenario, report, &run.common)
             }
-            Command::Check { sources, junit, exit_zero, run } => {
+            Command::Check { sources, junit, letter: _, exit_zero, run } => {
                 let scenario =
                     self.open_sources(&sources, run.options(), &run.common, &[&junit])?;
                 let report = scenario.check()?;

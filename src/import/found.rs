@@ -34,6 +34,10 @@ pub struct Found {
     /// By port.
     pub counters: Vec<(String, BTreeMap<String, u128>)>,
     pub targets: Vec<Target>,
+    /// For each table, how it was read: the role, unit and operation of each column.
+    pub table_readings: Vec<String>,
+    /// The line that is being read, counted from 1.
+    pub line: usize,
 }
 
 /// A PCI device, without its function.
@@ -179,6 +183,11 @@ pub struct Target {
     pub is_algbw: bool,
     pub in_place: bool,
     pub statistic: Option<Statistic>,
+    /// The library's settings, where the table gives them.
+    pub env: BTreeMap<String, String>,
+    /// Whether it is for a run with SHARP, where the table says.
+    pub sharp: Option<bool>,
+    pub hosts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

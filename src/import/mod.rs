@@ -27,7 +27,7 @@ pub use found::{Found, Run};
 pub use lists::natural;
 #[cfg(feature = "rdma")]
 pub use read::adapters::port_name;
-pub use read::{Reading, decode, read_sheet};
+pub use read::{Reading, TableHints, decode, read_sheet};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, excerpt};

@@ -15,7 +15,7 @@ pub fn is_bookkeeping(path: &Path) -> bool {
 }
 
 pub(super) fn findings(stored: &Stored) -> Result<Found> {
-    let mut reading = Reading::new(&stored.file.display().to_string(), false);
+    let mut reading = Reading::new(&stored.file.display().to_string(), &Default::default());
     reading.feed(&stored.text()?);
     let mut found = reading.finish()?;
     add_record(stored.record.clone(), &stored.file, &mut found).map(|()| found)

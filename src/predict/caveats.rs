@@ -73,6 +73,32 @@ pub(super) fn evidence(member: &Member, explanation: &Explanation, model: Model)
     }
 }
 
+/// The defaults that bear on what limits this run.
+pub(super) fn key_defaults(case: &Case, explanation: &Explanation, engine: Engine) -> Vec<String> {
+    let (node, rails) = (&case.setup.node, &case.setup.rails);
+    let uses_nics = explanation.rail_bytes.iter().any(|&bytes| bytes > 0) || case.op.is_raw();
+    let crosses_leaves = explanation.links.iter().any(|link| link.kind == "fabric");
+    let bottleneck = explanation.bottleneck().kind;
+    let matters = |key: &&String| match key.as_str() {
+        "node.gpu" | "case.size" | "case.nodes" => true,
+        "node.nvlink_domain_nodes" => case.nodes > 1,
+        "node.interconnect" => {
+            let is_card = node.interconnect == Interconnect::Pcie && node.gpu.links.is_some();
+            case.gpus.len() > 1 && (is_card || node.gpus <= 4)
+        }
+        "rails.count" | "rails.rate" => uses_nics,
+        "rails.link" => uses_nics && bottleneck == "latency",
+        "rails.near_gpu" => uses_nics && rails.count() < node.gpus,
+        "library.version" => uses_nics && case.op.is_point_to_point(),
+        "fabric.oversubscription" | "fabric.routing" | "fabric.placement" => crosses_leaves,
+        "fabric.flow_control" | "fabric.congestion_control" | "fabric.mtu" => {
+            uses_nics && engine == Engine::Packet
+        }
+        _ => false,
+    };
+    case.setup.assumed.iter().filter(matters).cloned().collect()
+}
+
 pub(super) fn notes(
     case: &Case,
     explanation: &Explanation,

@@ -76,6 +76,7 @@ impl Prepared<'_> {
             bottleneck,
             evidence: caveats::evidence(member, &explanation, model),
             assumed: case.setup.assumed.clone(),
+            key_defaults: caveats::key_defaults(case, &explanation, model.engine),
             notes,
             explain: model.explain.then_some(explanation),
             shortcuts: share.approximations.iter().map(|own| own.0.into()).collect(),

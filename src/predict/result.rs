@@ -57,6 +57,9 @@ pub struct Prediction {
     pub evidence: Evidence,
     /// The scenario keys that took their default.
     pub assumed: Vec<String>,
+    /// The few of those that could change this result much.
+    #[serde(default)]
+    pub key_defaults: Vec<String>,
     /// What the model left out or did otherwise.
     pub notes: Vec<String>,
     /// The inexact shortcuts that were taken: `sampled`, `pruned` or `pooled`.

@@ -1,15 +1,16 @@
 //! Reading and writing the user's files.
 
 mod outputs;
+mod workbook;
+pub mod write;
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use outputs::findings;
 
 use crate::error::{Error, Result};
-use crate::import;
 pub use crate::import::decode;
 use crate::units::Bytes;
 
@@ -64,52 +65,4 @@ pub fn read_text(path: &Path) -> Result<String> {
         return Err(unreadable(path, format!("it is past the limit of {MAX_FILE}")));
     }
     Ok(decode(&bytes))
-}
-
-/// Writes a file whole or not at all: a full disk or a kill leaves any earlier one as it was.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_new(path, bytes, true)
-}
-
-/// As [`write_whole`], but a file that exists is replaced only with `force`.
-pub fn write_new(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let earlier = fs::metadata(path).ok();
-        if earlier.as_ref().is_some_and(|about| !about.is_file()) {
-            return File::options().write(true).open(path)?.write_all(bytes);
-        }
-        let path = path.canonicalize().unwrap_or(path.into());
-        let create = |draft: &Path| File::options().write(true).create_new(true).open(draft);
-        let mut draft = tempfile::Builder::new()
-            .prefix(".railcast")
-            .make_in(path.parent().unwrap_or(Path::new("")), create)?;
-        earlier
-            .iter()
-            .try_for_each(|about| draft.as_file().set_permissions(about.permissions()))?;
-        draft.as_file_mut().write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        if force { draft.persist(&path) } else { draft.persist_noclobber(&path) }
-            .map(drop)
-            .map_err(|error| error.error)
-    };
-    write().map_err(|error| {
-        let message = format!("cannot write {}: {error}", path.display());
-        match error.kind() {
-            ErrorKind::AlreadyExists => {
-                Error::bad_input(format!("{} exists; --force replaces it", path.display()))
-            }
-            ErrorKind::NotFound
-            | ErrorKind::PermissionDenied
-            | ErrorKind::IsADirectory
-            | ErrorKind::NotADirectory => Error::bad_input(message),
-            _ => Error::failed(message),
-        }
-    })
-}
-
-impl import::Imported {
-    /// Writes the scenario to a file. One that exists is replaced only with `force`.
-    pub fn save(&self, path: &Path, force: bool) -> Result<()> {
-        write_new(path, self.scenario.as_bytes(), force)
-    }
 }

@@ -9,7 +9,8 @@ use sha2::{Digest, Sha256};
 
 pub use slurm::Slurm;
 
-use super::files::{read_text, write_whole};
+use super::files::read_text;
+use super::files::write::write_whole;
 use super::inputs::Inputs;
 use super::{Options, Scenario, Vary};
 use crate::error::{Error, Result, excerpt};

@@ -18,7 +18,7 @@ mod xml;
 use super::found::Found;
 use crate::error::Result;
 
-pub use targets::read_sheet;
+pub use targets::{TableHints, read_sheet};
 pub use text::decode;
 
 trait Reader {
@@ -40,8 +40,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// With `is_table`, the user has said that it holds targets.
-    pub fn new(source: &str, is_table: bool) -> Self {
+    pub fn new(source: &str, hints: &TableHints) -> Self {
         let others: Vec<Box<dyn Reader>> = vec![
             Box::<matrix::MatrixReader>::default(),
             Box::<gpus::GpuReader>::default(),
@@ -55,7 +54,7 @@ impl Reading {
         ];
         Self {
             found: Found::new(source),
-            table: targets::TableReader::new(is_table),
+            table: targets::TableReader::new(hints),
             others,
             ..Self::default()
         }
@@ -65,6 +64,7 @@ impl Reading {
         let (text, mut start) = (text.trim_end_matches(['\r', '\n']), 0);
         for end in memchr::memchr2_iter(b'\r', b'\n', text.as_bytes()).chain([text.len()]) {
             let line = text::plain(&text[std::mem::replace(&mut start, end + 1)..end]);
+            self.found.line += 1;
             self.has_text = self.has_text || !line.trim().is_empty();
             // NCCL's own lines are most of a large log, and can land in the middle of a row.
             if let Some(before) = self.log.line(&line) {
@@ -75,7 +75,7 @@ impl Reading {
             }
             let line = text::unlabelled(&line);
             self.runs.line(line, &mut self.found);
-            self.table.line(line);
+            self.table.line(self.found.line, line);
             self.others.iter_mut().for_each(|reader| reader.line(line, &mut self.found));
         }
     }

@@ -14,6 +14,15 @@ const MOST_LINES: usize = 5000;
 /// In text, what is further above a header is about something else.
 const TITLE_LINES: usize = 4;
 
+/// What the user has said of a file's tables.
+#[derive(Clone, Debug, Default)]
+pub struct TableHints {
+    /// It holds targets, whether or not it says so.
+    pub is_table: bool,
+    /// Each is `HEADING=ROLE`.
+    pub columns: Vec<String>,
+}
+
 #[derive(Default)]
 pub struct TableReader {
     is_table: bool,
@@ -21,11 +30,11 @@ pub struct TableReader {
 }
 
 impl TableReader {
-    pub fn new(is_table: bool) -> Self {
-        Self { is_table, lines: Vec::new() }
+    pub fn new(hints: &TableHints) -> Self {
+        Self { is_table: hints.is_table, lines: Vec::new() }
     }
 
-    pub fn line(&mut self, line: &str) {
+    pub fn line(&mut self, _number: usize, line: &str) {
         if self.lines.len() <= MOST_LINES && line.len() < 2000 {
             self.lines.push(line.into());
         }
@@ -59,8 +68,8 @@ impl TableReader {
 }
 
 /// Reads every table of a spreadsheet's sheet. With `is_table`, the user has said that it holds targets.
-pub fn read_sheet(rows: &[Vec<String>], is_table: bool, found: &mut Found) -> Result<()> {
-    let is_table = is_table || is_named_for_targets(found);
+pub fn read_sheet(rows: &[Vec<String>], hints: &TableHints, found: &mut Found) -> Result<()> {
+    let is_table = hints.is_table || is_named_for_targets(found);
     let headers: Vec<_> =
         (0..rows.len()).filter(|&at| columns::is_header(&rows[at])).map(|at| (at, ())).collect();
     tables(&headers, rows.len(), rows.len(), |(), at| rows[at].clone())
@@ -262,6 +271,9 @@ fn read_row(
                 is_algbw,
                 in_place,
                 statistic,
+                env: Default::default(),
+                sharp: None,
+                hosts: Vec::new(),
             });
             targets.len() - 1
         });

@@ -1,0 +1,1 @@
+//! Ceilings at every cut of the fabric, and what a target then needs.
