@@ -7,13 +7,13 @@ use serde::Serialize;
 
 use crate::baseline::{Baseline, Expected, FALSE_REJECT, Likeness, thresholds};
 use crate::calibrate::LinkTests;
-use crate::check::{Checked, Upgrade};
+use crate::check::{self, Checked, Fact, Settled, Unjudged, Upgrade};
 use crate::describe::{Description, describe};
 use crate::diagnose::{Diagnosis, diagnose};
 use crate::error::Result;
 use crate::import::Clue;
 use crate::predict::{self, Keys, Model, Prediction, SizeSweep, keys};
-use crate::scenario::{Case, Routing, Scenario, Shortcuts};
+use crate::scenario::{Case, Routing, Scenario, Shortcuts, Target};
 
 const MOST_CURVES: usize = 8;
 const MOST_RANKS_ON_CURVES: usize = 1024;
@@ -42,6 +42,58 @@ pub struct Decision {
     pub curves: Vec<Prediction>,
     /// A note on any inexact shortcut in the alternatives and the diagnosis.
     pub shortcut: Option<String>,
+    /// The same cases on a fabric that adds nothing to their time: non-blocking, adaptive and packed.
+    pub on_best_fabric: Option<Alternative>,
+    /// The facts that the verdicts rest on, and how each is known.
+    pub facts: Vec<Fact>,
+    /// The settings that the scenario lists as tried already.
+    pub tried: Vec<String>,
+    /// The runs and targets that have no verdict.
+    pub unjudged: Vec<Unjudged>,
+}
+
+/// What to put to a vendor.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Letter {
+    /// What was understood of the hardware.
+    pub hardware: Description,
+    /// As `check` gives them.
+    pub results: Vec<Checked>,
+    /// The facts that the verdicts rest on, and how each is known.
+    pub facts: Vec<Fact>,
+    /// Ports that carry no collectives, each with the reason.
+    pub unused_ports: Vec<String>,
+    /// The runs and targets that have no verdict.
+    pub unjudged: Vec<Unjudged>,
+}
+
+/// `results` are those of `check`.
+pub fn letter(scenario: &Scenario, results: Vec<Checked>) -> Result<Letter> {
+    let rails = &scenario.setup.rails;
+    let mut unused_ports = scenario.provenance().unused_ports.clone();
+    for fault in &scenario.setup.faults {
+        let Target::Rail { node, rail } = fault.target else { continue };
+        let place = node.map_or(String::new(), |node| {
+            format!(
+                " of {}",
+                scenario.setup.fabric.hosts.get(node).cloned().unwrap_or(format!("node {node}"))
+            )
+        });
+        let name =
+            rails.nics.get(rail.index()).map_or(format!("rail{rail}"), |nic| nic.name.clone());
+        unused_ports.push(match fault.rate {
+            Some(rate) => format!("{name}{place} ({}G): slower", rate.gbit_s()),
+            None => format!("{name}{place}: down"),
+        });
+    }
+    Ok(Letter {
+        hardware: describe(scenario)?,
+        results,
+        facts: check::facts(scenario),
+        unused_ports,
+        unjudged: check::unjudged(scenario),
+    })
 }
 
 /// The cases on other hardware.
@@ -58,12 +110,13 @@ pub struct Alternative {
 
 /// `results` are those of `check`.
 pub fn decide(
-    scenario: &Scenario,
+    settled: &Settled,
     results: Vec<Checked>,
     clues: &[Clue],
     tests: &LinkTests,
     model: Model,
 ) -> Result<Decision> {
+    let scenario = &settled.scenario;
     let (design, model) = (scenario.without_faults(), model.plain());
     let cases = design.runnable_cases()?;
     let tried = worth_trying(&cases);
@@ -75,7 +128,8 @@ pub fn decide(
                 case.shortcuts = Shortcuts::Sample;
             }
         }
-        let changed: Vec<&Case> = tried.iter().map(|&index| &changed[index]).collect();
+        let changed: Vec<&Case> =
+            changed.iter().filter(|case| tried.contains(&case.index)).collect();
         let expected = changed
             .iter()
             .zip(model.predict_all(&changed).ok()?)
@@ -111,13 +165,24 @@ pub fn decide(
     ];
     alternatives.extend(usual.into_iter().flatten().flatten());
     let needs = results.iter().filter_map(|row| Some(row.needs.as_ref()?.first()?.upgrade));
-    let predictions = results
-        .chunk_by(|a, b| a.prediction.case == b.prediction.case)
-        .map(|rows| rows.iter().map(|row| row.prediction.clone()).collect());
+    let best_fabric = [
+        ("fabric.routing", "adaptive".into()),
+        ("fabric.oversubscription", 1.into()),
+        ("fabric.placement", "packed".into()),
+    ];
     Ok(Decision {
         hardware: describe(scenario)?,
         upgrade: needs.reduce(Upgrade::and).and_then(under_upgrade),
-        baseline: thresholds(scenario, &cases, predictions.collect(), FALSE_REJECT),
+        baseline: thresholds(
+            scenario,
+            settled.predictions.clone(),
+            &settled.unexplained()?,
+            FALSE_REJECT,
+        )?,
+        on_best_fabric: has_network.then(|| under("the best fabric", keys(best_fabric))).flatten(),
+        facts: check::facts(scenario),
+        tried: setup.library.tried.clone(),
+        unjudged: check::unjudged(scenario),
         under_ecmp: (has_network && setup.fabric.routing != Routing::Ecmp)
             .then(|| under("ECMP", keys([("fabric.routing", "ecmp".into())])))
             .flatten(),
@@ -125,7 +190,7 @@ pub fn decide(
         diagnosis: cases
             .iter()
             .any(|case| case.measured().is_some())
-            .then(|| diagnose(scenario, clues, tests, model))
+            .then(|| diagnose(settled, clues, tests, model))
             .transpose()?,
         curves: curves(&cases, model)?,
         shortcut: predict::note_on_trials(&cases),
@@ -134,8 +199,8 @@ pub fn decide(
 }
 
 /// All of a few cases. Of many: those with a target or with company, and the first of each kind.
-fn worth_trying(cases: &[&Case]) -> Vec<usize> {
-    let (mut kinds, mut tried) = (BTreeSet::new(), Vec::new());
+fn worth_trying(cases: &[&Case]) -> BTreeSet<usize> {
+    let (mut kinds, mut tried) = (BTreeSet::new(), BTreeSet::new());
     for case in cases {
         let is_new = kinds.len() < MOST_TRIED && kinds.insert(Likeness::of(case));
         let matters = case.target_gbs.is_some() || case.together.is_some();

@@ -58,14 +58,16 @@ pub use api::{
     Options, Scenario, Slurm, Vary, accuracy, example, fit, import, import_texts, merge_shards,
     models, parse_time_us, run_shard, schema,
 };
-pub use baseline::{Baseline, Expected, Outlier, Peers, Threshold};
+pub use baseline::{Baseline, Expected, Outlier, Peers, Threshold, Withheld};
 pub use calibrate::{Calibration, Estimate, NextRun, RunError};
 pub use catalog::{DeviceModel, Models, SourcedFigure};
-pub use check::{Checked, MeasuredVerdict, Need, TargetVerdict};
+pub use check::{
+    Checked, Fact, MeasuredVerdict, Need, Possibility, Runs, Standing, TargetVerdict, Unjudged,
+};
 pub use compare::{Comparison, Contest, Crossover, Entrant};
-pub use decide::{Alternative, Decision};
+pub use decide::{Alternative, Decision, Letter};
 pub use describe::{Description, Difference, Differences, Pfc, Rail};
-pub use diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest};
+pub use diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest, OddRun};
 pub use engine::packet::{Counters, History, PortCounters, Series};
 pub use error::{Error, ErrorKind, Result};
 pub use import::{FileFindings, Imported};

@@ -8,14 +8,14 @@ mod shipped;
 mod systems;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::calibrate::LinkTests;
 use crate::catalog::Catalog;
-use crate::check::{self, Checked};
+use crate::check::{self, Checked, Settled};
 use crate::compare::compare;
 use crate::describe::{self, Description, Differences};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::import::{self, Clue, Imported, Reading, TableHints};
 use crate::measure::{Measure, Measured, Tell};
 use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
@@ -23,7 +23,7 @@ use crate::profile::Profile;
 use crate::report::Report;
 use crate::scenario::{self, Case};
 use crate::units::{Bytes, Picos};
-use files::read_text;
+use files::{First, read_text};
 pub use files::{holds_scenario, write};
 pub use inputs::is_read;
 use inputs::{Inputs, catalog};
@@ -113,44 +113,45 @@ pub struct Scenario {
     inputs: Inputs,
     /// Logs or tables have changed its cases from those of its text.
     is_amended: bool,
+    table_readings: Vec<String>,
     clues: Vec<Clue>,
     link_tests: LinkTests,
+    settled: OnceLock<Result<Arc<Settled>>>,
 }
 
 impl Scenario {
     /// Reads a scenario file.
     pub fn from_file(path: impl AsRef<Path>, options: Options) -> Result<Self> {
         let path = path.as_ref();
-        Self::read(&path.display().to_string(), &read_text(path)?, options)
+        Self::read(&files::name_of(path), &read_text(path)?, options)
     }
 
     /// Reads a scenario file, and joins to its cases the runs in any further files and folders and the
     /// targets of `options`. If the first is no scenario, they are all imported.
     pub fn from_files(paths: &[PathBuf], options: Options) -> Result<Self> {
-        let (first, logs) = match paths.split_first().filter(|(first, _)| files::is_scenario(first))
-        {
-            Some((first, logs)) => (Some(Self::from_file(first, options.clone())?), logs),
-            None => (None, paths),
+        let first =
+            paths.first().map(|path| files::read_first(path, &table_hints(&options, false)));
+        let (described, mut found, logs) = match first.transpose()?.unwrap_or(First::Output) {
+            First::Scenario(text) => (
+                Some(Self::read(&files::name_of(&paths[0]), &text, options.clone())?),
+                Vec::new(),
+                &paths[1..],
+            ),
+            First::Piped(found) => (None, found, &paths[1..]),
+            First::Output => (None, Vec::new(), paths),
         };
-        let (found, size) = (findings(logs, &options)?, target_size(&options)?);
-        let scenario = match first {
-            Some(scenario) if logs.is_empty() && options.targets.is_empty() => Ok(scenario),
+        found.extend(findings(logs, &options)?);
+        let size = target_size(&options)?;
+        let scenario = match described {
+            Some(scenario) if logs.is_empty() && options.targets.is_empty() => scenario,
             Some(scenario) => {
-                import::amend(&scenario.checked, &found, size).map(|(checked, warnings)| Self {
-                    checked,
-                    warnings,
-                    is_amended: true,
-                    ..scenario
-                })
+                let (checked, warnings) = import::amend(&scenario.checked, &found, size)?;
+                let checked = check::screened(checked)?;
+                let warnings = [warnings, unusable_warnings(&checked)].concat();
+                Self { checked, warnings, is_amended: true, ..scenario }
             }
-            None => {
-                let catalog = catalog(&options)?;
-                let Imported { scenario, warnings, .. } =
-                    import::import(&found, size, true, (&catalog, &options.overrides))?;
-                let read = Self::read("what was imported", &scenario, options);
-                read.map(|scenario| Self { warnings, ..scenario })
-            }
-        }?;
+            None => Self::of_findings(&found, size, options)?,
+        };
         let rails: Vec<(&str, f64)> = scenario
             .checked
             .setup
@@ -162,8 +163,28 @@ impl Scenario {
         Ok(Self {
             clues: import::clues(&found, &rails),
             link_tests: LinkTests::of(&found),
+            table_readings: found.iter().flat_map(|own| own.table_readings.clone()).collect(),
             ..scenario
         })
+    }
+
+    fn of_findings(found: &[import::Found], size: Option<Bytes>, options: Options) -> Result<Self> {
+        let imported =
+            import::import(found, size, true, (&catalog(&options)?, &options.overrides))?;
+        match Self::read("what was imported", &imported.scenario, options) {
+            Ok(scenario) => {
+                Ok(Self { warnings: [imported.warnings, scenario.warnings].concat(), ..scenario })
+            }
+            Err(error) if error.message().starts_with("`node.gpu` is missing") => {
+                Err(Error::bad_input(import::why_gpu_is_unknown(found)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// How each table of targets was read: the role, unit and operation of each column.
+    pub fn table_readings(&self) -> &[String] {
+        &self.table_readings
     }
 
     /// Its TOML, as it was read or imported.
@@ -195,15 +216,18 @@ impl Scenario {
             inputs.catalog()?,
         )?;
         let profile = inputs.profile(checked.catalog())?;
+        let checked = check::screened(checked)?;
         Ok(Self {
+            warnings: unusable_warnings(&checked),
+            table_readings: Vec::new(),
             checked,
             profile,
             options,
             inputs,
-            warnings: Vec::new(),
             is_amended: false,
             clues: Vec::new(),
             link_tests: LinkTests::default(),
+            settled: OnceLock::new(),
         })
     }
 
@@ -237,7 +261,20 @@ impl Scenario {
 
     /// Whether the targets are possible and met, and the measurements healthy.
     pub fn check(&self) -> Result<Report<Checked>> {
-        Ok(Report::new(&self.checked, check::check(&self.checked, self.model())?))
+        let settled = self.settled()?;
+        let report = Report::new(&self.checked, check::check(settled, self.model())?);
+        Ok(Report {
+            facts: check::facts(&settled.scenario),
+            table_readings: self.table_readings.clone(),
+            ..report
+        })
+    }
+
+    /// On the likeliest hardware that its runs allow. Every verdict starts from this.
+    fn settled(&self) -> Result<&Settled> {
+        let settled =
+            self.settled.get_or_init(|| check::settle(&self.checked, self.model()).map(Arc::new));
+        settled.as_deref().map_err(Error::clone)
     }
 
     /// What was understood of the hardware.
@@ -269,7 +306,13 @@ pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Importe
         reading.finish()
     };
     import::import(
-        &files.iter().map(read).collect::<Result<Vec<_>>>()?,
+        &files
+            .iter()
+            .map(read)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>(),
         target_size(options)?,
         false,
         (&catalog(options)?, &[]),
@@ -299,6 +342,10 @@ fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<import::Found>> 
     found.retain(|own| own.targets.is_empty() || !tables.iter().any(|table| is_same(own, table)));
     found.extend(tables);
     Ok(found)
+}
+
+fn unusable_warnings(scenario: &scenario::Scenario) -> Vec<String> {
+    check::unjudged(scenario).iter().map(ToString::to_string).collect()
 }
 
 fn table_hints(options: &Options, is_table: bool) -> TableHints {

@@ -8,7 +8,7 @@ use super::Scenario;
 use super::files::read_text;
 use crate::baseline::{self, Baseline};
 use crate::calibrate::{self, Calibration};
-use crate::decide::{self, Decision};
+use crate::decide::{self, Decision, Letter};
 use crate::diagnose::{self, Diagnosis};
 use crate::error::Result;
 use crate::scenario::read_prices;
@@ -34,17 +34,28 @@ impl Vary {
 impl Scenario {
     /// Thresholds, of which a healthy cluster fails one or more at the rate `false_reject`, such as 0.05.
     pub fn baseline(&self, false_reject: f64) -> Result<Baseline> {
-        baseline::baseline(&self.checked, self.model(), false_reject)
+        baseline::check_false_reject(false_reject)?;
+        let settled = self.settled()?;
+        baseline::thresholds(
+            &settled.scenario,
+            settled.predictions.clone(),
+            &settled.unexplained()?,
+            false_reject,
+        )
     }
 
     /// Fits a profile to the scenario's measurements, and to the RDMA tests that were read with it.
     pub fn calibrate(&self) -> Result<Calibration> {
-        calibrate::calibrate(&self.checked, &self.link_tests, self.model().plain())
+        // A fit to hardware that its own runs rule out would mean nothing.
+        let is_guessed =
+            self.checked.provenance().is_imported && self.checked.runnable_cases().is_ok();
+        let scenario = if is_guessed { &self.settled()?.scenario } else { &self.checked };
+        calibrate::calibrate(scenario, &self.link_tests, self.model().plain())
     }
 
     /// Why the measurements are slow, if they are.
     pub fn diagnose(&self) -> Result<Diagnosis> {
-        diagnose::diagnose(&self.checked, &self.clues, &self.link_tests, self.model())
+        diagnose::diagnose(self.settled()?, &self.clues, &self.link_tests, self.model())
     }
 
     /// The verdicts of [`Self::check`], with the ways forward and the open questions.
@@ -53,12 +64,12 @@ impl Scenario {
     }
 
     /// One page for the vendor: the arithmetic behind the verdicts, and the questions that they raise.
-    pub fn letter(&self) -> Result<crate::Report<crate::Checked>> {
-        self.check()
+    pub fn letter(&self) -> Result<Letter> {
+        decide::letter(&self.settled()?.scenario, self.check()?.results)
     }
 
     pub(crate) fn decide_on(&self, results: Vec<crate::Checked>) -> Result<Decision> {
-        decide::decide(&self.checked, results, &self.clues, &self.link_tests, self.model())
+        decide::decide(self.settled()?, results, &self.clues, &self.link_tests, self.model())
     }
 
     pub(super) fn grid(&self, vary: &Vary) -> Result<Grid<'_>> {

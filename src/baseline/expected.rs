@@ -24,6 +24,13 @@ pub struct Expected {
 }
 
 impl Expected {
+    /// For a case's largest size, predicted alone.
+    pub(crate) fn at(row: &Prediction) -> Self {
+        let Prediction { busbw_gbs, low_gbs, high_gbs, ceiling_gbs, .. } = *row;
+        let statistic = name_of(Statistic::Largest, &Statistic::NAMES).into();
+        Self { statistic, busbw_gbs, low_gbs, high_gbs, ceiling_gbs }
+    }
+
     pub(crate) fn of(case: &Case, rows: &[Prediction]) -> Self {
         Self {
             statistic: name_of(case.statistic, &Statistic::NAMES).into(),

@@ -15,7 +15,7 @@ pub use likeness::{Likeness, nic_choice};
 pub use peers::{Outlier, Peers, peers};
 
 use crate::error::{Error, Result};
-use crate::predict::{Model, Prediction};
+use crate::predict::Prediction;
 use crate::profile::RANGE_Z;
 use crate::scenario::{Case, Scenario};
 
@@ -30,12 +30,29 @@ pub struct Baseline {
     pub name: Option<String>,
     /// How often a healthy cluster fails one or more of them, from 0 to 1.
     pub false_reject: f64,
-    /// One for each case that sends anything.
+    /// One for each case that sends anything, and is not among `withheld`.
     pub results: Vec<Threshold>,
     /// Like runs on different hosts, compared with each other.
     pub peers: Vec<Peers>,
     /// The GPUs in each node.
     pub gpus: usize,
+    /// The cases that get no threshold, because the description does not explain their runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<Withheld>,
+}
+
+/// A case that gets no threshold.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Withheld {
+    /// Its place in the scenario.
+    pub case: usize,
+    /// Where it ran.
+    pub hosts: Vec<String>,
+    /// The files that hold its measurement.
+    pub logs: Vec<String>,
+    /// Why it gets none.
+    pub reason: String,
 }
 
 /// One case's threshold.
@@ -59,7 +76,7 @@ pub struct Threshold {
     pub surely_detects_loss_percent: f64,
     /// The busbw measured, by that statistic.
     pub measured_gbs: Option<f64>,
-    /// Whether that reaches the threshold. A run that failed, or beats its ceiling, does not.
+    /// Whether that reaches the threshold. A run that failed does not, nor do repeats of which one is slow.
     pub passes: Option<bool>,
     /// The library's settings for this case, as `NAME=VALUE`.
     pub env: Vec<String>,
@@ -67,6 +84,10 @@ pub struct Threshold {
     pub use_gpus: Vec<usize>,
     /// The first case that differs from this one only in its hosts, or in which NICs it names; mostly itself.
     pub like_case: usize,
+    /// Where it ran.
+    pub hosts: Vec<String>,
+    /// The files that hold its measurement.
+    pub logs: Vec<String>,
 }
 
 /// How many standard deviations below the middle each of `checks` independent checks must reach.
@@ -94,25 +115,23 @@ impl Suite {
     }
 }
 
-/// For the design, so that a fault never becomes the baseline.
-pub fn baseline(scenario: &Scenario, model: Model, false_reject: f64) -> Result<Baseline> {
-    if !(1e-6..=0.5).contains(&false_reject) {
-        return Err(Error::bad_input(format!(
-            "a false-reject rate of {false_reject} is outside the limits of 0.000001 to 0.5; write it like 0.05 or 5%"
-        )));
+pub fn check_false_reject(false_reject: f64) -> Result<()> {
+    if (1e-6..=0.5).contains(&false_reject) {
+        return Ok(());
     }
-    let design = scenario.without_faults();
-    let cases = design.runnable_cases()?;
-    Ok(thresholds(scenario, &cases, model.predict_all(&cases)?, false_reject))
+    Err(Error::bad_input(format!(
+        "a false-reject rate of {false_reject} is outside the limits of 0.000001 to 0.5; write it like 0.05 or 5%"
+    )))
 }
 
-/// From the design's cases and their predictions.
+/// From the predictions for the design's cases. `unexplained` gives, by case, why one gets no threshold.
 pub fn thresholds(
     scenario: &Scenario,
-    cases: &[&Case],
     predictions: Vec<Vec<Prediction>>,
+    unexplained: &BTreeMap<usize, String>,
     false_reject: f64,
-) -> Baseline {
+) -> Result<Baseline> {
+    let cases = &scenario.runnable_cases()?;
     let suite = Suite::of(cases, false_reject);
     let expected: Vec<Expected> =
         cases.iter().zip(&predictions).map(|(case, rows)| Expected::of(case, rows)).collect();
@@ -121,7 +140,11 @@ pub fn thresholds(
     let threshold = |(place, (mut rows, expected)): (usize, (Vec<Prediction>, Expected))| {
         let case = cases[place];
         let threshold_gbs = suite.threshold_gbs(&expected);
-        (expected.busbw_gbs > 0.0).then(|| Threshold {
+        let is_offered = expected.busbw_gbs > 0.0 && !unexplained.contains_key(&case.index);
+        let slowest = case.runs().into_iter().map(|run| run.0).reduce(f64::min);
+        is_offered.then(|| Threshold {
+            hosts: case.hosts.clone().unwrap_or_default(),
+            logs: case.files.logs.clone(),
             prediction: rows.swap_remove(judged_row(case, &rows)),
             statistic: expected.statistic.clone(),
             sizes_bytes: case.sizes.iter().map(|size| size.0).collect(),
@@ -129,9 +152,7 @@ pub fn thresholds(
             detects_loss_percent: 100.0 * (1.0 - threshold_gbs / expected.busbw_gbs),
             surely_detects_loss_percent: 100.0 * (1.0 - threshold_gbs / expected.high_gbs),
             measured_gbs: case.measured(),
-            passes: case.failed.as_ref().map(|_| false).or(case
-                .measured()
-                .map(|gbs| (threshold_gbs..=expected.ceiling_gbs).contains(&gbs))),
+            passes: case.failed.as_ref().map(|_| false).or(slowest.map(|gbs| gbs >= threshold_gbs)),
             env: case
                 .settings()
                 .into_iter()
@@ -145,13 +166,22 @@ pub fn thresholds(
         })
     };
     let results = predictions.into_iter().zip(expected).enumerate().filter_map(threshold).collect();
-    Baseline {
+    let withheld = |case: &&Case| {
+        Some(Withheld {
+            case: case.index,
+            reason: unexplained.get(&case.index)?.clone(),
+            hosts: case.hosts.clone().unwrap_or_default(),
+            logs: case.files.logs.clone(),
+        })
+    };
+    Ok(Baseline {
         name: scenario.name.clone(),
         false_reject,
         results,
         peers,
         gpus: scenario.setup.node.gpus,
-    }
+        withheld: cases.iter().filter_map(withheld).collect(),
+    })
 }
 
 #[cfg(test)]

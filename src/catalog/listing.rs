@@ -6,7 +6,8 @@ use serde::Serialize;
 use super::Catalog;
 use crate::error::{Result, folded, unknown};
 
-const KINDS: [&str; 7] = ["gpu", "platform", "link", "switch", "nic", "congestion", "memory"];
+const KINDS: [&str; 8] =
+    ["gpu", "machine", "platform", "link", "switch", "nic", "congestion", "memory"];
 
 /// Entries of `models/`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -20,7 +21,7 @@ pub struct Models {
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DeviceModel {
-    /// `gpu`, `platform`, `link`, `switch`, `nic`, `congestion` or `memory`.
+    /// `gpu`, `machine`, `platform`, `link`, `switch`, `nic`, `congestion` or `memory`.
     pub kind: String,
     /// As a scenario names it.
     pub name: String,

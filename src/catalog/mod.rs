@@ -2,6 +2,7 @@
 
 pub mod hccl;
 mod listing;
+mod machine;
 pub mod nccl;
 mod release;
 
@@ -11,11 +12,13 @@ use std::ops::Deref;
 use serde::Deserialize;
 
 pub use listing::{DeviceModel, Models, SourcedFigure};
+pub use machine::{BuyersChoice, Machine};
 pub use release::Release;
 
 use crate::error::{Error, Result, excerpt, folded, unknown};
 
-const SHIPPED: [&str; 6] = [
+const SHIPPED: [&str; 7] = [
+    include_str!("../../models/machines.toml"),
     include_str!("../../models/network.toml"),
     include_str!("../../models/gpus.toml"),
     include_str!("../../models/platforms.toml"),
@@ -110,6 +113,8 @@ pub struct Platform {
     pub socket_rate: Figure<f64>,
     /// Present where a GPU reaches its CPU over a coherent link and not over PCIe.
     pub c2c_rate: Option<Figure<f64>>,
+    /// Present where a NIC that outruns its PCIe slot has a second, faster path to its GPU.
+    pub data_direct_rate: Option<Figure<f64>>,
     pub usual_nic: Figure<f64>,
     pub usual_link: Option<String>,
     /// Present where each GPU has network ports of its own.
@@ -191,6 +196,7 @@ impl Parameter {
 #[serde(deny_unknown_fields)]
 pub struct Catalog {
     pub gpu: BTreeMap<String, Gpu>,
+    pub machine: BTreeMap<String, Machine>,
     pub platform: BTreeMap<String, Platform>,
     pub link: BTreeMap<String, LinkType>,
     pub library: BTreeMap<String, Library>,
@@ -288,6 +294,9 @@ impl Catalog {
                 .c2c_rate
                 .iter()
                 .try_for_each(|f| f.check(&key("c2c_rate"), "GB/s", 0.1, 1e5))?;
+            if let Some(rate) = &platform.data_direct_rate {
+                rate.check(&key("data_direct_rate"), "GB/s", 0.1, 1e5)?;
+            }
             platform.gpus_per_switch.check(&key("gpus_per_switch"), "GPUs", 0.0, 256.0)?;
             platform.gpus_per_socket.check(&key("gpus_per_socket"), "GPUs", 1.0, 256.0)?;
             platform.usual_nic.check(&key("usual_nic"), "Gb/s", 1e-3, 1e6)?;
@@ -314,6 +323,7 @@ impl Catalog {
                 excerpt(name)
             )));
         }
+        self.check_machines()?;
         self.hccl.check()?;
         for (name, link) in &self.link {
             link.header.check(&format!("link.{name}.header"), "B", 0.0, 1024.0)?;

@@ -49,6 +49,8 @@ pub struct Rules {
     pub pxn: Figure<bool>,
     pub pxn_over_c2c: Figure<bool>,
     pub ll128: Figure<bool>,
+    /// Where `NCCL_ALGO` allows nothing for an operation, it runs Ring and does not fail.
+    pub falls_back_to_ring: Figure<bool>,
     /// Simple's chunks in a tree are halved until there are enough to fill it.
     pub shrinks_tree_chunks: Figure<bool>,
     pub splits_over_queue_pairs: Figure<bool>,

@@ -1,54 +1,31 @@
 //! Are the targets possible and met, and are the measurements healthy?
 
+mod facts;
 mod needs;
+mod plausible;
+mod screen;
+mod verdict;
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use facts::{Fact, Standing, of_cluster as facts};
 pub use needs::{Need, Upgrade};
+pub use plausible::{Doubt, Possibility, Settled, settle};
+pub use screen::{Unjudged, screened, unjudged};
+pub use verdict::{MeasuredVerdict, Runs, TargetVerdict, word};
 
-use crate::baseline::{Expected, FALSE_REJECT, Suite, judged_row};
+use crate::baseline::{Expected, FALSE_REJECT, Likeness, Suite, judged_row};
 use crate::error::{Error, Result, excerpt};
 use crate::predict::{Model, Prediction};
 use crate::profile::LARGE_SIZE;
 use crate::scenario::{Case, Scenario};
+use verdict::Claims;
 
-/// How far above the range a measurement may lie before the description is doubted.
-const MISMATCH: f64 = 1.1;
 /// How far two statements of one measurement may differ.
 const AGREEMENT: f64 = 0.03;
-
-/// What to think of a target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum TargetVerdict {
-    /// Above the ceiling.
-    Impossible,
-    /// Above the range.
-    Unlikely,
-    /// Inside the range: healthy clusters will sometimes fail it.
-    Marginal,
-    /// Below the range.
-    Safe,
-}
-
-/// What to think of a measurement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum MeasuredVerdict {
-    /// The run crashed, or gave wrong values.
-    Failed,
-    /// Above the ceiling: the log or the description is wrong.
-    Inconsistent,
-    /// Over 10% above the range: the description probably misses something.
-    Mismatch,
-    /// Below the threshold.
-    Slow,
-    /// None of the others.
-    Healthy,
-}
 
 /// A prediction beside what was hoped for and measured. Each case is judged on one of its rows.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -63,7 +40,7 @@ pub struct Checked {
     pub target_gbs: Option<f64>,
     /// The busbw measured: on the judged row, by the case's statistic.
     pub measured_gbs: Option<f64>,
-    /// The least that a healthy cluster should measure.
+    /// The least that a healthy cluster should measure; none if the description does not explain the run.
     pub threshold_gbs: Option<f64>,
     /// Whether the measurement reaches the target.
     pub meets_target: Option<bool>,
@@ -76,32 +53,74 @@ pub struct Checked {
     /// For an impossible or unlikely target: the smallest changes that bring it in range.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<Vec<Need>>,
+    /// On the row that is judged: the hosts that it ran on, where they are known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Vec<String>>,
+    /// On that row: the files that hold its measurement.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logs: Option<Vec<String>>,
+    /// The tables that hold its target.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<String>,
+    /// The runs of which `measured_gbs` is the median.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Runs>,
+    /// The logs of those that are under the threshold, if there are several runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slow_logs: Vec<String>,
+    /// Why its run does not count, if it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// What its own log shows of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<Fact>,
+    /// For an undecided verdict: the plausible values of what was guessed, and what each gives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hangs_on: Option<Vec<Possibility>>,
+    /// The command whose output would settle it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled_by: Option<String>,
 }
 
 impl Checked {
     /// Whether this row should fail an acceptance run.
     pub fn fails(&self) -> bool {
+        let passes =
+            |verdict| matches!(verdict, MeasuredVerdict::Healthy | MeasuredVerdict::Mismatch);
         self.meets_target == Some(false)
-            || self.target_verdict == Some(TargetVerdict::Impossible)
             || matches!(
-                self.measured_verdict,
-                Some(
-                    MeasuredVerdict::Failed | MeasuredVerdict::Inconsistent | MeasuredVerdict::Slow
-                )
+                self.target_verdict,
+                Some(TargetVerdict::Impossible | TargetVerdict::Undecided)
             )
+            || !self.measured_verdict.is_none_or(passes)
+    }
+
+    fn unjudged(prediction: Prediction, measured_gbs: Option<f64>) -> Self {
+        Self {
+            prediction,
+            expected: None,
+            target_gbs: None,
+            measured_gbs,
+            threshold_gbs: None,
+            meets_target: None,
+            gap_percent: None,
+            target_verdict: None,
+            measured_verdict: None,
+            needs: None,
+            hosts: None,
+            logs: None,
+            tables: Vec::new(),
+            runs: None,
+            slow_logs: Vec::new(),
+            failure: None,
+            facts: Vec::new(),
+            hangs_on: None,
+            settled_by: None,
+        }
     }
 }
 
 impl Expected {
-    fn judge_target(&self, target: f64) -> TargetVerdict {
-        match () {
-            () if target > self.ceiling_gbs => TargetVerdict::Impossible,
-            () if target > self.high_gbs => TargetVerdict::Unlikely,
-            () if target >= self.low_gbs => TargetVerdict::Marginal,
-            () => TargetVerdict::Safe,
-        }
-    }
-
     /// How a target above the ceiling would make sense. `is_hopeless` says that no rails would reach it.
     fn other_reading(&self, target: f64, is_hopeless: bool) -> Option<String> {
         let fits = |gbs: f64| {
@@ -119,97 +138,175 @@ impl Expected {
             () => None,
         }
     }
+}
 
-    fn judge_measurement(&self, measured: f64, threshold: f64) -> MeasuredVerdict {
-        match () {
-            () if measured > self.ceiling_gbs => MeasuredVerdict::Inconsistent,
-            () if measured > self.high_gbs * MISMATCH => MeasuredVerdict::Mismatch,
-            () if measured < threshold => MeasuredVerdict::Slow,
-            () => MeasuredVerdict::Healthy,
+impl Settled {
+    /// The verdict on a case's measurement, with what was guessed taken into account.
+    pub fn measured_verdict(
+        &self,
+        case: &Case,
+        expected: &Expected,
+        suite: Suite,
+    ) -> Option<MeasuredVerdict> {
+        if case.failed.is_some() {
+            Some(MeasuredVerdict::Failed)
+        } else if self.doubts.get(&case.index).is_some_and(Doubt::is_of_measurement) {
+            Some(MeasuredVerdict::Undecided)
+        } else {
+            Claims::of(case).measured_verdict(expected, suite)
         }
+    }
+
+    /// By case, why no threshold is offered for it.
+    pub fn unexplained(&self) -> Result<BTreeMap<usize, String>> {
+        let cases = self.scenario.runnable_cases()?;
+        let suite = Suite::of(&cases, FALSE_REJECT);
+        let mut reasons = BTreeMap::new();
+        for (case, rows) in cases.iter().zip(&self.predictions) {
+            let reason = match self.measured_verdict(case, &Expected::of(case, rows), suite) {
+                Some(MeasuredVerdict::Undecided) => format!(
+                    "whether its run is healthy hangs on hardware that was guessed; `{}` settles that",
+                    self.doubts[&case.index].settled_by
+                ),
+                Some(MeasuredVerdict::Inconsistent) => {
+                    "its run is above the ceiling, so the log or the description is wrong".into()
+                }
+                Some(MeasuredVerdict::Mismatch) => {
+                    "its run is well above the range, so the description misses something".into()
+                }
+                _ => continue,
+            };
+            reasons.insert(case.index, reason);
+        }
+        Ok(reasons)
     }
 }
 
-/// Judges against the design, so that a fault never becomes the baseline.
-pub fn check(scenario: &Scenario, model: Model) -> Result<Vec<Checked>> {
-    let design = scenario.without_faults();
+/// What the verdicts of all cases share.
+struct Judge<'a> {
+    settled: &'a Settled,
+    design: &'a Scenario,
+    suite: Suite,
+    model: Model<'a>,
+}
+
+pub fn check(settled: &Settled, model: Model) -> Result<Vec<Checked>> {
+    let design = settled.scenario.without_faults();
     let cases = design.runnable_cases()?;
-    let suite = Suite::of(&cases, FALSE_REJECT);
-    let mut results = Vec::new();
-    for (case, mut predictions) in cases.iter().zip(model.predict_all(&cases)?) {
-        if scenario.cases[case.index].as_ref().is_ok_and(|written| !written.setup.faults.is_empty())
-        {
-            predictions.iter_mut().for_each(|row| {
-                row.notes.push("judged against the design, without its faults".into())
-            });
+    let judge = Judge { settled, design: &design, suite: Suite::of(&cases, FALSE_REJECT), model };
+    let mut best_runs = BTreeMap::<_, f64>::new();
+    for (case, rows) in cases.iter().zip(&settled.predictions) {
+        let verdict = settled.measured_verdict(case, &Expected::of(case, rows), judge.suite);
+        if matches!(verdict, Some(MeasuredVerdict::Healthy | MeasuredVerdict::Mismatch)) {
+            let best = best_runs.entry(Likeness::with_devices(case)).or_default();
+            *best = best.max(case.measured().unwrap_or(0.0));
         }
+    }
+    let mut results = Vec::new();
+    for (case, predictions) in cases.iter().zip(&settled.predictions) {
+        let best_run = best_runs.get(&Likeness::with_devices(case)).copied();
         results.extend(
-            check_case(&design, case, predictions, suite, model)
-                .map_err(|error| error.at(&case.origin))?,
+            judge.rows(case, predictions, best_run).map_err(|error| error.at(&case.origin))?,
         );
     }
     Ok(results)
 }
 
-fn check_case(
-    scenario: &Scenario,
-    case: &Case,
-    predictions: Vec<Prediction>,
-    suite: Suite,
-    model: Model,
-) -> Result<Vec<Checked>> {
-    let expected = Expected::of(case, &predictions);
-    let judged = judged_row(case, &predictions);
-    let unjudged = |(row, prediction): (usize, Prediction)| Checked {
-        prediction,
-        expected: None,
-        target_gbs: None,
-        measured_gbs: case.measured_at(row),
-        threshold_gbs: None,
-        meets_target: None,
-        gap_percent: None,
-        target_verdict: None,
-        measured_verdict: None,
-        needs: None,
-    };
-    let mut rows: Vec<Checked> = predictions.into_iter().enumerate().map(unjudged).collect();
-    let row = &mut rows[judged];
-    if let Some((given, timed)) = case
-        .measured_gbs
-        .zip(case.timed())
-        .filter(|(given, timed)| (given / timed - 1.0).abs() > AGREEMENT)
-    {
-        return Err(Error::bad_input(format!(
-            "`measured_gbs` is {given}, but `measured_us` gives {timed:.2} as the {}",
-            expected.statistic
-        )));
+impl Judge<'_> {
+    /// `best_run` is the busbw of the best healthy run like this one.
+    fn rows(
+        &self,
+        case: &Case,
+        predictions: &[Prediction],
+        best_run: Option<f64>,
+    ) -> Result<Vec<Checked>> {
+        let expected = Expected::of(case, predictions);
+        let both = case.measured_gbs.zip(case.timed());
+        if let Some((given, timed)) =
+            both.filter(|(given, timed)| (given / timed - 1.0).abs() > AGREEMENT)
+        {
+            return Err(Error::bad_input(format!(
+                "`measured_gbs` is {given}, but `measured_us` gives {timed:.2} as the {}",
+                expected.statistic
+            )));
+        }
+        let written = &self.settled.scenario.cases[case.index];
+        let has_faults = written.as_ref().is_ok_and(|written| !written.setup.faults.is_empty());
+        let mut rows = Vec::new();
+        for (row, mut prediction) in predictions.iter().cloned().enumerate() {
+            if has_faults {
+                prediction.notes.push("judged against the design, without its faults".into());
+            }
+            rows.push(Checked::unjudged(prediction, case.measured_at(row)));
+        }
+        let row = &mut rows[judged_row(case, predictions)];
+        row.hosts = Some(case.hosts.clone().unwrap_or_default());
+        row.logs = Some(case.files.logs.clone());
+        row.tables.clone_from(&case.files.tables);
+        row.facts = facts::of_run(self.design, case);
+        if let Some(doubt) = self.settled.doubts.get(&case.index) {
+            row.hangs_on = Some(doubt.hangs_on.clone());
+            row.settled_by = Some(doubt.settled_by.clone());
+        }
+        self.judge_measurement(case, &expected, row);
+        self.judge_target(case, &expected, best_run, row);
+        row.expected = Some(expected);
+        Ok(rows)
     }
-    if row.prediction.size_bytes < LARGE_SIZE.0 && case.measured().is_some() {
-        row.prediction.notes.push(format!(
-            "below {LARGE_SIZE} the range is wide, so only a very slow run is called slow"
-        ));
+
+    fn judge_measurement(&self, case: &Case, expected: &Expected, row: &mut Checked) {
+        row.measured_gbs = case.measured();
+        row.runs = Runs::of(case);
+        row.measured_verdict = self.settled.measured_verdict(case, expected, self.suite);
+        if row.prediction.size_bytes < LARGE_SIZE.0 && row.measured_gbs.is_some() {
+            row.prediction.notes.push(format!(
+                "below {LARGE_SIZE} the range is wide, so only a very slow run is called slow"
+            ));
+        }
+        if let Some(why) = &case.failed {
+            row.failure = Some(excerpt(why));
+            row.prediction.notes.push(format!("the run failed: {}", excerpt(why)));
+        }
+        if expected.busbw_gbs > 0.0
+            && row.measured_verdict.is_none_or(MeasuredVerdict::is_explained)
+        {
+            let threshold = self.suite.threshold_gbs(expected);
+            row.threshold_gbs = Some(threshold);
+            let runs = case.runs();
+            let slow = runs.iter().filter(|run| runs.len() > 1 && run.0 < threshold);
+            row.slow_logs = slow.map(|run| run.1.to_owned()).collect();
+            row.slow_logs.dedup();
+        }
     }
-    (row.target_gbs, row.measured_gbs) = (case.target_gbs, case.measured());
-    if expected.busbw_gbs > 0.0 {
-        let threshold = suite.threshold_gbs(&expected);
-        let both = row.measured_gbs.zip(row.target_gbs);
-        row.threshold_gbs = Some(threshold);
-        row.meets_target = both.map(|(measured, target)| measured >= target);
-        row.gap_percent = both.map(|(measured, target)| 100.0 * (measured / target - 1.0));
-        row.target_verdict = row.target_gbs.map(|target| expected.judge_target(target));
-        row.measured_verdict =
-            row.measured_gbs.map(|measured| expected.judge_measurement(measured, threshold));
-        let out_of_range = row.target_gbs.filter(|&target| target > expected.high_gbs);
-        row.needs = out_of_range.map(|target| needs::find(scenario, case, target, model));
+
+    fn judge_target(
+        &self,
+        case: &Case,
+        expected: &Expected,
+        best_run: Option<f64>,
+        row: &mut Checked,
+    ) {
+        row.target_gbs = case.target_gbs;
+        let Some(target) = case.target_gbs else { return };
+        if case.failed.is_some() {
+            row.meets_target = Some(false);
+        } else if let Some(measured) = row.measured_gbs.filter(|_| expected.busbw_gbs > 0.0) {
+            row.meets_target = Some(measured >= target);
+            row.gap_percent = Some(100.0 * (measured / target - 1.0));
+        }
+        let is_undecided = self.settled.doubts.get(&case.index).is_some_and(Doubt::is_of_target);
+        row.target_verdict = match Claims::of(case).target_verdict(expected) {
+            _ if is_undecided => Some(TargetVerdict::Undecided),
+            // A run that met it counts for more than the model.
+            Some(TargetVerdict::Unlikely) if best_run >= Some(target) => {
+                Some(TargetVerdict::Marginal)
+            }
+            verdict => verdict,
+        };
+        if matches!(row.target_verdict, Some(TargetVerdict::Impossible | TargetVerdict::Unlikely)) {
+            row.needs = Some(needs::find(self.design, case, target, self.model));
+        }
+        let is_hopeless = row.needs.as_ref().is_some_and(Vec::is_empty);
+        row.prediction.notes.extend(expected.other_reading(target, is_hopeless));
     }
-    if let Some(why) = &case.failed {
-        (row.measured_verdict, row.meets_target, row.gap_percent) =
-            (Some(MeasuredVerdict::Failed), row.target_gbs.map(|_| false), None);
-        row.prediction.notes.push(format!("the run failed: {}", excerpt(why)));
-    }
-    row.prediction.notes.extend(case.target_gbs.and_then(|target| {
-        expected.other_reading(target, row.needs.as_ref().is_some_and(Vec::is_empty))
-    }));
-    row.expected = Some(expected);
-    Ok(rows)
 }

@@ -19,7 +19,7 @@ pub use picture::Drawing;
 
 use crate::error::{Error, Result};
 use crate::scenario::{Case, MAX_GPUS, Setup, Topology};
-use crate::units::{NodeId, Picos, Rate};
+use crate::units::{NodeId, Picos, Rate, short_host};
 
 const MOST_NICS: usize = 1 << 22;
 const MOST_CABLES: f64 = (1 << 24) as f64;
@@ -87,12 +87,7 @@ impl Cluster {
         let mut names: Vec<&String> = cases.iter().flat_map(|case| &case.hosts).flatten().collect();
         let mut seen = std::collections::BTreeSet::new();
         names.retain(|name| seen.insert(*name));
-        let listed: std::collections::BTreeMap<&String, usize> =
-            setup.fabric.hosts.iter().filter(|_| !names.is_empty()).zip(0..).collect();
-        let places = names
-            .iter()
-            .map(|name| listed.get(name).copied())
-            .collect::<Option<Vec<usize>>>()
+        let places = listed_places(&names, &setup.fabric.hosts)
             .or_else(|| numbered(&names, setup.fabric.nodes?))
             .unwrap_or_else(|| (0..names.len()).collect());
         let place_of: std::collections::BTreeMap<&String, usize> =
@@ -132,6 +127,23 @@ fn check_cables(between_switches: f64) -> Result<()> {
             "the fabric is past the limit of {MOST_CABLES} cables between switches"
         ))),
         false => Ok(()),
+    }
+}
+
+/// The place of each host among those of the fabric, if they are all there. Domains may be left off.
+pub fn listed_places(names: &[&String], hosts: &[String]) -> Option<Vec<usize>> {
+    let places_by = |key: fn(&str) -> String| {
+        let listed: std::collections::BTreeMap<String, usize> =
+            hosts.iter().map(|host| key(host)).zip(0..).collect();
+        let places: Vec<usize> =
+            names.iter().map(|name| listed.get(&key(name)).copied()).collect::<Option<_>>()?;
+        (places.iter().collect::<std::collections::BTreeSet<_>>().len() == places.len())
+            .then_some(places)
+    };
+    if names.is_empty() {
+        Some(Vec::new())
+    } else {
+        places_by(str::to_owned).or_else(|| places_by(short_host))
     }
 }
 

@@ -15,7 +15,7 @@ const WORTH_TRYING: f64 = 1.1;
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Advice {
-    /// What it mends: `pxn-skew`, `ecmp-collision`, `channels`, `algorithm` or `sharp-unused`.
+    /// What it mends: `pxn-skew`, `ecmp-collision`, `channels`, `algorithm`, `nvls-off`, `nics-unused` or `sharp-unused`.
     pub cause: String,
     /// The case.
     pub case: usize,
@@ -62,6 +62,18 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
                 .map(|set| ("ecmp-collision", set)),
         );
     }
+    let is_set =
+        |name: &str, value: &str| setup.library.env.get(name).is_some_and(|own| own.value == value);
+    if is_set("NCCL_NVLS_ENABLE", "0") {
+        tries.push(("nvls-off", env("NVLS_ENABLE", "1")));
+    }
+    if is_set("NCCL_IB_DISABLE", "1") {
+        tries.push(("nics-unused", env("IB_DISABLE", "0")));
+    }
+    if setup.library.env.contains_key("NCCL_IB_HCA") {
+        tries.push(("nics-unused", env("IB_HCA", "")));
+    }
+    tries.retain(|(_, set)| !was_tried(set, &setup.library.tried));
     let sizes = [case.sizes[case.largest_row()]];
     let attempt = |(cause, set): (&str, Keys)| {
         let busbw_gbs = model
@@ -85,4 +97,13 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
         later.cause == "channels" && later.busbw_gbs < earlier.busbw_gbs * WORTH_TRYING
     });
     advice
+}
+
+/// Whether the scenario lists some settings as tried already.
+fn was_tried(set: &Keys, tried: &[String]) -> bool {
+    predict::overrides(set).iter().all(|text| {
+        let setting = text.trim_start_matches("library.env.");
+        let name = setting.split('=').next().unwrap_or(setting);
+        tried.iter().any(|own| own.eq_ignore_ascii_case(setting) || own.eq_ignore_ascii_case(name))
+    })
 }

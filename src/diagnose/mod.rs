@@ -1,7 +1,9 @@
 //! Why is it slow?
 
 mod advice;
+mod given;
 mod locate;
+mod outliers;
 mod rank;
 mod suspects;
 
@@ -12,9 +14,11 @@ use serde::Serialize;
 
 pub use advice::Advice;
 pub use locate::Culprit;
+pub use outliers::OddRun;
 
-use crate::baseline::{Expected, FALSE_REJECT, Likeness, Suite, peers};
+use crate::baseline::{Expected, FALSE_REJECT, Likeness, Suite};
 use crate::calibrate::LinkTests;
+use crate::check::{MeasuredVerdict, Settled};
 use crate::error::{Error, Result};
 use crate::import::Clue;
 use crate::predict::{self, Model, Trial};
@@ -34,13 +38,13 @@ const SLOW_LINK: f64 = 0.85;
 pub struct Diagnosis {
     /// The scenario's name.
     pub name: Option<String>,
-    /// `slow`; else `failed` if a run did; else `inconsistent` if one is above its ceiling; else `healthy`.
+    /// `slow`; else `failed` if a run did; else `undecided` if a run is slow only on hardware that was guessed; else `inconsistent` if one is above its ceiling; else `healthy`.
     pub verdict: String,
     /// The cases that are slow, against the model or against their peers.
     pub slow_cases: Vec<usize>,
     /// Each run, beside its prediction for the design.
     pub runs: Vec<Effect>,
-    /// Likeliest first; empty unless it is slow. With culprits, each one's likeliest cause.
+    /// Proven faults, then other hardware, then the likeliest; empty if it is healthy. With culprits, each one's likeliest cause.
     pub causes: Vec<Cause>,
     /// From runs on different hosts: the parts that the slow ones share.
     pub culprits: Vec<Culprit>,
@@ -48,13 +52,17 @@ pub struct Diagnosis {
     pub advice: Vec<Advice>,
     /// Runs that failed or cannot be, and targets that a healthy cluster would miss.
     pub remarks: Vec<String>,
+    /// The cases that are slow on some plausible hardware and healthy on another.
+    pub undecided_cases: Vec<usize>,
+    /// Runs that are far slower than their peers, and that no culprit explains.
+    pub outliers: Vec<OddRun>,
 }
 
 /// One explanation of the slow runs.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Cause {
-    /// A kind of fault, `pxn-skew`, `ecmp-collision`, `oversubscription`, `pfc-spreading` or `unexplained`.
+    /// A kind of fault, `pxn-skew`, `ecmp-collision`, `oversubscription`, `pfc-spreading`, `other-hardware` or `unexplained`.
     pub cause: String,
     /// Where it is, and how severe.
     #[serde(rename = "where")]
@@ -75,6 +83,8 @@ pub struct Cause {
     pub check: String,
     /// The run that would part it from its rivals, if one would.
     pub next_test: Option<NextTest>,
+    /// A run's own log proves it, so the other causes are sought on top of it.
+    pub proven: bool,
 }
 
 /// One run under a cause.
@@ -89,6 +99,10 @@ pub struct Effect {
     pub measured_gbs: f64,
     /// The busbw predicted for the design.
     pub healthy_gbs: f64,
+    /// Where it ran.
+    pub hosts: Vec<String>,
+    /// The files that hold its measurement.
+    pub logs: Vec<String>,
 }
 
 /// A run that tells causes apart.
@@ -104,11 +118,14 @@ pub struct NextTest {
     pub rivals: BTreeMap<String, f64>,
 }
 
+#[derive(Clone)]
 struct Run<'a> {
     case: &'a Case,
     measured: f64,
     expected: Expected,
     is_slow: bool,
+    /// It is slow only on some of the plausible hardware.
+    is_undecided: bool,
 }
 
 impl Run<'_> {
@@ -118,6 +135,8 @@ impl Run<'_> {
             busbw_gbs,
             measured_gbs: self.measured,
             healthy_gbs: self.expected.busbw_gbs,
+            hosts: self.case.hosts.clone().unwrap_or_default(),
+            logs: self.case.files.logs.clone(),
         }
     }
 }
@@ -135,106 +154,133 @@ impl Cause {
             evidence: Vec::new(),
             check: "hold `railcast describe` against the hardware, then run each NIC alone and add one at a time".into(),
             next_test: None,
+            proven: false,
         }
     }
 }
 
 pub fn diagnose(
-    scenario: &Scenario,
+    settled: &Settled,
     clues: &[Clue],
     tests: &LinkTests,
     model: Model,
 ) -> Result<Diagnosis> {
-    let (design, model) = (scenario.without_faults(), model.plain());
+    let scenario = &settled.scenario;
+    let (design, model) = (scenario.with_proven_faults(), model.plain());
     let cases = design.runnable_cases()?;
     if cases.iter().all(|case| case.measured().is_none() && case.failed.is_none()) {
         return Err(Error::bad_input(
             "there is no measurement to diagnose; give logs, or a case with `measured_gbs`",
         ));
     }
-    let predictions = model.predict_all(&cases)?;
-    let expected: Vec<Expected> =
-        cases.iter().zip(&predictions).map(|(case, rows)| Expected::of(case, rows)).collect();
+    let expected: Vec<Expected> = cases
+        .iter()
+        .zip(&settled.predictions)
+        .map(|(case, rows)| Expected::of(case, rows))
+        .collect();
     let suite = Suite::of(&cases, FALSE_REJECT);
     let mut runs = Vec::new();
+    let mut remarks = Vec::new();
     for (&case, expected) in cases.iter().zip(&expected) {
+        let verdict = settled.measured_verdict(case, expected, suite);
+        remarks.extend(remark(case, expected, verdict, settled));
         let counts = case.failed.is_none() && expected.busbw_gbs > 0.0;
-        if let Some(measured) = case.measured().filter(|_| counts) {
-            let is_slow = measured < suite.threshold_gbs(expected);
-            runs.push(Run { case, measured, expected: expected.clone(), is_slow });
-        }
+        let Some(median) = case.measured().filter(|_| counts) else { continue };
+        let slowest = case.runs().into_iter().map(|run| run.0).fold(median, f64::min);
+        let threshold = suite.threshold_gbs(expected);
+        runs.push(Run {
+            case,
+            // Of unstable runs, it is the slowest that needs a cause.
+            measured: if median < threshold || slowest >= threshold { median } else { slowest },
+            expected: expected.clone(),
+            is_slow: slowest < threshold,
+            is_undecided: verdict == Some(MeasuredVerdict::Undecided),
+        });
     }
-    let outliers: BTreeSet<usize> = peers(&cases, &expected, FALSE_REJECT)
-        .iter()
-        .flat_map(|peers| &peers.outliers)
-        .map(|own| own.case)
-        .collect();
-    let culprits = culprits(&mut runs, &outliers, scenario);
+    let (culprits, outliers) = outliers::by_contrast(&mut runs, &scenario.setup);
     let inquiry = Inquiry { design: &design, clues: &all_clues(scenario, clues, tests), model };
-    let mut causes = Vec::new();
-    for culprit in culprits.iter().take(MOST_EXPLAINED) {
-        let own: Vec<&Run> =
-            runs.iter().filter(|run| culprit.cases.contains(&run.case.index)).collect();
-        let place = [&culprit.name]
-            .into_iter()
-            .chain(&culprit.or)
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(" or ");
-        let likeliest = inquiry.causes(&own).into_iter().next();
-        causes.extend(likeliest.map(|cause| Cause { place, ..cause }));
-    }
-    let is_explained =
-        |run: &&Run| culprits.iter().any(|culprit| culprit.cases.contains(&run.case.index));
-    let rest: Vec<&Run> = runs.iter().filter(|run| !is_explained(run)).collect();
-    if rest.iter().any(|run| run.is_slow) {
-        causes.extend(inquiry.causes(&rest));
-    }
+    let (mut causes, unaccounted) = given::proven_faults(&runs, &inquiry, suite);
+    causes.extend(given::other_hardware(&runs, settled));
+    causes.extend(sought_causes(&unaccounted, &culprits, &outliers, &inquiry));
+
     let mut seen = BTreeSet::new();
-    let advised = cases
-        .iter()
-        .filter(|case| advice::suits(case) && seen.insert(Likeness::with_devices(case)))
-        .take(MOST_ADVISED);
+    let advised = cases.iter().zip(&settled.predictions);
+    let advised = advised
+        .filter(|(case, _)| advice::suits(case) && seen.insert(Likeness::with_devices(case)));
+    let healthy = design.without_faults();
     let advice = advised
-        .flat_map(|case| {
-            advice::advice(&design, case, &predictions[case.index][case.largest_row()], model)
-        })
+        .take(MOST_ADVISED)
+        .flat_map(|(case, rows)| advice::advice(&healthy, case, &rows[case.largest_row()], model))
         .collect();
-    let verdict = match () {
-        () if !causes.is_empty() => "slow",
-        () if cases.iter().any(|case| case.failed.is_some()) => "failed",
-        () if runs.iter().any(|run| run.measured > run.expected.ceiling_gbs) => "inconsistent",
-        () => "healthy",
+    let cases_that = |holds: fn(&Run) -> bool| -> Vec<usize> {
+        runs.iter().filter(|run| holds(run)).map(|run| run.case.index).collect()
     };
+    let slow_cases = cases_that(|run| run.is_slow && !run.is_undecided);
+    let undecided_cases = cases_that(|run| run.is_undecided);
+    let verdict = if !slow_cases.is_empty() {
+        "slow"
+    } else if cases.iter().any(|case| case.failed.is_some()) {
+        "failed"
+    } else if !undecided_cases.is_empty() {
+        "undecided"
+    } else if runs.iter().any(|run| run.measured > run.expected.ceiling_gbs) {
+        "inconsistent"
+    } else {
+        "healthy"
+    };
+    remarks.extend(crate::check::unjudged(scenario).iter().map(ToString::to_string));
+    remarks.extend(predict::note_on_trials(&cases));
     Ok(Diagnosis {
         name: scenario.name.clone(),
         verdict: verdict.into(),
-        slow_cases: runs.iter().filter(|run| run.is_slow).map(|run| run.case.index).collect(),
+        slow_cases,
         runs: runs.iter().map(|run| run.effect(run.expected.busbw_gbs)).collect(),
         causes,
         culprits,
         advice,
-        remarks: cases
-            .iter()
-            .zip(&expected)
-            .filter_map(|(case, expected)| remark(case, expected))
-            .chain(predict::note_on_trials(&cases))
-            .collect(),
+        remarks,
+        undecided_cases,
+        outliers,
     })
 }
 
-/// A run that only its peers call slow counts if it shares a part with another, because one odd run is luck.
-fn culprits(runs: &mut [Run], outliers: &BTreeSet<usize>, scenario: &Scenario) -> Vec<Culprit> {
-    let hosted = runs.iter().filter(|run| run.case.hosts.is_some());
-    let hosted: Vec<(&Case, bool)> =
-        hosted.map(|run| (run.case, run.is_slow || outliers.contains(&run.case.index))).collect();
-    let mut culprits = locate::locate(&hosted, &scenario.setup);
-    let slow: BTreeSet<usize> =
-        runs.iter().filter(|run| run.is_slow).map(|run| run.case.index).collect();
-    culprits.retain(|own| own.cases.len() > 1 || slow.contains(&own.cases[0]));
-    let blamed: BTreeSet<usize> = culprits.iter().flat_map(|own| &own.cases).copied().collect();
-    runs.iter_mut().for_each(|run| run.is_slow |= blamed.contains(&run.case.index));
-    culprits
+/// Each culprit's likeliest cause, then the causes of the slow runs that are left.
+fn sought_causes(
+    runs: &[Run],
+    culprits: &[Culprit],
+    outliers: &[OddRun],
+    inquiry: &Inquiry,
+) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    for culprit in culprits.iter().take(MOST_EXPLAINED) {
+        let own: Vec<&Run> = runs
+            .iter()
+            .filter(|run| run.is_slow && culprit.cases.contains(&run.case.index))
+            .collect();
+        let names: Vec<&str> =
+            [&culprit.name].into_iter().chain(&culprit.or).map(String::as_str).collect();
+        if !own.is_empty() {
+            causes.extend(
+                inquiry
+                    .causes(&own)
+                    .into_iter()
+                    .next()
+                    .map(|cause| Cause { place: names.join(" or "), ..cause }),
+            );
+        }
+    }
+    let is_explained =
+        |run: &&Run| culprits.iter().any(|culprit| culprit.cases.contains(&run.case.index));
+    let mut rest: Vec<&Run> = runs.iter().filter(|run| !is_explained(run)).collect();
+    // An outlier has a trouble of its own, which must not blur the one that the others share.
+    let is_typical = |run: &&Run| outliers.iter().all(|odd| odd.case != run.case.index);
+    if rest.iter().any(|run| run.is_slow && is_typical(run)) {
+        rest.retain(is_typical);
+    }
+    if rest.iter().any(|run| run.is_slow) {
+        causes.extend(inquiry.causes(&rest));
+    }
+    causes
 }
 
 /// With the scenario's own faults, and what RDMA tests say.
@@ -243,6 +289,7 @@ fn all_clues(scenario: &Scenario, clues: &[Clue], tests: &LinkTests) -> Vec<Clue
     clues.extend(scenario.setup.faults.iter().map(|fault| Clue {
         cause: fault.kind,
         supports: true,
+        log: None,
         text: "the scenario lists this fault".into(),
     }));
     let shares = tests.shares(&scenario.setup);
@@ -253,6 +300,7 @@ fn all_clues(scenario: &Scenario, clues: &[Clue], tests: &LinkTests) -> Vec<Clue
             (*share < SLOW_LINK || shares.len() >= scenario.setup.rails.count()).then_some(Clue {
                 cause: "slow-rail",
                 supports: *share < SLOW_LINK,
+                log: None,
                 text,
             }),
         );
@@ -260,19 +308,36 @@ fn all_clues(scenario: &Scenario, clues: &[Clue], tests: &LinkTests) -> Vec<Clue
     clues
 }
 
-fn remark(case: &Case, expected: &Expected) -> Option<String> {
-    let (index, Expected { high_gbs, ceiling_gbs, .. }) = (case.index, expected);
-    Some(match (&case.failed, case.measured(), case.target_gbs) {
-        (Some(why), ..) => format!("case {index} failed: {}", crate::error::excerpt(why)),
+fn remark(
+    case: &Case,
+    expected: &Expected,
+    verdict: Option<MeasuredVerdict>,
+    settled: &Settled,
+) -> Option<String> {
+    let (name, Expected { high_gbs, ceiling_gbs, .. }) = (case.name(), expected);
+    let is_undecided = settled.doubts.get(&case.index).is_some_and(|doubt| doubt.is_of_target());
+    let target = case.target_gbs.filter(|&target| !is_undecided && case.measured() < Some(target));
+    let runs = case.runs();
+    Some(match (&case.failed, verdict, target) {
+        (Some(why), ..) => format!("{name} failed: {}", crate::error::excerpt(why)),
+        _ if !case.notes.is_empty() => format!("{name}: {}", case.notes.join("; ")),
         _ if expected.busbw_gbs == 0.0 => return None,
-        (_, Some(gbs), _) if gbs > *ceiling_gbs => format!(
-            "case {index} measured {gbs:.2}, above its ceiling of {ceiling_gbs:.2}: the log or the description is wrong"
+        (_, Some(MeasuredVerdict::Inconsistent), _) => format!(
+            "{name} measured {:.2}, above its ceiling of {ceiling_gbs:.2}: the log or the description is wrong",
+            runs.iter().map(|run| run.0).fold(0.0, f64::max)
         ),
+        (_, Some(MeasuredVerdict::Unstable), _) => {
+            let (gbs, log) = runs.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+            format!(
+                "{name} is unstable: the median of its {} runs passes, but {log} measured {gbs:.2}",
+                runs.len()
+            )
+        }
         (_, _, Some(target)) if target > *ceiling_gbs => format!(
-            "case {index}: the expectation is wrong. No software reaches {target:.2}; the ceiling is {ceiling_gbs:.2}"
+            "{name}: the expectation is wrong. No software reaches {target:.2}; the ceiling is {ceiling_gbs:.2}"
         ),
         (_, _, Some(target)) if target > *high_gbs => format!(
-            "case {index}: the expectation is too high. Healthy clusters reach {high_gbs:.2}, not {target:.2}"
+            "{name}: the expectation is too high. Healthy clusters reach {high_gbs:.2}, not {target:.2}"
         ),
         _ => return None,
     })

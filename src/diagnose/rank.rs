@@ -8,7 +8,7 @@ use crate::baseline::Likeness;
 use crate::import::Clue;
 use crate::predict::{self, Model, Trial};
 use crate::profile::{LARGE_SIZE, RANGE_Z};
-use crate::scenario::{Scenario, Statistic};
+use crate::scenario::{Case, Scenario, Statistic};
 use crate::units::Bytes;
 
 /// More runs than this add time and no knowledge; the slowest and the most varied are taken.
@@ -116,6 +116,20 @@ impl Inquiry<'_> {
         samples.iter().map(figures).collect()
     }
 
+    /// What one run's log shows says nothing of another run.
+    fn clues_on<'c>(
+        &'c self,
+        suspect: &'c Suspect,
+        samples: &'c [Sample],
+    ) -> impl Iterator<Item = &'c Clue> {
+        let is_of_slow_run = |log: &String| {
+            samples.iter().any(|own| own.run.is_slow && own.run.case.files.logs.contains(log))
+        };
+        self.clues.iter().filter(move |clue| {
+            clue.cause == suspect.cause && clue.log.as_ref().is_none_or(is_of_slow_run)
+        })
+    }
+
     /// Likeliest first.
     pub fn causes(&self, runs: &[&Run]) -> Vec<Cause> {
         let samples: Vec<Sample> =
@@ -145,7 +159,11 @@ impl Inquiry<'_> {
         candidates.sort_by(|a, b| b.log_weight.total_cmp(&a.log_weight));
         candidates.truncate(MOST_CAUSES);
         let mut trials = Trial::on_hardware_of(widest);
-        trials.retain(|trial| trial.size_bytes >= LARGE_SIZE.0);
+        let given: Vec<&Case> =
+            self.design.cases.iter().flatten().filter(|case| case.measured().is_some()).collect();
+        trials.retain(|trial| {
+            trial.size_bytes >= LARGE_SIZE.0 && !given.iter().any(|case| is_run_of(trial, case))
+        });
         let outcomes: Vec<Vec<Option<f64>>> =
             candidates.par_iter().map(|own| self.outcomes(&own.form, &trials)).collect();
         let cause = |(place, own): (usize, &Candidate)| {
@@ -168,10 +186,9 @@ impl Inquiry<'_> {
                     .filter(is_alike)
                     .map(|other| other.suspect.cause.into())
                     .collect(),
+                proven: false,
                 evidence: self
-                    .clues
-                    .iter()
-                    .filter(|clue| clue.cause == own.suspect.cause)
+                    .clues_on(own.suspect, &samples)
                     .map(|clue| clue.text.clone())
                     .collect(),
                 check: own.suspect.check.into(),
@@ -237,7 +254,7 @@ impl Inquiry<'_> {
             })
         };
         let forms: Vec<Candidate> = suspect.forms.par_iter().filter_map(weigh).collect();
-        let clues = self.clues.iter().filter(|clue| clue.cause == suspect.cause);
+        let clues = self.clues_on(suspect, samples);
         // One clue for it outweighs any against.
         let odds = match clues.map(|clue| clue.supports).max() {
             Some(true) => suspect.odds * CLUE_ODDS,
@@ -264,6 +281,15 @@ impl Inquiry<'_> {
         };
         trials.iter().map(outcome).collect()
     }
+}
+
+/// Whether a case is already a large run of a trial.
+fn is_run_of(trial: &Trial, case: &Case) -> bool {
+    let settings = case.settings();
+    (trial.op.as_str(), trial.nodes, trial.use_gpus.len())
+        == (case.op.name(), case.nodes, case.gpus.len())
+        && case.sizes[case.largest_row()] >= LARGE_SIZE
+        && trial.env.iter().all(|setting| settings.contains(setting))
 }
 
 fn figures<'a>(

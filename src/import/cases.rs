@@ -3,22 +3,71 @@
 use statrs::statistics::{Data, Median};
 
 use super::draft::{Draft, Figures, Setting};
-use super::found::{Bus, Found, Row, Run, Target};
+use super::found::{Bus, Found, Row, Target};
 use super::lists::grouped;
+use super::run_case::Context;
 use super::sheet::{Sheet, quoted};
-use crate::error::{Error, Result, excerpt, folded};
-use crate::operation::Op;
-use crate::scenario::MAX_SIZE;
-use crate::units::Bytes;
+use crate::catalog::Catalog;
+use crate::error::folded;
+use crate::units::{Bytes, short_host};
 
-/// What is known of the node on which the runs were made.
-pub struct Site {
+const COLLNET: &str = "NCCL_COLLNET_ENABLE";
+
+/// What is known of the cluster on which the runs were made.
+pub struct Site<'a> {
+    pub catalog: &'a Catalog,
+    pub gpu: Option<&'a str>,
+    pub is_gpu_overridden: bool,
+    /// Nothing but the runs shows its hardware.
+    pub is_undescribed: bool,
     pub gpus: usize,
+    /// That count is not a guess.
+    pub is_counted: bool,
     /// Of its GPUs, in order; empty if they are not known.
     pub buses: Vec<Bus>,
     pub beside_nics: Vec<usize>,
+    pub has_rdma: bool,
+    pub has_nvls: bool,
+    pub states_sharp: bool,
+    /// The nodes that share NVLink: as stated or read, and in the largest rack that this GPU is sold in.
+    pub stated_domain: Option<usize>,
+    pub rack_nodes: usize,
+    /// The library's version, where that is not a guess.
+    pub version: Option<String>,
     /// For a target that gives none.
     pub size: Option<Bytes>,
+}
+
+impl<'a> Site<'a> {
+    /// Where the files give no scenario that can be read.
+    pub fn unknown(catalog: &'a Catalog, gpus: usize, size: Option<Bytes>) -> Self {
+        Self {
+            catalog,
+            gpu: None,
+            is_gpu_overridden: false,
+            is_undescribed: false,
+            gpus,
+            is_counted: false,
+            buses: Vec::new(),
+            beside_nics: Vec::new(),
+            has_rdma: true,
+            has_nvls: false,
+            states_sharp: false,
+            stated_domain: None,
+            rack_nodes: 1,
+            version: None,
+            size,
+        }
+    }
+
+    /// So many GPUs, first those that have NICs.
+    pub fn gpus_beside_nics(&self, count: usize) -> Vec<usize> {
+        let mut gpus: Vec<usize> = (0..self.gpus).collect();
+        gpus.sort_by_key(|gpu| !self.beside_nics.contains(gpu));
+        gpus.truncate(count);
+        gpus.sort();
+        gpus
+    }
 }
 
 /// With `merge`, repeated runs count by their median.
@@ -28,11 +77,17 @@ pub fn gather(
     site: &Site,
     merge: bool,
     sheet: &mut Sheet,
-) -> Result<Vec<Draft>> {
+) -> Vec<Draft> {
+    let context = Context::new(files, site);
     let runs = files.iter().flat_map(|found| found.runs.iter().map(move |run| (found, run)));
-    let runs = runs.filter_map(|(found, run)| of_run(run, found, site, sheet)).enumerate();
+    let runs: Vec<Draft> = runs.map(|(found, run)| context.case_of(run, found, sheet)).collect();
+    let runs = runs.into_iter().enumerate();
+    // Repeats end at one size, or else a run that was cut short would hide behind the others.
     let key = |place: usize, run: &Draft| {
-        (run.setting.clone(), if merge && run.failure.is_none() { 0 } else { place + 1 })
+        let mut setting = run.setting.clone();
+        setting.hosts.sort();
+        let largest = run.rows.iter().map(|row| row.size).max();
+        (setting, largest, if merge && run.failure.is_none() { 0 } else { place + 1 })
     };
     let written = drafts.clone();
     for (_, repeats) in grouped(runs.map(|(place, run)| (key(place, &run), run))) {
@@ -48,6 +103,10 @@ pub fn gather(
                     case.setting.env.contains_key(*name) != run.setting.env.contains_key(*name)
                 })
                 .count()
+                + usize::from(
+                    case.setting.set.get("library.version")
+                        != run.setting.set.get("library.version"),
+                )
         };
         fitting.sort_by_key(|&case| unshared(&written[case]));
         // A run serves the closest case, and those that differ from it only in size. Any further run is a copy of that case.
@@ -69,67 +128,9 @@ pub fn gather(
     for (found, target) in
         files.iter().flat_map(|found| found.targets.iter().map(move |target| (found, target)))
     {
-        add_target(&mut drafts, target, &found.source, site, sheet)
-            .map_err(|error| error.at(&found.source))?;
+        add_target(&mut drafts, target, &found.source, site, sheet);
     }
-    Ok(drafts)
-}
-
-fn of_run(run: &Run, found: &Found, site: &Site, sheet: &mut Sheet) -> Option<Draft> {
-    let source = excerpt(&found.source);
-    let ranks = run.ranks.unwrap_or_else(|| {
-        sheet.warn(format!("{source}: a run does not show its ranks, and is taken to be on one whole node; give its whole output"));
-        site.gpus
-    });
-    let nodes = run.nodes.unwrap_or(if run.hosts.is_empty() {
-        ranks.div_ceil(site.gpus)
-    } else {
-        run.hosts.len()
-    });
-    if !ranks.is_multiple_of(nodes) || ranks / nodes > site.gpus {
-        sheet.warn(format!("{source}: a run is left out, because its {ranks} ranks are not spread evenly over {nodes} nodes of {} GPUs", site.gpus));
-        return None;
-    } else if run.hosts.is_empty() && run.nodes.is_none() && run.ranks > Some(1) {
-        sheet.warn(format!(
-            "{source}: its hosts are not listed, so {ranks} ranks are taken as {nodes} x {}",
-            ranks / nodes
-        ));
-    }
-    // Visible devices are numbered from 0, whichever they are, so only their buses tell.
-    let by_bus = |bus: Option<Bus>| {
-        bus.and_then(|bus| {
-            site.buses
-                .iter()
-                .position(|own| *own == bus || (bus.domain == 0 && own.number == bus.number))
-        })
-    };
-    let mut use_gpus: Vec<usize> =
-        run.devices.iter().map_while(|device| by_bus(device.1)).collect();
-    use_gpus.sort();
-    use_gpus.dedup();
-    let mut keys = Vec::new();
-    keys.extend(run.data_type.as_ref().map(|name| ("dtype", quoted(name))));
-    keys.extend(run.operator.as_ref().map(|name| ("redop", quoted(name))));
-    keys.extend(run.library.map(|name| ("set", format!("{{ library.name = {} }}", quoted(name)))));
-    let env = found.log.as_ref().map(|log| log.env.clone()).unwrap_or_default();
-    let (gpus, op) = (ranks / nodes, run.op);
-    let setting = Setting {
-        op,
-        nodes,
-        gpus,
-        use_gpus: run.gpus.clone().or(Some(use_gpus).filter(|list| list.len() == gpus)),
-        hosts: run.hosts.clone(),
-        env,
-        keys,
-    };
-    let sizes = run.largest.filter(|&size| size <= MAX_SIZE).into_iter().collect();
-    Some(Draft {
-        rows: run.rows.clone(),
-        has_run: true,
-        failure: run.failure.clone(),
-        sizes,
-        ..Draft::new(setting, &found.source)
-    })
+    drafts
 }
 
 fn median(mut repeats: Vec<Draft>) -> Draft {
@@ -146,7 +147,14 @@ fn median(mut repeats: Vec<Draft>) -> Draft {
                 in_place_us,
             })
         };
-        repeats[0].sources = repeats.iter().flat_map(|run| run.sources.clone()).collect();
+        let runs: Vec<(String, Vec<Row>)> =
+            repeats.iter().map(|run| (run.logs[0].clone(), run.rows.clone())).collect();
+        repeats[0].logs = runs.iter().map(|(log, _)| log.clone()).collect();
+        repeats[0].logs.dedup();
+        repeats[0].repeats = runs;
+        let caveats =
+            grouped(repeats.iter().flat_map(|run| &run.caveats).map(|text| (text.clone(), ())));
+        repeats[0].caveats = caveats.into_iter().map(|(text, _)| text).collect();
         repeats[0].rows = by_size.into_iter().filter_map(row).collect();
     }
     repeats.swap_remove(0)
@@ -159,17 +167,24 @@ fn is_near(printed: Bytes, asked: Bytes, setting: &Setting) -> bool {
             < (16 * setting.nodes * setting.gpus).min(1 + asked.0 as usize / 8) as u64
 }
 
+fn same_hosts(some: &[String], others: &[String]) -> bool {
+    let names = |list: &[String]| {
+        list.iter().map(|host| short_host(host)).collect::<std::collections::BTreeSet<_>>()
+    };
+    names(some) == names(others)
+}
+
 fn fits(case: &Draft, run: &Draft) -> bool {
     let (own, its) = (&case.setting, &run.setting);
-    let sorted = |list: &[String]| list.iter().cloned().collect::<std::collections::BTreeSet<_>>();
+    let is_split =
+        |setting: &Setting| setting.env.keys().any(|name| name.starts_with("NCCL_TESTS_SPLIT"));
     let has_size = |&size: &Bytes| run.rows.iter().any(|row| is_near(row.size, size, its));
     (own.op, own.nodes, own.gpus) == (its.op, its.nodes, its.gpus)
         && its.use_gpus.as_ref().is_none_or(|gpus| {
             gpus.iter().all(|gpu| own.use_gpus.iter().any(|list| list.contains(gpu)))
         })
-        && (own.hosts.is_empty()
-            || its.hosts.is_empty()
-            || sorted(&own.hosts) == sorted(&its.hosts))
+        && (own.hosts.is_empty() || its.hosts.is_empty() || same_hosts(&own.hosts, &its.hosts))
+        && (is_split(own) == is_split(its) || its.hosts.is_empty())
         && its
             .env
             .iter()
@@ -183,7 +198,9 @@ fn joined(case: &Draft, mut run: Draft) -> Draft {
         case.sizes.is_empty()
             || case.sizes.iter().any(|&size| is_near(row.size, size, &run.setting))
     });
-    run.setting.keys.retain(|(key, _)| *key != "set");
+    run.setting.set.remove("library.name");
+    // The case says which operation and GPUs it is.
+    run.plausible.retain(|reading| reading.starts_with("{ env"));
     Draft {
         base: case.base,
         sizes: if case.sizes.is_empty() { run.sizes } else { case.sizes.clone() },
@@ -191,8 +208,13 @@ fn joined(case: &Draft, mut run: Draft) -> Draft {
     }
 }
 
-/// The nodes, and the GPUs on each.
-fn shape(target: &Target, site: &Site, source: &str, sheet: &mut Sheet) -> Result<(usize, usize)> {
+/// The nodes and the GPUs on each, or why they do not fit the site.
+fn shape(
+    target: &Target,
+    site: &Site,
+    source: &str,
+    sheet: &mut Sheet,
+) -> Result<(usize, usize), String> {
     let shape = target.shape;
     match (shape.nodes, shape.gpus_per_node.or(shape.gpus)) {
         (Some(nodes), None) => Ok((nodes, site.gpus)),
@@ -212,11 +234,40 @@ fn shape(target: &Target, site: &Site, source: &str, sheet: &mut Sheet) -> Resul
         {
             Ok((nodes, gpus / nodes))
         }
-        (_, gpus) => Err(Error::bad_input(format!(
-            "a row's {} GPUs do not fit nodes of {}",
-            gpus.unwrap_or(0),
-            site.gpus
-        ))),
+        (_, gpus) => {
+            Err(format!("a row's {} GPUs do not fit nodes of {}", gpus.unwrap_or(0), site.gpus))
+        }
+    }
+}
+
+/// Whether a case has the hosts and settings that a table gives for a target.
+fn has_settings_of(target: &Target, setting: &Setting) -> bool {
+    let has = |(name, value): (&String, &String)| {
+        setting.env.get(name).is_some_and(|own| folded(own) == folded(value))
+    };
+    let asks_for_sharp = setting.env.get(COLLNET).is_some_and(|value| value != "0");
+    target.env.iter().all(has)
+        && target.sharp.is_none_or(|sharp| sharp == asks_for_sharp)
+        && (target.hosts.is_empty() || same_hosts(&target.hosts, &setting.hosts))
+}
+
+/// Gives a case the hosts and settings of a target.
+fn take_settings(target: &Target, site: &Site, draft: &mut Draft) {
+    let setting = &mut draft.setting;
+    setting.env.extend(target.env.clone());
+    if target.hosts.len() == setting.nodes {
+        setting.hosts.clone_from(&target.hosts);
+    }
+    let Some(sharp) = target.sharp else { return };
+    setting.env.insert(COLLNET.into(), u8::from(sharp).to_string());
+    if !site.states_sharp {
+        setting.set.insert("fabric.sharp", sharp.to_string());
+        if sharp {
+            setting.set.insert("library.net_plugin", "true".into());
+            draft.caveats.push(
+                "its table says that it has SHARP, so the fabric is taken to have that".into(),
+            );
+        }
     }
 }
 
@@ -226,8 +277,16 @@ fn add_target(
     source: &str,
     site: &Site,
     sheet: &mut Sheet,
-) -> Result<()> {
-    let (nodes, gpus) = shape(target, site, source, sheet)?;
+) {
+    let (nodes, gpus) = match shape(target, site, source, sheet) {
+        Ok(shape) => shape,
+        Err(why) => {
+            let mut draft = Draft::new(Setting::new(target.op, 1, 1, Vec::new()));
+            draft.setting.keys.push(("unusable", quoted(&why)));
+            draft.tables.push(source.into());
+            return drafts.push(draft);
+        }
+    };
     let to_busbw = if target.is_algbw { target.op.bus_factor(nodes * gpus) } else { 1.0 };
     let busbw = |gbs: Option<f64>| gbs.map(|gbs| gbs * to_busbw).filter(|&gbs| gbs > 0.0);
     let figures = Figures {
@@ -245,6 +304,8 @@ fn add_target(
     };
     let is_like = |draft: &Draft| {
         (draft.setting.op, draft.setting.nodes, draft.setting.gpus) == (target.op, nodes, gpus)
+            && has_settings_of(target, &draft.setting)
+            && draft.setting.keys.iter().all(|(key, _)| *key != "unusable")
     };
     let has_size = |draft: &Draft| {
         target.size.is_none_or(|size| {
@@ -271,6 +332,8 @@ fn add_target(
         let unmeasured = drafts.iter().find(|draft| is_like(draft)).map(|like| Draft {
             rows: Vec::new(),
             failure: None,
+            logs: Vec::new(),
+            repeats: Vec::new(),
             sizes: target.size.into_iter().collect(),
             ..like.clone()
         });
@@ -280,7 +343,9 @@ fn add_target(
             sheet.warn(format!("{source}: no run of {} on {nodes} x {gpus} has the size {size}, so that target is not compared with one", target.op.name()));
         }
         let fresh = like.or(unmeasured).unwrap_or_else(|| {
-            fresh_case(target.op, (nodes, gpus), target.size.or(site.size), source, site, sheet)
+            let mut fresh = fresh_case(target, (nodes, gpus), source, site, sheet);
+            take_settings(target, site, &mut fresh);
+            fresh
         });
         fitting.push(drafts.len());
         drafts.push(Draft { figures: Figures::default(), ..fresh });
@@ -298,39 +363,32 @@ fn add_target(
         }
         let draft = &mut drafts[at];
         draft.figures = draft.figures.with(figures).unwrap_or(figures);
-        draft
-            .sources
-            .extend((!draft.sources.iter().any(|own| own == source)).then(|| source.into()));
+        if figures.measured.is_some() && draft.rows.is_empty() {
+            draft.logs = vec![source.into()];
+        }
+        if !draft.tables.iter().any(|own| own == source) {
+            draft.tables.push(source.into());
+        }
     }
-    Ok(())
 }
 
 fn fresh_case(
-    op: Op,
+    target: &Target,
     (nodes, gpus): (usize, usize),
-    size: Option<Bytes>,
     source: &str,
     site: &Site,
     sheet: &mut Sheet,
 ) -> Draft {
+    let size = target.size.or(site.size);
     if size.is_none() {
         sheet.warn(format!(
             "{source}: its targets give no size, so 8 GiB is taken; --size gives one"
         ));
     }
+    let mut draft = Draft::new(Setting::new(target.op, nodes, gpus, Vec::new()));
     // Whoever tests part of a node takes the GPUs that have NICs.
-    let mut use_gpus: Vec<usize> = (0..site.gpus).collect();
-    use_gpus.sort_by_key(|gpu| nodes > 1 && !site.beside_nics.contains(gpu));
-    use_gpus.truncate(gpus);
-    use_gpus.sort();
-    let setting = Setting {
-        op,
-        nodes,
-        gpus,
-        use_gpus: Some(use_gpus),
-        hosts: Vec::new(),
-        env: Default::default(),
-        keys: Vec::new(),
-    };
-    Draft { sizes: size.into_iter().collect(), guessed_gpus: true, ..Draft::new(setting, source) }
+    draft.setting.use_gpus = (nodes > 1).then(|| site.gpus_beside_nics(gpus));
+    draft.guessed_gpus = true;
+    draft.sizes.extend(size);
+    draft
 }

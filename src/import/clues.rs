@@ -10,6 +10,8 @@ pub struct Clue {
     pub cause: &'static str,
     pub supports: bool,
     pub text: String,
+    /// The one log that it is about, unless it is about the cluster.
+    pub log: Option<String>,
 }
 
 /// The counters whose rise points to a cause, by parts of their names.
@@ -28,14 +30,16 @@ pub fn clues(files: &[Found], rails: &[(&str, f64)]) -> Vec<Clue> {
     let mut clues = Vec::new();
     for found in files {
         let mut add = |cause, supports, text: &str| {
+            let is_of_run = ["tcp-fallback", "gdr-off"].contains(&cause) && !found.runs.is_empty();
             clues.push(Clue {
+                log: is_of_run.then(|| found.source.clone()),
                 cause,
                 supports,
                 text: format!("{}: {text}", excerpt(&found.source)),
             })
         };
         if let Some([all, by_gdr, by_sockets]) =
-            found.log.as_ref().map(|log| log.connections).filter(|counts| counts[0] > 0)
+            found.log.as_ref().map(|log| log.jobs.connections).filter(|counts| counts[0] > 0)
         {
             add(
                 "tcp-fallback",
@@ -80,6 +84,7 @@ pub fn clues(files: &[Found], rails: &[(&str, f64)]) -> Vec<Clue> {
         clues.extend(sign.map(|&(_, cause)| Clue {
             cause,
             supports: true,
+            log: None,
             text: format!("{} counted {} +{rise}", excerpt(port), excerpt(counter)),
         }));
     }

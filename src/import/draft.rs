@@ -21,6 +21,17 @@ pub struct Setting {
     pub env: BTreeMap<String, String>,
     /// Further keys, and their values as TOML.
     pub keys: Vec<(&'static str, String)>,
+    /// The same for keys of the cluster that this case alone has.
+    pub set: BTreeMap<&'static str, String>,
+    /// The faults that its log proves.
+    pub faults: Vec<&'static str>,
+}
+
+impl Setting {
+    pub fn new(op: Op, nodes: usize, gpus: usize, hosts: Vec<String>) -> Self {
+        let (use_gpus, env, keys, set, faults) = Default::default();
+        Self { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -28,7 +39,16 @@ pub struct Draft {
     /// The case of the user's scenario that it adds to.
     pub base: Option<usize>,
     pub setting: Setting,
-    pub sources: Vec<String>,
+    /// The files that give its measurement, and the tables that give it any figure.
+    pub logs: Vec<String>,
+    pub tables: Vec<String>,
+    /// By key, the file and line that showed it for this run.
+    pub read: BTreeMap<&'static str, String>,
+    /// Other readings of its log, each as an inline table.
+    pub plausible: Vec<String>,
+    pub caveats: Vec<String>,
+    /// If its rows are the median of several runs: the log and rows of each.
+    pub repeats: Vec<(String, Vec<Row>)>,
     /// For a case with no rows.
     pub sizes: Vec<Bytes>,
     pub rows: Vec<Row>,
@@ -68,14 +88,18 @@ impl Figures {
 }
 
 impl Draft {
-    pub fn new(setting: Setting, source: &str) -> Self {
-        let (sizes, rows) = Default::default();
+    pub fn new(setting: Setting) -> Self {
         Self {
             base: None,
             setting,
-            sources: vec![source.into()],
-            sizes,
-            rows,
+            logs: Vec::new(),
+            tables: Vec::new(),
+            read: BTreeMap::new(),
+            plausible: Vec::new(),
+            caveats: Vec::new(),
+            repeats: Vec::new(),
+            sizes: Vec::new(),
+            rows: Vec::new(),
             has_run: false,
             failure: None,
             figures: Figures::default(),
@@ -83,22 +107,31 @@ impl Draft {
         }
     }
 
+    /// A case of the user's scenario that cannot be read, and so matches nothing.
+    pub fn kept(index: usize) -> Self {
+        Self { base: Some(index), ..Self::new(Setting::new(Op::AllReduce, 0, 0, Vec::new())) }
+    }
+
+    /// The files that add to it.
+    pub fn sources(&self) -> Vec<String> {
+        let tables = self.tables.iter().filter(|table| !self.logs.contains(table));
+        self.logs.iter().chain(tables).cloned().collect()
+    }
+
     pub fn of(case: &Case) -> Self {
-        let setting = Setting {
-            op: case.op,
-            nodes: case.nodes,
-            gpus: case.gpus.len(),
-            use_gpus: Some(case.gpus.iter().map(|gpu| gpu.index()).collect()),
-            hosts: case.hosts.clone().unwrap_or_default(),
-            env: case
-                .setup
-                .library
-                .env
-                .iter()
-                .map(|(name, setting)| (name.clone(), setting.value.clone()))
-                .collect(),
-            keys: Vec::new(),
-        };
+        let library = &case.setup.library;
+        let mut setting = Setting::new(
+            case.op,
+            case.nodes,
+            case.gpus.len(),
+            case.hosts.clone().unwrap_or_default(),
+        );
+        setting.use_gpus = Some(case.gpus.iter().map(|gpu| gpu.index()).collect());
+        setting.env =
+            library.env.iter().map(|(name, own)| (name.clone(), own.value.clone())).collect();
+        if case.changes.contains("version") {
+            setting.set.insert("library.version", quoted(&library.version));
+        }
         let rows = case
             .sizes
             .iter()
@@ -109,13 +142,7 @@ impl Draft {
         } else {
             case.sizes.clone()
         };
-        Self {
-            base: Some(case.index),
-            sizes,
-            rows: rows.collect(),
-            sources: Vec::new(),
-            ..Self::new(setting, "")
-        }
+        Self { base: Some(case.index), sizes, rows: rows.collect(), ..Self::new(setting) }
     }
 
     pub fn write(&self, sheet: &mut Sheet) {
@@ -123,19 +150,48 @@ impl Draft {
         self.write_keys(sheet);
     }
 
+    fn write_provenance(&self, sheet: &mut Sheet) {
+        for (key, texts) in
+            [("logs", &self.logs), ("tables", &self.tables), ("caveats", &self.caveats)]
+        {
+            if !texts.is_empty() {
+                sheet.bare(key, listed(texts.iter().map(|text| quoted(text))));
+            }
+        }
+        self.read.iter().for_each(|(key, place)| sheet.bare(&format!("read.{key}"), quoted(place)));
+        if !self.plausible.is_empty() {
+            sheet.bare("plausible", listed(&self.plausible));
+        }
+    }
+
+    /// Each row as `[bytes, microseconds]`.
+    fn timed<'a>(&self, rows: impl IntoIterator<Item = &'a Row>) -> Vec<String> {
+        let time_us =
+            |row: &Row| row.in_place_us.filter(|_| self.figures.in_place).unwrap_or(row.time_us);
+        rows.into_iter()
+            .map(|row| format!("[{}, {}]", row.size.0, trimmed(time_us(row), 4)))
+            .collect()
+    }
+
+    fn repeats_as_tables(&self) -> Vec<String> {
+        let is_kept = |row: &&Row| self.rows.iter().any(|own| own.size == row.size);
+        let table = |(log, rows): &(String, Vec<Row>)| {
+            format!(
+                "{{ log = {}, measured_us = {} }}",
+                quoted(log),
+                listed(self.timed(rows.iter().filter(is_kept)))
+            )
+        };
+        self.repeats.iter().map(table).collect()
+    }
+
     /// Nothing, for a case of the user's that no file adds to.
     pub fn write_keys(&self, sheet: &mut Sheet) {
-        let (Setting { op, nodes, gpus, use_gpus, hosts, env, keys }, Some(source)) =
-            (&self.setting, self.sources.first())
-        else {
-            return;
-        };
+        let Setting { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults } = &self.setting;
+        let sources = self.sources();
+        let Some(source) = sources.first() else { return };
         if self.base.is_none() {
-            sheet.key(
-                "op",
-                quoted(op.name()),
-                &Basis::File(self.sources.iter().take(3).cloned().collect::<Vec<_>>().join(", ")),
-            );
+            sheet.bare("op", quoted(op.name()));
             sheet.bare("nodes", nodes);
             sheet.bare("gpus_per_node", gpus);
             let basis = if self.guessed_gpus {
@@ -155,20 +211,22 @@ impl Draft {
             sheet.bare("env", env_table(env));
         }
         keys.iter().for_each(|(key, value)| sheet.bare(key, value));
+        set.iter().for_each(|(key, value)| sheet.bare(&format!("set.{key}"), value));
+        if !faults.is_empty() {
+            sheet.bare("faults", listed(faults.iter().map(|kind| quoted(kind))));
+        }
+        self.write_provenance(sheet);
         self.failure.iter().for_each(|why| sheet.bare("failed", quoted(why)));
-        let Figures { target, measured, statistic, in_place } = self.figures;
+        let Figures { target, measured, statistic, .. } = self.figures;
         statistic.iter().for_each(|&statistic| {
             sheet.bare("statistic", quoted(name_of(statistic, &Statistic::NAMES)))
         });
         target.iter().for_each(|&gbs| sheet.bare("target_gbs", trimmed(gbs, 8)));
         if !self.rows.is_empty() {
-            let time_us = |row: &Row| row.in_place_us.filter(|_| in_place).unwrap_or(row.time_us);
-            let rows: Vec<String> = self
-                .rows
-                .iter()
-                .map(|row| format!("[{}, {}]", row.size.0, trimmed(time_us(row), 4)))
-                .collect();
-            return sheet.bare("measured_us", in_lines(&rows, 4));
+            if !self.repeats.is_empty() {
+                sheet.bare("repeats", in_lines(&self.repeats_as_tables(), 1));
+            }
+            return sheet.bare("measured_us", in_lines(&self.timed(&self.rows), 4));
         }
         measured.iter().for_each(|&gbs| sheet.bare("measured_gbs", trimmed(gbs, 8)));
         match self.sizes[..] {

@@ -1,17 +1,22 @@
 //! The `[fabric]` table: cable by cable where the cables are known, and else by its leaves.
 
+use std::collections::BTreeSet;
+
 use super::cables::{Cabling, HostPort};
 use super::found::Found;
 use super::lists::{grouped, natural, usual};
 use super::node::Node;
 use super::rails::Rails;
 use super::sheet::{Basis, Sheet, in_lines, quoted, rate};
+use crate::error::excerpt;
+use crate::scenario::MAX_PER_NODE;
+use crate::units::short_host;
 
 pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
     let cabled =
         files.iter().find_map(|found| Some((found.source.as_str(), found.cabling.as_ref()?)));
     let count = write_unlisted_rails(files, cabled, node, rails, sheet);
-    let sharp = files.iter().find(|found| found.log.as_ref().is_some_and(|log| log.sharp));
+    let sharp = files.iter().find(|found| found.log.as_ref().is_some_and(|log| log.jobs.sharp));
     let grouping = files.iter().find(|found| !found.host_groups.is_empty());
     if cabled.is_none() && sharp.or(grouping).is_none() {
         return;
@@ -19,7 +24,8 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
     sheet.table("[fabric]");
     sharp.iter().for_each(|found| sheet.key("sharp", true, &Basis::File(found.source.clone())));
     if let Some((source, cabling)) = cabled {
-        let theirs = usual(cabling.hosts().iter().map(|(_, ports)| ports.len()));
+        let hosts = gpu_hosts(cabling, files);
+        let theirs = usual(hosts.iter().map(|(_, ports)| ports.len()));
         for (port, own) in rails.nics.iter().filter_map(|own| {
             Some((
                 cabling
@@ -37,12 +43,21 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
                 both.into_iter().rev().filter(|_| both[1].1 >= 100.0),
             );
         }
-        if theirs == Some(count) {
-            return write_cables(cabling, count, &Basis::File(source.into()), sheet);
+        if let Some(host) = unlisted_host(files, hosts.iter().map(|(host, _)| *host)) {
+            sheet.warn(format!("{} is in a run, but no port in {source} has its name; only the shape of that fabric is used", excerpt(host)));
+        } else if theirs == Some(count) {
+            return write_cables(cabling, hosts, count, &Basis::File(source.into()), sheet);
         } else if let Some((theirs, own)) = theirs.zip(rails.nics.first()) {
             sheet.warn(format!("a host has {count} rails in {}, but {theirs} in {source}; only the shape of that fabric is used", own.source));
         }
         write_leaves(cabling, &Basis::File(source.into()), sheet);
+    } else if let Some(host) = grouping.and_then(|found| {
+        unlisted_host(files, found.host_groups.iter().flatten().map(String::as_str))
+    }) {
+        sheet.warn(format!(
+            "{} is in a run, but not in Slurm's topology, so that is not used",
+            excerpt(host)
+        ));
     } else if let Some(Found { host_groups: groups, source, .. }) = grouping {
         let (basis, each) =
             (Basis::File(source.clone()), groups.iter().map(Vec::len).max().unwrap_or(1).max(1));
@@ -63,6 +78,35 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
     }
 }
 
+/// Its name and its ports.
+type Host<'a> = (&'a str, Vec<&'a HostPort>);
+
+fn hosts_of_runs(files: &[Found]) -> impl Iterator<Item = &String> {
+    files.iter().flat_map(|found| &found.runs).flat_map(|run| &run.hosts)
+}
+
+/// Storage, login and head nodes share the fabric, but have far fewer ports than a GPU node.
+fn gpu_hosts<'a>(cabling: &'a Cabling, files: &[Found]) -> Vec<Host<'a>> {
+    let in_runs: BTreeSet<String> = hosts_of_runs(files).map(|host| short_host(host)).collect();
+    let mut hosts = cabling.hosts();
+    let has_run = |host: &Host| in_runs.contains(&short_host(host.0));
+    let of_runs = usual(hosts.iter().filter(|host| has_run(host)).map(|(_, ports)| ports.len()));
+    // Each port has a vote, so that many small hosts do not outvote the GPU nodes.
+    let by_ports = || usual(hosts.iter().flat_map(|(_, ports)| ports.iter().map(|_| ports.len())));
+    let ports_each = of_runs.or_else(by_ports).unwrap_or(0);
+    hosts.retain(|host| has_run(host) || 2 * host.1.len() > ports_each);
+    hosts
+}
+
+/// A host of some run that a list of hosts lacks.
+fn unlisted_host<'a, 'b>(
+    files: &'a [Found],
+    listed: impl Iterator<Item = &'b str>,
+) -> Option<&'a String> {
+    let listed: BTreeSet<String> = listed.map(short_host).collect();
+    hosts_of_runs(files).find(|host| !listed.contains(&short_host(host)))
+}
+
 /// Writes `[rails]` if no NIC is listed but some are needed. Returns how many rails a node has.
 fn write_unlisted_rails(
     files: &[Found],
@@ -71,17 +115,17 @@ fn write_unlisted_rails(
     rails: &Rails,
     sheet: &mut Sheet,
 ) -> usize {
-    let has_many_nodes =
-        |found: &Found| {
-            found.runs.iter().any(|run| {
-                run.hosts.len() > 1 || (run.hosts.is_empty() && run.ranks > Some(node.gpus))
-            }) || found
-                .targets
-                .iter()
-                .any(|row| row.shape.nodes > Some(1) || row.shape.gpus > Some(node.gpus))
-                || found.log.as_ref().is_some_and(|log| log.connections[0] > 0)
-                || !found.host_groups.is_empty()
-        };
+    let has_many_nodes = |found: &Found| {
+        found.runs.iter().any(|run| {
+            run.hosts.len() > 1
+                || (run.hosts.is_empty() && run.nodes != Some(1) && run.ranks != Some(1))
+        }) || found
+            .targets
+            .iter()
+            .any(|row| row.shape.nodes > Some(1) || row.shape.gpus > Some(node.gpus))
+            || found.log.as_ref().is_some_and(|log| log.jobs.connections[0] > 0)
+            || !found.host_groups.is_empty()
+    };
     if rails.are_all_left_out() {
         sheet.warn("no port can be a rail, so the scenario has one node only");
     }
@@ -90,7 +134,7 @@ fn write_unlisted_rails(
     } else if let Some((source, cabling)) = cabled {
         let (basis, count) = (
             Basis::File(source.into()),
-            usual(cabling.hosts().iter().map(|(_, ports)| ports.len())).unwrap_or(1),
+            usual(gpu_hosts(cabling, files).iter().map(|(_, ports)| ports.len())).unwrap_or(1),
         );
         sheet.table("[rails]");
         sheet.key("count", count, &basis);
@@ -101,6 +145,10 @@ fn write_unlisted_rails(
     } else if files.iter().any(has_many_nodes) {
         sheet.table("[rails]");
         sheet.comment("Not known: each GPU is taken to have one NIC of the usual rate.");
+        let counted = files.iter().find_map(|found| Some((found.log.as_ref()?.nic_count?, found)));
+        if let Some((count, found)) = counted.filter(|own| own.0 <= MAX_PER_NODE) {
+            sheet.key("count", count, &Basis::File(found.source.clone()));
+        }
         files
             .iter()
             .filter_map(|found| {
@@ -132,8 +180,13 @@ fn write_leaves(cabling: &Cabling, basis: &Basis, sheet: &mut Sheet) {
     }
 }
 
-fn write_cables(cabling: &Cabling, rails: usize, basis: &Basis, sheet: &mut Sheet) {
-    let mut hosts = cabling.hosts();
+fn write_cables(
+    cabling: &Cabling,
+    mut hosts: Vec<Host>,
+    rails: usize,
+    basis: &Basis,
+    sheet: &mut Sheet,
+) {
     // A case takes the first nodes, so those with a port missing come last.
     hosts.sort_by_key(|(_, ports)| ports.len() < rails);
     let adapter = |port: &HostPort| natural(port.host().map_or("", |(_, adapter)| adapter));

@@ -1,28 +1,43 @@
 //! The `[[fault]]` tables: what the files show to be amiss, and no part of the design.
 
-use super::found::Found;
+use super::found::{Found, RunFacts};
+use super::gpu::gpu_facts;
 use super::lists::grouped;
-use super::node::{Node, gpu_facts};
+use super::node::Node;
 use super::rails::Rails;
 use super::sheet::{Basis, Sheet, quoted};
+
+/// The fault that a job's connections prove. What a setting asked for is no fault.
+pub fn proven_by(facts: &RunFacts) -> Option<&'static str> {
+    let is_set = |name: &str, values: &[&str]| {
+        facts
+            .env
+            .get(name)
+            .is_some_and(|own| values.iter().any(|value| own.eq_ignore_ascii_case(value)))
+    };
+    match facts.connections {
+        [0, ..] => None,
+        [_, _, (1..)] if is_set("NCCL_IB_DISABLE", &["1"]) || is_set("NCCL_NET", &["socket"]) => {
+            None
+        }
+        [_, _, (1..)] => Some("tcp-fallback"),
+        [_, 0, _] if !is_set("NCCL_NET_GDR_LEVEL", &["0", "LOC"]) => Some("gdr-off"),
+        _ => None,
+    }
+}
 
 pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
     let fault = |sheet: &mut Sheet, kind: &str, source: &str| {
         sheet.table("[[fault]]");
         sheet.key("kind", quoted(kind), &Basis::File(source.into()));
     };
-    let logs = || {
-        files
-            .iter()
-            .filter_map(|found| Some((&found.source, found.log.as_ref()?.connections)))
-            .filter(|(_, counts)| counts[0] > 0)
-    };
-    let has_rdma =
-        rails.nics.is_empty() || rails.nics.iter().any(|nic| nic.adapter.link != Some("tcp"));
-    if let Some((source, _)) = logs().find(|(_, [.., by_sockets])| *by_sockets > 0 && has_rdma) {
-        fault(sheet, "tcp-fallback", source);
-    } else if let Some((source, _)) = logs().find(|(_, [_, by_gdr, _])| *by_gdr == 0 && has_rdma) {
-        fault(sheet, "gdr-off", source);
+    // Where there are runs, a fault that a log proves is that run's alone.
+    if files.iter().all(|found| found.runs.is_empty()) {
+        let proven =
+            files.iter().filter_map(|found| Some((proven_by(&found.log.as_ref()?.jobs)?, found)));
+        if let Some((kind, found)) = proven.max_by_key(|(kind, _)| *kind == "tcp-fallback") {
+            fault(sheet, kind, &found.source);
+        }
     }
     match files
         .iter()

@@ -38,6 +38,28 @@ pub struct Found {
     pub table_readings: Vec<String>,
     /// The line that is being read, counted from 1.
     pub line: usize,
+    /// The first line on each subject.
+    lines: BTreeMap<Subject, usize>,
+    /// It lists every GPU of a node.
+    pub lists_gpus: bool,
+    /// A GPU that its prose names.
+    pub mentioned_gpus: BTreeSet<String>,
+    /// The nodes that share NVLink, where it shows that some do; 0 if it does not show how many.
+    pub domain_nodes: Option<usize>,
+    /// The settings of a job script that holds no run of its own.
+    pub script_env: Env,
+}
+
+pub type Env = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Gpu,
+    Layout,
+    Adapters,
+    Fabric,
+    Domain,
+    Library,
 }
 
 /// A PCI device, without its function.
@@ -127,20 +149,52 @@ impl Adapter {
     }
 }
 
-/// What NCCL said of itself.
+/// What NCCL said of the hardware, over a whole file.
 #[derive(Default)]
 pub struct Log {
-    /// Its name and version.
-    pub library: Option<(&'static str, String)>,
-    pub env: BTreeMap<String, String>,
     /// The NICs that carried traffic, where they have names.
     pub used: BTreeSet<String>,
-    /// Connections between nodes: all, those by GDR, and those by sockets.
-    pub connections: [u64; 3],
+    /// For each of those, the first rank that reached it by GDR.
+    pub first_ranks: BTreeMap<String, usize>,
+    /// The NICs that NCCL found, where they have no names.
+    pub nic_count: Option<usize>,
     pub link: Option<&'static str>,
     pub plugin: bool,
-    pub sharp: bool,
     pub ops: BTreeSet<Op>,
+    /// What it said of its jobs, all taken together.
+    pub jobs: RunFacts,
+}
+
+/// What a run shows of itself. Each `_line` is where it does.
+#[derive(Clone, Debug, Default)]
+pub struct RunFacts {
+    /// `nccl` or `rccl`, where the library's own lines say which.
+    pub library: Option<&'static str>,
+    pub version: Option<String>,
+    pub version_line: usize,
+    pub env: Env,
+    pub env_line: usize,
+    /// It has NCCL's debug lines, which show every setting that took effect.
+    pub has_debug: bool,
+    /// Connections between nodes: all, those by GDR, and those by sockets.
+    pub connections: [u64; 3],
+    pub connection_line: usize,
+    pub sharp: bool,
+    pub has_nvls: Option<bool>,
+    pub nvls_line: usize,
+    /// Of its largest communicator.
+    pub communicator: Option<Communicator>,
+    pub uses_mnnvl: bool,
+    pub domain_line: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Communicator {
+    pub ranks: usize,
+    /// NCCL counts the hosts that share NVLink as one node.
+    pub nodes: usize,
+    /// The most ranks in one of those.
+    pub local_ranks: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -158,9 +212,16 @@ pub struct Run {
     pub rows: Vec<Row>,
     pub largest: Option<Bytes>,
     pub failure: Option<String>,
-    /// These two are known where railcast started the run.
+    /// These two are known from its launch, or from the part of its ranks that is listed.
     pub nodes: Option<usize>,
     pub gpus: Option<Vec<usize>>,
+    pub facts: RunFacts,
+    /// Settings that the file gives, but that may not have been this run's.
+    pub doubtful_env: Env,
+    /// The other operations that its figures allow, where nothing names one.
+    pub other_ops: Vec<Op>,
+    /// What a verdict on it should say.
+    pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -206,6 +267,28 @@ impl Found {
         Self { source: source.into(), ..Self::default() }
     }
 
+    /// Notes that the present line is on a subject.
+    pub fn mark(&mut self, subject: Subject) {
+        self.lines.entry(subject).or_insert(self.line);
+    }
+
+    /// The file, with its first line on a subject.
+    pub fn place_of(&self, subject: Subject) -> String {
+        // A list of GPUs shows how many there are, and a map of the fabric shows their NICs.
+        let other = match subject {
+            Subject::Layout => Subject::Gpu,
+            Subject::Adapters => Subject::Fabric,
+            _ => subject,
+        };
+        let line = |subject| self.lines.get(&subject).copied().filter(|&line| line > 0);
+        self.place(line(subject).or(line(other)).unwrap_or(0))
+    }
+
+    /// Line 0 is none.
+    pub fn place(&self, line: usize) -> String {
+        if line == 0 { self.source.clone() } else { format!("{}, line {line}", self.source) }
+    }
+
     pub fn say(&mut self, text: impl Into<String>) {
         self.summary.push(text.into());
     }
@@ -239,9 +322,11 @@ impl Found {
                 > 0
             || self.acs.is_some()
             || self.log.is_some()
+            || self.domain_nodes.is_some()
     }
 
     pub fn adapter(&mut self, name: &str) -> &mut Adapter {
+        self.mark(Subject::Adapters);
         let known = self.adapters.iter().rposition(|adapter| adapter.name == name);
         if known.is_none() {
             self.adapters.truncate(Self::MOST);
@@ -252,6 +337,7 @@ impl Found {
     }
 
     pub fn gpu(&mut self, index: usize) -> &mut GpuFacts {
+        self.mark(Subject::Gpu);
         let index = index.min(Self::MOST);
         let place =
             self.gpus.binary_search_by_key(&index, |gpu| gpu.index).unwrap_or_else(|place| {

@@ -27,6 +27,20 @@ pub enum Links {
     Direct(Vec<[usize; 3]>),
 }
 
+impl Links {
+    /// The links of the GPU that has most.
+    pub fn most_per_gpu(&self) -> usize {
+        match self {
+            Self::Unknown | Self::None => 0,
+            Self::Switched(count) => *count,
+            Self::Direct(pairs) => {
+                let ends = pairs.iter().flat_map(|&[a, b, count]| [(a, count), (b, count)]);
+                grouped(ends).iter().map(|(_, counts)| counts.iter().sum()).max().unwrap_or(0)
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// The lower, the more the tool shows.

@@ -1,33 +1,41 @@
-//! The `[library]` table, from NCCL's logs.
+//! The `[library]` table: what holds for every run. The rest belongs to each run's own case.
 
 use super::found::Found;
 use super::sheet::{Basis, Sheet, env_table, quoted};
 
 pub fn write(files: &[Found], sheet: &mut Sheet) {
     let logs = || files.iter().filter_map(|found| Some((found, found.log.as_deref()?)));
-    let Some((first, _)) = logs().next() else { return };
-    sheet.table("[library]");
-    let versions = logs().filter_map(|(found, log)| {
-        log.library
-            .as_ref()
-            .map(|(name, version)| (found.source.as_str(), format!("{name} {version}")))
-    });
-    if let Some((both, basis)) = sheet.agreed("the library", versions)
-        && let Some((name, version)) = both.split_once(' ')
-    {
-        sheet.key("name", quoted(name), &basis);
-        sheet.key("version", quoted(version), &basis);
-    }
+    let runs =
+        || files.iter().flat_map(|found| found.runs.iter().map(move |run| (found, &run.facts)));
+    let has_runs = runs().next().is_some();
+    let has_own_version = runs().any(|(_, facts)| facts.version.is_some());
+    let all_facts: Vec<_> = if has_own_version {
+        runs().collect()
+    } else {
+        logs()
+            .map(|(found, log)| (found, &log.jobs))
+            .filter(|own| own.1.version.is_some())
+            .collect()
+    };
+    let shared = all_facts
+        .first()
+        .filter(|(_, first)| all_facts.iter().all(|own| own.1.version == first.version));
     let with_plugin = logs().find(|(_, log)| log.plugin);
-    if let Some((found, _)) = with_plugin.or(logs().find(|(_, log)| log.connections[0] > 0)) {
+    let shows_plugin = with_plugin.or(logs().find(|(_, log)| log.jobs.connections[0] > 0));
+    let with_env = logs().find(|(_, log)| !has_runs && !log.jobs.env.is_empty());
+    if shared.is_none() && shows_plugin.or(with_env).is_none() {
+        return;
+    }
+    sheet.table("[library]");
+    if let Some((found, facts)) = shared {
+        let basis = Basis::File(found.source.clone());
+        facts.library.iter().for_each(|name| sheet.key("name", quoted(name), &basis));
+        facts.version.iter().for_each(|version| sheet.key("version", quoted(version), &basis));
+    }
+    if let Some((found, _)) = shows_plugin {
         sheet.key("net_plugin", with_plugin.is_some(), &Basis::File(found.source.clone()));
     }
-    // A log with runs of its own gives its settings to those.
-    if let Some((found, log)) =
-        logs().find(|(found, log)| found.runs.is_empty() && !log.env.is_empty())
-    {
-        sheet.key("env", env_table(&log.env), &Basis::File(found.source.clone()));
-    } else if logs().all(|(_, log)| log.library.is_none()) {
-        sheet.comment(&format!("{} does not give the version.", first.source));
+    if let Some((found, log)) = with_env {
+        sheet.key("env", env_table(&log.jobs.env), &Basis::File(found.source.clone()));
     }
 }

@@ -8,6 +8,7 @@ mod draft;
 mod fabric;
 mod faults;
 mod found;
+mod gpu;
 mod layout;
 mod library;
 mod lists;
@@ -15,6 +16,7 @@ mod node;
 mod products;
 mod rails;
 mod read;
+mod run_case;
 mod sheet;
 
 use std::sync::Arc;
@@ -24,15 +26,17 @@ use serde::Serialize;
 pub use clues::{Clue, clues};
 pub use counters::is_trouble;
 pub use found::{Found, Run};
+pub use gpu::why_unknown as why_gpu_is_unknown;
 pub use lists::natural;
 #[cfg(feature = "rdma")]
 pub use read::adapters::port_name;
-pub use read::{Reading, TableHints, decode, read_sheet};
+pub use read::{Reading, TableHints, decode, is_setting, read_sheet};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, excerpt};
 use crate::scenario::Scenario;
 use crate::units::Bytes;
+use found::Subject;
 use sheet::Sheet;
 
 /// The scenario lists what was read from at most this many files.
@@ -63,9 +67,7 @@ pub struct FileFindings {
 /// The files' own warnings; or an error if none of them is of use.
 fn warnings_of(files: &[Found]) -> Result<Vec<String>> {
     let skipped = |found: &Found| {
-        found
-            .summary
-            .is_empty()
+        (found.summary.is_empty() && found.warnings.is_empty())
             .then(|| format!("{}: not recognised, and skipped", excerpt(&found.source)))
     };
     let warnings: Vec<String> = files
@@ -120,17 +122,21 @@ pub fn import(
         sheet.warn(format!("the scenario needs editing: {}", error.message()));
     }
     // Overrides are not written, but they decide how ranks fall into nodes.
-    let overridden = (!overrides.is_empty()).then(|| read(overrides).ok()).flatten();
-    let gpus = overridden.map_or(node.gpus, |scenario| scenario.setup.node.gpus);
-    let site = cases::Site {
-        gpus,
-        buses: node::buses_in(files, gpus),
-        beside_nics: rails.gpus_beside(&node),
-        size,
+    let described = read(overrides).or_else(|_| read(&[])).ok();
+    let mut site = match &described {
+        Some(scenario) => site_of(scenario, files, size),
+        None => cases::Site::unknown(catalog, node.gpus, size),
     };
-    let drafts = cases::gather(Vec::new(), files, &site, merge, &mut sheet)?;
+    site.is_undescribed = !files.iter().any(Found::has_hardware);
+    site.beside_nics = rails.gpus_beside(&node);
+    if node.listed_domain().is_none()
+        && !described.as_ref().is_some_and(|own| own.is_overridden("node.nvlink_domain_nodes"))
+    {
+        site.stated_domain = None;
+    }
+    let drafts = cases::gather(Vec::new(), files, &site, merge, &mut sheet);
     drafts.iter().for_each(|draft| draft.write(&mut sheet));
-    let (cases, source) = (sheet.take_text(), sheet.source());
+    let (cases, source) = (sheet.take_text(), sheet.source(files));
     let findings = |found: &&Found| FileFindings {
         name: found.source.clone(),
         findings: found.summary.clone(),
@@ -142,6 +148,69 @@ pub fn import(
     })
 }
 
+fn site_of<'a>(scenario: &'a Scenario, files: &[Found], size: Option<Bytes>) -> cases::Site<'a> {
+    let setup = &scenario.setup;
+    let node = &setup.node;
+    cases::Site {
+        catalog: scenario.catalog(),
+        gpu: Some(&node.gpu_name),
+        is_gpu_overridden: ["node.gpu", "node.machine"]
+            .iter()
+            .any(|key| scenario.is_overridden(key)),
+        is_undescribed: false,
+        gpus: node.gpus,
+        is_counted: !setup.assumes("node.gpus"),
+        buses: node::buses_in(files, node.gpus),
+        beside_nics: setup.rails.nics.iter().map(|nic| nic.near_gpu.index()).collect(),
+        has_rdma: setup.rails.link.rdma,
+        has_nvls: node.switch_adds(),
+        states_sharp: !setup.assumes("fabric.sharp"),
+        stated_domain: (!setup.assumes("node.nvlink_domain_nodes"))
+            .then_some(node.nvlink_domain_nodes),
+        rack_nodes: scenario.catalog().rack_sizes(&node.gpu_name).first().copied().unwrap_or(1),
+        version: (!setup.assumes("library.version")).then(|| setup.library.version.clone()),
+        size,
+    }
+}
+
+/// What the files show of the facts that a scenario leaves open: each key, its value and its place.
+fn open_facts(scenario: &Scenario, files: &[Found]) -> Vec<(&'static str, String, String)> {
+    let setup = &scenario.setup;
+    // The scenario's own hardware is not in question, so what the files disagree on does not matter.
+    let mut unsaid = Sheet::default();
+    let mut node = node::Node::new(files, scenario.catalog(), &mut unsaid);
+    node.gpus = setup.node.gpus;
+    let rails = rails::choose(files, &node, &mut unsaid);
+    let mut facts = Vec::new();
+    if let Some((nodes, found)) = node.listed_domain() {
+        facts.push((
+            "node.nvlink_domain_nodes",
+            nodes.to_string(),
+            found.place_of(Subject::Domain),
+        ));
+    }
+    if let Some(first) = rails.nics.first() {
+        let found = files.iter().find(|found| found.source == first.source);
+        let place = found.map_or(String::new(), |found| found.place_of(Subject::Adapters));
+        let count = rails.counts.is_empty().then(|| rails.nics.len().to_string());
+        let rate = first
+            .adapter
+            .gbit_s
+            .map(|rate| format!("{}G", rate * first.adapter.ports.unwrap_or(1) as f64));
+        for (key, value) in [
+            ("rails.count", count),
+            ("rails.rate", rate),
+            ("rails.link", first.adapter.link.map(String::from)),
+        ] {
+            facts.extend(value.map(|value| (key, value, place.clone())));
+        }
+    }
+    facts.retain(|(key, ..)| {
+        setup.assumes(key) || (*key == "rails.count" && setup.rails.count() == 0)
+    });
+    facts
+}
+
 /// A scenario with the runs and targets of some files joined to its cases, and warnings.
 pub fn amend(
     scenario: &Scenario,
@@ -150,26 +219,23 @@ pub fn amend(
 ) -> Result<(Scenario, Vec<String>)> {
     let mut sheet = Sheet::new(warnings_of(files)?);
     if let Some(found) = files.iter().find(|found| found.runs.is_empty() && found.has_hardware()) {
-        sheet.warn(format!("the hardware is the scenario's, and not that in {}; `railcast describe` compares the two", excerpt(&found.source)));
+        sheet.warn(format!("the hardware that the scenario states is used, and not that in {}; `railcast describe` compares the two", excerpt(&found.source)));
     }
     counters::warn(files, &mut sheet);
+    let filled_in = scenario.with_findings(&open_facts(scenario, files));
+    let scenario = filled_in.as_ref().unwrap_or(scenario);
     let setup = &scenario.setup;
     let rate = setup.rails.nics.iter().map(|nic| nic.rate.gbit_s()).fold(0.0, f64::max);
     rails::compare_peaks(files, |_| true, (rate, "the scenario"), &mut sheet);
-    node::compare_gpu(files, &setup.node.gpu_name, &mut sheet);
-    let beside_nics = setup.rails.nics.iter().map(|nic| nic.near_gpu.index()).collect();
-    let site = cases::Site {
-        gpus: setup.node.gpus,
-        buses: node::buses_in(files, setup.node.gpus),
-        beside_nics,
-        size,
-    };
-    let written =
-        scenario.cases.iter().map(|case| case.as_ref().map(draft::Draft::of).map_err(Error::clone));
-    let drafts = cases::gather(written.collect::<Result<_>>()?, files, &site, true, &mut sheet)?;
+    let site = site_of(scenario, files, size);
+    let written = scenario.cases.iter().enumerate().map(|(index, case)| match case {
+        Ok(case) => draft::Draft::of(case),
+        Err(_) => draft::Draft::kept(index),
+    });
+    let drafts = cases::gather(written.collect(), files, &site, true, &mut sheet);
     let changes = drafts.iter().map(|draft| {
         draft.write_keys(&mut sheet);
-        (draft.base, draft.sources.join(", "), sheet.take_text())
+        (draft.base, draft.sources().join(", "), sheet.take_text())
     });
     Ok((scenario.with_cases(changes.collect())?, sheet.warnings))
 }

@@ -1,13 +1,12 @@
 //! Joins what the files say of a node: its GPUs, their links and its tree.
 
-use super::found::{Bus, Found, GpuFacts};
+use super::found::{Bus, Found};
+use super::gpu;
 use super::layout::{Device, Layout, Links, Twig};
-use super::lists::{grouped, usual};
-use super::products::{model_by_links, model_named, stand_in};
+use super::lists::usual;
 use super::rails::Rails;
 use super::sheet::{Basis, Sheet, in_lines, listed, quoted};
 use crate::catalog::{Catalog, Gpu, Interconnect};
-use crate::error::excerpt;
 use crate::scenario::MAX_PER_NODE;
 
 pub struct Node<'a> {
@@ -18,10 +17,6 @@ pub struct Node<'a> {
     pub layout: Option<(&'a str, &'a Layout)>,
     files: &'a [Found],
     catalog: &'a Catalog,
-}
-
-pub fn gpu_facts(files: &[Found]) -> impl Iterator<Item = (&str, &GpuFacts)> + Clone {
-    files.iter().flat_map(|found| found.gpus.iter().map(move |gpu| (found.source.as_str(), gpu)))
 }
 
 /// The buses of a node's GPUs in order, if some file lists them all.
@@ -40,23 +35,6 @@ pub fn buses_in(files: &[Found], gpus: usize) -> Vec<Bus> {
     of_tools.chain(of_runs).map(distinct).find(|buses| buses.len() == gpus).unwrap_or_default()
 }
 
-/// Warns of runs that were made on another GPU than a scenario's.
-pub fn compare_gpu(files: &[Found], own: &str, sheet: &mut Sheet) {
-    let products = files.iter().flat_map(|found| {
-        found.runs.iter().filter_map(|run| Some((run.product.as_deref()?, &found.source)))
-    });
-    for (product, sources) in grouped(products)
-        .into_iter()
-        .filter(|(product, _)| model_named(product).is_some_and(|model| model != own))
-    {
-        sheet.warn(format!(
-            "{} was run on {}, but the scenario's GPU is {own}",
-            excerpt(sources[0]),
-            excerpt(product)
-        ));
-    }
-}
-
 impl<'a> Node<'a> {
     pub fn new(files: &'a [Found], catalog: &'a Catalog, sheet: &mut Sheet) -> Self {
         let mut layouts: Vec<(&str, &Layout)> = files
@@ -68,43 +46,10 @@ impl<'a> Node<'a> {
         let runs = || {
             files.iter().flat_map(|found| found.runs.iter().map(|run| (found.source.as_str(), run)))
         };
-        let of_runs = runs().filter_map(|(source, run)| Some((source, run.product.as_deref()?)));
-        let products = gpu_facts(files)
-            .filter_map(|(source, gpu)| Some((source, gpu.product.as_deref()?)))
-            .chain(of_runs);
-        let products: Vec<(&str, &str)> =
-            grouped(products.map(|(source, product)| (product, source)))
-                .into_iter()
-                .map(|(product, sources)| (sources[0], product))
-                .collect();
-        let named = sheet.agreed(
-            "the GPU",
-            products.iter().filter_map(|&(source, product)| Some((source, model_named(product)?))),
-        );
-        let stand_in = products.iter().find_map(|(_, product)| {
-            Some((stand_in(product)?, format!("the nearest model to {product}")))
-        });
-        let by_links = layouts.iter().find_map(|(source, layout)| {
-            Some((model_by_links(layout)?, format!("by the links in {source}")))
-        });
-        let by_tool = runs()
-            .find(|(_, run)| run.library == Some("hccl"))
-            .map(|(source, _)| ("ascend-910b", format!("{source} is HCCL's")));
-        let gpu = named.or_else(|| {
-            let (model, why) = stand_in.or(by_links).or(by_tool)?;
-            sheet.warn(format!(
-                "the GPU is taken to be {model} ({}); `nvidia-smi -q` names it",
-                excerpt(&why)
-            ));
-            Some((model, Basis::Assumed(why)))
-        });
-        if gpu.is_none() {
-            sheet.warn(
-                "no file names a known GPU; add the output of `nvidia-smi -q`, or set node.gpu",
-            );
-        }
+        let gpu = gpu::choose(files, &layouts, catalog, sheet);
         let listing = files.iter().filter(|found| {
-            found.warnings.is_empty() && found.gpus.iter().any(|gpu| gpu.slot.generation.is_some())
+            found.warnings.is_empty()
+                && (found.lists_gpus || found.gpus.iter().any(|gpu| gpu.slot.generation.is_some()))
         });
         let counts = layouts
             .iter()
@@ -112,11 +57,21 @@ impl<'a> Node<'a> {
             .chain(listing.map(|found| (found.source.as_str(), found.gpus.len())));
         let usual_count =
             gpu.as_ref().map_or(8, |(name, _)| usize::from(*catalog.gpu[*name].per_node));
-        let used = runs()
-            .map(|(source, run)| (run.devices.len(), Basis::File(source.into())))
-            .filter(|used| used.0 > usual_count)
-            .max_by_key(|used| used.0);
-        let (gpus, gpus_basis) = sheet.agreed("the number of GPUs", counts).or(used).unzip();
+        // Visible devices are numbered from 0, so the highest number shows how many there are at least.
+        let least_gpus = |run: &super::Run| {
+            let numbers =
+                run.devices.iter().map(|device| device.0).chain(run.gpus.iter().flatten().copied());
+            numbers.max().map_or(0, |highest| highest + 1).max(run.devices.len())
+        };
+        let used = runs().map(|(source, run)| (least_gpus(run), Basis::File(source.into())));
+        let used = used.reduce(|most, next| if next.0 > most.0 { next } else { most });
+        let least = used.as_ref().map_or(0, |used| used.0);
+        // A listing made in a container may show fewer GPUs than a run had.
+        let listed = sheet
+            .agreed("the number of GPUs", counts)
+            .filter(|listed| listed.0 >= least || !layouts.is_empty());
+        let whole = used.filter(|used| (usual_count..=MAX_PER_NODE).contains(&used.0));
+        let (gpus, gpus_basis) = listed.or(whole).unzip();
         Self {
             gpu: gpu.as_ref().map(|gpu| gpu.0),
             model: gpu.map(|(name, basis)| (&catalog.gpu[name], basis)),
@@ -128,6 +83,39 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The nodes that share NVLink by Slurm's blocks, and the file that gives them.
+    pub fn listed_domain(&self) -> Option<(usize, &'a Found)> {
+        self.files
+            .iter()
+            .find_map(|found| Some((found.domain_nodes.filter(|&nodes| nodes > 0)?, found)))
+    }
+
+    fn write_domain(&self, sheet: &mut Sheet) {
+        let racks = self.gpu.map(|gpu| self.catalog.rack_sizes(gpu)).unwrap_or_default();
+        let is_switched = self
+            .layout
+            .is_none_or(|(_, layout)| matches!(layout.links, Links::Switched(_) | Links::Unknown));
+        let Some(usual) = racks.first().filter(|_| is_switched) else { return };
+        if let Some((nodes, found)) = self.listed_domain() {
+            return sheet.key("nvlink_domain_nodes", nodes, &Basis::File(found.source.clone()));
+        }
+        let shares_nvlink = |found: &Found| {
+            found.domain_nodes.is_some()
+                || found.log.as_ref().is_some_and(|log| log.jobs.uses_mnnvl)
+        };
+        if self.files.iter().any(shares_nvlink) {
+            sheet.narrow("node.nvlink_domain_nodes", &racks);
+        }
+        sheet.key("nvlink_domain_nodes", usual, &Basis::Assumed("this GPU's usual rack".into()));
+    }
+
+    /// Whether each NIC has a second path to its GPU, which its slot does not show.
+    pub fn has_data_direct(&self) -> bool {
+        self.model
+            .as_ref()
+            .is_some_and(|(gpu, _)| self.catalog.platform[&gpu.platform].data_direct_rate.is_some())
+    }
+
     pub fn write(&self, rails: &Rails, sheet: &mut Sheet) {
         sheet.table("[node]");
         match self.gpu.zip(self.model.as_ref()) {
@@ -135,6 +123,7 @@ impl<'a> Node<'a> {
             None => sheet.comment("gpu = \"h100-sxm\"  is not known, and is needed"),
         }
         self.gpus_basis.iter().for_each(|basis| sheet.key("gpus", self.gpus, basis));
+        self.write_domain(sheet);
         let slots = self.files.iter().filter_map(|found| {
             Some((
                 found.source.as_str(),
@@ -202,27 +191,28 @@ impl<'a> Node<'a> {
 
     fn write_links(&self, links: &Links, basis: &Basis, sheet: &mut Sheet) {
         match links {
-            Links::Unknown => {}
-            Links::None => sheet.key("interconnect", quoted("pcie"), basis),
-            Links::Direct(pairs) => sheet.key(
-                "links",
-                in_lines(&pairs.iter().map(listed).collect::<Vec<_>>(), 7),
-                basis,
-            ),
-            Links::Switched(count) => {
-                sheet.key("interconnect", quoted("nvswitch"), basis);
-                if let Some(links) = self
-                    .model
-                    .as_ref()
-                    .and_then(|(gpu, _)| gpu.links.as_ref())
-                    .filter(|links| usize::from(***links) != *count)
-                {
-                    sheet.warn(format!(
-                        "each GPU shows {count} NVLinks, where its model has {}",
-                        **links
-                    ));
-                }
+            Links::Unknown => return,
+            Links::None => return sheet.key("interconnect", quoted("pcie"), basis),
+            Links::Direct(pairs) => {
+                sheet.key("interconnect", quoted("mesh"), basis);
+                sheet.key(
+                    "links",
+                    in_lines(&pairs.iter().map(listed).collect::<Vec<_>>(), 7),
+                    basis,
+                );
             }
+            Links::Switched(_) => sheet.key("interconnect", quoted("nvswitch"), basis),
+        }
+        let Some((gpu, gpu_basis)) = &self.model else { return };
+        let Some(by_model) = gpu.links.as_ref().map(|links| usize::from(**links)) else { return };
+        let shown = links.most_per_gpu();
+        let has_fewer = shown < by_model && matches!(links, Links::Switched(_));
+        if shown > by_model || (has_fewer && matches!(gpu_basis, Basis::Assumed(_))) {
+            sheet.key("nvlinks", shown, basis);
+        } else if has_fewer {
+            sheet.warn(format!(
+                "each GPU shows {shown} NVLinks, where its model has {by_model}; that is taken as a fault, unless you set node.nvlinks={shown}"
+            ));
         }
     }
 }

@@ -1,10 +1,24 @@
 //! Which model of the catalog a GPU is.
 
 use super::layout::{Layout, Links};
+use crate::catalog::Catalog;
 use crate::error::folded;
 
 /// The words of a product's name or its PCI number, and its model. The first that fits is taken.
-const PRODUCTS: [(&str, &str); 39] = [
+const PRODUCTS: &[(&str, &str)] = &[
+    ("gb10", "gb10"),
+    ("h200nvl", "h200-nvl"),
+    ("h800 pcie", "h800-pcie"),
+    ("h800 nvl", "h800-pcie"),
+    ("a800 pcie", "a800-pcie"),
+    ("a800", "a800-sxm"),
+    ("mi325", "mi325x"),
+    ("device20f3", "a800-sxm"),
+    ("device20bd", "a800-sxm"),
+    ("device20f5", "a800-pcie"),
+    ("device2322", "h800-pcie"),
+    ("device233b", "h200-nvl"),
+    ("device2e12", "gb10"),
     ("gb300", "gb300"),
     ("gb200", "gb200"),
     ("gh200", "gh200"),
@@ -46,15 +60,16 @@ const PRODUCTS: [(&str, &str); 39] = [
     ("device74a1", "mi300x"),
 ];
 /// Products that have no model, and the nearest that has one.
-const STAND_INS: [(&str, &str); 16] = [
-    ("h200", "h100-pcie"),
-    ("h800", "h100-pcie"),
-    ("a800", "a100-sxm"),
+const STAND_INS: &[(&str, &str)] = &[
     ("rtx4", "l40s"),
     ("ada", "l40s"),
     ("l4", "l40s"),
+    ("l20", "l40s"),
     ("rtx5", "rtx-pro-6000"),
+    ("rtx3", "a100-pcie"),
+    ("rtxa", "a100-pcie"),
     ("a10", "a100-pcie"),
+    ("a30", "a100-pcie"),
     ("a40", "a100-pcie"),
     ("sm86", "a100-pcie"),
     ("sm70", "v100-sxm"),
@@ -65,19 +80,22 @@ const STAND_INS: [(&str, &str); 16] = [
     ("amd", "mi300x"),
 ];
 
-/// The model that a product's name or PCI number gives.
-pub fn model_named(product: &str) -> Option<&'static str> {
+/// The model that a product's name or PCI number gives. A user's own model is known by its name.
+pub fn model_named<'a>(product: &str, catalog: &'a Catalog) -> Option<&'a str> {
     // lspci puts the chip first, as in `GH100 [H800]`, and with -nn it adds the maker's number.
     let product = product.replace("[10de:", "").replace("[1002:", "");
     let name = product.split_once(" [").map_or(&*product, |(_, name)| name);
-    // These are cards, with no NVSwitch.
-    let is_card = ["200nvl", "800nvl", "800pcie"].iter().any(|end| folded(name).contains(end));
-    model_of(name, &PRODUCTS).filter(|model| !(is_card && model.ends_with("-sxm")))
+    let is_the_users = |model: &&String| PRODUCTS.iter().all(|shipped| shipped.1 != *model);
+    let own_models = catalog.gpu.keys().filter(is_the_users);
+    let own = own_models
+        .filter(|model| folded(name).contains(&folded(model)))
+        .max_by_key(|model| model.len());
+    own.map(String::as_str).or(model_of(name, PRODUCTS))
 }
 
 /// The nearest model to a product that has none.
 pub fn stand_in(product: &str) -> Option<&'static str> {
-    model_of(product, &STAND_INS)
+    model_of(product, STAND_INS)
 }
 
 fn model_of(product: &str, table: &[(&str, &'static str)]) -> Option<&'static str> {
@@ -88,27 +106,31 @@ fn model_of(product: &str, table: &[(&str, &'static str)]) -> Option<&'static st
         .map(|&(_, model)| model)
 }
 
-/// A matrix names no product, but its links say much.
-pub fn model_by_links(layout: &Layout) -> Option<&'static str> {
-    let of_first = |pairs: &[[usize; 3]]| {
-        pairs.iter().filter(|pair| pair[0] == 0).map(|pair| pair[2]).sum::<usize>()
-    };
-    Some(match (layout.hint, &layout.links) {
-        (Some("MLU"), _) => "mlu370-x8",
-        (Some("NPU"), _) => "ascend-910b",
-        (Some(_), _) => "mi300x",
-        (_, Links::Switched(13..)) => "h100-sxm",
-        (_, Links::Switched(9..)) => "a100-sxm",
-        (_, Links::Switched(8)) => "h800-sxm",
-        (_, Links::Switched(_)) => "v100-sxm",
-        (_, Links::Direct(pairs)) if of_first(pairs) <= 6 => "v100-sxm",
-        (_, Links::Direct(pairs)) => {
-            if of_first(pairs) <= 12 {
-                "a100-sxm"
-            } else {
-                "h100-sxm"
-            }
-        }
-        (_, Links::None | Links::Unknown) => return None,
-    })
+/// The models that people mean by a bare name such as `H100`, likeliest first.
+pub fn models_called<'a>(name: &str, catalog: &'a Catalog) -> Vec<&'a str> {
+    let forms = ["", " PCIe", " NVL"].map(|form| model_named(&format!("{name}{form}"), catalog));
+    let mut models: Vec<&str> = forms.into_iter().flatten().collect();
+    let mut seen = std::collections::BTreeSet::new();
+    models.retain(|model| seen.insert(*model));
+    models
+}
+
+/// A matrix names no product, but its links leave only a few, likeliest first.
+pub fn models_by_links(layout: &Layout) -> &'static [&'static str] {
+    match (layout.hint, &layout.links) {
+        (Some("MLU"), _) => &["mlu370-x8"],
+        (Some("NPU"), _) => &["ascend-910b"],
+        (Some(_), _) => &["mi300x", "mi355x"],
+        (_, Links::Switched(13..)) if layout.gpus() <= 4 => &["h100-sxm", "gb200"],
+        (_, Links::Switched(13..)) => &["h100-sxm", "b200"],
+        (_, Links::Switched(9..)) => &["a100-sxm"],
+        (_, Links::Switched(8)) => &["h800-sxm", "a800-sxm"],
+        (_, Links::Switched(_)) => &["v100-sxm"],
+        (_, Links::Direct(_)) => match layout.links.most_per_gpu() {
+            ..=6 => &["v100-sxm"],
+            7..=12 => &["a100-sxm", "h100-pcie"],
+            _ => &["h100-sxm"],
+        },
+        (_, Links::None | Links::Unknown) => &[],
+    }
 }

@@ -1,6 +1,6 @@
 //! Joins what the files say of each port, and chooses those that carry collectives.
 
-use super::found::{Adapter, Found, Slot};
+use super::found::{Adapter, Found, Log, Slot};
 use super::lists::{grouped, joined, natural};
 use super::node::Node;
 use super::sheet::{Basis, Sheet, quoted, rate};
@@ -21,11 +21,18 @@ pub struct Port<'a> {
 pub struct Rails<'a> {
     pub nics: Vec<Port<'a>>,
     /// Each port that is left out, and why.
-    left_out: Vec<(String, String)>,
+    left_out: Vec<(Adapter, String)>,
+    /// How many rails the design may have, where the files leave a doubt.
+    pub counts: Vec<usize>,
 }
 
 fn is_unnamed(adapter: &Adapter) -> bool {
     adapter.bus.is_some_and(|bus| adapter.name == format!("nic-{bus}"))
+}
+
+/// A matrix that was pasted without its legend only numbers its NICs.
+fn is_numbered(adapter: &Adapter) -> bool {
+    adapter.name.strip_prefix("NIC").is_some_and(|number| number.parse::<u16>().is_ok())
 }
 
 /// One port for each name. Tools that show a port's state come before those that an operator may have edited.
@@ -82,6 +89,17 @@ fn join<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Vec<Port<
         named = unnamed;
     }
     named.sort_by_cached_key(|port| natural(&port.adapter.name));
+    let (numbered, mut named): (Vec<Port>, Vec<Port>) =
+        named.into_iter().partition(|port| is_numbered(&port.adapter));
+    if named.is_empty() {
+        return numbered;
+    }
+    // The legend lists every device in order of name, so a whole list of them can stand in for it.
+    if named.len() == numbered.len() {
+        for (port, number) in named.iter_mut().zip(numbered) {
+            port.alias = Some(number.adapter.name);
+        }
+    }
     named
 }
 
@@ -90,9 +108,7 @@ impl<'a> Rails<'a> {
     fn drop(&mut self, all: bool, reason: impl Fn(&Port) -> Option<String>) {
         if all || self.nics.iter().any(|port| reason(port).is_none()) {
             self.nics.retain(|port| {
-                reason(port)
-                    .map(|why| self.left_out.push((port.adapter.name.clone(), why)))
-                    .is_none()
+                reason(port).map(|why| self.left_out.push((port.adapter.clone(), why))).is_none()
             });
         }
     }
@@ -123,25 +139,73 @@ impl<'a> Rails<'a> {
         taken
     }
 
+    /// The GPU beside each rail, and the log that shows it by the ranks that used them, unless a layout does.
+    fn gpus_by_log<'f>(&self, files: &'f [Found], node: &Node) -> Option<(Vec<usize>, &'f str)> {
+        if self.nics.iter().any(|port| !port.gpus_beside(node).is_empty()) {
+            return None;
+        }
+        let logs = files.iter().filter_map(|found| Some((found, found.log.as_deref()?)));
+        let (found, log) = logs.max_by_key(|(_, log)| log.first_ranks.len())?;
+        let ranks = ranks_per_host(found).filter(|_| !log.first_ranks.is_empty())?;
+        let used =
+            found.runs.iter().find_map(|run| run.gpus.as_ref().filter(|gpus| gpus.len() == ranks));
+        let gpu_of = |rank: &usize| used.map_or(rank % ranks, |gpus| gpus[rank % ranks]);
+        let shown: Vec<Option<usize>> = self
+            .nics
+            .iter()
+            .map(|port| log.first_ranks.get(&port.adapter.name).map(gpu_of))
+            .collect();
+        let mut taken: Vec<usize> = shown.iter().flatten().copied().collect();
+        let count_at =
+            |gpu: usize, taken: &[usize]| taken.iter().filter(|&&own| own == gpu).count();
+        // Two GPUs on one switch may each send through both its NICs, which shows nothing of their places.
+        let most = self.nics.len().div_ceil(node.gpus);
+        if taken.iter().any(|&gpu| gpu >= node.gpus || count_at(gpu, &taken) > most) {
+            return None;
+        }
+        let mut gpus = Vec::new();
+        for own in shown {
+            let gpu = own.or((0..node.gpus).min_by_key(|&gpu| count_at(gpu, &taken)))?;
+            taken.extend(own.is_none().then_some(gpu));
+            gpus.push(gpu);
+        }
+        Some((gpus, &found.source))
+    }
+
     pub fn write(&self, files: &[Found], node: &Node, sheet: &mut Sheet) {
         sheet.gap();
-        for (why, names) in grouped(self.left_out.iter().map(|(name, why)| (why, name))) {
+        for (why, names) in grouped(self.left_out.iter().map(|(port, why)| (why, &port.name))) {
             sheet.comment(&format!("Left out: {}, {why}.", joined(names)));
         }
-        for Port { adapter, source, .. } in &self.nics {
+        sheet.unused_ports =
+            self.left_out.iter().map(|(port, why)| unused_port(port, why)).collect();
+        if let Some(first) = self.nics.first() {
+            sheet.was_read("rails.count", first.source);
+        }
+        if !self.counts.is_empty() {
+            sheet.narrow("rails.count", &self.counts);
+        }
+        let by_log = self.gpus_by_log(files, node);
+        for (rail, Port { adapter, source, .. }) in self.nics.iter().enumerate() {
             let basis = Basis::File(source.to_string());
             sheet.table("[[nic]]");
             sheet.bare("name", quoted(&adapter.name));
             adapter.gbit_s.iter().for_each(|&gbit_s| sheet.key("rate", rate(gbit_s), &basis));
-            let by_log = files.iter().find_map(|found| found.log.as_ref()?.link);
-            adapter.link.or(by_log).iter().for_each(|link| sheet.key("link", quoted(link), &basis));
+            if let Some((gpus, source)) = &by_log {
+                sheet.key("near_gpu", gpus[rail], &Basis::File((*source).into()));
+            }
+            let of_others = self.nics.iter().find_map(|port| port.adapter.link);
+            let link = of_others.or(files.iter().find_map(|found| found.log.as_ref()?.link));
+            adapter.link.or(link).iter().for_each(|link| sheet.key("link", quoted(link), &basis));
             adapter.ports.iter().for_each(|ports| sheet.key("ports", ports, &basis));
-            adapter.slot.design().iter().for_each(|slot| sheet.bare("pcie", quoted(slot)));
+            if let Some(slot) = adapter.slot.design().filter(|_| !node.has_data_direct()) {
+                sheet.bare("pcie", quoted(&slot));
+            }
         }
         if self.nics.iter().any(|port| port.adapter.gbit_s.is_none()) {
             sheet.warn("the NICs' rate is taken to be the usual one; `ibstat` shows it");
         }
-        if node.layout.is_some_and(|(_, layout)| {
+        if node.layout.filter(|_| by_log.is_none()).is_some_and(|(_, layout)| {
             self.nics.iter().any(|port| {
                 layout.nics().all(|name| self.named_in_layout(name) != Some(&port.adapter.name))
             })
@@ -156,6 +220,26 @@ impl<'a> Rails<'a> {
             sheet,
         );
     }
+}
+
+fn unused_port(port: &Adapter, why: &str) -> String {
+    let rate = port.gbit_s.filter(|_| port.active != Some(false));
+    let rate = rate.map_or(String::new(), |rate| format!(" ({}G)", trimmed(rate, 1)));
+    format!("{}{rate}: {why}", port.name)
+}
+
+/// Of a file's widest job.
+fn ranks_per_host(found: &Found) -> Option<usize> {
+    let by_log =
+        found.log.as_ref().filter(|log| !log.jobs.uses_mnnvl).and_then(|log| log.jobs.communicator);
+    let by_runs = found.runs.iter().map(|run| run.devices.len());
+    by_runs.chain(by_log.map(|own| own.local_ranks)).max().filter(|&ranks| ranks > 0)
+}
+
+/// Whether NCCL was let see only some of the node's NICs.
+fn is_held_to_some(found: &Found, log: &Log) -> bool {
+    let settings = found.runs.iter().map(|run| &run.facts.env).chain([&log.jobs.env]);
+    settings.filter_map(|env| env.get("NCCL_IB_HCA")).any(|list| list != "mlx5" && list != "mlx")
 }
 
 /// Warns where plain RDMA on a rail is far from the rails' rate, which is in Gb/s and has a source.
@@ -194,7 +278,8 @@ impl Port<'_> {
 
 /// As an expert would: the working ports of the one link layer and rate that add up to most.
 pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rails<'a> {
-    let mut rails = Rails { nics: join(files, node, sheet), left_out: Vec::new() };
+    let mut rails =
+        Rails { nics: join(files, node, sheet), left_out: Vec::new(), counts: Vec::new() };
     let because = |holds: bool, why: &str| holds.then(|| why.to_owned());
     rails.drop(true, |port| because(port.adapter.active == Some(false), "down"));
     rails.drop(true, |port| because(port.adapter.link == Some("tcp"), "no RDMA"));
@@ -205,11 +290,33 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
             "netdev down",
         )
     });
+    let logs = || files.iter().filter_map(|found| Some((found, found.log.as_deref()?)));
+    let lists_all =
+        logs().any(|(found, log)| !found.adapters.is_empty() && !is_held_to_some(found, log));
+    if lists_all {
+        rails.drop(false, |port| {
+            because(
+                port.adapter.link.or(port.adapter.active.map(|_| "")).is_none()
+                    && port.adapter.gbit_s.is_none(),
+                "not listed by NCCL",
+            )
+        });
+    }
+    // The log with the most NICs in use. One that was held to a single NIC shows only the user's choice.
+    let telling =
+        logs().filter(|(found, log)| log.used.len() > usize::from(is_held_to_some(found, log)));
+    let telling = telling.max_by_key(|(_, log)| log.used.len());
+    // Ports of which more is known outvote the rest, however many those are.
+    let standing = |port: &Port| {
+        (
+            telling.is_some_and(|(_, log)| log.used.contains(&port.adapter.name)),
+            port.adapter.link.is_some(),
+        )
+    };
+    let best_standing = rails.nics.iter().map(standing).max();
+    let voters = rails.nics.iter().filter(|port| Some(standing(port)) == best_standing);
     let kinds = grouped(
-        rails
-            .nics
-            .iter()
-            .map(|port| ((port.adapter.gbit_s.map(|rate| rate as u64), port.adapter.link), ())),
+        voters.map(|port| ((port.adapter.gbit_s.map(|rate| rate as u64), port.adapter.link), ())),
     );
     let best = kinds
         .iter()
@@ -223,26 +330,32 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
     });
     rails.drop(false, |port| {
         let own = port.adapter.gbit_s.map(|rate| rate as u64);
-        because(own != rate, if own > rate { "faster than the rest" } else { "slower" })
+        because(
+            own != rate && (own.is_some() || port.adapter.active.is_some()),
+            if own > rate { "faster than the rest" } else { "slower" },
+        )
     });
     // A log shows which NICs NCCL really uses, if its job was large enough to want them all.
-    let logs = files.iter().filter_map(|found| Some((&found.source, &found.log.as_ref()?.used)));
-    if let Some((source, used)) =
-        logs.filter(|(_, used)| !used.is_empty()).max_by_key(|(_, used)| used.len())
-    {
-        for (name, why) in rails.left_out.iter().filter(|(name, _)| used.contains(name)) {
-            let by = files
-                .iter()
-                .find(|found| {
-                    found.adapters.iter().any(|own| own.name == *name && own.active.is_some())
-                })
-                .map_or(source, |found| &found.source);
+    if let Some((found, Log { used, .. })) = telling {
+        let source = &found.source;
+        for (port, why) in rails.left_out.iter().filter(|(port, _)| used.contains(&port.name)) {
+            let name = &port.name;
+            let gives_state = |found: &&Found| {
+                found.adapters.iter().any(|own| own.name == *name && own.active.is_some())
+            };
+            let by = files.iter().find(gives_state).map_or(source, |found| &found.source);
             sheet.warn(format!("NCCL uses {name} in {source}, but by {by} it is left out: {why}"));
         }
-        if used.len() >= node.gpus || rate.is_none() {
+        let is_whole_node = ranks_per_host(found).is_none_or(|ranks| ranks >= node.gpus);
+        if used.len() >= node.gpus || (rate.is_none() && is_whole_node) {
+            let before = rails.nics.len();
             rails.drop(false, |port| {
                 because(!used.contains(&port.adapter.name), "not used by NCCL")
             });
+            // The log may be an excerpt, and then a faster run rules this count out.
+            if rails.nics.len() < before.min(node.gpus) {
+                rails.counts.push(rails.nics.len());
+            }
         }
     }
     if rate.is_none() {
@@ -258,18 +371,43 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
         });
     }
     rails.nics.truncate(MAX_PER_NODE);
-    // Nobody designs a node whose rails cannot be shared out evenly.
-    let (count, ailing) = (
-        rails.nics.len(),
-        rails.left_out.iter().filter(|(_, why)| why == "down" || why == "slower"),
-    );
-    if count > 0
-        && !node.gpus.is_multiple_of(count)
-        && !count.is_multiple_of(node.gpus)
-        && ailing.clone().count() > 0
-    {
-        let ailing: Vec<String> = ailing.map(|(name, why)| format!("{name} ({why})")).collect();
-        sheet.warn(format!("{count} rails for {} GPUs looks like a fault, and lowers every ceiling; if any of {} is meant to be a rail, repair it or add its [[nic]]", node.gpus, ailing.join(", ")));
-    }
+    let has_whole_list = lists_all
+        || files.iter().any(|found| found.log.is_none() && !found.adapters.is_empty())
+        || node.layout.is_some_and(|(_, layout)| layout.nics().next().is_some());
+    rails.doubt_count(node.gpus, rate.is_some(), has_whole_list, sheet);
     rails
+}
+
+impl Rails<'_> {
+    /// Adds the other counts of rails that the design may have.
+    fn doubt_count(
+        &mut self,
+        gpus: usize,
+        knows_rates: bool,
+        has_whole_list: bool,
+        sheet: &mut Sheet,
+    ) {
+        let count = self.nics.len();
+        if count == 0 {
+            return;
+        }
+        let ailing = self.left_out.iter().filter(|(_, why)| why == "down" || why == "slower");
+        let ailing: Vec<String> =
+            ailing.map(|(port, why)| format!("{} ({why})", port.name)).collect();
+        // Nobody designs a node whose rails cannot be shared out evenly.
+        let is_even = |count: &usize| gpus.is_multiple_of(*count) || count.is_multiple_of(gpus);
+        let mut others = Vec::new();
+        if !has_whole_list && count < gpus {
+            others.push(gpus);
+        } else if !is_even(&count) && !ailing.is_empty() {
+            sheet.warn(format!("{count} rails for {gpus} GPUs looks like a fault, and lowers every ceiling; if any of {} is meant to be a rail, repair it or add its [[nic]]", ailing.join(", ")));
+            others.extend((count..=count + ailing.len()).find(is_even));
+        } else if !is_even(&count) && !knows_rates {
+            // Some of them are likely to be for storage or management.
+            others.extend((1..count).rev().find(is_even));
+        }
+        if !others.is_empty() {
+            self.counts = [vec![count], others].concat();
+        }
+    }
 }

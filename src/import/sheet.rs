@@ -3,15 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
 
+use super::found::{Found, Subject};
 use crate::error::{excerpt, printable};
 use crate::units::trimmed;
 
 const WIDTH: usize = 100;
 
+#[derive(Default)]
 pub struct Sheet {
     text: String,
     table: &'static str,
     assumed: BTreeSet<String>,
+    /// By key, the file that gave it.
+    read: BTreeMap<String, String>,
+    /// By key, the values that the files leave open, as a TOML list.
+    plausible: BTreeMap<&'static str, String>,
+    pub unused_ports: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -63,7 +70,7 @@ pub fn env_table(env: &BTreeMap<String, String>) -> String {
 
 impl Sheet {
     pub fn new(warnings: Vec<String>) -> Self {
-        Self { text: String::new(), table: "", assumed: BTreeSet::new(), warnings }
+        Self { warnings, ..Self::default() }
     }
 
     pub fn warn(&mut self, warning: impl Into<String>) {
@@ -123,7 +130,11 @@ impl Sheet {
 
     pub fn key(&mut self, key: &str, value: impl Display, basis: &Basis) {
         let why = match basis {
-            Basis::File(source) => format!("from {source}"),
+            Basis::File(source) => {
+                let table = if self.table == "nic" { "rails" } else { self.table };
+                self.was_read(&format!("{table}.{key}"), source);
+                format!("from {source}")
+            }
             Basis::Assumed(why) => {
                 self.assumed.insert(format!("{}.{key}", self.table));
                 format!("assumed: {why}")
@@ -136,15 +147,50 @@ impl Sheet {
         std::mem::take(&mut self.text)
     }
 
-    /// The `[source]` table, if anything was assumed.
-    pub fn source(&self) -> String {
-        if self.assumed.is_empty() {
-            String::new()
-        } else {
-            format!(
-                "\n[source]\nassumed = {}\n",
-                listed(self.assumed.iter().map(|key| quoted(key)))
-            )
-        }
+    pub fn was_read(&mut self, key: &str, source: &str) {
+        self.read.entry(key.into()).or_insert(source.into());
     }
+
+    /// Marks a key as a guess, which the files narrow to these values.
+    pub fn narrow(&mut self, key: &'static str, values: impl IntoIterator<Item = impl Display>) {
+        self.assumed.insert(key.into());
+        self.plausible.insert(key, listed(values));
+    }
+
+    /// The `[source]` table, which says how each fact is known.
+    pub fn source(&self, files: &[Found]) -> String {
+        let mut sheet = Self::default();
+        sheet.table("[source]");
+        sheet.comment("In an imported scenario every default is a guess, and so is each key in `assumed`. Once you know one, write it, and take it out of that list.");
+        sheet.bare("imported", true);
+        if !self.assumed.is_empty() {
+            sheet.bare("assumed", listed(self.assumed.iter().map(|key| quoted(key))));
+        }
+        for (key, values) in &self.plausible {
+            sheet.bare(&format!("plausible.{}", quoted(key)), values);
+        }
+        for (key, source) in &self.read {
+            let found = files.iter().find(|found| found.source == *source);
+            if let Some((found, subject)) = found.zip(subject_of(key)) {
+                sheet.bare(&format!("read.{}", quoted(key)), quoted(&found.place_of(subject)));
+            }
+        }
+        if !self.unused_ports.is_empty() {
+            let ports: Vec<String> = self.unused_ports.iter().map(|port| quoted(port)).collect();
+            sheet.bare("unused_ports", in_lines(&ports, 1));
+        }
+        sheet.text
+    }
+}
+
+/// For the keys that bear on a verdict.
+fn subject_of(key: &str) -> Option<Subject> {
+    Some(match key {
+        "node.gpu" => Subject::Gpu,
+        "node.gpus" | "node.interconnect" | "node.tree" | "node.nvlinks" => Subject::Layout,
+        "node.nvlink_domain_nodes" => Subject::Domain,
+        "rails.count" | "rails.rate" | "rails.link" | "rails.near_gpu" => Subject::Adapters,
+        "library.version" => Subject::Library,
+        _ => return None,
+    })
 }

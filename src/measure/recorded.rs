@@ -5,7 +5,7 @@ use std::path::Path;
 use super::folder::{Benchmark, MANIFEST, RECORD, Record, Status, Stored, Subject, trouble};
 use super::rdma::Timed;
 use crate::error::{Error, Result};
-use crate::import::{Found, Reading, Run};
+use crate::import::{Found, Reading, Run, is_setting};
 use crate::operation::Op;
 use crate::units::Bytes;
 
@@ -17,7 +17,7 @@ pub fn is_bookkeeping(path: &Path) -> bool {
 pub(super) fn findings(stored: &Stored) -> Result<Found> {
     let mut reading = Reading::new(&stored.file.display().to_string(), &Default::default());
     reading.feed(&stored.text()?);
-    let mut found = reading.finish()?;
+    let mut found = reading.finish()?.swap_remove(0);
     add_record(stored.record.clone(), &stored.file, &mut found).map(|()| found)
 }
 
@@ -83,7 +83,9 @@ fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Foun
         if !asked.hosts.is_empty() || run.hosts.len() != asked.nodes {
             run.hosts.clone_from(&asked.hosts);
         }
+        let settings = asked.env.iter().filter(|(name, _)| is_setting(name));
+        run.facts.env.extend(settings.map(|(name, value)| (name.clone(), value.clone())));
+        run.other_ops.clear();
     }
-    found.log.get_or_insert_default().env.extend(asked.env);
     Ok(())
 }

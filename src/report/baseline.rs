@@ -4,8 +4,8 @@ use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
 use super::page::Page;
 use super::table::{Table, figure};
 use super::{Render, gather_notes, shape};
-use crate::baseline::{Baseline, Peers, Threshold};
-use crate::units::{Bytes, trimmed};
+use crate::baseline::{Baseline, Peers, Threshold, Withheld};
+use crate::units::{Bytes, trimmed, whereabouts};
 
 const MOST_OUTLIERS: usize = 12;
 
@@ -47,6 +47,7 @@ impl Baseline {
             ">catches a loss of",
             ">measured",
             "",
+            "hosts and logs",
         ]);
         for (row, alike) in self.distinct().into_iter().zip(self.alike()) {
             let verdict = match alike.iter().filter(|own| own.passes == Some(false)).count() {
@@ -55,6 +56,10 @@ impl Baseline {
                 _ if alike.len() == 1 => "fails".into(),
                 failing => format!("{failing} of {} fail", alike.len()),
             };
+            let measured = alike.iter().filter(|own| own.passes.is_some());
+            let slowest = measured.min_by(|a, b| {
+                a.measured_gbs.unwrap_or(0.0).total_cmp(&b.measured_gbs.unwrap_or(0.0))
+            });
             table.row([
                 row.prediction.case.to_string(),
                 row.prediction.op.clone(),
@@ -65,9 +70,10 @@ impl Baseline {
                 format!("{:.0}%", row.detects_loss_percent),
                 figure(alike.iter().filter_map(|own| own.measured_gbs).reduce(f64::min)),
                 verdict,
+                slowest.map_or(String::new(), |own| whereabouts(&own.hosts, &own.logs)),
             ]);
         }
-        table
+        table.without_blank_columns()
     }
 }
 
@@ -77,6 +83,7 @@ impl Render for Baseline {
         page.lead(format!("A healthy cluster of this design fails one or more of these thresholds about {}% of the time.", trimmed(100.0 * self.false_reject, 4)));
         page.table(self.table());
         page.text("Figures are busbw in GB/s. Each threshold holds its whole margin: take nothing more off. Of runs that differ only in their hosts, the slowest is shown.");
+        page.list(self.withheld_in_words());
         for peers in &self.peers {
             page.text(self.peers_in_words(peers));
             let shown = peers.outliers.iter().take(MOST_OUTLIERS);
@@ -120,6 +127,20 @@ impl Render for Baseline {
 }
 
 impl Baseline {
+    pub(super) fn withheld_in_words(&self) -> Vec<String> {
+        let sentence = |own: &Withheld| {
+            let place = Some(whereabouts(&own.hosts, &own.logs)).filter(|place| !place.is_empty());
+            let place = place.map_or(String::new(), |place| format!(" ({place})"));
+            format!("Case {}{place} gets no threshold: {}.", own.case, own.reason)
+        };
+        let mut sentences: Vec<String> =
+            self.withheld.iter().take(MOST_OUTLIERS).map(sentence).collect();
+        if self.withheld.len() > MOST_OUTLIERS {
+            sentences.push(format!("Nor do {} more cases.", self.withheld.len() - MOST_OUTLIERS));
+        }
+        sentences
+    }
+
     fn peers_in_words(&self, peers: &Peers) -> String {
         let Peers { cases, median_gbs, spread_percent, threshold_gbs, outliers } = peers;
         let more = if outliers.is_empty() {

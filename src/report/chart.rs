@@ -8,6 +8,17 @@ pub enum Chart {
     Lines(Lines),
     Heat(Heat),
     Network(Drawing),
+    Targets(Vec<TargetRow>),
+}
+
+/// One case's figures, as busbw in GB/s.
+#[derive(Clone)]
+pub struct TargetRow {
+    pub name: String,
+    pub ceiling: f64,
+    pub range: [f64; 2],
+    pub target: Option<f64>,
+    pub measured: Option<f64>,
 }
 
 #[derive(Clone)]
@@ -67,6 +78,7 @@ impl Chart {
             Self::Lines(Lines { title, .. })
             | Self::Heat(Heat { title, .. })
             | Self::Network(Drawing { title, .. }) => title,
+            Self::Targets(_) => "Each target against its ceiling, range and measurement",
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Verdicts: the conclusion first, then the figures, then the reasons.
 
 use super::table::{Table, figure, percent, range};
-use super::{Page, Render, Report, curves, gather_notes, paragraph, predict, shape, title};
+use super::{
+    Page, Render, Report, counted, curves, facts, gather_notes, paragraph, predict, shape, title,
+};
 use crate::baseline::Expected;
-use crate::check::{Checked, MeasuredVerdict, Need, TargetVerdict};
-use crate::units::Bytes;
+use crate::check::{Checked, MeasuredVerdict, Need, Standing, TargetVerdict, Unjudged};
+use crate::units::{Bytes, whereabouts};
 
 type Judged<'a> = (&'a Checked, &'a Expected);
 
@@ -12,9 +14,19 @@ impl Render for Report<Checked> {
     fn to_text(&self) -> String {
         let judged: Vec<Judged> =
             self.results.iter().filter_map(|row| Some((row, row.expected.as_ref()?))).collect();
-        let mut text = title(&self.name) + &paragraph(&conclusion(&judged), "") + "\n";
+        let mut text =
+            title(&self.name) + &paragraph(&conclusion(&judged, &self.unjudged), "") + "\n";
         text += &(verdicts(&judged) + "\n" + &mechanisms(&judged) + "\n");
         text.extend(judged.iter().filter_map(|&(row, expected)| reasons(row, expected)));
+        text.extend(self.unjudged.iter().map(|own| paragraph(&format!("{own}."), "") + "\n"));
+        // A scenario that states its hardware need not be told it again.
+        let from_files =
+            |(row, _): &Judged| !where_it_ran(row).is_empty() || row.hangs_on.is_some();
+        if judged.iter().any(from_files)
+            && self.facts.iter().any(|fact| fact.standing != Standing::Stated)
+        {
+            text += &(facts::table(&self.facts).render("") + "\n");
+        }
         for (row, _) in &judged {
             let details = super::fabric::details(&row.prediction);
             text.extend((!details.is_empty()).then(|| format!("{}:\n{details}", label(row))));
@@ -47,12 +59,40 @@ impl Render for Report<Checked> {
 }
 
 pub(super) fn word(verdict: Option<impl std::fmt::Debug>) -> String {
-    verdict.map_or("-".into(), |verdict| format!("{verdict:?}").to_lowercase())
+    verdict.map_or("-".into(), crate::check::word)
+}
+
+/// Its hosts and logs or, with no log, its table; empty if it has none of those.
+pub(super) fn where_it_ran(row: &Checked) -> String {
+    let logs = row.logs.as_deref().unwrap_or_default();
+    whereabouts(
+        row.hosts.as_deref().unwrap_or_default(),
+        if logs.is_empty() { &row.tables } else { logs },
+    )
+}
+
+/// The same in brackets, to follow a case's name.
+pub(super) fn in_brackets(row: &Checked) -> String {
+    Some(where_it_ran(row))
+        .filter(|place| !place.is_empty())
+        .map_or(String::new(), |place| format!(" ({place})"))
+}
+
+/// How many runs were merged and their spread, if there were several.
+pub(super) fn repeats(row: &Checked) -> Option<String> {
+    let runs = row.runs.filter(|runs| runs.count > 1)?;
+    Some(format!("{} runs, {}", runs.count, range(runs.min_gbs, runs.max_gbs)))
 }
 
 fn label(row: &Checked) -> String {
-    let row = &row.prediction;
-    format!("Case {}, {} on {}", row.case, row.op, shape(row.nodes, row.gpus_per_node))
+    let own = &row.prediction;
+    format!(
+        "Case {}, {} on {}{}",
+        own.case,
+        own.op,
+        shape(own.nodes, own.gpus_per_node),
+        in_brackets(row)
+    )
 }
 
 /// "2 impossible, 6 marginal", for the verdicts that occur.
@@ -70,15 +110,15 @@ fn counts<T: std::fmt::Debug + PartialEq + Copy>(
     )
 }
 
-pub(super) fn conclusion(judged: &[Judged]) -> String {
+pub(super) fn conclusion(judged: &[Judged], unjudged: &[Unjudged]) -> String {
     use {MeasuredVerdict::*, TargetVerdict::*};
     let rows = judged.iter().map(|(row, _)| row);
     let targets = counts(
-        &[Impossible, Unlikely, Marginal, Safe],
+        &[Impossible, TargetVerdict::Undecided, Unlikely, Marginal, Safe],
         rows.clone().filter_map(|row| row.target_verdict),
     );
     let measurements = counts(
-        &[Failed, Inconsistent, Slow, Mismatch, Healthy],
+        &[Failed, Inconsistent, Slow, Unstable, MeasuredVerdict::Undecided, Mismatch, Healthy],
         rows.clone().filter_map(|row| row.measured_verdict),
     );
     let compared: Vec<bool> = rows.filter_map(|row| row.meets_target).collect();
@@ -88,6 +128,8 @@ pub(super) fn conclusion(judged: &[Judged]) -> String {
         (!measurements.is_empty()).then(|| format!("Measurements: {measurements}.")),
         (!compared.is_empty())
             .then(|| format!("{missed} of {} miss their target.", compared.len())),
+        (!unjudged.is_empty())
+            .then(|| format!("{} could not be judged.", counted(unjudged.len(), "more case"))),
     ];
     let text = sentences.into_iter().flatten().collect::<Vec<_>>().join(" ");
     if text.is_empty() {
@@ -110,6 +152,8 @@ fn verdicts(judged: &[Judged]) -> String {
         "",
         ">gap",
         ">threshold",
+        "median of",
+        "hosts and logs",
     ]);
     for (row, expected) in judged {
         table.row([
@@ -123,9 +167,11 @@ fn verdicts(judged: &[Judged]) -> String {
             word(row.measured_verdict),
             row.gap_percent.map_or("-".into(), |gap| format!("{gap:+.1}%")),
             figure(row.threshold_gbs),
+            repeats(row).unwrap_or_default(),
+            where_it_ran(row),
         ]);
     }
-    table.render("")
+    table.without_blank_columns().render("")
 }
 
 fn mechanisms(judged: &[Judged]) -> String {
@@ -154,8 +200,7 @@ fn mechanisms(judged: &[Judged]) -> String {
 
 /// Why a target or a measurement is out of line, if one is.
 fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
-    let (target, measured, bottleneck) =
-        (figure(row.target_gbs), figure(row.measured_gbs), &row.prediction.bottleneck);
+    let (target, bottleneck) = (figure(row.target_gbs), &row.prediction.bottleneck);
     let on_target = match row.target_verdict {
         Some(TargetVerdict::Impossible) => Some(format!(
             "The target of {target} is impossible: {}.",
@@ -167,31 +212,50 @@ fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
             bottleneck.kind,
             bottleneck.name
         )),
-        _ => None,
-    };
-    let on_measurement = match row.measured_verdict {
-        Some(MeasuredVerdict::Failed) => {
-            Some("Its run crashed or gave wrong values, so it has no figure that counts.".into())
+        Some(TargetVerdict::Undecided) => {
+            Some(format!("The target of {target} is undecided: {}", facts::doubt(row, "target")))
         }
-        Some(MeasuredVerdict::Inconsistent) => Some(format!(
-            "The measured {measured} cannot be, so the log or the description is wrong: {}.",
-            row.prediction.ceiling_reason
-        )),
-        Some(MeasuredVerdict::Mismatch) => Some(format!(
-            "The measured {measured} is well above the range; the description probably misses something."
-        )),
-        Some(MeasuredVerdict::Slow) => Some(format!(
-            "The measured {measured} is slow: a healthy cluster gives at least {}.",
-            figure(row.threshold_gbs)
-        )),
         _ => None,
     };
+    let on_measurement = on_measurement(row);
     let sentences = on_target
         .into_iter()
         .chain(row.needs.as_deref().map(|needs| remedy(row, needs)))
         .chain(on_measurement);
     let body: String = sentences.map(|sentence| paragraph(&sentence, "  ")).collect();
     (!body.is_empty()).then(|| format!("{}:\n{body}\n", label(row)))
+}
+
+/// Why a measurement is not healthy, if it is not.
+pub(super) fn on_measurement(row: &Checked) -> Option<String> {
+    let (measured, threshold) = (figure(row.measured_gbs), figure(row.threshold_gbs));
+    Some(match row.measured_verdict? {
+        MeasuredVerdict::Healthy => return None,
+        MeasuredVerdict::Failed => format!(
+            "The run failed, so it has no figure that counts: {}.",
+            row.failure.as_ref()?.trim_end_matches('.')
+        ),
+        MeasuredVerdict::Inconsistent => format!(
+            "The measured {} cannot be, so the log or the description is wrong: {}.",
+            figure(row.runs?.max_gbs),
+            row.prediction.ceiling_reason
+        ),
+        MeasuredVerdict::Mismatch => format!(
+            "The measured {measured} is well above the range; the description probably misses something."
+        ),
+        MeasuredVerdict::Slow => format!(
+            "The measured {measured} is slow: a healthy cluster gives at least {threshold}."
+        ),
+        MeasuredVerdict::Unstable => format!(
+            "The runs are unstable: the median of {} is {measured}, but the slowest gives {}. Under the threshold of {threshold}: {}.",
+            row.runs?.count,
+            figure(row.runs?.min_gbs),
+            whereabouts(&[], &row.slow_logs)
+        ),
+        MeasuredVerdict::Undecided => {
+            format!("The measured {measured} is undecided: {}", facts::doubt(row, "measurement"))
+        }
+    })
 }
 
 fn remedy(row: &Checked, needs: &[Need]) -> String {
@@ -208,7 +272,7 @@ fn remedy(row: &Checked, needs: &[Need]) -> String {
             "Rails would not help, because NCCL's own thread blocks bind. More of them may: try NCCL_MIN_NCHANNELS or, for sends and receives, NCCL_NCHANNELS_PER_NET_PEER.".into()
         }
         [] if row.prediction.nodes == 1 => "Rails do not help a single node.".into(),
-        [] => "No number of rails and no rate would bring it in range.".into(),
+        [] => "No number of rails, no rate and no uplinks would bring it in range.".into(),
         _ => format!("It needs {}.", needs.iter().map(option).collect::<Vec<_>>().join(", or ")),
     }
 }

@@ -23,6 +23,13 @@ fn flatten(key: &str, value: &Value, row: &mut Row) {
                 .collect();
             row.insert(key.into(), texts.join("; ").into());
         }
+        Value::Array(items) if key == "hangs_on" => {
+            let texts: Vec<String> = items
+                .iter()
+                .map(|own| format!("{} with {}", own["verdict"].as_str().unwrap_or(""), own["set"]))
+                .collect();
+            row.insert(key.into(), texts.join("; ").into());
+        }
         Value::Array(_) => {}
         single => drop(row.insert(key.into(), single.clone())),
     }

@@ -1,19 +1,22 @@
-//! The page to hand to a vendor: the conclusion, then five questions, then what they rest on.
+//! The decision page: the conclusion and one picture of it, then five questions, then what they rest on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::chart::Chart;
-use super::check::{conclusion, word};
+use super::chart::{Chart, TargetRow};
+use super::check::{conclusion, in_brackets, on_measurement, repeats, where_it_ran, word};
 use super::page::Page;
 use super::table::{Table, figure, range};
-use super::{Render, curves, diagnose, gather_notes, list, shape};
+use super::{Render, and_list, curves, diagnose, facts, gather_notes, list, shape};
 use crate::baseline::Expected;
 use crate::check::{Checked, MeasuredVerdict, TargetVerdict};
 use crate::decide::{Alternative, Decision};
+use crate::diagnose::Advice;
 use crate::units::trimmed;
 
 /// Tables and lists show this many cases. The sentences count all.
 const MOST_CASES: usize = 40;
+/// The picture shows this many.
+const MAX_DRAWN: usize = 200;
 /// Of what other hardware changes, the largest few are told.
 const MOST_MOVES: usize = 4;
 /// A smaller change is within the model's error.
@@ -21,7 +24,7 @@ const NOTICEABLE_PERCENT: f64 = 10.0;
 
 type Judged<'a> = (&'a Checked, &'a Expected);
 
-fn name(row: &Checked) -> String {
+pub(super) fn name(row: &Checked) -> String {
     format!(
         "{} on {}",
         row.prediction.op,
@@ -42,6 +45,18 @@ fn change(new: f64, old: f64) -> String {
 /// How much a case could gain at its ceiling, in percent.
 fn headroom(&(row, expected): &Judged) -> f64 {
     100.0 * (expected.ceiling_gbs / row.measured_gbs.unwrap_or(expected.busbw_gbs) - 1.0).max(0.0)
+}
+
+fn limit(row: &Checked) -> &str {
+    match row.prediction.bottleneck.kind.as_str() {
+        "nic" => "the NICs",
+        "nvlink" => "NVLink",
+        "pcie" => "PCIe",
+        "fabric" => "the links between switches",
+        "channel" => "NCCL's thread blocks",
+        "host" => "the host",
+        other => other,
+    }
 }
 
 impl Alternative {
@@ -103,8 +118,14 @@ impl Decision {
             |verdict| judged.iter().any(|(row, _)| row.measured_verdict == Some(verdict));
         let is_short = is(TargetVerdict::Impossible) || is(TargetVerdict::Unlikely);
         let accept = "accept the hardware with the thresholds below";
-        if measured(MeasuredVerdict::Slow) || measured(MeasuredVerdict::Failed) {
-            " Mend the cluster before accepting it.".into()
+        if [MeasuredVerdict::Slow, MeasuredVerdict::Unstable, MeasuredVerdict::Failed]
+            .into_iter()
+            .any(measured)
+        {
+            " Fix the cluster before accepting it.".into()
+        } else if measured(MeasuredVerdict::Undecided) || is(TargetVerdict::Undecided) {
+            " Some verdicts hang on hardware that was guessed, so settle those before deciding."
+                .into()
         } else if measured(MeasuredVerdict::Inconsistent) {
             " A measurement beats its ceiling, so correct the description or the log before deciding.".into()
         } else if let Some(upgrade) = &self.upgrade {
@@ -133,8 +154,9 @@ impl Decision {
             ">90% range",
             ">new threshold",
         ];
-        let mut table =
-            Table::new(&headings.into_iter().chain(upgraded.as_deref()).collect::<Vec<_>>());
+        let headings =
+            headings.into_iter().chain(upgraded.as_deref()).chain(["median of", "hosts and logs"]);
+        let mut table = Table::new(&headings.collect::<Vec<_>>());
         for &(row, expected) in judged {
             let cells = [
                 format!("{}. {}", row.prediction.case, name(row)),
@@ -148,11 +170,34 @@ impl Decision {
                 range(expected.low_gbs, expected.high_gbs),
                 figure(row.threshold_gbs),
             ];
-            table.row(cells.into_iter().chain(
-                self.upgrade.iter().map(|own| figure(own.of(row).map(|new| new.busbw_gbs))),
-            ));
+            let upgraded =
+                self.upgrade.iter().map(|own| figure(own.of(row).map(|new| new.busbw_gbs)));
+            table.row(
+                cells
+                    .into_iter()
+                    .chain(upgraded)
+                    .chain([repeats(row).unwrap_or_default(), where_it_ran(row)]),
+            );
         }
-        table
+        table.without_blank_columns()
+    }
+
+    /// Every target; and of the other cases, as many as the table shows.
+    fn picture(judged: &[Judged], shown: &[Judged]) -> Option<Chart> {
+        let is_drawn = |own: &&Judged| {
+            own.0.target_gbs.is_some()
+                || shown.iter().any(|other| other.0.prediction.case == own.0.prediction.case)
+        };
+        let row = |&(row, expected): &Judged| TargetRow {
+            name: format!("{}. {}", row.prediction.case, name(row)),
+            ceiling: expected.ceiling_gbs,
+            range: [expected.low_gbs, expected.high_gbs],
+            target: row.target_gbs,
+            measured: row.measured_gbs,
+        };
+        let rows: Vec<TargetRow> =
+            judged.iter().filter(is_drawn).take(MAX_DRAWN).map(row).collect();
+        (!rows.is_empty()).then_some(Chart::Targets(rows))
     }
 
     fn targets(&self, page: &mut Page, judged: &[Judged]) {
@@ -176,6 +221,12 @@ impl Decision {
                     figure(row.target_gbs),
                     name(row),
                     figure(expected.high_gbs)
+                )),
+                TargetVerdict::Undecided => Some(format!(
+                    "{} for {} is undecided: {}",
+                    figure(row.target_gbs),
+                    name(row),
+                    facts::doubt(row, "target")
                 )),
                 _ => None,
             }
@@ -208,10 +259,20 @@ impl Decision {
                 passes.len()
             )
         };
-        page.text(format!(
-            "Those in the table. A healthy cluster fails one or more of them about {}% of the time, and they catch losses from {:.0}% to {:.0}%.{measured}",
-            trimmed(100.0 * self.baseline.false_reject, 2), losses.clone().reduce(f64::min).unwrap_or(0.0), losses.fold(0.0, f64::max)
-        ));
+        let [least, most] = [f64::min, f64::max]
+            .map(|pick| format!("{:.0}%", losses.clone().reduce(pick).unwrap_or(0.0)));
+        let losses = if least == most {
+            format!("a loss of {least} or more")
+        } else {
+            format!("a loss of {least} to {most} or more, by the case")
+        };
+        if !self.baseline.results.is_empty() {
+            page.text(format!(
+                "Those in the table. A healthy cluster fails one or more of them about {}% of the time, and they catch {losses}.{measured}",
+                trimmed(100.0 * self.baseline.false_reject, 2)
+            ));
+        }
+        page.list(self.baseline.withheld_in_words());
     }
 
     /// For each operation, its case on most GPUs that crosses the network.
@@ -227,19 +288,68 @@ impl Decision {
         by_op.into_values().collect()
     }
 
-    fn fabric(&self, page: &mut Page, widest: &[Judged]) {
+    /// What the best fabric would add to a case, in percent.
+    fn fabric_gain(&self, &(row, expected): &Judged) -> Option<f64> {
+        let best = self.on_best_fabric.as_ref()?.of(row)?;
+        Some((100.0 * (best.busbw_gbs / expected.busbw_gbs - 1.0)).max(0.0))
+    }
+
+    fn fabric(&self, page: &mut Page, judged: &[Judged], widest: &[Judged]) {
         page.heading("Is anything low, and would routing or congestion explain it?");
-        page.list(widest.iter().map(|own @ &(row, expected)| {
-            let standing = match row.measured_gbs {
-                Some(gbs) => format!("is {}, at {:.0}% of the prediction and {:.0}% of the ceiling", word(row.measured_verdict), 100.0 * gbs / expected.busbw_gbs, 100.0 * gbs / expected.ceiling_gbs),
-                None => "was not measured".into(),
+        let amiss = judged.iter().filter_map(|(row, _)| {
+            Some(format!("{}{}: {}", name(row), in_brackets(row), on_measurement(row)?))
+        });
+        let standing = |own @ &(row, expected): &Judged| {
+            let standing = match row.measured_gbs.filter(|_| row.failure.is_none()) {
+                Some(gbs) => format!(
+                    "is {}, at {:.0}% of the prediction and {:.0}% of the ceiling",
+                    word(row.measured_verdict),
+                    100.0 * gbs / expected.busbw_gbs,
+                    100.0 * gbs / expected.ceiling_gbs
+                ),
+                None => "has no measurement".into(),
             };
-            let ecmp = self.under_ecmp.as_ref().and_then(|ecmp| ecmp.of(row)).map(|new| format!(" Plain ECMP would give {:.1} ({}).", new.busbw_gbs, change(new.busbw_gbs, expected.busbw_gbs)));
+            let best = self.fabric_gain(own).map(|gain| {
+                let gain = if gain < 0.05 { "nothing".into() } else { format!("{gain:.1}%") };
+                format!(" In simulation, a non-blocking fabric with adaptive routing gains {gain} over the one described.")
+            });
+            let ecmp = self.under_ecmp.as_ref().and_then(|ecmp| ecmp.of(row)).map(|new| {
+                format!(
+                    " Plain ECMP would give {:.1} ({}).",
+                    new.busbw_gbs,
+                    change(new.busbw_gbs, expected.busbw_gbs)
+                )
+            });
             format!(
-                "{} {standing}. It is bound by {}. Adaptive routing, PFC, credit waits and congestion control together could gain at most {:.0}%.{}",
-                name(row), row.prediction.bottleneck.kind, headroom(own), ecmp.unwrap_or_default()
+                "{}{} {standing}. It is limited by {}.{}{}",
+                name(row),
+                in_brackets(row),
+                limit(row),
+                best.unwrap_or_default(),
+                ecmp.unwrap_or_default()
             )
-        }));
+        };
+        page.list(distinct(amiss).into_iter().chain(widest.iter().map(standing)));
+    }
+
+    /// The settings that would beat what was measured, best first, each with its case and its gain in percent.
+    fn worth_trying<'a>(&'a self, judged: &[Judged<'a>]) -> Vec<(&'a Advice, &'a Checked, f64)> {
+        let mut found = Vec::new();
+        for advice in self.diagnosis.iter().flat_map(|own| &own.advice) {
+            let Some(&(row, expected)) =
+                judged.iter().find(|own| own.0.prediction.case == advice.case)
+            else {
+                continue;
+            };
+            let gain = 100.0
+                * (advice.busbw_gbs / row.measured_gbs.unwrap_or(0.0).max(expected.busbw_gbs)
+                    - 1.0);
+            if gain > NOTICEABLE_PERCENT {
+                found.push((advice, row, gain));
+            }
+        }
+        found.sort_by(|a, b| b.2.total_cmp(&a.2));
+        found
     }
 
     fn open_questions(&self, page: &mut Page, judged: &[Judged], widest: &[Judged]) {
@@ -259,10 +369,25 @@ impl Decision {
                     "On how many rails, and at what rate, were the targets for {} measured?",
                     list(&impossible)
                 ),
-                "It settles them".into(),
+                "-".into(),
             );
         }
-        for cause in self.diagnosis.iter().flat_map(|own| &own.causes).take(3) {
+        for command in
+            distinct(judged.iter().filter_map(|own| own.0.settled_by.clone())).iter().take(3)
+        {
+            ask(
+                "Systems",
+                format!("What does `{command}` show? That settles what is undecided."),
+                "-".into(),
+            );
+        }
+        for cause in self
+            .diagnosis
+            .iter()
+            .flat_map(|own| &own.causes)
+            .filter(|own| own.cause != "other-hardware")
+            .take(3)
+        {
             let is_of_fabric = [
                 "link-down",
                 "ecmp-collision",
@@ -274,43 +399,75 @@ impl Decision {
             .contains(&cause.cause.as_str());
             ask(
                 if is_of_fabric { "Network" } else { "Systems" },
-                format!("Is it {} ({})? {}", cause.cause, cause.place, diagnose::next_step(cause)),
+                match cause.evidence.first().filter(|_| cause.proven) {
+                    Some(evidence) => {
+                        format!("What causes {}? A log proves it ({evidence}).", cause.cause)
+                    }
+                    None => format!(
+                        "Is it {} ({})? {}",
+                        cause.cause,
+                        cause.place,
+                        diagnose::next_step(cause)
+                    ),
+                },
                 format!("{:.0}%", cause.gain_percent),
             );
         }
-        if let Some(own) = widest.iter().max_by(|a, b| headroom(a).total_cmp(&headroom(b))) {
-            let question = format!(
-                "Does each rail reach line rate under ib_write_bw, and do wait or pause counters rise during {}?",
-                name(own.0)
-            );
-            ask("Network", question, format!("{:.0}%", headroom(own)));
+        for own in widest {
+            if let Some(gain) = self.fabric_gain(own).filter(|&gain| gain > NOTICEABLE_PERCENT) {
+                ask(
+                    "Network",
+                    format!(
+                        "Can {} have more uplinks, adaptive routing or closer nodes?",
+                        name(own.0)
+                    ),
+                    format!("{gain:.0}%"),
+                );
+            }
         }
-        let mut advice: Vec<_> = self.diagnosis.iter().flat_map(|own| &own.advice).collect();
-        advice.sort_by(|a, b| b.gain_percent.total_cmp(&a.gain_percent));
-        advice.iter().take(2).for_each(|own| {
-            ask(
-                "Software",
-                format!("Try it: {}", diagnose::advice(own)),
-                format!("{:.0}%", own.gain_percent),
-            )
-        });
+        let advice = self.worth_trying(judged);
+        for (advice, row, gain) in advice.iter().take(2) {
+            let still_short = if row.target_gbs > Some(advice.busbw_gbs) {
+                ", which is still short of its target"
+            } else {
+                ""
+            };
+            let question = format!(
+                "Try {} on {}: it should give {}{still_short}.",
+                diagnose::settings(advice),
+                name(row),
+                figure(advice.busbw_gbs)
+            );
+            ask("Software", question, format!("{gain:.0}%"));
+        }
         page.table(table);
         let is_sound = |own| matches!(own, MeasuredVerdict::Healthy | MeasuredVerdict::Mismatch);
-        let settled = judged
-            .iter()
-            .filter(|own| own.0.measured_verdict.is_some_and(is_sound) && headroom(own) < 10.0)
-            .map(|own| name(own.0));
+        // Nobody is told both to try a setting on a case and to stop tuning it.
+        let can_gain = |row: &Checked| advice.iter().any(|own| name(own.1) == name(row));
+        let is_amiss = |row: &Checked| {
+            judged
+                .iter()
+                .any(|own| name(own.0) == name(row) && !own.0.measured_verdict.is_none_or(is_sound))
+        };
+        let done = || judged.iter().filter(|own| !can_gain(own.0) && !is_amiss(own.0));
+        let hopeless = distinct(
+            done()
+                .filter(|own| own.0.target_verdict == Some(TargetVerdict::Impossible))
+                .map(|own| name(own.0)),
+        );
+        let near_ceiling = done()
+            .filter(|own| own.0.measured_verdict.is_some() && headroom(own) < NOTICEABLE_PERCENT);
+        let near_ceiling =
+            distinct(near_ceiling.map(|own| name(own.0)).filter(|own| !hopeless.contains(own)));
         let reasons = [
-            (impossible, "no setting reaches the target"),
-            (distinct(settled), "within a tenth of the ceiling"),
+            (hopeless, "no setting reaches the target"),
+            (near_ceiling, "within a tenth of the ceiling"),
         ];
-        let reasons: Vec<String> = reasons
-            .iter()
-            .filter(|own| !own.0.is_empty())
-            .map(|(names, why)| format!("{} ({why})", list(names)))
-            .collect();
-        if !reasons.is_empty() {
-            page.text(format!("Stop tuning {}.", reasons.join("; and ")));
+        for (names, why) in reasons.iter().filter(|own| !own.0.is_empty()) {
+            page.text(format!("Stop tuning {} ({why}).", and_list(names)));
+        }
+        if !self.tried.is_empty() {
+            page.text(format!("Already tried, and so not suggested: {}.", list(&self.tried)));
         }
     }
 }
@@ -319,17 +476,21 @@ impl Render for Decision {
     fn page(&self) -> Page {
         let (mut page, judged) =
             (Page::new(&self.hardware.name, "Acceptance check"), self.judged());
-        page.lead(conclusion(&judged) + &self.ways_forward(&judged));
+        page.lead(conclusion(&judged, &self.unjudged) + &self.ways_forward(&judged));
         let mut shown = judged.clone();
         if judged.len() > MOST_CASES {
+            shown.sort_by_key(|(row, _)| (!row.fails(), row.needs.is_none()));
+            shown.truncate(MOST_CASES);
+        }
+        page.add_charts(Self::picture(&judged, &shown));
+        if shown.len() < judged.len() {
             page.text(format!(
                 "{MOST_CASES} of {} cases are shown, those that fail first.",
                 judged.len()
             ));
-            shown.sort_by_key(|(row, _)| (!row.fails(), row.needs.is_none()));
-            shown.truncate(MOST_CASES);
         }
         page.table(self.verdicts(&shown));
+        page.list(self.unjudged.iter().take(MOST_CASES).map(|own| format!("{own}.")));
         page.text("Figures are nccl-tests' busbw in GB/s, on nodes x GPUs. The ceiling is what no software could beat.");
         self.targets(&mut page, &judged);
         self.thresholds(&mut page);
@@ -338,8 +499,8 @@ impl Render for Decision {
             page.heading("What would other hardware give?");
             page.list(self.alternatives.iter().map(|own| own.in_words(&judged)));
         }
-        if !widest.is_empty() {
-            self.fabric(&mut page, &widest);
+        if !widest.is_empty() || judged.iter().any(|own| on_measurement(own.0).is_some()) {
+            self.fabric(&mut page, &judged, &widest);
         }
         self.open_questions(&mut page, &judged, &widest);
         page.heading("Bandwidth against size");
@@ -347,6 +508,7 @@ impl Render for Decision {
         page.add_charts(curves::bandwidth(self.curves.iter(), &self.results));
         page.add_charts(curves::details(self.results.iter().map(|row| &row.prediction)));
         page.heading("What was assumed");
+        page.table(facts::table(&self.facts));
         page.list(self.notes().into_iter().chain(self.shortcut.clone()));
         page.text(format!(
             "Predictions are simulated, not measured. The range is {}.",

@@ -3,14 +3,35 @@
 use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent};
-use super::{Render, list, trial};
-use crate::diagnose::{Advice, Cause, Diagnosis, Effect};
+use super::{Render, counted, list, trial};
+use crate::diagnose::{Advice, Cause, Diagnosis, Effect, OddRun};
 use crate::predict::overrides;
+use crate::units::whereabouts;
 
 const MOST_DOTS: usize = 4096;
+const MAX_LISTED: usize = 20;
+
+pub(super) fn settings(advice: &Advice) -> String {
+    let texts = overrides(&advice.set).into_iter().map(|text| text.replace("library.env.", ""));
+    list(texts.map(|text| {
+        text.strip_suffix('=').map_or(text.clone(), |name| format!("unsetting {name}"))
+    }))
+}
+
+fn odd_run(own: &OddRun) -> String {
+    format!(
+        "Case {} ({}) measured {}, which is {:.1} times slower than its {} ({}). Its hosts do no worse than the rest elsewhere, or are in no other run; run it again.",
+        own.case,
+        whereabouts(&own.hosts, &own.logs),
+        figure(own.measured_gbs),
+        own.peers_gbs / own.measured_gbs,
+        counted(own.peers, "peer"),
+        figure(own.peers_gbs)
+    ).replace(".0 times", " times")
+}
 
 pub(super) fn advice(advice: &Advice) -> String {
-    let set = list(overrides(&advice.set)).replace("library.env.", "");
+    let set = settings(advice);
     format!(
         "case {}, {}: {set} should give {} ({:+.0}%)",
         advice.case,
@@ -34,10 +55,17 @@ pub(super) fn next_step(cause: &Cause) -> String {
 }
 
 impl Diagnosis {
-    pub(super) fn conclusion(&self) -> String {
-        let slow = match self.slow_cases.len() {
-            1 => "One case is slow".into(),
-            count => format!("{count} cases are slow"),
+    fn conclusion(&self) -> String {
+        let are = |count: usize| {
+            if count == 1 { "One case is".into() } else { format!("{count} cases are") }
+        };
+        let slow = match (self.slow_cases.len(), self.undecided_cases.len()) {
+            (slow, 0) => format!("{} slow", are(slow)),
+            (0, undecided) => format!(
+                "{} undecided: slow on the hardware that was guessed, but healthy on other hardware",
+                are(undecided)
+            ),
+            (slow, undecided) => format!("{} slow, and {undecided} undecided", are(slow)),
         };
         match (self.causes.first(), self.verdict.as_str()) {
             (None, "failed") => "No run that finished is slow, but some failed.".into(),
@@ -45,7 +73,30 @@ impl Diagnosis {
                 "Some runs beat their ceiling, so a log or the description is wrong.".into()
             }
             (None, _) if self.remarks.is_empty() => "The cluster is healthy.".into(),
-            (None, _) => "The cluster is healthy. It is the expectation that is wrong.".into(),
+            (None, _) if self.remarks.iter().any(|own| own.contains("the expectation is")) => {
+                "The cluster is healthy. It is the expectation that is wrong.".into()
+            }
+            (None, _) => {
+                "The runs that were judged are healthy, but mind the remarks below.".into()
+            }
+            (Some(first), _) if first.proven => {
+                let rest = if self.causes.iter().all(|own| own.proven) {
+                    "That explains the loss"
+                } else {
+                    "That does not explain all of the loss, and the rest is open"
+                };
+                format!(
+                    "{slow}. A log proves {} ({}). {rest}.",
+                    first.cause,
+                    first.evidence.first().map_or("", String::as_str)
+                )
+            }
+            (Some(first), _) if first.cause == "other-hardware" && self.culprits.is_empty() => {
+                format!(
+                    "{slow}. Rule out other hardware than assumed, such as {}, before any fault.",
+                    first.place
+                )
+            }
             (Some(_), _) if !self.culprits.is_empty() => format!(
                 "{slow}. They point to {}.",
                 list(self.culprits.iter().take(8).map(|own| &own.name))
@@ -85,7 +136,13 @@ impl Render for Diagnosis {
             let gain = format!("{:.0}%", cause.gain_percent);
             table.row([
                 cause.cause.clone(),
-                percent(cause.probability),
+                if cause.proven {
+                    "proven".into()
+                } else if cause.cause == "other-hardware" {
+                    "-".into()
+                } else {
+                    percent(cause.probability)
+                },
                 effect.case.to_string(),
                 figure(gives),
                 figure(effect.measured_gbs),
@@ -94,6 +151,31 @@ impl Render for Diagnosis {
             ]);
         }
         page.table(table);
+        page.list(self.outliers.iter().take(MAX_LISTED).map(odd_run));
+        let mut runs = Table::new(&[">case", "", ">measured", ">predicted", "hosts and logs"]);
+        let verdict = |case: &usize| match self.slow_cases.binary_search(case) {
+            Ok(_) => Some("slow"),
+            Err(_) => self.undecided_cases.binary_search(case).ok().map(|_| "undecided"),
+        };
+        let named = self.runs.iter().filter(|run| !run.hosts.is_empty() || !run.logs.is_empty());
+        let mut amiss: Vec<(&Effect, &str)> =
+            named.filter_map(|run| Some((run, verdict(&run.case)?))).collect();
+        amiss.sort_by(|a, b| {
+            (a.0.measured_gbs / a.0.healthy_gbs).total_cmp(&(b.0.measured_gbs / b.0.healthy_gbs))
+        });
+        for (run, verdict) in amiss.iter().take(MAX_LISTED) {
+            runs.row([
+                run.case.to_string(),
+                (*verdict).into(),
+                figure(run.measured_gbs),
+                figure(run.healthy_gbs),
+                whereabouts(&run.hosts, &run.logs),
+            ]);
+        }
+        page.table(runs);
+        if amiss.len() > MAX_LISTED {
+            page.text(format!("Those are the {MAX_LISTED} slowest of {}.", amiss.len()));
+        }
         let mut seen = std::collections::BTreeSet::new();
         page.list(self.causes.iter().filter(|cause| seen.insert(&cause.cause)).map(|cause| {
             let evidence: String =
@@ -105,7 +187,7 @@ impl Render for Diagnosis {
             };
             format!("{}{ties}.{evidence} {}", cause.cause, next_step(cause))
         }));
-        page.list(self.remarks.iter().take(20).cloned());
+        page.list(self.remarks.iter().take(MAX_LISTED).cloned());
         if !self.advice.is_empty() {
             page.heading("Settings that would beat a healthy result");
             page.list(self.advice.iter().map(advice));

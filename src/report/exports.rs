@@ -36,6 +36,9 @@ fn floor(gbs: f64) -> String {
 impl Baseline {
     /// The thresholds in another tool's form. It is an error if no case fits that tool.
     pub fn export(&self, form: &Export) -> Result<String> {
+        if let Some(why) = self.withheld_in_words().first().filter(|_| self.results.is_empty()) {
+            return Err(Error::bad_input(format!("there is no threshold to export. {why}")));
+        }
         match form {
             Export::SuperBench(label) => {
                 let values: Map<String, Value> = self

@@ -10,8 +10,8 @@ use crate::error::printable;
 const STYLE: &str = include_str!("page.css");
 /// Words that are coloured where they fill a cell.
 const TONES: [(&str, &[&str]); 3] = [
-    ("bad", &["impossible", "slow", "failed", "inconsistent", "fails"]),
-    ("doubtful", &["unlikely", "mismatch", "missed"]),
+    ("bad", &["impossible", "slow", "failed", "inconsistent", "unstable", "fails"]),
+    ("doubtful", &["unlikely", "undecided", "mismatch", "missed"]),
     ("good", &["healthy", "safe", "met", "passes"]),
 ];
 

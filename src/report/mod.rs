@@ -13,8 +13,10 @@ mod describe;
 mod diagnose;
 mod exports;
 mod fabric;
+mod facts;
 mod html;
 mod junit;
+mod letter;
 mod measured;
 mod page;
 mod plot;
@@ -31,6 +33,7 @@ use unicode_width::UnicodeWidthStr;
 pub use exports::Export;
 pub use page::Page;
 
+use crate::check::{Fact, Unjudged};
 use crate::compare::Comparison;
 use crate::error::{Error, Result, printable};
 use crate::predict::{Prediction, Trial};
@@ -125,6 +128,15 @@ pub struct Report<T> {
     /// Where cases have `calls`: the time that they take in one training step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_us: Option<f64>,
+    /// From `check`: the facts that the verdicts rest on, and how each is known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<Fact>,
+    /// From `check`: how each table of targets was read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub table_readings: Vec<String>,
+    /// The runs and targets from files that cannot be simulated.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unjudged: Vec<Unjudged>,
 }
 
 impl<T> Report<T> {
@@ -136,6 +148,9 @@ impl<T> Report<T> {
             results,
             comparisons: Vec::new(),
             step_us: None,
+            facts: Vec::new(),
+            table_readings: Vec::new(),
+            unjudged: crate::check::unjudged(scenario),
         }
     }
 }
@@ -213,12 +228,13 @@ fn shape(nodes: usize, gpus_per_node: usize) -> String {
     format!("{nodes} x {gpus_per_node}")
 }
 
-/// Each distinct note once, with the cases that it is for; then the defaults taken.
+/// Each distinct note once, with the cases that it is for; then the defaults that could change them.
 fn gather_notes<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<String> {
     let mut notes: Vec<(&str, Vec<usize>)> = Vec::new();
     let (mut assumed, mut cases) = (Vec::new(), 0);
+    let mut last_case = None;
     for row in rows {
-        cases = row.case + 1;
+        cases += usize::from(last_case.replace(row.case) != Some(row.case));
         let unmeasured = (row.evidence == crate::predict::Evidence::Extrapolated && row.busbw_gbs > 0.0)
             .then_some("extrapolated: no measurement of such hardware and such a run, at this scale, vouches for the range");
         for note in row.notes.iter().map(String::as_str).chain(unmeasured) {
@@ -228,7 +244,7 @@ fn gather_notes<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<String> {
                 None => notes.push((note, vec![row.case])),
             }
         }
-        assumed.extend(row.assumed.iter().map(String::as_str));
+        assumed.extend(row.key_defaults.iter().map(String::as_str));
         assumed.sort_unstable();
         assumed.dedup();
     }
@@ -236,11 +252,30 @@ fn gather_notes<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<String> {
         count if count == cases => text.to_owned(),
         count => format!("case{} {}: {text}", if count > 1 { "s" } else { "" }, list(of)),
     };
-    let defaults =
-        (!assumed.is_empty()).then(|| format!("defaults were taken for {}", list(assumed)));
+    let defaults = (!assumed.is_empty()).then(|| {
+        format!(
+            "these defaults could change the answer, so state them if you know them: {}",
+            list(assumed)
+        )
+    });
     notes.into_iter().map(line).chain(defaults).collect()
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// `a, b and c`.
+fn and_list(items: &[impl ToString]) -> String {
+    match items {
+        [rest @ .., last] if !rest.is_empty() => {
+            format!("{} and {}", list(rest.iter().map(ToString::to_string)), last.to_string())
+        }
+        _ => list(items.iter().map(ToString::to_string)),
+    }
+}
+
+/// `1 run` or `2 runs`.
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -8,7 +8,7 @@ use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::chart::{Axis, Chart, Heat, Lines, Scale, Style};
+use super::chart::{Axis, Chart, Heat, Lines, Scale, Style, TargetRow};
 use crate::describe::Drawing;
 use crate::error::printable;
 
@@ -25,6 +25,9 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(86, 180, 233),
     RGBColor(140, 140, 140),
 ];
+const TARGET_LINE: u32 = 26;
+/// A target further above its ceiling than this many percent is drawn at the edge.
+const MAX_PERCENT: f64 = 250.0;
 const LEGEND_LINE: i32 = 18;
 
 type Area<B> = DrawingArea<B, Shift>;
@@ -37,10 +40,20 @@ fn layout(charts: &[&Chart]) -> (u32, u32) {
     (charts.len().div_ceil(columns).max(1) as u32, columns as u32)
 }
 
+/// Of each chart. One of targets has a line for each.
+fn height_of(charts: &[&Chart]) -> u32 {
+    let height = |chart: &&Chart| match chart {
+        Chart::Targets(rows) => 130 + TARGET_LINE * rows.len() as u32,
+        _ => SIZE.1,
+    };
+    charts.iter().map(height).max().unwrap_or(SIZE.1)
+}
+
 pub fn svg(charts: &[&Chart]) -> String {
     let ((rows, columns), mut text) = (layout(charts), String::new());
     draw(
-        &SVGBackend::with_string(&mut text, (SIZE.0 * columns, SIZE.1 * rows)).into_drawing_area(),
+        &SVGBackend::with_string(&mut text, (SIZE.0 * columns, height_of(charts) * rows))
+            .into_drawing_area(),
         charts,
     )
     .expect("it is drawn in memory");
@@ -49,7 +62,7 @@ pub fn svg(charts: &[&Chart]) -> String {
 
 pub fn png(charts: &[&Chart]) -> Vec<u8> {
     let (rows, columns) = layout(charts);
-    let (width, height) = (SIZE.0 * columns, SIZE.1 * rows);
+    let (width, height) = (SIZE.0 * columns, height_of(charts) * rows);
     let (mut pixels, mut file) = (vec![0; 3 * (width * height) as usize], Vec::new());
     draw(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area(), charts)
         .expect("it is drawn in memory");
@@ -76,6 +89,7 @@ fn draw<B: DrawingBackend>(root: &Area<B>, charts: &[&Chart]) -> Drawn<B> {
             Chart::Lines(own) => lines(&area, own)?,
             Chart::Heat(own) => heat(&area, own)?,
             Chart::Network(own) => network(&area, own)?,
+            Chart::Targets(rows) => targets(&area, rows)?,
         }
     }
     root.present()
@@ -168,6 +182,59 @@ fn legend<B: DrawingBackend>(
         left += width;
     }
     Ok(top + LEGEND_LINE + 6)
+}
+
+/// Cases differ tenfold in busbw, so each is drawn as a share of its own ceiling.
+fn targets<B: DrawingBackend>(area: &Area<B>, rows: &[TargetRow]) -> Drawn<B> {
+    let [range, target, measured, ceiling] =
+        [COLOURS[0].mix(0.3), COLOURS[1].mix(1.0), COLOURS[3].mix(1.0), COLOURS[7].mix(1.0)];
+    let entries = [
+        ("healthy range", range),
+        ("measured", measured),
+        ("target", target),
+        ("ceiling", ceiling),
+    ];
+    let below =
+        area.margin(legend(area, &entries.map(|(name, colour)| (name.into(), colour)))?, 0, 0, 0);
+    let percent = |row: &TargetRow, gbs: f64| (100.0 * gbs / row.ceiling).min(MAX_PERCENT);
+    let figures = rows.iter().flat_map(|row| {
+        row.target.into_iter().chain(row.measured).map(move |gbs| percent(row, gbs))
+    });
+    let across = 0.0..figures.fold(100.0, f64::max) * 1.06;
+    let letters = rows.iter().map(|row| row.name.chars().count()).max().unwrap_or(0).min(30);
+    let mut frame = ChartBuilder::on(&below)
+        .x_label_area_size(44)
+        .margin_left(16 + 8 * letters as u32)
+        .build_cartesian_2d(across, rows.len() as f64 - 0.5..-0.5)?;
+    frame
+        .configure_mesh()
+        .disable_y_mesh()
+        .max_light_lines(0)
+        .bold_line_style(BLACK.mix(0.08))
+        .label_style((FONT, 15))
+        .axis_desc_style((FONT, 16))
+        .x_label_formatter(&|percent| format!("{percent:.0}%"))
+        .x_desc("busbw as a share of the case's ceiling")
+        .draw()?;
+    frame.draw_series(LineSeries::new(
+        [(100.0, -0.5), (100.0, rows.len() as f64 - 0.5)],
+        ceiling.stroke_width(3),
+    ))?;
+    let name_style = TextStyle::from((FONT, 15)).pos(Pos::new(HPos::Right, VPos::Center));
+    for (place, row) in rows.iter().enumerate() {
+        let y = place as f64;
+        let [low, high] = row.range.map(|gbs| percent(row, gbs));
+        let name = EmptyElement::at((0.0, y))
+            + Text::new(short(&row.name, letters), (-8, 0), name_style.clone());
+        frame.plotting_area().draw(&name)?;
+        frame.draw_series([Rectangle::new([(low, y - 0.28), (high, y + 0.28)], range.filled())])?;
+        frame.draw_series(
+            row.measured.map(|gbs| Circle::new((percent(row, gbs), y), 5, measured.filled())),
+        )?;
+        let tick = |x: f64| PathElement::new([(x, y - 0.4), (x, y + 0.4)], target.stroke_width(3));
+        frame.draw_series(row.target.map(|gbs| tick(percent(row, gbs))))?;
+    }
+    Ok(())
 }
 
 fn lines<B: DrawingBackend>(area: &Area<B>, chart: &Lines) -> Drawn<B> {

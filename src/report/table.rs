@@ -41,6 +41,16 @@ impl Table {
         self.with_columns((first..count).chain(0..first))
     }
 
+    /// Without the columns in which no row has anything to say.
+    pub fn without_blank_columns(&self) -> Self {
+        let is_filled = |&column: &usize| {
+            self.rows[1..].iter().any(|row| !["", "-"].contains(&row[column].as_str()))
+        };
+        self.with_columns(
+            (0..self.right_aligned.len()).filter(|column| *column == 0 || is_filled(column)),
+        )
+    }
+
     fn with_columns(&self, columns: impl Iterator<Item = usize> + Clone) -> Self {
         let cells = |row: &Vec<String>| columns.clone().map(|own| row[own].clone()).collect();
         Self {

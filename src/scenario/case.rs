@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::document::Origin;
+use super::fault::Fault;
 use super::field::{Field, Section};
 use super::library::Setting;
+use super::provenance::CaseFiles;
 use super::setup::Setup;
 use super::split::Split;
 use super::{division, keys};
 use crate::error::{Error, Result, excerpt, folded};
 use crate::operation::{DataType, Division, Op, Operator};
-use crate::units::{Bytes, GpuId, Picos};
+use crate::units::{Bytes, GpuId, Picos, whereabouts};
 
 const USUAL_SIZE: Bytes = Bytes::mib(8 << 10);
 
@@ -84,6 +86,9 @@ pub struct Case {
     /// Why its run gave no result that counts, if so.
     pub failed: Option<String>,
     pub notes: Vec<String>,
+    pub files: CaseFiles,
+    /// The faults that its own log proves.
+    pub proven_faults: Vec<Fault>,
 }
 
 /// One plain write from a rank to another.
@@ -103,6 +108,9 @@ impl Case {
         origin: &Origin,
         mut setup: Setup,
     ) -> Result<Self> {
+        if let Some(why) = section.read("unusable", Field::text)? {
+            return Err(Error::bad_input(excerpt(&why)));
+        }
         let op = section.read_or("op", Op::AllReduce, &mut setup.assumed, read_op)?;
         let (nodes, hosts) = read_nodes(section, &mut setup)?;
         let gpus = read_gpus(section, &mut setup)?;
@@ -142,6 +150,13 @@ impl Case {
         }
         let setting = |f: Field| Ok(Setting { value: f.text()?, origin: f.origin().clone() });
         section.read("note", Field::text)?;
+        let mut notes = section.read("caveats", |f| f.list(Field::text))?.unwrap_or_default();
+        if lost_rows {
+            notes
+                .push("`measured_us` has no row for a size that was set, so it is not used".into());
+        }
+        let proven_faults =
+            section.read("faults", |f| f.list(Fault::read_proven))?.unwrap_or_default();
         let case = Self {
             index,
             origin: origin.clone(),
@@ -182,9 +197,9 @@ impl Case {
                 .read("failed", Field::text)?
                 .filter(|why| why != "false")
                 .map(|why| if why == "true" { "it failed".into() } else { why }),
-            notes: Vec::from_iter(lost_rows.then(|| {
-                "`measured_us` has no row for a size that was set, so it is not used".into()
-            })),
+            notes,
+            files: CaseFiles::read(section)?,
+            proven_faults,
         };
         match section.get("copies") {
             Some(copies) => case.copied(copies, section.get("use_gpus").is_some()),
@@ -258,6 +273,35 @@ impl Case {
     /// The busbw measured, by the case's statistic.
     pub fn measured(&self) -> Option<f64> {
         self.measured_gbs.or_else(|| self.timed())
+    }
+
+    /// The busbw of each run behind the measurement, by the case's statistic, with its log.
+    pub fn runs(&self) -> Vec<(f64, &str)> {
+        let mut runs = Vec::new();
+        for repeat in self.files.repeats.iter().filter(|_| self.measured_gbs.is_none()) {
+            let at_size = |size: &Bytes| {
+                let (_, time_us) = repeat.times_us.iter().rfind(|own| own.0 == *size)?;
+                Some(self.busbw_gbs(*size, *time_us))
+            };
+            // At a size that it left out, a run is taken to be like the others.
+            let figure = |row: usize| at_size(&self.sizes[row]).or(self.measured_at(row));
+            runs.push((self.reduce(|row| figure(row).unwrap_or(0.0)), repeat.log.as_str()));
+        }
+        match self.measured() {
+            None => Vec::new(),
+            Some(gbs) if runs.is_empty() => {
+                vec![(gbs, self.files.logs.first().map_or("", String::as_str))]
+            }
+            Some(_) => runs,
+        }
+    }
+
+    /// Its number, with its hosts and logs where it has them.
+    pub fn name(&self) -> String {
+        match whereabouts(self.hosts.as_deref().unwrap_or_default(), &self.files.logs) {
+            place if place.is_empty() => format!("case {}", self.index),
+            place => format!("case {} ({place})", self.index),
+        }
     }
 
     pub fn ranks(&self) -> usize {
@@ -412,12 +456,7 @@ fn read_sizes(
     }
     let given = section.get("size").or(section.get("sizes"));
     let listed = given.map(|f| f.list(Field::size)).transpose()?;
-    let rows = section.read("measured_us", |f| {
-        f.list(|row| match row.list(Ok)?[..] {
-            [size, time] => Ok((size.size()?, time.positive()?)),
-            _ => Err(row.error("must list [bytes, microseconds] pairs")),
-        })
-    })?;
+    let rows = section.read("measured_us", Field::timed_sizes)?;
     let (measured, times): (Option<Vec<Bytes>>, Option<Vec<f64>>) =
         rows.map(|rows| rows.into_iter().unzip()).unzip();
     match (given.or(section.get("measured_us")), listed.as_ref().or(measured.as_ref())) {

@@ -209,6 +209,23 @@ impl Fault {
             .collect()
     }
 
+    /// One of a case's `faults`: the kinds that NCCL's own log can prove.
+    pub(super) fn read_proven(field: Field) -> Result<Self> {
+        let kinds = [
+            ("tcp-fallback", Trouble::TcpFallback),
+            ("gdr-off", Trouble::GdrOff),
+            ("nvls-off", Trouble::NvlsOff),
+        ];
+        let trouble = field.choice(&kinds)?;
+        Ok(Self {
+            target: Target::Inside { node: None, trouble },
+            rate: None,
+            at: Picos::ZERO,
+            origin: field.origin().clone(),
+            kind: name_of(trouble, &kinds),
+        })
+    }
+
     /// The one node that it is on, if it names one.
     pub fn node(&self) -> Option<usize> {
         match self.target {

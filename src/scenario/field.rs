@@ -198,6 +198,14 @@ impl<'a> Field<'a> {
         items.iter().map(|item| Self { item, ..self }).map(read).collect()
     }
 
+    /// `[[bytes, microseconds], ...]`.
+    pub fn timed_sizes(self) -> Result<Vec<(Bytes, f64)>> {
+        self.list(|row| match row.list(Ok)?[..] {
+            [size, time] => Ok((size.size()?, time.positive()?)),
+            _ => Err(row.error("must list [bytes, microseconds] pairs")),
+        })
+    }
+
     /// Names of hosts, each of which may stand for several: `n[01-04]`.
     pub fn hosts(self) -> Result<Vec<String>> {
         let mut hosts = Vec::new();

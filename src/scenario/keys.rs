@@ -24,15 +24,30 @@ pub const TOP: Keys = Keys {
     ],
 };
 
-pub const SOURCE: Keys =
-    Keys { table: "source", known: &["url", "note", "fabric", "health", "cause", "assumed"] };
+pub const SOURCE: Keys = Keys {
+    table: "source",
+    known: &[
+        "url",
+        "note",
+        "fabric",
+        "health",
+        "cause",
+        "assumed",
+        "imported",
+        "read",
+        "plausible",
+        "unused_ports",
+    ],
+};
 
 pub const NODE: Keys = Keys {
     table: "node",
     known: &[
+        "machine",
         "gpu",
         "gpus",
         "interconnect",
+        "nvlinks",
         "nvlink_domain_nodes",
         "platform",
         "cpu",
@@ -139,6 +154,8 @@ pub const VARIANT: Keys = Keys { table: "variant", known: &["name", "set"] };
 
 pub const FLOW: Keys = Keys { table: "case.flows", known: &["from", "to", "size", "start"] };
 
+pub const REPEAT: Keys = Keys { table: "case.repeats", known: &["log", "measured_us"] };
+
 pub const LIBRARY: Keys = Keys {
     table: "library",
     known: &[
@@ -146,6 +163,7 @@ pub const LIBRARY: Keys = Keys {
         "version",
         "net_plugin",
         "env",
+        "tried",
         "host_costs",
         "startup",
         "jitter",
@@ -193,6 +211,14 @@ pub const CASE: Keys = Keys {
         "calls",
         "copies",
         "shortcuts",
+        "logs",
+        "tables",
+        "read",
+        "plausible",
+        "repeats",
+        "caveats",
+        "unusable",
+        "faults",
     ],
 };
 

@@ -18,6 +18,8 @@ pub struct LibrarySpec {
     pub net_plugin: bool,
     /// By name, in upper case.
     pub env: BTreeMap<String, Setting>,
+    /// Settings that were tried to no avail, each `NAME=VALUE` or a `NAME` for all its values.
+    pub tried: Vec<String>,
     /// Without them, only links take time, and whatever costs are given below.
     pub host_costs: bool,
     pub plain: PlainCosts,
@@ -79,7 +81,7 @@ impl LibrarySpec {
         })?;
         let (is_nccl, is_hccl) = (["nccl", "rccl"].contains(&name), name == "hccl");
         let is_foreign = |key: &&&str| match **key {
-            "name" | "version" | "net_plugin" | "env" | "host_costs" => false,
+            "name" | "version" | "net_plugin" | "env" | "tried" | "host_costs" => false,
             "split" | "engine" => !is_hccl,
             _ => is_nccl,
         };
@@ -110,6 +112,7 @@ impl LibrarySpec {
             release,
             net_plugin: section.read("net_plugin", Field::flag)?.unwrap_or(sharp),
             env,
+            tried: section.read("tried", read_tried)?.unwrap_or_default(),
             host_costs: section.read("host_costs", Field::flag)?.unwrap_or(true),
             plain: PlainCosts {
                 startup: section.read("startup", Field::time)?,
@@ -128,6 +131,26 @@ impl LibrarySpec {
             engine: section.read("engine", |f| f.choice(&engines))?.unwrap_or(HcclEngine::AiCpu),
         })
     }
+}
+
+/// Reads `["NCCL_ALGO", "NCCL_PXN_DISABLE=1"]`, or a table of names and their values.
+fn read_tried(list: Field) -> Result<Vec<String>> {
+    let mut tried = Vec::new();
+    for entry in list.list(Ok)? {
+        let Ok(settings) = entry.entries() else {
+            let text = entry.text()?;
+            tried.push(match text.split_once('=') {
+                Some((name, value)) => format!("{}={}", name.trim().to_uppercase(), value.trim()),
+                None => text.to_uppercase(),
+            });
+            continue;
+        };
+        for (name, values) in settings {
+            let name = name.to_uppercase();
+            tried.extend(values.list(|value| Ok(format!("{name}={}", value.text()?)))?);
+        }
+    }
+    Ok(tried)
 }
 
 /// Reads `"11:10"`, `0.52` or `"52%"`.

@@ -8,17 +8,21 @@ mod fault;
 mod field;
 mod keys;
 mod library;
+mod machine;
 mod node;
 mod overrides;
 mod prices;
+mod provenance;
 mod rails;
 mod schema;
 mod setup;
 mod split;
+mod template;
 mod transport;
 mod tree;
 mod variant;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use case::{Case, RawFlow, Shortcuts, Statistic};
@@ -28,6 +32,7 @@ pub use field::{MAX_SIZE, parse_size};
 pub use library::{HcclEngine, LibrarySpec, Setting};
 pub use node::{MAX_PER_NODE, NodeSpec};
 pub use prices::{PriceList, read_prices};
+pub use provenance::Provenance;
 pub use rails::{Nic, Rails};
 pub use schema::schema;
 pub use setup::Setup;
@@ -36,16 +41,17 @@ pub use tree::{Branch, Holds};
 pub use variant::Variant;
 
 use crate::catalog::Catalog;
-use crate::error::{Error, ErrorKind, Result};
-use document::{Item, Value};
-use field::{Field, Section};
+use crate::error::{Error, Result};
 use overrides::Override;
+use template::{Faults, Template, check_faulty_nodes, parse_overrides};
 
 pub const FORMAT: usize = 1;
 pub const MAX_GPUS: usize = 1 << 20;
 /// The settings of nccl-tests itself, which shape a case under any library.
 pub const BENCHMARK_VARIABLES: [&str; 3] =
     [split::VARIABLES[0], split::VARIABLES[1], division::SKEW_VARIABLE];
+/// The settings that switch off multi-node NVLink, and Data Direct.
+pub const HARDWARE_VARIABLES: [&str; 2] = ["NCCL_MNNVL_ENABLE", "NCCL_IB_DATA_DIRECT"];
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -53,21 +59,10 @@ pub struct Scenario {
     pub health: Option<String>,
     /// The cluster before any case's own `set`.
     pub setup: Setup,
-    /// An error here is always of the kind [`ErrorKind::Unsupported`].
+    /// An error here is for a case that is unsupported, or that came from a file and cannot be used.
     pub cases: Vec<Result<Case>>,
     pub variants: Vec<Variant>,
     template: Template,
-}
-
-/// What was written, kept so that a case can be read again under further overrides.
-#[derive(Clone, Debug)]
-struct Template {
-    catalog: Arc<Catalog>,
-    shared: Item,
-    cases: Vec<Item>,
-    variants: Option<Item>,
-    overrides: Vec<Override>,
-    faults: bool,
 }
 
 impl Scenario {
@@ -78,21 +73,56 @@ impl Scenario {
         overrides: &[String],
         catalog: Arc<Catalog>,
     ) -> Result<Self> {
-        Template::new(file_name, text, overrides, catalog)?.resolve().map_err(|e| e.at(&file_name))
+        Template::new(file_name, text, overrides, catalog)
+            .and_then(Template::resolve)
+            .map_err(|e| e.at(&file_name))
     }
 
     pub fn catalog(&self) -> &Catalog {
         &self.template.catalog
     }
 
-    /// Every case, or the reason why one of them cannot be run.
+    pub fn provenance(&self) -> &Provenance {
+        &self.template.provenance
+    }
+
+    /// Whether the command line sets a key.
+    pub fn is_overridden(&self, key: &str) -> bool {
+        self.template.overrides.iter().any(|own| own.key() == key)
+    }
+
+    /// The cases from files that cannot be used: each one's place, its files and the reason.
+    pub fn unusable_cases(&self) -> Vec<(usize, Vec<String>, &Error)> {
+        let errors = self
+            .cases
+            .iter()
+            .enumerate()
+            .filter_map(|(index, case)| Some((index, case.as_ref().err()?)));
+        let with_files = errors.map(|(index, error)| (index, self.template.files_of(index), error));
+        with_files.filter(|(_, files, _)| !files.is_empty()).collect()
+    }
+
+    /// The places of the cases, but for those from files that cannot be used.
+    fn usable_places(&self) -> impl Iterator<Item = usize> {
+        (0..self.cases.len())
+            .filter(|&index| self.cases[index].is_ok() || self.template.files_of(index).is_empty())
+    }
+
+    /// Every case, or the reason why one that the user wrote cannot be run. A case from a file hides no other.
     pub fn runnable_cases(&self) -> Result<Vec<&Case>> {
         if self.cases.is_empty() {
             return Err(Error::bad_input(
                 "there is nothing to predict; add a [[case]] with an `op`, `nodes` and a `size`",
             ));
         }
-        self.cases.iter().map(|case| case.as_ref().map_err(Error::clone)).collect()
+        let usable =
+            self.usable_places().map(|index| self.cases[index].as_ref().map_err(Error::clone));
+        let cases: Vec<&Case> = usable.collect::<Result<_>>()?;
+        if cases.is_empty() {
+            let (_, files, error) = self.unusable_cases().swap_remove(0);
+            return Err(Error::bad_input(error.message()).at(&files.join(", ")));
+        }
+        Ok(cases)
     }
 
     /// The cases that run at once with this one, itself included, in the file's order.
@@ -111,8 +141,49 @@ impl Scenario {
     pub fn without_faults(&self) -> Self {
         let mut design = self.clone();
         design.cases.iter_mut().flatten().for_each(|case| case.setup.faults.clear());
-        design.template.faults = false;
+        design.template.faults = Faults::None;
         design
+    }
+
+    /// The design, in which a what-if keeps the faults that a case's own log proves.
+    pub fn with_proven_faults(&self) -> Self {
+        let mut design = self.without_faults();
+        design.template.faults = Faults::Proven;
+        design
+    }
+
+    /// With likelier values for what it assumes: `KEY=VALUE` for the cluster, and for single cases.
+    pub fn with_guesses(
+        &self,
+        shared: &[String],
+        by_case: &BTreeMap<usize, Vec<String>>,
+    ) -> Result<Self> {
+        let mut template = self.template.clone();
+        template.guesses.extend(parse_overrides("the guess", shared)?);
+        for (&index, own) in by_case {
+            template
+                .case_guesses
+                .entry(index)
+                .or_default()
+                .extend(parse_overrides("the guess", own)?);
+        }
+        template.resolve()
+    }
+
+    /// With what files show of facts that it leaves open: each key, its value and its place.
+    pub fn with_findings(&self, findings: &[(&str, String, String)]) -> Result<Self> {
+        let mut template = self.template.clone();
+        for (key, value, place) in findings {
+            template.findings.extend(Override::parse("the finding", &format!("{key}={value}"))?);
+            template.provenance.read.insert((*key).into(), place.clone());
+        }
+        template.resolve()
+    }
+
+    /// Leaves out a case from a file, which cannot be simulated.
+    pub fn set_aside(&mut self, index: usize, why: Error) {
+        self.cases[index] = Err(why.clone());
+        self.template.unusable.insert(index, why);
     }
 
     /// With other cases. Each is some keys as TOML, named for messages, over those of a present case if one is given.
@@ -127,13 +198,19 @@ impl Scenario {
             if keys.iter().any(|key| key.is("measured_us") || key.is("failed")) {
                 case.table_mut("case")?.remove("measured_gbs");
             }
+            // What a run shows of itself also takes the place of what was typed.
+            if let Some(typed) = case.table_mut("case")?.get_mut("set") {
+                typed
+                    .table_mut("set")?
+                    .retain(|name, _| keys.iter().all(|key| key.key() != format!("set.{name}")));
+            }
             overrides::apply_all(&mut case, &keys).map(|_| case)
         };
-        Template {
-            cases: changes.into_iter().map(case).collect::<Result<_>>()?,
-            ..self.template.clone()
-        }
-        .resolve()
+        let mut template = self.template.clone();
+        template.cases = changes.into_iter().map(case).collect::<Result<_>>()?;
+        template.case_guesses.clear();
+        template.unusable.clear();
+        template.resolve()
     }
 
     /// With one plain case and no fault, for overrides to make any run of.
@@ -154,138 +231,11 @@ impl Scenario {
     ) -> Result<Vec<Case>> {
         let (variant, further) =
             (variant.map_or(&[][..], |own| &own.overrides), parse_overrides("--vary", overrides)?);
-        let cases: Vec<Result<Case>> = (0..self.cases.len())
+        let cases: Vec<Result<Case>> = self
+            .usable_places()
             .map(|index| self.template.case(index, variant, &further))
             .collect();
         check_faulty_nodes(&cases)?;
         cases.into_iter().collect()
-    }
-}
-
-fn parse_overrides(flag: &'static str, texts: &[String]) -> Result<Vec<Override>> {
-    Ok(texts.iter().map(|text| Override::parse(flag, text)).collect::<Result<Vec<_>>>()?.concat())
-}
-
-impl Template {
-    fn new(
-        file_name: &str,
-        text: &str,
-        overrides: &[String],
-        catalog: Arc<Catalog>,
-    ) -> Result<Self> {
-        let mut shared = document::parse(file_name, text)?;
-        let overrides = parse_overrides("--set", overrides)?;
-        let cases = match shared.table_mut("")?.remove("case") {
-            Some(Item { value: Value::List(cases), .. }) => cases,
-            Some(single) => vec![single],
-            None if overrides.iter().any(Override::is_for_cases) => {
-                vec![Item::empty_table(&shared.origin)]
-            }
-            None => Vec::new(),
-        };
-        let variants = shared.table_mut("")?.remove("variant");
-        Ok(Self { catalog, shared, cases, variants, overrides, faults: true })
-    }
-
-    fn resolve(self) -> Result<Scenario> {
-        let variants = self
-            .variants
-            .as_ref()
-            .map(|list| Variant::read_all(Field::top("variant", list)))
-            .transpose()?
-            .unwrap_or_default();
-        let mut root = self.shared.clone();
-        let resized =
-            overrides::apply_all(&mut root, self.overrides.iter().filter(|o| !o.is_for_cases()))?;
-        // A later format may have keys that this one lacks, so its number is looked at first.
-        let format = root.table_mut("")?.get("format").cloned();
-        format.iter().try_for_each(|item| check_format(Field::top("format", item)))?;
-        let top = Section::open(Some(&root), &keys::TOP)?;
-        let health = top.section(&keys::SOURCE)?.read("health", Field::text)?;
-        let setup = Setup::read(&root, resized, &self.catalog)?;
-        let mut cases = Vec::new();
-        for index in 0..self.cases.len() {
-            match self.case(index, &[], &[]) {
-                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-                case => cases.push(case),
-            }
-        }
-        check_faulty_nodes(&cases)?;
-        Ok(Scenario {
-            name: top.read("name", Field::text)?,
-            health,
-            setup,
-            cases,
-            variants,
-            template: self,
-        })
-    }
-
-    fn case(&self, index: usize, variant: &[Override], further: &[Override]) -> Result<Case> {
-        let item = &self.cases[index];
-        let written = Section::open(Some(item), &keys::CASE)?;
-        let mut own = Vec::new();
-        for (key, prefix) in [("env", "library.env"), ("set", "")] {
-            if let Some(field) = written.get(key) {
-                field.table()?;
-                own.extend(Override::under(prefix, field.item));
-            }
-        }
-        let mut root = self.shared.clone();
-        root.table_mut("")?.insert("case".into(), item.clone());
-        let resized =
-            overrides::apply_all(&mut root, own.iter().chain(variant).chain(&self.overrides))?;
-        if !self.faults {
-            let root = root.table_mut("")?;
-            root.remove("fault");
-            root.get_mut("fabric")
-                .map(|fabric| fabric.table_mut("fabric"))
-                .transpose()?
-                .into_iter()
-                .for_each(|fabric| {
-                    fabric.retain(|key, _| !fault::RANDOM_KEYS.contains(&key.as_str()))
-                });
-        }
-        let resized = overrides::apply_all(&mut root, further)? || resized;
-        let top = Section::open(Some(&root), &keys::TOP)?;
-        let setup = Setup::read(&root, resized, &self.catalog)?;
-        Case::read(index, top.section(&keys::CASE)?, &item.origin, setup)
-            .map_err(|e| e.at(&item.origin))
-    }
-}
-
-/// A case may be too small to meet a fault, but one that no case could meet is a mistake.
-fn check_faulty_nodes(cases: &[Result<Case>]) -> Result<()> {
-    let cases = || cases.iter().flatten();
-    let named: usize = cases()
-        .filter(|case| case.hosts.is_some() && case.together.is_some())
-        .map(|case| case.nodes)
-        .sum();
-    let largest = cases()
-        .map(|case| case.nodes + if case.wants_servers() { case.servers } else { 0 })
-        .fold(named, usize::max);
-    for case in cases() {
-        let nodes = case.setup.fabric.nodes.unwrap_or(largest);
-        if let Some((node, fault)) = case
-            .setup
-            .faults
-            .iter()
-            .find_map(|fault| Some((fault.node().filter(|&node| node >= nodes)?, fault)))
-        {
-            let message = format!(
-                "the fault is on node {node}, but the fabric has {nodes} nodes; set `fabric.nodes`"
-            );
-            return Err(Error::bad_input(message).at(&fault.origin));
-        }
-    }
-    Ok(())
-}
-
-fn check_format(field: Field) -> Result<()> {
-    match field.count(1..=usize::MAX)? {
-        FORMAT => Ok(()),
-        later => Err(field.error(format!(
-            "is {later}, but this railcast reads format {FORMAT}; install a newer one"
-        ))),
     }
 }

@@ -38,7 +38,14 @@ pub struct MeshLink {
 impl PartialEq for NodeSpec {
     fn eq(&self, other: &Self) -> bool {
         let plain = |node: &Self| {
-            (node.interconnect, node.nvlink_domain_nodes, node.pcie, node.socket_rate, node.acs)
+            (
+                node.interconnect,
+                node.nvlink_gbs(),
+                node.nvlink_domain_nodes,
+                node.pcie,
+                node.socket_rate,
+                node.acs,
+            )
         };
         (&self.gpu_name, &self.cpu, &self.sockets, &self.mesh, plain(self))
             == (&other.gpu_name, &other.cpu, &other.sockets, &other.mesh, plain(other))
@@ -53,10 +60,17 @@ impl NodeSpec {
     ) -> Result<Self> {
         let Some(field) = section.get("gpu") else {
             return Err(Error::bad_input(
-                "`node.gpu` is missing; add [node] with gpu = \"h100-sxm\" or the like",
+                "`node.gpu` is missing; add [node] with gpu = \"h100-sxm\", machine = \"dgx-h100\" or the like",
             ));
         };
-        let (gpu_name, gpu) = field.blame(catalog::find("GPU", &field.text()?, &catalog.gpu))?;
+        let (gpu_name, gpu) = field.blame(find_gpu(&field.text()?, catalog))?;
+        let mut gpu = gpu.clone();
+        if let Some(count) = section.get("nvlinks") {
+            let links = gpu.links.as_mut().ok_or_else(|| {
+                count.error(format!("is not for {gpu_name}, which has only PCIe"))
+            })?;
+            links.value = count.count(1..=1024)? as u16;
+        }
         let usual_gpus = section
             .get("tree")
             .map_or(usize::from(*gpu.per_node), |tree| tree::count_gpus(tree.item));
@@ -94,6 +108,14 @@ impl NodeSpec {
                 }
                 nodes => Ok(nodes),
             })?;
+        let is_in_racks =
+            interconnect == Interconnect::NvSwitch && !catalog.rack_sizes(gpu_name).is_empty();
+        if is_in_racks && domain.is_none() {
+            assumed.push("node.nvlink_domain_nodes".into());
+        }
+        if gpu.interconnect == Interconnect::Pcie && gpus > 1 && section.get("tree").is_none() {
+            assumed.push("node.tree".into());
+        }
         let usual_pcie = Rate::from_gbs(*platform.pcie_rate);
         let mut node = Self {
             gpu_name: gpu_name.into(),
@@ -252,4 +274,13 @@ impl NodeSpec {
         self.interconnect == Interconnect::NvSwitch
             && self.gpu.switch_adds.as_ref().is_some_and(|adds| **adds)
     }
+}
+
+fn find_gpu<'a>(typed: &str, catalog: &'a Catalog) -> Result<(&'a str, &'a Gpu)> {
+    catalog::find("GPU", typed, &catalog.gpu).map_err(|error| {
+        Error::bad_input(format!(
+            "{}; to add one, describe it in a folder for --models",
+            error.message()
+        ))
+    })
 }

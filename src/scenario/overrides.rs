@@ -60,6 +60,10 @@ impl Override {
         (self.path.iter().enumerate().map(name).collect::<Vec<_>>().join("."), self.item.as_json())
     }
 
+    pub fn key(&self) -> String {
+        self.path.join(".")
+    }
+
     pub fn is_for_cases(&self) -> bool {
         self.path[0] == "case"
     }

@@ -26,6 +26,7 @@ pub struct Nic {
     pub name: String,
     /// All its ports together, which a library uses as one.
     pub rate: Rate,
+    pub ports: usize,
     pub link: String,
     pub rdma: bool,
     pub near_gpu: GpuId,
@@ -106,6 +107,7 @@ impl Rails {
             nics.push(Nic {
                 name,
                 rate: rate.scaled(ports as f64),
+                ports,
                 link: link_name.into(),
                 rdma: link.rdma,
                 near_gpu,

@@ -16,6 +16,7 @@ pub fn schema(catalog: &Catalog) -> Value {
     let offered = |table: &str, key: &str| -> Option<Value> {
         Some(match (table, key) {
             ("node", "gpu") => catalog.gpu.keys().cloned().collect(),
+            ("node", "machine") => catalog.machine.keys().cloned().collect(),
             ("node", "platform") => catalog.platform.keys().cloned().collect(),
             ("node", "interconnect") => names(&Interconnect::NAMES),
             (_, "link") => catalog.link.keys().cloned().collect(),
@@ -63,7 +64,8 @@ pub fn schema(catalog: &Catalog) -> Value {
             json!({ "anyOf": [{ "type": "array", "items": table(keys) }, table(keys)] });
     }
     top["properties"]["format"] = json!({ "const": super::FORMAT });
-    top["properties"]["node"]["required"] = json!(["gpu"]);
+    top["properties"]["node"]["anyOf"] =
+        json!([{ "required": ["gpu"] }, { "required": ["machine"] }]);
     top["required"] = json!(["node"]);
     top["title"] = "railcast scenario".into();
     top["$schema"] = "http://json-schema.org/draft-07/schema#".into();

@@ -10,9 +10,10 @@ use super::library::LibrarySpec;
 use super::node::NodeSpec;
 use super::overrides::{self, Override};
 use super::rails::Rails;
-use super::{MAX_GPUS, keys};
+use super::{HARDWARE_VARIABLES, MAX_GPUS, keys, machine};
 use crate::catalog::Catalog;
 use crate::error::Result;
+use crate::units::Rate;
 
 const MOST_GROUPS: usize = 1024;
 
@@ -25,7 +26,7 @@ pub struct Setup {
     pub fabric: FabricSpec,
     pub library: LibrarySpec,
     pub faults: Vec<Fault>,
-    /// The keys that took their default.
+    /// The keys that took their default, or whose value is a guess.
     pub assumed: Vec<String>,
 }
 
@@ -39,13 +40,15 @@ pub struct NodeGroup {
 
 impl Setup {
     pub(super) fn read(root: &Item, resized: bool, catalog: &Catalog) -> Result<Self> {
+        let mut assumed = Vec::new();
+        let with_machine = machine::filled_in(root, catalog, &mut assumed)?;
+        let root = with_machine.as_ref().unwrap_or(root);
         let top = Section::open(Some(root), &keys::TOP)?;
         // Every table is opened first, so that a misspelt key is reported before what it causes.
         let [node, rails, fabric, library] =
             [&keys::NODE, &keys::RAILS, &keys::FABRIC, &keys::LIBRARY]
                 .map(|keys| top.section(keys));
         let (node, _, fabric, library) = (node?, rails?, fabric?, library?);
-        let mut assumed = Vec::new();
         let node = NodeSpec::read(node, catalog, &mut assumed)?;
         let rails = Rails::read(top, &node, resized, catalog, &mut assumed)?;
         let groups =
@@ -63,7 +66,32 @@ impl Setup {
         let mut faults =
             top.read("fault", |f| Fault::read_all(f, &node, &widest))?.unwrap_or_default();
         faults.extend(random_faults);
-        Ok(Self { node, rails, groups, fabric, library, faults, assumed })
+        let mut setup = Self { node, rails, groups, fabric, library, faults, assumed };
+        setup.obey_hardware_variables();
+        Ok(setup)
+    }
+
+    /// These settings decide which links a run has at all, so they bind its ceiling too.
+    fn obey_hardware_variables(&mut self) {
+        let [has_domain, has_data_direct] = HARDWARE_VARIABLES
+            .map(|name| self.library.env.get(name).is_none_or(|setting| setting.value != "0"));
+        if !has_domain {
+            self.assumed.retain(|key| key != "node.nvlink_domain_nodes");
+        }
+        let groups = self.groups.iter_mut().map(|group| (&mut group.node, &mut group.rails));
+        for (node, rails) in groups.chain([(&mut self.node, &mut self.rails)]) {
+            if !has_domain {
+                node.nvlink_domain_nodes = 1;
+            }
+            let second_path = node.platform.data_direct_rate.as_ref().filter(|_| has_data_direct);
+            for nic in rails.nics.iter_mut().filter(|nic| nic.rate > node.pcie) {
+                nic.pcie = nic.pcie.or(second_path.map(|rate| Rate::from_gbs(**rate)));
+            }
+        }
+    }
+
+    pub fn assumes(&self, key: &str) -> bool {
+        self.assumed.iter().any(|own| own == key)
     }
 
     pub fn has_hardware_of(&self, other: &Self) -> bool {

@@ -7,7 +7,7 @@ mod pcie;
 use std::fmt;
 use std::ops::{Add, Sub};
 
-pub use hosts::expand_hosts;
+pub use hosts::{expand_hosts, short_host, whereabouts};
 
 /// A time, or a span of it. A byte at 400 Gb/s lasts 20 ps, and 64 bits hold 213 days.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -5,23 +5,43 @@ mod workbook;
 pub mod write;
 
 use std::fs::File;
-use std::io::Read;
+use std::hash::DefaultHasher;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 pub use outputs::findings;
 
 use crate::error::{Error, Result};
 pub use crate::import::decode;
+use crate::import::{Found, TableHints};
 use crate::units::Bytes;
 
 const MAX_FILE: Bytes = Bytes::mib(64);
 
 fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
-    Error::bad_input(format!("cannot read {}: {why}", path.display()))
+    Error::bad_input(format!("cannot read {}: {why}", name_of(path)))
+}
+
+fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub fn name_of(path: &Path) -> String {
+    if is_standard_input(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if is_standard_input(path) {
+        return Ok(Box::new(std::io::stdin()));
+    }
+    Ok(Box::new(File::open(path).map_err(|error| unreadable(path, error))?))
 }
 
 /// The files in a folder and below it, in order of name; or the file itself.
 fn files_under(path: &Path) -> Result<Vec<PathBuf>> {
+    if is_standard_input(path) {
+        return Ok(vec![path.into()]);
+    }
     let is_shown = |entry: &walkdir::DirEntry| {
         entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     };
@@ -46,21 +66,53 @@ pub fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
     if files.is_empty() { Err(unreadable(folder, "it holds no .toml file")) } else { Ok(files) }
 }
 
-/// Whether a path is a scenario, and not tools' output. A pipe can be read only once, so it is taken for one.
-pub fn is_scenario(path: &Path) -> bool {
-    has_extension(path, "toml") || (!path.is_dir() && (!path.is_file() || holds_scenario(path)))
+/// The first of a command's files.
+pub enum First {
+    Scenario(String),
+    /// Tools' output, which is yet to be read.
+    Output,
+    /// Tools' output from a pipe, which can be read only once.
+    Piped(Vec<Found>),
+}
+
+pub fn read_first(path: &Path, hints: &TableHints) -> Result<First> {
+    let is_pipe = is_standard_input(path) || (!path.is_dir() && !path.is_file());
+    if has_extension(path, "toml") || (!is_pipe && holds_scenario(path)) {
+        return read_text(path).map(First::Scenario);
+    } else if !is_pipe {
+        return Ok(First::Output);
+    }
+    let mut stream = open(path)?;
+    let start = read_start(&mut stream, path)?;
+    let text = (start.len() as u64 <= MAX_FILE.0).then(|| decode(&start));
+    if let Some(text) = text.as_ref().filter(|text| is_scenario(text)) {
+        return Ok(First::Scenario(text.clone()));
+    }
+    let whole = BufReader::new(start.as_slice().chain(stream));
+    let found = outputs::read_stream(whole, path, hints, &mut DefaultHasher::new())?;
+    // What no reader knows is more likely a scenario with a slip in it, and is told so.
+    let is_known = found.iter().any(|own| own.is_usable() || !own.warnings.is_empty());
+    Ok(text.filter(|_| !is_known).map_or(First::Piped(found), First::Scenario))
+}
+
+fn is_scenario(text: &str) -> bool {
+    let table = text.parse::<toml::Table>();
+    table.is_ok_and(|table| table.keys().any(|key| key.eq_ignore_ascii_case("node")))
 }
 
 pub fn holds_scenario(path: &Path) -> bool {
-    let table = read_text(path).ok().and_then(|text| text.parse::<toml::Table>().ok());
-    table.is_some_and(|table| table.keys().any(|key| key.eq_ignore_ascii_case("node")))
+    read_text(path).is_ok_and(|text| is_scenario(&text))
+}
+
+/// One byte more than a scenario may have, or else all.
+fn read_start(stream: impl Read, path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    stream.take(MAX_FILE.0 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, error))?;
+    Ok(bytes)
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE.0 + 1).read_to_end(&mut bytes))
-        .map_err(|e| unreadable(path, e))?;
+    let bytes = read_start(open(path)?, path)?;
     if bytes.len() as u64 > MAX_FILE.0 {
         return Err(unreadable(path, format!("it is past the limit of {MAX_FILE}")));
     }

@@ -1,7 +1,7 @@
 //! Feeds tools' output and workbooks to the importer's readers.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::workbook::read_workbook;
-use super::{files_under, unreadable};
-use crate::error::Result;
+use super::{files_under, name_of, open, unreadable};
+use crate::error::{Error, Result};
 use crate::import::{Found, Reading, TableHints};
 use crate::measure;
 use crate::units::Bytes;
@@ -20,44 +20,80 @@ const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
 const LONGEST_PIECE: u64 = 1 << 20;
 const MAX_LINE: Bytes = Bytes::mib(16);
 
+const GZIP: &[u8] = b"\x1f\x8b";
+
 /// What each file under some paths says. Files with the same text count once.
 pub fn findings(paths: &[PathBuf], hints: &TableHints) -> Result<Vec<Found>> {
     let mut files =
         paths.iter().map(|path| files_under(path)).collect::<Result<Vec<_>>>()?.concat();
     files.retain(|file| !measure::is_bookkeeping(file));
-    if let Some(large) =
-        files.iter().find(|file| fs::metadata(file).is_ok_and(|about| about.len() > MAX_STREAM.0))
-    {
-        return Err(unreadable(large, format!("it is past the limit of {MAX_STREAM}")));
-    }
-    let read: Vec<Result<(u64, Found)>> =
-        files.par_iter().map(|file| read_output(file, hints)).collect();
-    let mut seen = BTreeSet::new();
-    // Two readings of counters may well be the same.
-    let is_new = |(text, found): &(u64, Found)| {
-        seen.insert(*text) || !found.is_usable() || !found.counters.is_empty()
+    let is_alone = files.len() == 1;
+    let read = |file: &PathBuf| match read_file(file, hints) {
+        // Among many files, one that cannot be read must not hide the rest.
+        Err(error) if !is_alone && !hints.is_table => {
+            let mut found = Found::new(&name_of(file));
+            let cause = error.message().strip_prefix(&format!("cannot read {}: ", found.source));
+            found.warn(format!("it is skipped: {}", cause.unwrap_or(error.message())));
+            Ok((0, vec![found]))
+        }
+        read => read,
     };
-    Ok(read
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .filter(is_new)
-        .map(|(_, found)| found)
-        .collect())
+    let read: Vec<Result<(u64, Vec<Found>)>> = files.par_iter().map(read).collect();
+    let mut seen = BTreeSet::new();
+    let mut all = Vec::new();
+    for file in read {
+        let (text, found) = file?;
+        // Two readings of counters may well be the same.
+        let always_counts = |found: &Found| !found.is_usable() || !found.counters.is_empty();
+        if seen.insert(text) || found.iter().all(always_counts) {
+            all.extend(found);
+        }
+    }
+    Ok(all)
 }
 
 /// With a hash of its text.
-fn read_output(path: &Path, hints: &TableHints) -> Result<(u64, Found)> {
-    let (name, mut hash) = (path.display().to_string(), DefaultHasher::new());
-    let mut file = BufReader::new(
-        File::open(path).map_err(|error| unreadable(path, error))?.take(MAX_STREAM.0 + 1),
-    );
-    if file.fill_buf().is_ok_and(|start| start.starts_with(b"PK\x03\x04")) {
-        return read_workbook(path, hints, &mut hash).map(|found| (hash.finish(), found));
+fn read_file(path: &Path, hints: &TableHints) -> Result<(u64, Vec<Found>)> {
+    if fs::metadata(path).is_ok_and(|about| about.len() > MAX_STREAM.0) {
+        return Err(past_limit(path));
     }
+    let mut hash = DefaultHasher::new();
+    let mut file = BufReader::new(open(path)?);
+    if file.fill_buf().is_ok_and(|start| start.starts_with(b"PK\x03\x04")) {
+        let found = read_workbook(path, hints, &mut hash)?;
+        return Ok((hash.finish(), vec![found]));
+    }
+    let mut found = read_stream(file, path, hints, &mut hash)?;
+    // Two measured runs are two, though both hung and printed nothing.
+    if measure::vouch(path, &mut found[0])? {
+        hash.write(path.file_name().unwrap_or_default().as_encoded_bytes());
+    }
+    Ok((hash.finish(), found))
+}
+
+fn past_limit(path: &Path) -> Error {
+    unreadable(path, format!("it is past the limit of {MAX_STREAM}"))
+}
+
+/// What some text says, which may be packed by gzip. `path` is for its name.
+pub fn read_stream(
+    mut stream: impl BufRead,
+    path: &Path,
+    hints: &TableHints,
+    hash: &mut impl Hasher,
+) -> Result<Vec<Found>> {
+    let is_packed = stream.fill_buf().is_ok_and(|start| start.starts_with(GZIP));
+    let unpacked: Box<dyn Read> = if is_packed {
+        Box::new(flate2::bufread::MultiGzDecoder::new(stream))
+    } else {
+        Box::new(stream)
+    };
+    let mut limited = unpacked.take(MAX_STREAM.0 + 1);
     let mut text =
-        BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(&mut file));
-    let (mut reading, mut line, mut unended) = (Reading::new(&name, hints), Vec::new(), 0);
+        BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(&mut limited));
+    let mut reading = Reading::new(&name_of(path), hints);
+    let mut line = Vec::new();
+    let mut unended = 0;
     while text
         .by_ref()
         .take(LONGEST_PIECE)
@@ -77,15 +113,5 @@ fn read_output(path: &Path, hints: &TableHints) -> Result<(u64, Found)> {
         reading.feed(&encoding_rs::UTF_8.decode_without_bom_handling(&line).0);
         line.clear();
     }
-    match file.get_ref().limit() {
-        0 => Err(unreadable(path, format!("it is past the limit of {MAX_STREAM}"))),
-        _ => {
-            let mut found = reading.finish()?;
-            // Two measured runs are two, though both hung and printed nothing.
-            if measure::vouch(path, &mut found)? {
-                hash.write(path.file_name().unwrap_or_default().as_encoded_bytes());
-            }
-            Ok((hash.finish(), found))
-        }
-    }
+    if limited.limit() == 0 { Err(past_limit(path)) } else { reading.finish() }
 }

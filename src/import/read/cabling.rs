@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Reader;
 use super::text::{guid, number, pattern};
 use crate::import::cables::{Cabling, End, Speed};
-use crate::import::found::Found;
+use crate::import::found::{Found, Subject};
 
 const MOST_ENDS: usize = 1 << 21;
 
@@ -148,6 +148,9 @@ impl Reader for CablingReader {
             self.link_info(line);
         } else if line.starts_with("src/query_smp") {
             found.warn("a part of the fabric did not answer, so it may be missing");
+        }
+        if !self.ends.is_empty() {
+            found.mark(Subject::Fabric);
         }
     }
 

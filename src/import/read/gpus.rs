@@ -1,8 +1,8 @@
-//! `nvidia-smi -q`, `nvidia-smi nvlink -s` and `cnmon info`.
+//! Plain `nvidia-smi`, `nvidia-smi -q`, `nvidia-smi nvlink -s` and `cnmon info`.
 
 use super::Reader;
-use super::text::{bus, generation, number, pair};
-use crate::import::found::Found;
+use super::text::{bus, generation, number, pair, pattern};
+use crate::import::found::{Found, Subject};
 
 #[derive(Default)]
 pub struct GpuReader {
@@ -20,6 +20,10 @@ impl Reader for GpuReader {
         if line.is_empty() {
             return;
         }
+        if line.starts_with('|') && table_row(line, found).is_some() {
+            return;
+        }
+        note_mentions(line, found);
         if let Some(rest) =
             line.strip_prefix("GPU ").filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
         {
@@ -65,6 +69,11 @@ impl Reader for GpuReader {
             ("Fabric", "State") if !["Completed", "N/A"].contains(&value) => {
                 found.warn(format!("the NVLink fabric of GPU {index} is not ready"))
             }
+            // A GPU that shares NVLink with no other host has a cluster id of zeros.
+            (_, "ClusterUUID") if value != "N/A" && value.contains(|c| !"0-".contains(c)) => {
+                found.mark(Subject::Domain);
+                found.domain_nodes.get_or_insert(0);
+            }
             (_, "NVML") if value.contains("inactive") => found.gpu(index).links = Some((0, 0.0)),
             _ if key.starts_with("Link ") && key[5..].parse::<u8>().is_ok() => {
                 let (count, total) = found.gpu(index).links.get_or_insert_default();
@@ -86,5 +95,26 @@ impl Reader for GpuReader {
                 found.warn(format!("GPU {index} has {count} active NVLinks, which is a fault that the scenario does not hold"));
             }
         }
+    }
+}
+
+/// The first of a GPU's rows in the table of plain `nvidia-smi`.
+fn table_row(line: &str, found: &mut Found) -> Option<()> {
+    let form = pattern!(
+        r"^\|\s*(\d{1,3})\s+(\S.*?)\s+(?:On|Off|TCC|WDDM)\s*\|\s*([0-9A-Fa-f]+:[0-9A-Fa-f:.]+)"
+    );
+    let parts = form.captures(line)?;
+    let gpu = found.gpu(parts[1].parse().ok()?);
+    gpu.product.get_or_insert_with(|| parts[2].into());
+    gpu.bus = bus(&parts[3]);
+    found.lists_gpus = true;
+    Some(())
+}
+
+/// A ticket may name its GPU only in words, such as `8xH100`.
+fn note_mentions(line: &str, found: &mut Found) {
+    let name = pattern!(r"(?-u)(?:\b|[0-9]x)((?:G[BH]|[ABHV])[1-8]00|H20|L40S|MI3[0-9]{2}X)\b");
+    for parts in name.captures_iter(line).take(8) {
+        found.mentioned_gpus.insert(parts[1].into());
     }
 }

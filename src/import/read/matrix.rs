@@ -1,12 +1,13 @@
 //! The matrices of `nvidia-smi topo -m`, `cnmon topo -m`, `npu-smi info -t topo` and `rocm-smi --showtopo`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use petgraph::unionfind::UnionFind;
 
 use super::Reader;
 use super::text::{number, number_after, pair, pattern};
-use crate::import::found::Found;
+use crate::import::found::{Found, Subject};
 use crate::import::layout::{Device, Layout, Links, Placed};
 
 const MOST_ROWS: usize = 512;
@@ -71,7 +72,8 @@ impl Reader for MatrixReader {
                 number::<u8>(&line[4..]).zip(number_after::<u32>(line, "Numa Node:"))
         {
             self.numa.insert(gpu.into(), node.to_string());
-        } else if let Some(row) = read_row(line) {
+        } else if let Some(row) = read_row(&unfused(line)) {
+            found.mark(Subject::Layout);
             if row.cells[0] == Cell::Itself {
                 self.abandon(found);
             }
@@ -94,6 +96,15 @@ impl Reader for MatrixReader {
             self.whole.iter().map(|rows| self.layout(rows)).filter(|layout| layout.gpus() > 0),
         );
     }
+}
+
+/// A terminal drops the tab at its right margin. No cell is the start of another, so they part in only one way.
+fn unfused(line: &str) -> Cow<'_, str> {
+    if !["GPU", "NIC", "mlx"].iter().any(|name| line.starts_with(name)) {
+        return line.into();
+    }
+    let cell = pattern!(r"PIX|PXB|PHB|NODE|SYS|SOC|NV(?:1[0-8]|[1-9])");
+    cell.replace_all(line, " $0 ")
 }
 
 fn read_row(line: &str) -> Option<MatrixRow> {

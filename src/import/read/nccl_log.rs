@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::adapters::port_name;
+use super::launch::is_setting;
 use super::text::{number, number_after, pattern, unlabelled};
-use crate::import::found::{Found, Log};
+use crate::import::found::{Communicator, Env, Found, Log, RunFacts, Subject};
 use crate::import::lists::joined;
 use crate::operation::Op;
 use crate::units::trimmed;
@@ -55,22 +56,52 @@ impl Votes {
     }
 }
 
+/// The lines that belong to one run.
+#[derive(Default)]
+struct Section {
+    facts: RunFacts,
+    version: Votes,
+    /// `NAME=value`.
+    env: Votes,
+}
+
+impl Section {
+    fn finish(self) -> RunFacts {
+        // RCCL also prints the version of NCCL that it follows.
+        let of_rccl = self.version.0.keys().find(|text| text.starts_with('R'));
+        let version = of_rccl.map(String::as_str).or(self.version.first());
+        let mut settings: Vec<(&String, &u64)> = self.env.0.iter().collect();
+        settings.sort_by_key(|(_, count)| **count);
+        let settings = settings.into_iter().filter_map(|(text, _)| text.split_once('='));
+        RunFacts {
+            library: version.map(|text| if text.starts_with('R') { "rccl" } else { "nccl" }),
+            version: version.map(|text| text[5..].into()),
+            env: settings.map(|(name, value)| (name.into(), value.into())).collect(),
+            ..self.facts
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct LogReader {
     lines: u64,
+    /// The number of the line that is being read.
+    number: usize,
+    present: Section,
+    /// By their numbers, the sections before it.
+    earlier: Vec<RunFacts>,
     log: Log,
     hosts: Votes,
     /// The messages that are slow to read.
     repeats: Votes,
-    version: Votes,
     network: Votes,
-    /// `NAME=value`.
-    env: Votes,
     /// What it says of its communicators, graphs, tuning and choices, in words.
     facts: Votes,
     /// By NCCL's number.
     devices: BTreeMap<u16, Device>,
     used: BTreeSet<u16>,
+    /// For each of those, the first rank that reached it by GDR.
+    first_ranks: BTreeMap<u16, usize>,
     relayed: u64,
     has_sharp_plugin: bool,
     /// The algorithms at the head of the tuner's table.
@@ -78,19 +109,36 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    /// If the line is NCCL's, returns what it cut into.
-    pub fn line<'a>(&mut self, line: &'a str) -> Option<&'a str> {
+    /// If the line is NCCL's, returns what it cut into. `section` counts the runs that have ended.
+    pub fn line<'a>(
+        &mut self,
+        line: &'a str,
+        section: usize,
+        found: &mut Found,
+    ) -> Option<&'a str> {
         let (mark, rest) =
             MARK.find_iter(line.as_bytes()).map(|mark| (mark, &line[mark + 4..])).find(
                 |(_, rest)| ["INFO", "WARN", "version"].iter().any(|word| rest.starts_with(word)),
             )?;
+        self.number = found.line;
+        while self.earlier.len() < section {
+            self.earlier.push(std::mem::take(&mut self.present).finish());
+            self.repeats = Votes::default();
+        }
         if rest.starts_with("version") {
             self.note_version(line);
+            found.mark(Subject::Library);
             return None;
         }
         self.lines += 1;
         if let Some(message) = rest.strip_prefix("INFO") {
             self.message(message.trim());
+            if self.present.facts.version_line == found.line {
+                found.mark(Subject::Library);
+            }
+            if !self.devices.is_empty() || self.log.link.is_some() {
+                found.mark(Subject::Adapters);
+            }
         }
         let Some(head) =
             line[..mark].rmatch_indices('[').find_map(|(end, _)| line[..end].strip_suffix(' '))
@@ -114,7 +162,8 @@ impl LogReader {
         if let Some(parts) =
             pattern!(r"([NR]CCL) version :? ?([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})").captures(text)
         {
-            self.version.add(&format!("{} {}", &parts[1], &parts[2]));
+            self.present.version.add(&format!("{} {}", &parts[1], &parts[2]));
+            keep_first(&mut self.present.facts.version_line, self.number);
         }
     }
 
@@ -130,7 +179,10 @@ impl LogReader {
             "Channel" | "CollNet" => self.connection(text),
             "NCCL" | "RCCL" => self.note_version(text),
             "Using" => {
-                text.strip_prefix("Using network ").inspect(|name| self.network.add(name));
+                if let Some(name) = text.strip_prefix("Using network ") {
+                    self.network.add(name);
+                    self.present.facts.has_debug = true;
+                }
             }
             "NET/IB" => self.devices(text),
             "NET/Plugin" | "NET/OFI" | "P2P" => self.plugin(text),
@@ -149,17 +201,27 @@ impl LogReader {
                 self.call(first, text)
             }
             "Pattern" => self.graph(text),
+            "NVLS" if text.starts_with("NVLS multicast support is not") => self.nvls(false),
             _ if first.get(1..5) == Some("CCL_") => self.setting(text),
             _ if first == "comm" || first.starts_with("ncclCommInit") || first == "[Rank" => {
                 self.communicator(text)
             }
             _ if text[first.len()..].starts_with(" coll channels") => {
                 let nvls = text.split(", ").find(|part| part.contains("nvls"));
-                let nvls = nvls.and_then(number::<u32>).unwrap_or(0);
+                let nvls = nvls.and_then(number::<u32>);
+                nvls.inspect(|&channels| self.nvls(channels > 0));
+                let nvls = nvls.unwrap_or(0);
                 self.facts.add(&format!("{first} channels, {nvls} for NVLS"));
             }
             _ => {}
         }
+    }
+
+    /// A job may have small communicators too, which never have NVLS.
+    fn nvls(&mut self, has_nvls: bool) {
+        let facts = &mut self.present.facts;
+        facts.has_nvls = facts.has_nvls.max(Some(has_nvls));
+        keep_first(&mut facts.nvls_line, self.number);
     }
 
     fn plugin(&mut self, text: &str) {
@@ -168,6 +230,9 @@ impl LogReader {
         let provider = [("is efa", "efa"), ("is cxi", "slingshot")]
             .into_iter()
             .find(|(words, _)| text.contains(words));
+        if provider.is_some() {
+            self.log.nic_count = number_after(text, "(found ").filter(|&count| count > 0);
+        }
         self.log.link = provider.map(|(_, link)| link).or(self.log.link);
     }
 
@@ -205,8 +270,9 @@ impl LogReader {
 
     fn setting(&mut self, text: &str) {
         let form = pattern!(r"^(\w+) set (?:by environment )?to ([\w,:=^;/+.-]*[\w])\.?$");
-        if let Some(parts) = form.captures(text) {
-            self.env.add(&format!("{}={}", &parts[1], &parts[2]));
+        if let Some(parts) = form.captures(text).filter(|parts| is_setting(&parts[1])) {
+            self.present.env.add(&format!("{}={}", &parts[1], &parts[2]));
+            keep_first(&mut self.present.facts.env_line, self.number);
         }
     }
 
@@ -214,6 +280,15 @@ impl LogReader {
         let count = |key: &str| number_after::<u32>(text, key);
         if let Some((ranks, nodes)) = count(" nRanks ").zip(count(" nNodes ")) {
             self.facts.add(&format!("{ranks} ranks on {nodes} nodes"));
+            let facts = &mut self.present.facts;
+            let (ranks, nodes) = (ranks as usize, nodes as usize);
+            let local_ranks = count(" localRanks ").unwrap_or(0) as usize;
+            if nodes > 0 {
+                facts.communicator =
+                    facts.communicator.max(Some(Communicator { ranks, nodes, local_ranks }));
+            }
+            facts.uses_mnnvl |= count(" MNNVL ") == Some(1);
+            keep_first(&mut facts.domain_line, self.number);
         } else if let Some(ranks) = count(" nranks ").filter(|_| text.contains("cudaDev")) {
             self.facts.add(&format!("{ranks} ranks"));
         }
@@ -224,17 +299,30 @@ impl LogReader {
             return;
         };
         let mut parts = way.split('/');
+        let facts = &mut self.present.facts;
         match (parts.next(), parts.next(), parts.next()) {
-            (Some("COLLNET"), ..) => self.log.sharp = true,
+            (Some("COLLNET"), ..) => facts.sharp = true,
+            (Some("P2P"), Some("MNNVL"), _) => {
+                facts.uses_mnnvl = true;
+                keep_first(&mut facts.domain_line, self.number);
+            }
             (Some("NET"), Some(name), Some(device)) => {
-                let [all, by_gdr, by_sockets] = &mut self.log.connections;
-                (*all, *by_gdr, *by_sockets) = (
-                    *all + 1,
-                    *by_gdr + u64::from(way.contains("/GDRDMA")),
-                    *by_sockets + u64::from(name == "Socket"),
-                );
-                self.used.extend(number::<u16>(device));
+                let by_gdr = way.contains("/GDRDMA");
+                facts.connections[0] += 1;
+                facts.connections[1] += u64::from(by_gdr);
+                facts.connections[2] += u64::from(name == "Socket");
+                keep_first(&mut facts.connection_line, self.number);
                 self.relayed += u64::from(device.contains('('));
+                let Some(index) = number::<u16>(device).filter(|_| name != "Socket") else {
+                    return;
+                };
+                self.used.insert(index);
+                // Under PXN, the rank in brackets is the one beside the NIC.
+                let sender = || number_after(device, "(").or(number_after(text, " : "));
+                if let Some(rank) = (by_gdr && text.contains("[send]")).then(sender).flatten() {
+                    let first = self.first_ranks.entry(index).or_insert(rank);
+                    *first = rank.min(*first);
+                }
             }
             _ => {}
         }
@@ -248,7 +336,8 @@ impl LogReader {
                 let listed = parts.get(2).or(parts.get(3)).map_or("", |listed| listed.as_str());
                 let ports = pattern!(r"([\w.-]+):(\d+)/")
                     .captures_iter(listed)
-                    .map(|port| port_name(&port[1], &port[2]));
+                    // Data Direct lists a port a second time, by its path to the GPU.
+                    .map(|port| port_name(port[1].trim_end_matches("_dma"), &port[2]));
                 let link = Some(if listed.contains("/RoCE") { "roce" } else { "ib" });
                 parts[1]
                     .parse()
@@ -271,43 +360,34 @@ impl LogReader {
         }
     }
 
-    pub fn finish(mut self, found: &mut Found) {
+    /// Returns what each section says of its run.
+    pub fn finish(mut self, found: &mut Found) -> Vec<RunFacts> {
         let mut log = self.log;
-        // RCCL also prints the version of NCCL that it follows.
-        let version = self
-            .version
-            .0
-            .keys()
-            .find(|text| text.starts_with('R'))
-            .map(String::as_str)
-            .or(self.version.first());
-        log.library = version
-            .map(|text| (if text.starts_with('R') { "rccl" } else { "nccl" }, text[5..].into()));
-        if self.lines == 0 && log.library.is_none() {
-            return;
+        let mut sections = self.earlier;
+        sections.push(self.present.finish());
+        log.jobs = together(&sections);
+        if self.lines == 0 && log.jobs.version.is_none() {
+            return sections;
         }
-        let mut settings: Vec<(&String, &u64)> = self.env.0.iter().collect();
-        settings.sort_by_key(|(_, count)| **count);
-        log.env = settings
-            .into_iter()
-            .filter_map(|(text, _)| text.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
+        let version = log.jobs.library.zip(log.jobs.version.as_ref());
+        let version = version.map(|(name, version)| format!("{} {version}", name.to_uppercase()));
         self.devices.retain(|_, device| !device.0.is_empty());
         for (index, (names, link, gbit_s)) in &self.devices {
             let adapter = found.adapter(&names[0]);
             (adapter.link, adapter.gbit_s) = (adapter.link.or(*link), adapter.gbit_s.or(*gbit_s));
             adapter.ports = Some(names.len()).filter(|&ports| ports > 1);
-            log.used.extend(
-                (self.used.contains(index) && log.connections[2] == 0).then(|| names[0].clone()),
-            );
+            if self.used.contains(index) {
+                log.used.insert(names[0].clone());
+            }
+            log.first_ranks
+                .extend(self.first_ranks.get(index).map(|&rank| (names[0].clone(), rank)));
         }
-        let [all, by_gdr, _] = log.connections;
+        let [all, by_gdr, _] = log.jobs.connections;
         let used = self.used.iter().map(|index| {
             self.devices.get(index).map_or(index.to_string(), |device| device.0[0].clone())
         });
         let words = [
-            version.map(String::from),
+            version,
             Some(self.hosts.common().count())
                 .filter(|&hosts| hosts > 0)
                 .map(|hosts| format!("{hosts} hosts")),
@@ -320,11 +400,15 @@ impl LogReader {
                     self.relayed
                 )
             }),
-            (log.sharp || self.has_sharp_plugin).then(|| {
-                format!("SHARP is {}", if log.sharp { "in use" } else { "loaded but not used" })
+            (log.jobs.sharp || self.has_sharp_plugin).then(|| {
+                format!(
+                    "SHARP is {}",
+                    if log.jobs.sharp { "in use" } else { "loaded but not used" }
+                )
             }),
-            (!log.env.is_empty())
-                .then(|| joined(log.env.iter().map(|(name, value)| format!("{name}={value}")))),
+            (!log.jobs.env.is_empty()).then(|| {
+                joined(log.jobs.env.iter().map(|(name, value)| format!("{name}={value}")))
+            }),
         ];
         found.say(
             words
@@ -335,5 +419,42 @@ impl LogReader {
                 .join("; "),
         );
         found.log = Some(Box::new(log));
+        sections
     }
+}
+
+fn keep_first(line: &mut usize, number: usize) {
+    if *line == 0 {
+        *line = number;
+    }
+}
+
+/// The facts of a file's runs as one: their connections added up, and of the rest the first.
+fn together(sections: &[RunFacts]) -> RunFacts {
+    let mut all = RunFacts::default();
+    let mut env = Env::new();
+    for own in sections.iter().rev() {
+        if own.version.is_some() {
+            (all.library, all.version, all.version_line) =
+                (own.library, own.version.clone(), own.version_line);
+        }
+        if !own.env.is_empty() {
+            env.extend(own.env.clone());
+            all.env_line = own.env_line;
+        }
+        if own.connections[0] > 0 {
+            all.connections = [0, 1, 2].map(|kind| all.connections[kind] + own.connections[kind]);
+            all.connection_line = own.connection_line;
+        }
+        if own.has_nvls >= all.has_nvls {
+            (all.has_nvls, all.nvls_line) = (own.has_nvls, own.nvls_line);
+        }
+        if own.communicator >= all.communicator {
+            (all.communicator, all.uses_mnnvl, all.domain_line) =
+                (own.communicator, own.uses_mnnvl, own.domain_line);
+        }
+        all.has_debug |= own.has_debug;
+        all.sharp |= own.sharp;
+    }
+    RunFacts { env, ..all }
 }

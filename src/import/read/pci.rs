@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Reader;
 use super::text::{bus, generation, number_after, pair, pattern};
-use crate::import::found::{Bus, Found, Slot};
+use crate::import::found::{Bus, Found, Slot, Subject};
 use crate::import::layout::{Device, Layout, Placed};
 
 #[derive(Default)]
@@ -45,7 +45,10 @@ impl Function {
 }
 
 impl Reader for PciReader {
-    fn line(&mut self, line: &str, _: &mut Found) {
+    fn line(&mut self, line: &str, found: &mut Found) {
+        if line.contains("NVIDIA Corporation") {
+            found.mark(Subject::Gpu);
+        }
         let text = line.trim();
         if text.starts_with(['-', '+', '|', '\\']) {
             return self.tree_line(line);

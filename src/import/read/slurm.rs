@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Reader;
-use crate::import::found::Found;
+use crate::import::found::{Found, Subject};
 use crate::scenario::MAX_GPUS;
 use crate::units::expand_hosts;
 
@@ -36,9 +36,15 @@ impl Reader for SlurmReader {
             match (key.to_ascii_lowercase().as_str(), expand_hosts(value, room)) {
                 ("switchname", Ok(_)) => drop(self.switches.insert(value.into())),
                 ("blockname" | "ringname", _) => self.blocks += 1,
-                ("blocksizes", _) => self.block_sizes = Some(value.into()),
+                ("blocksizes" | "blocksize", _) => {
+                    // The smallest block is what a site gives Slurm for one NVLink domain.
+                    found.mark(Subject::Domain);
+                    found.domain_nodes = super::text::number(value).filter(|&nodes| nodes > 0);
+                    self.block_sizes = Some(value.into());
+                }
                 ("switches", Ok(names)) => self.children.extend(names),
                 ("nodes", Ok(names)) => {
+                    found.mark(Subject::Fabric);
                     self.hosts += names.len();
                     found.host_groups.push(names);
                 }

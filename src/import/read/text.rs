@@ -29,12 +29,36 @@ pub fn plain(line: &str) -> Cow<'_, str> {
     noise.replace_all(line, "").replace(['\u{a0}', '\u{202f}', '\u{3000}'], " ").into()
 }
 
-/// Without the quote marks, time stamps, rank labels and host labels before it.
+/// Without the quote marks, time stamps, and labels of ranks, hosts, pods and containers before it.
 pub fn unlabelled(line: &str) -> &str {
     let label = pattern!(
-        r"^(?: *(?:>+ ?|\[?[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:.,]{8,}[Z0-9:+-]*\]?(?: |$)|[0-9]+:(?: |$)|[a-z][a-z0-9.-]*[0-9]:(?: |$)))+"
+        r"(?x) ^(?:\ *(?: >+\ ? | \[?[0-9]{4}-[0-9]{2}-[0-9]{2}[T\ ][0-9:.,]{8,}[Z0-9:+-]*\]?(?:\ |$)
+        | (?:stdout|stderr)\ [FP](?:\ |$) | [0-9]+:(?:\ |$) | [a-z][a-z0-9.-]*[0-9]:(?:\ |$)
+        | \[(?:pod/[\w./-]+|[a-z][\w.]*-[\w.-]+)\](?:\ |$) | [a-z][\w.-]*[-_][0-9]+\ +\|(?:\ |$) ))+"
     );
     &line[label.find(line).map_or(0, |label| label.end())..]
+}
+
+/// The file that `grep` names before a line, and the line itself.
+pub fn grepped(line: &str) -> Option<(&str, &str)> {
+    // Most lines of a large log are ruled out by their first word.
+    let first_word = &line[..memchr::memchr(b' ', line.as_bytes()).unwrap_or(line.len())];
+    first_word.contains('.').then_some(())?;
+    let label = pattern!(
+        r"^([\w./~+@=,-]+?\.(?:log|out|txt|err|stdout|output|o[0-9]+)(?:\.[0-9]+)?(?:\.gz)?)(?::(?:[0-9]+:)?|-(?:[0-9]+-)?(?:#| |$))"
+    );
+    let parts = label.captures(line)?;
+    let end = parts.get_match().as_str().trim_end_matches(['#', ' ']).len();
+    Some((parts.get(1)?.as_str(), &line[end..]))
+}
+
+/// Without the number that `grep -n` puts before a line of nccl-tests.
+pub fn unnumbered(line: &str) -> &str {
+    let rest = line.trim_start_matches(|c: char| c.is_ascii_digit());
+    match rest.strip_prefix([':', '-']).filter(|_| rest.len() < line.len()) {
+        Some(text) if text.starts_with('#') => text,
+        _ => line,
+    }
 }
 
 /// The two sides of `key : value`.

@@ -6,7 +6,7 @@ use quick_xml::events::{BytesStart, Event};
 
 use super::Reader;
 use super::text::{bus, generation, guid};
-use crate::import::found::{Bus, Found, Slot};
+use crate::import::found::{Bus, Found, Slot, Subject};
 use crate::import::layout::{Device, Layout, Links, Placed};
 use crate::import::lists::joined;
 
@@ -27,6 +27,9 @@ impl Reader for XmlReader {
         if (!self.text.is_empty() || starts("<system") || starts("<graphs") || starts("<?xml"))
             && self.text.len() < LONGEST
         {
+            if starts("<system") {
+                found.mark(Subject::Layout);
+            }
             self.text.extend([line, "\n"]);
             if line.contains("</system>") || line.contains("</graphs>") {
                 self.finish(found);

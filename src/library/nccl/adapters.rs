@@ -1,5 +1,7 @@
 //! Which of a node's NICs NCCL uses, and at what rate it finds them.
 
+use std::collections::BTreeSet;
+
 use super::settings::Settings;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result, excerpt};
@@ -64,6 +66,14 @@ fn listed(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Result<V
         };
         if nics.iter().any(listed) {
             nics.retain(|nic| listed(nic) != excluded);
+        } else if let Some(count) = stand_ins(rails, list).filter(|_| !excluded) {
+            if count < nics.len() {
+                nics = beside_gpus(nics, count, rails, settings);
+                notes.push(Note::remark(format!(
+                    "the rails have no names, so NCCL_IB_HCA={} is taken as {count} of them, beside the GPUs in use",
+                    excerpt(&setting.value)
+                )));
+            }
         } else {
             let (value, first) =
                 (excerpt(&setting.value), rails.nics.first().map_or("rail0", |nic| &nic.name));
@@ -79,4 +89,30 @@ fn listed(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Result<V
         ));
     }
     Ok(nics)
+}
+
+/// How many devices a list names, if they can only be rails that the scenario has not named.
+fn stand_ins(rails: &Rails, list: &str) -> Option<usize> {
+    let devices: BTreeSet<&str> = list.split(',').map(str::trim).collect();
+    // `mlx5` is a prefix of every device, and `mlx5_3:1` is one port.
+    let is_one_device = |name: &&str| {
+        let device = name.split(':').next().unwrap_or(name);
+        let stem = device.trim_end_matches(|c: char| c.is_ascii_digit());
+        stem.len() < device.len() && !["mlx", "rail"].contains(&stem)
+    };
+    let are_unnamed = rails.nics.iter().zip(0..).all(|(nic, at)| nic.name == format!("rail{at}"));
+    let uses_verbs = ["ib", "roce"].contains(&rails.link_name.as_str());
+    (are_unnamed && uses_verbs && devices.iter().all(is_one_device)).then_some(devices.len())
+}
+
+/// So many of the NICs, spread evenly over those that are beside the job's GPUs.
+fn beside_gpus(nics: Vec<NicId>, count: usize, rails: &Rails, settings: &Settings) -> Vec<NicId> {
+    let (near, far): (Vec<NicId>, Vec<NicId>) =
+        nics.iter().partition(|nic| settings.gpus.contains(&rails.nics[nic.index()].near_gpu));
+    let kept: Vec<NicId> = if near.len() >= count {
+        (0..count).map(|place| near[place * near.len() / count]).collect()
+    } else {
+        near.into_iter().chain(far).take(count).collect()
+    };
+    nics.into_iter().filter(|nic| kept.contains(nic)).collect()
 }

@@ -9,9 +9,9 @@ use crate::catalog::nccl::Rules;
 use crate::error::{Error, Result, choose, excerpt, folded, nearest};
 use crate::library::Note;
 use crate::operation::Op;
-use crate::scenario::{BENCHMARK_VARIABLES, Case, Setting, Topology};
+use crate::scenario::{BENCHMARK_VARIABLES, Case, HARDWARE_VARIABLES, Setting, Topology};
 use crate::schedule::Protocol;
-use crate::units::Bytes;
+use crate::units::{Bytes, GpuId};
 
 /// Real settings that the model ignores, so that they are not taken for misspellings.
 const IGNORED: [&str; 16] = [
@@ -62,6 +62,8 @@ pub struct Settings {
     pub shared_queue_pairs: bool,
     pub sockets: bool,
     pub adapters: Option<Setting>,
+    /// The GPUs of each node that take part.
+    pub gpus: Vec<GpuId>,
     pub gdr_level: PathKind,
     pub gdr_read: Option<bool>,
     pub p2p_level: Option<PathKind>,
@@ -94,6 +96,7 @@ impl Settings {
             by_plugin.map(|(name, value)| (name.clone(), Setting::imposed(value))).collect();
         values.extend(case.setup.library.env.clone());
         let mut env = Environment { values: &values, asked: BENCHMARK_VARIABLES.into() };
+        env.asked.extend(HARDWARE_VARIABLES);
         let most = usize::from(*rules.most_channels);
         let channels = 1..=most;
         // A case's `algorithm` wins over the variable, unless the command line set that.
@@ -132,6 +135,7 @@ impl Settings {
                 .unwrap_or(*rules.splits_over_queue_pairs),
             shared_queue_pairs: env.flag("NCCL_NET_SHARED_COMMS")?.unwrap_or(true),
             adapters: env.get("NCCL_IB_HCA").cloned(),
+            gpus: case.gpus.clone(),
             gdr_level: env.level("NCCL_NET_GDR_LEVEL")?.unwrap_or(PathKind::Pxb),
             gdr_read: env.flag("NCCL_NET_GDR_READ")?,
             p2p_level: if p2p_off == Some(true) { Some(PathKind::Loc) } else { p2p_level },

@@ -128,8 +128,19 @@ impl Nccl {
         };
         let are_alike = generations.iter().all(|other| *other.capability == *generation.capability);
         let ll128 = *rules.ll128 && are_alike && nccl.ll128_is_safe(generation);
-        nccl.candidates = nccl
-            .permitted(nccl.system(case, hosts[0], beliefs, generation).candidates(tuned), ll128)?;
+        let possible = nccl.system(case, hosts[0], beliefs, generation).candidates(tuned);
+        nccl.candidates = match nccl.permitted(possible.clone(), ll128) {
+            Err(_) if *rules.falls_back_to_ring && case.algorithm.is_none() => {
+                nccl.notes.push(Note::remark(format!(
+                    "NCCL_ALGO allows nothing for {}, so this release falls back to Ring",
+                    op.name()
+                )));
+                nccl.settings.algorithms = None;
+                let rings = possible.into_iter().filter(|own| own.algorithm == Algorithm::Ring);
+                nccl.permitted(rings.collect(), ll128)?
+            }
+            permitted => permitted?,
+        };
         Ok(nccl)
     }
 

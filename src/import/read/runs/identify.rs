@@ -69,10 +69,15 @@ fn possible(table: &Table) -> Vec<Op> {
 /// The ranks that give the printed ratio of busbw to algbw: those listed if they do, else the roundest number.
 fn ranks(table: &Table, op: Op) -> Option<usize> {
     let listed = table
-        .count
+        .launch
+        .as_ref()
+        .and_then(|launch| launch.hccl_ranks)
         .or(table.ranks.keys().next_back().map(|last| last.saturating_add(1)))
         .filter(|ranks| (1..=MAX_GPUS).contains(ranks));
-    let Some([least, most]) = factor(&table.rows) else { return listed };
+    // In a split run the ratio is that of one group.
+    let Some([least, most]) = factor(&table.rows).filter(|_| table.group_count() < 2) else {
+        return listed;
+    };
     let fits = |ranks: &usize| (least..=most).contains(&op.bus_factor(*ranks));
     if listed.as_ref().is_some_and(fits) || (op != Op::AllReduce && !op.is_divided()) {
         return listed;
@@ -86,12 +91,29 @@ fn ranks(table: &Table, op: Op) -> Option<usize> {
         .or(listed)
 }
 
-pub fn run(table: Table, found: &mut Found) -> Option<Run> {
-    let failure = table.failure.clone().or(table
-        .rows
-        .iter()
-        .any(|row| row.is_wrong)
-        .then(|| "it gave wrong values".into()));
+impl Table {
+    /// Whether the list of ranks is whole, as far as the figures can show.
+    pub(super) fn has_every_rank(&self) -> bool {
+        let op = self.named.unwrap_or_else(|| possible(self)[0]);
+        ranks(self, op) == Some(self.ranks.len())
+    }
+
+    fn failure(&self) -> Option<String> {
+        let has_begun = self.has_settings || !self.ranks.is_empty();
+        if self.failure.is_some() {
+            self.failure.clone()
+        } else if self.rows.iter().any(|row| row.is_wrong) {
+            Some("it gave wrong values".into())
+        } else if self.rows.is_empty() && has_begun && !self.has_footer && !self.is_excerpt {
+            Some("it stopped before its first row, so it hung or was killed".into())
+        } else {
+            None
+        }
+    }
+}
+
+pub fn run(table: &Table, found: &mut Found) -> Option<Run> {
+    let failure = table.failure();
     if table.rows.is_empty() && failure.is_none() {
         if table.columns.is_some() || table.has_settings {
             found.say("a run with no usable rows");
@@ -99,7 +121,7 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
         }
         return None;
     }
-    let possible = possible(&table);
+    let possible = possible(table);
     let by_log = found
         .log
         .as_ref()
@@ -107,12 +129,15 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
         .and_then(|log| log.ops.first().copied());
     let file =
         std::path::Path::new(&found.source).file_name().and_then(|name| op_in(name.to_str()?));
+    let mut other_ops = Vec::new();
     let op = table
         .named
+        .or(table.launch.as_ref().and_then(|launch| launch.op))
         .or([by_log, file].into_iter().flatten().find(|op| possible.contains(op)))
         .unwrap_or_else(|| {
             let is_sure = possible[1..].iter().all(|op| matches!(op, Op::AllToAllV | Op::SendRecv));
-            if !is_sure {
+            if !is_sure && failure.is_none() {
+                other_ops.extend(possible[1..].iter().filter(|&&op| op != Op::AllToAllV));
                 found.warn(format!(
                     "nothing names the operation, so it is taken as {}; put its name in the file's",
                     possible[0].name()
@@ -120,21 +145,15 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
             }
             possible[0]
         });
-    let ranks = ranks(&table, op);
-    let mut hosts: Vec<String> = table
-        .ranks
-        .values()
-        .filter(|_| Some(table.ranks.len()) == ranks)
-        .map(|rank| rank.0.clone())
-        .collect();
-    let devices = table
-        .ranks
-        .values()
-        .filter(|rank| Some(&rank.0) == hosts.first())
-        .map(|rank| (rank.1, rank.2))
-        .collect();
-    let mut seen = std::collections::BTreeSet::new();
-    hosts.retain(|host| seen.insert(host.clone()));
+    let ranks = ranks(table, op);
+    let mut run = Run { op, ranks, other_ops, ..Run::default() };
+    table.place(&mut run);
+    if run.hosts.is_empty() && run.nodes.is_none() {
+        let launched_on = table.launch.as_ref().and_then(|launch| launch.hosts);
+        run.nodes =
+            launched_on.filter(|&hosts| ranks.is_some_and(|ranks| ranks.is_multiple_of(hosts)));
+    }
+    let hosts = &run.hosts;
     let peak = table.rows.iter().map(|row| row.busbw.unwrap_or(row.algbw)).fold(0.0, f64::max);
     let (count, nodes) = (
         ranks.map_or("?".into(), |ranks| ranks.to_string()),
@@ -158,14 +177,15 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
             op.name(),
             last.row.size
         ));
+        run.caveats.push(format!(
+            "its log stops at {}; if the log is whole, the run hung there",
+            last.row.size
+        ));
     }
     let first = table.rows.first();
     Some(Run {
         library: table.is_hccl.then_some("hccl"),
-        ranks,
-        hosts,
-        devices,
-        product: table.product,
+        product: table.product.clone(),
         data_type: first
             .filter(|row| row.element().is_some() && row.data_type != "float")
             .map(|row| row.data_type.clone()),
@@ -175,7 +195,6 @@ pub fn run(table: Table, found: &mut Found) -> Option<Run> {
         rows: table.rows.iter().map(|row| row.row).collect(),
         largest: table.largest,
         failure,
-        op,
-        ..Run::default()
+        ..run
     })
 }

@@ -1,69 +1,120 @@
 //! What nccl-tests writes with `-J`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 
-use super::Table;
 use super::identify::op_in;
+use super::ranks::Rank;
 use super::row::{Printed, time_us};
+use super::settings::version_of;
+use super::{MOST_RANKS, Table};
 use crate::import::found::{Found, Row};
+use crate::import::read::launch::{Launch, is_setting};
 use crate::import::read::text::bus;
 use crate::scenario::MAX_SIZE;
 use crate::units::Bytes;
 
 /// Each object at the start of a text. Words may follow them.
 pub fn read_all(text: &str, found: &mut Found) -> Vec<Table> {
-    let files = serde_json::Deserializer::from_str(text).into_iter().map_while(Result::ok);
-    let tables: Vec<Table> = files.filter_map(|file| read(&file, found)).collect();
-    if text.matches("\"nccl_version\"").count() > tables.len() {
-        found.warn("its JSON is cut short or broken; give the run's text output");
+    let mut tables = Vec::new();
+    let mut damage = None;
+    for file in serde_json::Deserializer::from_str(text).into_iter() {
+        match file {
+            Ok(file) => tables.extend(read(&file)),
+            Err(error) => {
+                damage = Some(error);
+                break;
+            }
+        }
+    }
+    let begun =
+        text.matches("\"nccl_version\"").count().max(text.matches("\"start_time\"").count());
+    if begun > tables.len()
+        || (tables.is_empty() && damage.is_some() && text.contains("\"version\""))
+    {
+        let cause = match damage {
+            Some(error) if error.is_eof() => "it ends too soon, as when the run is killed".into(),
+            Some(error) => error.to_string().replace("at line 1 column", "at character"),
+            None => "it lacks `config` or `results`".into(),
+        };
+        found
+            .warn(format!("its JSON is cut short or broken ({cause}); give the run's text output"));
     }
     tables
 }
 
-fn read(file: &Value, found: &mut Found) -> Option<Table> {
-    let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
-    let (results, devices) = (
-        file.get("results").filter(|_| file.get("config").is_some())?.as_array()?,
-        list(&file["config"]["devices"]),
-    );
-    let log = found.log.get_or_insert_default();
-    log.library = file["nccl_version"]
-        .as_u64()
-        .map(|code| ("nccl", format!("{}.{}.{}", code / 10000, code / 100 % 100, code % 100)));
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn read(file: &Value) -> Option<Table> {
+    let config = file.get("config")?;
+    let results = file.get("results")?.as_array()?;
+    let devices = list(&config["devices"]);
     // The job's whole environment is there, secrets included, so only the library's settings are taken.
-    let settings = list(&file["env"]).into_iter().filter_map(|setting| {
-        setting.as_str()?.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()))
-    });
-    log.env.extend(
-        settings.filter(|(name, _)| name.starts_with("NCCL_") || name.starts_with("RCCL_")),
-    );
-    let rank = |device: &Value| {
-        let place = (
-            device["hostname"].as_str()?.into(),
-            device["device"].as_u64().filter(|&index| index < 1000)? as usize,
-            device["device_hex"].as_str().and_then(bus),
-        );
-        Some((device["rank"].as_u64()? as usize, place))
+    let variables = list(&file["env"]).iter().filter_map(|text| text.as_str()?.split_once('='));
+    let settings = variables.filter(|(name, _)| is_setting(name));
+    let arguments: Vec<String> =
+        list(&file["args"]).iter().filter_map(Value::as_str).map(String::from).collect();
+    let rows: Vec<Printed> = results.iter().filter_map(row).collect();
+    // `errors` holds NCCL's last warning of any kind, so it counts only in a run that did not finish.
+    let has_footer = file.get("average_bus_bandwidth").is_some() && !rows.is_empty();
+    let error =
+        list(&file["errors"]).iter().filter_map(Value::as_str).find(|error| !error.is_empty());
+    let failure = match error.filter(|_| !has_footer) {
+        _ if file["out_of_bounds"]["count"].as_u64() > Some(0) => {
+            Some("it gave wrong values".into())
+        }
+        error => error.map(String::from),
     };
-    let program = file["args"][0].as_str().and_then(op_in);
-    let error = list(&file["errors"])
-        .iter()
-        .filter_map(Value::as_str)
-        .find(|error| !error.is_empty())
-        .map(String::from);
-    let is_wrong = file["out_of_bounds"]["count"].as_u64() > Some(0);
+    let of_experiment = || op_in(results.first()?["experiment_name"].as_str()?);
     Some(Table {
-        named: program
-            .or(results.first().and_then(|first| op_in(first["experiment_name"].as_str()?))),
-        ranks: devices.iter().filter_map(rank).collect(),
+        named: arguments.first().and_then(|program| op_in(program)).or_else(of_experiment),
+        ranks: ranks(config),
         product: devices.first().and_then(|first| first["device_info"].as_str()).map(String::from),
-        largest: file["config"]["maximum_bytes"].as_u64().map(Bytes),
-        rows: results.iter().filter_map(row).collect(),
+        largest: config["maximum_bytes"].as_u64().map(Bytes),
+        version: file["nccl_version"].as_u64().map(|code| (version_of(code), 0)),
+        env: Some(settings.map(|(name, value)| (name.into(), value.into())).collect()),
+        launch: Some(Launch { arguments, ..Launch::default() }),
+        uses_graphs: config["graph"].as_u64() > Some(0),
         has_settings: true,
-        has_footer: true,
-        failure: error.or(is_wrong.then(|| "it gave wrong values".into())),
+        is_excerpt: rows.len() < results.len(),
+        rows,
+        has_footer,
+        failure,
         ..Table::default()
     })
+}
+
+/// Under `-g` or `-t` a process has several GPUs, and only its first may be listed.
+fn ranks(config: &Value) -> BTreeMap<usize, Rank> {
+    let devices = list(&config["devices"]);
+    let count = |key: &str| config[key].as_u64().unwrap_or(1).clamp(1, 256) as usize;
+    let processes: BTreeSet<_> =
+        devices.iter().map(|own| (own["hostname"].as_str(), own["pid"].as_u64())).collect();
+    let each =
+        if processes.len() == devices.len() { count("ngpus") * count("nthreads") } else { 1 };
+    let mut ranks = BTreeMap::new();
+    for (place, listed) in devices.iter().enumerate().take(MOST_RANKS / each) {
+        let host = listed["hostname"].as_str();
+        let device = listed["device"].as_u64().filter(|&index| index < 1000);
+        let (Some(host), Some(device)) = (host, device) else { continue };
+        let first = listed["rank"]
+            .as_u64()
+            .filter(|_| each == 1)
+            .map_or(place * each, |rank| rank as usize);
+        for offset in 0..each {
+            let rank = Rank {
+                host: host.into(),
+                device: device as usize + offset,
+                bus: listed["device_hex"].as_str().and_then(bus).filter(|_| offset == 0),
+                group: listed["group"].as_u64(),
+            };
+            ranks.insert(first + offset, rank);
+        }
+    }
+    ranks
 }
 
 fn row(result: &Value) -> Option<Printed> {

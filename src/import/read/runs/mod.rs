@@ -2,17 +2,20 @@
 
 mod identify;
 mod json;
+mod ranks;
 mod row;
+mod settings;
 
 use std::collections::BTreeMap;
 
-use super::Reader;
+use super::launch::{Launch, LaunchReader};
 use super::text::{bus, number_after, pattern};
 use crate::error::excerpt;
-use crate::import::found::{Bus, Found};
+use crate::import::found::{Env, Found, RunFacts, Subject};
 use crate::operation::Op;
 use crate::units::Bytes;
 pub use identify::op_in;
+use ranks::Rank;
 use row::Printed;
 
 const MOST_RANKS: usize = 1 << 20;
@@ -26,14 +29,25 @@ struct Table {
     has_settings: bool,
     /// Whether its header has `redop`, and `root`.
     columns: Option<[bool; 2]>,
-    /// By rank: its host, device and bus.
-    ranks: BTreeMap<usize, (String, usize, Option<Bus>)>,
-    count: Option<usize>,
+    ranks: BTreeMap<usize, Rank>,
     product: Option<String>,
     largest: Option<Bytes>,
     rows: Vec<Printed>,
     has_footer: bool,
     failure: Option<String>,
+    /// Its first line, and the section of the file that it is in.
+    line: usize,
+    section: usize,
+    /// The first of the tables that were printed at once with it.
+    batch: usize,
+    launch: Option<Launch>,
+    /// The version that its header gives, and that line.
+    version: Option<(String, usize)>,
+    /// All its settings, where it lists them itself.
+    env: Option<Env>,
+    uses_graphs: bool,
+    /// Some of it was cut out, or could not be read, so having no rows does not show a hang.
+    is_excerpt: bool,
 }
 
 #[derive(Default)]
@@ -43,14 +57,36 @@ pub struct RunReader {
     first_open: usize,
     /// A row into which NCCL's own lines have cut.
     partial: String,
-    /// From a command line: the operation, and hccl_test's ranks.
-    command: (Option<Op>, Option<usize>),
+    /// The commands whose output has not come yet.
+    launches: Vec<Launch>,
+    /// The version in a header whose table has not begun.
+    version: Option<(String, usize)>,
+    /// A section holds one run, with the debug lines before it and in it.
+    section: usize,
+    /// Something other than nccl-tests' output has come since the last table ended.
+    is_interrupted: bool,
+    line: usize,
     /// The file from the first line that begins as JSON does.
     json: Option<String>,
 }
 
-impl Reader for RunReader {
-    fn line(&mut self, line: &str, _: &mut Found) {
+impl RunReader {
+    pub fn section(&self) -> usize {
+        self.section
+    }
+
+    pub fn launched(&mut self, launch: Launch) {
+        self.end_section();
+        self.first_open = self.tables.len();
+        if self.launches.len() < Found::MOST {
+            self.launches.push(launch);
+        }
+    }
+
+    pub fn line(&mut self, line: &str, found: &mut Found) {
+        self.line = found.line;
+        self.is_interrupted |=
+            !line.trim().is_empty() && !line.starts_with('#') && !line.contains("CCL version");
         let line = line.trim();
         if line
             .strip_prefix('{')
@@ -69,31 +105,91 @@ impl Reader for RunReader {
                 line.split_once("# ")
                     .map_or(line, |(_, comment)| comment)
                     .trim_start_matches(['#', ' ', '\t']),
+                found,
             );
         }
     }
 
-    fn finish(&mut self, found: &mut Found) {
+    /// `sections` are what NCCL's debug lines say, by section.
+    pub fn finish(&mut self, sections: &[RunFacts], launches: &LaunchReader, found: &mut Found) {
         self.end_row();
-        self.tables.extend(json::read_all(&self.json.take().unwrap_or_default(), found));
-        for table in std::mem::take(&mut self.tables) {
-            let run = identify::run(table, found);
-            found.runs.extend(run);
+        let of_json = json::read_all(&self.json.take().unwrap_or_default(), found);
+        self.tables.extend(
+            of_json
+                .into_iter()
+                .zip(self.tables.len()..)
+                .map(|(table, batch)| Table { batch, ..table }),
+        );
+        let tables = std::mem::take(&mut self.tables);
+        let is_alone = tables.len() == 1;
+        for batch in tables.chunk_by(|a, b| a.batch == b.batch) {
+            let caveat = ranks::unjoined_processes(batch);
+            caveat.iter().for_each(|caveat| found.warn(caveat));
+            for table in batch {
+                // Of jobs that print at once, the rows of one may be taken for another's.
+                if table.rows.is_empty() && table.failure.is_none() && caveat.is_some() {
+                    continue;
+                }
+                let Some(mut run) = identify::run(table, found) else { continue };
+                run.caveats.extend(caveat.clone());
+                let whole_file = found.log.as_ref().map(|log| &log.jobs);
+                let debug = whole_file.filter(|_| is_alone).or(sections.get(table.section));
+                run.facts = debug.cloned().unwrap_or_default();
+                settings::add(table, launches, is_alone, &mut run);
+                found.runs.push(run);
+            }
         }
     }
-}
 
-impl RunReader {
+    fn end_section(&mut self) {
+        self.end_row();
+        if self.tables.last().is_some_and(|table| table.section == self.section) {
+            self.section += 1;
+        }
+    }
+
     fn begin(&mut self) -> &mut Table {
         self.end_row();
-        if self.tables[self.first_open..].iter().any(|table| {
+        let open = &self.tables[self.first_open..];
+        if open.iter().any(|table| {
             table.columns.is_some() || table.failure.is_some() || !table.rows.is_empty()
         }) {
             self.first_open = self.tables.len();
+            self.end_section();
         }
-        let (named, count) = std::mem::take(&mut self.command);
-        self.tables.push(Table { named, count, ..Table::default() });
+        // With nothing between two tables, one command printed both, as in a loop.
+        let repeats = !self.is_interrupted || self.first_open < self.tables.len();
+        let last_launch =
+            self.tables.last().and_then(|table| table.launch.clone()).filter(|_| repeats);
+        let version = self.version.take();
+        self.tables.push(Table {
+            line: self.line,
+            section: self.section,
+            batch: self.first_open,
+            launch: last_launch,
+            version,
+            ..Table::default()
+        });
         self.tables.last_mut().expect("just added")
+    }
+
+    /// Gives the last table the latest of the waiting commands that could have printed it.
+    fn take_launch(&mut self) {
+        let Some(table) = self.tables.last_mut().filter(|table| table.rows.is_empty()) else {
+            return;
+        };
+        let fits = |launch: &Launch| table.named.zip(launch.op).is_none_or(|(own, its)| own == its);
+        let waiting = self.launches.iter().enumerate().filter(|(_, launch)| fits(launch));
+        let best = waiting.max_by_key(|(_, launch)| (!launch.may_be_comment, launch.line));
+        if let Some((place, _)) = best {
+            table.launch = Some(self.launches.remove(place));
+            // A script may list the commands of other operations before any output.
+            let op = table.launch.as_ref().and_then(|launch| launch.op);
+            self.launches
+                .retain(|other| table.named.is_some() && other.op.is_some() && other.op != op);
+        } else if !table.launch.as_ref().is_none_or(fits) {
+            table.launch = None;
+        }
     }
 
     /// The last table, unless `is_past` says that it is already past this point.
@@ -101,24 +197,40 @@ impl RunReader {
         self.end_row();
         if self.tables.last().is_none_or(|table| !table.rows.is_empty() || is_past(table)) {
             self.begin();
+            self.take_launch();
         }
         self.tables.last_mut().expect("there is one")
     }
 
-    fn words(&mut self, line: &str) {
+    fn words(&mut self, line: &str, found: &mut Found) {
         let mut words = line.split_ascii_whitespace();
         match (words.next().unwrap_or(""), words.next().unwrap_or("")) {
             ("Collective", "test") if line.contains("starting:") => {
-                self.begin().named = identify::op_in(line)
+                self.begin().named = identify::op_in(line);
+                self.take_launch();
+            }
+            ("nccl-tests" | "rccl-tests", "version") => {
+                if self.tables.last().is_some_and(|table| table.columns.is_some()) {
+                    self.end_section();
+                }
+                let code = number_after(line, "ccl-library=");
+                self.version = code.map(|code| (settings::version_of(code), self.line));
+                found.mark(Subject::Library);
             }
             ("nThread", _) => {
                 let table = self.current(|table| table.has_settings);
                 (table.has_settings, table.largest) =
                     (true, number_after(line, "maxBytes").map(Bytes));
+                table.uses_graphs = number_after(line, "graph:") > Some(0);
             }
-            ("Rank", _) => drop(self.rank(line)),
+            ("Rank", _) => _ = self.rank(line).inspect(|()| found.mark(Subject::Gpu)),
             ("size", "count") | ("bytes", "N") => {
-                self.current(|_| false);
+                self.end_row();
+                let open = &self.tables[self.first_open..];
+                if open.iter().all(|table| !table.rows.is_empty()) {
+                    self.begin();
+                    self.take_launch();
+                }
                 let columns =
                     Some([line.contains("redop") || line.contains(" op "), line.contains("root")]);
                 self.tables[self.first_open..].iter_mut().for_each(|table| table.columns = columns);
@@ -138,29 +250,18 @@ impl RunReader {
                         .or((line.starts_with("Out") && line.contains("FAILED"))
                             .then(|| "it gave wrong values".into()));
                 }
+                if self.tables[self.first_open..].iter().all(|table| table.has_footer) {
+                    self.end_section();
+                    self.is_interrupted = false;
+                }
             }
-            _ if line.contains(" failure ")
-                && pattern!(r"Test (?:\w+ )?failure").is_match(line) =>
-            {
+            (first, _) if is_elision(first) => {
+                self.tables.last_mut().into_iter().for_each(|table| table.is_excerpt = true);
+            }
+            _ if is_fatal(line) => {
                 self.end_row();
-                self.tables
-                    .last_mut()
-                    .filter(|table| !table.has_footer)
-                    .map(|table| table.failure.get_or_insert_with(|| excerpt(line)));
-            }
-            _ if (line.contains("_perf") || line.contains("_test"))
-                && !line.starts_with("Collective") =>
-            {
-                let program = pattern!(r"(\w+)_(perf|test)\b")
-                    .captures_iter(line)
-                    .find_map(|parts| Some((Op::parse(&parts[1]).ok()?, &parts[2] == "test")));
-                if let Some((op, is_hccl)) = program {
-                    self.command = (
-                        Some(op),
-                        number_after(line, " -n ")
-                            .or(number_after(line, " -p "))
-                            .filter(|_| is_hccl),
-                    );
+                if let Some(table) = self.tables.last_mut().filter(|table| !table.has_footer) {
+                    table.failure.get_or_insert_with(|| excerpt(line));
                 }
             }
             _ => {}
@@ -168,18 +269,24 @@ impl RunReader {
     }
 
     fn rank(&mut self, line: &str) -> Option<()> {
-        let parts = pattern!(r"^Rank\s+(\d+)\s+(?:Group\s+\d+\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+(\d{1,3})\s+\[([^\]]*)\]\s*(.*)").captures(line)?;
-        let (rank, device) =
-            (parts[1].parse().ok().filter(|&rank| rank < MOST_RANKS)?, parts[3].parse().ok()?);
+        let parts = pattern!(r"^Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+(\d{1,3})\s+\[([^\]]*)\]\s*(.*)").captures(line)?;
+        let number = parts[1].parse().ok().filter(|&rank| rank < MOST_RANKS)?;
+        let rank = Rank {
+            host: parts[3].into(),
+            device: parts[4].parse().ok()?,
+            bus: bus(&parts[5]),
+            group: parts.get(2).and_then(|group| group.as_str().parse().ok()),
+        };
         self.current(|_| false);
         let lacking = (self.first_open..self.tables.len())
-            .find(|&table| !self.tables[table].ranks.contains_key(&rank));
+            .find(|&table| !self.tables[table].ranks.contains_key(&number));
         let table = match lacking {
             Some(table) => &mut self.tables[table],
             None => self.begin(),
         };
-        table.product.get_or_insert_with(|| parts[5].trim().into());
-        table.ranks.insert(rank, (parts[2].into(), device, bus(&parts[4]))).map(drop)
+        table.product.get_or_insert_with(|| parts[6].trim().into());
+        table.ranks.insert(number, rank);
+        Some(())
     }
 
     fn figures(&mut self, line: &str) {
@@ -204,10 +311,19 @@ impl RunReader {
     fn end_row(&mut self) {
         let (text, columns) =
             (std::mem::take(&mut self.partial), self.tables.last().and_then(|table| table.columns));
-        let Some(row) = Printed::of_nccl(&text, columns) else { return };
+        let Some(row) = Printed::of_nccl(&text, columns) else {
+            // A run that hangs may have printed the start of its first row.
+            if let Some(table) = self.tables.last_mut() {
+                table.is_excerpt |= text.split_ascii_whitespace().count() > 5;
+            }
+            return;
+        };
         let last_size = |table: &Table| table.rows.last().map(|before| before.row.size);
         match self.tables.last() {
-            None => drop(self.begin()),
+            _ if self.first_open == self.tables.len() => {
+                self.begin();
+                self.take_launch();
+            }
             // Sizes start again with no new header: the same run, repeated.
             Some(last)
                 if (last_size(last) > Some(row.row.size)
@@ -216,9 +332,10 @@ impl RunReader {
             {
                 let again = Table { rows: Vec::new(), has_footer: false, ..last.clone() };
                 self.tables.last_mut().into_iter().for_each(|last| last.has_footer = true);
-                *self.begin() = again;
+                let table = self.begin();
+                *table = Table { batch: table.batch, ..again };
             }
-            Some(_) => {}
+            _ => {}
         }
         // Jobs that print into one file each give every size.
         let last = self.tables.len() - 1;
@@ -231,4 +348,15 @@ impl RunReader {
         let rows = &mut self.tables[taker.unwrap_or(last)].rows;
         rows.extend((rows.len() < Found::MOST).then_some(row));
     }
+}
+
+/// What people put in place of lines that they cut out.
+fn is_elision(word: &str) -> bool {
+    let word = word.trim_start_matches(['[', '<', '(']);
+    ["..", "\u{2026}", "snip", "truncated"].iter().any(|mark| word.starts_with(mark))
+}
+
+/// Whether nccl-tests, a launcher or a scheduler says that the job died.
+fn is_fatal(line: &str) -> bool {
+    pattern!(r"Test (?:\w+ )?failure |CANCELLED AT|DUE TO TIME LIMIT|exited on signal|Segmentation fault|Caught signal").is_match(line)
 }
