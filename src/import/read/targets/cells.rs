@@ -1,160 +1,180 @@
-//! Cutting a line into cells, and reading one.
+//! Reads the value in one cell.
 
-use super::columns::is_header;
-use crate::error::{Error, Result, excerpt};
-use crate::import::found::Shape;
+use super::facts::{self, Facts};
+use super::tokens::{Token, Tokens};
+use super::vocabulary::Word;
 use crate::import::read::text::pattern;
-use crate::scenario::parse_size;
+use crate::scenario::MAX_SIZE;
 use crate::units::Bytes;
 
-type Splitter = fn(&str) -> Vec<String>;
+const MAX_HOSTS: usize = 4096;
 
-const SPLITTERS: [Splitter; 5] = [
-    |line| tidy(line.trim().trim_start_matches('|').split('|')),
-    |line| separated(line, b'\t'),
-    |line| separated(line, b';'),
-    |line| separated(line, b','),
-    by_words,
-];
-
-/// The way of cutting lines that makes this one a header.
-pub fn splitter(line: &str) -> Option<Splitter> {
-    pattern!("(?i-u)node|gpu|rank|host|server|topology|config|shape|scale|setup|layout|test|case|benchmark").is_match(line).then_some(())?;
-    let by_spaces = SPLITTERS.len() - 1;
-    let may_be_columns = is_plain(line) && !line.trim_end().ends_with('.');
-    SPLITTERS
-        .into_iter()
-        .take(by_spaces + usize::from(may_be_columns))
-        .find(|split| is_header(&split(line)))
+/// A figure as it is written, before the table has shown what its separators mean.
+pub struct Figure {
+    digits: String,
+    /// What the cell says beside the number, such as its unit.
+    pub facts: Facts,
 }
 
-/// Whether only spaces can part its cells.
-pub fn is_plain(line: &str) -> bool {
-    !line.contains(['|', ';', ',', '\t'])
+/// Whether a cell holds no value: it is empty, or has words such as `TBD`, or a sheet's error.
+pub fn is_missing(cell: &str) -> bool {
+    cell.starts_with('#')
+        || cell.starts_with("~~")
+        || !cell.contains(|c: char| c.is_ascii_digit())
+        || Tokens::of(cell).word(0) == Some(Word::Missing)
 }
 
-fn tidy<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<String> {
-    cells.map(|cell| cell.trim().trim_matches(['*', '`', '"']).trim().into()).collect()
-}
-
-fn separated(line: &str, by: u8) -> Vec<String> {
-    let mut reader =
-        csv::ReaderBuilder::new().delimiter(by).has_headers(false).from_reader(line.as_bytes());
-    reader
-        .records()
-        .next()
-        .and_then(|record| record.ok())
-        .map_or(Vec::new(), |record| tidy(record.iter()))
-}
-
-/// Plain columns. A copy from a PDF keeps single spaces only, so there the words that belong together are joined again.
-fn by_words(line: &str) -> Vec<String> {
-    let wide = tidy(pattern!(r"\s{2,}").split(line.trim()));
-    if wide.len() > 1 && !wide.iter().any(|cell| pattern!(r"\d +\d|\d\.\d+ +\d").is_match(cell)) {
-        return wide;
-    }
-    let cell = pattern!(
-        r"(?ix) \d+\ *(?:nodes?)?\ *[x×*]\ *\d+(?:\ *gpus?)? | gpus?\ per\ node | (?:message|msg)\ size
-        | \d+\ (?:nodes?|gpus?)\b | \S+
-          (?:\ +(?:target|expected|measured|busbw|algbw|[kmgt]i?b(?:/s)?\b|\([^)]*\)))*"
+/// Reads `340`, `≥ 340 GB/s`, `340 ± 5`, `335.07 (99%)` and the like, or gives the cause.
+pub fn figure(cell: &str) -> Result<Figure, &'static str> {
+    const NOT_A_BANDWIDTH: &str = "is not a bandwidth";
+    let form = pattern!(
+        r"(?xi) ^ (?: [\s~≥≧>=≈✅❌✓✔✗⚠\x{fe0f}] | at\ least | min\b\.? | approx\b\.? | 约 | 不低于 | 至少 )*
+        ( (?: [0-9]{1,3} (?:[\ '’][0-9]{3})+ (?:[.,][0-9]+)? | \.?[0-9] (?:[0-9.,]*[0-9])? )
+          (?: e[+-]?[0-9]+ )? ) (.*) $"
     );
-    let has_op_column =
-        pattern!(r"(?i)^\s*(op|operation|collective)\b|\s(op|operation|collective)\s")
-            .is_match(line);
-    let own =
-        pattern!(r"(?i)gpus? per node|(?:message|msg) size|\S+(?: +(?:busbw|algbw|\([^)]*\)))*");
-    tidy((if has_op_column { own } else { cell }).find_iter(line).map(|cell| cell.as_str()))
-}
-
-/// Reads `2 nodes x 4 GPUs`, `2x4`, `2 nodes` or `16 GPUs`.
-pub fn shape(cell: &str) -> Option<Shape> {
-    let count = |parts: &regex::Captures, group: usize| {
-        parts[group].parse().ok().filter(|&count: &usize| count > 0)
-    };
-    if let Some(parts) = pattern!(r"(?i)\b(\d{1,3}) *[x×*] *(\d{1,7}) *nodes?").captures(cell) {
-        return Some(Shape {
-            nodes: count(&parts, 2),
-            gpus_per_node: count(&parts, 1),
-            gpus: None,
-        });
-    } else if let Some(parts) =
-        pattern!(r"(?i)\b(\d{1,7}) *(?:nodes?|n)? *[x×*] *(\d{1,3})").captures(cell)
-    {
-        return Some(Shape {
-            nodes: count(&parts, 1),
-            gpus_per_node: count(&parts, 2),
-            gpus: None,
-        });
+    let parts = form.captures(cell).ok_or(NOT_A_BANDWIDTH)?;
+    let digits = parts[1].replace([' ', '\'', '’'], "");
+    if parts[2].trim_start().starts_with('%') {
+        return Err("is a percentage, and not a bandwidth");
     }
-    let [nodes, gpus] =
-        [pattern!(r"(?i)\b(\d{1,7})[ -]*nodes?"), pattern!(r"(?i)\b(\d{1,7})[ -]*gpus?")]
-            .map(|form| count(&form.captures(cell)?, 1));
-    nodes.or(gpus).map(|_| Shape { nodes, gpus_per_node: None, gpus })
-}
-
-/// `unit` is its column's. nccl-tests' sizes are powers of two however a table spells them, so `GB` is GiB.
-pub fn size(cell: &str, unit: &str) -> Result<Bytes> {
-    let form =
-        pattern!(r"(?i)^(?:(\d{1,3}(?:,\d{3})+)|(\d+(?:[.,]\d+)?)) *(?:([kmgt])i?b?|(b|bytes))?$");
-    let Some(parts) = form.captures(cell) else { return parse_size(cell) };
-    let number = parts
-        .get(1)
-        .map_or_else(|| parts[2].replace(',', "."), |grouped| grouped.as_str().replace(',', ""));
-    let prefix =
-        parts.get(3).map(|own| own.as_str()).or(unit.get(..1).filter(|_| parts.get(4).is_none()));
-    parse_size(&(number + &prefix.unwrap_or("").to_uppercase()))
-}
-
-/// A size among the words of a heading or a title. A rate such as `400G` is no power of two.
-pub fn size_in(text: &str) -> Option<Bytes> {
-    let sizes = pattern!(r"\b(\d{1,4} ?[KMG](?:i?B)?)(?:$|[^\w/])")
-        .captures_iter(text)
-        .filter_map(|parts| size(&parts[1], "").ok());
-    sizes.into_iter().find(|size| size.0.is_power_of_two())
-}
-
-/// What turns the unit in a text into GB/s. Only its letter case tells bits from bytes, so a text all in one case has bytes.
-pub fn unit(text: &str) -> Option<f64> {
-    let parts = pattern!(r"(?:^|[^A-Za-z])([GgMmTt])(iB|IB|ib|bit|BIT|[Bb])(/[sS]|ps|PS)")
-        .captures(text)?;
-    let is_bits = parts[2].eq_ignore_ascii_case("bit")
-        || (&parts[2] == "b" && (parts[1] == parts[1].to_uppercase() || &parts[3] == "ps"));
-    let power = 2 + "mgt".find(&parts[1].to_lowercase())? as i32;
-    let bytes = if parts[2].eq_ignore_ascii_case("ib") { 1024_f64 } else { 1e3 }.powi(power);
-    Some(bytes / 1e9 / if is_bits { 8.0 } else { 1.0 })
-}
-
-/// Whether a comma in these figures is a decimal one, where any of them shows it.
-pub fn comma_is_decimal<'a>(cells: impl Iterator<Item = &'a str>) -> Option<bool> {
-    let shows = |cell: &str| {
-        pattern!(r"\d([.,])(?:\d{1,2}|\d{4,})(?:$|[^\d.,])")
-            .captures(cell)
-            .map(|parts| &parts[1] == ",")
-    };
-    cells.filter_map(shows).next()
-}
-
-/// In GB/s.
-pub fn figure(cell: &str, comma_is_decimal: Option<bool>, to_gbs: f64) -> Result<f64> {
-    let refusal = |why: &str| Error::bad_input(format!("`{}` {why}", excerpt(cell)));
-    let parts = pattern!(r"^[~≥>=≈ ]*([0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?)\s*([A-Za-z/]*)\W*$")
-        .captures(cell)
-        .ok_or_else(|| refusal("is not a bandwidth"))?;
-    let digits = match (
-        comma_is_decimal,
-        pattern!(r"^[1-9]\d{0,2}([.,])\d{3}$").captures(&parts[1]).map(|group| &group[1] == ","),
-    ) {
-        (None, Some(true)) => {
-            return Err(refusal("is ambiguous: its comma may mark decimals or thousands"));
+    if parts[2].is_empty() {
+        return Ok(Figure { digits, facts: Facts::default() });
+    }
+    let aside = pattern!(r"(?:±|\+/?-) ?[0-9.,]+ ?%?|\([-+−]?[0-9.,]+ ?%\)|\[\^?[0-9]\]|^\.$");
+    let rest = aside.replace_all(&parts[2], " ");
+    let tokens = Tokens::of(&rest);
+    let facts = Facts::of(&tokens, cell);
+    for token in &tokens.0 {
+        match token {
+            Token::Word(Word::Time | Word::Other | Word::Aggregate | Word::Per | Word::Total) => {
+                return Err(NOT_A_BANDWIDTH);
+            }
+            Token::Word(Word::Times | Word::Nodes | Word::Gpus | Word::Hardware | Word::Peak) => {
+                return Err(NOT_A_BANDWIDTH);
+            }
+            Token::Size(_) if tokens.has(Word::At) && !facts.size.is_nothing() => {}
+            Token::Word(_) | Token::Unit(_) | Token::UnclearUnit(_) | Token::Setting(..) => {}
+            _ => return Err(NOT_A_BANDWIDTH),
         }
-        (Some(true), Some(false)) => parts[1].replace('.', ""),
-        (Some(false), Some(true)) => parts[1].replace(',', ""),
-        _ if parts[1].rfind(',') > parts[1].rfind('.') => {
-            parts[1].replace('.', "").replace(',', ".")
+    }
+    Ok(Figure { digits, facts })
+}
+
+pub fn is_figure(cell: &str) -> bool {
+    figure(cell).is_ok()
+}
+
+impl Figure {
+    /// The character that marks decimals, where this figure shows it.
+    pub fn decimal_mark(&self) -> Option<char> {
+        let at = self.digits.rfind(['.', ','])?;
+        let mark = self.digits[at..].chars().next()?;
+        if self.digits.matches(mark).count() > 1 {
+            return Some(if mark == ',' { '.' } else { ',' });
         }
-        _ => parts[1].replace(',', ""),
+        let may_be_grouped = pattern!(r"^[1-9][0-9]{0,2}[.,][0-9]{3}$").is_match(&self.digits);
+        (!may_be_grouped).then_some(mark)
+    }
+
+    /// `mark` is the table's decimal mark, if it shows one. With `is_large`, the unit is one in
+    /// which thousands are usual.
+    pub fn value(&self, mark: Option<char>, is_large: bool) -> Result<f64, &'static str> {
+        let mark = match self.decimal_mark().or(mark) {
+            Some(mark) => mark,
+            None if self.digits.contains(',') => {
+                return Err("is ambiguous: its comma may mark decimals or thousands");
+            }
+            None if self.digits.contains('.') && is_large => {
+                return Err("is ambiguous: its point may mark decimals or thousands");
+            }
+            None => '.',
+        };
+        let (whole, fraction) = self.digits.split_once(mark).unwrap_or((&self.digits, "0"));
+        let is_grouped = pattern!(r"^[0-9]{1,3}(?:[.,][0-9]{3})+$").is_match(whole);
+        let number = if is_grouped {
+            format!("{}.{fraction}", whole.replace(['.', ','], ""))
+        } else {
+            self.digits.replace(mark, ".")
+        };
+        number.parse().map_err(|_| "is not a bandwidth")
+    }
+}
+
+/// A cell that is only a count.
+pub fn count(cell: &str) -> Option<usize> {
+    let form = pattern!(r"^(?:([1-9][0-9]{0,2}(?:[,.' ][0-9]{3})+)|([0-9]+)(?:[.,]0{1,2})?)$");
+    let parts = form.captures(cell)?;
+    let digits = parts.get(1).or(parts.get(2))?.as_str();
+    // `2.000` is more likely 2 with three decimals than 2,000.
+    if let Some(whole) = digits.strip_suffix(".000").filter(|whole| whole.len() < 4) {
+        return facts::count(whole.parse().ok()?);
+    }
+    facts::count(digits.replace([',', '.', '\'', ' '], "").parse().ok()?)
+}
+
+/// `unit` is the column's, in bytes. Also says whether anything gave a unit.
+pub fn size(cell: &str, unit: Option<u64>) -> Option<(Bytes, bool)> {
+    let is_scientific = pattern!(r"^[0-9.]+[eE]\+?[0-9]+$").is_match(cell);
+    let is_fraction = unit > Some(1) && pattern!(r"^[0-9]+\.[0-9]+$").is_match(cell);
+    let scale = unit.unwrap_or(1) as f64;
+    let (bytes, has_unit) = match Tokens::of(cell).0[..] {
+        _ if cell.starts_with('-') => return None,
+        _ if is_scientific || is_fraction => (cell.parse::<f64>().ok()? * scale, unit.is_some()),
+        [Token::Size(bytes)] => (bytes, true),
+        [Token::Number(count)] => (count * scale, unit.is_some()),
+        // `8589934592 (8G)`.
+        [Token::Number(count), Token::Size(bytes)] | [Token::Size(bytes), Token::Number(count)]
+            if count == bytes =>
+        {
+            (bytes, true)
+        }
+        _ => return None,
     };
-    let to_gbs = if parts[2].is_empty() { Some(to_gbs) } else { unit(&parts[2]) };
-    let gbs = digits.parse::<f64>().ok().zip(to_gbs).map(|(figure, to_gbs)| figure * to_gbs);
-    gbs.filter(|gbs| (1e-6..1e9).contains(gbs)).ok_or_else(|| refusal("is not a bandwidth"))
+    (1.0..=MAX_SIZE.as_f64()).contains(&bytes).then_some((Bytes(bytes.round() as u64), has_unit))
+}
+
+/// A cell that says on or off.
+pub fn switch(cell: &str) -> Option<bool> {
+    let tokens = Tokens::of(cell);
+    let cell = cell.to_lowercase();
+    if tokens.has(Word::Off) || ["0", "n", "none", "✗", "❌", "×"].contains(&cell.as_str()) {
+        Some(false)
+    } else if tokens.has(Word::On) || ["1", "y", "✓", "✔", "✅", "○"].contains(&cell.as_str())
+    {
+        Some(true)
+    } else {
+        None
+    }
+}
+
+/// Reads `gpu01, gpu02` or `gpu[01-04,07]`.
+pub fn hosts(cell: &str) -> Option<Vec<String>> {
+    let form = pattern!(r"([A-Za-z0-9][A-Za-z0-9._-]*)(?:\[([0-9,-]+)\]([A-Za-z0-9._-]*))?");
+    if !pattern!(r"^[\s,;+&/↔<>、-]*$").is_match(&form.replace_all(cell, "")) {
+        return None;
+    }
+    let mut hosts = Vec::new();
+    for parts in form.captures_iter(cell) {
+        let name = &parts[1];
+        let Some(ranges) = parts.get(2) else {
+            let is_name = name.contains(char::is_alphabetic) || name.matches('.').count() == 3;
+            if name == "and" {
+                continue;
+            } else if !is_name || !name.contains(|c: char| c.is_ascii_digit() || c == '-') {
+                return None;
+            }
+            hosts.push(name.into());
+            continue;
+        };
+        for range in ranges.as_str().split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            for number in first.parse::<u64>().ok()?..=last.parse().ok()? {
+                if hosts.len() >= MAX_HOSTS {
+                    return None;
+                }
+                hosts.push(format!("{name}{number:0width$}{}", &parts[3], width = first.len()));
+            }
+        }
+    }
+    (!hosts.is_empty()).then_some(hosts)
 }

@@ -1,12 +1,15 @@
 //! Tables of targets as people save and type them.
 
+mod cases;
+mod workbooks;
+
 use railcast::{Checked, Scenario};
 
 use super::*;
 
 const CSV: &str =
     "Nodes,GPUs per node,AllReduce Target,AllToAll Target\n2,4,335.48,73.73\n2,8,491.84,76.54\n";
-const TWO_TABLES: &[u8] = include_bytes!("made-up/two-tables.xlsx");
+const TWO_TABLES: &[u8] = include_bytes!("../made-up/two-tables.xlsx");
 
 fn with_table(table: &[u8], logs: &[&str]) -> railcast::Result<Vec<Checked>> {
     let folder = tempfile::tempdir().unwrap();
@@ -50,6 +53,7 @@ fn every_spelling_gives_the_same_targets() {
         CSV.replace('\n', "\r\n,,,\r\n\r\n"),
         CSV.replace('\n', ",,\n"),
         CSV.replace("335.48", "3.3548E+02"),
+        CSV.replace("335.48", "３３５．４８"),
         CSV.to_uppercase(),
         CSV.to_lowercase(),
         format!("\u{feff}{CSV}"),
@@ -66,7 +70,7 @@ fn every_spelling_gives_the_same_targets() {
     ] {
         assert_eq!(targets(&table), clean, "{table}");
     }
-    assert_eq!(targets(include_bytes!("made-up/targets.xlsx")), clean);
+    assert_eq!(targets(include_bytes!("../made-up/targets.xlsx")), clean);
     assert_eq!(targets(TWO_TABLES), clean);
 }
 
@@ -88,8 +92,9 @@ fn a_table_is_found_by_its_own_name_and_a_copy_counts_once() {
 #[test]
 fn a_table_past_the_limit_is_not_cut_in_silence() {
     let long = format!("{CSV}{}4,8,300,40\n", "\n".repeat(5000));
-    assert!(shown(import(&[("file", &long)])).contains("targets after line 5000 are not read"));
-    assert!(with_table(long.as_bytes(), &[]).unwrap_err().message().contains("limit of 5000"));
+    assert_eq!(shown(import(&[("file", &long)])).matches("target_gbs").count(), 6);
+    let longer = format!("{CSV}{}", "text\n".repeat(100_000));
+    assert!(with_table(longer.as_bytes(), &[]).unwrap_err().message().contains("limit of 100000"));
 }
 
 #[test]
@@ -102,7 +107,6 @@ fn an_ambiguous_table_is_refused_with_its_cause() {
         ("Nodes,AllReduce Target\n2,3x5", "not a bandwidth"),
         ("Nodes  AllReduce  AllGather  AllToAll\n2      350                   80", "which heading"),
         ("Nodes,Op,Target (us)\n2,all_reduce,35", "holds no targets"),
-        ("Nodes,AllReduce Target\n2,３５０", "not a bandwidth"),
         ("Dear customer", "holds no targets"),
     ] {
         let error = with_table(table.as_bytes(), &[]).unwrap_err();
