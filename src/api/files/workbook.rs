@@ -64,7 +64,7 @@ fn read_rows(book: &mut Book, sheet: &str) -> std::result::Result<Rows, Unreadab
     // A program that writes formulas need not work them out.
     let mut cells = book.worksheet_cells_reader(sheet)?;
     while let Some(cell) = cells.next_cell_with_formula_metadata()? {
-        if cell.formula.is_some() && cell.value == DataRef::Empty {
+        if cell.formula.is_some() && Data::from(cell.value).to_string().is_empty() {
             put(&mut rows, cell.pos, "#=a formula with no stored value");
         }
     }

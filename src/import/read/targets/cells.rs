@@ -28,21 +28,23 @@ pub fn is_missing(cell: &str) -> bool {
 pub fn figure(cell: &str) -> Result<Figure, &'static str> {
     const NOT_A_BANDWIDTH: &str = "is not a bandwidth";
     let form = pattern!(
-        r"(?xi) ^ (?: [\s~≥≧>=≈✅❌✓✔✗⚠\x{fe0f}] | at\ least | min\b\.? | approx\b\.? | 约 | 不低于 | 至少 )*
-        ( (?: [0-9]{1,3} (?:[\ '’][0-9]{3})+ (?:[.,][0-9]+)? | \.?[0-9] (?:[0-9.,]*[0-9])? )
-          (?: e[+-]?[0-9]+ )? ) (.*) $"
+        r"(?xi) ^ (?<metric> bus\ ?bw | alg\ ?bw )? :?
+        (?: [\s~≥≧>=≈✅❌✓✔✗⚠\x{fe0f}] | at\ least | min\b\.? | approx\b\.? | 约 | 不低于 | 至少 )*
+        (?<digits> (?: [0-9]{1,3} (?:[\ '’][0-9]{3})+ (?:[.,][0-9]+)? | \.?[0-9] (?:[0-9.,]*[0-9])? )
+          (?: e[+-]?[0-9]+ )? ) (?<rest> .*) $"
     );
     let parts = form.captures(cell).ok_or(NOT_A_BANDWIDTH)?;
-    let digits = parts[1].replace([' ', '\'', '’'], "");
-    if parts[2].trim_start().starts_with('%') {
+    let digits = parts["digits"].replace([' ', '\'', '’'], "");
+    if parts["rest"].trim_start().starts_with('%') {
         return Err("is a percentage, and not a bandwidth");
     }
-    if parts[2].is_empty() {
+    let metric = parts.name("metric").map_or("", |metric| metric.as_str());
+    if parts["rest"].is_empty() && metric.is_empty() {
         return Ok(Figure { digits, facts: Facts::default() });
     }
     let aside = pattern!(r"(?:±|\+/?-) ?[0-9.,]+ ?%?|\([-+−]?[0-9.,]+ ?%\)|\[\^?[0-9]\]|^\.$");
-    let rest = aside.replace_all(&parts[2], " ");
-    let tokens = Tokens::of(&rest);
+    let rest = aside.replace_all(&parts["rest"], " ");
+    let tokens = Tokens::of(&format!("{rest} {metric}"));
     let facts = Facts::of(&tokens, cell);
     for token in &tokens.0 {
         match token {

@@ -62,9 +62,18 @@ impl Settling<'_> {
     /// Leaves at most one column for each count and for the size.
     fn choose_keys(&mut self) -> Result<(), Refusal> {
         let has_size = self.columns.iter().any(|column| matches!(column.role, Role::Size(_)));
+        let has_gpus = self.columns.iter().any(|column| {
+            matches!(
+                column.role,
+                Role::GpusPerNode | Role::Gpus | Role::TotalGpus | Role::Shape { .. }
+            )
+        });
         for at in 0..self.columns.len() {
             let column = &self.columns[at];
             match column.role {
+                Role::Ambiguous(_, "gpus-per-node") if has_gpus => {
+                    self.columns[at].role = Role::Ignored
+                }
                 Role::Ambiguous(_, "size") if has_size => self.columns[at].role = Role::Ignored,
                 Role::Ambiguous(cause, role) => return Err(self.refusal(at, cause, role)),
                 Role::Ignored if is_other_target(column) => {

@@ -34,6 +34,16 @@ pub fn check_against_cells(table: &Table, columns: &mut [Column]) {
             column.role = role_by_cells(column, values);
         }
     }
+    // Beside a target in GB/s, `Pass criteria` may be a share of it.
+    let is_share =
+        |values: &[&str]| all(values, |cell| cell.contains('%') && !cells::is_figure(cell));
+    if columns.iter().zip(&values).any(|(column, values)| column.is_target() && !is_share(values)) {
+        for (column, values) in columns.iter_mut().zip(&values) {
+            if column.is_figure() && !column.is_stated && is_share(values) {
+                column.role = Role::Ignored;
+            }
+        }
+    }
     let has_statistics = columns.iter().any(|column| !column.facts.statistic.is_nothing());
     let targets: Vec<Facts> = columns
         .iter()
@@ -48,9 +58,17 @@ pub fn check_against_cells(table: &Table, columns: &mut [Column]) {
         let is_reference = column.tokens.has(Word::Reference);
         let op = &column.facts.op;
         let has_target = targets.iter().any(|target| op.is_nothing() || target.op == *op);
-        if column.tokens.has(Word::Result) && !is_reference {
-            column.facts.is_target = Said::Is(false);
-        } else if (is_min && has_statistics) || ((is_min || is_reference) && has_target) {
+        if column.tokens.has(Word::Result) {
+            // Alone, `Vendor result` may be either.
+            if !is_reference || has_target {
+                column.facts.is_target = Said::Is(false);
+            }
+        } else if is_min && has_statistics && !has_target {
+            column.role = Role::Ambiguous(
+                "may be the lowest that passes, or the lowest that was seen",
+                "target",
+            );
+        } else if (is_min || is_reference) && has_target {
             column.role = Role::Ignored;
         } else if is_min || is_reference {
             column.facts.is_target = Said::Is(true);
@@ -81,7 +99,8 @@ fn role_by_cells(column: &Column, values: &[&str]) -> Role {
 /// `Result` may hold PASS and FAIL, `Vendor` names, and `AR` the state of adaptive routing.
 fn holds_figures(column: &Column, values: &[&str]) -> bool {
     let is_verdict = |cell: &str| {
-        cells::is_missing(cell) && Tokens::of(cell).has_any(&[Word::Comparison, Word::On])
+        cells::is_missing(cell)
+            && Tokens::of(cell).has_any(&[Word::Comparison, Word::Verdict, Word::On])
     };
     if column.is_target() {
         return !all(values, is_verdict);
@@ -123,15 +142,17 @@ fn role_of_unknown(column: &Column, values: &[&str]) -> Role {
     let is_size = |cell: &str| {
         matches!(Tokens::of(cell).0[..], [Token::Size(_)]) && !facts_of(cell).size.is_nothing()
     };
+    let is_bytes = |cell: &str| cell.parse().is_ok_and(u64::is_power_of_two);
+    let has_bytes = all(values, is_bytes) && values.iter().any(|cell| cell.len() > 5);
     let labels = values.iter().filter(|cell| is_label(cell)).count();
     if 2 * labels > values.len() || (labels > 0 && column.heading.is_empty()) {
         Role::Label
-    } else if !all(values, is_size) {
+    } else if !all(values, is_size) && !has_bytes {
         Role::Unknown
     } else if column.heading.is_empty() {
         Role::Size(None)
     } else {
-        Role::Ambiguous("holds sizes, but does not say that they are the messages'", "size")
+        Role::Ambiguous("may hold the sizes of the messages", "size")
     }
 }
 

@@ -130,6 +130,16 @@ impl Facts {
         both
     }
 
+    /// Where it gives no unit or metric, one from `other` that is not the default makes it unclear.
+    pub fn doubt_by(&mut self, other: &Self, cause: &str) {
+        if other.unit.value().is_some_and(|unit| unit != Unit::DEFAULT) {
+            self.unit.merge(&Said::Unclear(cause.into()), None);
+        }
+        if other.is_algbw == Said::Is(true) {
+            self.is_algbw.merge(&Said::Unclear(cause.into()), None);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

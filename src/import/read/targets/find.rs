@@ -183,6 +183,12 @@ fn is_key_value(cell: &str) -> bool {
         && (has_value || tokens.has_op() || tokens.has_any(&[Word::Total, Word::OneNode]))
 }
 
+fn is_new_header(cells: &[String]) -> bool {
+    let columns: Vec<Column> = cells.iter().map(|cell| Column::new(cell)).collect();
+    let has_key = columns.iter().any(|column| column.role.is_key() && column.role != Role::Label);
+    has_key && columns.iter().any(Column::is_figure) && has_only_headings(cells)
+}
+
 /// With `is_adjacent`, it comes right after a row.
 fn is_row(cells: &[String], columns: &[Column], separator: Separator, is_adjacent: bool) -> bool {
     let mut has_figure = false;
@@ -195,7 +201,10 @@ fn is_row(cells: &[String], columns: &[Column], separator: Separator, is_adjacen
             continue;
         }
         if column.is_figure() {
-            has_heading |= Column::new(cell).is_figure() && !cell.starts_with(char::is_numeric);
+            let own = Column::new(cell);
+            let has_number =
+                own.tokens.0.iter().any(|token| matches!(token, Token::Number(_) | Token::Code(_)));
+            has_heading |= own.is_figure() && !has_number && !cell.starts_with(char::is_numeric);
         } else {
             has_key |= is_key_value(cell);
         }
@@ -207,12 +216,12 @@ fn is_row(cells: &[String], columns: &[Column], separator: Separator, is_adjacen
         // Anything but a bare number is the name of a section.
         return cells.len() > 1 && cells.iter().any(|cell| is_figure(cell));
     }
-    if has_heading && !has_figure {
+    if !has_figure && (has_heading || is_new_header(cells)) {
         return false;
     }
     if separator == Separator::Spaces {
         if cells.len() == columns.len() {
-            return (has_figure && unknown <= 1) || (has_key && unknown == 0);
+            return has_key && unknown <= usize::from(has_figure);
         }
         return cells.len() <= columns.len() + 2
             && is_key_value(&cells[0])

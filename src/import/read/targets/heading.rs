@@ -114,7 +114,7 @@ fn role(heading: &str, tokens: &Tokens, facts: &Facts) -> Role {
     if tokens.has(Word::Note) {
         return Role::Note;
     }
-    if is_about_something_else(tokens) {
+    if is_about_something_else(&heading, tokens) {
         return Role::Ignored;
     }
     // `Target nodes` counts nodes, but `Target, 2 nodes` and `Target per node` are figures.
@@ -140,16 +140,22 @@ fn role(heading: &str, tokens: &Tokens, facts: &Facts) -> Role {
     condition_role(tokens, facts)
 }
 
-fn is_about_something_else(tokens: &Tokens) -> bool {
+fn is_about_something_else(heading: &str, tokens: &Tokens) -> bool {
     // In `Target at 90% (GB/s)` the figures are still bandwidths.
     let is_share = tokens.0.iter().enumerate().any(|(at, token)| {
         let has_number = matches!(tokens.0.get(at.wrapping_sub(1)), Some(Token::Number(_)));
         *token == Token::Percent && !(has_number && tokens.has_unit())
     });
     let names_collective = tokens.has_op() || tokens.has_any(&[Word::Busbw, Word::Algbw]);
+    // `Target speed` is a collective's, where `Target link speed` is not.
+    let hardware = tokens.0.iter().filter(|token| **token == Token::Word(Word::Hardware)).count();
+    let is_general = pattern!("(?i)speed|rate|network|fabric|网络|速率").is_match(heading);
+    let is_target = tokens.has(Word::Target);
+    let is_own = names_collective || (is_target && is_general && hardware == 1);
     is_share
         || tokens.has_any(&[Word::Comparison, Word::Time, Word::Other])
-        || (tokens.has(Word::Hardware) && !names_collective)
+        || (tokens.has(Word::Verdict) && !is_target)
+        || (hardware > 0 && !is_own)
 }
 
 fn key_role(tokens: &Tokens, heading: &str, says_kind: bool) -> Option<Role> {
@@ -171,8 +177,8 @@ fn key_role(tokens: &Tokens, heading: &str, says_kind: bool) -> Option<Role> {
     let role = match (nodes, gpus) {
         (Some(_), Some(_)) if is_per && !tokens.has(Word::Times) => Role::GpusPerNode,
         (Some(nodes), Some(gpus)) => Role::Shape { gpus_first: gpus < nodes },
-        (None, Some(_)) if is_per && tokens.unknown() > 0 => {
-            Role::Ambiguous("counts GPUs for each of something unknown", "gpus-per-node")
+        (Some(_), None) | (None, Some(_)) if is_per && tokens.unknown() > 0 => {
+            Role::Ambiguous("may count the GPUs of each node", "gpus-per-node")
         }
         (Some(_), None) | (None, Some(_)) if is_per => Role::Ignored,
         (Some(_), None) => Role::Nodes,

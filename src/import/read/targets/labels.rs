@@ -9,7 +9,7 @@ use super::reading::name;
 use super::stated::flag;
 use super::title::LARGE_SIZE;
 use super::tokens::{Token, Tokens};
-use super::units::Unit;
+
 use super::vocabulary::Word;
 use crate::error::excerpt;
 use crate::import::read::text::pattern;
@@ -177,13 +177,7 @@ impl<'a> LabelReader<'a> {
                 labels.facts.size = Said::Unclear(cause);
             }
             Role::Label => {
-                let only = &self.unanimous[at];
-                if only.unit.value().is_some_and(|unit| unit != Unit::DEFAULT) {
-                    labels.section.unit = Said::Unclear(cause.clone());
-                }
-                if only.is_algbw == Said::Is(true) {
-                    labels.section.is_algbw = Said::Unclear(cause);
-                }
+                labels.section.doubt_by(&self.unanimous[at], &cause);
             }
             _ => {}
         }
@@ -225,7 +219,11 @@ impl<'a> LabelReader<'a> {
                     labels.bare_size = Some(at);
                 }
             }
-            Role::Note if tokens.unknown() > 0 || is_other_subject(&tokens) => {}
+            Role::Note if tokens.has(Word::Hardware) => {}
+            Role::Note if tokens.unknown() > 0 || is_other_subject(&tokens) => {
+                let cause = format!("the note `{}` may give another", excerpt(cell));
+                labels.section.doubt_by(&Facts::of(&tokens, cell), &cause);
+            }
             Role::Note => {
                 let said = Facts::of(&tokens, cell);
                 facts = Facts {

@@ -3,6 +3,7 @@
 use super::cells::is_figure;
 use super::facts::{Facts, Said, is_algorithm_name};
 use super::find::Table;
+use super::heading::{Column, Role};
 use super::split::{Line, Separator, tidy};
 use super::tokens::{Token, Tokens};
 use super::units::Unit;
@@ -50,12 +51,17 @@ pub fn titles(lines: &[Line], tables: &[Table], name: Option<&str>) -> Vec<Title
                 texts.extend(name.map(String::from));
                 let mut title = Title { is_empty, ..Title::of(&texts) };
                 if let Some(before) = before {
-                    title.doubt_by(&before.general, "the title of an earlier table gives another");
+                    title
+                        .facts
+                        .doubt_by(&before.general, "the title of an earlier table gives another");
                     title.general = title.general.or(&before.general);
                 }
                 title
             }
         };
+        if let Some((facts, cause)) = &outline.convention {
+            title.facts.doubt_by(facts, cause);
+        }
         let next = tables.get(at + 1).map(|next| next.start);
         let after = &lines[table.end..next.unwrap_or(lines.len())];
         for line in after.iter().take(MAX_NOTE_LINES).take_while(|line| is_text(line)) {
@@ -65,7 +71,7 @@ pub fn titles(lines: &[Line], tables: &[Table], name: Option<&str>) -> Vec<Title
             }
             let text = tidy(&line.text);
             let cause = format!("the note `{}` may give another", excerpt(&text));
-            title.doubt_by(&Facts::of(&Tokens::of(&text), &text), &cause);
+            title.facts.doubt_by(&Facts::of(&Tokens::of(&text), &text), &cause);
         }
         titles.push(title);
         free = table.end;
@@ -73,11 +79,14 @@ pub fn titles(lines: &[Line], tables: &[Table], name: Option<&str>) -> Vec<Title
     titles
 }
 
-/// The Markdown headings that a place is under, each with its level.
+/// What the text so far says of all that follows.
 #[derive(Default)]
 struct Outline {
+    /// The Markdown headings that are open, each with its level.
     headings: Vec<(usize, String)>,
     is_in_code: bool,
+    /// The latest line such as `All figures are in Gb/s`, however far above, and why it matters.
+    convention: Option<(Facts, String)>,
 }
 
 impl Outline {
@@ -90,7 +99,13 @@ impl Outline {
             } else if level > 0 && !self.is_in_code && !line.is_log() {
                 self.headings.retain(|(above, _)| *above < level);
                 self.headings.push((level, tidy(text)));
-            }
+} else if pattern!(r"(?i)(?:\b(?:are|is|all|given|figures|values) in|\bunits?|单位|単位)\W{0,4}[为是]? ?[gmt]i?b").is_match(text) {
+let tokens = Tokens::of(text);
+if !tokens.has(Word::Hardware) && !tokens.has_op() {
+let cause = format!("line {} may give another", line.number);
+self.convention = Some((Facts::of(&tokens, text), cause));
+}
+}
         }
     }
 }
@@ -119,6 +134,17 @@ fn above(lines: &[Line], follows_table: bool) -> Vec<String> {
     for (at, line) in lines.iter().enumerate().rev() {
         let opens_code = at + 1 == lines.len() && line.text.trim_start().starts_with("```");
         if line.is_rule() || opens_code {
+            continue;
+        }
+        // A row such as `| Unit | Gb/s |` is part of a title, and may lie among other such rows.
+        if let [key, value] = &line.cells(Separator::Bars { has_border: true }, None)[..]
+            && line.text.trim_start().starts_with('|')
+        {
+            if matches!(Column::new(key).role, Role::Label | Role::Op | Role::Size(None))
+                && texts.len() < MAX_TITLE_LINES
+            {
+                texts.push(format!("{key} {value}"));
+            }
             continue;
         }
         let is_earlier_note = follows_table && at < MAX_NOTE_LINES && is_footnote(line);
@@ -168,16 +194,6 @@ impl Title {
         }
         title
     }
-
-    /// Where it gives no unit or metric, one from `other` that is not the default makes it unclear.
-    fn doubt_by(&mut self, other: &Facts, cause: &str) {
-        if other.unit.value().is_some_and(|unit| unit != Unit::DEFAULT) {
-            self.facts.unit.merge(&Said::Unclear(cause.into()), None);
-        }
-        if other.is_algbw == Said::Is(true) {
-            self.facts.is_algbw.merge(&Said::Unclear(cause.into()), None);
-        }
-    }
 }
 
 fn says_target(tokens: &Tokens, text: &str, is_caption: bool) -> Said<bool> {
@@ -208,7 +224,12 @@ fn line_facts(tokens: &Tokens, text: &str, is_caption: bool) -> Facts {
                 is_understood || is_beside(&[Word::Busbw, Word::Algbw])
             }
             Token::Word(Word::Peak | Word::Mean) => {
-                is_caption && is_beside(&[Word::Bandwidth, Word::Busbw, Word::Algbw, Word::Target])
+                // `Targets, max 64 nodes` has no statistic.
+                let has_count =
+                    matches!(tokens.0.get(at + 1), Some(Token::Number(_) | Token::Size(_)));
+                let is_of_figures = is_beside(&[Word::Bandwidth, Word::Busbw, Word::Algbw])
+                    || beside[1] == Some(Word::Target);
+                is_caption && is_of_figures && !has_count
             }
             Token::Word(Word::Alg) => false,
             Token::Word(Word::Nvls) if is_beside(&[Word::On, Word::Off]) => is_caption,
@@ -238,19 +259,19 @@ fn line_facts(tokens: &Tokens, text: &str, is_caption: bool) -> Facts {
         facts.op.doubt(&cause);
     }
     if !is_caption || !(is_understood || tokens.has_any(&[Word::On, Word::Off])) {
-        facts.sharp.doubt(&cause);
+        facts.sharp = Said::Nothing;
     }
     // `64 GPUs` or `16 nodes` may be the whole cluster, where `2 x 8` is a test's shape.
     if !is_caption || !(is_understood || tokens.has_op() || tokens.has(Word::Times)) {
         facts = facts.without_shape();
     }
-    if !is_caption || !states_size(tokens) {
-        let is_small =
-            |token: &Token| matches!(token, Token::Size(bytes) if *bytes < LARGE_SIZE.as_f64());
-        if tokens.0.iter().any(is_small) {
-            facts.size.doubt(&cause);
-        } else {
+    if !is_caption || !states_size(tokens) || facts.size.value().is_none() {
+        let is_large =
+            |token: &Token| matches!(token, Token::Size(bytes) if *bytes >= LARGE_SIZE.as_f64());
+        if tokens.0.iter().any(is_large) {
             facts.size = Said::Nothing;
+        } else {
+            facts.size.doubt(&cause);
         }
     }
     facts

@@ -197,8 +197,14 @@ fn number(text: &str, pieces: &mut Vec<Piece>) -> usize {
         let whole = text[..start + length].to_owned();
         // In `Table 3 Gb/s` or `2026 Gb/s` the number need not belong to the unit.
         let is_label = (value < 10.0 && value.fract() == 0.0) || (2000.0..2100.0).contains(&value);
+        // And `1000 Mb/s` may be a unit itself.
+        let is_scale = value == 1000.0;
         let is_apart = start > digits.len();
-        push(if is_label && is_apart { Token::UnclearUnit(whole) } else { Token::Code(whole) });
+        push(if (is_label && is_apart) || is_scale {
+            Token::UnclearUnit(whole)
+        } else {
+            Token::Code(whole)
+        });
         return start + length;
     }
     if let Some((bytes, length)) = units::size(after) {
@@ -251,6 +257,9 @@ fn symbol(text: &str) -> Option<(Token, usize)> {
         && !text[length..].starts_with(char::is_alphabetic)
     {
         return Some((Token::SizeUnit(bytes), length));
+    }
+    if let Some(bits) = pattern!(r"^(?:(?i:bits)\b|比特)").find(text) {
+        return Some((Token::UnclearUnit(bits.as_str().into()), bits.len()));
     }
     if pattern!(r"^(?:[xXх][0-9]|x[A-Z])").is_match(text) {
         return Some((Token::Word(Word::Times), text.chars().next()?.len_utf8()));

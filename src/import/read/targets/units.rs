@@ -48,7 +48,7 @@ fn ends_word(text: &str, at: usize) -> bool {
 /// spelling does not tell bits from bytes.
 pub fn rate(text: &str) -> Option<(Option<Unit>, usize)> {
     let form = pattern!(
-        r"(?i-u)^([kmgt])(i?)(bytes?|bits?|b|o|)( ?/ ?s(?:ec(?:ond)?)?|[ _]per[ _]s(?:ec(?:ond)?)?|_s|ps|s|)"
+        r"(?i-u)^([kmgt])(?:ilo|ega|iga|era)?(i?)(bytes?|bits?|b|o|)( ?/ ?s(?:ec(?:ond)?)?|[ _]per[ _]s(?:ec(?:ond)?)?|_s|ps|s|)"
     );
     let parts = form.captures(text)?;
     let length = parts[0].len();
@@ -58,7 +58,8 @@ pub fn rate(text: &str) -> Option<(Option<Unit>, usize)> {
     let is_rate = if time.contains('/') {
         true
     } else if time.is_empty() {
-        is_spelled_bits
+        // Not `Gigabit Ethernet`.
+        is_spelled_bits && (length < 6 || base.len() > 3)
     } else {
         base.to_lowercase().starts_with('b')
     };

@@ -53,8 +53,10 @@ pub enum Word {
     Nvls,
     On,
     Off,
-    /// A gap, a ratio or a verdict.
+    /// A gap or a ratio.
     Comparison,
+    /// It heads verdicts, except in `Pass/fail threshold`.
+    Verdict,
     Time,
     /// A subject that is not a collective's bandwidth.
     Other,
@@ -74,7 +76,7 @@ const WORDS: &[(Word, &str)] = &[
         Word::Target,
         "target targets tgt expected expect expectation threshold thresholds required requirement
         requirements minimum goal goals guaranteed guarantee promised committed contracted sla
-        criterion criteria pass-mark pass-criteria pass-threshold lower-bound lower-limit
+        criterion criteria  pass-mark acceptable lower-bound lower-limit
         目标 目標 预期 預期 期望 阈值 閾值 门限 要求 合格线 达标线 验收标准 驗收標準 验收指标 承诺
         期待 閾値 しきい値 要件 合格基準 목표 기대 예상 임계 요구
         ziel ziele soll erwartet* vorgabe vorgaben schwellwert schwellenwert mindest
@@ -154,7 +156,7 @@ const WORDS: &[(Word, &str)] = &[
         ускорител*",
     ),
     (Word::GpusPerNode, "ppn gpn"),
-    (Word::Ranks, "rank ranks nranks world-size np processes 进程 ランク 랭크"),
+    (Word::Ranks, "rank ranks nranks world-size np processes procs tasks ntasks 进程 ランク 랭크"),
     (
         Word::Hosts,
         "host-name host-names host-list node-list node-name node-names pair pairs 主机名 节点名
@@ -237,16 +239,16 @@ const WORDS: &[(Word, &str)] = &[
     ),
     (
         Word::Comparison,
-        "gap diff difference delta ratio status verdict pass passed fail failed ok met meets vs versus
+        "gap diff difference delta ratio status verdict met meets vs versus
         margin deviation stddev std stdev variance tolerance error shortfall efficiency utilization
         utilisation percent percentage pct attainment achievement speedup gain improvement loss
-        差距 差值 差异 偏差 误差 比例 百分比 达成率 达标率 达标 是否 状态 结论 通过 判定 效率 利用率 提升
+        差距 差值 差异 偏差 误差 比例 百分比 达成率 达标率 达标 是否 状态 结论 效率 利用率 提升
         差 達成率 比率 合否 차이 달성률 비율 상태 판정 효율 abweichung differenz effizienz écart statut
         efficacité diferencia estado eficiencia desviación diferença desvio отклонени* разниц* статус*
         эффективност*",
     ),
-    (
-        Word::Time,
+    (Word::Verdict, "pass passed passing fail failed ok 通过 判定 合格"),
+(Word::Time,
         "time times latency latencies lat duration us μs usec ms msec ns sec seconds microseconds
         时间 时延 延迟 延时 耗时 延遲 微秒 毫秒 時間 遅延 レイテンシ 지연 시간 latenz zeit dauer latence
         temps durée latencia tiempo tempo задержк* врем* мкс мс",
@@ -273,7 +275,8 @@ const WORDS: &[(Word, &str)] = &[
     ),
     (
         Word::Name,
-        "ndr hdr edr xdr ib infini-band ro-ce ethernet efa sxm hgx nvidia amd fat-tree float half",
+        "ndr hdr edr xdr ib infini-band ro-ce ethernet efa sxm hgx nvidia amd fat-tree float half
+        baseline typical nominal 基线",
     ),
     (Word::Number(1), "single one 单 單 単一 シングル 단일 один"),
     (Word::Number(2), "two dual 双 雙 两 兩"),

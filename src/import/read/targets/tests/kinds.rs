@@ -47,6 +47,31 @@ fn a_title_counts_only_for_what_it_states() {
 }
 
 #[test]
+fn a_unit_is_found_wherever_a_person_would_find_it() {
+    let table = "|Nodes|AllReduce|\n|-|-|\n|2|2720|";
+    assert_given(&[
+        (&format!("|Key|Value|\n|-|-|\n|Unit|Gb/s|\n|Site|Oslo|\n\n{table}"), ONE),
+        (&format!("In gigabits per second\n{table}"), ONE),
+        (&format!("All figures are in Gb/s.\n## Hosts\n## Targets\n{table}"), "refused: line 1"),
+        ("Nodes,AllReduce,Notes\n2,2720,Bob quotes Gb/s", "refused: the note"),
+        ("Nodes,AllReduce (x1000 Mb/s)\n2,2720", "refused: two ways"),
+    ]);
+}
+
+#[test]
+fn a_contracts_headings_are_read() {
+    assert_given(&[
+        ("Test,Scale,Pass/Fail Threshold\nNCCL AllReduce,2 nodes,340", ONE),
+        ("Test,Scale,Acceptance criteria\nAllReduce,2 nodes,busbw >= 340 GB/s", ONE),
+        ("Op,Nodes,Target speed\nAR,2,340", ONE),
+        ("Op,Nodes,Expected,Criteria\nAR,2,340,>= 90%", "all_reduce 2n 340 ! `Criteria`"),
+        ("Op,Nodes,Min,Max\nAR,2,320,350", "refused: --column \"Min=target\""),
+        ("Op,Nodes,Kaarten per node,Target\nAR,2,4,340", "refused: =gpus-per-node"),
+        ("Op,Nodes,Count,Target\nAR,2,262144,20", "refused: --column \"Count=size\""),
+    ]);
+}
+
+#[test]
 fn a_column_about_something_else_is_ignored() {
     assert_given(&[
         ("Nodes,HCAs/node,AllReduce Target\n2,8,340", ONE),

@@ -60,7 +60,7 @@ fn prose_is_not_a_table() {
                 "",
             ),
             (
-                "The minimum driver is 535, as the vendor told us.\n\nDone.\nNodes,AllReduce\n2,340",
+                "We never got the targets that they promised last week.\nNodes,AllReduce\n2,340",
                 " ! targets or measurements",
             ),
             ("Our results\nNodes,AllReduce\n2,340\nThe target is higher.", ""),
