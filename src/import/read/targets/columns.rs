@@ -5,13 +5,14 @@ use super::contents::values;
 use super::facts::{Facts, Said};
 use super::find::Table;
 use super::heading::{Column, Role};
-use super::labels::DEFAULT_GPUS_PER_NODE;
 use super::reading::{Refusal, name};
 use super::stated::flag;
 use super::title::Title;
 use super::tokens::{Token, Tokens};
 use super::units::Unit;
 use super::vocabulary::Word;
+use crate::import::read::text::pattern;
+use crate::scenario::Statistic;
 
 /// Gives warnings for the columns that it ignores. `bare_is_target` is the kind of a column of
 /// figures that says neither `Target` nor `Measured`.
@@ -27,7 +28,6 @@ pub fn settle(
     settling.share_operations()?;
     settling.drop_repeats(bare_is_target)?;
     settling.check_against_neighbours(title)?;
-    settling.total_the_gpus();
     Ok(settling.warnings)
 }
 
@@ -216,6 +216,16 @@ impl Settling<'_> {
                     && own.facts.in_place.value().unwrap_or(false)
                         == its.facts.in_place.value().unwrap_or(false);
                 let is_algbw = |column: &Column| column.facts.is_algbw == Said::Is(true);
+                let is_mean = |column: &Column| column.facts.statistic == Said::Is(Statistic::Mean);
+                let has_mean_target =
+                    self.columns.iter().any(|column| column.is_target() && is_mean(column));
+                if !kind(own) && is_mean(own) && !is_mean(its) && !has_mean_target {
+                    dropped.push((
+                        at,
+                        Some("it may be a mean over sizes that the table does not give"),
+                    ));
+                    continue;
+                }
                 if is_algbw(own) != is_algbw(its) {
                     if is_algbw(own) && is_alike && !kind(own) {
                         dropped.push((at, None));
@@ -268,6 +278,15 @@ impl Settling<'_> {
             .places(|column| column.role == Role::Label)
             .iter()
             .any(|&at| values[at].iter().any(|cell| Tokens::of(cell).says_bandwidth()));
+        let mut other_subject = title.other_subject.as_ref().map(|text| format!("under `{text}`"));
+        for at in self.places(|column| column.role == Role::Unknown) {
+            let is_time =
+                |cell: &&str| pattern!(r"^[0-9.,]+ ?(?:[mnuμ]?s|sec|min)$").is_match(cell);
+            if !values[at].is_empty() && values[at].iter().all(is_time) {
+                other_subject =
+                    Some(format!("beside the times in column {}", name(self.columns, at)));
+            }
+        }
         for at in figures {
             let in_cells: Vec<Facts> = values[at]
                 .iter()
@@ -276,13 +295,13 @@ impl Settling<'_> {
             let has_units =
                 !in_cells.is_empty() && in_cells.iter().all(|facts| !facts.unit.is_nothing());
             let column = &self.columns[at];
-            if let Some(subject) = &title.other_subject
+            if let Some(subject) = &other_subject
                 && !(column.tokens.says_bandwidth()
                     || column.is_stated
                     || has_units
                     || has_unit_column)
             {
-                let cause = format!("is under `{subject}`, so it may not be a bandwidth");
+                let cause = format!("is {subject}, so it may not be a bandwidth");
                 return Err(self.refusal(at, &cause, "target GB/s").minor());
             }
             let column = &mut self.columns[at];
@@ -297,33 +316,12 @@ impl Settling<'_> {
         }
         Ok(())
     }
-
-    /// `GPUs` may be for each node or in all. Counts that grow past any node's are in all.
-    fn total_the_gpus(&mut self) {
-        let nodes = self.places(|column| column.role == Role::Nodes);
-        let gpus = self.places(|column| column.role == Role::Gpus);
-        let (Some(&nodes), Some(&gpus)) = (nodes.first(), gpus.first()) else { return };
-        let mut counts = Vec::new();
-        for row in &self.table.rows {
-            let count = |at: usize| cells::count(row.cells.get(at)?);
-            if let (Some(nodes), Some(gpus)) = (count(nodes), count(gpus)) {
-                counts.push((nodes, gpus));
-            }
-        }
-        let grows = counts.iter().any(|&(_, gpus)| gpus > DEFAULT_GPUS_PER_NODE)
-            && counts.iter().any(|&(_, gpus)| gpus != counts[0].1);
-        let divides = counts.iter().all(|&(nodes, gpus)| {
-            gpus.is_multiple_of(nodes) && gpus / nodes <= DEFAULT_GPUS_PER_NODE
-        });
-        if grows && divides {
-            self.columns[gpus].role = Role::TotalGpus;
-        }
-    }
 }
 
 /// Whether a column that is ignored has a target of some other kind, which should be named.
 fn is_other_target(column: &Column) -> bool {
     !column.is_stated
+        && !column.heading.starts_with('%')
         && column.tokens.has(Word::Target)
         && !column.tokens.has_any(&[Word::Comparison, Word::Measured])
 }

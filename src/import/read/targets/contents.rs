@@ -102,7 +102,7 @@ fn holds_figures(column: &Column, values: &[&str]) -> bool {
         cells::is_missing(cell)
             && Tokens::of(cell).has_any(&[Word::Comparison, Word::Verdict, Word::On])
     };
-    if column.is_target() {
+    if !column.facts.is_target.is_nothing() {
         return !all(values, is_verdict);
     }
     let is_routing = column.tokens.has(Word::ShortOp(Op::AllReduce))

@@ -91,7 +91,8 @@ fn check_stated(candidates: &[Candidate], stated: &[Stated]) -> Result<()> {
         }
         if one.number().is_some() && matched.iter().any(|header| *header != matched[0]) {
             return Err(Error::bad_input(format!(
-                "--column names column {heading}, but the file has several different tables; name it by its heading"
+                "--column names column {heading}, but the file has several different tables; \
+                name it by its heading"
             )));
         }
     }
@@ -183,7 +184,8 @@ impl Candidate<'_> {
         let column = reading::name(&self.columns, bare);
         let flag = stated::flag(&self.columns, bare, "target");
         let cause = format!(
-            "nothing says whether column {column} holds targets or measurements; settle it with {flag}"
+            "nothing says whether column {column} holds targets or measurements; settle it with \
+            {flag}"
         );
         Err(Refusal::new(self.table.line, cause).minor())
     }
@@ -213,7 +215,10 @@ impl Candidate<'_> {
         }
         if let Some(line) = self.table.stray {
             let stray = self.place(line);
-            found.warn(format!("{stray}: this looks like a row, but the table above it has ended, so it is not read"));
+            found.warn(format!(
+                "{stray}: this looks like a row, but the table above it has \
+                ended, so it is not read"
+            ));
         }
         let words = reading::in_words(&self.table, &self.columns, &rows);
         found.table_readings.push(format!("{}, {place}: {words}.", excerpt(&found.source)));

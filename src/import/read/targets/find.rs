@@ -128,7 +128,11 @@ fn is_header(columns: &[Column], separator: Separator) -> bool {
     }
     // Any line of prose has spaces, so here most of the words must be headings.
     let known = columns.iter().filter(|column| column.role != Role::Unknown).count();
-    has_figure && columns.iter().any(|column| column.role.is_key()) && 2 * known > columns.len()
+    let is_listing = columns.iter().any(|column| column.heading.ends_with(':'));
+    has_figure
+        && !is_listing
+        && columns.iter().any(|column| column.role.is_key())
+        && 2 * known > columns.len()
 }
 
 fn add_rows(table: &mut Table, lines: &[Line], columns: &[Column]) {
@@ -140,7 +144,10 @@ fn add_rows(table: &mut Table, lines: &[Line], columns: &[Column]) {
         if line.is_rule() {
             continue;
         }
-        let cells = line.cells(table.separator, Some(columns.len()));
+        let mut cells = line.cells(table.separator, Some(columns.len()));
+        if table.separator != Separator::Spaces && is_section_with_remarks(&cells, columns) {
+            cells[1..].fill(String::new());
+        }
         let is_underlined = lines.get(at + 1).is_some_and(Line::is_rule);
         if is_underlined && line.follows_blank && has_only_headings(&cells) && filled(&cells) > 1 {
             // The header of another table.
@@ -173,6 +180,17 @@ fn add_rows(table: &mut Table, lines: &[Line], columns: &[Column]) {
             return;
         }
     }
+}
+
+/// Whether a row has only a name at its left, and text in columns that are not read.
+fn is_section_with_remarks(cells: &[String], columns: &[Column]) -> bool {
+    let is_remark = |(cell, column): (&String, &Column)| {
+        cell.is_empty() || matches!(column.role, Role::Ignored | Role::Unknown | Role::Note)
+    };
+    let is_misplaced = columns[0].role.is_count() || matches!(columns[0].role, Role::Size(_));
+    is_misplaced
+        && cells.first().is_some_and(|name| Tokens::of(name).has_op())
+        && cells.iter().zip(columns).skip(1).all(is_remark)
 }
 
 /// Whether a cell is wholly a count, a size, an operation or the like.

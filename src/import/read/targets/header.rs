@@ -64,8 +64,8 @@ pub fn continues(above: &[String], row: &[String]) -> bool {
             continue;
         }
         // An operation under `Op` is a value, and `Nodes` under any other words is a new header.
-        if upper.role.is_key() && own.is_figure() && (own.tokens.has_op() || own.facts.has_shape())
-        {
+        let is_value = own.tokens.has_op() || own.facts.has_shape() || !own.facts.size.is_nothing();
+        if (upper.role.is_key() || at == 0) && is_value {
             return false;
         }
         if own.role.is_key() && !upper.role.is_key() && !upper.heading.is_empty() {

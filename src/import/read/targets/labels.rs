@@ -162,10 +162,8 @@ impl<'a> LabelReader<'a> {
         });
         match role {
             Role::Nodes if gpus.is_some() => {
-                if gpus
-                    .and_then(|(_, cell)| cells::count(cell))
-                    .is_none_or(|gpus| gpus <= DEFAULT_GPUS_PER_NODE)
-                {
+                let count = gpus.and_then(|(_, cell)| cells::count(cell));
+                if count.is_none_or(|count| count <= DEFAULT_GPUS_PER_NODE) {
                     labels.facts.nodes = Said::Unclear(cause);
                 }
             }

@@ -14,6 +14,7 @@ const MAX_STRETCH: usize = 5000;
 const MAX_DISTANCE: usize = 12;
 /// A log with a word such as `expected` on every line is searched for a header only so often.
 const MAX_TRIES: usize = 200_000;
+const MAX_TITLE_DIGITS: usize = 20;
 
 #[derive(Default)]
 pub struct Lines {
@@ -65,7 +66,10 @@ impl Lines {
         line.number = number;
         line.follows_blank = std::mem::take(&mut self.follows_blank);
         line.follows_gap = std::mem::take(&mut self.follows_gap);
-        if may_say_target(text) {
+        // Counting digits is quicker than searching for words, and rules out most of a log.
+        let is_log = self.since_header > MAX_STRETCH
+            && text.bytes().filter(u8::is_ascii_digit).count() > MAX_TITLE_DIGITS;
+        if !is_log && may_say_target(text) {
             self.says_target = true;
             self.near_target = MAX_DISTANCE;
         }

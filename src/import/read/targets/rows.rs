@@ -7,7 +7,7 @@ use super::contents::is_total;
 use super::facts::{Facts, Said};
 use super::find::{Row, Table};
 use super::heading::{Column, Role};
-use super::labels::{LabelReader, Labels};
+use super::labels::{DEFAULT_GPUS_PER_NODE, LabelReader, Labels};
 use super::reading::{Refusal, name};
 use super::split::Separator;
 use super::stated::flag;
@@ -54,7 +54,28 @@ pub fn read(
         reader.check_width(row)?;
         reader.read_row(row, labels.read(row))?;
     }
+    total_the_gpus(&mut reader.rows.targets);
     Ok(reader.rows)
+}
+
+/// `2 nodes, 8 GPUs` may count each node's or all. Counts that grow past any node's are of all.
+fn total_the_gpus(targets: &mut [Target]) {
+    let counts: Vec<(usize, usize)> =
+        targets.iter().filter_map(|target| target.shape.nodes.zip(target.shape.gpus)).collect();
+    let grows = counts.iter().any(|&(_, gpus)| gpus > DEFAULT_GPUS_PER_NODE)
+        && counts.iter().any(|&(_, gpus)| gpus != counts[0].1);
+    let divides = |&(nodes, gpus): &(usize, usize)| {
+        gpus.is_multiple_of(nodes) && gpus / nodes <= DEFAULT_GPUS_PER_NODE
+    };
+    if !grows || !counts.iter().all(divides) {
+        return;
+    }
+    for target in targets {
+        if let Some((nodes, gpus)) = target.shape.nodes.zip(target.shape.gpus) {
+            target.shape =
+                Shape { nodes: Some(nodes), gpus_per_node: Some(gpus / nodes), gpus: None };
+        }
+    }
 }
 
 /// The character that marks decimals in a table's figures, if they show one and agree.
@@ -91,9 +112,11 @@ impl<'a> RowReader<'a> {
         // A remark beside a sheet's table is no part of it.
         let is_sheet = self.table.separator == Separator::Sheet;
         let cause = if self.table.separator == Separator::Spaces && row.cells.len() != width {
-            "plain columns cannot show which heading this row's cells are under; put `-` in empty cells, or separate with semicolons"
+            "plain columns cannot show which heading this row's cells are under; put `-` in \
+            empty cells, or separate with semicolons"
         } else if !is_sheet && row.cells.iter().enumerate().any(is_extra) {
-            "the row has more cells than the header; if its figures have decimal commas, quote them or separate with semicolons"
+            "the row has more cells than the header; if its figures have decimal commas, quote \
+            them or separate with semicolons"
         } else {
             return Ok(());
         };
@@ -104,10 +127,21 @@ impl<'a> RowReader<'a> {
         if let Some(subject) = &labels.other_subject {
             let subject = excerpt(subject);
             let warning = format!(
-                "the row is skipped, because `{subject}` is not the bandwidth of a collective that nccl-tests has"
+                "the row is skipped, because `{subject}` is not the bandwidth of a collective \
+                that nccl-tests has"
             );
             self.rows.warnings.push((row.line, warning));
             return Ok(());
+        }
+        // An operation in another's column may start a section, and so bear on the rows below.
+        let is_misplaced = |(cell, column): (&String, &Column)| {
+            (column.role.is_count() || matches!(column.role, Role::Size(_)))
+                && Tokens::of(cell).has_op()
+        };
+        if let Some(fault) = &labels.fault
+            && row.cells.iter().zip(self.columns).any(is_misplaced)
+        {
+            return Err(Refusal::new(row.line, fault.clone()));
         }
         let mut targets = Vec::new();
         let mut measurements = Vec::new();
@@ -118,8 +152,10 @@ impl<'a> RowReader<'a> {
             let facts = self.facts(column, &labels);
             let is_target = facts.is_target.value().unwrap_or(self.bare_is_target);
             let is_zero = pattern!(r"^0+(?:[.,]0*)?$").is_match(cell);
-            if cells::is_missing(cell) || is_zero {
-                if is_target || is_zero || cell.starts_with('#') {
+            // A run that hung, say, takes nothing from its target.
+            let is_unmeasured = !is_target && !cells::is_figure(cell);
+            if cells::is_missing(cell) || is_zero || is_unmeasured {
+                if is_target || cell.contains(char::is_alphanumeric) {
                     missing.push((at, cell, facts.op.value()));
                 }
                 continue;
@@ -263,7 +299,8 @@ impl<'a> RowReader<'a> {
             let may_be_range = pattern!(r"[0-9]-\D*[0-9]").is_match(&labels.hosts[0]);
             if nodes.is_none() && labels.hosts.len() == 1 && may_be_range {
                 return refusal(
-                    "the row's host may be one name or a range; write a range as `gpu[01-04]`, or add a column for the nodes",
+                    "the row's host may be one name or a range; write a range as `gpu[01-04]`, \
+                    or add a column for the nodes",
                 );
             }
             if *nodes.get_or_insert(labels.hosts.len()) != labels.hosts.len() {
@@ -327,7 +364,8 @@ impl<'a> RowReader<'a> {
             return Err(Refusal::new(
                 row.line,
                 format!(
-                    "{lead}, and what `{section}` changes is not known; keep only the rows that apply"
+                    "{lead}, and what `{section}` changes is not known; keep only the rows that \
+                    apply"
                 ),
             ));
         }
@@ -348,7 +386,8 @@ impl<'a> RowReader<'a> {
                 return Err(Refusal::new(
                     row.line,
                     format!(
-                        "{lead}, and what column {column} changes is not known; keep only the rows that apply, or judge both with {flag}"
+                        "{lead}, and what column {column} changes is not known; keep only the \
+                        rows that apply, or judge both with {flag}"
                     ),
                 ));
             }
@@ -383,7 +422,8 @@ impl Asker<'_> {
         Err(Refusal::new(
             self.line,
             format!(
-                "the {what} of column {column} is unclear: {cause}; correct the table, or state it as in {flag}"
+                "the {what} of column {column} is unclear: {cause}; correct the table, or state \
+                it as in {flag}"
             ),
         ))
     }

@@ -42,7 +42,7 @@ pub fn titles(lines: &[Line], tables: &[Table], name: Option<&str>) -> Vec<Title
         let mut texts = above(&lines[free..table.start], at > 0);
         let mut title = match titles.last() {
             // A header that is repeated on a new page stays under its title.
-            Some(before) if texts.iter().all(|text| is_page_mark(text)) => before.clone(),
+            Some(before) if lines[free..table.start].iter().all(is_page_break) => before.clone(),
             before => {
                 let is_empty = texts.is_empty() && name.is_none();
                 if matches!(table.separator, Separator::Bars { .. }) {
@@ -110,9 +110,9 @@ self.convention = Some((Facts::of(&tokens, text), cause));
     }
 }
 
-fn is_page_mark(text: &str) -> bool {
-    pattern!(r"(?i)^\W*(?:page )?[0-9]+(?: ?(?:of|/) ?[0-9]+)?\W*$|^\W*continued\W*$")
-        .is_match(text)
+fn is_page_break(line: &Line) -> bool {
+    let form = pattern!(r"(?i)^\W*(?:(?:page )?[0-9]+(?: ?(?:of|/) ?[0-9]+)?|continued)\W*$");
+    line.is_rule() || form.is_match(&line.text)
 }
 
 fn is_footnote(line: &Line) -> bool {

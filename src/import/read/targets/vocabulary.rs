@@ -101,7 +101,7 @@ const WORDS: &[(Word, &str)] = &[
     ),
     (
         Word::Result,
-        "result results report 结果 結果 报告 報告 결과 보고서 ergebnis ergebnisse bericht résultat
+        "result results report current 当前 本次 结果 結果 报告 報告 결과 보고서 ergebnis ergebnisse bericht résultat
         résultats rapport resultado resultados informe relatório результат* отчёт* отчет*",
     ),
     (
@@ -288,7 +288,7 @@ const WORDS: &[(Word, &str)] = &[
         "the a an of in for and is are be all as by from our their we this these number num nb n
         count qty value values figure figures data buffer transfer name nccl rccl hccl perf cluster
         compute run runs tested used using uses requires needs assumes least more above approx about
-        site customer table job large unidirectional inter-node multi-node
+        site customer pdf doc document contract 文档 合同 table job large unidirectional inter-node multi-node
         数 数量 个数 數 數量 个 张 值 値 量 的 数据 名称 集群 通信 以上 约 为 の データ 수 개수 개 대 값 치 이상
         anzahl zahl wert werte der die das von für nombre de du des d la le les en valeur número
         cantidad del el valor quantidade do da em количество кол-во число значени* способност*

@@ -63,6 +63,7 @@ fn a_contracts_headings_are_read() {
     assert_given(&[
         ("Test,Scale,Pass/Fail Threshold\nNCCL AllReduce,2 nodes,340", ONE),
         ("Test,Scale,Acceptance criteria\nAllReduce,2 nodes,busbw >= 340 GB/s", ONE),
+        ("Op,Nodes,Ours,Goal\nAR,2,18 s,20", "refused: may not be a bandwidth"),
         ("Op,Nodes,Target speed\nAR,2,340", ONE),
         ("Op,Nodes,Expected,Criteria\nAR,2,340,>= 90%", "all_reduce 2n 340 ! `Criteria`"),
         ("Op,Nodes,Min,Max\nAR,2,320,350", "refused: --column \"Min=target\""),
@@ -98,6 +99,15 @@ fn a_measurement_is_not_a_target() {
         ("Op,Nodes,Acceptance measured,Minimum\nAR,2,355,340", both),
         ("Op,Nodes,algbw,busbw,Target\nAR,2,190,355,340", both),
         ("Nodes,AllReduce,Target\n2,355,340", both),
+        ("节点,当前 AllReduce,PDF 目标\n2,355,340", both),
+        (
+            "Op,Nodes,Measured,Target\nAR,2,hung after 30 s,340",
+            "all_reduce 2n 340 ! `hung after 30 s`",
+        ),
+        (
+            "Op,Nodes,Peak busbw,Avg busbw,Target\nAR,2,355,90,340",
+            "all_reduce 2n 340 measured 355 Peak ! `Avg busbw`",
+        ),
         (
             "Op,Type,2 nodes\nAR,Target,340\nAR,Measured,355",
             "all_reduce 2n 340; all_reduce 2n measured 355",
@@ -130,6 +140,7 @@ fn counts_are_read_whole() {
         ("GPUs x Nodes,AllReduce\n8x2,340", "all_reduce 2x8 340"),
         ("Nodes,Total GPUs,AllReduce\n2,8,340", "all_reduce 2x4 340"),
         ("Nodes,GPUs,AllReduce\n2,8,300\n2,16,340", "all_reduce 2x4 300; all_reduce 2x8 340"),
+        ("规模,AllReduce\n2机8卡,300\n2机16卡,340", "all_reduce 2x4 300; all_reduce 2x8 340"),
         ("Config,AllReduce\n2-4 nodes,340", "refused: not one count"),
         ("Nodes,AllReduce\n16+,340", "refused: not a count"),
         ("Config,AllReduce\n16,340", "refused: --column \"Config=nodes\""),
@@ -265,6 +276,7 @@ fn a_section_governs_its_rows() {
     assert_given(&[
         ("Nodes,Target\nAllReduce,\n2,340\n\nAllToAll (Gb/s),\n2,360", two),
         ("|Nodes|Target|\n|-|-|\n|**AllReduce**||\n|2|340|\n|**All-to-All**||\n|2|45|", two),
+        ("Nodes,Target,Owner\nAllReduce\n2,340,Al\nAllToAll,,Bo\n2,45,Al", two),
         ("Nodes  Target\nAllReduce\n2      340\nAllToAll\n2      45", two),
         ("Op,Target\n2 nodes\nAR,340\n4 nodes\nAR,180", "all_reduce 2n 340; all_reduce 4n 180"),
         (

@@ -112,6 +112,13 @@ fn a_markdown_heading_governs_its_subsections() {
 }
 
 #[test]
+fn a_title_does_not_reach_past_another_table() {
+    let text = "## AllReduce\n|Nodes|Target|\n|-|-|\n|2|340|\n\n## AllToAll\n|A|B|C|\n|-|-|-|\n|a|b|c|\n\n\
+        |Nodes|Target|\n|-|-|\n|4|45|";
+    assert_all(false, &[(text, "all_reduce 2n 340; alltoall 4n 45")]);
+}
+
+#[test]
 fn a_table_is_found_far_into_a_ticket() {
     let log = "step 12: loss 2.5, as expected\nstep 13 done\n".repeat(4000);
     let text = format!("{log}## Targets in Gb/s\n\nNodes,AllReduce\n2,2720\n\n{log}");
