@@ -101,6 +101,9 @@ pub struct Gpu {
     pub chips_per_card: Option<Figure<u16>>,
     /// Whether its NVSwitch can add and multicast.
     pub switch_adds: Option<Figure<bool>>,
+    /// Whether a healthy system that the fit knows has it.
+    #[serde(default)]
+    pub is_measured: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 pub use facts::{Fact, Standing, of_cluster as facts};
 pub use needs::{Need, Upgrade};
-pub use plausible::{Doubt, Possibility, Settled, settle};
+pub use plausible::{Doubt, Possibility, SHOW_GPU_MODELS, Settled, settle};
 pub use screen::{Unjudged, screened, unjudged};
 pub use verdict::{MeasuredVerdict, Runs, TargetVerdict, word};
 

@@ -115,6 +115,10 @@ impl Claims {
         self.target.is_none() && self.measured.is_none()
     }
 
+    pub fn median_gbs(self) -> Option<f64> {
+        self.measured.map(|(median, _)| median)
+    }
+
     pub fn fastest_gbs(self) -> Option<f64> {
         self.measured.map(|(_, runs)| runs.max_gbs)
     }

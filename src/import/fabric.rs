@@ -141,6 +141,7 @@ fn write_unlisted_rails(
         usual(cabling.ports.iter().map(|port| port.speed))
             .iter()
             .for_each(|speed| sheet.key("rate", rate(speed.gbit_s()), &basis));
+        sheet.key("link", quoted("ib"), &basis);
         return count;
     } else if files.iter().any(has_many_nodes) {
         sheet.table("[rails]");

@@ -30,7 +30,7 @@ pub use gpu::why_unknown as why_gpu_is_unknown;
 pub use lists::natural;
 #[cfg(feature = "rdma")]
 pub use read::adapters::port_name;
-pub use read::{Reading, TableHints, decode, is_setting, read_sheet};
+pub use read::{Reading, TableHints, decode, is_setting, read_sheets};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result, excerpt};

@@ -32,6 +32,7 @@ const PRODUCTS: &[(&str, &str)] = &[
     ("h20", "h20"),
     ("a100 pcie", "a100-pcie"),
     ("a100", "a100-sxm"),
+    ("v100sxm", "v100-sxm"),
     ("v100s", "v100s-pcie"),
     ("v100 pcie", "v100s-pcie"),
     ("v100", "v100-sxm"),
@@ -90,7 +91,10 @@ pub fn model_named<'a>(product: &str, catalog: &'a Catalog) -> Option<&'a str> {
     let own = own_models
         .filter(|model| folded(name).contains(&folded(model)))
         .max_by_key(|model| model.len());
-    own.map(String::as_str).or(model_of(name, PRODUCTS))
+    // The numbers of desktop cards hold those of others: an RTX A1000 is no A100.
+    let is_desktop = ["rtx", "geforce", "quadro"].iter().any(|line| folded(name).contains(line));
+    let shipped = model_of(name, PRODUCTS).filter(|model| !is_desktop || model.starts_with("rtx"));
+    own.map(String::as_str).or(shipped)
 }
 
 /// The nearest model to a product that has none.

@@ -84,7 +84,7 @@ pub(super) fn key_defaults(case: &Case, explanation: &Explanation, engine: Engin
         "node.nvlink_domain_nodes" => case.nodes > 1,
         "node.interconnect" => {
             let is_card = node.interconnect == Interconnect::Pcie && node.gpu.links.is_some();
-            case.gpus.len() > 1 && (is_card || node.gpus <= 4)
+            case.gpus.len() > 1 && (is_card || (node.gpus <= 4 && *node.gpu.per_node > 4))
         }
         "rails.count" | "rails.rate" => uses_nics,
         "rails.link" => uses_nics && bottleneck == "latency",

@@ -1,5 +1,7 @@
 //! Verdicts: the conclusion first, then the figures, then the reasons.
 
+use std::collections::BTreeMap;
+
 use super::table::{Table, figure, percent, range};
 use super::{
     Page, Render, Report, counted, curves, facts, gather_notes, paragraph, predict, shape, title,
@@ -17,7 +19,7 @@ impl Render for Report<Checked> {
         let mut text =
             title(&self.name) + &paragraph(&conclusion(&judged, &self.unjudged), "") + "\n";
         text += &(verdicts(&judged) + "\n" + &mechanisms(&judged) + "\n");
-        text.extend(judged.iter().filter_map(|&(row, expected)| reasons(row, expected)));
+        text += &all_reasons(&judged);
         text.extend(self.unjudged.iter().map(|own| paragraph(&format!("{own}."), "") + "\n"));
         // A scenario that states its hardware need not be told it again.
         let from_files =
@@ -196,6 +198,32 @@ fn mechanisms(judged: &[Judged]) -> String {
         ]);
     }
     table.render("")
+}
+
+/// Runs that are undecided for one reason are told together.
+fn all_reasons(judged: &[Judged]) -> String {
+    let shared_doubt = |row: &Checked| {
+        let is_all =
+            row.measured_verdict == Some(MeasuredVerdict::Undecided) && row.target_gbs.is_none();
+        is_all.then(|| facts::doubt(row, "measurement"))
+    };
+    let mut alike = BTreeMap::<String, Vec<usize>>::new();
+    for (row, _) in judged {
+        if let Some(doubt) = shared_doubt(row) {
+            alike.entry(doubt).or_default().push(row.prediction.case);
+        }
+    }
+    let told = |&(row, expected): &Judged| match shared_doubt(row) {
+        Some(doubt) if alike[&doubt].len() > 1 => {
+            let cases = &alike[&doubt];
+            (cases[0] == row.prediction.case).then(|| {
+                let heading = paragraph(&format!("Cases {}:", super::list(cases)), "");
+                heading + &paragraph(&format!("Each is undecided: {doubt}"), "  ") + "\n"
+            })
+        }
+        _ => reasons(row, expected),
+    };
+    judged.iter().filter_map(told).collect()
 }
 
 /// Why a target or a measurement is out of line, if one is.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::list;
 use super::table::{Table, figure};
-use crate::check::{Checked, Fact, Possibility, Standing};
+use crate::check::{Checked, Fact, Possibility, SHOW_GPU_MODELS, Standing};
 use crate::predict::{Keys, overrides};
 
 /// Of the possibilities that give one verdict, so many are told. The JSON has all.
@@ -86,7 +86,14 @@ pub fn subjects(possibilities: &[&Possibility]) -> String {
 pub fn doubt(row: &Checked, of: &str) -> String {
     let possibilities: Vec<&Possibility> =
         row.hangs_on.iter().flatten().filter(|own| own.of == of).collect();
+    let command = row.settled_by.as_deref().unwrap_or_default();
     if let [only] = possibilities[..] {
+        if command != SHOW_GPU_MODELS {
+            return format!(
+                "it would be {} by the model, but no measured system has this GPU, and the model may be off by this much. To settle it, run `{command}` on other hosts too, and give both logs.",
+                only.verdict
+            );
+        }
         return format!(
             "it would be {} on the nearest model ({}), but this GPU has no model of its own. Describe it in a folder for --models; `railcast models gpu` shows how.",
             only.verdict,
@@ -112,10 +119,9 @@ pub fn doubt(row: &Checked, of: &str) -> String {
         format!("It is {verdict} with {}{more}.", list(told))
     };
     format!(
-        "it hangs on {}, which had to be guessed. {} To settle it, run `{}` and give its output too, or state the value with --set.",
+        "it hangs on {}, which had to be guessed. {} To settle it, run `{command}` and give its output too, or state the value with --set.",
         subjects(&possibilities),
         verdicts.iter().map(clause).collect::<Vec<_>>().join(" "),
-        row.settled_by.as_deref().unwrap_or_default()
     )
 }
 

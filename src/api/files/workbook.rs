@@ -48,7 +48,7 @@ pub fn read_workbook(path: &Path, hints: &TableHints, hash: &mut impl Hasher) ->
         }
     }
     sheets.hash(hash);
-    import::read_sheet(&sheets, hints, &mut found)?;
+    import::read_sheets(&sheets, hints, &mut found)?;
     Ok(found)
 }
 

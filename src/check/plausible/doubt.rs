@@ -57,16 +57,19 @@ impl Topic {
             Self::Nics if has_verbs => "ibstat".into(),
             Self::Nics => "grep -rs '' /sys/class/infiniband/*/ports/*/{state,rate}".into(),
             Self::Domain if case.measured().is_none() => "scontrol show topology".into(),
-            Self::Domain | Self::Run => {
-                let size = case.sizes[case.largest_row()].0;
-                format!(
-                    "mpirun -np {} -x NCCL_DEBUG=INFO {}_perf -b {size} -e {size}",
-                    case.ranks(),
-                    case.op.name()
-                )
-            }
+            Self::Domain | Self::Run => rerun_command(case),
         }
     }
+}
+
+/// The same run again, with a log of how it is made.
+pub fn rerun_command(case: &Case) -> String {
+    let size = case.sizes[case.largest_row()].0;
+    format!(
+        "mpirun -np {} -x NCCL_DEBUG=INFO {}_perf -b {size} -e {size}",
+        case.ranks(),
+        case.op.name()
+    )
 }
 
 /// An outcome's verdict, and whether that fails.
@@ -117,7 +120,27 @@ pub fn possibilities(case: &Case, of: &str, judged: &[Judged]) -> Vec<Possibilit
             });
         }
     }
-    found
+    without_idle_nics(found)
+}
+
+/// Drops those that differ from an earlier one only in NICs that the run leaves idle.
+fn without_idle_nics(all: Vec<Possibility>) -> Vec<Possibility> {
+    const COUNT: &str = "rails.count";
+    let rest = |own: &Possibility| {
+        let mut set = own.set.clone();
+        set.remove(COUNT);
+        (set, own.verdict.clone())
+    };
+    let mut kept: Vec<Possibility> = Vec::new();
+    for own in all {
+        let is_like = |known: &Possibility| {
+            rest(known) == rest(&own) && (known.busbw_gbs / own.busbw_gbs - 1.0).abs() < 0.01
+        };
+        if own.of == super::TARGET || !kept.iter().any(is_like) {
+            kept.push(own);
+        }
+    }
+    kept
 }
 
 /// The one command line that shows all that some possibilities differ in.

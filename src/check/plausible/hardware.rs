@@ -275,6 +275,11 @@ impl<'a> Open<'a> {
             gbit_s: *own.nic_rate,
             link: &own.link,
         });
+        let names_mellanox = |case: &&Case| {
+            case.setup.library.env.get("NCCL_IB_HCA").is_some_and(|own| own.value.contains("mlx"))
+        };
+        let has_verbs = self.cases.iter().any(names_mellanox);
+        let sold = sold.filter(|own| !has_verbs || ["ib", "roce"].contains(&own.link));
         usual.extend(sold.filter(|own| {
             (takes_any_count || counts.contains(&own.count))
                 && rates.contains(&own.gbit_s)

@@ -75,6 +75,21 @@ pub fn readings(
         readings.push((keys([("rails.near_gpu", per_socket.collect())]), Weight::Excuse));
         readings.push((keys([("rails.near_gpu", (0..rails).collect())]), Weight::Excuse));
     }
+    readings.extend(fewer_nics(case).filter(|_| is_imported).map(|keys| (keys, Weight::Excuse)));
     readings.sort_by_key(|reading| reading.1);
     readings
+}
+
+/// On part of a mesh, RCCL has been measured to get what one NIC fewer than it has GPUs would give.
+/// The model lacks the reason, and only the debug log shows which NICs a run took.
+fn fewer_nics(case: &Case) -> Option<Keys> {
+    let (setup, used) = (&case.setup, case.gpus.len());
+    let is_open = setup.library.name == "rccl"
+        && case.nodes > 1
+        && (2..setup.node.gpus).contains(&used)
+        && !setup.library.env.contains_key("NCCL_IB_HCA");
+    let near = setup.rails.nics.iter().filter(|nic| case.gpus.contains(&nic.near_gpu));
+    let names: Vec<&str> = near.take(used.saturating_sub(1)).map(|nic| nic.name.as_str()).collect();
+    (is_open && !names.is_empty())
+        .then(|| keys([("library.env.NCCL_IB_HCA", format!("={}", names.join(",")).into())]))
 }

@@ -20,7 +20,7 @@ use super::found::Found;
 use crate::error::Result;
 
 pub use launch::is_setting;
-pub use targets::{TableHints, read_sheet};
+pub use targets::{TableHints, read_sheets};
 pub use text::decode;
 
 trait Reader {

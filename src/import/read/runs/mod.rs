@@ -14,7 +14,6 @@ use crate::error::excerpt;
 use crate::import::found::{Env, Found, RunFacts, Subject};
 use crate::operation::Op;
 use crate::units::Bytes;
-pub use identify::op_in;
 use ranks::Rank;
 use row::Printed;
 

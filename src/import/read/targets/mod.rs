@@ -99,7 +99,7 @@ impl TableReader {
 type Sheet = (String, BTreeMap<usize, Vec<String>>);
 
 /// Reads every table of a workbook. A cell that starts with `#=` says in words why it has no value.
-pub fn read_sheet(sheets: &[Sheet], hints: &TableHints, found: &mut Found) -> Result<()> {
+pub fn read_sheets(sheets: &[Sheet], hints: &TableHints, found: &mut Found) -> Result<()> {
     let mut pages = Vec::new();
     for (name, rows) in sheets {
         let mut lines: Vec<Line> = Vec::new();
