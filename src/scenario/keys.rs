@@ -65,6 +65,7 @@ pub const FABRIC: Keys = Keys {
         "oversubscription",
         "leaf_uplinks",
         "leaf_downlinks",
+        "spine_oversubscription",
         "spine_uplinks",
         "spines",
         "uplink_rate",

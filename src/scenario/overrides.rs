@@ -4,12 +4,14 @@ use super::document::{self, Item, Origin, Value, normal_key};
 use crate::error::{Error, Result, excerpt};
 
 /// Keys that say the same thing another way, and give way to an override of the first.
-const RIVALS: [(&str, &[&str]); 12] = [
+const RIVALS: [(&str, &[&str]); 14] = [
     ("matrix", &["skew", "splits", "rows", "receive_splits"]),
     ("skew", &["matrix", "splits", "rows", "receive_splits"]),
     ("splits", &["matrix", "skew"]),
     ("oversubscription", &["leaf_uplinks"]),
     ("leaf_uplinks", &["oversubscription"]),
+    ("spine_oversubscription", &["spine_uplinks"]),
+    ("spine_uplinks", &["spine_oversubscription"]),
     ("size", &["sizes"]),
     ("sizes", &["size"]),
     ("measured_us", &["size", "sizes"]),
