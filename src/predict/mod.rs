@@ -4,6 +4,7 @@ mod best_split;
 mod caveats;
 mod conclusion;
 mod explain;
+mod idle_keys;
 mod limits;
 mod prepared;
 mod result;

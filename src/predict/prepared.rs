@@ -1,9 +1,12 @@
 //! Cases on their cluster, with all worked out that depends on neither a size nor a fitted value.
 
+use std::sync::OnceLock;
+
 use super::conclusion::Share;
 use super::{Engine, Explanation, Model, Prediction, shortcut};
 use crate::bind::{Binder, Costs};
 use crate::catalog::Catalog;
+use crate::ceiling::Ceiling;
 use crate::cluster::{Allocation, Cluster};
 use crate::engine::packet::{self, Findings};
 use crate::engine::{self, Outcome};
@@ -32,6 +35,8 @@ pub struct Member<'a> {
     servers: Vec<NodeId>,
     /// One, unless the case is split.
     groups: Vec<Group>,
+    /// Found once, where it is the same at every size.
+    pub(super) ceiling: OnceLock<Option<Ceiling>>,
 }
 
 /// Ranks that make one call together.
@@ -126,7 +131,7 @@ impl<'a> Prepared<'a> {
                 })
             };
             let groups = ranks.into_iter().zip(&mut jobs).map(group).collect::<Result<_>>()?;
-            members.push(Member { case, nodes, servers, groups });
+            members.push(Member { case, nodes, servers, groups, ceiling: OnceLock::new() });
         }
         Ok(Self { members, cluster, router, seed })
     }
