@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::operation::Op;
 use crate::scenario::Case;
+use crate::units::Bytes;
 
 /// What these ranks must send, and what they must receive, over the size of the call.
 pub fn across(case: &Case, ranks: &[usize]) -> [f64; 2] {
@@ -15,6 +16,28 @@ pub fn across(case: &Case, ranks: &[usize]) -> [f64; 2] {
     cut_groups
         .map(|inside| in_one_call(case, inside))
         .fold([0.0; 2], |sum, own| [sum[0] + own[0], sum[1] + own[1]])
+}
+
+/// The same for raw traffic. `inside` is in rising order.
+pub fn of_raw_traffic(case: &Case, inside: &[usize], size: Bytes) -> [f64; 2] {
+    let holds = |rank: usize| inside.binary_search(&rank).is_ok();
+    match case.op {
+        Op::Incast if holds(0) => [0.0, (case.ranks() - inside.len()) as f64],
+        Op::Incast => [inside.len() as f64, 0.0],
+        Op::Shift => {
+            let leaves = |&&rank: &&usize| !holds((rank + case.shift) % case.ranks());
+            [inside.iter().filter(leaves).count() as f64; 2]
+        }
+        // A permutation lists no flows: under some seed, all of them stay inside.
+        _ => {
+            let mut total = [0.0; 2];
+            for flow in case.flows.iter().filter(|flow| holds(flow.from) != holds(flow.to)) {
+                let share = flow.size.map_or(1.0, |own| own.as_f64() / size.as_f64().max(1.0));
+                total[usize::from(holds(flow.to))] += share;
+            }
+            total
+        }
+    }
 }
 
 /// `inside` is in rising order.

@@ -4,8 +4,13 @@
 //! It holds for any algorithm that leaves idle GPUs idle, does not compress, and adds only in
 //! GPUs and in switches that can. It shares no code with the plans or the engines, so it checks both.
 
+mod candidates;
 mod demand;
+mod fabric;
+mod min_cut;
+mod network;
 mod sets;
+mod upgrade;
 
 use std::collections::BTreeSet;
 
@@ -14,6 +19,10 @@ use crate::operation::Op;
 use crate::scenario::Case;
 use crate::units::{Bytes, NodeId, Rate, trimmed};
 use sets::{Set, Sets};
+pub use upgrade::Upgrade;
+
+/// A later cut must be this much tighter, so that rounding does not choose among equals.
+const MARGIN: f64 = 1.0 - 1e-10;
 
 /// The cut that takes longest.
 #[derive(Clone, Debug)]
@@ -42,7 +51,7 @@ impl Ceiling {
         if case.op.is_raw() {
             cuts.extend(busiest_nic(case, nodes, cluster, size));
         } else {
-            let Sets { domains, leaves, gpus, branches } = Sets::of(case, nodes, cluster);
+            let Sets { domains, gpus, branches } = Sets::of(case, nodes, cluster);
             let unit =
                 if case.setup.node.nvlink_domain_nodes > 1 { "NVLink domain" } else { "node" };
             let sharp = case.setup.fabric.sharp;
@@ -52,7 +61,6 @@ impl Ceiling {
                 &domains,
                 (!sharp).then(|| domain_share(case, nodes, cluster)),
             ));
-            cuts.extend(leaves.iter().map(|set| around(case, set, set.name.clone())));
             let switches_add =
                 sharp || cluster.hosts.kinds.iter().any(|host| host.node.switch_adds());
             cuts.extend(among(
@@ -64,10 +72,21 @@ impl Ceiling {
             cuts.extend(branches.iter().map(|set| around(case, set, set.name.clone())));
         }
         // With no way out there is no result either, and routing says why.
-        cuts.retain(|cut| !cut.links.is_empty() && cut.demand > 0.0);
+        let is_crossed = |cut: &Cut| !cut.links.is_empty() && cut.demand > 0.0;
         let algbw = |cut: &Cut| gbs(&cut.links) / cut.demand;
-        let cut = cuts.into_iter().min_by(|a, b| algbw(a).total_cmp(&algbw(b)))?;
+        let mut cut =
+            cuts.into_iter().filter(is_crossed).min_by(|a, b| algbw(a).total_cmp(&algbw(b)))?;
+        for other in fabric::cuts(case, nodes, cluster, size) {
+            if is_crossed(&other) && algbw(&other) < algbw(&cut) * MARGIN {
+                cut = other;
+            }
+        }
         Some(Self { busbw_gbs: algbw(&cut) * case.op.bus_factor(case.group_size()), cut })
+    }
+
+    /// Whether a case's ceiling differs from size to size. Listed flows may have sizes of their own.
+    pub fn depends_on_size(case: &Case) -> bool {
+        case.op == Op::Flows
     }
 
     /// The arithmetic, for a call of one size.

@@ -22,7 +22,6 @@ pub struct Set {
 pub struct Sets {
     /// Nodes, or the nodes that share NVLink.
     pub domains: Vec<Set>,
-    pub leaves: Option<Set>,
     pub gpus: Vec<Set>,
     /// All that is under a PCIe switch or a CPU.
     pub branches: Vec<Set>,
@@ -80,7 +79,7 @@ impl Sets {
                 seen.insert(own_shapes);
             }
         }
-        Self { leaves: first_leaves(case, nodes, cluster), ..sets }
+        sets
     }
 
     /// The sets of one node, whose ranks start at `first`.
@@ -133,41 +132,6 @@ pub fn nic_rates(node: NodeId, cluster: &Cluster) -> impl Iterator<Item = Rate> 
         .graph
         .nics()
         .map(move |nic| Rate::from_gbs(cluster.fabric.nic_gbs((node, nic), 0)))
-}
-
-/// The first node's leaves, and every node of the case that has a NIC on them or NVLink to one that has.
-fn first_leaves(case: &Case, nodes: &[NodeId], cluster: &Cluster) -> Option<Set> {
-    let fabric = &cluster.fabric;
-    let uplinks = |node: NodeId| {
-        cluster
-            .host(node)
-            .graph
-            .nics()
-            .flat_map(move |nic| fabric.ports_of((node, nic)))
-            .map(|port| port.uplink)
-    };
-    let leaves: BTreeSet<NodeIndex> = uplinks(nodes[0]).map(|link| fabric.ends(link).1).collect();
-    let on_leaves = |&link: &_| leaves.contains(&fabric.ends(link).1);
-    let cabled = nodes.iter().filter(|&&node| uplinks(node).any(|link| on_leaves(&link)));
-    let domains: BTreeSet<usize> = cabled.map(|&node| cluster.domain(node)).collect();
-    let inside: Vec<usize> =
-        (0..nodes.len()).filter(|&place| domains.contains(&cluster.domain(nodes[place]))).collect();
-    let from_leaves = leaves
-        .iter()
-        .flat_map(|&leaf| fabric.graph.edges(leaf))
-        .map(|link| link.id())
-        .filter(|&link| fabric.joins_switches(link));
-    let leaving = from_leaves
-        .chain(inside.iter().flat_map(|&place| uplinks(nodes[place])))
-        .filter(|link| !on_leaves(link));
-    let gpus = case.gpus.len();
-    (!inside.is_empty() && inside.len() < nodes.len()).then(|| {
-        Set::new(
-            format!("the {} nodes on the first node's leaves", inside.len()),
-            inside.iter().flat_map(|place| place * gpus..(place + 1) * gpus).collect(),
-            leaving.filter_map(|link| fabric.rate(link, 0)).collect(),
-        )
-    })
 }
 
 fn is_idle(case: &Case, device: Device) -> bool {

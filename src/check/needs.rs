@@ -1,7 +1,6 @@
 //! The least hardware that would bring a target in range.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -9,14 +8,13 @@ use serde_json::Value;
 
 use crate::baseline::Expected;
 use crate::ceiling::Ceiling;
+pub use crate::ceiling::Upgrade;
 use crate::cluster::Cluster;
-use crate::predict::{Keys, Model, overrides};
+use crate::predict::{Model, overrides};
 use crate::scenario::{Case, MAX_PER_NODE, Scenario, Statistic};
 
-/// The port speeds on sale, in Gb/s.
-const RATES: [u32; 7] = [25, 50, 100, 200, 400, 800, 1600];
 /// More NICs than this for each GPU are not tried.
-const NICS_PER_GPU: usize = 4;
+const MAX_NICS_PER_GPU: usize = 4;
 
 /// A change to the scenario, and what the case would then measure.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -32,38 +30,6 @@ pub struct Need {
     pub(crate) upgrade: Upgrade,
 }
 
-/// More rails, faster ones, or both.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Upgrade {
-    count: Option<usize>,
-    gbit_s: Option<u32>,
-}
-
-impl Upgrade {
-    pub fn to_count(count: usize) -> Self {
-        Self { count: Some(count), gbit_s: None }
-    }
-
-    /// The least that is as good as both.
-    pub fn and(self, other: Self) -> Self {
-        Self { count: self.count.max(other.count), gbit_s: self.gbit_s.max(other.gbit_s) }
-    }
-
-    pub fn keys(self) -> Keys {
-        let count = self.count.map(|count| ("rails.count".into(), count.into()));
-        let rate = self.gbit_s.map(|rate| ("rails.rate".into(), format!("{rate}G").into()));
-        count.into_iter().chain(rate).collect()
-    }
-}
-
-impl fmt::Display for Upgrade {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.count.iter().try_for_each(|count| write!(f, "{count} "))?;
-        f.write_str(if self.count == Some(1) { "rail" } else { "rails" })?;
-        self.gbit_s.iter().try_for_each(|rate| write!(f, " of {rate}G"))
-    }
-}
-
 impl Need {
     /// The change as `KEY=VALUE` overrides.
     pub fn overrides(&self) -> Vec<String> {
@@ -71,63 +37,126 @@ impl Need {
     }
 }
 
-/// The fewest rails that would do, and the slowest rate; if neither alone does, both together.
+/// One case under upgrades, each of which is simulated at most once.
+struct Attempts<'a> {
+    scenario: &'a Scenario,
+    case: &'a Case,
+    target: f64,
+    model: Model<'a>,
+    made: Vec<(Upgrade, Option<Need>)>,
+}
+
+/// The least uplinks that would do; or else the fewest rails and the slowest rate; or else both
+/// kinds together. After those comes the smallest NVLink domain that would do.
 pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<Need> {
     if case.nodes <= case.setup.node.nvlink_domain_nodes {
         return Vec::new();
     }
-    let model = model.plain();
-    // A change that the scenario cannot take, such as more rails than its switches have ports, is no answer.
-    let attempt = |upgrade: Upgrade| {
+    let mut attempts = Attempts { scenario, case, target, model: model.plain(), made: Vec::new() };
+    let uplinks = uplink_upgrades(case);
+    let mut needs = Vec::from_iter(attempts.least(Upgrade::default(), &uplinks));
+    if needs.is_empty() {
+        needs = attempts.rails_with(Upgrade::default());
+    }
+    if needs.is_empty()
+        && let Some(&widest) = uplinks.last()
+    {
+        needs = attempts.rails_with(widest);
+    }
+    let domains = Upgrade::larger_domains(&case.setup, case.nodes);
+    needs.extend(attempts.least(Upgrade::default(), &domains));
+    needs
+}
+
+/// One tier at a time, and then both.
+fn uplink_upgrades(case: &Case) -> Vec<Upgrade> {
+    let leaves = Upgrade::more_leaf_uplinks(&case.setup);
+    let spines = Upgrade::more_spine_uplinks(&case.setup);
+    let mut upgrades = [&Upgrade::faster_uplinks(&case.setup)[..], &spines, &leaves].concat();
+    for leaf in leaves {
+        upgrades.extend(spines.iter().map(|spine| spine.and(leaf)));
+    }
+    upgrades
+}
+
+impl Attempts<'_> {
+    /// The first of some upgrades that would do on top of `base`. If the last would not, nothing
+    /// less will, and that takes only one run to learn.
+    fn least(&mut self, base: Upgrade, upgrades: &[Upgrade]) -> Option<Need> {
+        self.attempt(base.and(*upgrades.last()?))?;
+        self.first(base, upgrades)
+    }
+
+    fn first(&mut self, base: Upgrade, upgrades: &[Upgrade]) -> Option<Need> {
+        upgrades.iter().find_map(|&upgrade| self.attempt(base.and(upgrade)))
+    }
+
+    /// The fewest rails, and the slowest rate; if neither alone does, both together.
+    fn rails_with(&mut self, base: Upgrade) -> Vec<Need> {
+        let gpus = self.case.setup.node.gpus;
+        let rates = Upgrade::faster_rails(&self.case.setup);
+        let mut counts = Vec::new();
+        let mut plenty = None;
+        let most = (MAX_NICS_PER_GPU * gpus).min(MAX_PER_NODE);
+        for count in self.case.setup.rails.count() + 1..=most {
+            // Beyond one for each GPU, NICs help only in whole sets.
+            if count <= gpus || count % gpus == 0 {
+                counts.push(Upgrade::to_count(count));
+            }
+            if count % gpus == 0 && plenty.is_none() {
+                plenty = Some(Upgrade::to_count(count));
+            }
+        }
+        // If more of both would not do, nothing less will, and that takes only two runs to learn.
+        let ample = plenty.iter().chain(rates.last()).copied().fold(base, Upgrade::and);
+        if self.attempt(ample).is_none()
+            && counts.last().is_none_or(|&most| self.attempt(base.and(most)).is_none())
+        {
+            return Vec::new();
+        }
+        let mut needs = Vec::from_iter(self.first(base, &counts));
+        needs.extend(self.first(base, &rates));
+        if needs.is_empty() {
+            needs.extend(rates.iter().find_map(|&rate| self.first(base.and(rate), &counts)));
+        }
+        needs
+    }
+
+    fn attempt(&mut self, upgrade: Upgrade) -> Option<Need> {
+        if let Some((_, need)) = self.made.iter().find(|made| made.0 == upgrade) {
+            return need.clone();
+        }
+        let need = self.simulate(upgrade);
+        self.made.push((upgrade, need.clone()));
+        need
+    }
+
+    /// A change that the scenario cannot take, such as more rails than its switches have ports, is
+    /// no answer. One whose ceiling is too low is not simulated.
+    fn simulate(&self, upgrade: Upgrade) -> Option<Need> {
         let set = upgrade.keys();
-        let company = scenario.company(case);
-        let own = company.iter().position(|member| member.index == case.index)?;
-        let mut company: Vec<Case> = company
-            .iter()
-            .map(|member| scenario.what_if(member.index, &overrides(&set)).ok())
-            .collect::<Option<_>>()?;
-        if let [alone] = &mut company[..]
+        let members = self.scenario.company(self.case);
+        let own = members.iter().position(|member| member.index == self.case.index)?;
+        let mut changed = Vec::new();
+        for member in members {
+            changed.push(self.scenario.what_if(member.index, &overrides(&set)).ok()?);
+        }
+        if let [alone] = &mut changed[..]
             && alone.statistic == Statistic::Largest
         {
             alone.sizes = vec![alone.sizes[alone.largest_row()]];
         }
-        let (company, changed): (Vec<&Case>, _) = (company.iter().collect(), &company[own]);
-        let (cluster, nodes) = Cluster::hosting(&company, model.seed).ok()?;
-        let largest = changed.sizes[changed.largest_row()];
-        if Ceiling::of(changed, &nodes[own].nodes, &cluster, largest)?.busbw_gbs < target {
+        let changed: Vec<&Case> = changed.iter().collect();
+        let case = changed[own];
+        let (cluster, nodes) = Cluster::hosting(&changed, self.model.seed).ok()?;
+        let largest = case.sizes[case.largest_row()];
+        if Ceiling::of(case, &nodes[own].nodes, &cluster, largest)?.busbw_gbs < self.target {
             return None;
         }
-        let expected = Expected::of(changed, &model.predict_all(&company).ok()?[own]);
-        (expected.high_gbs >= target).then_some(Need {
-            set,
-            busbw_gbs: expected.busbw_gbs,
-            high_gbs: expected.high_gbs,
-            upgrade,
-        })
-    };
-    let (rails, gpus) = (&case.setup.rails, case.setup.node.gpus);
-    // Beyond one for each GPU, NICs help only in whole sets.
-    let counts = (rails.count() + 1..=(NICS_PER_GPU * gpus).min(MAX_PER_NODE))
-        .filter(|count| *count <= gpus || count % gpus == 0);
-    let counts: Vec<Upgrade> = counts.map(Upgrade::to_count).collect();
-    let rates = RATES.into_iter().filter(|&rate| f64::from(rate) > rails.rate.gbit_s());
-    let rates: Vec<Upgrade> =
-        rates.map(|rate| Upgrade { count: None, gbit_s: Some(rate) }).collect();
-    // If more of both would not do, nothing less will, and that takes only two runs to learn.
-    let plenty = counts.iter().find(|own| own.count >= Some(gpus));
-    let ample =
-        plenty.into_iter().chain(rates.last()).copied().fold(Upgrade::default(), Upgrade::and);
-    if attempt(ample).is_none() && counts.last().is_none_or(|&most| attempt(most).is_none()) {
-        return Vec::new();
+        let expected = Expected::of(case, &self.model.predict_all(&changed).ok()?[own]);
+        if expected.high_gbs < self.target {
+            return None;
+        }
+        Some(Need { set, busbw_gbs: expected.busbw_gbs, high_gbs: expected.high_gbs, upgrade })
     }
-    let mut needs: Vec<Need> = [&counts, &rates]
-        .iter()
-        .filter_map(|upgrades| upgrades.iter().copied().find_map(attempt))
-        .collect();
-    if needs.is_empty() {
-        needs.extend(
-            rates.iter().find_map(|&rate| counts.iter().find_map(|count| attempt(count.and(rate)))),
-        );
-    }
-    needs
 }

@@ -35,7 +35,7 @@ pub fn build(
         if spec.topology == Topology::RailOnly { (rails, 1) } else { (planes, rails) };
     let spread = spec.placement == Placement::Spread && nodes > 1;
     let one_switch = spec.topology == Topology::SingleSwitch
-        || (nodes * island_rails <= spec.switch_ports
+        || (nodes * island_rails <= spec.max_nics_on_one_switch
             && !spread
             && spec.tiers.is_none_or(|tiers| tiers == 1));
     let rails_per_leaf =
@@ -50,8 +50,9 @@ pub fn build(
     let groups = nodes.div_ceil(per_group).max(if spread && !one_switch { 2 } else { 1 });
     let leaves_per_group = island_rails / rails_per_leaf;
     let per_island = groups * leaves_per_group;
+    let middle = middle_tiers(spec, per_island, leaves_per_group);
     if !one_switch {
-        super::check_cables(islands as f64 * cables_above(spec, per_island))?;
+        super::check_cables(islands as f64 * cables_above(spec, per_island, &middle))?;
     }
     let leaves: Vec<usize> = (0..islands * per_island).map(|_| builder.add_block(0, 1)).collect();
     let mut slots: Vec<usize> = (0..nodes).collect();
@@ -82,27 +83,58 @@ pub fn build(
         builder.fabric.ports[index] = Some(Port { uplink, address: address as u32 });
     }
     if !one_switch {
-        leaves.chunks(per_island).try_for_each(|island| builder.add_tiers(island.to_vec()))?;
+        leaves
+            .chunks(per_island)
+            .try_for_each(|island| builder.add_tiers(island.to_vec(), &middle))?;
     }
     Ok(builder.fabric)
 }
 
 /// Whether this many blocks need another tier between them and the top.
 fn needs_middle(spec: &FabricSpec, tier: usize, blocks: usize) -> bool {
-    blocks > spec.switch_ports || spec.tiers.is_some_and(|tiers| tier + 1 < tiers)
+    let most = if tier == 1 { spec.max_leaves_in_two_tiers } else { spec.switch_ports };
+    blocks > most || spec.tiers.is_some_and(|tiers| tier + 1 < tiers)
+}
+
+/// For each tier between the leaves and the top, how many blocks are under each of its own.
+///
+/// Under oversubscribed spines a pod takes whole leaf groups, as real ones do, and leaves any
+/// spare ports unused; unless that would take another tier.
+fn middle_tiers(spec: &FabricSpec, leaves: usize, leaves_per_group: usize) -> Vec<Vec<usize>> {
+    let full = divided(spec, leaves, 1);
+    if spec.spine_uplinks >= spec.switch_ports / 2 {
+        return full;
+    }
+    let whole = divided(spec, leaves, leaves_per_group);
+    if whole.len() <= full.len() { whole } else { full }
+}
+
+/// The same, where each run of `unit` blocks stays together, or is shared evenly if it is too long.
+fn divided(spec: &FabricSpec, mut blocks: usize, mut unit: usize) -> Vec<Vec<usize>> {
+    let mut tiers = Vec::new();
+    while needs_middle(spec, tiers.len() + 1, blocks) {
+        let parts = unit.div_ceil(spec.spine_downlinks);
+        let sizes: Vec<usize> = if parts == 1 {
+            let size = spec.spine_downlinks / unit * unit;
+            (0..blocks).step_by(size).map(|first| size.min(blocks - first)).collect()
+        } else {
+            (0..blocks / unit * parts).map(|part| (unit + part % parts) / parts).collect()
+        };
+        blocks = sizes.len();
+        unit = parts;
+        tiers.push(sizes);
+    }
+    tiers
 }
 
 /// The cables that some leaves will need above them.
-fn cables_above(spec: &FabricSpec, mut blocks: usize) -> f64 {
-    let (mut each, mut tier) = (spec.leaf_uplinks as f64, 1);
-    let mut cables = blocks as f64 * each;
-    while needs_middle(spec, tier, blocks) && spec.tiers.is_none_or(|tiers| tier + 1 < tiers) {
-        (blocks, each, tier) = (
-            blocks.div_ceil(spec.switch_ports - spec.spine_uplinks),
-            each * spec.spine_uplinks as f64,
-            tier + 1,
-        );
-        cables += blocks as f64 * each;
+fn cables_above(spec: &FabricSpec, leaves: usize, middle: &[Vec<usize>]) -> f64 {
+    let mut each = spec.leaf_uplinks as f64;
+    let mut cables = leaves as f64 * each;
+    for sizes in middle.iter().take(spec.tiers.map_or(usize::MAX, |tiers| tiers.saturating_sub(2)))
+    {
+        each *= spec.spine_uplinks as f64;
+        cables += sizes.len() as f64 * each;
     }
     cables
 }
@@ -126,7 +158,7 @@ impl Builder<'_> {
         block
     }
 
-    fn add_tiers(&mut self, mut level: Vec<usize>) -> Result<()> {
+    fn add_tiers(&mut self, mut level: Vec<usize>, middle: &[Vec<usize>]) -> Result<()> {
         let FabricSpec { switch_ports: ports, tiers, .. } = *self.spec;
         for tier in 1.. {
             if tiers.is_some_and(|tiers| tier >= tiers) {
@@ -141,11 +173,19 @@ impl Builder<'_> {
                 )));
             }
             let uplinks = if tier == 1 { self.spec.leaf_uplinks } else { self.spec.spine_uplinks };
-            if needs_middle(self.spec, tier, level.len()) {
-                level = level
-                    .chunks(ports - self.spec.spine_uplinks)
-                    .map(|children| self.add_parent(tier, children, uplinks, uplinks))
-                    .collect();
+            if let Some(sizes) = middle.get(tier - 1) {
+                let mut parents = Vec::new();
+                let mut first = 0;
+                for size in sizes {
+                    parents.push(self.add_parent(
+                        tier,
+                        &level[first..first + size],
+                        uplinks,
+                        uplinks,
+                    ));
+                    first += size;
+                }
+                level = parents;
                 continue;
             }
             let takes_all =

@@ -54,6 +54,10 @@ fn described(description: &Description) -> Map<String, Value> {
     let Ok(Value::Object(mut keys)) = serde_json::to_value(description) else {
         unreachable!("a description is a table")
     };
+    keys.shift_remove("switches_are_assumed");
+    // The leaves' ratio has a key of its own.
+    keys.shift_remove("tier_oversubscription");
+    keys.insert("spine_oversubscription".into(), json!(description.tier_oversubscription.get(1)));
     keys.retain(|key, _| {
         !["name", "cases", "assumed", "guessed", "drawing", "rails", "tree"].contains(&key.as_str())
     });

@@ -68,6 +68,10 @@ pub struct Description {
     pub congestion_control: String,
     /// The first leaf's cabled rate down over its rate up; absent if it has no uplinks.
     pub oversubscription: Option<f64>,
+    /// From the leaves up, for each tier that has uplinks: the highest such ratio of its switches.
+    pub tier_oversubscription: Vec<f64>,
+    /// Whether no key says what switches and cables there are, so that these are only assumed.
+    pub switches_are_assumed: bool,
     /// The GPUs of the nodes that share a leaf with the first node.
     pub gpus_per_leaf_group: usize,
     /// The GPUs of the nodes that the first node reaches without a core.
@@ -86,6 +90,21 @@ pub struct Description {
     pub guessed: Vec<String>,
     #[serde(skip)]
     pub(crate) drawings: Vec<Drawing>,
+    #[serde(skip)]
+    pub(crate) hides_switches: bool,
+}
+
+impl Description {
+    /// The same, but its text and drawings list no switches or cables that were only assumed.
+    pub fn without_assumed_switches(&self) -> Self {
+        let mut shown = self.clone();
+        if self.switches_are_assumed {
+            shown.hides_switches = true;
+            // The node is drawn first, and the fabric after it.
+            shown.drawings.truncate(1);
+        }
+        shown
+    }
 }
 
 /// A switch's buffer under PFC.
@@ -170,6 +189,9 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
             .as_ref()
             .map_or("none".into(), |congestion| congestion.name.clone()),
         oversubscription: oversubscription(&fabric),
+        tier_oversubscription: tier_oversubscription(&fabric),
+        switches_are_assumed: !setup.fabric.stated.shape_the_switches(),
+        hides_switches: false,
         gpus_per_leaf_group: node.gpus * nodes_near_first(&fabric, 0),
         gpus_per_pod: node.gpus * nodes_near_first(&fabric, 1),
         pfc: (transport.flow_control == FlowControl::Pfc).then(|| Pfc {
@@ -224,6 +246,27 @@ fn oversubscription(fabric: &Fabric) -> Option<f64> {
             .sum::<f64>()
     };
     (gbs(true) > 0.0).then(|| gbs(false) / gbs(true))
+}
+
+/// A cable to a switch of the same tier, which only a graph has, counts as an uplink.
+fn tier_oversubscription(fabric: &Fabric) -> Vec<f64> {
+    let mut highest = vec![0.0_f64; fabric.tiers()];
+    for (index, switch) in fabric.switches.iter().enumerate() {
+        let mut down = 0.0;
+        let mut up = 0.0;
+        for link in fabric.graph.edges(NodeIndex::new(fabric.nic_count() + index)) {
+            if fabric.switch(link.target()).is_some_and(|far| far.tier >= switch.tier) {
+                up += link.weight().rate.gbs();
+            } else {
+                down += link.weight().rate.gbs();
+            }
+        }
+        if up > 0.0 {
+            highest[switch.tier] = highest[switch.tier].max(down / up);
+        }
+    }
+    highest.retain(|&ratio| ratio > 0.0);
+    highest
 }
 
 /// How many nodes the first leaf reaches through switches of no higher tier than this.

@@ -1,13 +1,16 @@
 //! One case's part of a finished run, as a prediction held against its ceiling.
 
 use super::prepared::Member;
-use super::{Explanation, FlowTime, Model, Prediction, Prepared, Split, caveats};
+use super::{Explanation, FlowTime, Model, Prediction, Prepared, Split, caveats, idle_keys};
 use crate::ceiling::Ceiling;
 use crate::engine::packet::Findings;
 use crate::error::{Error, Result};
 use crate::library::Plan;
 use crate::schedule::{End, Lane, Stage};
 use crate::units::{Bytes, Picos};
+
+const CLAMPED: &str = "the shortcut's estimate was above the ceiling, so the result is clamped to \
+                       the ceiling; a real run will be slower";
 
 /// One case's part of a run.
 pub struct Share<'a> {
@@ -28,15 +31,23 @@ impl Prepared<'_> {
         model: Model,
     ) -> Result<Prediction> {
         let (case, size) = (member.case, share.size);
-        let ceiling = Ceiling::of(case, &member.nodes, &self.cluster, size);
-        let ceiling_gbs = ceiling.as_ref().map_or(0.0, |ceiling| ceiling.busbw_gbs);
+        let find_ceiling = || Ceiling::of(case, &member.nodes, &self.cluster, size);
+        let ceiling = if Ceiling::depends_on_size(case) {
+            &find_ceiling()
+        } else {
+            member.ceiling.get_or_init(find_ceiling)
+        };
+        let ceiling = ceiling.as_ref();
+        let ceiling_gbs = ceiling.map_or(0.0, |ceiling| ceiling.busbw_gbs);
         // A sample may miss the narrowest cut, which binds the whole all the same.
         let least_us = if share.approximations.is_empty() || ceiling_gbs == 0.0 {
             0.0
         } else {
             case.busbw_gbs(size, 1.0) / ceiling_gbs
         };
-        let time = time.max(Picos((least_us * 1e6).ceil() as u64));
+        let least = Picos((least_us * 1e6).ceil() as u64);
+        let is_clamped = time < least;
+        let time = time.max(least);
         // A run that gave up moved less than its size, and has no bandwidth to report.
         let moved = if findings.is_some_and(|findings| findings.gave_up) { Bytes(0) } else { size };
         let busbw_gbs = case.busbw_gbs(moved, time.micros());
@@ -54,7 +65,12 @@ impl Prepared<'_> {
             notes.extend((!notes.contains(&note.text)).then(|| note.text.clone()));
         }
         notes.extend(caveats::notes(case, &explanation, flows.as_deref(), model.engine));
+        let fabric = &self.cluster.fabric;
+        notes.extend(idle_keys::notes(case, &member.nodes, fabric, &explanation, model.engine));
         notes.extend(share.approximations.iter().map(|own| own.1.clone()));
+        if is_clamped {
+            notes.push(CLAMPED.into());
+        }
         notes.extend(findings.iter().flat_map(|findings| findings.notes.clone()));
         Ok(Prediction {
             case: case.index,

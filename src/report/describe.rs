@@ -37,6 +37,51 @@ impl Render for Models {
     }
 }
 
+impl Description {
+    fn fabric_in_words(&self) -> String {
+        let Self { nodes, tiers, leaves, spines, cores, switch_links, topology, .. } = self;
+        let Self { routing, flow_control, congestion_control, faults, .. } = self;
+        let settings = format!(
+            "routing {routing}, flow control {flow_control}, congestion control {congestion_control}; faults {faults}"
+        );
+        if self.hides_switches {
+            let fabric = format!("nodes {nodes}; not described, so it is taken to be non-blocking");
+            return paragraph(&fabric, "Fabric   ") + &paragraph(&settings, "         ");
+        }
+        let counts = format!(
+            "nodes {nodes}, tiers {tiers}, leaves {leaves}, spines {spines}, cores {cores}, cables between switches {switch_links}"
+        );
+        let mut text = paragraph(&counts, "Fabric   ");
+        let mut shape = topology.clone();
+        for (tier, ratio) in self.tier_oversubscription.iter().enumerate() {
+            let name = match tier {
+                0 => "leaves".into(),
+                1 => "spines".into(),
+                _ => format!("tier {}", tier + 1),
+            };
+            shape += &format!(", {name} {}:1", trimmed(*ratio, 3));
+        }
+        if !self.tier_oversubscription.is_empty() {
+            shape += " as cabled";
+        }
+        text += &paragraph(&format!("{shape}; {settings}"), "         ");
+        if self.switches_are_assumed {
+            let assumed = "these switches and cables are assumed, since no fabric key shapes them";
+            text += &paragraph(assumed, "         ");
+        }
+        if let Some(pfc) = &self.pfc {
+            let buffer = Bytes(pfc.buffer_bytes);
+            let headroom = Bytes(pfc.headroom_bytes);
+            let ecn = Bytes(pfc.ecn_below_bytes as u64);
+            let line = format!(
+                "buffer {buffer}, headroom {headroom} a port; marks are sure to come before pauses below {ecn}"
+            );
+            text += &paragraph(&line, "PFC      ");
+        }
+        text
+    }
+}
+
 impl Render for Description {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "The cluster");
@@ -75,25 +120,7 @@ impl Render for Description {
         if self.rails.is_empty() {
             text += &paragraph("none", "Rails    ");
         } else {
-            let Self { nodes, tiers, leaves, spines, cores, switch_links, .. } = self;
-            let fabric = format!(
-                "nodes {nodes}, tiers {tiers}, leaves {leaves}, spines {spines}, cores {cores}, cables between switches {switch_links}"
-            );
-            text += &paragraph(&fabric, "Fabric   ");
-            let ratio = self
-                .oversubscription
-                .map_or(String::new(), |ratio| format!(", {}:1 as cabled", trimmed(ratio, 3)));
-            let Self { topology, routing, flow_control, congestion_control, faults, .. } = self;
-            text += &paragraph(
-                &format!(
-                    "{topology}{ratio}; routing {routing}, flow control {flow_control}, congestion control {congestion_control}; faults {faults}"
-                ),
-                "         ",
-            );
-            text.extend(self.pfc.iter().map(|pfc| {
-                let [buffer, headroom, ecn] = [pfc.buffer_bytes, pfc.headroom_bytes, pfc.ecn_below_bytes as u64].map(Bytes);
-                paragraph(&format!("buffer {buffer}, headroom {headroom} a port; marks are sure to come before pauses below {ecn}"), "PFC      ")
-            }));
+            text += &self.fabric_in_words();
             let mut table = Table::new(&["Rails  ", ">Gb/s", "link", ">near GPU"]);
             for rail in &self.rails {
                 table.row([

@@ -77,6 +77,9 @@ impl Render for Search {
                 .take(MOST_CASES),
         );
         page.text("Every uplink of every switch is counted as cabled, however few nodes it serves. Worst and mean are of predicted / target. A design marked * has a higher mean than every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
+        if self.designs.iter().any(|design| design.set.contains_key("node.nvlink_domain_nodes")) {
+            page.text("NVLink switches and their cables are neither counted nor priced.");
+        }
         if self.designs.len() > MOST_POINTS {
             page.text("Only the first designs are shown; --csv and --json have all.");
         }

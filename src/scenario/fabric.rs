@@ -1,17 +1,22 @@
 //! The shape of the fabric and its routing, from the `[fabric]` table.
 
+mod stated;
+
 use super::field::{Field, Section};
 use super::node::NodeSpec;
 use super::rails::Rails;
-use super::transport::Transport;
+use super::transport::{FlowControl, Transport};
 use super::{MAX_GPUS, keys};
 use crate::catalog::Catalog;
-use crate::error::{Result, choose};
-use crate::units::{Bytes, Picos, Rate};
+use crate::error::{Result, choose, name_of};
+use crate::units::{Bytes, Picos, Rate, trimmed};
+use stated::StatedKeys;
 
-const MOST_PORTS: usize = 4096;
+const MAX_PORTS: usize = 4096;
 /// Twenty metres of fibre.
-const USUAL_LINK_DELAY: Picos = Picos(100_000);
+const DEFAULT_LINK_DELAY: Picos = Picos(100_000);
+/// Whole ports seldom give a ratio exactly. One that is off by more than this gets a note.
+const MAX_RATIO_ERROR: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topology {
@@ -108,6 +113,11 @@ pub struct FabricSpec {
     pub leaf_uplinks: usize,
     /// The uplinks of each switch between the leaves and the top.
     pub spine_uplinks: usize,
+    pub spine_downlinks: usize,
+    /// Up to this many NICs get one switch in place of a Clos.
+    pub max_nics_on_one_switch: usize,
+    /// Up to this many leaves need no tier above their spines.
+    pub max_leaves_in_two_tiers: usize,
     /// The switches on top of two tiers; by default, the fewest that take the leaves' uplinks evenly.
     pub spines: Option<usize>,
     pub port_rate: Rate,
@@ -122,6 +132,7 @@ pub struct FabricSpec {
     pub switch_delay: Picos,
     pub sharp: bool,
     pub transport: Transport,
+    pub stated: StatedKeys,
 }
 
 impl FabricSpec {
@@ -146,7 +157,7 @@ impl FabricSpec {
         let port_rate = rails.rate.scaled(if topology == Topology::DualPlane { 0.5 } else { 1.0 });
         let uplink_rate = section.read("uplink_rate", Field::rate)?.unwrap_or(port_rate);
         let switch_ports =
-            section.read_or("switch_ports", 64, assumed, |f| f.count(4..=MOST_PORTS))?;
+            section.read_or("switch_ports", 64, assumed, |f| f.count(4..=MAX_PORTS))?;
         let (leaf_downlinks, leaf_uplinks) =
             read_leaf(section, switch_ports, port_rate.gbs() / uplink_rate.gbs(), assumed)?;
         let placements = [
@@ -154,7 +165,7 @@ impl FabricSpec {
             ("spread", Placement::Spread),
             ("random", Placement::Random),
         ];
-        let hop_delay = Picos::from_micros(*rails.link.hop_delay).max(USUAL_LINK_DELAY);
+        let hop_delay = Picos::from_micros(*rails.link.hop_delay).max(DEFAULT_LINK_DELAY);
         let usual_routing = choose("routing", &rails.link.routing, &Routing::NAMES)?;
         let transport = Transport::read(section, rails, catalog, assumed)?;
         let hosts = section.read("hosts", |f| match f.hosts()? {
@@ -163,21 +174,21 @@ impl FabricSpec {
             }
             hosts => Ok(hosts),
         })?;
-        Ok(Self {
-            nodes: section
-                .read("nodes", |f| node.cluster_size(f))?
-                .max(cabled)
-                .max(hosts.as_ref().map(Vec::len).filter(|&count| count > 0)),
+        let (spine_downlinks, spine_uplinks) = read_spine(section, switch_ports)?;
+        let nodes = section.read("nodes", |f| node.cluster_size(f))?;
+        let mut spec = Self {
+            nodes: nodes.max(cabled).max(hosts.as_ref().map(Vec::len).filter(|&count| count > 0)),
             hosts: hosts.unwrap_or_default(),
             topology,
             tiers: section.read("tiers", |f| f.count(1..=8))?,
             switch_ports,
             leaf_downlinks,
             leaf_uplinks,
-            spine_uplinks: section
-                .read("spine_uplinks", |f| f.count(1..=switch_ports - 2))?
-                .unwrap_or(switch_ports / 2),
-            spines: section.read("spines", |f| match f.count(1..=MOST_PORTS)? {
+            spine_uplinks,
+            spine_downlinks,
+            max_nics_on_one_switch: switch_ports,
+            max_leaves_in_two_tiers: switch_ports,
+            spines: section.read("spines", |f| match f.count(1..=MAX_PORTS)? {
                 spines if leaf_uplinks.is_multiple_of(spines) => Ok(spines),
                 spines => Err(f.error(format!(
                     "is {spines}, which does not divide a leaf's {leaf_uplinks} uplinks"
@@ -195,10 +206,10 @@ impl FabricSpec {
                 mtu if (64..=16384).contains(&mtu.0) => Ok(mtu),
                 _ => Err(f.error("must be 64 to 16384 bytes of payload")),
             })?,
-            link_delay: section.read_or("link_delay", USUAL_LINK_DELAY, assumed, Field::time)?,
+            link_delay: section.read_or("link_delay", DEFAULT_LINK_DELAY, assumed, Field::time)?,
             switch_delay: section.read_or(
                 "switch_delay",
-                hop_delay - USUAL_LINK_DELAY,
+                hop_delay - DEFAULT_LINK_DELAY,
                 assumed,
                 Field::time,
             )?,
@@ -209,8 +220,102 @@ impl FabricSpec {
                 sharp => Ok(sharp),
             })?,
             transport,
-        })
+            stated: StatedKeys::of(section),
+        };
+        spec.mark_defaults(section, rails, usual_routing);
+        spec.keep_ports_for_uplinks();
+        spec.note_rounded_ratios(section, rails.count());
+        if let (Some(given), Some(listed)) = (nodes, spec.nodes)
+            && given < listed
+        {
+            spec.stated.notes.push(format!(
+                "fabric.nodes is {given}, but the fabric has the {listed} nodes that fabric.hosts or fabric.links name"
+            ));
+        }
+        Ok(spec)
     }
+
+    /// Stating a default changes nothing, and gets no note.
+    fn mark_defaults(&mut self, section: Section, rails: &Rails, default_routing: Routing) {
+        let is_one = |key| section.get(key).is_some_and(|field| read_ratio(field) == Ok(1.0));
+        let flow_control = name_of(self.transport.flow_control, &FlowControl::NAMES);
+        let congestion = self.transport.congestion.as_ref().map_or("none", |own| &own.name);
+        let is_one_switch = self.topology == Topology::SingleSwitch;
+        for (key, is_default) in [
+            ("tiers", is_one_switch && self.tiers == Some(1)),
+            ("oversubscription", is_one("oversubscription")),
+            ("spine_oversubscription", is_one("spine_oversubscription")),
+            ("spine_uplinks", self.spine_uplinks == self.switch_ports / 2),
+            ("uplink_rate", self.uplink_rate == self.port_rate),
+            ("placement", self.placement == Placement::Packed),
+            ("routing", self.routing == default_routing),
+            ("polarized", !self.polarized),
+            ("link_delay", self.link_delay == DEFAULT_LINK_DELAY),
+            ("flow_control", flow_control == rails.link.flow_control),
+            ("congestion_control", congestion == rails.link.congestion_control),
+            ("loss", self.transport.loss == 0.0),
+        ] {
+            if is_default {
+                self.stated.mark_default(key);
+            }
+        }
+    }
+
+    /// By default the top switches use all their ports downwards. Where keys say how a leaf or a
+    /// spine divides its ports, it holds no more than that.
+    fn keep_ports_for_uplinks(&mut self) {
+        let leaf = ["oversubscription", "leaf_uplinks", "leaf_downlinks", "uplink_rate", "spines"];
+        if self.tiers.is_none() && leaf.iter().any(|key| self.stated.is_changed(key)) {
+            self.max_nics_on_one_switch = self.leaf_downlinks.min(self.switch_ports);
+        }
+        let spine = ["spine_oversubscription", "spine_uplinks"];
+        let is_two_tiers = self.tiers == Some(2) || self.spines.is_some();
+        if !is_two_tiers && spine.iter().any(|key| self.stated.is_changed(key)) {
+            self.max_leaves_in_two_tiers = self.spine_downlinks;
+        }
+    }
+
+    fn note_rounded_ratios(&mut self, section: Section, rails: usize) {
+        if matches!(self.topology, Topology::Graph | Topology::SingleSwitch) {
+            return;
+        }
+        // A top-of-rack leaf takes only whole nodes.
+        let per_node = if self.topology == Topology::Tor { rails.max(1) } else { 1 };
+        let down_gbs = (self.leaf_downlinks / per_node * per_node) as f64 * self.port_rate.gbs();
+        let leaf = down_gbs / (self.leaf_uplinks as f64 * self.uplink_rate.gbs());
+        let spine = self.spine_downlinks as f64 / self.spine_uplinks as f64;
+        for (key, switch, built, count_key) in [
+            ("oversubscription", "leaf", leaf, "leaf_uplinks"),
+            ("spine_oversubscription", "spine", spine, "spine_uplinks"),
+        ] {
+            let Some(Ok(asked)) = section.get(key).map(read_ratio) else { continue };
+            let matters = self.stated.is_changed(key) || self.stated.has(count_key);
+            if matters && (built / asked - 1.0).abs() > MAX_RATIO_ERROR {
+                self.stated.notes.push(format!(
+                    "fabric.{key} is {}:1, but the ports of a full {switch} give {}:1, and that is what is simulated",
+                    trimmed(asked, 2),
+                    trimmed(built, 2)
+                ));
+            }
+        }
+    }
+}
+
+/// The downlinks and uplinks of each switch between the leaves and the top.
+fn read_spine(section: Section, ports: usize) -> Result<(usize, usize)> {
+    let ratio = section.get("spine_oversubscription").filter(|&f| read_ratio(f) != Ok(1.0));
+    let uplinks = section.read("spine_uplinks", |f| f.count(1..=ports - 2))?;
+    let Some(field) = ratio else {
+        let up = uplinks.unwrap_or(ports / 2);
+        return Ok((ports - up, up));
+    };
+    if uplinks.is_some() {
+        return Err(field.error("and `fabric.spine_uplinks` cannot both be given"));
+    }
+    let ratio = read_ratio(field)?;
+    let up = ((ports as f64 / (1.0 + ratio) + 1e-9) as usize).clamp(1, ports - 2);
+    let down = ((up as f64 * ratio + 1e-9) as usize).clamp(2, ports - up);
+    Ok((down, up))
 }
 
 /// A leaf's downlinks and uplinks. `port_share` is a downlink's rate over an uplink's.
@@ -220,18 +325,18 @@ fn read_leaf(
     port_share: f64,
     assumed: &mut Vec<String>,
 ) -> Result<(usize, usize)> {
-    let down = section.read("leaf_downlinks", |f| f.count(1..=MOST_PORTS))?;
+    let down = section.read("leaf_downlinks", |f| f.count(1..=MAX_PORTS))?;
     if let Some(up) = section.read("leaf_uplinks", |f| f.count(1..=ports - 1))? {
         if let Some(ratio) = section.get("oversubscription").filter(|&f| read_ratio(f) != Ok(1.0)) {
             return Err(ratio.error("and `fabric.leaf_uplinks` cannot both be given"));
         }
         return Ok((
-            down.unwrap_or((((ports - up) as f64 / port_share) as usize).clamp(1, MOST_PORTS)),
+            down.unwrap_or((((ports - up) as f64 / port_share) as usize).clamp(1, MAX_PORTS)),
             up,
         ));
     }
     let ratio = section.read_or("oversubscription", 1.0, assumed, read_ratio)?;
-    let whole = |count: f64| ((count + 1e-9) as usize).clamp(1, MOST_PORTS);
+    let whole = |count: f64| ((count + 1e-9) as usize).clamp(1, MAX_PORTS);
     Ok(match down {
         Some(down) => (down, whole((down as f64 * port_share / ratio).round())),
         None => {
@@ -301,7 +406,7 @@ fn read_graph(
         if ends[0] == ends[1] || ends.iter().all(|end| matches!(end, EndSpec::Nics { .. })) {
             return Err(field.error("must join a switch to a node or to another switch"));
         }
-        let count = table.read("count", |f| f.count(1..=MOST_PORTS))?.unwrap_or(1);
+        let count = table.read("count", |f| f.count(1..=MAX_PORTS))?.unwrap_or(1);
         Ok(CableSpec {
             ends,
             count,

@@ -193,7 +193,13 @@ impl<'a> Grid<'a> {
     }
 }
 
-impl Setting<'_> {
+impl<'a> Setting<'a> {
+    /// With further keys and their values.
+    pub fn and(mut self, keys: &'a [(String, String)]) -> Self {
+        self.varied.extend(keys.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        self
+    }
+
     fn overrides(&self) -> Vec<String> {
         self.varied
             .iter()

@@ -3,6 +3,7 @@
 mod grid;
 mod hardware;
 mod search;
+mod upgrades;
 
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -105,18 +106,17 @@ impl Grid<'_> {
         Point { variant, set: setting.keys(), results, change_percent: Vec::new(), step_us, error }
     }
 
-    /// Maps the settings of some points, in parallel and in order.
+    /// Maps some points, in parallel and in order.
     fn each<T: Send>(
-        &self,
         points: std::ops::Range<usize>,
         model: Model,
-        run: impl Fn(&Setting, Model) -> T + Sync,
+        run: impl Fn(usize, Model) -> T + Sync,
     ) -> Vec<T> {
         model.progress.inspect(|progress| progress.add_work(points.len() as f64));
         let within = model.progress.map(Within);
         let one = |index: usize| {
             let done = run(
-                &self.setting(index),
+                index,
                 Model { progress: within.as_ref().map(|within| within as &dyn Progress), ..model },
             );
             model.progress.inspect(|progress| progress.advance(1.0));
@@ -127,7 +127,7 @@ impl Grid<'_> {
     }
 
     pub fn run(&self, points: std::ops::Range<usize>, model: Model) -> Vec<Point> {
-        self.each(points, model, |setting, model| self.point(setting, model))
+        Self::each(points, model, |index, model| self.point(&self.setting(index), model))
     }
 
     pub fn base(&self, model: Model) -> Point {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::grid::{Grid, Setting};
 use super::hardware::Hardware;
+use super::upgrades;
 use crate::baseline::Expected;
 use crate::error::{Error, Result};
 use crate::predict::Model;
@@ -20,7 +21,7 @@ const BETTER: f64 = 1.005;
 pub struct Search {
     /// The scenario's name.
     pub name: Option<String>,
-    /// In the order of a sweep.
+    /// In the order of a sweep; then any with more uplinks or a larger NVLink domain.
     pub designs: Vec<Design>,
     /// The least design that brings every target in range: the cheapest, or else that of least NIC rate.
     pub least_in_range: Option<usize>,
@@ -54,7 +55,8 @@ pub struct Design {
     pub error: Option<String>,
 }
 
-/// With nothing to vary, it tries from one rail to two for each GPU.
+/// With nothing to vary, it tries from one rail to two for each GPU; and with each count,
+/// the uplinks and NVLink domains that lift a ceiling.
 pub fn search(
     scenario: &Scenario,
     vary: &[String],
@@ -69,12 +71,14 @@ pub fn search(
     }
     let usual =
         [format!("rails.count=1..{}", (2 * scenario.setup.node.gpus).clamp(4, MAX_PER_NODE))];
-    let grid = Grid::new(
-        scenario,
-        if vary.is_empty() && variants.is_empty() { &usual } else { vary },
-        Some(variants),
-    )?;
-    let designs = grid.each(0..grid.count(), model, |setting, model| {
+    let is_default = vary.is_empty() && variants.is_empty();
+    let grid = Grid::new(scenario, if is_default { &usual } else { vary }, Some(variants))?;
+    let upgraded = if is_default { upgrades::worth_trying(&grid, model.seed) } else { Vec::new() };
+    let designs = Grid::each(0..grid.count() + upgraded.len(), model, |index, model| {
+        let setting = &match index.checked_sub(grid.count()) {
+            Some(extra) => grid.setting(upgraded[extra].0).and(&upgraded[extra].1),
+            None => grid.setting(index),
+        };
         let design = judge(&grid, setting, prices, model).unwrap_or_else(|error| Design {
             error: Some(error.message().into()),
             ..Design::default()
