@@ -277,10 +277,17 @@ pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Importe
 }
 
 /// Takes measurements into a folder. `tell` is told of progress.
-pub fn measure(what: &Measure, folder: PathBuf, options: &Options, tell: Tell) -> Result<Measured> {
+pub fn measure(
+    what: &Measure,
+    folder: PathBuf,
+    force: bool,
+    options: &Options,
+    tell: Tell,
+) -> Result<Measured> {
     crate::measure::measure(
         what,
         folder,
+        force,
         |path| Ok(Scenario::from_file(path, options.clone())?.checked),
         tell,
     )

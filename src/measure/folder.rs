@@ -70,6 +70,8 @@ pub type Ending = (Status, Option<i32>);
 
 pub struct Folder {
     path: PathBuf,
+    /// Whether a run may replace a file that has no record.
+    force: bool,
 }
 
 /// A run in the folder, whose output matches its record.
@@ -153,8 +155,8 @@ fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
 
 impl Folder {
     /// Nothing is written until there is a run.
-    pub fn at(path: PathBuf) -> Result<Self> {
-        read_versioned(&path.join(MANIFEST)).map(|_| Self { path })
+    pub fn at(path: PathBuf, force: bool) -> Result<Self> {
+        read_versioned(&path.join(MANIFEST)).map(|_| Self { path, force })
     }
 
     #[cfg(feature = "rdma")]
@@ -184,6 +186,11 @@ impl Folder {
                 return Ok(earlier);
             }
             fs::remove_file(&file).map_err(blame)?;
+        } else if !self.force && fs::metadata(&file).is_ok_and(|about| about.len() > 0) {
+            return Err(trouble(
+                &file,
+                "it exists, and has no record of railcast's; --force replaces it",
+            ));
         }
         if !self.path.join(MANIFEST).exists() {
             write_json(&self.path.join(MANIFEST), &serde_json::json!({ "format": FORMAT }))

@@ -145,10 +145,12 @@ fn plain_hosts(lists: &[String]) -> Result<Vec<String>> {
 pub fn measure(
     what: &Measure,
     folder: PathBuf,
+    force: bool,
     read: impl Fn(&PathBuf) -> Result<Scenario>,
     tell: Tell,
 ) -> Result<Measured> {
-    let mut session = Session { folder: Folder::at(folder)?, tell, done: Measured::default() };
+    let mut session =
+        Session { folder: Folder::at(folder, force)?, tell, done: Measured::default() };
     match what {
         Measure::Host => host::measure(&mut session)?,
         Measure::Rdma(options) => rdma::measure(options, &mut session)?,
@@ -202,7 +204,7 @@ mod tests {
     #[test]
     fn all_goes_on_without_hosts() {
         let folder = tempfile::tempdir().unwrap();
-        let folder = Folder::at(folder.path().into()).unwrap();
+        let folder = Folder::at(folder.path().into(), false).unwrap();
         let mut session = Session { folder, tell: &|_| {}, done: Measured::default() };
         between_hosts(None, &defaults(), &mut session).unwrap();
         assert_eq!(
