@@ -95,9 +95,9 @@ impl Outcome {
         interruptibly(py, &Stop::default(), move || answer.render(&form))
     }
 
-    fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
+    fn save(&self, py: Python, path: PathBuf, force: bool) -> PyResult<()> {
         let answer = self.answer.clone();
-        interruptibly(py, &Stop::default(), move || answer.save(&path))
+        interruptibly(py, &Stop::default(), move || answer.save_with(&path, force))
     }
 }
 

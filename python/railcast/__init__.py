@@ -45,6 +45,7 @@ __all__ = [
 ]
 
 _Files = File | Sequence[File] | None
+_Columns = str | Sequence[str] | Mapping[str, str] | None
 _Vary = Mapping[str, str | Iterable[object]] | None
 
 
@@ -59,6 +60,7 @@ class Options(TypedDict, total=False):
     html: File
     markdown: File
     plot: File
+    force: bool
 
 
 class RunOptions(Options, total=False):
@@ -93,12 +95,14 @@ def check(
     scenario: File,
     *logs: File,
     targets: _Files = None,
+    column: _Columns = None,
     size: int | str | None = None,
     junit: File | None = None,
+    letter: File | None = None,
     **options: Unpack[RunOptions],
 ) -> Answer:
     """Are the targets possible and met, and the measurements healthy?"""
-    own = {"targets": targets, "size": size, "junit": junit}
+    own = {"targets": targets, "column": column, "size": size, "junit": junit, "letter": letter}
     return _run("check", [scenario, *logs], {**own, **options})
 
 
@@ -107,6 +111,7 @@ def baseline(
     *logs: File,
     false_reject: float | str | None = None,
     targets: _Files = None,
+    column: _Columns = None,
     size: int | str | None = None,
     table: File | None = None,
     superbench: File | None = None,
@@ -120,6 +125,7 @@ def baseline(
     own = {
         "false_reject": false_reject,
         "targets": targets,
+        "column": column,
         "size": size,
         "table": table,
         "superbench": superbench,
@@ -138,6 +144,7 @@ def sweep(
     variant: str | Sequence[str] | None = None,
     no_variants: bool = False,
     targets: _Files = None,
+    column: _Columns = None,
     size: int | str | None = None,
     slurm: File | None = None,
     shards: int | None = None,
@@ -146,7 +153,7 @@ def sweep(
 ) -> Answer:
     """What if? `vary` gives each key its values, or a range such as "2..64:x2"."""
     own = {"vary": vary, "variant": variant, "no_variants": no_variants}
-    cases = {"targets": targets, "size": size}
+    cases = {"targets": targets, "column": column, "size": size}
     shared = {"slurm": slurm, "shards": shards, "sbatch": sbatch}
     return _run("sweep", [scenario], {**own, **cases, **shared, **options})
 
@@ -158,23 +165,27 @@ def search(
     variant: str | Sequence[str] | None = None,
     prices: File | None = None,
     targets: _Files = None,
+    column: _Columns = None,
     size: int | str | None = None,
     **options: Unpack[RunOptions],
 ) -> Answer:
     """What is the least hardware that meets every target?"""
-    own = {"vary": vary, "variant": variant, "prices": prices, "targets": targets, "size": size}
-    return _run("search", [scenario], {**own, **options})
+    own = {"vary": vary, "variant": variant, "prices": prices}
+    cases = {"targets": targets, "column": column, "size": size}
+    return _run("search", [scenario], {**own, **cases, **options})
 
 
 def diagnose(
     scenario: File,
     *logs: File,
     targets: _Files = None,
+    column: _Columns = None,
     seed: int | None = None,
     **options: Unpack[Options],
 ) -> Answer:
     """Why is it slow?"""
-    return _run("diagnose", [scenario, *logs], {"targets": targets, "seed": seed, **options})
+    own = {"targets": targets, "column": column, "seed": seed}
+    return _run("diagnose", [scenario, *logs], {**own, **options})
 
 
 def calibrate(
@@ -193,9 +204,11 @@ def describe(scenario: File, other: File | None = None, **options: Unpack[Option
     return _run("describe", [scenario, other], options)
 
 
-def import_(*files: File, targets: _Files = None, size: int | str | None = None) -> str:
+def import_(
+    *files: File, targets: _Files = None, column: _Columns = None, size: int | str | None = None
+) -> str:
     """The text of a scenario, from tools' output, logs and tables of targets."""
-    return str(_run("import", files, {"targets": targets, "size": size}))
+    return str(_run("import", files, {"targets": targets, "column": column, "size": size}))
 
 
 def init(example: str = "starter") -> str:

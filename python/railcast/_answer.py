@@ -59,9 +59,12 @@ class Answer:
         """Its plots, as one picture."""
         return Plot(self._outcome.render("svg").decode())
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes it as .html, .md, .csv, .json, .txt, .svg or .png, whole or not at all."""
-        self._outcome.save(path)
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """Writes it as .html, .md, .csv, .json, .txt, .svg or .png, whole or not at all.
+
+        Without `force`, it replaces only an empty file, or one of that form that railcast wrote.
+        """
+        self._outcome.save(path, force)
 
     def __repr__(self) -> str:
         return self._outcome.render("txt").decode()

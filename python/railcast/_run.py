@@ -65,7 +65,8 @@ def run(
                 path = Path(folder, f"scenario{len(paths) or ''}.toml")
                 path.write_text(file, encoding="utf-8")
                 file = str(path)
-            paths.append(os.path.join(os.curdir, file) if file.startswith("-") else file)
+            is_like_flag = file.startswith("-") and file != "-"
+            paths.append(os.path.join(os.curdir, file) if is_like_flag else file)
         words = [word for name, value in options.items() for word in flags(name, value)]
         words += ["--", *last] if last else []
         try:

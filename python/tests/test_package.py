@@ -36,6 +36,24 @@ def test_a_verb_answers_as_its_command_does():
     assert checked.to_pandas()["ceiling_gbs"][3] == 750
 
 
+def test_saving_replaces_only_its_own_files_unless_forced():
+    Path("site.toml").write_text(SITE)
+    Path("targets.csv").write_text("op,nodes,target\nall_reduce,2,300\n")
+    checked = railcast.check("site.toml", letter="letter.md")
+    assert "To repeat this" not in Path("letter.md").read_text()
+    for ending in ["csv", "json", "txt"]:
+        checked.save(f"own.{ending}")
+        checked.save(f"own.{ending}")
+    with pytest.raises(railcast.InputError, match="--force"):
+        checked.save("targets.csv")
+    with pytest.raises(railcast.InputError, match="--force"):
+        railcast.predict(SITE, csv="targets.csv")
+    checked.save("targets.csv", force=True)
+    railcast.predict(SITE, csv="letter.md", force=True)
+    with pytest.raises(railcast.InputError, match="one of the inputs"):
+        checked.save("site.toml", force=True)
+
+
 def test_errors_are_exceptions_with_the_commands_message():
     Path("site.toml").write_text(SITE)
     with pytest.raises(railcast.InputError) as raised:

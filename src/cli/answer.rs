@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::arguments::Outputs;
-use super::outputs::ending;
-use crate::api::write::write_whole;
+use super::outputs::{Files, ending};
+use crate::api::write::{Kind, write_whole};
 use crate::error::Result;
 use crate::report::{self, Page, Render};
 
@@ -63,6 +63,8 @@ pub struct Answer {
     pub(super) outputs: Outputs,
     /// Further files, and what goes into them.
     pub(super) files: Vec<(PathBuf, Vec<u8>)>,
+    /// What the command reads and writes.
+    pub(super) guard: Files,
     /// What the model left out or took for granted.
     pub notes: Vec<String>,
     /// The exit status.
@@ -80,6 +82,7 @@ impl Answer {
             scenario: None,
             outputs: outputs.clone(),
             files: Vec::new(),
+            guard: Files::default(),
             status: 0,
         }
     }
@@ -126,9 +129,30 @@ impl Answer {
         })
     }
 
-    /// Writes it whole or not at all, in the form that the file's ending names.
+    /// Writes it whole or not at all, in the form that the file's ending names. It replaces only an
+    /// empty file, or one of that form that railcast wrote.
     pub fn save(&self, path: &Path) -> Result<()> {
-        write_whole(path, &self.render(&ending(path))?)
+        self.save_with(path, false)
+    }
+
+    /// As [`Self::save`]. With `force` it replaces any file but an input.
+    pub fn save_with(&self, path: &Path, force: bool) -> Result<()> {
+        let form = ending(path);
+        let kind = match form.as_str() {
+            "csv" => Kind::Csv,
+            "html" => Kind::Html,
+            "md" => Kind::Markdown,
+            "svg" => Kind::Svg,
+            "png" => Kind::Png,
+            "json" => Kind::Json,
+            _ => Kind::Text,
+        };
+        // Plain text bears no mark, but nothing is lost by writing the same again.
+        let is_same = kind == Kind::Text
+            && path.is_file()
+            && std::fs::read(path).is_ok_and(|earlier| Ok(earlier) == self.render(&form));
+        self.guard.check_output(path, kind, force || is_same)?;
+        write_whole(path, &self.render(&form)?)
     }
 
     /// Writes no file until all have been made.
@@ -138,6 +162,10 @@ impl Answer {
         let plot_form = plot.as_deref().map(ending).unwrap_or_default();
         for (path, form) in [(csv, "csv"), (html, "html"), (markdown, "md"), (plot, &plot_form)] {
             files.extend(path.map(|path| Ok((path, self.render(form)?))).transpose()?);
+        }
+        // A long run leaves time for a file to appear.
+        for (path, kind) in &self.guard.outputs {
+            self.guard.check_output(path, *kind, self.guard.force)?;
         }
         files.iter().try_for_each(|(path, bytes)| write_whole(path, bytes))
     }

@@ -184,6 +184,9 @@ pub enum Command {
         /// The folder. Runs that are finished there are not repeated
         #[arg(short, long, value_name = "DIR", default_value = "measurements", global = true)]
         output: PathBuf,
+        /// Replace a file there that has a run's name but no record of railcast's
+        #[arg(long, global = true)]
+        force: bool,
         /// Override a key of the scenario
         #[arg(long = "set", value_name = "KEY=VALUE", global = true)]
         overrides: Vec<String>,
@@ -288,6 +291,9 @@ pub struct Outputs {
     /// Write its plots, as .svg or .png
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub plot: Option<PathBuf>,
+    /// Also replace files that railcast did not write as that kind of output; but never an input
+    #[arg(long, help_heading = "Output")]
+    pub force: bool,
 }
 
 #[derive(Args)]
@@ -317,7 +323,7 @@ pub struct Destination {
     /// Write the scenario here, and not to standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Replace that file if it exists
+    /// Replace that file though it is not empty
     #[arg(long, requires = "output")]
     pub force: bool,
 }
@@ -335,7 +341,7 @@ pub struct Sources {
 pub struct Targets {
     /// A table of targets: CSV, TSV, Markdown, xlsx or plain columns
     #[arg(long = "targets", value_name = "TABLE")]
-    tables: Vec<PathBuf>,
+    pub tables: Vec<PathBuf>,
     /// The size for a target that gives none and matches no case [default: 8G]
     #[arg(long)]
     size: Option<String>,

@@ -3,6 +3,7 @@
 
 mod answer;
 mod arguments;
+mod files;
 mod outputs;
 mod verbs;
 
@@ -51,7 +52,10 @@ impl Host {
     }
 
     fn finish(&self, cli: Cli, arguments: &[OsString]) -> Result<Answer> {
+        let files = cli.command.files();
+        files.check()?;
         let mut answer = self.answer(cli.command)?;
+        answer.guard = files;
         answer.command = outputs::command_without(arguments, &self.scratch);
         answer.write_files().map(|()| answer)
     }

@@ -1,19 +1,22 @@
-//! The files that a command is asked to write.
+//! The files that a command is asked to write, and what keeps them from replacing the user's.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::arguments::Outputs;
+use crate::api::write::{self, Kind};
 use crate::api::{holds_scenario, is_read};
+use crate::measure::is_bookkeeping;
 use crate::{Error, Options, Result};
 
 /// The flags that say where the work or its output goes. A page is the same whichever were given.
-const OUTPUT_FLAGS: [&str; 15] = [
+const OUTPUT_FLAGS: [&str; 16] = [
     "--csv",
     "--html",
     "--markdown",
     "--plot",
     "--junit",
+    "--letter",
     "--table",
     "--superbench",
     "--superbench-rules",
@@ -25,6 +28,7 @@ const OUTPUT_FLAGS: [&str; 15] = [
     "--shards",
     "--sbatch",
 ];
+const PLAN: &str = "sweep.json";
 
 /// The command that gives the same answer, with no `scratch` before its paths.
 pub fn command_without(arguments: &[OsString], scratch: &str) -> String {
@@ -34,16 +38,14 @@ pub fn command_without(arguments: &[OsString], scratch: &str) -> String {
         match word.split_once('=') {
             _ if OUTPUT_FLAGS.contains(&&*word) => _ = words.next(),
             Some((flag, _)) if OUTPUT_FLAGS.contains(&flag) => {}
-            _ if word == "--json" || word.starts_with("-o") => {}
+            _ if word == "--json" || word == "--force" || word.starts_with("-o") => {}
             _ => kept.push(word.strip_prefix(scratch).unwrap_or(&word).into()),
         }
     }
     shell_words::join(kept)
 }
 
-pub const AN_INPUT: &str = "it is one of the inputs";
-
-pub fn unwritable(path: &Path, why: &str) -> Error {
+fn unwritable(path: &Path, why: &str) -> Error {
     Error::bad_input(format!("cannot write {}: {why}", path.display()))
 }
 
@@ -60,46 +62,126 @@ fn resolved(path: &Path) -> Option<PathBuf> {
     path.canonicalize().ok().or_else(in_folder)
 }
 
-/// Refuses, before any work is done, outputs that could not be written or would replace an input.
-/// `more` are the command's own outputs, and the inputs are `files` and those of `options`.
-pub fn check_outputs(
-    outputs: &Outputs,
-    more: &[&Option<PathBuf>],
-    files: &[PathBuf],
-    options: &Options,
-) -> Result<()> {
-    if let Some(plot) =
-        outputs.plot.as_ref().filter(|plot| !["svg", "png"].contains(&ending(plot).as_str()))
-    {
-        return Err(Error::bad_input(format!(
-            "the plot {} must end in .svg or .png",
-            plot.display()
-        )));
-    }
-    let (all, mut taken) =
-        ([&outputs.csv, &outputs.html, &outputs.markdown, &outputs.plot], Vec::new());
-    for path in all.iter().chain(more).copied().flatten() {
-        let place = resolved(path);
-        let why = match path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-            _ if is_read(path, files, options) => AN_INPUT,
-            _ if path.is_file() && holds_scenario(path) => "it holds a scenario",
-            _ if path.is_dir() => "it is a folder",
-            Some(folder) if !folder.is_dir() => "its folder does not exist",
-            _ if place.is_some() && taken.contains(&place) => "two outputs have that name",
-            _ => {
-                taken.push(place);
-                continue;
+/// Whether it is named as a Slurm sweep's tasks name their results and logs.
+fn is_named_as_shard(path: &Path) -> bool {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let is_numbered = stem.strip_prefix("shard-").is_some_and(|rest| rest.parse::<usize>().is_ok());
+    is_numbered && ["json", "log"].contains(&ending(path).as_str())
+}
+
+/// What a command reads and writes.
+#[derive(Clone, Default)]
+pub struct Files {
+    /// Files and folders.
+    pub inputs: Vec<PathBuf>,
+    pub models: Option<PathBuf>,
+    pub outputs: Vec<(PathBuf, Kind)>,
+    /// The output of `import` and `init`. People edit scenarios, so none counts as railcast's own.
+    pub scenario: Option<PathBuf>,
+    pub shards: Option<PathBuf>,
+    pub force: bool,
+}
+
+impl Files {
+    /// Refuses outputs that could not be written, or would replace a file that is to be kept.
+    pub fn check(&self) -> Result<()> {
+        let mut taken = Vec::new();
+        for (path, kind) in &self.outputs {
+            if matches!(kind, Kind::Svg) && ending(path) != "svg" {
+                let message = format!("the plot {} must end in .svg or .png", path.display());
+                return Err(Error::bad_input(message));
             }
+            self.check_output(path, *kind, self.force)?;
+            if let Some(place) = resolved(path).filter(|_| !write::is_stream(path)) {
+                if taken.contains(&place) {
+                    return Err(unwritable(path, "two outputs have that name"));
+                }
+                taken.push(place);
+            }
+        }
+        if let Some(path) = &self.scenario {
+            self.check_is_no_input(path)?;
+            if !self.force && write::holds_something(path) {
+                return Err(write::exists(path));
+            }
+        }
+        match &self.shards {
+            Some(folder) if !self.force => check_folder_of_shards(folder),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_output(&self, path: &Path, kind: Kind, force: bool) -> Result<()> {
+        self.check_is_no_input(path)?;
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        if path.is_dir() {
+            return Err(unwritable(path, "it is a folder"));
+        } else if folder.is_some_and(|folder| !folder.is_dir()) {
+            return Err(unwritable(path, "its folder does not exist"));
+        } else if !write::holds_something(path) {
+            return Ok(());
+        }
+        // The readers of tools' output do not know these, but other parts of a command read them.
+        let is_other_input = || {
+            holds_scenario(path)
+                || is_bookkeeping(path)
+                || is_named_as_shard(path)
+                || path.ends_with(PLAN)
         };
-        return Err(unwritable(path, why));
+        if self.is_in_input_folder(path) && is_other_input() {
+            Err(unwritable(path, "it is one of the inputs"))
+        } else if force || kind.is_in(path) {
+            Ok(())
+        } else if holds_scenario(path) {
+            Err(unwritable(path, "it holds a scenario; --force replaces it"))
+        } else {
+            let why = format!(
+                "it exists, and is not {} that railcast wrote; --force replaces it",
+                kind.name()
+            );
+            Err(unwritable(path, &why))
+        }
+    }
+
+    fn check_is_no_input(&self, path: &Path) -> Result<()> {
+        let options = Options { models: self.models.clone(), ..Options::default() };
+        if is_read(path, &self.inputs, &options) {
+            return Err(unwritable(path, "it is one of the inputs"));
+        }
+        Ok(())
+    }
+
+    fn is_in_input_folder(&self, path: &Path) -> bool {
+        let Ok(path) = path.canonicalize() else { return false };
+        let mut folders = self.inputs.iter().filter_map(|input| input.canonicalize().ok());
+        folders.any(|folder| path.starts_with(folder))
+    }
+}
+
+/// A folder with a plan is a sweep's own. In any other, the tasks would replace files of their names.
+fn check_folder_of_shards(folder: &Path) -> Result<()> {
+    if folder.join(PLAN).exists() {
+        return Ok(());
+    }
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    for path in paths.iter().filter(|path| is_named_as_shard(path) && write::holds_something(path))
+    {
+        let result = fs::read(path.with_extension("json")).unwrap_or_default();
+        if !result.starts_with(b"{\"format\":1,\"mark\":\"") {
+            let why =
+                "it exists, and is not from a sweep of railcast's; use a new folder, or --force";
+            return Err(unwritable(path, why));
+        }
     }
     Ok(())
 }
 
 #[test]
 fn a_pages_command_runs_anywhere() {
-    let given =
-        "sweep /tmp/x/a.toml --slurm d --shards=2 --sbatch -pgpu -oout --json --csv c --seed 1";
+    let given = "sweep /tmp/x/a.toml --slurm d --shards=2 --sbatch -pgpu -oout --json --force --csv c \
+                 --letter l --seed 1";
     let words: Vec<OsString> = given.split(' ').map(OsString::from).collect();
     assert_eq!(command_without(&words, "/tmp/x/"), "railcast sweep a.toml --seed 1");
 }

@@ -6,9 +6,8 @@ use clap::CommandFactory;
 
 use super::answer::Answer;
 use super::arguments::{Cli, Command, Common, Destination, Exports, Outputs, Sizes, Sources};
-use super::outputs::{AN_INPUT, check_outputs, unwritable};
+use super::outputs::ending;
 use super::{Host, RUN_FAILED, VERDICT_FAILED};
-use crate::api::is_read;
 use crate::api::write::write_new;
 use crate::{
     Baseline, Checked, Error, Export, Options, Render, Result, Scenario, SizeSweep, Slurm, Vary,
@@ -27,32 +26,19 @@ impl Host {
         }
     }
 
-    /// `more` are the command's own output files.
-    fn open(
-        &self,
-        files: &[PathBuf],
-        options: Options,
-        outputs: &Outputs,
-        more: &[&Option<PathBuf>],
-    ) -> Result<Scenario> {
-        check_outputs(outputs, more, files, &options)?;
-        Scenario::from_files(files, Options { progress: Some(self.progress.clone()), ..options })
-            .inspect(|scenario| self.warn(scenario.warnings()))
+    fn open(&self, files: &[PathBuf], options: Options) -> Result<Scenario> {
+        let options = Options { progress: Some(self.progress.clone()), ..options };
+        let scenario = Scenario::from_files(files, options)?;
+        self.warn(scenario.warnings());
+        Ok(scenario)
     }
 
-    fn open_one(&self, file: &Path, options: Options, outputs: &Outputs) -> Result<Scenario> {
-        check_outputs(outputs, &[], &[file.into()], &options)?;
+    fn open_one(&self, file: &Path, options: Options) -> Result<Scenario> {
         Scenario::from_file(file, Options { progress: Some(self.progress.clone()), ..options })
     }
 
-    fn open_sources(
-        &self,
-        sources: &Sources,
-        options: Options,
-        common: &Common,
-        more: &[&Option<PathBuf>],
-    ) -> Result<Scenario> {
-        self.open(&sources.files, sources.targets.added_to(options), &common.outputs, more)
+    fn open_sources(&self, sources: &Sources, options: Options) -> Result<Scenario> {
+        self.open(&sources.files, sources.targets.added_to(options))
     }
 
     pub(super) fn answer(&self, command: Command) -> Result<Answer> {
@@ -63,11 +49,8 @@ impl Host {
                 compare_algorithms,
                 run,
             } => {
-                let scenario = self.open_one(
-                    &file,
-                    Options { compare_algorithms, ..run.options() },
-                    &run.common.outputs,
-                )?;
+                let scenario =
+                    self.open_one(&file, Options { compare_algorithms, ..run.options() })?;
                 let report = match first.as_ref().or(last.as_ref()) {
                     Some(first) => scenario.predict_sizes(&SizeSweep::new(
                         first,
@@ -78,14 +61,18 @@ impl Host {
                 };
                 about(&scenario, report, &run.common)
             }
-            Command::Check { sources, junit, letter: _, exit_zero, run } => {
-                let scenario =
-                    self.open_sources(&sources, run.options(), &run.common, &[&junit])?;
+            Command::Check { sources, junit, letter, exit_zero, run } => {
+                let scenario = self.open_sources(&sources, run.options())?;
                 let report = scenario.check()?;
-                let (fails, files) = (
-                    !exit_zero && report.results.iter().any(Checked::fails),
-                    Vec::from_iter(junit.map(|path| (path, report.to_junit().into()))),
-                );
+                let fails = !exit_zero && report.results.iter().any(Checked::fails);
+                let mut files = Vec::new();
+                if let Some(path) = junit {
+                    files.push((path, report.to_junit().into()));
+                }
+                if let Some(path) = letter {
+                    let text = in_form_of(&path, &scenario.letter()?);
+                    files.push((path, text.into()));
+                }
                 let (results, mut answer) =
                     (report.results.clone(), about(&scenario, report, &run.common));
                 (answer.status, answer.files) = (if fails { VERDICT_FAILED } else { 0 }, files);
@@ -94,13 +81,7 @@ impl Host {
                 answer
             }
             Command::Baseline { sources, false_reject, exports, run } => {
-                let Exports { table, superbench, superbench_rules, nhc, min_bw, .. } = &exports;
-                let scenario = self.open_sources(
-                    &sources,
-                    run.options(),
-                    &run.common,
-                    &[table, superbench, superbench_rules, nhc, min_bw],
-                )?;
+                let scenario = self.open_sources(&sources, run.options())?;
                 let baseline = scenario.baseline(false_reject)?;
                 let (files, mut answer) =
                     (exported(&baseline, exports)?, about(&scenario, baseline, &run.common));
@@ -114,14 +95,13 @@ impl Host {
                         "a folder of shards is merged as it was run, so it takes only the flags of output",
                     ));
                 }
-                check_outputs(&run.common.outputs, &[], &[], &options)?;
                 Answer::new(crate::merge_shards(&file)?, &run.common.outputs)
             }
             Command::Sweep { file, targets, varied, slurm, shards, sbatch, run } => {
                 let options = targets.added_to(run.options());
                 let scenario = match options.targets.is_empty() {
-                    true => self.open_one(&file, options, &run.common.outputs)?,
-                    false => self.open(&[file], options, &run.common.outputs, &[])?,
+                    true => self.open_one(&file, options)?,
+                    false => self.open(&[file], options)?,
                 };
                 let sweep = match slurm {
                     Some(folder) => scenario.sweep_on_slurm(
@@ -134,17 +114,11 @@ impl Host {
                 about(&scenario, sweep, &run.common)
             }
             Command::Search { sources, varied, prices, run } => {
-                check_outputs(&run.common.outputs, &[], prices.as_slice(), &Options::default())?;
-                let scenario = self.open_sources(&sources, run.options(), &run.common, &[])?;
+                let scenario = self.open_sources(&sources, run.options())?;
                 about(&scenario, scenario.search(&varied.vary(), prices.as_deref())?, &run.common)
             }
             Command::Diagnose { sources, exit_zero, seed, common } => {
-                let scenario = self.open_sources(
-                    &sources,
-                    Options { seed, ..common.options() },
-                    &common,
-                    &[],
-                )?;
+                let scenario = self.open_sources(&sources, Options { seed, ..common.options() })?;
                 let diagnosis = scenario.diagnose()?;
                 let (fails, mut answer) = (
                     !exit_zero && diagnosis.verdict != "healthy",
@@ -154,12 +128,7 @@ impl Host {
                 answer
             }
             Command::Calibrate { sources, output, seed, common } => {
-                let scenario = self.open_sources(
-                    &sources,
-                    Options { seed, ..common.options() },
-                    &common,
-                    &[&output],
-                )?;
+                let scenario = self.open_sources(&sources, Options { seed, ..common.options() })?;
                 let calibration = scenario.calibrate()?;
                 let (profile, mut answer) =
                     (calibration.profile.clone(), about(&scenario, calibration, &common));
@@ -170,8 +139,7 @@ impl Host {
                 answer
             }
             Command::Describe { file, other, common } => {
-                let open =
-                    |file: PathBuf| self.open(&[file], common.options(), &common.outputs, &[]);
+                let open = |file: PathBuf| self.open(&[file], common.options());
                 match (open(file)?, other.map(open).transpose()?) {
                     (scenario, None) => about(&scenario, scenario.describe()?, &common),
                     (scenario, Some(other)) => {
@@ -181,11 +149,6 @@ impl Host {
             }
             Command::Import { files, destination, targets, json } => {
                 let options = targets.added_to(Options::default());
-                if let Some(path) =
-                    destination.output.as_ref().filter(|path| is_read(path, &files, &options))
-                {
-                    return Err(unwritable(path, AN_INPUT));
-                }
                 let imported = crate::import(&files, &options)?;
                 self.warn(&imported.warnings);
                 let printed = destination.deliver(&imported.scenario)?;
@@ -198,10 +161,11 @@ impl Host {
             Command::Init { example, destination } => {
                 destination.deliver(crate::example(&example)?)?
             }
-            Command::Measure { what, output, overrides, models, json } => {
+            Command::Measure { what, output, force, overrides, models, json } => {
                 let measured = crate::api::measure(
                     &what,
                     output,
+                    force,
                     &Options { overrides, models, ..Options::default() },
                     &*self.tell,
                 )?;
@@ -212,16 +176,13 @@ impl Host {
                 answer.status = if is_whole { 0 } else { RUN_FAILED };
                 answer
             }
-            Command::Accuracy { folder, common } => {
-                check_outputs(&common.outputs, &[], &[], &common.options())?;
-                Answer::new(
-                    crate::accuracy(
-                        folder.as_deref(),
-                        &Options { progress: Some(self.progress.clone()), ..common.options() },
-                    )?,
-                    &common.outputs,
-                )
-            }
+            Command::Accuracy { folder, common } => Answer::new(
+                crate::accuracy(
+                    folder.as_deref(),
+                    &Options { progress: Some(self.progress.clone()), ..common.options() },
+                )?,
+                &common.outputs,
+            ),
             Command::Models { name, models, json } => Answer::new(
                 crate::models(name.as_deref(), &Options { models, ..Options::default() })?,
                 &Outputs { json, ..Outputs::default() },
@@ -254,6 +215,15 @@ fn about(
     let mut answer = Answer::new(found, &common.outputs);
     answer.scenario = Some(scenario.text().into());
     answer
+}
+
+/// A letter, in the form that its file's ending names.
+fn in_form_of(path: &Path, letter: &impl Render) -> String {
+    match ending(path).as_str() {
+        "html" | "htm" => letter.to_html(),
+        "txt" => letter.to_text(),
+        _ => letter.to_markdown(),
+    }
 }
 
 fn exported(baseline: &Baseline, exports: Exports) -> Result<Vec<(PathBuf, Vec<u8>)>> {

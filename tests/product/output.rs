@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 
 use crate::command::text;
 
-fn shell(folder: &Path, line: &str) -> Output {
+pub fn shell(folder: &Path, line: &str) -> Output {
     let script = format!(
         "railcast() {{ '{}' \"$@\"; }}; set -o pipefail; {line}",
         env!("CARGO_BIN_EXE_railcast")
@@ -55,9 +55,9 @@ fn a_full_disk_or_a_kill_damages_no_earlier_file() {
     // Past the limit on a file's size, a write kills the process; or fails, if that signal is ignored.
     for (trap, status) in [("trap '' XFSZ;", 3), ("", 128 + 25)] {
         for output in [
-            "check site.toml --html",
-            "calibrate site.toml -o",
-            "sweep site.toml --csv",
+            "check site.toml --force --html",
+            "calibrate site.toml --force -o",
+            "sweep site.toml --force --csv",
             "init --force -o",
         ] {
             let line = format!(
@@ -114,7 +114,7 @@ fn an_output_replaces_no_input_in_a_folder_and_no_other_output() {
         let ended = run(&format!("railcast {line}"));
         assert!(ended.status.code() == Some(2) && text(&ended.stderr).contains(why), "{line}");
     }
-    let allowed = "echo earlier > logs/page; railcast baseline site.toml logs --html logs/page && \
+    let allowed = "echo earlier > logs/page; railcast baseline site.toml logs --html logs/page --force && \
                    railcast sweep shards --csv a";
     assert!(run(allowed).status.success());
     let collected = Path::new("scenarios/collected").canonicalize().unwrap();

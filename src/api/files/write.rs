@@ -1,24 +1,40 @@
 //! Writing the user's files.
 
+mod kinds;
+mod streams;
+
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
+pub use kinds::Kind;
+pub use streams::is_stream;
+
 use crate::error::{Error, Result};
 use crate::import;
+
+/// Whether replacing it would lose anything.
+pub fn holds_something(path: &Path) -> bool {
+    !is_stream(path) && fs::metadata(path).is_ok_and(|about| about.is_file() && about.len() > 0)
+}
+
+pub fn exists(path: &Path) -> Error {
+    Error::bad_input(format!("{} exists; --force replaces it", path.display()))
+}
 
 /// Writes a file whole or not at all: a full disk or a kill leaves any earlier one as it was.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     write_new(path, bytes, true)
 }
 
-/// As [`write_whole`], but a file that exists is replaced only with `force`.
+/// As [`write_whole`], but a file that is not empty is replaced only with `force`.
 pub fn write_new(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
     let write = || -> std::io::Result<()> {
-        let earlier = fs::metadata(path).ok();
-        if earlier.as_ref().is_some_and(|about| !about.is_file()) {
-            return File::options().write(true).open(path)?.write_all(bytes);
+        if is_stream(path) || path.is_dir() {
+            return streams::append(path, bytes);
         }
+        let earlier = fs::metadata(path).ok();
+        let force = force || earlier.as_ref().is_some_and(|about| about.len() == 0);
         let path = path.canonicalize().unwrap_or(path.into());
         let create = |draft: &Path| File::options().write(true).create_new(true).open(draft);
         let mut draft = tempfile::Builder::new()
@@ -36,9 +52,7 @@ pub fn write_new(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
     write().map_err(|error| {
         let message = format!("cannot write {}: {error}", path.display());
         match error.kind() {
-            ErrorKind::AlreadyExists => {
-                Error::bad_input(format!("{} exists; --force replaces it", path.display()))
-            }
+            ErrorKind::AlreadyExists => exists(path),
             ErrorKind::NotFound
             | ErrorKind::PermissionDenied
             | ErrorKind::IsADirectory
@@ -49,7 +63,7 @@ pub fn write_new(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
 }
 
 impl import::Imported {
-    /// Writes the scenario to a file. One that exists is replaced only with `force`.
+    /// Writes the scenario to a file. One that is not empty is replaced only with `force`.
     pub fn save(&self, path: &Path, force: bool) -> Result<()> {
         write_new(path, self.scenario.as_bytes(), force)
     }
