@@ -163,6 +163,9 @@ pub enum Command {
         destination: Destination,
         #[command(flatten)]
         targets: Targets,
+        /// A folder of TOML files that add devices
+        #[arg(long, value_name = "DIR")]
+        models: Option<PathBuf>,
         /// Print JSON: the scenario, the warnings, and what each file says
         #[arg(long)]
         json: bool,

@@ -30,6 +30,8 @@ impl Host {
         let options = Options { progress: Some(self.progress.clone()), ..options };
         let scenario = Scenario::from_files(files, options)?;
         self.warn(scenario.warnings());
+        let readings = scenario.table_readings().iter().take(MOST_WARNINGS);
+        readings.for_each(|reading| (self.tell)(&format!("note: {reading}")));
         Ok(scenario)
     }
 
@@ -147,8 +149,8 @@ impl Host {
                     }
                 }
             }
-            Command::Import { files, destination, targets, json } => {
-                let options = targets.added_to(Options::default());
+            Command::Import { files, destination, targets, models, json } => {
+                let options = targets.added_to(Options { models, ..Options::default() });
                 let imported = crate::import(&files, &options)?;
                 self.warn(&imported.warnings);
                 let printed = destination.deliver(&imported.scenario)?;

@@ -157,7 +157,7 @@ fn write_unlisted_rails(
             })
             .take(1)
             .for_each(|(link, basis)| sheet.key("link", quoted(link), &basis));
-        sheet.warn("each GPU is taken to have one NIC of the usual rate; add the output of `ibstat`, or set rails.count and rails.rate");
+        sheet.warn(super::rails::NICS_ARE_GUESSED);
     }
     0
 }

@@ -7,6 +7,9 @@ use super::sheet::{Basis, Sheet, quoted, rate};
 use crate::scenario::MAX_PER_NODE;
 use crate::units::trimmed;
 
+pub const RATE_IS_GUESSED: &str = "the NICs' rate is taken to be the usual one; `ibstat` shows it";
+pub const NICS_ARE_GUESSED: &str = "each GPU is taken to have one NIC of the usual rate; add the output of `ibstat`, or set rails.count and rails.rate";
+
 /// A healthy link gives perftest at least this much of its rate.
 const HEALTHY_SHARE: f64 = 0.85;
 
@@ -203,7 +206,7 @@ impl<'a> Rails<'a> {
             }
         }
         if self.nics.iter().any(|port| port.adapter.gbit_s.is_none()) {
-            sheet.warn("the NICs' rate is taken to be the usual one; `ibstat` shows it");
+            sheet.warn(RATE_IS_GUESSED);
         }
         if node.layout.filter(|_| by_log.is_none()).is_some_and(|(_, layout)| {
             self.nics.iter().any(|port| {

@@ -514,8 +514,9 @@ impl Render for Decision {
             "Predictions are simulated, not measured. The range is {}.",
             super::RANGE_BASIS
         ));
-        page.code(crate::describe::Description { name: None, ..self.hardware.clone() }.to_text());
-        page.add_charts(self.hardware.drawings.iter().cloned().map(Chart::Network));
+        let hardware = self.hardware.without_assumed_switches();
+        page.code(crate::describe::Description { name: None, ..hardware.clone() }.to_text());
+        page.add_charts(hardware.drawings.iter().cloned().map(Chart::Network));
         page
     }
 

@@ -14,7 +14,7 @@ fn read(text: &str, is_table: bool, columns: &[&str]) -> Result<Found> {
     let columns = columns.iter().map(|&column| column.into()).collect();
     let mut reading = Reading::new("file", &TableHints { is_table, columns });
     reading.feed(text);
-    reading.finish()
+    reading.finish().map(|mut all| all.remove(0))
 }
 
 /// As in `all_reduce 2x8 8 GiB 340 measured 330`.
