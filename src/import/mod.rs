@@ -125,7 +125,9 @@ pub fn import(
     let described = read(overrides).or_else(|_| read(&[])).ok();
     let is_stated = |key| described.as_ref().is_some_and(|own| !own.setup.assumes(key));
     if !overrides.is_empty() && is_stated("rails.rate") {
-        sheet.warnings.retain(|own| own != rails::RATE_IS_GUESSED && own != rails::NICS_ARE_GUESSED);
+        sheet
+            .warnings
+            .retain(|own| own != rails::RATE_IS_GUESSED && own != rails::NICS_ARE_GUESSED);
     }
     let mut site = match &described {
         Some(scenario) => site_of(scenario, files, size),

@@ -16,6 +16,7 @@ mod libraries;
 mod limits;
 mod measure;
 mod nodes;
+mod operators;
 mod output;
 mod overwriting;
 mod promises;
