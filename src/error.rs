@@ -102,7 +102,7 @@ pub(crate) fn nearest<'a>(
         (edits + strsim::jaro_winkler(&typed, &name)) / 2.0 + f64::from(is_first_word)
     };
     let scored = known.into_iter().map(|name| (likeness(name), name));
-    let best = scored.reduce(|best, next| if next.0 > best.0 { next } else { best });
+    let best = scored.reduce(|best, next| if next.0 >= best.0 { next } else { best });
     best.filter(|&(score, _)| score > 0.6).map(|(_, name)| name)
 }
 

@@ -306,7 +306,7 @@ impl Judge<'_> {
         if matches!(row.target_verdict, Some(TargetVerdict::Impossible | TargetVerdict::Unlikely)) {
             row.needs = Some(needs::find(self.design, case, target, self.model));
         }
-        let is_hopeless = row.needs.as_ref().is_some_and(Vec::is_empty);
+        let is_hopeless = case.nodes == 1 || row.needs.as_ref().is_some_and(Vec::is_empty);
         row.prediction.notes.extend(expected.other_reading(target, is_hopeless));
     }
 }

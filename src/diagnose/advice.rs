@@ -41,7 +41,7 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
     let env = |name: &str, value: &str| {
         keys([(format!("library.env.NCCL_{name}").as_str(), value.into())])
     };
-    let is_skewed = now.notes.iter().any(|note| note == predict::UNEVEN_RAILS);
+    let is_skewed = now.notes.iter().any(|note| note.starts_with(predict::UNEVEN_RAILS));
     let mut tries: Vec<(&str, Keys)> = match case.op.is_point_to_point() {
         true if is_skewed => vec![
             ("pxn-skew", env("PXN_DISABLE", "1")),
@@ -73,7 +73,9 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
     if setup.library.env.contains_key("NCCL_IB_HCA") {
         tries.push(("nics-unused", env("IB_HCA", "")));
     }
-    tries.retain(|(_, set)| !was_tried(set, &setup.library.tried));
+    let was_tried =
+        |text: &String| setup.library.has_tried(text.trim_start_matches("library.env."));
+    tries.retain(|(_, set)| !predict::overrides(set).iter().all(was_tried));
     let sizes = [case.sizes[case.largest_row()]];
     let attempt = |(cause, set): (&str, Keys)| {
         let busbw_gbs = model
@@ -97,13 +99,4 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
         later.cause == "channels" && later.busbw_gbs < earlier.busbw_gbs * WORTH_TRYING
     });
     advice
-}
-
-/// Whether the scenario lists some settings as tried already.
-fn was_tried(set: &Keys, tried: &[String]) -> bool {
-    predict::overrides(set).iter().all(|text| {
-        let setting = text.trim_start_matches("library.env.");
-        let name = setting.split('=').next().unwrap_or(setting);
-        tried.iter().any(|own| own.eq_ignore_ascii_case(setting) || own.eq_ignore_ascii_case(name))
-    })
 }

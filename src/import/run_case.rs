@@ -22,6 +22,7 @@ pub struct Context<'a> {
     /// The settings of a job script.
     script: Option<&'a Env>,
     some_run_has_nvls: bool,
+    some_run_names_the_gpu: bool,
 }
 
 impl<'a> Context<'a> {
@@ -35,6 +36,10 @@ impl<'a> Context<'a> {
                 .filter_map(|found| Some((found, &found.log.as_ref()?.jobs)))
                 .collect(),
             script: files.iter().map(|found| &found.script_env).find(|env| !env.is_empty()),
+            some_run_names_the_gpu: site.gpu.is_some()
+                && runs()
+                    .filter_map(|run| run.product.as_ref())
+                    .any(|product| model_named(product, site.catalog) == site.gpu),
             some_run_has_nvls: runs().any(|run| run.facts.has_nvls == Some(true)),
         }
     }
@@ -125,9 +130,16 @@ impl<'a> Context<'a> {
     fn add_gpu(&self, run: &Run, found: &Found, draft: &mut Draft, sheet: &mut Sheet) {
         let site = self.site;
         let (Some(product), Some(own)) = (&run.product, site.gpu) else { return };
-        let Some(model) = model_named(product, self.site.catalog).filter(|model| *model != own)
-        else {
-            return;
+        let model = match model_named(product, site.catalog) {
+            Some(model) if model != own => model,
+            None if self.some_run_names_the_gpu && !product.is_empty() => {
+                let why = format!(
+                    "it was run on {}, which has no model; describe it in a folder for --models",
+                    excerpt(product)
+                );
+                return draft.setting.keys.push(("unusable", quoted(&why)));
+            }
+            _ => return,
         };
         let [theirs, ours] = [model, own].map(|name| &site.catalog.gpu[name]);
         let links = |gpu: &Gpu| {

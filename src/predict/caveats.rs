@@ -11,7 +11,8 @@ use crate::profile::{Kind, LARGE_SIZE, MIDDLE_SIZE, Profile};
 use crate::scenario::{Case, Routing, Target};
 use crate::units::{Bytes, Picos};
 
-pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly; NCCL_PXN_DISABLE=1 or NCCL_NCHANNELS_PER_NET_PEER=16 may even them";
+pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
+const MAY_EVEN_RAILS: [&str; 2] = ["NCCL_PXN_DISABLE=1", "NCCL_NCHANNELS_PER_NET_PEER=16"];
 /// Rails are uneven when the busiest carries this many times their mean.
 const UNEVEN: f64 = 1.2;
 
@@ -130,7 +131,11 @@ pub(super) fn notes(
         && case.together.is_none()
         && busiest * rails.len() as f64 > UNEVEN * total
     {
-        notes.push(UNEVEN_RAILS.into());
+        let untried = MAY_EVEN_RAILS.into_iter().filter(|own| !setup.library.has_tried(own));
+        notes.push(match Vec::from_iter(untried).join(" or ") {
+            none if none.is_empty() => UNEVEN_RAILS.into(),
+            settings => format!("{UNEVEN_RAILS}; {settings} may even them"),
+        });
     }
     let mut receivers = BTreeSet::new();
     let beyond_fluid = match () {

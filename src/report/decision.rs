@@ -66,8 +66,13 @@ impl Alternative {
     }
 
     fn out_of_range(&self, judged: &[Judged]) -> usize {
-        let is_short = |(row, _): &&Judged| {
-            row.target_gbs.zip(self.of(row)).is_some_and(|(target, new)| new.high_gbs < target)
+        let is_short = |(row, now): &&Judged| {
+            let Some((target, new)) = row.target_gbs.zip(self.of(row)) else { return false };
+            // What is within reach today, by a run or by the model, stays so unless this costs it speed.
+            let is_in_reach =
+                matches!(row.target_verdict, Some(TargetVerdict::Marginal | TargetVerdict::Safe));
+            let loss_percent = 100.0 * (1.0 - new.busbw_gbs / now.busbw_gbs);
+            new.high_gbs < target && (!is_in_reach || loss_percent > NOTICEABLE_PERCENT)
         };
         judged.iter().filter(is_short).count()
     }
@@ -302,10 +307,15 @@ impl Decision {
         let standing = |own @ &(row, expected): &Judged| {
             let standing = match row.measured_gbs.filter(|_| row.failure.is_none()) {
                 Some(gbs) => format!(
-                    "is {}, at {:.0}% of the prediction and {:.0}% of the ceiling",
+                    "is {}, at {:.0}% of the prediction and {:.0}% of the ceiling{}",
                     word(row.measured_verdict),
                     100.0 * gbs / expected.busbw_gbs,
-                    100.0 * gbs / expected.ceiling_gbs
+                    100.0 * gbs / expected.ceiling_gbs,
+                    if gbs > expected.high_gbs && gbs <= expected.ceiling_gbs {
+                        ". That is above the range, so it may have had a setting that no file shows"
+                    } else {
+                        ""
+                    }
                 ),
                 None => "has no measurement".into(),
             };
@@ -314,6 +324,9 @@ impl Decision {
                 format!(" In simulation, a non-blocking fabric with adaptive routing gains {gain} over the one described.")
             });
             let ecmp = self.under_ecmp.as_ref().and_then(|ecmp| ecmp.of(row)).map(|new| {
+                if (new.busbw_gbs / expected.busbw_gbs - 1.0).abs() < 0.005 {
+                    return " Plain ECMP would change nothing.".into();
+                }
                 format!(
                     " Plain ECMP would give {:.1} ({}).",
                     new.busbw_gbs,
@@ -515,7 +528,12 @@ impl Render for Decision {
             super::RANGE_BASIS
         ));
         let hardware = self.hardware.without_assumed_switches();
-        page.code(crate::describe::Description { name: None, ..hardware.clone() }.to_text());
+        // The few defaults that matter are among the notes above.
+        let (assumed, guessed) = (Vec::new(), Vec::new());
+        page.code(
+            crate::describe::Description { name: None, assumed, guessed, ..hardware.clone() }
+                .to_text(),
+        );
         page.add_charts(hardware.drawings.iter().cloned().map(Chart::Network));
         page
     }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::check::{in_brackets, where_it_ran};
 use super::decision::name;
 use super::page::Page;
 use super::table::{Table, figure};
@@ -10,11 +9,24 @@ use super::{Render, and_list, counted, facts};
 use crate::baseline::Expected;
 use crate::check::{Checked, MeasuredVerdict, Possibility, Standing, TargetVerdict};
 use crate::decide::Letter;
-use crate::units::{Bytes, trimmed};
+use crate::units::{Bytes, trimmed, whereabouts};
 
 /// A letter stays on one page.
 const MAX_ROWS: usize = 16;
 const MAX_SUMS: usize = 6;
+
+/// A vendor needs no folders of ours, and knows their own table.
+fn hosts_and_logs(row: &Checked) -> String {
+    let logs = row.logs.iter().flatten().filter(|log| !row.tables.contains(log));
+    let names: Vec<String> =
+        logs.filter_map(|log| log.rsplit(['/', '\\']).next()).map(String::from).collect();
+    whereabouts(row.hosts.as_deref().unwrap_or_default(), &names)
+}
+
+fn in_brackets(row: &Checked) -> String {
+    let place = hosts_and_logs(row);
+    if place.is_empty() { place } else { format!(" ({place})") }
+}
 
 impl Letter {
     fn judged(&self) -> impl Iterator<Item = (&Checked, &Expected)> {
@@ -152,7 +164,7 @@ impl Letter {
                 figure(row.measured_gbs),
                 figure(row.hangs_on.is_none().then_some(expected.ceiling_gbs)),
                 remark.into(),
-                where_it_ran(row),
+                hosts_and_logs(row),
             ]);
         }
         page.table(table.without_blank_columns());

@@ -68,6 +68,14 @@ impl Setting {
 }
 
 impl LibrarySpec {
+    /// Whether a setting, as `NAME=VALUE`, is listed as tried.
+    pub fn has_tried(&self, setting: &str) -> bool {
+        let name = setting.split('=').next().unwrap_or(setting);
+        self.tried
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(setting) || own.eq_ignore_ascii_case(name))
+    }
+
     pub(super) fn read(
         section: Section,
         node: &NodeSpec,

@@ -31,7 +31,7 @@ pub(super) fn filled_in(
     if !node.contains_key("tree") {
         fill(node, "gpus", machine.gpus.to_string());
     }
-    if !node.contains_key("links") && !(has_own_gpu && machine.interconnect.is_none()) {
+    if !node.contains_key("links") && (!has_own_gpu || machine.interconnect.is_some()) {
         let usual = crate::catalog::find("GPU", &machine.gpu, &catalog.gpu)?.1.interconnect;
         let interconnect = machine.interconnect.unwrap_or(usual);
         fill(node, "interconnect", name_of(interconnect, &Interconnect::NAMES).into());

@@ -176,7 +176,7 @@ fn needs_and_search_try_uplinks_and_the_nvlink_domain() {
         ["fabric.uplink_rate=800G"]
     );
 
-    let rack = "node.gpu = 'gb200'\nrails.count = 4\n[[case]]\nop = 'alltoall'\nnodes = 4\nsize = '1G'\ntarget_gbs = 500";
+    let rack = "node.gpu = 'gb200'\nnode.nvlink_domain_nodes = 1\nrails.count = 4\n[[case]]\nop = 'alltoall'\nnodes = 4\nsize = '1G'\ntarget_gbs = 500";
     assert_eq!(needs(&checked(rack, "")), ["node.nvlink_domain_nodes=4"]);
     assert!(needs(&checked(rack, "node.gpu=b200 node.gpus=4")).is_empty());
 

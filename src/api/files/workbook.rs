@@ -25,7 +25,9 @@ pub fn read_workbook(path: &Path, hints: &TableHints, hash: &mut impl Hasher) ->
     let mut found = Found::new(&path.display().to_string());
     let mut book: Book = match calamine::open_workbook(path) {
         Ok(book) => book,
-        Err(error) if hints.is_table => return Err(unreadable(path, error)),
+        Err(error) if hints.is_table || super::has_extension(path, "xlsx") => {
+            return Err(unreadable(path, error));
+        }
         // Any other zip archive is only not recognised.
         Err(_) => return Ok(found),
     };

@@ -151,6 +151,8 @@ impl<'a> Inquiry<'a> {
         for outcomes in by_build {
             let least = outcomes.iter().map(|own| claims.excess(&own.expected)).min();
             let allowed = outcomes.iter().filter(|own| Some(claims.excess(&own.expected)) == least);
+            excuses
+                .extend(outcomes.iter().filter(|own| Some(claims.excess(&own.expected)) != least));
             for (place, outcome) in allowed.enumerate() {
                 let counts = place == 0 || outcome.weight == Weight::Equal;
                 if counts { firm.push(outcome) } else { excuses.push(outcome) }
@@ -263,6 +265,8 @@ impl<'a> Inquiry<'a> {
             && !is_behind
             && median * UNMEASURED_MISS >= busbw_gbs;
 
+        let is_met = case.target_gbs.is_some_and(|target| peers.best_gbs >= target);
+
         let mut doubt = Doubt::default();
         let all = [(on_target, target_excuses, TARGET), (on_run, run_excuses, MEASUREMENT)];
         for (mut judged, excuses, of) in all {
@@ -281,8 +285,10 @@ impl<'a> Inquiry<'a> {
                 known[0].set = keys([("node.gpu", value_of("node.gpu", &case.setup))]);
                 doubt.hangs_on.extend(known);
                 doubt.settled_by = doubt::rerun_command(case);
-            } else if let Some(other) =
-                judged.iter().find(|own| own.1 != verdict).filter(|_| self.is_imported)
+            } else if let Some(other) = judged
+                .iter()
+                .find(|own| own.1 != verdict)
+                .filter(|_| self.is_imported && !(of == TARGET && is_met))
             {
                 notes.push(format!("the verdict on the {of} is that of the likeliest hardware; on some other that the runs allow it would be {}", other.1));
             }

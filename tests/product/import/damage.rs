@@ -36,8 +36,11 @@ fn own_files() -> Vec<String> {
 fn a_trip_changes_nothing() {
     let samples = answers(include_str!("samples.txt"))
         .filter_map(|(name, _)| read_to_string(Path::new(SAMPLES).join(name)).ok());
+    let line_number = regex::Regex::new(r"line \d+").unwrap();
     let mut changed = Vec::new();
     for text in own_files().into_iter().chain(samples.filter(|text| !text.is_empty())) {
+        // Text above a listing moves its lines.
+        let shown = |imported| line_number.replace_all(&shown(imported), "line").into_owned();
         let clean = shown(import(&[("file", &text)]));
         let pasted = format!("\u{feff}Hello,\n\nhere it is:\n```\n{text}\n```\nThanks\n");
         for (number, moved) in

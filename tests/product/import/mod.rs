@@ -86,7 +86,13 @@ fn every_real_sample_gives_its_answer() {
 fn one_file_may_hold_several_commands() {
     let texts = ["ibstat.txt", "topo.txt", "targets.md"].map(|name| file(COLLECTED, name));
     let ticket = format!("Hello, is this healthy?\n\n{}\nThanks.\n", texts.join("\nand then\n\n"));
-    let keys = |imported: Imported| imported.scenario.parse::<toml::Table>().unwrap();
+    let keys = |imported: Imported| {
+        let names_a_file =
+            |line: &&str| ["read.", "logs =", "tables ="].iter().any(|key| line.starts_with(key));
+        let lines: Vec<&str> =
+            imported.scenario.lines().filter(|line| !names_a_file(line)).collect();
+        lines.join("\n").parse::<toml::Table>().unwrap()
+    };
     assert_eq!(
         keys(import(&[("ticket", &ticket)]).unwrap()),
         keys(import(&[("a", &texts[0]), ("b", &texts[1]), ("c", &texts[2])]).unwrap())
@@ -126,9 +132,10 @@ fn a_gpu_is_known_by_its_product_and_not_by_its_chip() {
         ("GH100 [H20]", "gpu = \"h20\"  # from"),
         ("GH100 [H100 SXM5 80GB] [10de:2330]", "gpu = \"h100-sxm\"  # from"),
         ("Device [10de:2335]", "gpu = \"h200-sxm\"  # from"),
-        ("GH100 [H200 NVL]", "gpu = \"h100-pcie\"  # assumed"),
-        ("GH100 [H800 PCIe]", "gpu = \"h100-pcie\"  # assumed"),
-        ("GA100 [A800 SXM4 80GB]", "gpu = \"a100-sxm\"  # assumed"),
+        ("GH100 [H200 NVL]", "gpu = \"h200-nvl\"  # from"),
+        ("GH100 [H800 PCIe]", "gpu = \"h800-pcie\"  # from"),
+        ("GA100 [A800 SXM4 80GB]", "gpu = \"a800-sxm\"  # from"),
+        ("GA102GL [A40]", "gpu = \"a100-pcie\"  # assumed"),
     ] {
         let line = format!("1b:00.0 3D controller: NVIDIA Corporation {device} (rev a1)");
         let text = shown(import(&[("lspci", &line)]));

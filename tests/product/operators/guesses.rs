@@ -25,18 +25,21 @@ fn a_log_alone_says_what_its_verdict_hangs_on() {
     check(&[&pair(4.0)], "").gives("slow");
     check(&[&run("all_reduce", "ga", 8, 240.0).log()], "").gives("slow");
     // A fast run rules out slow NICs for the others.
-    check(&[&pair(478.0), &run("all_gather", "ga gb", 8, 176.0).log()], "").gives("healthy slow");
+    check(
+        &[&pair(478.0), &run("all_gather", "ga gb", 8, 176.0).after("NCCL version 2.27.7").log()],
+        "",
+    )
+    .gives("healthy slow");
 }
 
 #[test]
 fn each_possibility_gives_the_verdict_that_it_claims() {
-    let answer = case(11).run("check run.log");
+    let command = "check run.log --set library.version=2.27.7";
+    let answer = case(11).run(command);
     for possibility in answer.rows()[0]["hangs_on"].as_array().unwrap() {
         let keys = possibility["set"].as_object().unwrap().iter();
         let flags: String = keys.map(|(key, value)| format!(" --set {key}={value}")).collect();
-        case(11)
-            .run(&format!("check run.log {flags}"))
-            .gives(possibility["verdict"].as_str().unwrap());
+        case(11).run(&format!("{command} {flags}")).gives(possibility["verdict"].as_str().unwrap());
     }
 }
 

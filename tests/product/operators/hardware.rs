@@ -58,8 +58,11 @@ fn gpus_are_known_by_name_or_named_as_unknown() {
         .exits(2)
         .says("Imaginary Z9")
         .says("--models");
-    // Links that were read beat those of the model.
-    check(&[&matrix(8, "NV12", &[]), &run("all_reduce", "a", 8, 300.0).log()], "").gives("healthy");
+    // A known GPU with fewer links than its model has lost some.
+    let few_links = [matrix(8, "NV12", &[]), run("all_reduce", "a", 8, 300.0).log()];
+    check(&[&few_links[0], &few_links[1]], "")
+        .gives("slow")
+        .says("12 NVLinks, where its model has 18");
     // At half its speed, even a GPU that nobody has measured is slow.
     let halved = run("all_reduce", "a", 8, 75.0).on("NVIDIA A800-SXM4-80GB").log();
     check(&[&matrix(8, "NV8", &[]), &halved], "").gives("slow");
@@ -125,7 +128,11 @@ fn nvlink_between_nodes_is_read_and_obeyed() {
     check(&[&trays(830.0).log()], "").gives("healthy");
     let slurm = "BlockName=rack1 Nodes=t[1-18]\nBlockSizes=18\n";
     check(&[slurm, &trays(330.0).log()], "").gives("slow");
-    check(&[slurm, &trays(330.0).after("export NCCL_MNNVL_ENABLE=0").log()], "").gives("healthy");
+    check(
+        &[slurm, &trays(330.0).after("export NCCL_MNNVL_ENABLE=0").log()],
+        "--set rails.count=4 --set rails.rate=400G",
+    )
+    .gives("healthy");
     let stated = |keys| {
         format!(
             "node = {{ {keys} }}\nrails = {{ count = 4, rate = '400G' }}\ncase = [{{ nodes = 18, target_gbs = 830 }}]"

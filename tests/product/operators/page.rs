@@ -21,14 +21,27 @@ fn two_commands_give_the_reference_sites_page_and_letter() {
     let html = folder.read("page.html");
     assert!(html.find("<svg").unwrap() < html.find("<table").unwrap());
     let page = folder.read("page.md");
-    for word in ["routing", "spine", "cables"] {
+    for word in ["could gain 27%", "spine", "cables", "unlikely", "leaves 1 of", "fabric.mtu"] {
         assert!(!page.contains(word), "{word}");
+    }
+    let advised = |line: &&str| line.contains("| Try ");
+    for stopped in
+        page.lines().filter_map(|line| line.strip_prefix("Stop tuning ")?.split(" (").next())
+    {
+        assert!(
+            !page
+                .lines()
+                .filter(advised)
+                .any(|line| stopped.split(", ").any(|case| line.contains(case)))
+        );
     }
     let letter = unwrapped(&folder.read("letter.md"));
     for words in ["491.84", "76.54", "4 x 50 GB/s", "rails", "mlx5_4"] {
         assert!(letter.contains(words), "{words}: {letter}");
     }
-    for internal in ["rails.count", "--set", "case 3", "NVLSTree", "channel", "extrapolated"] {
+    for internal in
+        ["rails.count", "--set", "case 3", "NVLSTree", "channel", "extrapolated", "scenarios/"]
+    {
         assert!(!letter.contains(internal), "{internal}: {letter}");
     }
 }

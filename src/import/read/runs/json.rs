@@ -59,7 +59,8 @@ fn read(file: &Value) -> Option<Table> {
         list(&file["args"]).iter().filter_map(Value::as_str).map(String::from).collect();
     let rows: Vec<Printed> = results.iter().filter_map(row).collect();
     // `errors` holds NCCL's last warning of any kind, so it counts only in a run that did not finish.
-    let has_footer = file.get("average_bus_bandwidth").is_some() && !rows.is_empty();
+    let footer = file.get("average_bus_bandwidth").or(file.get("out_of_bounds"));
+    let has_footer = footer.is_some() && !rows.is_empty();
     let error =
         list(&file["errors"]).iter().filter_map(Value::as_str).find(|error| !error.is_empty());
     let failure = match error.filter(|_| !has_footer) {
@@ -109,6 +110,7 @@ fn ranks(config: &Value) -> BTreeMap<usize, Rank> {
                 host: host.into(),
                 device: device as usize + offset,
                 bus: listed["device_hex"].as_str().and_then(bus).filter(|_| offset == 0),
+                is_bus_whole: listed["device_hex"].as_str().is_some_and(|bus| bus.contains(':')),
                 group: listed["group"].as_u64(),
             };
             ranks.insert(first + offset, rank);

@@ -150,8 +150,11 @@ impl RunReader {
     fn begin(&mut self) -> &mut Table {
         self.end_row();
         let open = &self.tables[self.first_open..];
+        // Processes on one host each may all print their heads before any prints a row.
         if open.iter().any(|table| {
-            table.columns.is_some() || table.failure.is_some() || !table.rows.is_empty()
+            (table.columns.is_some() && table.host_count() != 1)
+                || table.failure.is_some()
+                || !table.rows.is_empty()
         }) {
             self.first_open = self.tables.len();
             self.end_section();
@@ -274,6 +277,7 @@ impl RunReader {
             host: parts[3].into(),
             device: parts[4].parse().ok()?,
             bus: bus(&parts[5]),
+            is_bus_whole: parts[5].contains(':'),
             group: parts.get(2).and_then(|group| group.as_str().parse().ok()),
         };
         self.current(|_| false);

@@ -10,6 +10,8 @@ pub struct Rank {
     pub host: String,
     pub device: usize,
     pub bus: Option<Bus>,
+    /// Older releases print only the bus's number, which GPUs of different domains share.
+    pub is_bus_whole: bool,
     /// Its colour under `NCCL_TESTS_SPLIT`; older releases print none.
     pub group: Option<u64>,
 }
@@ -19,7 +21,7 @@ impl Table {
         self.ranks.values().map(|rank| rank.group).collect::<BTreeSet<_>>().len()
     }
 
-    fn host_count(&self) -> usize {
+    pub(super) fn host_count(&self) -> usize {
         self.ranks.values().map(|rank| &rank.host).collect::<BTreeSet<_>>().len()
     }
 
@@ -55,7 +57,9 @@ impl Table {
         let devices: Vec<(usize, Option<Bus>)> =
             devices.filter(|device| seen.insert(*device)).collect();
         // Containers on several hosts may all have one name.
-        let shares_name = devices.len() < on_first.len();
+        let shares_name = self.host_count() == 1
+            && devices.len() < on_first.len()
+            && (devices.len() > 1 || first.is_bus_whole);
         if Some(self.ranks.len()) == run.ranks && !shares_name {
             let mut seen = BTreeSet::new();
             let hosts = self.ranks.values().filter(|rank| seen.insert(&rank.host));

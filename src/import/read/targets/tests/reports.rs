@@ -37,7 +37,7 @@ const REPORT: &str = "# H100 集群 NCCL 验收测试报告
 fn a_report_gives_only_its_table_of_targets() {
     let answer = "all_reduce 2x1 48.9 measured 47.29; alltoall 2x1 27.25 measured 24.85; \
         all_reduce 2x8 491.84 measured 353.85; alltoall 2x8 76.54 measured 36.83 \
-        ! line 26: a table is skipped";
+        ! no run is shown to have had ! line 26: a table is skipped";
     assert_all(false, &[(REPORT, answer)]);
     assert_given(&[(REPORT, answer)]);
 }
