@@ -205,10 +205,15 @@ def describe(scenario: File, other: File | None = None, **options: Unpack[Option
 
 
 def import_(
-    *files: File, targets: _Files = None, column: _Columns = None, size: int | str | None = None
+    *files: File,
+    targets: _Files = None,
+    column: _Columns = None,
+    size: int | str | None = None,
+    models: File | None = None,
 ) -> str:
     """The text of a scenario, from tools' output, logs and tables of targets."""
-    return str(_run("import", files, {"targets": targets, "column": column, "size": size}))
+    flags = {"targets": targets, "column": column, "size": size, "models": models}
+    return str(_run("import", files, flags))
 
 
 def init(example: str = "starter") -> str:

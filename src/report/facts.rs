@@ -88,7 +88,12 @@ pub fn doubt(row: &Checked, of: &str) -> String {
         row.hangs_on.iter().flatten().filter(|own| own.of == of).collect();
     let command = row.settled_by.as_deref().unwrap_or_default();
     if let [only] = possibilities[..] {
-        if command != SHOW_GPU_MODELS {
+        if !only.set.contains_key("node.gpu") {
+            return format!(
+                "it would be {} on the usual server, but only just, and no file shows this one. To settle it, run `{command}` and give its output too.",
+                only.verdict
+            );
+        } else if command != SHOW_GPU_MODELS {
             return format!(
                 "it would be {} by the model, but no measured system has this GPU, and the model may be off by this much. To settle it, run `{command}` on other hosts too, and give both logs.",
                 only.verdict

@@ -16,6 +16,8 @@ use crate::scenario::{Case, Scenario};
 /// On a GPU that no measurement covers, a prediction may be so many times too high. Of the known
 /// misses, all but one are less.
 const UNMEASURED_MISS: f64 = 1.5;
+/// On a node that no file shows, a run is slow only if fewer than this share of healthy ones are as slow.
+const UNSEEN_FALSE_REJECT: f64 = 0.01;
 
 /// The cases of one cluster, and the builds that their runs allow.
 pub struct Inquiry<'a> {
@@ -236,6 +238,24 @@ impl<'a> Inquiry<'a> {
         }
     }
 
+    /// The fact of which so little is known that a run's shortfall may be the model's own error.
+    fn blind_spot(
+        &self,
+        case: &Case,
+        measured_gbs: f64,
+        expected: &Expected,
+    ) -> Option<&'static str> {
+        let strict = Suite::of(&[case], UNSEEN_FALSE_REJECT).threshold_gbs(expected);
+        if !self.is_imported {
+            None
+        } else if self.is_unmeasured && measured_gbs * UNMEASURED_MISS >= expected.busbw_gbs {
+            Some("node.gpu")
+        } else {
+            Some("node.interconnect")
+                .filter(|key| case.setup.assumes(key) && measured_gbs >= strict)
+        }
+    }
+
     fn add_case(&self, case: &Case, claims: Claims, peers: Peers, findings: &mut Findings) {
         let [firm, excuses] = Self::allowed_by(claims, peers.by_build);
         let Some(&likeliest) = firm.first() else { return };
@@ -252,19 +272,15 @@ impl<'a> Inquiry<'a> {
         let [_, by_unlikely] = self.judge(claims, &Vec::from_iter(peers.unlikely));
         run_excuses.extend(by_unlikely);
         // Like runs share their hardware, so none excuses a run that is far behind another.
-        let Expected { busbw_gbs, low_gbs, high_gbs, .. } = likeliest.expected;
+        let Expected { low_gbs, high_gbs, .. } = likeliest.expected;
         let median = claims.median_gbs().unwrap_or(0.0);
         let is_behind = median * high_gbs < peers.best_gbs * low_gbs;
         if is_behind && on_run.first().is_some_and(|own| own.2) {
             on_run.retain(|own| own.0.build == likeliest.build);
             run_excuses.retain(|own| own.0.build == likeliest.build);
         }
-        let model_may_err = self.is_imported
-            && self.is_unmeasured
-            && peers.best_gbs < low_gbs
-            && !is_behind
-            && median * UNMEASURED_MISS >= busbw_gbs;
-
+        let is_typical = !is_behind && peers.best_gbs < low_gbs;
+        let blind_spot = self.blind_spot(case, median, &likeliest.expected).filter(|_| is_typical);
         let is_met = case.target_gbs.is_some_and(|target| peers.best_gbs >= target);
 
         let mut doubt = Doubt::default();
@@ -275,16 +291,23 @@ impl<'a> Inquiry<'a> {
                 judged.extend(excuses.into_iter().filter(|own| !own.2));
             }
             let is_split = judged.iter().any(|own| own.2 != likeliest_fails);
-            let is_gpu_in_doubt = self.has_stand_in || (model_may_err && of == MEASUREMENT);
+            let unknown = match self.has_stand_in {
+                true => Some("node.gpu"),
+                false => blind_spot
+                    .filter(|_| of == MEASUREMENT && verdict == word(MeasuredVerdict::Slow)),
+            };
             if is_split && (likeliest_fails || self.is_imported) {
                 doubt.hangs_on.extend(doubt::possibilities(case, of, &judged));
                 doubt.settled_by = doubt::settling_command(case, &doubt.hangs_on);
-            } else if likeliest_fails && is_gpu_in_doubt {
-                // The one possibility that is known cannot condemn a GPU that may differ from its model.
+            } else if let Some(key) = unknown.filter(|_| likeliest_fails) {
+                // The one possibility that is known cannot condemn hardware that may differ from its model.
                 let mut known = doubt::possibilities(case, of, &judged[..1]);
-                known[0].set = keys([("node.gpu", value_of("node.gpu", &case.setup))]);
+                known[0].set = keys([(key, value_of(key, &case.setup))]);
                 doubt.hangs_on.extend(known);
-                doubt.settled_by = doubt::rerun_command(case);
+                doubt.settled_by = match key {
+                    "node.gpu" => doubt::rerun_command(case),
+                    _ => doubt::settling_command(case, &doubt.hangs_on),
+                };
             } else if let Some(other) = judged
                 .iter()
                 .find(|own| own.1 != verdict)
