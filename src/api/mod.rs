@@ -176,7 +176,14 @@ impl Scenario {
                 Ok(Self { warnings: [imported.warnings, scenario.warnings].concat(), ..scenario })
             }
             Err(error) if error.message().starts_with("`node.gpu` is missing") => {
-                Err(Error::bad_input(import::why_gpu_is_unknown(found)))
+                let is_empty =
+                    |own: &&import::Found| own.summary.iter().any(|line| line.starts_with("empty"));
+                let empty = found
+                    .iter()
+                    .filter(is_empty)
+                    .take(5)
+                    .map(|own| format!("{} is empty; ", own.source));
+                Err(Error::bad_input(String::from_iter(empty) + &import::why_gpu_is_unknown(found)))
             }
             Err(error) => Err(error),
         }

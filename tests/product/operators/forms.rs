@@ -85,6 +85,11 @@ fn a_file_that_cannot_be_used_is_named_with_its_cause() {
     folder.write("cut.log.gz", &packed(&ring("e f", 345.0))[..200]);
     folder.write("book.xlsx", b"PK\x03\x04 and no more");
     let answer = folder.run(&format!("check . {NICS}"));
+    check(&[""], "").exits(2).says("./0.log is empty");
+    let as_text = json.replace("\"size\":8589934592", "\"size\":\"8G\"");
+    check(&[&ring("a b", 345.0), &as_text], NICS)
+        .gives("healthy")
+        .says("1.log: its JSON is cut short or broken");
     answer.gives("healthy").omits("not recognised");
     answer
         .says("cut.json: ")

@@ -36,7 +36,7 @@ pub fn read_all(text: &str, found: &mut Found) -> Vec<Table> {
         let cause = match damage {
             Some(error) if error.is_eof() => "it ends too soon, as when the run is killed".into(),
             Some(error) => error.to_string().replace("at line 1 column", "at character"),
-            None => "it lacks `config` or `results`".into(),
+            None => "it lacks `config`, or `results` with whole sizes and numbers for times".into(),
         };
         found
             .warn(format!("its JSON is cut short or broken ({cause}); give the run's text output"));
@@ -58,6 +58,10 @@ fn read(file: &Value) -> Option<Table> {
     let arguments: Vec<String> =
         list(&file["args"]).iter().filter_map(Value::as_str).map(String::from).collect();
     let rows: Vec<Printed> = results.iter().filter_map(row).collect();
+    // Rows that cannot be read are damage to the file, and no sign that the run failed.
+    if rows.is_empty() && !results.is_empty() {
+        return None;
+    }
     // `errors` holds NCCL's last warning of any kind, so it counts only in a run that did not finish.
     let footer = file.get("average_bus_bandwidth").or(file.get("out_of_bounds"));
     let has_footer = footer.is_some() && !rows.is_empty();

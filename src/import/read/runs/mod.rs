@@ -87,10 +87,12 @@ impl RunReader {
         self.is_interrupted |=
             !line.trim().is_empty() && !line.starts_with('#') && !line.contains("CCL version");
         let line = line.trim();
-        if line
-            .strip_prefix('{')
-            .is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with("\"version\""))
-        {
+        // A tool such as `jq -S` sorts the keys.
+        let opens = |rest: &str| {
+            let starts = |key| rest.trim_start().starts_with(key);
+            rest.is_empty() || ["\"version\"", "\"args\"", "\"end_time\""].into_iter().any(starts)
+        };
+        if line.strip_prefix('{').is_some_and(opens) {
             self.json.get_or_insert_default();
         }
         if let Some(json) = self.json.as_mut().filter(|json| json.len() < LONGEST_JSON) {
