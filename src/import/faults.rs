@@ -15,12 +15,11 @@ pub fn proven_by(facts: &RunFacts) -> Option<&'static str> {
             .get(name)
             .is_some_and(|own| values.iter().any(|value| own.eq_ignore_ascii_case(value)))
     };
+    let sockets = (!is_set("NCCL_IB_DISABLE", &["1"]) && !is_set("NCCL_NET", &["socket"]))
+        .then_some("tcp-fallback");
     match facts.connections {
-        [0, ..] => None,
-        [_, _, (1..)] if is_set("NCCL_IB_DISABLE", &["1"]) || is_set("NCCL_NET", &["socket"]) => {
-            None
-        }
-        [_, _, (1..)] => Some("tcp-fallback"),
+        [0, ..] => sockets.filter(|_| facts.names_sockets && !facts.uses_mnnvl),
+        [_, _, (1..)] => sockets,
         [_, 0, _] if !is_set("NCCL_NET_GDR_LEVEL", &["0", "LOC"]) => Some("gdr-off"),
         _ => None,
     }

@@ -20,6 +20,8 @@ pub struct Found {
     pub layouts: Vec<Layout>,
     pub gpus: Vec<GpuFacts>,
     pub adapters: Vec<Adapter>,
+    /// Its list of adapters is of chosen devices, or was cut short.
+    pub lists_some_adapters: bool,
     /// Whether PCIe switches send the traffic of GPUs by way of the CPU, where that could be read.
     pub acs: Option<bool>,
     pub cabling: Option<Cabling>,
@@ -179,6 +181,8 @@ pub struct RunFacts {
     /// Connections between nodes: all, those by GDR, and those by sockets.
     pub connections: [u64; 3],
     pub connection_line: usize,
+    /// NCCL names sockets as its network, which an excerpt may show without any connection.
+    pub names_sockets: bool,
     pub sharp: bool,
     pub has_nvls: Option<bool>,
     pub nvls_line: usize,

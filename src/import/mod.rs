@@ -129,6 +129,10 @@ pub fn import(
             .warnings
             .retain(|own| own != rails::RATE_IS_GUESSED && own != rails::NICS_ARE_GUESSED);
     }
+    if node.gpu.is_none() && described.is_some() {
+        let why = gpu::why_unknown(files);
+        sheet.warnings.retain(|own| *own != why);
+    }
     let mut site = match &described {
         Some(scenario) => site_of(scenario, files, size),
         None => cases::Site::unknown(catalog, node.gpus, size),

@@ -10,6 +10,9 @@ use crate::units::trimmed;
 pub const RATE_IS_GUESSED: &str = "the NICs' rate is taken to be the usual one; `ibstat` shows it";
 pub const NICS_ARE_GUESSED: &str = "each GPU is taken to have one NIC of the usual rate; add the output of `ibstat`, or set rails.count and rails.rate";
 
+const DOWN: &str = "down";
+const UNLISTED: &str = "not among the active ports";
+
 /// A healthy link gives perftest at least this much of its rate.
 const HEALTHY_SHARE: f64 = 0.85;
 
@@ -27,6 +30,8 @@ pub struct Rails<'a> {
     left_out: Vec<(Adapter, String)>,
     /// How many rails the design may have, where the files leave a doubt.
     pub counts: Vec<usize>,
+    /// How many the node may have, where only NCCL's own list shows them and it has fewer.
+    unseen_count: Option<usize>,
 }
 
 fn is_unnamed(adapter: &Adapter) -> bool {
@@ -187,6 +192,8 @@ impl<'a> Rails<'a> {
         }
         if !self.counts.is_empty() {
             sheet.narrow("rails.count", &self.counts);
+        } else if let Some(count) = self.unseen_count {
+            sheet.allow("rails.count", [count]);
         }
         let by_log = self.gpus_by_log(files, node);
         for (rail, Port { adapter, source, .. }) in self.nics.iter().enumerate() {
@@ -281,12 +288,16 @@ impl Port<'_> {
 
 /// As an expert would: the working ports of the one link layer and rate that add up to most.
 pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rails<'a> {
-    let mut rails =
-        Rails { nics: join(files, node, sheet), left_out: Vec::new(), counts: Vec::new() };
+    let mut rails = Rails {
+        nics: join(files, node, sheet),
+        left_out: Vec::new(),
+        counts: Vec::new(),
+        unseen_count: None,
+    };
     let because = |holds: bool, why: &str| holds.then(|| why.to_owned());
-    rails.drop(true, |port| because(port.adapter.active == Some(false), "down"));
+    rails.drop(true, |port| because(port.adapter.active == Some(false), DOWN));
     rails.drop(true, |port| because(port.adapter.link == Some("tcp"), "no RDMA"));
-    rails.drop(false, |port| because(port.adapter.active.is_none(), "not among the active ports"));
+    rails.drop(false, |port| because(port.adapter.active.is_none(), UNLISTED));
     rails.drop(false, |port| {
         because(
             port.adapter.active.is_none() && matches!(port.adapter.netdev, Some((_, false))),
@@ -374,37 +385,71 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
         });
     }
     rails.nics.truncate(MAX_PER_NODE);
-    let has_whole_list = lists_all
-        || files.iter().any(|found| found.log.is_none() && !found.adapters.is_empty())
+    let is_listing = |found: &Found| {
+        let by_a_tool =
+            found.log.is_none() || found.adapters.iter().any(|own| own.active.is_some());
+        by_a_tool && !found.adapters.is_empty() && !found.lists_some_adapters
+    };
+    let has_listing = files.iter().any(is_listing)
         || node.layout.is_some_and(|(_, layout)| layout.nics().next().is_some());
-    rails.doubt_count(node.gpus, rate.is_some(), has_whole_list, sheet);
+    rails.doubt_count(node, rate.is_some(), has_listing || lists_all, sheet);
+    let used = logs().filter_map(|(found, _)| ranks_per_host(found)).max().unwrap_or(node.gpus);
+    if !has_listing && lists_all && (1..used).contains(&rails.nics.len()) {
+        sheet.warn(format!(
+            "NCCL saw NICs for only {} of {used} GPUs, and its runs are judged on those; `ibstat` on the host shows whether it has more",
+            rails.nics.len()
+        ));
+        rails.unseen_count = Some(node.gpus);
+    }
     rails
 }
 
 impl Rails<'_> {
+    /// Ports that are down or unlisted, and would give GPUs that have no rail one each.
+    fn missing_rails(&self, node: &Node) -> Vec<&str> {
+        let lacking = node.gpus.saturating_sub(self.nics.len());
+        let idle = self.left_out.iter().filter(|(_, why)| why == DOWN || why == UNLISTED);
+        let mut idle: Vec<&str> = idle.map(|(port, _)| port.name.as_str()).collect();
+        let mut served = self.gpus_beside(node);
+        match node.layout.filter(|_| !served.is_empty()) {
+            Some((_, layout)) => idle.retain(|name| {
+                let free = layout.gpus_beside(name).into_iter().find(|gpu| !served.contains(gpu));
+                served.extend(free);
+                free.is_some()
+            }),
+            // With no layout, only their number can suggest it.
+            None => idle.truncate(if idle.len() == lacking { lacking } else { 0 }),
+        }
+        idle
+    }
+
     /// Adds the other counts of rails that the design may have.
     fn doubt_count(
         &mut self,
-        gpus: usize,
+        node: &Node,
         knows_rates: bool,
         has_whole_list: bool,
         sheet: &mut Sheet,
     ) {
-        let count = self.nics.len();
+        let (count, gpus) = (self.nics.len(), node.gpus);
         if count == 0 {
             return;
         }
-        let ailing = self.left_out.iter().filter(|(_, why)| why == "down" || why == "slower");
+        let ailing = self.left_out.iter().filter(|(_, why)| why == DOWN || why == "slower");
         let ailing: Vec<String> =
             ailing.map(|(port, why)| format!("{} ({why})", port.name)).collect();
         // Nobody designs a node whose rails cannot be shared out evenly.
         let is_even = |count: &usize| gpus.is_multiple_of(*count) || count.is_multiple_of(gpus);
         let mut others = Vec::new();
+        let missing = self.missing_rails(node);
         if !has_whole_list && count < gpus {
             others.push(gpus);
         } else if !is_even(&count) && !ailing.is_empty() {
             sheet.warn(format!("{count} rails for {gpus} GPUs looks like a fault, and lowers every ceiling; if any of {} is meant to be a rail, repair it or add its [[nic]]", ailing.join(", ")));
             others.extend((count..=count + ailing.len()).find(is_even));
+        } else if !missing.is_empty() {
+            sheet.warn(format!("{} may be meant as rails, but no file shows them active; if so, add their [[nic]], and if not, state rails.count", joined(&missing)));
+            others.push(count + missing.len());
         } else if !is_even(&count) && !knows_rates {
             // Some of them are likely to be for storage or management.
             others.extend((1..count).rev().find(is_even));

@@ -154,6 +154,11 @@ impl Sheet {
     /// Marks a key as a guess, which the files narrow to these values.
     pub fn narrow(&mut self, key: &'static str, values: impl IntoIterator<Item = impl Display>) {
         self.assumed.insert(key.into());
+        self.allow(key, values);
+    }
+
+    /// Other values of a key that was read. They can excuse a failing verdict, and accuse nothing.
+    pub fn allow(&mut self, key: &'static str, values: impl IntoIterator<Item = impl Display>) {
         self.plausible.insert(key, listed(values));
     }
 
@@ -186,7 +191,7 @@ impl Sheet {
 /// For the keys that bear on a verdict.
 fn subject_of(key: &str) -> Option<Subject> {
     Some(match key {
-        "node.gpu" => Subject::Gpu,
+        "node.gpu" | "node.pcie" => Subject::Gpu,
         "node.gpus" | "node.interconnect" | "node.tree" | "node.nvlinks" => Subject::Layout,
         "node.nvlink_domain_nodes" => Subject::Domain,
         "rails.count" | "rails.rate" | "rails.link" | "rails.near_gpu" => Subject::Adapters,

@@ -32,6 +32,7 @@ pub struct Possibility {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Gpu,
+    Slots,
     Node,
     Nics,
     Domain,
@@ -42,6 +43,7 @@ impl Topic {
     fn of(key: &str) -> Self {
         match key {
             "node.gpu" => Self::Gpu,
+            "node.pcie" => Self::Slots,
             DOMAIN => Self::Domain,
             _ if key.starts_with("node.") || key == "rails.near_gpu" => Self::Node,
             _ if key.starts_with("rails.") => Self::Nics,
@@ -53,6 +55,7 @@ impl Topic {
         let has_verbs = ["ib", "roce"].contains(&case.setup.rails.link_name.as_str());
         match self {
             Self::Gpu => "nvidia-smi -L".into(),
+            Self::Slots => "nvidia-smi -q".into(),
             Self::Node => "nvidia-smi topo -m".into(),
             Self::Nics if has_verbs => "ibstat".into(),
             Self::Nics => "grep -rs '' /sys/class/infiniband/*/ports/*/{state,rate}".into(),

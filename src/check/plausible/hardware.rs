@@ -28,6 +28,7 @@ pub struct Open<'a> {
     setup: &'a Setup,
     catalog: &'a Catalog,
     provenance: &'a Provenance,
+    is_pcie_open: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +42,14 @@ impl<'a> Open<'a> {
     pub fn new(scenario: &'a Scenario, cases: &'a [&'a Case]) -> Self {
         let widest = cases.iter().max_by_key(|case| (case.nodes > 1, case.setup.assumed.len()));
         let setup = &widest.expect("there is a case").setup;
-        Self { cases, setup, catalog: scenario.catalog(), provenance: scenario.provenance() }
+        let provenance = scenario.provenance();
+        let is_pcie_open =
+            !provenance.read.contains_key("node.pcie") && !scenario.is_overridden("node.pcie");
+        Self { cases, setup, catalog: scenario.catalog(), provenance, is_pcie_open }
+    }
+
+    fn is_imported_card(&self) -> bool {
+        self.provenance.is_imported && self.setup.node.gpu.interconnect == Interconnect::Pcie
     }
 
     fn all_assume(&self, key: &str) -> bool {
@@ -160,6 +168,11 @@ impl<'a> Open<'a> {
                 ]));
             }
         }
+        // A matrix does not show the slots' rate, and cards often sit in older or narrower ones.
+        let usual_pcie = *self.catalog.platform[&node.gpu.platform].pcie_rate;
+        if self.is_imported_card() && self.is_pcie_open && node.pcie == Rate::from_gbs(usual_pcie) {
+            layouts.push(keys([("node.pcie", format!("{}GB/s", usual_pcie / 2.0).into())]));
+        }
         if !self.provenance.is_imported || !self.all_assume("node.tree") {
             return layouts;
         }
@@ -180,7 +193,6 @@ impl<'a> Open<'a> {
                 .map(|gpus| tree(gpus, 0)),
         );
         layouts.push(keys([("node.cpu", "amd".into())]));
-        layouts.push(keys([("node.pcie", format!("{}GB/s", node.pcie.gbs() / 2.0).into())]));
         layouts
     }
 
@@ -287,6 +299,11 @@ impl<'a> Open<'a> {
         }));
         let uses_sockets =
             |case: &&Case| case.proven_faults.iter().any(|fault| fault.kind == "tcp-fallback");
+        // Servers of cards often have only the office's Ethernet.
+        if self.is_imported_card() && rate_is_open && self.narrowed("rails.rate").is_none() {
+            let (count, link) = (counts[counts.len() - 1], links[links.len() - 1]);
+            usual.extend([25.0, 10.0].map(|gbit_s| Nics { count, gbit_s, link }));
+        }
         if link_is_open && count_is_open && self.cases.iter().any(uses_sockets) {
             let rates = if rate_is_open { &TCP_RATES[..] } else { &rates[..1] };
             usual.extend(rates.iter().map(|&gbit_s| Nics { count: 1, gbit_s, link: "tcp" }));

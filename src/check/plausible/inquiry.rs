@@ -103,7 +103,14 @@ impl<'a> Inquiry<'a> {
         let worst;
         (self.allowed, worst) = self.best_of(usual.clone());
         let is_dropped = |build: &&Build| self.allowed.iter().all(|own| own.keys != build.keys);
-        self.unlikely = usual.into_iter().filter(is_dropped).cloned().collect();
+        // A NIC's rate binds a run directly, but the model may misjudge a board or where the NICs are.
+        let has_allowed_rate = |build: &&Build| {
+            self.allowed
+                .iter()
+                .any(|own| own.keys.get("rails.rate") == build.keys.get("rails.rate"))
+        };
+        self.unlikely =
+            usual.into_iter().filter(is_dropped).filter(has_allowed_rate).cloned().collect();
         if worst >= Excess::AboveCeiling && builds.iter().any(|build| build.is_rare) {
             let (rare, its_worst) = self.best_of(self.under_ceilings(builds.iter().collect()));
             if its_worst < worst {

@@ -75,6 +75,16 @@ pub fn readings(
         readings.push((keys([("rails.near_gpu", per_socket.collect())]), Weight::Excuse));
         readings.push((keys([("rails.near_gpu", (0..rails).collect())]), Weight::Excuse));
     }
+    // NCCL lists only the NICs that it was let see.
+    let is_read = !setup.assumes("rails.count") && !scenario.is_overridden("rails.count");
+    let counts =
+        scenario.provenance().plausible.get("rails.count").filter(|_| is_read && case.nodes > 1);
+    readings.extend(
+        counts
+            .into_iter()
+            .flatten()
+            .map(|count| (keys([("rails.count", count.clone())]), Weight::LastResort)),
+    );
     readings.extend(fewer_nics(case).filter(|_| is_imported).map(|keys| (keys, Weight::Excuse)));
     readings.sort_by_key(|reading| reading.1);
     readings

@@ -4,6 +4,9 @@ use super::Reader;
 use super::text::{bus, guid, number, pair, pattern};
 use crate::import::found::{Adapter, Found};
 
+/// A port that is down shows a rate of up to this.
+const IDLE_GBIT_S: f64 = 40.0;
+
 #[derive(Default)]
 pub struct AdapterReader {
     device: Option<String>,
@@ -11,6 +14,8 @@ pub struct AdapterReader {
     port: Option<String>,
     lanes: Option<f64>,
     lists_devices: bool,
+    /// The last line with any text was of a port.
+    is_after_port: bool,
 }
 
 /// A device's first port goes by the device's name.
@@ -38,10 +43,35 @@ fn set(adapter: &mut Adapter, key: &str, value: &str) {
     }
 }
 
+/// A file may list a port for several hosts. The best of them shows the design.
+fn set_best(found: &mut Found, port: &str, key: &str, value: &str) {
+    let adapter = found.adapter(port);
+    let (active, gbit_s) = (adapter.active, adapter.gbit_s);
+    set(adapter, key, value);
+    let differs = active.is_some_and(|own| Some(own) != adapter.active);
+    let rates = gbit_s.zip(adapter.gbit_s).filter(|(first, second)| first != second);
+    adapter.active = adapter.active.max(active);
+    adapter.gbit_s = rates.map(|(first, second)| first.max(second)).or(adapter.gbit_s);
+    if differs {
+        found.warn(format!("{port} is listed both as active and as down; it is taken to be a rail that is down on some host"));
+    } else if let Some((first, second)) =
+        rates.filter(|(first, second)| first.min(*second) > IDLE_GBIT_S)
+    {
+        found.warn(format!(
+            "{port} is listed both at {first}G and at {second}G; the faster is taken as the design"
+        ));
+    }
+}
+
 impl Reader for AdapterReader {
     fn line(&mut self, line: &str, found: &mut Found) {
         let line = line.trim();
         let quoted = || line.split('\'').nth(1).filter(|name| !name.is_empty());
+        let names_a_device = line.contains("ib")
+            && pattern!(r"\b(?:ibstat(?:us)?|ibv_devinfo(?: -v)? -d) +mlx\d_\w").is_match(line);
+        let is_cut = self.is_after_port && line.starts_with(['.', '\u{2026}']) && line.len() < 8;
+        found.lists_some_adapters |= names_a_device || is_cut;
+        self.is_after_port &= line.is_empty();
         if line.starts_with("CA '") {
             (self.device, self.port) = (quoted().map(String::from), None);
         } else if line.starts_with("Infiniband device '") {
@@ -52,6 +82,7 @@ impl Reader for AdapterReader {
                     .map(|(device, port)| port_name(device, port)),
             );
         } else if line.starts_with("ibpanic:") {
+            found.lists_some_adapters = true;
             found.warn("ibstat failed part of the way, so the list of adapters is cut short");
         } else if self.one_line(line, found).is_none()
             && let Some((key, value)) = pair(line)
@@ -74,7 +105,8 @@ impl Reader for AdapterReader {
                     _,
                     Some(port),
                 ) => {
-                    set(found.adapter(port), key, value);
+                    set_best(found, port, key, value);
+                    self.is_after_port = true;
                     // Another tool may follow, with a `State` of its own. Only ibv_devinfo has more to say of the port.
                     if key == "Link layer" || (key == "link_layer" && self.device.is_none()) {
                         self.port = None;

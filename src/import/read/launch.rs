@@ -119,6 +119,7 @@ impl LaunchReader {
         if (text.is_empty() && !may_matter)
             || line.len() > MAX_COMMAND
             || line.starts_with(['{', '"'])
+            || line.contains("# Collective test ")
         {
             return None;
         }

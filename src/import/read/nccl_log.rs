@@ -181,6 +181,10 @@ impl LogReader {
             "Using" => {
                 if let Some(name) = text.strip_prefix("Using network ") {
                     self.network.add(name);
+                    if name.trim() == "Socket" {
+                        self.present.facts.names_sockets = true;
+                        keep_first(&mut self.present.facts.connection_line, self.number);
+                    }
                     self.present.facts.has_debug = true;
                 }
             }
@@ -442,7 +446,8 @@ fn together(sections: &[RunFacts]) -> RunFacts {
             env.extend(own.env.clone());
             all.env_line = own.env_line;
         }
-        if own.connections[0] > 0 {
+        all.names_sockets |= own.names_sockets;
+        if own.connections[0] > 0 || own.names_sockets {
             all.connections = [0, 1, 2].map(|kind| all.connections[kind] + own.connections[kind]);
             all.connection_line = own.connection_line;
         }

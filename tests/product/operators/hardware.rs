@@ -163,3 +163,41 @@ fn every_machine_runs_and_a_key_beats_it() {
     let log = run("all_reduce", "a b", 8, 340.0).log();
     check(&[&log], "--set node.machine=dgx-h100").gives("slow");
 }
+
+#[test]
+fn a_port_that_is_down_or_unlisted_may_be_a_rail() {
+    let (layout, all_up) = (case(9).read("fused.txt"), ibstat(8, 400));
+    let (up, rest) = all_up.split_at(all_up.find("CA 'mlx5_4'").unwrap());
+    let half_down = up.to_owned() + &rest.replace("Active", "Down").replace("400", "10");
+    let log = |busbw| run("all_reduce", "a b c d", 8, busbw).log();
+    check(&[&log(185.0), &half_down], "").gives("undecided").says("mlx5_7 may be meant as rails");
+    check(&[&log(185.0), &half_down, &layout], "").gives("undecided");
+    for two_hosts in [all_up.clone() + &half_down, half_down.clone() + &all_up] {
+        check(&[&log(185.0), &two_hosts], "").gives("slow").says("both as active and as down");
+    }
+    let one = ibstat(1, 400);
+    for some in [format!("$ ibstat mlx5_0\n{one}"), format!("{one}...\n")] {
+        check(&[&log(340.0), &some], "").gives("healthy");
+        check(&[&log(46.0), &some], "").gives("undecided");
+    }
+    check(&[&log(340.0), &one, &layout], "").gives("healthy");
+    check(&[&log(46.0), &one], "").gives("healthy");
+}
+
+#[test]
+fn the_nics_that_nccl_saw_make_no_target_impossible() {
+    let log = run("all_reduce", "a b c d", 8, 46.0).using(&["mlx5_0"], "IB", true).log();
+    let table = "nodes,GPUs per node,all_reduce target\n4,8,350\n";
+    check(&[&log, table], "").targets("undecided").says("NICs for only 1 of 8 GPUs");
+    check(&[&log, table, &ibstat(1, 400)], "").targets("impossible");
+}
+
+#[test]
+fn cards_may_have_plain_ethernet_and_slower_slots() {
+    let cards = |hosts, gpus, busbw| run("all_reduce", hosts, gpus, busbw).on("NVIDIA L40S").log();
+    check(&[&cards("a b", 1, 2.85)], "").gives("undecided");
+    check(&[&cards("a b", 1, 2.85), &ibstat(1, 25)], "").gives("healthy");
+    check(&[&cards("a", 2, 11.0), &matrix(2, "PIX", &[])], "")
+        .gives("undecided")
+        .says("`nvidia-smi -q`");
+}

@@ -53,6 +53,14 @@ fn a_run_with_no_rows_has_failed() {
     for log in [before_heads, &killed, &format!("{hung}  8589934592    2147483648     float")] {
         check(&[&pair(470.0).log(), log], "").gives("healthy failed").says("ga, gc; ./1.log");
     }
+    let stopped_at = |size| {
+        let mut run = pair(470.0).at(size, 300.0);
+        run.rows.push((8 << 30, 1.0));
+        let log = run.log();
+        log[..log.find("  8589934592  ").unwrap()].to_owned()
+    };
+    check(&[&stopped_at(2 << 20)], "").gives("failed").says("stopped at 2 MiB of 8 GiB");
+    check(&[&(stopped_at(1 << 30) + "^C\n")], "").gives("failed");
     check(&[&(hung + &pair(470.0).log())], "").says("1 failed, 1 healthy");
 }
 
@@ -79,6 +87,8 @@ fn a_fault_that_a_log_proves_is_given_and_stays_with_its_run() {
     let sockets = run("all_reduce", "a b", 1, 2.5)
         .info("NET/IB : Using [0]mlx5_0:1/IB [RO]; OOB eth0:192.0.2.1<0>")
         .info("Channel 00/0 : 0[0] -> 1[0] [send] via NET/Socket/0");
+    let excerpt = run("all_reduce", "a b", 8, 3.0).info("Using network Socket").log();
+    check(&[&excerpt, &run("all_reduce", "a b", 8, 470.0).log()], NICS).gives("slow healthy");
     ask("diagnose", &[&sockets.log()], "").says("A log proves tcp-fallback");
 }
 

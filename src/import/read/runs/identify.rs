@@ -5,6 +5,7 @@ use super::row::Printed;
 use crate::error::folded;
 use crate::import::found::{Found, Run};
 use crate::operation::Op;
+use crate::profile::LARGE_SIZE;
 use crate::scenario::MAX_GPUS;
 use crate::units::trimmed;
 
@@ -100,12 +101,24 @@ impl Table {
 
     fn failure(&self) -> Option<String> {
         let has_begun = self.has_settings || !self.ranks.is_empty();
+        let is_unfinished = !self.has_footer && !self.is_excerpt;
         if self.failure.is_some() {
             self.failure.clone()
         } else if self.rows.iter().any(|row| row.is_wrong) {
             Some("it gave wrong values".into())
-        } else if self.rows.is_empty() && has_begun && !self.has_footer && !self.is_excerpt {
+        } else if self.rows.is_empty() && has_begun && is_unfinished {
             Some("it stopped before its first row, so it hung or was killed".into())
+        } else if let Some((last, largest)) =
+            self.rows.last().zip(self.largest).filter(|_| is_unfinished)
+            && last.row.size < LARGE_SIZE
+            && largest >= LARGE_SIZE
+            && 2 * last.row.size.0 <= largest.0
+        {
+            // Its small sizes alone could pass for healthy.
+            Some(format!(
+                "it stopped at {} of {largest}, so it hung or was killed, unless its log is cut",
+                last.row.size
+            ))
         } else {
             None
         }

@@ -363,5 +363,5 @@ fn is_elision(word: &str) -> bool {
 
 /// Whether nccl-tests, a launcher or a scheduler says that the job died.
 fn is_fatal(line: &str) -> bool {
-    pattern!(r"Test (?:\w+ )?failure |CANCELLED AT|DUE TO TIME LIMIT|exited on signal|Segmentation fault|Caught signal").is_match(line)
+    pattern!(r"^\^C|Test (?:\w+ )?failure |CANCELLED AT|DUE TO TIME LIMIT|exited on signal|Segmentation fault|Caught signal").is_match(line)
 }
