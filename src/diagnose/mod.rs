@@ -229,6 +229,13 @@ pub fn diagnose(
         "healthy"
     };
     remarks.extend(crate::check::unjudged(scenario).iter().map(ToString::to_string));
+    let down =
+        scenario.provenance().unused_ports.iter().filter_map(|own| own.strip_suffix(": down"));
+    let down: Vec<&str> = down.filter(|_| scenario.setup.assumes("rails.count")).collect();
+    if !down.is_empty() {
+        remarks
+            .push(format!("these ports are down, and may be meant as rails: {}", down.join(", ")));
+    }
     remarks.extend(predict::note_on_trials(&cases));
     Ok(Diagnosis {
         name: scenario.name.clone(),

@@ -172,6 +172,7 @@ fn a_port_that_is_down_or_unlisted_may_be_a_rail() {
     let log = |busbw| run("all_reduce", "a b c d", 8, busbw).log();
     check(&[&log(185.0), &half_down], "").gives("undecided").says("mlx5_7 may be meant as rails");
     check(&[&log(185.0), &half_down, &layout], "").gives("undecided");
+    ask("diagnose", &[&log(185.0), &half_down], "").says("these ports are down");
     for two_hosts in [all_up.clone() + &half_down, half_down.clone() + &all_up] {
         check(&[&log(185.0), &two_hosts], "").gives("slow").says("both as active and as down");
     }
