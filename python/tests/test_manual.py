@@ -35,7 +35,7 @@ def test_a_notebook_runs(file):
     "file", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda file: file.stem
 )
 def test_a_page_of_the_manual_holds(file):
-    for folder in ["scenarios", "validation", "models"]:
+    for folder in ["scenarios", "validation", "models", "tests/cases"]:
         shutil.copytree(ROOT / folder, folder)
     text = file.read_text()
     for link in re.findall(r"\]\(([^):#]+)[)#]", text):
