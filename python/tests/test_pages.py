@@ -56,7 +56,7 @@ def test_the_first_two_screens_answer_the_five_questions(browser):
         "8 of 8 measurements pass them",
         "SHARP and its plugin:",
         "The two 100G ports as well: no gain",
-        "together could gain at most 27%",
+        "a non-blocking fabric with adaptive routing gains",
         "Stop tuning",
     ]:
         box = page.get_by_text(answer).first.bounding_box()

@@ -37,7 +37,7 @@ pub struct Baseline {
     /// The GPUs in each node.
     pub gpus: usize,
     /// The cases that get no threshold, because the description does not explain their runs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Withheld>,
 }
 

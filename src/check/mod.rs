@@ -60,19 +60,19 @@ pub struct Checked {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<String>>,
     /// The tables that hold its target.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<String>,
     /// The runs of which `measured_gbs` is the median.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs: Option<Runs>,
     /// The logs of those that are under the threshold, if there are several runs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slow_logs: Vec<String>,
     /// Why its run does not count, if it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
     /// What its own log shows of it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<Fact>,
     /// For an undecided verdict: the plausible values of what was guessed, and what each gives.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -129,13 +129,13 @@ pub struct Report<T> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_us: Option<f64>,
     /// From `check`: the facts that the verdicts rest on, and how each is known.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<Fact>,
     /// From `check`: how each table of targets was read.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub table_readings: Vec<String>,
     /// The runs and targets from files that cannot be simulated.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unjudged: Vec<Unjudged>,
 }
 
