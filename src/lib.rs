@@ -34,6 +34,7 @@ mod diagnose;
 mod engine;
 mod error;
 mod fit;
+mod history;
 mod import;
 mod library;
 mod measure;
@@ -55,8 +56,8 @@ mod units;
 
 pub use accuracy::{Accuracy, Attempt, CaseAccuracy, Coverage, Skipped, SystemAccuracy};
 pub use api::{
-    Options, Scenario, Slurm, Vary, accuracy, example, fit, import, import_texts, merge_shards,
-    models, parse_time_us, run_shard, schema,
+    Options, Scenario, Slurm, Vary, accuracy, compare, example, fit, import, import_texts,
+    merge_shards, models, parse_time_us, run_shard, schema,
 };
 pub use baseline::{Baseline, Expected, Outlier, Peers, Threshold, Withheld};
 pub use calibrate::{Calibration, Estimate, NextRun, RunError};
@@ -70,6 +71,7 @@ pub use describe::{Description, Difference, Differences, Pfc, Rail};
 pub use diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest, OddRun};
 pub use engine::packet::{Counters, History, PortCounters, Series};
 pub use error::{Error, ErrorKind, Result};
+pub use history::{Change, Changes, Track};
 pub use import::{FileFindings, Imported};
 pub use predict::{
     Bottleneck, Engine, Evidence, Explanation, FlowTime, LinkLoad, Prediction, Progress, SizeSweep,

@@ -32,6 +32,7 @@ __all__ = [
     "baseline",
     "calibrate",
     "check",
+    "compare",
     "describe",
     "diagnose",
     "import_",
@@ -197,6 +198,11 @@ def calibrate(
 ) -> Answer:
     """Fits the model to a site. `output` is the file that `profile` then takes."""
     return _run("calibrate", [scenario, *logs], {"output": output, "seed": seed, **options})
+
+
+def compare(*folders: File, **options: Unpack[Options]) -> Answer:
+    """What changed between these folders of logs, oldest first?"""
+    return _run("compare", folders, options)
 
 
 def describe(scenario: File, other: File | None = None, **options: Unpack[Options]) -> Answer:

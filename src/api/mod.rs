@@ -13,7 +13,6 @@ use std::sync::{Arc, OnceLock};
 use crate::calibrate::LinkTests;
 use crate::catalog::Catalog;
 use crate::check::{self, Checked, Settled};
-use crate::compare::compare;
 use crate::describe::{self, Description, Differences};
 use crate::error::{Error, Result};
 use crate::import::{self, Clue, Imported, Reading, TableHints};
@@ -27,7 +26,7 @@ use files::{First, read_text};
 pub use files::{holds_scenario, write};
 pub use inputs::is_read;
 use inputs::{Inputs, catalog};
-pub use questions::Vary;
+pub use questions::{Vary, compare};
 pub use shards::{Slurm, merge_shards, run_shard};
 pub use shipped::{example, models, schema};
 pub use systems::{accuracy, fit};
@@ -261,7 +260,7 @@ impl Scenario {
             ..Report::new(&self.checked, rows.concat())
         };
         for case in cases.iter().filter(|_| self.options.compare_algorithms) {
-            report.comparisons.push(compare(case, self.model())?);
+            report.comparisons.push(crate::compare::compare(case, self.model())?);
         }
         Ok(report)
     }

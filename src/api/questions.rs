@@ -10,7 +10,8 @@ use crate::baseline::{self, Baseline};
 use crate::calibrate::{self, Calibration};
 use crate::decide::{self, Decision, Letter};
 use crate::diagnose::{self, Diagnosis};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::history::{self, Changes};
 use crate::scenario::read_prices;
 use crate::sweep::{self, Grid, Search, Sweep};
 
@@ -29,6 +30,17 @@ impl Vary {
     pub fn new(keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { keys: keys.into_iter().map(Into::into).collect(), variants: None }
     }
+}
+
+/// What changed from one set of runs to the next. Each has a name, and the oldest comes first.
+pub fn compare(folders: &[(String, Scenario)]) -> Result<Changes> {
+    let [(_, first), _, ..] = folders else {
+        return Err(Error::bad_input(
+            "a comparison takes two or more folders of logs, oldest first",
+        ));
+    };
+    let checked: Vec<_> = folders.iter().map(|(name, own)| (name.clone(), &own.checked)).collect();
+    history::changes(&checked, first.model())
 }
 
 impl Scenario {

@@ -33,7 +33,7 @@ pub fn models(wanted: Option<&str>, options: &Options) -> Result<Models> {
 /// The JSON Schema of a `scenario`, or of a command's JSON.
 pub fn schema(subject: &str, options: &Options) -> Result<String> {
     type Make = fn() -> schemars::Schema;
-    let answers: [(&str, Option<Make>); 10] = [
+    let answers: [(&str, Option<Make>); 11] = [
         ("scenario", None),
         ("predict", Some(|| schemars::schema_for!(Report<Prediction>))),
         ("check", Some(|| schemars::schema_for!(Report<Checked>))),
@@ -41,6 +41,7 @@ pub fn schema(subject: &str, options: &Options) -> Result<String> {
         ("sweep", Some(|| schemars::schema_for!(Sweep))),
         ("search", Some(|| schemars::schema_for!(Search))),
         ("diagnose", Some(|| schemars::schema_for!(Diagnosis))),
+        ("compare", Some(|| schemars::schema_for!(crate::Changes))),
         ("calibrate", Some(|| schemars::schema_for!(Calibration))),
         ("describe", Some(|| schemars::schema_for!(Description))),
         ("accuracy", Some(|| schemars::schema_for!(Accuracy))),

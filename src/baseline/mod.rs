@@ -12,7 +12,7 @@ use statrs::distribution::{ContinuousCDF, Normal};
 
 pub use expected::{Expected, judged_row};
 pub use likeness::{Likeness, nic_choice};
-pub use peers::{Outlier, Peers, peers};
+pub use peers::{LEAST_SPREAD, MAD_TO_SIGMA, Outlier, Peers, peers};
 
 use crate::error::{Error, Result};
 use crate::predict::Prediction;

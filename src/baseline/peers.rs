@@ -11,9 +11,9 @@ use crate::scenario::Case;
 
 const FEWEST_PEERS: usize = 5;
 /// Reruns of one case differ by this much, however alike some figures happen to be.
-const LEAST_SPREAD: f64 = 0.012;
+pub const LEAST_SPREAD: f64 = 0.012;
 /// Turns a median absolute deviation into a normal distribution's standard deviation.
-const MAD_TO_SIGMA: f64 = 1.4826;
+pub const MAD_TO_SIGMA: f64 = 1.4826;
 
 /// Runs of one kind on different hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

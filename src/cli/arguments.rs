@@ -129,6 +129,18 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// What changed between these folders of logs?
+    #[command(after_help = "Example: railcast compare before/ after/ --html changes.html")]
+    Compare {
+        /// Two or more folders or logs, oldest first; a scenario may come before them
+        #[arg(required = true, value_name = "FOLDER")]
+        folders: Vec<PathBuf>,
+        /// Exit 0 though something got worse
+        #[arg(long)]
+        exit_zero: bool,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Fit the model to this site, into a profile for --profile
     #[command(after_help = "Example: railcast calibrate site.toml logs/ -o profile.toml")]
     Calibrate {

@@ -38,6 +38,10 @@ impl Command {
                 files.add_sources(sources, &run.common);
             }
             Self::Diagnose { sources, common, .. } => files.add_sources(sources, common),
+            Self::Compare { folders, common, .. } => {
+                files.read(folders);
+                files.add_common(common);
+            }
             Self::Calibrate { sources, output, common, .. } => {
                 files.add_sources(sources, common);
                 files.write(output, Kind::Profile);

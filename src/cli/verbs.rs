@@ -43,6 +43,31 @@ impl Host {
         self.open(&sources.files, sources.targets.added_to(options))
     }
 
+    fn compare(&self, paths: &[PathBuf], options: &Options) -> Result<crate::Changes> {
+        let has_site = paths.len() > 2
+            && crate::api::holds_scenario(&paths[0])
+            && !crate::api::holds_scenario(&paths[1]);
+        let (site, folders) = paths.split_at(usize::from(has_site));
+        let (mut opened, mut warnings) = (Vec::new(), Vec::new());
+        for folder in folders {
+            let scenario = Scenario::from_files(
+                &[site, std::slice::from_ref(folder)].concat(),
+                options.clone(),
+            )?;
+            // Each folder would repeat the same guesses.
+            let new: Vec<String> = scenario
+                .warnings()
+                .iter()
+                .filter(|own| !warnings.contains(*own))
+                .cloned()
+                .collect();
+            warnings.extend(new);
+            opened.push((folder.display().to_string(), scenario));
+        }
+        self.warn(&warnings);
+        crate::compare(&opened)
+    }
+
     pub(super) fn answer(&self, command: Command) -> Result<Answer> {
         Ok(match command {
             Command::Predict {
@@ -126,6 +151,13 @@ impl Host {
                     !exit_zero && diagnosis.verdict != "healthy",
                     about(&scenario, diagnosis, &common),
                 );
+                answer.status = if fails { VERDICT_FAILED } else { 0 };
+                answer
+            }
+            Command::Compare { folders, exit_zero, common } => {
+                let changes = self.compare(&folders, &common.options())?;
+                let fails = !exit_zero && changes.is_worse();
+                let mut answer = Answer::new(changes, &common.outputs);
                 answer.status = if fails { VERDICT_FAILED } else { 0 };
                 answer
             }

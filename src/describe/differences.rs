@@ -1,5 +1,6 @@
 //! How two clusters differ.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -16,7 +17,7 @@ pub struct Differences {
 }
 
 /// One key, of a [`Description`] or of a scenario, in which two clusters differ.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Difference {
     /// The key. Those of the rails are gathered, as in `rails.rate_gbit_s`.

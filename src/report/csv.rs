@@ -3,8 +3,17 @@
 use serde_json::{Map, Value};
 
 /// The key of an answer's main list, and of lists within it whose entries get a row each.
-const LISTS: [&str; 8] =
-    ["results", "points", "designs", "causes", "parameters", "systems", "differences", "rails"];
+const LISTS: [&str; 9] = [
+    "results",
+    "changes",
+    "points",
+    "designs",
+    "causes",
+    "parameters",
+    "systems",
+    "differences",
+    "rails",
+];
 const INNER: [&str; 3] = ["results", "cases", "effects"];
 
 pub type Row = Map<String, Value>;

@@ -14,6 +14,7 @@ mod diagnose;
 mod exports;
 mod fabric;
 mod facts;
+mod history;
 mod html;
 mod junit;
 mod letter;

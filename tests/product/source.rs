@@ -18,7 +18,7 @@ const LAYERS: [&str; 19] = [
     "check accuracy measure sweep",
     "fit",
     "calibrate",
-    "diagnose",
+    "diagnose history",
     "decide",
     "report",
     "api",

@@ -5,6 +5,7 @@ mod bare_logs;
 mod forms;
 mod guesses;
 mod hardware;
+mod history;
 mod made_up;
 mod page;
 mod runs;

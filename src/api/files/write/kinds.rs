@@ -13,7 +13,8 @@ const LETTER_ENDING: &str = "Worked out by railcast";
 const THRESHOLDS: &str = "# Thresholds by railcast for ";
 
 /// For each answer, columns that its CSV has and nobody else's would.
-const CSV_COLUMNS: [&str; 5] = [
+const CSV_COLUMNS: [&str; 6] = [
+    "from_bytes,to_bytes,change_percent,since,expected_percent",
     "case,size_bytes,busbw_gbs,ceiling_gbs,ceiling_reason,bottleneck.kind",
     "name,peak_percent,curve_percent,left_out",
     "name,meaning,unit,prior,looks_faulty",
