@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 
 SITE = railcast.init("reference-site")
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
+FLEET = Path(__file__).parents[2] / "tests/cases/fleet"
 ODD = {"name": "<script>console.error(1)</script><img src=x>"}
 PAGES = {
     "check": lambda: railcast.check(SITE, set=ODD),
@@ -19,6 +20,7 @@ PAGES = {
     "diagnose": lambda: railcast.diagnose(SITE, set={"case.measured_gbs": 12}),
     "calibrate": lambda: railcast.calibrate(SITE),
     "describe": lambda: railcast.describe(SITE),
+    "compare": lambda: railcast.compare(FLEET / "before", FLEET / "after"),
 }
 
 

@@ -19,7 +19,7 @@ const FALSE_ALARM: f64 = 0.01;
 /// One row differs from the next by at least this much, below the large sizes and at them. Both are guessed.
 const LEAST_ROW_SPREAD: [f64; 2] = [0.03, 0.005];
 /// Fewer samples than this say nothing of a spread.
-const MIN_SAMPLES: usize = 4;
+const MIN_SAMPLES: usize = 5;
 /// The tails of real noise are heavier than a normal distribution's.
 const DEGREES_OF_FREEDOM: f64 = 30.0;
 
@@ -63,11 +63,10 @@ impl Noise {
             for (step, size) in ratios.windows(2).zip(&series.sizes) {
                 steps[class(*size)].push((step[1] - step[0]) / SQRT_2);
             }
-            let case = pair[1].case;
-            by_kind
-                .entry((pair[1].folder, case.op, case.nodes))
-                .or_default()
-                .push(ratios[ratios.len() - 1]);
+            // Its rows' own noise is counted apart, so a run's level is taken over all its large sizes.
+            let large = series.sizes.iter().position(|&size| size >= LARGE_SIZE).unwrap_or(0);
+            let (case, level) = (pair[1].case, median(ratios[large..].to_vec()));
+            by_kind.entry((pair[1].folder, case.op, case.nodes)).or_default().push(level);
         }
         let mut of_runs = Vec::new();
         let has_history = all.iter().any(|own| own.runs.len() > MIN_SAMPLES);

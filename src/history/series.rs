@@ -34,7 +34,7 @@ fn shape(case: &Case) -> Shape {
     (case.op, case.nodes, case.gpus.len(), case.group_size(), case.data_type.bytes)
 }
 
-fn hosts(case: &Case) -> BTreeSet<&str> {
+fn hosts(case: &Case) -> BTreeSet<String> {
     case.hosts.iter().flatten().map(|host| short_host(host)).collect()
 }
 

@@ -54,7 +54,9 @@ pub fn entries(mut answer: Value) -> Vec<Value> {
 pub fn rows(entry: Value) -> Vec<Row> {
     let mut shared = Row::new();
     flatten("", &entry, &mut shared);
-    shared.retain(|key, _| !INNER.contains(&key.as_str()) && key != "change_percent");
+    // A sweep's point has a change for each of its results.
+    let is_by_row = |key: &str| key == "change_percent" && !entry[key].is_number();
+    shared.retain(|key, _| !INNER.contains(&key.as_str()) && !is_by_row(key));
     let row = |(place, own): (usize, &Value)| {
         let mut row = shared.clone();
         flatten("", own, &mut row);

@@ -125,3 +125,15 @@ fn noise_is_no_change_but_a_tenth_is() {
     eprintln!("{false_alarms} of 200 unchanged pairs, and {found} of 50 changed ones");
     assert!(false_alarms <= 10 && found >= 45);
 }
+
+#[test]
+fn its_files_hold_the_changes_and_can_be_written_again() {
+    let log = |busbw| run("all_reduce", "a b", 8, busbw).log();
+    let folder = Folder::of(&[("old.log", &log(400.0)), ("new.log", &log(200.0))]);
+    let command = "compare old.log new.log --csv o.csv --html o.html --markdown o.md --plot o.svg";
+    folder.run(command).exits(1);
+    folder.run(command).exits(1);
+    assert!(
+        folder.read("o.csv").contains("change_percent") && folder.read("o.md").contains("50.0%")
+    );
+}
