@@ -15,7 +15,7 @@ fn bench_with(cases: &[&str], mark: &str) -> Bench {
     };
     std::fs::write(
         bench.0.path().join("site.toml"),
-        "node.gpu = 'h100-sxm'\nrails.count = 8\n".to_owned()
+        "node.gpu = 'h100-sxm'\nrails = { count = 8, rate = '400G' }\n".to_owned()
             + &cases.iter().map(case).collect::<String>(),
     )
     .unwrap();
