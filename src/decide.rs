@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::baseline::{Baseline, Expected, FALSE_REJECT, Likeness, thresholds};
+use crate::baseline::{Baseline, Expected, Likeness};
 use crate::calibrate::LinkTests;
 use crate::check::{self, Checked, Fact, Settled, Unjudged, Upgrade};
 use crate::describe::{Description, describe};
@@ -173,12 +173,7 @@ pub fn decide(
     Ok(Decision {
         hardware: describe(scenario)?,
         upgrade: needs.reduce(Upgrade::and).and_then(under_upgrade),
-        baseline: thresholds(
-            scenario,
-            settled.predictions.clone(),
-            &settled.unexplained()?,
-            FALSE_REJECT,
-        )?,
+        baseline: settled.baseline(&settled.policy, false, model)?,
         on_best_fabric: has_network.then(|| under("the best fabric", keys(best_fabric))).flatten(),
         facts: check::facts(scenario),
         tried: setup.library.tried.clone(),

@@ -16,6 +16,7 @@
 //! # Ok::<(), railcast::Error>(())
 //! ```
 
+mod acceptance;
 mod accuracy;
 mod api;
 mod baseline;
@@ -54,12 +55,15 @@ mod sweep;
 mod testing;
 mod units;
 
+pub use acceptance::{
+    Acceptance, Catch, Finding, HostStatus, HostVerdict, JudgedRun, Part, PlannedRun, Suite,
+};
 pub use accuracy::{Accuracy, Attempt, CaseAccuracy, Coverage, Skipped, SystemAccuracy};
 pub use api::{
     Options, Scenario, Slurm, Vary, accuracy, compare, example, fit, import, import_texts,
     merge_shards, models, parse_time_us, run_shard, schema,
 };
-pub use baseline::{Baseline, Expected, Outlier, Peers, Threshold, Withheld};
+pub use baseline::{Baseline, Expected, Outlier, Peers, SlowSizes, Threshold, Withheld};
 pub use calibrate::{Calibration, Estimate, NextRun, RunError};
 pub use catalog::{DeviceModel, Models, SourcedFigure};
 pub use check::{

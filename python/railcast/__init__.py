@@ -28,6 +28,7 @@ __all__ = [
     "RunError",
     "RunOptions",
     "__version__",
+    "accept",
     "accuracy",
     "baseline",
     "calibrate",
@@ -42,6 +43,7 @@ __all__ = [
     "predict",
     "schema",
     "search",
+    "suite",
     "sweep",
 ]
 
@@ -100,11 +102,14 @@ def check(
     size: int | str | None = None,
     junit: File | None = None,
     letter: File | None = None,
+    thresholds: File | None = None,
+    margin: float | str | None = None,
     **options: Unpack[RunOptions],
 ) -> Answer:
     """Are the targets possible and met, and the measurements healthy?"""
     own = {"targets": targets, "column": column, "size": size, "junit": junit, "letter": letter}
-    return _run("check", [scenario, *logs], {**own, **options})
+    limits = {"thresholds": thresholds, "margin": margin}
+    return _run("check", [scenario, *logs], {**own, **limits, **options})
 
 
 def baseline(
@@ -120,6 +125,10 @@ def baseline(
     superbench_label: str | None = None,
     nhc: File | None = None,
     min_bw: File | None = None,
+    fleet: bool = False,
+    freeze: File | None = None,
+    thresholds: File | None = None,
+    margin: float | str | None = None,
     **options: Unpack[RunOptions],
 ) -> Answer:
     """What should the thresholds be?"""
@@ -134,8 +143,43 @@ def baseline(
         "superbench_label": superbench_label,
         "nhc": nhc,
         "min_bw": min_bw,
+        "fleet": fleet,
+        "freeze": freeze,
+        "thresholds": thresholds,
+        "margin": margin,
     }
     return _run("baseline", [scenario, *logs], {**own, **options})
+
+
+def suite(
+    scenario: File,
+    *files: File,
+    hosts: str | Sequence[str] | None = None,
+    size: int | str | None = None,
+    output: File | None = None,
+    thresholds: File | None = None,
+    margin: float | str | None = None,
+    **options: Unpack[Options],
+) -> Answer:
+    """Which runs should an acceptance make? `output` is the scenario that `measure` then takes."""
+    listed = hosts if hosts is None or isinstance(hosts, str) else ",".join(hosts)
+    own = {"hosts": listed, "size": size, "output": output}
+    limits = {"thresholds": thresholds, "margin": margin}
+    return _run("suite", [scenario, *files], {**own, **limits, **options})
+
+
+def accept(
+    scenario: File,
+    *logs: File,
+    retest: File | None = None,
+    seed: int | None = None,
+    thresholds: File | None = None,
+    margin: float | str | None = None,
+    **options: Unpack[Options],
+) -> Answer:
+    """Which hosts may go into service?"""
+    own = {"retest": retest, "seed": seed, "thresholds": thresholds, "margin": margin}
+    return _run("accept", [scenario, *logs], {**own, **options})
 
 
 def sweep(
@@ -182,11 +226,14 @@ def diagnose(
     targets: _Files = None,
     column: _Columns = None,
     seed: int | None = None,
+    thresholds: File | None = None,
+    margin: float | str | None = None,
     **options: Unpack[Options],
 ) -> Answer:
     """Why is it slow?"""
     own = {"targets": targets, "column": column, "seed": seed}
-    return _run("diagnose", [scenario, *logs], {**own, **options})
+    limits = {"thresholds": thresholds, "margin": margin}
+    return _run("diagnose", [scenario, *logs], {**own, **limits, **options})
 
 
 def calibrate(

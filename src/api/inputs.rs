@@ -69,8 +69,13 @@ pub fn catalog(options: &Options) -> Result<Arc<Catalog>> {
 pub fn is_read(file: &Path, files: &[PathBuf], options: &Options) -> bool {
     let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else { return false };
     let models = options.models.iter().flat_map(|folder| toml_files(folder)).flatten();
-    let inputs =
-        files.iter().chain(&options.targets).chain(&options.profile).cloned().chain(models);
+    let inputs = files
+        .iter()
+        .chain(&options.targets)
+        .chain(&options.profile)
+        .chain(&options.thresholds)
+        .cloned()
+        .chain(models);
     let says_something = || {
         let found = findings(std::slice::from_ref(&file), &Default::default());
         found.map_or(true, |found| found.iter().any(|own| own.is_usable()))

@@ -10,6 +10,7 @@ mod systems;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use crate::baseline::{Frozen, Policy};
 use crate::calibrate::LinkTests;
 use crate::catalog::Catalog;
 use crate::check::{self, Checked, Settled};
@@ -67,6 +68,10 @@ pub struct Options {
     pub profile: Option<PathBuf>,
     /// A published system: in place of the shipped fit, take the one that left it out.
     pub without: Option<String>,
+    /// Thresholds that `baseline` froze, to use in place of the model's.
+    pub thresholds: Option<PathBuf>,
+    /// How far below its reference each threshold is, such as 0.05, in place of what the model's error or the noise gives.
+    pub margin: Option<f64>,
 }
 
 impl Options {
@@ -89,6 +94,8 @@ impl Options {
             columns,
             profile,
             without,
+            thresholds: _,
+            margin: _,
         } = self;
         !(overrides.is_empty() && targets.is_empty() && columns.is_empty())
             || (*engine, *seed, *seeds) != (Engine::default(), 0, None)
@@ -107,6 +114,7 @@ impl Options {
 pub struct Scenario {
     checked: scenario::Scenario,
     profile: Arc<Profile>,
+    policy: Policy,
     options: Options,
     warnings: Vec<String>,
     inputs: Inputs,
@@ -223,7 +231,12 @@ impl Scenario {
         )?;
         let profile = inputs.profile(checked.catalog())?;
         let checked = check::screened(checked)?;
+        let read_frozen = |path: &PathBuf| {
+            Frozen::read(&read_text(path)?).map_err(|error| error.at(&path.display()))
+        };
+        let frozen = options.thresholds.as_ref().map(read_frozen).transpose()?;
         Ok(Self {
+            policy: Policy::new(&checked, options.margin, frozen)?,
             warnings: unusable_warnings(&checked),
             table_readings: Vec::new(),
             checked,
@@ -278,8 +291,9 @@ impl Scenario {
 
     /// On the likeliest hardware that its runs allow. Every verdict starts from this.
     fn settled(&self) -> Result<&Settled> {
-        let settled =
-            self.settled.get_or_init(|| check::settle(&self.checked, self.model()).map(Arc::new));
+        let settled = self
+            .settled
+            .get_or_init(|| check::settle(&self.checked, &self.policy, self.model()).map(Arc::new));
         settled.as_deref().map_err(Error::clone)
     }
 

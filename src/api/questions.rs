@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Scenario;
 use super::files::read_text;
-use crate::baseline::{self, Baseline};
+use crate::acceptance::{self, Acceptance, Suite};
+use crate::baseline::Baseline;
 use crate::calibrate::{self, Calibration};
 use crate::decide::{self, Decision, Letter};
 use crate::diagnose::{self, Diagnosis};
 use crate::error::{Error, Result};
 use crate::history::{self, Changes};
-use crate::scenario::read_prices;
+use crate::scenario::{parse_size, read_prices};
 use crate::sweep::{self, Grid, Search, Sweep};
 
 /// What a sweep or a search varies.
@@ -46,14 +47,29 @@ pub fn compare(folders: &[(String, Scenario)]) -> Result<Changes> {
 impl Scenario {
     /// Thresholds, of which a healthy cluster fails one or more at the rate `false_reject`, such as 0.05.
     pub fn baseline(&self, false_reject: f64) -> Result<Baseline> {
-        baseline::check_false_reject(false_reject)?;
-        let settled = self.settled()?;
-        baseline::thresholds(
-            &settled.scenario,
-            settled.predictions.clone(),
-            &settled.unexplained()?,
-            false_reject,
-        )
+        let policy = self.policy.at_rate(false_reject)?;
+        self.settled()?.baseline(&policy, false, self.model())
+    }
+
+    /// As [`Self::baseline`], but from the site's own healthy runs wherever there are five alike.
+    /// [`Export::Frozen`](crate::Export::Frozen) keeps them for [`Options::thresholds`](crate::Options::thresholds).
+    pub fn fleet_baseline(&self, false_reject: f64) -> Result<Baseline> {
+        let policy = self.policy.at_rate(false_reject)?;
+        self.settled()?.baseline(&policy, true, self.model())
+    }
+
+    /// The runs that an acceptance of this cluster should make, up to a `size` that is by default `8G`.
+    pub fn suite(&self, size: Option<&str>) -> Result<Suite> {
+        let size = parse_size(size.unwrap_or("8G"))?;
+        acceptance::suite(&self.checked, size, &self.policy, self.model().plain())
+    }
+
+    /// Which hosts may go into service.
+    pub fn accept(&self) -> Result<Acceptance> {
+        if self.checked.cases.is_empty() {
+            return Err(acceptance::no_runs());
+        }
+        acceptance::accept(self.settled()?, self.model().plain())
     }
 
     /// Fits a profile to the scenario's measurements, and to the RDMA tests that were read with it.

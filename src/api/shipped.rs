@@ -33,11 +33,13 @@ pub fn models(wanted: Option<&str>, options: &Options) -> Result<Models> {
 /// The JSON Schema of a `scenario`, or of a command's JSON.
 pub fn schema(subject: &str, options: &Options) -> Result<String> {
     type Make = fn() -> schemars::Schema;
-    let answers: [(&str, Option<Make>); 11] = [
+    let answers: [(&str, Option<Make>); 13] = [
         ("scenario", None),
         ("predict", Some(|| schemars::schema_for!(Report<Prediction>))),
         ("check", Some(|| schemars::schema_for!(Report<Checked>))),
         ("baseline", Some(|| schemars::schema_for!(Baseline))),
+        ("suite", Some(|| schemars::schema_for!(crate::Suite))),
+        ("accept", Some(|| schemars::schema_for!(crate::Acceptance))),
         ("sweep", Some(|| schemars::schema_for!(Sweep))),
         ("search", Some(|| schemars::schema_for!(Search))),
         ("diagnose", Some(|| schemars::schema_for!(Diagnosis))),

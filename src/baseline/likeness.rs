@@ -1,13 +1,13 @@
 //! Which runs are repeats of each other.
 
 use crate::operation::{Division, Op};
-use crate::scenario::Case;
+use crate::scenario::{Case, Statistic};
 use crate::units::{Bytes, GpuId};
 
 const NIC_CHOICE: &str = "NCCL_IB_HCA";
 
 /// All that makes a run what it is, but for which hosts, GPUs and NICs it takes.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Likeness<'a> {
     op: Op,
     nodes: usize,
@@ -60,6 +60,22 @@ impl<'a> Likeness<'a> {
             servers: case.servers,
             has_company: case.together.is_some(),
         }
+    }
+
+    /// Equal for runs whose figures can be held against each other, though their sweeps began at other sizes.
+    pub fn of_figure(case: &'a Case) -> Self {
+        let largest = case.largest_row();
+        let sizes = if case.statistic == Statistic::Largest {
+            &case.sizes[largest..=largest]
+        } else {
+            &case.sizes
+        };
+        Self { sizes, ..Self::of(case) }
+    }
+
+    /// Equal for runs whose curves can be, at the sizes that they share. A new version should be no slower.
+    pub fn of_curve(case: &'a Case) -> Self {
+        Self { sizes: &[], statistic: 0, changes: &case.hardware_changes, ..Self::of(case) }
     }
 
     /// Equal only for runs that take the same GPUs and NICs too.

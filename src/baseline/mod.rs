@@ -1,26 +1,36 @@
 //! Acceptance thresholds: the least that a healthy cluster should measure.
 
+mod alike;
+mod band;
+mod curve;
 mod expected;
+mod fleet;
+mod frozen;
 mod likeness;
 mod peers;
+mod policy;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use statrs::distribution::{ContinuousCDF, Normal};
 
+pub use alike::{first_alike, predict_alike};
+pub use band::{Band, LEAST_SPREAD, MAD_TO_SIGMA, Noise};
+pub use curve::{SlowSizes, slow_sizes};
 pub use expected::{Expected, judged_row};
+pub use fleet::freeze;
+pub use frozen::{FROZEN_MARK, Frozen};
 pub use likeness::{Likeness, nic_choice};
-pub use peers::{LEAST_SPREAD, MAD_TO_SIGMA, Outlier, Peers, peers};
+pub use peers::{MIN_PEERS, Outlier, Peers, peers, pools};
+pub use policy::{Policy, Rule};
 
-use crate::error::{Error, Result};
-use crate::predict::Prediction;
-use crate::profile::RANGE_Z;
-use crate::scenario::{Case, Scenario};
-
-/// How often a healthy cluster may fail a whole suite, unless another rate is asked for.
-pub const FALSE_REJECT: f64 = 0.05;
+use crate::cluster::Roster;
+use crate::error::name_of;
+use crate::operation::{DataType, Operator};
+use crate::predict::{Model, Prediction, classes};
+use crate::scenario::{Case, Nic, Scenario};
+use crate::units::Bytes;
 
 /// Thresholds for a scenario's cases.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -39,6 +49,18 @@ pub struct Baseline {
     /// The cases that get no threshold, because the description does not explain their runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Withheld>,
+    /// How far below its reference each threshold is, from 0 to 1, if that was given in place of `false_reject`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub margin: Option<f64>,
+    /// The least that `ib_write_bw` should give on one rail, in Gb/s, where the rails have RDMA.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rail_threshold_gbit_s: Option<f64>,
+    /// Whether the rails reach GPU memory directly.
+    #[serde(skip)]
+    pub(crate) has_gdr: bool,
+    /// What a file of frozen thresholds would hold.
+    #[serde(skip)]
+    pub(crate) frozen: Frozen,
 }
 
 /// A case that gets no threshold.
@@ -88,69 +110,64 @@ pub struct Threshold {
     pub hosts: Vec<String>,
     /// The files that hold its measurement.
     pub logs: Vec<String>,
+    /// `model`, or `fleet` for one that was set from the site's own runs.
+    pub basis: String,
+    /// The busbw that the margin is taken from: the prediction, or the median of those runs.
+    pub reference_gbs: f64,
+    /// The library, such as `nccl` or `rccl`.
+    pub library: String,
+    /// The data type, as nccl-tests' `-d` takes it.
+    pub dtype: String,
+    /// The operator, as its `-o` takes it, where the operation has one.
+    pub redop: Option<String>,
+    /// The size of its row as nccl-tests prints that, rounded down to whole blocks.
+    pub printed_bytes: u64,
 }
 
-/// How many standard deviations below the middle each of `checks` independent checks must reach.
-fn suite_z(checks: usize, false_reject: f64) -> f64 {
-    -Normal::standard().inverse_cdf(1.0 - (1.0 - false_reject).powf(1.0 / checks.max(1) as f64))
+/// What thresholds are set from: the design's cases, and all else by their places.
+pub struct Basis<'a> {
+    pub scenario: &'a Scenario,
+    pub cases: Vec<&'a Case>,
+    pub expected: &'a [Expected],
+    pub roster: &'a Roster,
+    /// By case, why one gets no threshold.
+    pub unexplained: BTreeMap<usize, String>,
 }
 
-/// Checks that a cluster must all pass.
-#[derive(Clone, Copy)]
-pub struct Suite {
-    z: f64,
-}
-
-impl Suite {
-    /// Cases that differ only in their hosts share the model's error, and count once. The others are
-    /// taken as independent, which errs towards passing: those of one cluster tend to be low together.
-    pub fn of(cases: &[&Case], false_reject: f64) -> Self {
-        let kinds: BTreeSet<_> = cases.iter().map(|case| Likeness::of(case)).collect();
-        Self { z: suite_z(kinds.len(), false_reject) }
-    }
-
-    /// The lower end of the range fixes a log-normal tail.
-    pub fn threshold_gbs(self, expected: &Expected) -> f64 {
-        expected.busbw_gbs * (expected.low_gbs / expected.busbw_gbs).powf(self.z / RANGE_Z)
-    }
-}
-
-pub fn check_false_reject(false_reject: f64) -> Result<()> {
-    if (1e-6..=0.5).contains(&false_reject) {
-        return Ok(());
-    }
-    Err(Error::bad_input(format!(
-        "a false-reject rate of {false_reject} is outside the limits of 0.000001 to 0.5; write it like 0.05 or 5%"
-    )))
-}
-
-/// From the predictions for the design's cases. `unexplained` gives, by case, why one gets no threshold.
+/// `judged` gives the row that a case is judged on.
 pub fn thresholds(
-    scenario: &Scenario,
-    predictions: Vec<Vec<Prediction>>,
-    unexplained: &BTreeMap<usize, String>,
-    false_reject: f64,
-) -> Result<Baseline> {
-    let cases = &scenario.runnable_cases()?;
-    let suite = Suite::of(cases, false_reject);
-    let expected: Vec<Expected> =
-        cases.iter().zip(&predictions).map(|(case, rows)| Expected::of(case, rows)).collect();
-    let peers = peers(cases, &expected, false_reject);
+    basis: &Basis,
+    judged: impl Fn(usize) -> Prediction,
+    policy: &Policy,
+    model: Model,
+) -> Baseline {
+    let Basis { scenario, cases, expected, roster, unexplained } = basis;
     let mut firsts = BTreeMap::new();
-    let threshold = |(place, (mut rows, expected)): (usize, (Vec<Prediction>, Expected))| {
-        let case = cases[place];
-        let threshold_gbs = suite.threshold_gbs(&expected);
+    let threshold = |place: usize| {
+        let (case, expected) = (cases[place], &expected[place]);
+        let rule = policy.rule(case, roster);
+        let (threshold_gbs, reference_gbs) =
+            (rule.threshold_gbs(expected), rule.reference_gbs(expected));
+        let is_of_fleet =
+            rule.is_frozen() && policy.frozen_for(case, roster).is_some_and(|own| own.runs > 0);
         let is_offered = expected.busbw_gbs > 0.0 && !unexplained.contains_key(&case.index);
         let slowest = case.runs().into_iter().map(|run| run.0).reduce(f64::min);
-        is_offered.then(|| Threshold {
+        let best_gbs =
+            if is_of_fleet { reference_gbs.powi(2) / threshold_gbs } else { expected.high_gbs };
+        let prediction = is_offered.then(|| judged(place))?;
+        Some(Threshold {
+            printed_bytes: case
+                .op
+                .printed_size(case.group_size(), case.data_type, Bytes(prediction.size_bytes))
+                .0,
             hosts: case.hosts.clone().unwrap_or_default(),
             logs: case.files.logs.clone(),
-            prediction: rows.swap_remove(judged_row(case, &rows)),
+            prediction,
             statistic: expected.statistic.clone(),
             sizes_bytes: case.sizes.iter().map(|size| size.0).collect(),
             threshold_gbs,
-            detects_loss_percent: 100.0 * (1.0 - threshold_gbs / expected.busbw_gbs),
-            surely_detects_loss_percent: 100.0 * (1.0 - threshold_gbs / expected.high_gbs),
+            detects_loss_percent: 100.0 * (1.0 - threshold_gbs / reference_gbs),
+            surely_detects_loss_percent: 100.0 * (1.0 - threshold_gbs / best_gbs),
             measured_gbs: case.measured(),
             passes: case.failed.as_ref().map(|_| false).or(slowest.map(|gbs| gbs >= threshold_gbs)),
             env: case
@@ -162,10 +179,14 @@ pub fn thresholds(
             like_case: case.hosts.as_ref().map_or(case.index, |_| {
                 *firsts.entry((Likeness::of(case), &case.gpus)).or_insert(case.index)
             }),
-            expected,
+            expected: expected.clone(),
+            basis: if is_of_fleet { "fleet" } else { "model" }.into(),
+            reference_gbs,
+            library: case.setup.library.name.clone(),
+            dtype: name_of(case.data_type, &DataType::NAMES).into(),
+            redop: case.op.adds().then(|| name_of(case.operator, &Operator::NAMES).into()),
         })
     };
-    let results = predictions.into_iter().zip(expected).enumerate().filter_map(threshold).collect();
     let withheld = |case: &&Case| {
         Some(Withheld {
             case: case.index,
@@ -174,24 +195,29 @@ pub fn thresholds(
             logs: case.files.logs.clone(),
         })
     };
-    Ok(Baseline {
+    Baseline {
         name: scenario.name.clone(),
-        false_reject,
-        results,
-        peers,
+        false_reject: policy.false_reject,
+        results: (0..cases.len()).filter_map(threshold).collect(),
+        peers: peers(cases, expected, policy.margin),
         gpus: scenario.setup.node.gpus,
         withheld: cases.iter().filter_map(withheld).collect(),
-    })
+        margin: policy.margin,
+        rail_threshold_gbit_s: rail_threshold_gbit_s(scenario, policy, model),
+        frozen: Frozen::default(),
+        has_gdr: scenario.setup.rails.gdr,
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_case_is_held_to_the_range_and_a_suite_to_less() {
-        assert!((suite_z(1, 0.05) - RANGE_Z).abs() < 1e-6);
-        // 0.64% a case.
-        assert!((suite_z(8, 0.05) - 2.49).abs() < 0.01);
-    }
+/// A lone write is bound by the slowest NIC's port or by its slot. A guessed rate gives no threshold.
+fn rail_threshold_gbit_s(scenario: &Scenario, policy: &Policy, model: Model) -> Option<f64> {
+    let setup = &scenario.setup;
+    let term = |name: &str| model.profile.value(model.catalog, classes(setup), name);
+    let gbit_s = |nic: &Nic| {
+        let slot = nic.pcie.unwrap_or(setup.node.pcie).gbit_s() * term("pcie_efficiency");
+        slot.min(nic.rate.gbit_s() * term("nic_efficiency"))
+    };
+    let least = setup.rails.nics.iter().map(gbit_s).reduce(f64::min)?;
+    let margin = policy.margin.unwrap_or(Noise::LARGE.least_margin);
+    (setup.rails.link.rdma && !setup.assumes("rails.rate")).then_some(least * (1.0 - margin))
 }

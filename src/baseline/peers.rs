@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use statrs::statistics::{Data, Median, OrderStatistics};
 
-use super::{Expected, Likeness, suite_z};
+use super::{Band, Expected, Likeness, Noise};
+use crate::profile::LARGE_SIZE;
 use crate::scenario::Case;
 
-const FEWEST_PEERS: usize = 5;
-/// Reruns of one case differ by this much, however alike some figures happen to be.
-pub const LEAST_SPREAD: f64 = 0.012;
-/// Turns a median absolute deviation into a normal distribution's standard deviation.
-pub const MAD_TO_SIGMA: f64 = 1.4826;
+/// Fewer like runs than this set no threshold.
+pub const MIN_PEERS: usize = 5;
+/// Runs are peers only if their predictions are within this factor.
+const SAME_PREDICTION: f64 = 1.01;
 
 /// Runs of one kind on different hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -43,68 +42,62 @@ pub struct Outlier {
     pub measured_gbs: f64,
 }
 
-struct Run<'a> {
-    case: &'a Case,
-    measured_gbs: f64,
-    /// The logarithm of measured over predicted.
-    standing: f64,
+impl Noise {
+    /// Of the figure that a case is judged on.
+    pub fn of(case: &Case) -> Self {
+        if case.sizes[case.largest_row()] >= LARGE_SIZE { Self::LARGE } else { Self::SMALL }
+    }
 }
 
-/// Each run is taken over its own prediction, so crossing a leaf is not held against it.
-pub fn peers(cases: &[&Case], expected: &[Expected], false_reject: f64) -> Vec<Peers> {
-    let mut groups = BTreeMap::<Likeness, Vec<Run>>::new();
-    for (&case, expected) in cases.iter().zip(expected) {
-        let counts = case.hosts.is_some() && case.failed.is_none() && expected.busbw_gbs > 0.0;
-        if let Some(measured_gbs) = case.measured().filter(|_| counts) {
-            let standing = (measured_gbs / expected.busbw_gbs).ln();
-            groups.entry(Likeness::of(case)).or_default().push(Run {
-                case,
-                measured_gbs,
-                standing,
-            });
+/// The places of like cases that did not fail. Those that the model predicts otherwise are kept apart,
+/// so that neither crossing a spine nor the model's error in that is held against a run.
+pub fn pools(cases: &[&Case], expected: &[Expected]) -> Vec<Vec<usize>> {
+    let mut kinds = BTreeMap::<Likeness, Vec<usize>>::new();
+    for (place, case) in cases.iter().enumerate() {
+        if case.failed.is_none() && expected[place].busbw_gbs > 0.0 {
+            kinds.entry(Likeness::of_figure(case)).or_default().push(place);
         }
     }
-    groups.retain(|_, runs| runs.len() >= FEWEST_PEERS);
-    let z = suite_z(groups.values().map(Vec::len).sum(), false_reject);
-    let compare = |runs: Vec<Run>| {
-        let (centre, sigma) =
-            healthy_part(&runs.iter().map(|run| run.standing).collect::<Vec<_>>());
-        let (mut slow, rest): (Vec<&Run>, Vec<&Run>) =
-            runs.iter().partition(|run| run.standing < centre - z * sigma);
-        slow.sort_by(|a, b| a.standing.total_cmp(&b.standing));
-        let median_gbs =
-            Data::new(rest.iter().map(|run| run.measured_gbs).collect::<Vec<_>>()).median();
-        let outlier = |run: &Run| Outlier {
-            case: run.case.index,
-            hosts: run.case.hosts.clone().unwrap_or_default(),
-            measured_gbs: run.measured_gbs,
-        };
-        Peers {
-            cases: runs.iter().map(|run| run.case.index).collect(),
-            median_gbs,
-            spread_percent: 100.0 * sigma,
-            threshold_gbs: median_gbs * (-z * sigma).exp(),
-            outliers: slow.into_iter().map(outlier).collect(),
-        }
-    };
-    groups.into_values().map(compare).collect()
-}
-
-/// The centre and spread of the upper cluster. One bad node in four spoils half the pairs, so the
-/// search starts from the top and widens.
-fn healthy_part(logs: &[f64]) -> (f64, f64) {
-    let mut part = (Data::new(logs.to_vec()).upper_quartile(), 2.0 * LEAST_SPREAD);
-    for _ in 0..4 {
-        let kept: Vec<f64> =
-            logs.iter().copied().filter(|&log| log >= part.0 - 3.5 * part.1).collect();
-        let centre = Data::new(kept.clone()).median();
-        let deviation =
-            Data::new(kept.iter().map(|log| (log - centre).abs()).collect::<Vec<_>>()).median();
-        // Few runs understate their spread.
-        part = (
-            centre,
-            (MAD_TO_SIGMA * deviation).max(LEAST_SPREAD) * (1.0 + 3.0 / kept.len() as f64),
+    let (gbs, mut pools) = (|place: &usize| expected[*place].busbw_gbs, Vec::new());
+    for mut places in kinds.into_values() {
+        places.sort_by(|a, b| gbs(a).total_cmp(&gbs(b)));
+        pools.extend(
+            places.chunk_by(|a, b| gbs(b) <= gbs(a) * SAME_PREDICTION).map(<[usize]>::to_vec),
         );
     }
-    part
+    pools.iter_mut().for_each(|pool| pool.sort_unstable());
+    pools.sort();
+    pools
+}
+
+/// The busbw of every run of some cases, repeats and all.
+pub fn figures(cases: &[&Case], pool: &[usize]) -> Vec<f64> {
+    pool.iter()
+        .flat_map(|&place| cases[place].runs())
+        .map(|run| run.0)
+        .filter(|&gbs| gbs > 0.0)
+        .collect()
+}
+
+pub fn peers(cases: &[&Case], expected: &[Expected], margin: Option<f64>) -> Vec<Peers> {
+    let compare = |mut pool: Vec<usize>| {
+        pool.retain(|&place| cases[place].hosts.is_some() && cases[place].measured().is_some());
+        let figures = Some(figures(cases, &pool)).filter(|all| all.len() >= MIN_PEERS)?;
+        let band = Band::of(figures, Noise::of(cases[pool[0]])).with_margin(margin);
+        let outlier = |&place: &usize| {
+            let case = cases[place];
+            let measured_gbs = case.measured().filter(|&gbs| gbs < band.floor)?;
+            Some(Outlier { case: case.index, hosts: case.hosts.clone()?, measured_gbs })
+        };
+        let mut outliers: Vec<Outlier> = pool.iter().filter_map(outlier).collect();
+        outliers.sort_by(|a, b| a.measured_gbs.total_cmp(&b.measured_gbs));
+        Some(Peers {
+            cases: pool.iter().map(|&place| cases[place].index).collect(),
+            median_gbs: band.median,
+            spread_percent: 100.0 * band.spread,
+            threshold_gbs: band.floor,
+            outliers,
+        })
+    };
+    pools(cases, expected).into_iter().filter_map(compare).collect()
 }

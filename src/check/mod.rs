@@ -17,7 +17,9 @@ pub use plausible::{Doubt, Possibility, SHOW_GPU_MODELS, Settled, settle};
 pub use screen::{Unjudged, screened, unjudged};
 pub use verdict::{MeasuredVerdict, Runs, TargetVerdict, word};
 
-use crate::baseline::{Expected, FALSE_REJECT, Likeness, Suite, judged_row};
+use crate::baseline::{
+    self, Baseline, Basis, Expected, Likeness, Policy, Rule, SlowSizes, judged_row,
+};
 use crate::error::{Error, Result, excerpt};
 use crate::predict::{Model, Prediction};
 use crate::profile::LARGE_SIZE;
@@ -68,6 +70,9 @@ pub struct Checked {
     /// The logs of those that are under the threshold, if there are several runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slow_logs: Vec<String>,
+    /// The stretches of sizes over which it is slow, beside the site's own runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slow_sizes: Vec<SlowSizes>,
     /// Why its run does not count, if it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -112,6 +117,7 @@ impl Checked {
             tables: Vec::new(),
             runs: None,
             slow_logs: Vec::new(),
+            slow_sizes: Vec::new(),
             failure: None,
             facts: Vec::new(),
             hangs_on: None,
@@ -141,29 +147,57 @@ impl Expected {
 }
 
 impl Settled {
-    /// The verdict on a case's measurement, with what was guessed taken into account.
-    pub fn measured_verdict(
-        &self,
-        case: &Case,
-        expected: &Expected,
-        suite: Suite,
-    ) -> Option<MeasuredVerdict> {
+    pub fn rule(&self, case: &Case) -> Rule {
+        self.policy.rule(case, &self.roster)
+    }
+
+    /// The verdict on a case's own figure, with what was guessed taken into account.
+    pub fn verdict_on_figure(&self, case: &Case, expected: &Expected) -> Option<MeasuredVerdict> {
         if case.failed.is_some() {
             Some(MeasuredVerdict::Failed)
         } else if self.doubts.get(&case.index).is_some_and(Doubt::is_of_measurement) {
             Some(MeasuredVerdict::Undecided)
         } else {
-            Claims::of(case).measured_verdict(expected, suite)
+            Claims::of(case, self.rule(case)).measured_verdict(expected)
         }
     }
 
+    /// The same for its whole curve. That is held against the site's own runs, so it hangs on no guess.
+    pub fn measured_verdict(&self, case: &Case, expected: &Expected) -> Option<MeasuredVerdict> {
+        use MeasuredVerdict::*;
+        let verdict = self.verdict_on_figure(case, expected)?;
+        Some(match self.slow_sizes.get(&case.index).map(|all| all[0].log.is_some()) {
+            Some(false) if matches!(verdict, Healthy | Mismatch | Unstable) => Slow,
+            Some(true) if matches!(verdict, Healthy | Mismatch) => Unstable,
+            _ => verdict,
+        })
+    }
+
+    /// With `from_fleet`, the site's own runs set the thresholds where there are enough of them.
+    pub fn baseline(&self, policy: &Policy, from_fleet: bool, model: Model) -> Result<Baseline> {
+        let mut basis = Basis {
+            scenario: &self.scenario,
+            cases: self.scenario.runnable_cases()?,
+            expected: &self.expected,
+            roster: &self.roster,
+            unexplained: self.unexplained()?,
+        };
+        let mut policy = policy.clone();
+        let (frozen, refused) = baseline::freeze(&basis, &policy, from_fleet);
+        if from_fleet {
+            basis.unexplained.extend(refused);
+            policy.frozen = Some(frozen.clone().into());
+        }
+        let judged = |place: usize| self.judged_row(place, basis.cases[place]);
+        Ok(Baseline { frozen, ..baseline::thresholds(&basis, judged, &policy, model) })
+    }
+
     /// By case, why no threshold is offered for it.
-    pub fn unexplained(&self) -> Result<BTreeMap<usize, String>> {
-        let cases = self.scenario.runnable_cases()?;
-        let suite = Suite::of(&cases, FALSE_REJECT);
+    fn unexplained(&self) -> Result<BTreeMap<usize, String>> {
         let mut reasons = BTreeMap::new();
-        for (case, rows) in cases.iter().zip(&self.predictions) {
-            let reason = match self.measured_verdict(case, &Expected::of(case, rows), suite) {
+        for (case, expected) in self.scenario.runnable_cases()?.into_iter().zip(&self.expected) {
+            let reason = match self.verdict_on_figure(case, expected) {
+                _ if self.rule(case).is_frozen() => continue,
                 Some(MeasuredVerdict::Undecided) => format!(
                     "whether its run is healthy hangs on hardware that was guessed; `{}` settles that",
                     self.doubts[&case.index].settled_by
@@ -186,27 +220,28 @@ impl Settled {
 struct Judge<'a> {
     settled: &'a Settled,
     design: &'a Scenario,
-    suite: Suite,
     model: Model<'a>,
 }
 
 pub fn check(settled: &Settled, model: Model) -> Result<Vec<Checked>> {
     let design = settled.scenario.without_faults();
     let cases = design.runnable_cases()?;
-    let judge = Judge { settled, design: &design, suite: Suite::of(&cases, FALSE_REJECT), model };
+    let judge = Judge { settled, design: &design, model };
     let mut best_runs = BTreeMap::<_, f64>::new();
-    for (case, rows) in cases.iter().zip(&settled.predictions) {
-        let verdict = settled.measured_verdict(case, &Expected::of(case, rows), judge.suite);
+    for (case, expected) in cases.iter().zip(&settled.expected) {
+        let verdict = settled.measured_verdict(case, expected);
         if matches!(verdict, Some(MeasuredVerdict::Healthy | MeasuredVerdict::Mismatch)) {
             let best = best_runs.entry(Likeness::with_devices(case)).or_default();
             *best = best.max(case.measured().unwrap_or(0.0));
         }
     }
     let mut results = Vec::new();
-    for (case, predictions) in cases.iter().zip(&settled.predictions) {
+    for (place, case) in cases.iter().enumerate() {
         let best_run = best_runs.get(&Likeness::with_devices(case)).copied();
         results.extend(
-            judge.rows(case, predictions, best_run).map_err(|error| error.at(&case.origin))?,
+            judge
+                .rows(case, &settled.rows(place, case), best_run)
+                .map_err(|error| error.at(&case.origin))?,
         );
     }
     Ok(results)
@@ -257,7 +292,8 @@ impl Judge<'_> {
     fn judge_measurement(&self, case: &Case, expected: &Expected, row: &mut Checked) {
         row.measured_gbs = case.measured();
         row.runs = Runs::of(case);
-        row.measured_verdict = self.settled.measured_verdict(case, expected, self.suite);
+        row.measured_verdict = self.settled.measured_verdict(case, expected);
+        row.slow_sizes = self.settled.slow_sizes.get(&case.index).cloned().unwrap_or_default();
         if row.prediction.size_bytes < LARGE_SIZE.0 && row.measured_gbs.is_some() {
             row.prediction.notes.push(format!(
                 "below {LARGE_SIZE} the range is wide, so only a very slow run is called slow"
@@ -267,14 +303,19 @@ impl Judge<'_> {
             row.failure = Some(excerpt(why));
             row.prediction.notes.push(format!("the run failed: {}", excerpt(why)));
         }
-        if expected.busbw_gbs > 0.0
-            && row.measured_verdict.is_none_or(MeasuredVerdict::is_explained)
-        {
-            let threshold = self.suite.threshold_gbs(expected);
+        let rule = self.settled.rule(case);
+        let is_explained = self
+            .settled
+            .verdict_on_figure(case, expected)
+            .is_none_or(MeasuredVerdict::is_explained);
+        if expected.busbw_gbs > 0.0 && (is_explained || rule.is_frozen()) {
+            let threshold = rule.threshold_gbs(expected);
             row.threshold_gbs = Some(threshold);
             let runs = case.runs();
             let slow = runs.iter().filter(|run| runs.len() > 1 && run.0 < threshold);
             row.slow_logs = slow.map(|run| run.1.to_owned()).collect();
+            row.slow_logs.extend(row.slow_sizes.iter().filter_map(|own| own.log.clone()));
+            row.slow_logs.sort();
             row.slow_logs.dedup();
         }
     }
@@ -295,14 +336,15 @@ impl Judge<'_> {
             row.gap_percent = Some(100.0 * (measured / target - 1.0));
         }
         let is_undecided = self.settled.doubts.get(&case.index).is_some_and(Doubt::is_of_target);
-        row.target_verdict = match Claims::of(case).target_verdict(expected) {
-            _ if is_undecided => Some(TargetVerdict::Undecided),
-            // A run that met it counts for more than the model.
-            Some(TargetVerdict::Unlikely) if best_run >= Some(target) => {
-                Some(TargetVerdict::Marginal)
-            }
-            verdict => verdict,
-        };
+        row.target_verdict =
+            match Claims::of(case, self.settled.rule(case)).target_verdict(expected) {
+                _ if is_undecided => Some(TargetVerdict::Undecided),
+                // A run that met it counts for more than the model.
+                Some(TargetVerdict::Unlikely) if best_run >= Some(target) => {
+                    Some(TargetVerdict::Marginal)
+                }
+                verdict => verdict,
+            };
         if matches!(row.target_verdict, Some(TargetVerdict::Impossible | TargetVerdict::Unlikely)) {
             row.needs = Some(needs::find(self.design, case, target, self.model));
         }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::baseline::{Expected, Suite};
+use crate::baseline::{Expected, Rule};
 use crate::profile::LARGE_SIZE;
 use crate::scenario::Case;
 
@@ -100,11 +100,13 @@ pub struct Claims {
     /// The median and the spread, of a run that did not fail.
     measured: Option<(f64, Runs)>,
     is_large: bool,
+    pub rule: Rule,
 }
 
 impl Claims {
-    pub fn of(case: &Case) -> Self {
+    pub fn of(case: &Case, rule: Rule) -> Self {
         Self {
+            rule,
             target: case.target_gbs,
             measured: case.measured().zip(Runs::of(case)).filter(|_| case.failed.is_none()),
             is_large: case.sizes[case.largest_row()] >= LARGE_SIZE,
@@ -136,9 +138,9 @@ impl Claims {
         })
     }
 
-    pub fn measured_verdict(self, expected: &Expected, suite: Suite) -> Option<MeasuredVerdict> {
+    pub fn measured_verdict(self, expected: &Expected) -> Option<MeasuredVerdict> {
         let (median, runs) = self.measured.filter(|_| expected.busbw_gbs > 0.0)?;
-        let threshold = suite.threshold_gbs(expected);
+        let threshold = self.rule.threshold_gbs(expected);
         Some(if runs.max_gbs > expected.ceiling_gbs {
             MeasuredVerdict::Inconsistent
         } else if median < threshold {

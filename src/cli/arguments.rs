@@ -44,6 +44,8 @@ pub enum Command {
     Check {
         #[command(flatten)]
         sources: Sources,
+        #[command(flatten)]
+        limits: Limits,
         /// Write the verdicts as JUnit XML
         #[arg(long, value_name = "FILE", help_heading = "Output")]
         junit: Option<PathBuf>,
@@ -66,10 +68,57 @@ pub enum Command {
         /// How often a healthy cluster may fail one or more of them
         #[arg(long, value_name = "RATE", default_value = "5%", value_parser = rate, allow_hyphen_values = true)]
         false_reject: f64,
+        /// Set each from the fleet's own healthy runs, where five are alike
+        #[arg(long, conflicts_with = "thresholds")]
+        fleet: bool,
+        #[command(flatten)]
+        limits: Limits,
         #[command(flatten)]
         exports: Exports,
         #[command(flatten)]
         run: Run,
+    },
+    /// Which runs should an acceptance make? Prints a scenario for `measure nccl`
+    #[command(after_help = "Example: railcast suite site.toml --hosts 'n[001-128]' -o suite.toml")]
+    Suite {
+        /// A scenario file, then any tools' output or folders of it; or those alone
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// The hosts in the fabric's order, as in n[01-16] [default: the scenario's]
+        #[arg(long, value_name = "LIST")]
+        hosts: Option<String>,
+        /// The largest size. Each GPU needs three times as much memory
+        #[arg(long, default_value = "8G")]
+        size: String,
+        /// Write the scenario here, and print what it would catch
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        limits: Limits,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Which hosts may go into service?
+    #[command(
+        after_help = "Example: railcast accept site.toml logs/ --html acceptance.html --retest retest.toml"
+    )]
+    Accept {
+        /// A scenario file, then logs or folders of them; or those alone
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        limits: Limits,
+        /// Write the runs that would settle the rest, as a scenario for `measure nccl`
+        #[arg(long, value_name = "FILE", help_heading = "Output")]
+        retest: Option<PathBuf>,
+        /// Exit 0 though a host does not pass
+        #[arg(long)]
+        exit_zero: bool,
+        /// The seed of every random choice
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        common: Common,
     },
     /// What if? Predict under other keys, and under the scenario's variants
     #[command(
@@ -120,6 +169,8 @@ pub enum Command {
     Diagnose {
         #[command(flatten)]
         sources: Sources,
+        #[command(flatten)]
+        limits: Limits,
         /// Exit 0 though it is slow
         #[arg(long)]
         exit_zero: bool,
@@ -312,7 +363,20 @@ pub struct Outputs {
 }
 
 #[derive(Args)]
+pub struct Limits {
+    /// Use the thresholds that baseline --freeze wrote
+    #[arg(long, value_name = "FILE")]
+    pub thresholds: Option<PathBuf>,
+    /// Put each threshold this far under its reference, as in 5% [default: by the noise, or the model's error]
+    #[arg(long, value_name = "SHARE", value_parser = rate, allow_hyphen_values = true)]
+    margin: Option<f64>,
+}
+
+#[derive(Args)]
 pub struct Exports {
+    /// Write the thresholds for --thresholds. It implies --fleet
+    #[arg(long, value_name = "FILE", help_heading = "Exports", conflicts_with = "thresholds")]
+    pub freeze: Option<PathBuf>,
     /// Write a table that check --targets reads back
     #[arg(long, value_name = "FILE", help_heading = "Exports")]
     pub table: Option<PathBuf>,
@@ -322,7 +386,7 @@ pub struct Exports {
     /// Write SuperBench's rules: the margins
     #[arg(long, value_name = "FILE", help_heading = "Exports")]
     pub superbench_rules: Option<PathBuf>,
-    /// The label of SuperBench's nccl-bw benchmark, such as default
+    /// The label of SuperBench's benchmark [default: that of its stock configuration]
     #[arg(long, value_name = "LABEL", help_heading = "Exports")]
     pub superbench_label: Option<String>,
     /// Write lines for Azure's node health checks
@@ -438,6 +502,12 @@ impl Common {
             without: self.without.clone(),
             ..Options::default()
         }
+    }
+}
+
+impl Limits {
+    pub fn added_to(&self, options: Options) -> Options {
+        Options { thresholds: self.thresholds.clone(), margin: self.margin, ..options }
     }
 }
 

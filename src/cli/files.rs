@@ -14,12 +14,15 @@ impl Command {
                 files.read([file]);
                 files.add_common(&run.common);
             }
-            Self::Check { sources, junit, letter, run, .. } => {
+            Self::Check { sources, limits, junit, letter, run, .. } => {
+                files.read(&limits.thresholds);
                 files.add_sources(sources, &run.common);
                 files.write(junit, Kind::Junit);
                 files.write(letter, Kind::Letter);
             }
-            Self::Baseline { sources, exports, run, .. } => {
+            Self::Baseline { sources, limits, exports, run, .. } => {
+                files.read(&limits.thresholds);
+                files.write(&exports.freeze, Kind::Frozen);
                 files.add_sources(sources, &run.common);
                 files.write(&exports.table, Kind::Thresholds);
                 files.write(&exports.superbench, Kind::SuperBench);
@@ -37,7 +40,20 @@ impl Command {
                 files.read(prices);
                 files.add_sources(sources, &run.common);
             }
-            Self::Diagnose { sources, common, .. } => files.add_sources(sources, common),
+            Self::Suite { files: sources, output, limits, common, .. } => {
+                files.read(sources.iter().chain(&limits.thresholds));
+                files.add_common(common);
+                files.scenario = output.clone();
+            }
+            Self::Accept { files: sources, limits, retest, common, .. } => {
+                files.read(sources.iter().chain(&limits.thresholds));
+                files.add_common(common);
+                files.write(retest, Kind::Retest);
+            }
+            Self::Diagnose { sources, limits, common, .. } => {
+                files.read(&limits.thresholds);
+                files.add_sources(sources, common);
+            }
             Self::Compare { folders, common, .. } => {
                 files.read(folders);
                 files.add_common(common);

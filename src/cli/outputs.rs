@@ -10,7 +10,8 @@ use crate::measure::is_bookkeeping;
 use crate::{Error, Options, Result};
 
 /// The flags that say where the work or its output goes. A page is the same whichever were given.
-const OUTPUT_FLAGS: [&str; 16] = [
+const OUTPUT_FLAGS: [&str; 17] = [
+    "--retest",
     "--csv",
     "--html",
     "--markdown",
@@ -36,6 +37,10 @@ pub fn command_without(arguments: &[OsString], scratch: &str) -> String {
         (arguments.iter().map(|word| word.to_string_lossy()), vec!["railcast".to_owned()]);
     while let Some(word) = words.next() {
         match word.split_once('=') {
+            _ if word.split('=').next() == Some("--freeze") => {
+                _ = (word == "--freeze").then(|| words.next());
+                kept.extend(arguments.iter().all(|own| own != "--fleet").then(|| "--fleet".into()));
+            }
             _ if OUTPUT_FLAGS.contains(&&*word) => _ = words.next(),
             Some((flag, _)) if OUTPUT_FLAGS.contains(&flag) => {}
             _ if word == "--json" || word == "--force" || word.starts_with("-o") => {}
@@ -76,7 +81,7 @@ pub struct Files {
     pub inputs: Vec<PathBuf>,
     pub models: Option<PathBuf>,
     pub outputs: Vec<(PathBuf, Kind)>,
-    /// The output of `import` and `init`. People edit scenarios, so none counts as railcast's own.
+    /// The output of `import`, `init` and `suite`. People edit scenarios, so none counts as railcast's own.
     pub scenario: Option<PathBuf>,
     pub shards: Option<PathBuf>,
     pub force: bool,
@@ -101,7 +106,9 @@ impl Files {
         }
         if let Some(path) = &self.scenario {
             self.check_is_no_input(path)?;
-            if !self.force && write::holds_something(path) {
+            if resolved(path).is_some_and(|place| taken.contains(&place)) {
+                return Err(unwritable(path, "two outputs have that name"));
+            } else if !self.force && write::holds_something(path) {
                 return Err(write::exists(path));
             }
         }

@@ -88,8 +88,8 @@ impl Host {
                 };
                 about(&scenario, report, &run.common)
             }
-            Command::Check { sources, junit, letter, exit_zero, run } => {
-                let scenario = self.open_sources(&sources, run.options())?;
+            Command::Check { sources, limits, junit, letter, exit_zero, run } => {
+                let scenario = self.open_sources(&sources, limits.added_to(run.options()))?;
                 let report = scenario.check()?;
                 let fails = !exit_zero && report.results.iter().any(Checked::fails);
                 let mut files = Vec::new();
@@ -107,12 +107,35 @@ impl Host {
                     Some(Box::new(move || Ok(scenario.decide_on(results.clone())?.page())));
                 answer
             }
-            Command::Baseline { sources, false_reject, exports, run } => {
-                let scenario = self.open_sources(&sources, run.options())?;
-                let baseline = scenario.baseline(false_reject)?;
+            Command::Baseline { sources, false_reject, fleet, limits, exports, run } => {
+                let scenario = self.open_sources(&sources, limits.added_to(run.options()))?;
+                let baseline = match fleet || exports.freeze.is_some() {
+                    true => scenario.fleet_baseline(false_reject)?,
+                    false => scenario.baseline(false_reject)?,
+                };
                 let (files, mut answer) =
                     (exported(&baseline, exports)?, about(&scenario, baseline, &run.common));
                 answer.files = files;
+                answer
+            }
+            Command::Suite { files, hosts, size, output, limits, common } => {
+                let mut options = limits.added_to(common.options());
+                options.overrides.extend(hosts.map(|list| format!("fabric.hosts={list}")));
+                let scenario = self.open(&files, options)?;
+                let mut suite = scenario.suite(Some(&size))?;
+                suite.is_saved = output.is_some();
+                Destination { output, force: common.outputs.force }.deliver(&suite.scenario)?;
+                about(&scenario, suite, &common)
+            }
+            Command::Accept { files, limits, retest, exit_zero, seed, common } => {
+                let scenario =
+                    self.open(&files, limits.added_to(Options { seed, ..common.options() }))?;
+                let acceptance = scenario.accept()?;
+                let files =
+                    Vec::from_iter(retest.map(|path| (path, acceptance.retest_scenario().into())));
+                let status = if exit_zero || acceptance.passes() { 0 } else { VERDICT_FAILED };
+                let mut answer = about(&scenario, acceptance, &common);
+                (answer.status, answer.files) = (status, files);
                 answer
             }
             Command::Sweep { file, targets, varied, slurm: None, run, .. } if file.is_dir() => {
@@ -144,8 +167,11 @@ impl Host {
                 let scenario = self.open_sources(&sources, run.options())?;
                 about(&scenario, scenario.search(&varied.vary(), prices.as_deref())?, &run.common)
             }
-            Command::Diagnose { sources, exit_zero, seed, common } => {
-                let scenario = self.open_sources(&sources, Options { seed, ..common.options() })?;
+            Command::Diagnose { sources, limits, exit_zero, seed, common } => {
+                let scenario = self.open_sources(
+                    &sources,
+                    limits.added_to(Options { seed, ..common.options() }),
+                )?;
                 let diagnosis = scenario.diagnose()?;
                 let (fails, mut answer) = (
                     !exit_zero && diagnosis.verdict != "healthy",
@@ -261,9 +287,17 @@ fn in_form_of(path: &Path, letter: &impl Render) -> String {
 }
 
 fn exported(baseline: &Baseline, exports: Exports) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-    let Exports { table, superbench, superbench_rules, superbench_label: label, nhc, min_bw } =
-        exports;
+    let Exports {
+        freeze,
+        table,
+        superbench,
+        superbench_rules,
+        superbench_label: label,
+        nhc,
+        min_bw,
+    } = exports;
     let forms = [
+        (freeze, Export::Frozen),
         (table, Export::Targets),
         (superbench, Export::SuperBench(label.clone())),
         (superbench_rules, Export::SuperBenchRules(label)),

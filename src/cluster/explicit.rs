@@ -20,7 +20,7 @@ pub fn build(
     super::check_cables(between_switches.map(|cable| cable.count as f64).sum())?;
     let mut fabric = Fabric::of_nics(nodes, rails, 1, spec.switch_delay);
     let mut named: BTreeMap<&str, NodeIndex> = BTreeMap::new();
-    for listed in &spec.cables {
+    for listed in spec.cables.iter() {
         let mut ends = listed.ends.each_ref().map(|end| match end {
             EndSpec::Nics { node, rail } => rail
                 .map_or(0..rails, |rail| rail..rail + 1)

@@ -126,6 +126,12 @@ impl Fabric {
         (0..self.planes).filter_map(move |plane| self.port(nic, plane))
     }
 
+    /// The switch that a NIC's first port is cabled to.
+    pub fn leaf_of(&self, nic: Endpoint) -> Option<NodeIndex> {
+        let port = (nic.1.index() < self.rails).then(|| self.port(nic, 0))??;
+        Some(self.ends(port.uplink).1)
+    }
+
     pub fn ends(&self, link: EdgeIndex) -> (NodeIndex, NodeIndex) {
         self.graph.edge_endpoints(link).expect("links are never removed")
     }

@@ -38,7 +38,9 @@ impl Host {
         let visible: Vec<Trouble> = troubles
             .iter()
             .copied()
-            .filter(|trouble| matches!(trouble, Trouble::PcieDegraded { .. }))
+            .filter(|trouble| {
+                matches!(trouble, Trouble::PcieDegraded { .. } | Trouble::NvlinkDegraded { .. })
+            })
             .collect();
         let sockets = troubles.contains(&Trouble::TcpFallback) || !rails.link.rdma;
         let mut host = Self {

@@ -8,6 +8,7 @@ mod faults;
 mod host;
 mod node;
 mod picture;
+mod roster;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ pub use fabric::{Block, Cable, Endpoint, Fabric};
 pub use host::{Host, Hosts};
 pub use node::{Device, Distance, Links, Medium, NodeGraph, reverse};
 pub use picture::Drawing;
+pub use roster::{Group, Reach, Roster};
 
 use crate::error::{Error, Result};
 use crate::scenario::{Case, MAX_GPUS, Setup, Topology};
@@ -149,7 +151,7 @@ pub fn listed_places(names: &[&String], hosts: &[String]) -> Option<Vec<usize>> 
 
 /// The numbers that end some host names, if they tell the hosts apart and fit the fabric.
 /// They count from 0, unless the highest shows that they count from 1.
-fn numbered(names: &[&String], nodes: usize) -> Option<Vec<usize>> {
+pub fn numbered(names: &[&String], nodes: usize) -> Option<Vec<usize>> {
     let number = |name: &&String| {
         name[name.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].parse::<usize>().ok()
     };

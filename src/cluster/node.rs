@@ -115,7 +115,13 @@ impl NodeGraph {
         }
         node.add_nics(spec, rails, troubles, &slots);
         node.add_gpu_links(spec);
-        troubles.iter().for_each(|trouble| node.degrade(trouble));
+        for trouble in troubles {
+            match *trouble {
+                Trouble::PcieDegraded { gpu, nic, rate } => node.narrow_pcie(gpu, nic, rate),
+                Trouble::NvlinkDegraded { gpu, share } => node.narrow_nvlink(gpu, share),
+                _ => {}
+            }
+        }
         node
     }
 
@@ -211,8 +217,17 @@ impl NodeGraph {
         }
     }
 
-    fn degrade(&mut self, trouble: &Trouble) {
-        let &Trouble::PcieDegraded { gpu, nic, rate } = trouble else { return };
+    fn narrow_nvlink(&mut self, gpu: Option<GpuId>, share: f64) {
+        for link in self.graph.edge_indices() {
+            let (from, to) = self.ends(link);
+            let is_hit = gpu.is_none_or(|gpu| [from, to].contains(&self.gpu(gpu)));
+            if is_hit && self.graph[link].medium == Medium::NvLink {
+                self.graph[link].rate = self.graph[link].rate.scaled(share);
+            }
+        }
+    }
+
+    fn narrow_pcie(&mut self, gpu: Option<GpuId>, nic: Option<NicId>, rate: Option<Rate>) {
         let is_hit = |device: Device| match device {
             Device::Gpu(own) => gpu.map_or(nic.is_none(), |gpu| gpu == own),
             Device::Nic(own) => nic.map_or(gpu.is_none(), |nic| nic == own),

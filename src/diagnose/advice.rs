@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::given::{given_runs, has_setting};
 use crate::predict::{self, Keys, Model, Prediction, keys};
 use crate::profile::LARGE_SIZE;
 use crate::scenario::{Case, Routing, Scenario};
@@ -73,8 +74,12 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
     if setup.library.env.contains_key("NCCL_IB_HCA") {
         tries.push(("nics-unused", env("IB_HCA", "")));
     }
-    let was_tried =
-        |text: &String| setup.library.has_tried(text.trim_start_matches("library.env."));
+    let shape = |case: &Case| (case.op, case.nodes, case.gpus.len());
+    let like: Vec<&Case> = given_runs(design).filter(|other| shape(other) == shape(case)).collect();
+    let was_tried = |text: &String| {
+        let setting = text.trim_start_matches("library.env.");
+        setup.library.has_tried(setting) || like.iter().any(|other| has_setting(other, setting))
+    };
     tries.retain(|(_, set)| !predict::overrides(set).iter().all(was_tried));
     let sizes = [case.sizes[case.largest_row()]];
     let attempt = |(cause, set): (&str, Keys)| {

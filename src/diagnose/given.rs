@@ -1,21 +1,19 @@
-//! The causes that come before any that is sought: faults that a log proves, and other hardware than assumed.
+//! What is given before any cause is sought: faults that a log proves, other hardware than assumed, and the runs.
 
 use std::collections::BTreeMap;
 
 use super::rank::{Inquiry, most_gain};
 use super::suspects::suspects;
 use super::{Cause, Effect, Run};
-use crate::baseline::{Expected, Likeness, Suite};
+use crate::baseline::{Expected, Likeness};
 use crate::check::{Possibility, Settled};
+use crate::error::folded;
 use crate::predict::overrides;
+use crate::scenario::{Case, Scenario};
 
 /// A cause for each kind of fault that the log of a slow run proves; and the runs, of which those
 /// that such a fault fully explains are no longer slow.
-pub fn proven_faults<'a>(
-    runs: &[Run<'a>],
-    inquiry: &Inquiry,
-    suite: Suite,
-) -> (Vec<Cause>, Vec<Run<'a>>) {
+pub fn proven_faults<'a>(runs: &[Run<'a>], inquiry: &Inquiry) -> (Vec<Cause>, Vec<Run<'a>>) {
     let mut runs = runs.to_vec();
     let mut with_fault = BTreeMap::new();
     let mut by_kind = BTreeMap::<&str, Cause>::new();
@@ -45,7 +43,10 @@ pub fn proven_faults<'a>(
             cause.effects.push(run.effect(expected.busbw_gbs));
             cause.gain_percent = most_gain(&cause.effects);
         }
-        run.is_slow = run.measured < suite.threshold_gbs(expected);
+        // A frozen threshold is for a healthy run, so it is scaled by what the fault takes.
+        let left =
+            if run.rule.is_frozen() { expected.busbw_gbs / run.expected.busbw_gbs } else { 1.0 };
+        run.is_slow = run.measured < left * run.rule.threshold_gbs(expected);
     }
     (by_kind.into_values().collect(), runs)
 }
@@ -97,4 +98,19 @@ pub fn other_hardware(runs: &[Run], settled: &Settled) -> Option<Cause> {
             effects,
         )
     })
+}
+
+/// The runs that were made, whether or not they finished. None is to be suggested again.
+pub fn given_runs(scenario: &Scenario) -> impl Iterator<Item = &Case> {
+    scenario
+        .cases
+        .iter()
+        .flatten()
+        .filter(|case| case.measured().is_some() || case.failed.is_some())
+}
+
+/// Whether a case ran with a `NAME=VALUE`, in any letter case.
+pub fn has_setting(case: &Case, setting: &str) -> bool {
+    let algorithm = case.algorithm.as_ref().map(|name| format!("NCCL_ALGO={}", name.value));
+    case.settings().into_iter().chain(algorithm).any(|own| folded(&own) == folded(setting))
 }

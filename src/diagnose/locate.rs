@@ -70,7 +70,7 @@ fn leaves(setup: &Setup) -> BTreeMap<&str, String> {
 }
 
 /// The one rail that a run is held to, if it is.
-fn rail_of(case: &Case) -> Option<String> {
+pub fn rail_of(case: &Case) -> Option<String> {
     let named = nic_choice(case)
         .map(|list| list.trim_start_matches('='))
         .filter(|list| !list.contains([',', '^']));

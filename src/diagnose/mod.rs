@@ -13,15 +13,17 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use advice::Advice;
-pub use locate::Culprit;
+pub use locate::{Culprit, rail_of};
 pub use outliers::OddRun;
+pub use rank::{log_density, log_sum};
+pub use suspects::suspects_in_node;
 
-use crate::baseline::{Expected, FALSE_REJECT, Likeness, Suite};
+use crate::baseline::{Expected, Likeness, Rule};
 use crate::calibrate::LinkTests;
 use crate::check::{MeasuredVerdict, Settled};
 use crate::error::{Error, Result};
 use crate::import::Clue;
-use crate::predict::{self, Model, Trial};
+use crate::predict::{self, Evidence, Model, Trial};
 use crate::scenario::{Case, Scenario};
 use rank::Inquiry;
 
@@ -85,6 +87,8 @@ pub struct Cause {
     pub next_test: Option<NextTest>,
     /// A run's own log proves it, so the other causes are sought on top of it.
     pub proven: bool,
+    /// The slow runs are outside what the model was validated on, so half the weight is kept for its own error.
+    pub extrapolated: bool,
 }
 
 /// One run under a cause.
@@ -123,9 +127,12 @@ struct Run<'a> {
     case: &'a Case,
     measured: f64,
     expected: Expected,
+    rule: Rule,
     is_slow: bool,
     /// It is slow only on some of the plausible hardware.
     is_undecided: bool,
+    /// Measurements vouch for its prediction.
+    is_validated: bool,
 }
 
 impl Run<'_> {
@@ -152,9 +159,10 @@ impl Cause {
             effects,
             tied_with: Vec::new(),
             evidence: Vec::new(),
-            check: "hold `railcast describe` against the hardware, then run each NIC alone and add one at a time".into(),
+            check: "hold `railcast describe` against the hardware".into(),
             next_test: None,
             proven: false,
+            extrapolated: false,
         }
     }
 }
@@ -173,50 +181,57 @@ pub fn diagnose(
             "there is no measurement to diagnose; give logs, or a case with `measured_gbs`",
         ));
     }
-    let expected: Vec<Expected> = cases
-        .iter()
-        .zip(&settled.predictions)
-        .map(|(case, rows)| Expected::of(case, rows))
-        .collect();
-    let suite = Suite::of(&cases, FALSE_REJECT);
     let mut runs = Vec::new();
     let mut remarks = Vec::new();
-    for (&case, expected) in cases.iter().zip(&expected) {
-        let verdict = settled.measured_verdict(case, expected, suite);
+    for (place, (&case, expected)) in cases.iter().zip(&settled.expected).enumerate() {
+        let verdict = settled.verdict_on_figure(case, expected);
         remarks.extend(remark(case, expected, verdict, settled));
+        let stretches = settled.slow_sizes.get(&case.index).into_iter().flatten();
+        remarks.extend(stretches.map(|own| format!("{} {own}", case.name())));
         let counts = case.failed.is_none() && expected.busbw_gbs > 0.0;
         let Some(median) = case.measured().filter(|_| counts) else { continue };
         let slowest = case.runs().into_iter().map(|run| run.0).fold(median, f64::min);
-        let threshold = suite.threshold_gbs(expected);
+        let rule = settled.rule(case);
+        let threshold = rule.threshold_gbs(expected);
         runs.push(Run {
             case,
             // Of unstable runs, it is the slowest that needs a cause.
             measured: if median < threshold || slowest >= threshold { median } else { slowest },
             expected: expected.clone(),
+            rule,
             is_slow: slowest < threshold,
             is_undecided: verdict == Some(MeasuredVerdict::Undecided),
+            is_validated: settled.judged_row(place, case).evidence != Evidence::Extrapolated,
         });
     }
     let (culprits, outliers) = outliers::by_contrast(&mut runs, &scenario.setup);
     let inquiry = Inquiry { design: &design, clues: &all_clues(scenario, clues, tests), model };
-    let (mut causes, unaccounted) = given::proven_faults(&runs, &inquiry, suite);
+    let (mut causes, unaccounted) = given::proven_faults(&runs, &inquiry);
     causes.extend(given::other_hardware(&runs, settled));
     causes.extend(sought_causes(&unaccounted, &culprits, &outliers, &inquiry));
 
     let mut seen = BTreeSet::new();
-    let advised = cases.iter().zip(&settled.predictions);
-    let advised = advised
-        .filter(|(case, _)| advice::suits(case) && seen.insert(Likeness::with_devices(case)));
+    let advised = cases
+        .iter()
+        .enumerate()
+        .filter(|(_, case)| advice::suits(case) && seen.insert(Likeness::with_devices(case)));
     let healthy = design.without_faults();
     let advice = advised
         .take(MOST_ADVISED)
-        .flat_map(|(case, rows)| advice::advice(&healthy, case, &rows[case.largest_row()], model))
+        .flat_map(|(place, case)| {
+            advice::advice(&healthy, case, &settled.rows(place, case)[case.largest_row()], model)
+        })
         .collect();
     let cases_that = |holds: fn(&Run) -> bool| -> Vec<usize> {
         runs.iter().filter(|run| holds(run)).map(|run| run.case.index).collect()
     };
-    let slow_cases = cases_that(|run| run.is_slow && !run.is_undecided);
+    let mut slow_cases = cases_that(|run| run.is_slow && !run.is_undecided);
     let undecided_cases = cases_that(|run| run.is_undecided);
+    slow_cases.extend(
+        settled.slow_sizes.keys().filter(|case| undecided_cases.binary_search(case).is_err()),
+    );
+    slow_cases.sort_unstable();
+    slow_cases.dedup();
     let verdict = if !slow_cases.is_empty() {
         "slow"
     } else if cases.iter().any(|case| case.failed.is_some()) {

@@ -8,7 +8,7 @@ use statrs::statistics::{Data, Median, OrderStatistics};
 
 use super::Run;
 use super::locate::{Culprit, locate};
-use crate::baseline::{Expected, FALSE_REJECT, Likeness, peers};
+use crate::baseline::{Expected, Likeness, peers};
 use crate::scenario::{Case, Setup};
 
 /// Where all like runs fall short, one stands out if it gives less than this share of the better ones.
@@ -37,7 +37,7 @@ pub fn by_contrast(runs: &mut [Run], setup: &Setup) -> (Vec<Culprit>, Vec<OddRun
     let hosted: Vec<&Run> = runs.iter().filter(|run| run.case.hosts.is_some()).collect();
     let (cases, expected): (Vec<&Case>, Vec<Expected>) =
         hosted.iter().map(|run| (run.case, run.expected.clone())).unzip();
-    let groups = peers(&cases, &expected, FALSE_REJECT);
+    let groups = peers(&cases, &expected, None);
     let behind_peers: BTreeSet<usize> =
         groups.iter().flat_map(|own| &own.outliers).map(|own| own.case).collect();
 

@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::given::{given_runs, has_setting};
 use super::suspects::{Form, Suspect, suspects};
 use super::{Cause, Effect, NextTest, Run};
 use crate::baseline::Likeness;
@@ -25,6 +26,8 @@ const ALIKE: f64 = 0.04;
 /// A test must part two causes by more than this.
 const APART: f64 = 0.12;
 const MOST_CAUSES: usize = 6;
+/// Where no measurement vouches for the model, the causes share this weight. The rest is for its own error.
+const UNVALIDATED_WEIGHT: f64 = 0.5;
 
 /// One figure that was measured.
 struct Figure {
@@ -56,11 +59,11 @@ pub struct Inquiry<'a> {
 }
 
 /// The logarithm of a Student t density with four degrees of freedom, but for a constant.
-fn log_density(miss: f64, sigma: f64) -> f64 {
+pub fn log_density(miss: f64, sigma: f64) -> f64 {
     -sigma.ln() - 2.5 * ((miss / sigma).powi(2) / 4.0).ln_1p()
 }
 
-fn log_sum(logs: impl Iterator<Item = f64> + Clone) -> f64 {
+pub fn log_sum(logs: impl Iterator<Item = f64> + Clone) -> f64 {
     let most = logs.clone().fold(f64::NEG_INFINITY, f64::max);
     most + logs.map(|log| (log - most).exp()).sum::<f64>().ln()
 }
@@ -159,11 +162,13 @@ impl Inquiry<'_> {
         candidates.sort_by(|a, b| b.log_weight.total_cmp(&a.log_weight));
         candidates.truncate(MOST_CAUSES);
         let mut trials = Trial::on_hardware_of(widest);
-        let given: Vec<&Case> =
-            self.design.cases.iter().flatten().filter(|case| case.measured().is_some()).collect();
         trials.retain(|trial| {
-            trial.size_bytes >= LARGE_SIZE.0 && !given.iter().any(|case| is_run_of(trial, case))
+            trial.size_bytes >= LARGE_SIZE.0
+                && !given_runs(self.design).any(|case| is_run_of(trial, case))
         });
+        let is_validated =
+            samples.iter().all(|sample| sample.run.is_validated || !sample.run.is_slow);
+        let weight = if is_validated { 1.0 } else { UNVALIDATED_WEIGHT };
         let outcomes: Vec<Vec<Option<f64>>> =
             candidates.par_iter().map(|own| self.outcomes(&own.form, &trials)).collect();
         let cause = |(place, own): (usize, &Candidate)| {
@@ -177,7 +182,8 @@ impl Inquiry<'_> {
             Cause {
                 cause: own.suspect.cause.into(),
                 place: own.form.place.clone(),
-                probability: (own.log_weight - total).exp(),
+                probability: weight * (own.log_weight - total).exp(),
+                extrapolated: !is_validated,
                 set: own.form.overrides.clone(),
                 gain_percent: most_gain(&effects),
                 effects,
@@ -197,7 +203,10 @@ impl Inquiry<'_> {
         };
         let mut causes: Vec<Cause> = candidates.iter().enumerate().map(cause).collect();
         let as_measured = samples.iter().map(|sample| sample.run.effect(sample.run.measured));
-        let unexplained = Cause::unexplained((unknown - total).exp(), as_measured.collect());
+        let unexplained = Cause {
+            extrapolated: !is_validated,
+            ..Cause::unexplained(weight * (unknown - total).exp(), as_measured.collect())
+        };
         causes.insert(
             causes.partition_point(|own| own.probability >= unexplained.probability),
             unexplained,
@@ -206,7 +215,7 @@ impl Inquiry<'_> {
         let kept = causes
             .iter()
             .enumerate()
-            .take_while(|(place, own)| *place < 3 || own.probability > 0.01)
+            .take_while(|(place, own)| *place < 3 || own.probability > 0.01 * weight)
             .count();
         let ties: Vec<String> =
             causes[..kept].iter().flat_map(|own| own.tied_with.clone()).collect();
@@ -285,11 +294,10 @@ impl Inquiry<'_> {
 
 /// Whether a case is already a large run of a trial.
 fn is_run_of(trial: &Trial, case: &Case) -> bool {
-    let settings = case.settings();
     (trial.op.as_str(), trial.nodes, trial.use_gpus.len())
         == (case.op.name(), case.nodes, case.gpus.len())
-        && case.sizes[case.largest_row()] >= LARGE_SIZE
-        && trial.env.iter().all(|setting| settings.contains(setting))
+        && (case.sizes[case.largest_row()] >= LARGE_SIZE || case.failed.is_some())
+        && trial.env.iter().all(|setting| has_setting(case, setting))
 }
 
 fn figures<'a>(

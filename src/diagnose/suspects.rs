@@ -1,5 +1,8 @@
 //! Each cause of slowness, in the forms in which it is simulated.
 
+use std::collections::BTreeSet;
+
+use crate::catalog::Interconnect;
 use crate::scenario::{Case, FlowControl, Routing};
 
 pub struct Suspect {
@@ -18,20 +21,26 @@ pub struct Form {
     pub place: String,
     pub overrides: Vec<String>,
     pub seed: u64,
+    pub is_of_one_node: bool,
 }
 
 /// Part of a fault: in words, and as its keys.
 type Detail = (String, String);
 
 fn setting(place: String, overrides: &[&str]) -> Form {
-    Form { place, overrides: overrides.iter().map(|&text| text.into()).collect(), seed: 0 }
+    Form {
+        place,
+        overrides: overrides.iter().map(|&text| text.into()).collect(),
+        ..Form::default()
+    }
 }
 
-/// Runs cannot tell a job's nodes apart, but for the first, which the smaller runs share.
-const NODES: [(&str, &str); 2] = [("every node", ""), ("one node", ", node = 1")];
-
 fn fault(kind: &str, (nodes, node): (&str, &str), detail: &str, keys: &str) -> Form {
-    setting(format!("{nodes}{detail}"), &[&format!("fault=[{{ kind = '{kind}'{node}{keys} }}]")])
+    let form = setting(
+        format!("{nodes}{detail}"),
+        &[&format!("fault=[{{ kind = '{kind}'{node}{keys} }}]")],
+    );
+    Form { is_of_one_node: !node.is_empty(), ..form }
 }
 
 /// All of a few; else the first two, the middle one and the last.
@@ -43,8 +52,25 @@ fn sample(count: usize) -> Vec<usize> {
 
 /// For the hardware of a case. Polarized hashing cannot be tried by a sample.
 pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
+    // Runs cannot tell a job's nodes apart, but for the first, which the smaller runs share.
+    suspects_with(case, is_sampled, 1)
+}
+
+/// The faults of this one node, each in one place for each severity.
+pub fn suspects_in_node(case: &Case, node: usize) -> Vec<Suspect> {
+    let mut all = suspects_with(case, false, node);
+    for suspect in &mut all {
+        let mut seen = BTreeSet::new();
+        suspect.forms.retain(|form| form.is_of_one_node && seen.insert(form.place.clone()));
+    }
+    all
+}
+
+fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
+    let faulty_key = format!(", node = {faulty}");
+    let all_or_one = [("every node", ""), ("one node", faulty_key.as_str())];
     let (node, rails, fabric) = (&case.setup.node, &case.setup.rails, &case.setup.fabric);
-    let whole = |kind: &str| NODES.map(|nodes| fault(kind, nodes, "", "")).to_vec();
+    let whole = |kind: &str| all_or_one.map(|nodes| fault(kind, nodes, "", "")).to_vec();
     let each_rail = || {
         sample(rails.count())
             .into_iter()
@@ -79,6 +105,14 @@ pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
     });
     let slowdowns = [1.5, 2.0, 3.0, 4.0, 8.0]
         .map(|times| (format!(", {times} times slower"), format!(", slowdown = {times}")));
+    let links = if node.interconnect == Interconnect::Pcie { 0.0 } else { node.link_count() };
+    let lost: BTreeSet<usize> =
+        [0.05, 0.125, 0.25, 0.5, 0.75].map(|share| (share * links).ceil() as usize).into();
+    let lost_links: Vec<Detail> = lost
+        .into_iter()
+        .filter(|&lost| (lost as f64) < links)
+        .map(|lost| (format!(", {lost} of {links} NVLinks lost"), format!(", links = {lost}")))
+        .collect();
     let plain = everywhere().collect::<Vec<_>>();
     let across = "fabric.placement=spread";
     let hashed = (0..4).flat_map(|seed| {
@@ -99,7 +133,7 @@ pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
     let held_up = [0.5, 0.25, 0.1, 0.03].map(|share| {
         let each = (0..rails.count()).map(|rail| {
             format!(
-                "{{ kind = 'slow-rail', node = 1, rail = {rail}{} }}",
+                "{{ kind = 'slow-rail'{faulty_key}, rail = {rail}{} }}",
                 rate(rails.nics[rail].rate.gbit_s() * share).1
             )
         });
@@ -132,7 +166,7 @@ pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
             "wrong-nic",
             0.5,
             "hold nvidia-smi topo -m against NCCL_TOPO_DUMP_FILE",
-            crossed("wrong-nic", &NODES, everywhere().chain(each_rail()).collect(), &plain),
+            crossed("wrong-nic", &all_or_one, everywhere().chain(each_rail()).collect(), &plain),
         ),
         suspect(
             "pcie-degraded",
@@ -140,10 +174,16 @@ pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
             "sudo lspci -vv | grep LnkSta: look for downgraded",
             crossed(
                 "pcie-degraded",
-                &NODES,
+                &all_or_one,
                 everywhere().chain(ends()).chain(each_rail().step_by(3)).collect(),
                 &narrow,
             ),
+        ),
+        suspect(
+            "nvlink-degraded",
+            0.5,
+            "nvidia-smi nvlink --status on each node: every link must be up, at its full rate",
+            crossed("nvlink-degraded", &all_or_one, ends().take(1).collect(), &lost_links),
         ),
         suspect(
             "nvls-off",
@@ -155,19 +195,19 @@ pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
             "straggler",
             0.7,
             "nvidia-smi -q -d PERFORMANCE on each node: look for throttling",
-            crossed("straggler", &NODES, everywhere().chain(ends()).collect(), &slowdowns),
+            crossed("straggler", &all_or_one, everywhere().chain(ends()).collect(), &slowdowns),
         ),
         suspect(
             "rail-down",
             1.0,
             "ibstat on each node: every rail must be Active",
-            crossed("rail-down", &NODES[1..], each_rail().collect(), &plain),
+            crossed("rail-down", &all_or_one[1..], each_rail().collect(), &plain),
         ),
         suspect(
             "slow-rail",
             1.0,
-            "ibstat for each rail's rate, then ib_write_bw on each rail alone",
-            crossed("slow-rail", &NODES[1..], each_rail().collect(), &slow_rates),
+            "ibstat for each rail's rate, and mlxlink for its errors",
+            crossed("slow-rail", &all_or_one[1..], each_rail().collect(), &slow_rates),
         ),
         suspect(
             "link-down",
@@ -185,15 +225,10 @@ pub fn suspects(case: &Case, is_sampled: bool) -> Vec<Suspect> {
         suspect(
             "ecmp-collision",
             if fabric.routing == Routing::Ecmp || rails.link_name == "roce" { 1.0 } else { 0.2 },
-            "rerun with NCCL_IB_QPS_PER_CONNECTION=8, and compare the uplinks' byte counters",
+            "compare the byte counters of each leaf's uplinks, before and after a run",
             hashed.collect(),
         ),
-        suspect(
-            "oversubscription",
-            0.5,
-            "count each leaf's uplinks, and rerun within one leaf",
-            thinned.collect(),
-        ),
+        suspect("oversubscription", 0.5, "count each leaf's uplinks", thinned.collect()),
         suspect(
             "pfc-spreading",
             0.2,

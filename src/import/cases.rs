@@ -1,5 +1,7 @@
 //! Matches runs and targets to cases. What matches none becomes one.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use statrs::statistics::{Data, Median};
 
 use super::draft::{Draft, Figures, Setting};
@@ -90,10 +92,33 @@ pub fn gather(
         (setting, largest, if merge && run.failure.is_none() { 0 } else { place + 1 })
     };
     let written = drafts.clone();
+    let mut by_hosts = BTreeMap::<_, Vec<usize>>::new();
+    for (place, case) in written.iter().enumerate() {
+        by_hosts.entry(short_names(&case.setting.hosts)).or_default().push(place);
+    }
     for (_, repeats) in grouped(runs.map(|(place, run)| (key(place, &run), run))) {
         let run = median(repeats);
-        let mut fitting: Vec<usize> =
-            (0..written.len()).filter(|&case| fits(&written[case], &run)).collect();
+        let on =
+            |hosts: &[String]| by_hosts.get(&short_names(hosts)).into_iter().flatten().copied();
+        let mut fitting: Vec<usize> = match &run.setting.hosts[..] {
+            [] => (0..written.len()).collect(),
+            hosts => on(hosts).chain(on(&[])).collect(),
+        };
+        fitting.sort_unstable();
+        fitting.retain(|&case| fits(&written[case], &run));
+        // A run that names no host must not be put down to one of several that it could be from.
+        let hosts_of = |case: &usize| &written[*case].setting.hosts;
+        if run.setting.hosts.is_empty()
+            && fitting
+                .iter()
+                .map(hosts_of)
+                .filter(|own| !own.is_empty())
+                .collect::<BTreeSet<_>>()
+                .len()
+                > 1
+        {
+            fitting.retain(|case| hosts_of(case).is_empty());
+        }
         let unshared = |case: &Draft| {
             case.setting
                 .env
@@ -152,6 +177,7 @@ fn median(mut repeats: Vec<Draft>) -> Draft {
         repeats[0].logs = runs.iter().map(|(log, _)| log.clone()).collect();
         repeats[0].logs.dedup();
         repeats[0].repeats = runs;
+        repeats[0].error = repeats.iter().find_map(|run| run.error.clone());
         let caveats =
             grouped(repeats.iter().flat_map(|run| &run.caveats).map(|text| (text.clone(), ())));
         repeats[0].caveats = caveats.into_iter().map(|(text, _)| text).collect();
@@ -167,13 +193,11 @@ fn is_near(printed: Bytes, asked: Bytes, setting: &Setting) -> bool {
             < (16 * setting.nodes * setting.gpus).min(1 + asked.0 as usize / 8) as u64
 }
 
-fn same_hosts(some: &[String], others: &[String]) -> bool {
-    let names = |list: &[String]| {
-        list.iter().map(|host| short_host(host)).collect::<std::collections::BTreeSet<_>>()
-    };
-    names(some) == names(others)
+fn short_names(hosts: &[String]) -> BTreeSet<String> {
+    hosts.iter().map(|host| short_host(host)).collect()
 }
 
+/// Whatever their hosts.
 fn fits(case: &Draft, run: &Draft) -> bool {
     let (own, its) = (&case.setting, &run.setting);
     let is_split =
@@ -183,7 +207,6 @@ fn fits(case: &Draft, run: &Draft) -> bool {
         && its.use_gpus.as_ref().is_none_or(|gpus| {
             gpus.iter().all(|gpu| own.use_gpus.iter().any(|list| list.contains(gpu)))
         })
-        && (own.hosts.is_empty() || its.hosts.is_empty() || same_hosts(&own.hosts, &its.hosts))
         && (is_split(own) == is_split(its) || its.hosts.is_empty())
         && its
             .env
@@ -248,7 +271,7 @@ fn has_settings_of(target: &Target, setting: &Setting) -> bool {
     let asks_for_sharp = setting.env.get(COLLNET).is_some_and(|value| value != "0");
     target.env.iter().all(has)
         && target.sharp.is_none_or(|sharp| sharp == asks_for_sharp)
-        && (target.hosts.is_empty() || same_hosts(&target.hosts, &setting.hosts))
+        && (target.hosts.is_empty() || short_names(&target.hosts) == short_names(&setting.hosts))
 }
 
 /// Gives a case the hosts and settings of a target.
@@ -332,6 +355,7 @@ fn add_target(
         let unmeasured = drafts.iter().find(|draft| is_like(draft)).map(|like| Draft {
             rows: Vec::new(),
             failure: None,
+            error: None,
             logs: Vec::new(),
             repeats: Vec::new(),
             sizes: target.size.into_iter().collect(),

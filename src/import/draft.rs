@@ -6,7 +6,7 @@ use super::found::Row;
 use super::sheet::{Basis, Sheet, env_table, in_lines, listed, quoted};
 use crate::error::name_of;
 use crate::operation::Op;
-use crate::scenario::{Case, Statistic};
+use crate::scenario::{Case, LoggedError, Statistic};
 use crate::units::{Bytes, trimmed};
 
 /// What a run and a case must share to be the same benchmark.
@@ -55,6 +55,7 @@ pub struct Draft {
     /// It has rows, or a failure, from a log.
     pub has_run: bool,
     pub failure: Option<String>,
+    pub error: Option<LoggedError>,
     pub figures: Figures,
     /// The GPUs were chosen for being beside the NICs.
     pub guessed_gpus: bool,
@@ -102,6 +103,7 @@ impl Draft {
             rows: Vec::new(),
             has_run: false,
             failure: None,
+            error: None,
             figures: Figures::default(),
             guessed_gpus: false,
         }
@@ -159,6 +161,13 @@ impl Draft {
             }
         }
         self.read.iter().for_each(|(key, place)| sheet.bare(&format!("read.{key}"), quoted(place)));
+        if let Some(LoggedError { host, adapter, text, place, is_local }) = &self.error {
+            sheet.bare("error.host", quoted(host));
+            adapter.iter().for_each(|name| sheet.bare("error.adapter", quoted(name)));
+            sheet.bare("error.text", quoted(text));
+            sheet.bare("error.place", quoted(place));
+            sheet.bare("error.local", is_local);
+        }
         if !self.plausible.is_empty() {
             sheet.bare("plausible", listed(&self.plausible));
         }

@@ -52,18 +52,27 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
         }
         write_leaves(cabling, &Basis::File(source.into()), sheet);
     } else if let Some(host) = grouping.and_then(|found| {
-        unlisted_host(files, found.host_groups.iter().flatten().map(String::as_str))
+        unlisted_host(
+            files,
+            found.host_groups.iter().flat_map(|own| &own.hosts).map(String::as_str),
+        )
     }) {
         sheet.warn(format!(
             "{} is in a run, but not in Slurm's topology, so that is not used",
             excerpt(host)
         ));
     } else if let Some(Found { host_groups: groups, source, .. }) = grouping {
-        let (basis, each) =
-            (Basis::File(source.clone()), groups.iter().map(Vec::len).max().unwrap_or(1).max(1));
+        let groups: Vec<&Vec<String>> = groups.iter().map(|own| &own.hosts).collect();
+        let (basis, each) = (
+            Basis::File(source.clone()),
+            groups.iter().map(|hosts| hosts.len()).max().unwrap_or(1).max(1),
+        );
         sheet.key(
             "hosts",
-            in_lines(&groups.iter().flatten().map(|host| quoted(host)).collect::<Vec<_>>(), 8),
+            in_lines(
+                &groups.iter().copied().flatten().map(|host| quoted(host)).collect::<Vec<_>>(),
+                8,
+            ),
             &basis,
         );
         sheet.key("leaf_downlinks", each, &basis);

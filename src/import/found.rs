@@ -8,7 +8,7 @@ use super::layout::Layout;
 use super::lists::{grouped, joined, natural, tally};
 use crate::error::excerpt;
 use crate::operation::Op;
-use crate::scenario::Statistic;
+use crate::scenario::{HostGroup, LoggedError, Statistic};
 use crate::units::{Bytes, trimmed};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Found {
     pub acs: Option<bool>,
     pub cabling: Option<Cabling>,
     /// The hosts of each leaf, or of each block.
-    pub host_groups: Vec<Vec<String>>,
+    pub host_groups: Vec<HostGroup>,
     pub log: Option<Box<Log>>,
     pub runs: Vec<Run>,
     /// The best of each RDMA sweep in Gb/s, or 0 if it does not show a link's rate, and its device.
@@ -216,6 +216,7 @@ pub struct Run {
     pub rows: Vec<Row>,
     pub largest: Option<Bytes>,
     pub failure: Option<String>,
+    pub error: Option<LoggedError>,
     /// These two are known from its launch, or from the part of its ranks that is listed.
     pub nodes: Option<usize>,
     pub gpus: Option<Vec<usize>>,

@@ -247,5 +247,6 @@ pub fn amend(
         draft.write_keys(&mut sheet);
         (draft.base, draft.sources().join(", "), sheet.take_text())
     });
-    Ok((scenario.with_cases(changes.collect())?, sheet.warnings))
+    let groups = files.iter().flat_map(|found| found.host_groups.iter().cloned());
+    Ok((scenario.with_cases(changes.collect())?.with_host_groups(groups), sheet.warnings))
 }

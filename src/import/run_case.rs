@@ -63,6 +63,7 @@ impl<'a> Context<'a> {
         draft.logs.push(found.source.clone());
         draft.rows.clone_from(&run.rows);
         draft.failure.clone_from(&run.failure);
+        draft.error.clone_from(&run.error);
         draft.caveats.clone_from(&run.caveats);
         draft.sizes.extend(run.largest.filter(|&size| size <= MAX_SIZE));
         draft.has_run = true;

@@ -5,7 +5,8 @@ use std::fmt::{Display, Write};
 
 use super::found::{Found, Subject};
 use crate::error::{excerpt, printable};
-use crate::units::trimmed;
+use crate::scenario::HostGroup;
+use crate::units::{compress_hosts, trimmed};
 
 const WIDTH: usize = 100;
 
@@ -183,6 +184,21 @@ impl Sheet {
         if !self.unused_ports.is_empty() {
             let ports: Vec<String> = self.unused_ports.iter().map(|port| quoted(port)).collect();
             sheet.bare("unused_ports", in_lines(&ports, 1));
+        }
+        for (key, is_rack) in [("leaves", false), ("racks", true)] {
+            let groups = files.iter().flat_map(|found| &found.host_groups);
+            let entry = |own: &HostGroup| {
+                format!(
+                    "{{ name = {}, hosts = {} }}",
+                    quoted(&own.name),
+                    quoted(&compress_hosts(&own.hosts))
+                )
+            };
+            let entries: Vec<String> =
+                groups.filter(|own| own.is_rack == is_rack).map(entry).collect();
+            if !entries.is_empty() {
+                sheet.bare(key, in_lines(&entries, 1));
+            }
         }
         sheet.text
     }

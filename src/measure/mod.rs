@@ -18,6 +18,8 @@ use serde::Serialize;
 pub use folder::Status;
 pub use recorded::{is_bookkeeping, vouch};
 
+pub use nccl::{CALLS, USUAL_REPEATS, pair_rounds};
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::scenario::Scenario;
 use folder::Folder;

@@ -1,6 +1,6 @@
 //! Runs nccl-tests for the cases of a scenario, through mpirun or srun.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,9 +11,12 @@ use super::{Session, Taken, duration, plain_hosts, process};
 use crate::error::{Error, Result, excerpt, name_of};
 use crate::operation::{DataType, Operator};
 use crate::scenario::{Case, Scenario};
-use crate::units::Bytes;
+use crate::units::{Bytes, short_host};
 
 const MOST_RUNS: usize = 1 << 20;
+pub const USUAL_REPEATS: u16 = 3;
+/// The calls at each size: those that warm up, and those that are timed.
+pub const CALLS: [usize; 2] = [5, 20];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Launcher {
@@ -37,7 +40,7 @@ pub struct Options {
     #[arg(long)]
     pairs: bool,
     /// How often to run each
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(long, value_name = "N", default_value_t = USUAL_REPEATS, value_parser = clap::value_parser!(u16).range(1..=1000))]
     repeats: u16,
     /// Stop a run after this long
     #[arg(long, value_name = "TIME", default_value = "10min", value_parser = duration)]
@@ -60,7 +63,7 @@ struct Job {
 }
 
 /// Rounds in which every pair meets once, and nobody is in two pairs.
-fn pair_rounds(count: usize) -> impl Iterator<Item = Vec<[usize; 2]>> {
+pub fn pair_rounds(count: usize) -> impl Iterator<Item = Vec<[usize; 2]>> {
     // One seat stays put and the others turn. With an odd count that seat is empty.
     let turning = count.next_multiple_of(2) - 1;
     (0..turning).map(move |round| {
@@ -201,9 +204,10 @@ impl Options {
             String::new()
         };
         let place = if self.pairs { format!("-{}", hosts.join("-")) } else { String::new() };
+        let [warm_ups, timed] = CALLS;
         let job = |[first, last, factor]: [u64; 3]| {
             let arguments = format!(
-                "-b {first} -e {last} -f {factor} -g 1 -w 5 -n 20 -c 1 -d {}{operator}",
+                "-b {first} -e {last} -f {factor} -g 1 -w {warm_ups} -n {timed} -c 1 -d {}{operator}",
                 name_of(case.data_type, &DataType::NAMES)
             );
             Job {
@@ -229,13 +233,12 @@ impl Options {
     /// The jobs of a round run at once.
     fn rounds(&self, case: &Case) -> Result<Vec<Vec<Job>>> {
         let of_job: Vec<String> = std::env::var("SLURM_JOB_NODELIST").into_iter().collect();
-        let named = case.hosts.as_ref().filter(|_| !self.pairs);
+        let named = case.hosts.as_deref().filter(|_| !self.pairs);
         let lists = named
             .into_iter()
-            .chain([&self.hosts, &case.setup.fabric.hosts, &of_job])
+            .chain([&self.hosts[..], &case.setup.fabric.hosts, &of_job])
             .find(|list| !list.is_empty());
-        let (hosts, program) =
-            (plain_hosts(lists.map_or(&[], Vec::as_slice))?, self.program(case)?);
+        let (hosts, program) = (plain_hosts(lists.unwrap_or_default())?, self.program(case)?);
         if hosts.len() < case.nodes && (self.pairs || !hosts.is_empty()) {
             return Err(Error::bad_input(format!(
                 "case {} needs {} nodes, but {} are known; give them as --hosts",
@@ -270,13 +273,34 @@ impl Options {
 }
 
 pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) -> Result<()> {
-    let mut rounds = Vec::new();
+    let (mut rounds, mut shared) = (Vec::<Vec<Job>>::new(), BTreeMap::new());
     for case in
         scenario.runnable_cases()?.into_iter().filter(|case| !options.pairs || case.nodes == 2)
     {
         match obstacle(case) {
             Some(why) => session.done.missing.push(format!("case {}: {why}", case.index)),
-            None => rounds.extend(options.rounds(case)?),
+            None => {
+                for (step, jobs) in options.rounds(case)?.into_iter().enumerate() {
+                    let round = case.round.filter(|_| !options.pairs && case.hosts.is_some());
+                    let known = round.map(|round| {
+                        shared.entry((round, step)).or_insert((rounds.len(), BTreeSet::new()))
+                    });
+                    // Two jobs on one host would slow each other, so a clash gets a turn of its own.
+                    let hosts = Vec::from_iter(
+                        jobs.iter()
+                            .flat_map(|job| &job.benchmark.hosts)
+                            .map(|host| short_host(host)),
+                    );
+                    match known.filter(|(_, busy)| hosts.iter().all(|host| !busy.contains(host))) {
+                        Some((place, busy)) => {
+                            busy.extend(hosts);
+                            rounds.resize_with(rounds.len().max(*place + 1), Vec::new);
+                            rounds[*place].extend(jobs);
+                        }
+                        None => rounds.push(jobs),
+                    }
+                }
+            }
         }
     }
     let Some(launcher) = rounds.first().map(|round| &round[0].command[0]) else {
@@ -343,8 +367,6 @@ fn judged(stored: &Stored) -> Result<Taken> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     #[test]

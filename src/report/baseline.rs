@@ -43,6 +43,7 @@ impl Baseline {
             "GPUs",
             ">size",
             ">predicted",
+            ">fleet median",
             ">threshold",
             ">catches a loss of",
             ">measured",
@@ -66,6 +67,7 @@ impl Baseline {
                 shape(row.prediction.nodes, row.prediction.gpus_per_node),
                 row.size_in_words(),
                 figure(row.expected.busbw_gbs),
+                figure((row.basis == "fleet").then_some(row.reference_gbs)),
                 figure(row.threshold_gbs),
                 format!("{:.0}%", row.detects_loss_percent),
                 figure(alike.iter().filter_map(|own| own.measured_gbs).reduce(f64::min)),
@@ -80,7 +82,7 @@ impl Baseline {
 impl Render for Baseline {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "Thresholds");
-        page.lead(format!("A healthy cluster of this design fails one or more of these thresholds about {}% of the time.", trimmed(100.0 * self.false_reject, 4)));
+        page.lead(self.conclusion());
         page.table(self.table());
         page.text("Figures are busbw in GB/s. Each threshold holds its whole margin: take nothing more off. Of runs that differ only in their hosts, the slowest is shown.");
         page.list(self.withheld_in_words());
@@ -127,6 +129,27 @@ impl Render for Baseline {
 }
 
 impl Baseline {
+    fn conclusion(&self) -> String {
+        let rows = self.distinct();
+        let of_fleet = rows.iter().filter(|row| row.basis == "fleet").count();
+        let rate = trimmed(100.0 * self.false_reject, 4);
+        match (of_fleet, self.margin.map(|margin| trimmed(100.0 * margin, 4))) {
+            (0, None) => format!(
+                "A healthy cluster of this design fails one or more of these thresholds about {rate}% of the time."
+            ),
+            (0, Some(margin)) => format!(
+                "Each threshold is {margin}% under its prediction, whatever the model's error."
+            ),
+            (all, _) if all == rows.len() => {
+                "These thresholds are from the fleet's own healthy runs.".into()
+            }
+            (some, _) => format!(
+                "Thresholds with a fleet median ({some} of {}) are from the fleet's own healthy runs. The rest had too few, and are the model's.",
+                rows.len()
+            ),
+        }
+    }
+
     pub(super) fn withheld_in_words(&self) -> Vec<String> {
         let sentence = |own: &Withheld| {
             let place = Some(whereabouts(&own.hosts, &own.logs)).filter(|place| !place.is_empty());
@@ -146,7 +169,7 @@ impl Baseline {
         let more = if outliers.is_empty() {
             ""
         } else {
-            " `railcast diagnose` finds the parts that they share."
+            " `railcast accept` finds the hosts that they share."
         };
         format!(
             "{} runs like case {} have a median of {median_gbs:.2} and a spread of {spread_percent:.1}%, so each should reach {threshold_gbs:.2}. Below that: {}.{more}",

@@ -10,6 +10,8 @@ use crate::baseline::Expected;
 use crate::check::{Checked, MeasuredVerdict, Need, Standing, TargetVerdict, Unjudged};
 use crate::units::{Bytes, whereabouts};
 
+const MAX_STRETCHES: usize = 3;
+
 type Judged<'a> = (&'a Checked, &'a Expected);
 
 impl Render for Report<Checked> {
@@ -257,7 +259,20 @@ fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
 /// Why a measurement is not healthy, if it is not.
 pub(super) fn on_measurement(row: &Checked) -> Option<String> {
     let (measured, threshold) = (figure(row.measured_gbs), figure(row.threshold_gbs));
-    Some(match row.measured_verdict? {
+    let stretches = row
+        .slow_sizes
+        .iter()
+        .take(MAX_STRETCHES)
+        .map(|own| format!("{} {own}.", own.log.as_deref().unwrap_or("It")));
+    let stretches = Vec::from_iter(stretches).join(" ");
+    let passes = |gbs: Option<f64>| gbs >= row.threshold_gbs;
+    let on_figure = match row.measured_verdict? {
+        MeasuredVerdict::Slow if passes(row.measured_gbs) => {
+            format!("The measured {measured} passes, but its curve does not.")
+        }
+        MeasuredVerdict::Unstable if passes(row.runs.map(|runs| runs.min_gbs)) => {
+            "The runs are unstable.".into()
+        }
         MeasuredVerdict::Healthy => return None,
         MeasuredVerdict::Failed => format!(
             "The run failed, so it has no figure that counts: {}.",
@@ -283,7 +298,8 @@ pub(super) fn on_measurement(row: &Checked) -> Option<String> {
         MeasuredVerdict::Undecided => {
             format!("The measured {measured} is undecided: {}", facts::doubt(row, "measurement"))
         }
-    })
+    };
+    Some(format!("{on_figure} {stretches}").trim_end().into())
 }
 
 fn remedy(row: &Checked, needs: &[Need]) -> String {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 /// The key of an answer's main list, and of lists within it whose entries get a row each.
-const LISTS: [&str; 9] = [
+const LISTS: [&str; 10] = [
     "results",
     "changes",
     "points",
@@ -13,6 +13,7 @@ const LISTS: [&str; 9] = [
     "systems",
     "differences",
     "rails",
+    "faults",
 ];
 const INNER: [&str; 3] = ["results", "cases", "effects"];
 

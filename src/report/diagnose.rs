@@ -68,6 +68,9 @@ impl Diagnosis {
             (slow, undecided) => format!("{} slow, and {undecided} undecided", are(slow)),
         };
         match (self.causes.first(), self.verdict.as_str()) {
+            (None, "slow") => {
+                format!("{slow}, but only below the largest size, where no cause is sought.")
+            }
             (None, "failed") => "No run that finished is slow, but some failed.".into(),
             (None, "inconsistent") => {
                 "Some runs beat their ceiling, so a log or the description is wrong.".into()
@@ -104,6 +107,10 @@ impl Diagnosis {
             (Some(first), _) if first.cause == "unexplained" => {
                 format!("{slow}, and nothing that was simulated explains that well.")
             }
+            (Some(first), _) if first.extrapolated => format!(
+                "{slow} by the model, but no measurement vouches for it on such hardware and runs, so no cause is sure. The best fit is {}.",
+                first.cause
+            ),
             (Some(first), _) if !first.tied_with.is_empty() => format!(
                 "{slow}. These runs cannot tell {} from {}.",
                 first.cause,

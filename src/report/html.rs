@@ -10,9 +10,9 @@ use crate::error::printable;
 const STYLE: &str = include_str!("page.css");
 /// Words that are coloured where they fill a cell.
 const TONES: [(&str, &[&str]); 3] = [
-    ("bad", &["impossible", "slow", "failed", "inconsistent", "unstable", "fails"]),
-    ("doubtful", &["unlikely", "undecided", "mismatch", "missed"]),
-    ("good", &["healthy", "safe", "met", "passes"]),
+    ("bad", &["impossible", "slow", "failed", "inconsistent", "unstable", "fails", "fail"]),
+    ("doubtful", &["unlikely", "undecided", "mismatch", "missed", "suspect"]),
+    ("good", &["healthy", "safe", "met", "passes", "caught"]),
 ];
 
 pub(super) fn escaped(text: &str) -> String {
@@ -48,6 +48,7 @@ impl Page {
             Block::Code(text) => {
                 format!("<pre>{}</pre>\n", text.lines().map(escaped).collect::<Vec<_>>().join("\n"))
             }
+            Block::Grid(grid) => grid.to_html(),
             Block::Chart(chart) => format!(
                 "<figure aria-label=\"{}\">{}</figure>\n",
                 escaped(chart.title()),

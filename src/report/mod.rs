@@ -1,5 +1,6 @@
 //! Answers as tables for people and as JSON for programs.
 
+mod acceptance;
 mod accuracy;
 mod baseline;
 mod calibrate;
@@ -14,6 +15,7 @@ mod diagnose;
 mod exports;
 mod fabric;
 mod facts;
+mod grid;
 mod history;
 mod html;
 mod junit;
@@ -23,6 +25,7 @@ mod page;
 mod plot;
 mod predict;
 mod search;
+mod suite;
 mod sweep;
 mod table;
 
@@ -215,14 +218,6 @@ fn paragraph(text: &str, lead: &str) -> String {
     let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
         + "\n"
-}
-
-/// A size as nccl-tests takes it, with no rounding.
-fn exact_size(bytes: u64) -> String {
-    [(30, "G"), (20, "M"), (10, "K")]
-        .iter()
-        .find(|unit| bytes > 0 && bytes.trailing_zeros() >= unit.0)
-        .map_or(bytes.to_string(), |unit| format!("{}{}", bytes >> unit.0, unit.1))
 }
 
 fn shape(nodes: usize, gpus_per_node: usize) -> String {

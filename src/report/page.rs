@@ -1,6 +1,7 @@
 //! An answer as a list of blocks, and those as plain text and as Markdown.
 
 use super::chart::Chart;
+use super::grid::Grid;
 use super::paragraph;
 use super::table::Table;
 use crate::error::printable;
@@ -22,6 +23,7 @@ pub enum Block {
     Table(Table),
     Code(String),
     Chart(Chart),
+    Grid(Grid),
 }
 
 impl Page {
@@ -61,6 +63,10 @@ impl Page {
         self.blocks.extend(charts.into_iter().map(Block::Chart));
     }
 
+    pub(super) fn add_grids(&mut self, grids: impl IntoIterator<Item = Grid>) {
+        self.blocks.extend(grids.into_iter().map(Block::Grid));
+    }
+
     pub(crate) fn charts(&self) -> Vec<&Chart> {
         self.blocks
             .iter()
@@ -80,9 +86,10 @@ impl Page {
         }
     }
 
-    /// Its blocks, but for the charts, with an empty line between each two.
+    /// Its blocks, but for the pictures, with an empty line between each two.
     fn joined(&self, title: String, write: impl Fn(&Block) -> String) -> String {
-        let shown = self.blocks.iter().filter(|block| !matches!(block, Block::Chart(_)));
+        let shown =
+            self.blocks.iter().filter(|block| !matches!(block, Block::Chart(_) | Block::Grid(_)));
         [title].into_iter().chain(shown.map(write)).collect::<Vec<_>>().join("\n")
     }
 
@@ -92,7 +99,7 @@ impl Page {
             Block::List(items) => items.iter().map(|item| paragraph(item, "- ")).collect(),
             Block::Table(table) => table.render(""),
             Block::Code(text) => indented(text),
-            Block::Chart(_) => String::new(),
+            Block::Chart(_) | Block::Grid(_) => String::new(),
         })
     }
 
@@ -129,7 +136,7 @@ impl Page {
                     text.lines().map(|line| printable(line) + "\n").collect::<String>()
                 )
             }
-            Block::Chart(_) => String::new(),
+            Block::Chart(_) | Block::Grid(_) => String::new(),
         })
     }
 }

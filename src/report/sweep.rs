@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::chart::{Axis, Chart, Heat, Lines, Scale, Series, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent, range};
-use super::{Render, case_name, exact_size, gather_notes, list, shape};
+use super::{Render, case_name, gather_notes, list, shape};
 use crate::predict::{Prediction, overrides};
 use crate::sweep::{Point, Sweep};
 use crate::units::Bytes;
@@ -21,7 +21,7 @@ pub(super) fn label<'a>(
     set: impl Iterator<Item = (&'a String, &'a Value)>,
 ) -> String {
     let written = |(key, value): (&String, &Value)| match size(key, value) {
-        Some(bytes) => vec![format!("{key}={}", exact_size(bytes))],
+        Some(bytes) => vec![format!("{key}={}", crate::units::Bytes(bytes).exactly())],
         None => overrides([(key, value)]),
     };
     Some(list(variant.iter().cloned().chain(set.flat_map(written))))

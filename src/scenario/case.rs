@@ -6,6 +6,7 @@ use super::document::Origin;
 use super::fault::Fault;
 use super::field::{Field, Section};
 use super::library::Setting;
+use super::overrides::Override;
 use super::provenance::CaseFiles;
 use super::setup::Setup;
 use super::split::Split;
@@ -15,6 +16,9 @@ use crate::operation::{DataType, Division, Op, Operator};
 use crate::units::{Bytes, GpuId, Picos, whereabouts};
 
 const USUAL_SIZE: Bytes = Bytes::mib(8 << 10);
+
+/// How the caveat begins of a run whose log ends before its last size.
+pub const CUT_SHORT: &str = "its log stops at";
 
 const MOST_GPUS_IN_A_DOMAIN: usize = 576;
 
@@ -56,6 +60,8 @@ pub struct Case {
     /// The names of the nodes, where they are given.
     pub hosts: Option<Vec<String>>,
     pub together: Option<String>,
+    /// `measure nccl` launches the cases of one round at once. Each is still predicted alone.
+    pub round: Option<usize>,
     /// For `op = "flows"`.
     pub flows: Vec<RawFlow>,
     /// For `op = "shift"`: how many ranks on each one sends.
@@ -69,6 +75,12 @@ pub struct Case {
     pub calls: Option<f64>,
     /// Its own `set`, as JSON; empty if it has none.
     pub changes: String,
+    /// The same without the library's version.
+    pub hardware_changes: String,
+    /// The user wrote it, though a log may have been joined to it since.
+    pub is_written: bool,
+    /// Equal for cases of one scenario whose setups were made from the same keys.
+    pub setup_key: String,
     pub shortcuts: Shortcuts,
     pub sizes: Vec<Bytes>,
     pub division: Division,
@@ -163,6 +175,9 @@ impl Case {
             shape: [nodes, gpus.len()],
             calls: section.read("calls", Field::positive)?,
             changes: section.get("set").map_or(String::new(), |set| set.item.as_json().to_string()),
+            hardware_changes: section.get("set").map_or(String::new(), hardware_changes),
+            is_written: true,
+            setup_key: String::new(),
             shortcuts: section
                 .read("shortcuts", |f| f.choice(&Shortcuts::NAMES))?
                 .unwrap_or(Shortcuts::Auto),
@@ -171,6 +186,7 @@ impl Case {
             nodes,
             hosts,
             together: section.read("together", Field::text)?,
+            round: section.read("round", |f| f.count(0..=usize::MAX))?,
             flows,
             shift: section.read("shift", |f| f.count(1..=ranks.max(2) - 1))?.unwrap_or(ranks / 2),
             gpus,
@@ -343,6 +359,12 @@ impl Case {
             None => self.measured_gbs.filter(|_| at_largest && row == self.largest_row()),
         }
     }
+}
+
+fn hardware_changes(set: Field) -> String {
+    let all = Override::under("", set.item);
+    let kept = all.iter().map(Override::as_json).filter(|(key, _)| key != "library.version");
+    kept.map(|(key, value)| format!("{key}={value} ")).collect()
 }
 
 fn read_op(field: Field) -> Result<Op> {

@@ -41,7 +41,8 @@ pub enum Value {
     Text(String),
     Integer(i128),
     Flag(bool),
-    List(Vec<Item>),
+    /// Shared, because every case starts from a copy of the document.
+    List(Arc<Vec<Item>>),
     Table(Table),
 }
 
@@ -133,7 +134,11 @@ fn convert(spanned: Spanned<DeValue>, origin_at: &dyn Fn(usize) -> Origin) -> Re
             Value::Integer(i128::from_str_radix(int.as_str(), int.radix()).map_err(|_| too_big())?)
         }
         DeValue::Array(items) => Value::List(
-            items.into_iter().map(|item| convert(item, origin_at)).collect::<Result<_>>()?,
+            items
+                .into_iter()
+                .map(|item| convert(item, origin_at))
+                .collect::<Result<Vec<_>>>()?
+                .into(),
         ),
         DeValue::Table(table) => convert_table(table, origin_at)?,
     };

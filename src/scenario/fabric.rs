@@ -2,6 +2,8 @@
 
 mod stated;
 
+use std::sync::Arc;
+
 use super::field::{Field, Section};
 use super::node::NodeSpec;
 use super::rails::Rails;
@@ -105,7 +107,7 @@ pub struct FabricSpec {
     /// Absent when each case gets a fabric of its own size.
     pub nodes: Option<usize>,
     /// The names of the nodes in order, where they are given.
-    pub hosts: Vec<String>,
+    pub hosts: Arc<[String]>,
     pub topology: Topology,
     pub tiers: Option<usize>,
     pub switch_ports: usize,
@@ -122,7 +124,7 @@ pub struct FabricSpec {
     pub spines: Option<usize>,
     pub port_rate: Rate,
     pub uplink_rate: Rate,
-    pub cables: Vec<CableSpec>,
+    pub cables: Arc<[CableSpec]>,
     pub placement: Placement,
     pub routing: Routing,
     /// Every switch hashes alike.
@@ -178,7 +180,7 @@ impl FabricSpec {
         let nodes = section.read("nodes", |f| node.cluster_size(f))?;
         let mut spec = Self {
             nodes: nodes.max(cabled).max(hosts.as_ref().map(Vec::len).filter(|&count| count > 0)),
-            hosts: hosts.unwrap_or_default(),
+            hosts: hosts.unwrap_or_default().into(),
             topology,
             tiers: section.read("tiers", |f| f.count(1..=8))?,
             switch_ports,
@@ -196,7 +198,7 @@ impl FabricSpec {
             })?,
             port_rate,
             uplink_rate,
-            cables,
+            cables: cables.into(),
             placement: section
                 .read_or("placement", Placement::Packed, assumed, |f| f.choice(&placements))?,
             routing: section

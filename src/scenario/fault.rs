@@ -7,6 +7,7 @@ use super::field::{Field, Section};
 use super::keys;
 use super::node::NodeSpec;
 use super::rails::Rails;
+use crate::catalog::Interconnect;
 use crate::error::{Result, name_of};
 use crate::units::{GpuId, NicId, Picos, Rate};
 
@@ -72,6 +73,11 @@ pub enum Trouble {
         nic: Option<NicId>,
         rate: Option<Rate>,
     },
+    /// This GPU, or else every GPU, is left with a share of its NVLink rate.
+    NvlinkDegraded {
+        gpu: Option<GpuId>,
+        share: f64,
+    },
     NvlsOff,
     /// This GPU, or else every GPU, sends so many times more slowly, and joins each call late.
     Straggler {
@@ -97,11 +103,12 @@ pub(super) enum Kind {
     Acs,
     WrongNic,
     PcieDegraded,
+    NvlinkDegraded,
     NvlsOff,
     Straggler,
 }
 
-pub(super) const KINDS: [(&str, Kind); 10] = [
+pub(super) const KINDS: [(&str, Kind); 11] = [
     ("link-down", Kind::LinkDown),
     ("rail-down", Kind::RailDown),
     ("slow-rail", Kind::SlowRail),
@@ -110,6 +117,7 @@ pub(super) const KINDS: [(&str, Kind); 10] = [
     ("acs", Kind::Acs),
     ("wrong-nic", Kind::WrongNic),
     ("pcie-degraded", Kind::PcieDegraded),
+    ("nvlink-degraded", Kind::NvlinkDegraded),
     ("nvls-off", Kind::NvlsOff),
     ("straggler", Kind::Straggler),
 ];
@@ -124,6 +132,7 @@ impl Kind {
             Self::TcpFallback | Self::GdrOff | Self::Acs => &["at"],
             Self::WrongNic => &["at", "rail"],
             Self::PcieDegraded => &["at", "gpu", "rail", "pcie", "rate"],
+            Self::NvlinkDegraded => &["at", "gpu", "links", "rate"],
             // A running call cannot change its algorithm.
             Self::NvlsOff => &[],
             Self::Straggler => &["at", "gpu", "slowdown", "delay"],
@@ -156,6 +165,9 @@ impl Kind {
                     rate: section.get("pcie").or(section.get("rate")).map(read).transpose()?,
                 }
             }
+            Self::NvlinkDegraded => {
+                Trouble::NvlinkDegraded { gpu, share: nvlink_left(section, node)? }
+            }
             Self::Straggler => {
                 let delay = section.read("delay", |f| match section.get("at") {
                     Some(_) => Err(f.error("is a late start, which cannot have an `at`")),
@@ -175,6 +187,27 @@ impl Kind {
             }
         }))
     }
+}
+
+/// The share of a GPU's NVLink rate that is left: half, unless `links` are lost or a `rate` is given.
+fn nvlink_left(fault: Section, node: &NodeSpec) -> Result<f64> {
+    let links = node.link_count();
+    if let Some(kind) = fault.get("kind").filter(|_| node.interconnect == Interconnect::Pcie) {
+        return Err(kind.error("is of NVLink, which these GPUs do not have"));
+    }
+    let (field, share) = match (fault.get("links"), fault.get("rate")) {
+        (Some(_), Some(rate)) => return Err(rate.error("and `links` cannot both be given")),
+        (Some(lost), None) => (lost, 1.0 - lost.count(1..=4096)? as f64 / links),
+        (None, Some(rate)) => (rate, rate.rate()?.gbs() / (links * node.link_gbs())),
+        (None, None) => return Ok(0.5),
+    };
+    if share <= 0.0 || share > 1.0 {
+        return Err(field.error(format!(
+            "must leave some of a GPU's {links} links, and no more than their {} GB/s",
+            links * node.link_gbs()
+        )));
+    }
+    Ok(share)
 }
 
 impl Fault {

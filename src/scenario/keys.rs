@@ -37,6 +37,8 @@ pub const SOURCE: Keys = Keys {
         "read",
         "plausible",
         "unused_ports",
+        "leaves",
+        "racks",
     ],
 };
 
@@ -157,6 +159,11 @@ pub const FLOW: Keys = Keys { table: "case.flows", known: &["from", "to", "size"
 
 pub const REPEAT: Keys = Keys { table: "case.repeats", known: &["log", "measured_us"] };
 
+pub const ERROR: Keys =
+    Keys { table: "case.error", known: &["host", "adapter", "text", "place", "local"] };
+
+pub const HOST_GROUP: Keys = Keys { table: "source.leaves", known: &["name", "hosts"] };
+
 pub const LIBRARY: Keys = Keys {
     table: "library",
     known: &[
@@ -199,6 +206,7 @@ pub const CASE: Keys = Keys {
         "note",
         "failed",
         "together",
+        "round",
         "flows",
         "shift",
         "dtype",
@@ -219,6 +227,7 @@ pub const CASE: Keys = Keys {
         "repeats",
         "caveats",
         "unusable",
+        "error",
         "faults",
     ],
 };

@@ -25,14 +25,14 @@ mod variant;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use case::{Case, RawFlow, Shortcuts, Statistic};
+pub use case::{CUT_SHORT, Case, RawFlow, Shortcuts, Statistic};
 pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, Routing, Topology};
 pub use fault::{Amount, Fault, Target, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use library::{HcclEngine, LibrarySpec, Setting};
 pub use node::{MAX_PER_NODE, NodeSpec};
 pub use prices::{PriceList, read_prices};
-pub use provenance::Provenance;
+pub use provenance::{HostGroup, LoggedError, Provenance};
 pub use rails::{Nic, Rails};
 pub use schema::schema;
 pub use setup::Setup;
@@ -100,6 +100,21 @@ impl Scenario {
             .filter_map(|(index, case)| Some((index, case.as_ref().err()?)));
         let with_files = errors.map(|(index, error)| (index, self.template.files_of(index), error));
         with_files.filter(|(_, files, _)| !files.is_empty()).collect()
+    }
+
+    /// The hosts that a case names, though it may be one that cannot be used.
+    pub fn hosts_named_by(&self, index: usize) -> Vec<String> {
+        self.template.hosts_of(index)
+    }
+
+    /// The design as TOML, with its overrides and with no case.
+    pub fn hardware(&self) -> Result<toml::Table> {
+        self.template.hardware()
+    }
+
+    /// Another text, with the same catalog.
+    pub fn read_beside(&self, file_name: &str, text: &str) -> Result<Self> {
+        Self::read(file_name, text, &[], self.template.catalog.clone())
     }
 
     /// The places of the cases, but for those from files that cannot be used.
@@ -180,6 +195,15 @@ impl Scenario {
         template.resolve()
     }
 
+    /// With the leaves and racks that a file names, unless it lists its own.
+    pub fn with_host_groups(mut self, groups: impl Iterator<Item = HostGroup>) -> Self {
+        let own = &mut self.template.provenance.host_groups;
+        if own.is_empty() {
+            own.extend(groups);
+        }
+        self
+    }
+
     /// Leaves out a case from a file, which cannot be simulated.
     pub fn set_aside(&mut self, index: usize, why: Error) {
         self.cases[index] = Err(why.clone());
@@ -207,6 +231,10 @@ impl Scenario {
             overrides::apply_all(&mut case, &keys).map(|_| case)
         };
         let mut template = self.template.clone();
+        let is_written = |change: &(Option<usize>, _, _)| {
+            change.0.is_some_and(|base| self.template.is_written(base))
+        };
+        template.written = changes.iter().map(is_written).collect();
         template.cases = changes.into_iter().map(case).collect::<Result<_>>()?;
         template.case_guesses.clear();
         template.unusable.clear();

@@ -1,5 +1,7 @@
 //! Dotted-key overrides, from a case's `set` or the command line.
 
+use std::sync::Arc;
+
 use super::document::{self, Item, Origin, Value, normal_key};
 use crate::error::{Error, Result, excerpt};
 
@@ -90,7 +92,8 @@ impl Override {
         if let Some(Item { value: Value::List(nics), .. }) =
             table.get_mut("nic").filter(|_| parents == ["rails"])
         {
-            nics.iter_mut()
+            Arc::make_mut(nics)
+                .iter_mut()
                 .try_for_each(|nic| nic.table_mut("nic").map(|nic| drop(nic.remove(key))))?;
         }
         for name in parents {

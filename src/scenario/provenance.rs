@@ -31,6 +31,27 @@ pub struct Provenance {
     pub plausible: BTreeMap<String, Vec<Value>>,
     /// Ports that were seen and carry no collectives, each with the reason.
     pub unused_ports: Vec<String>,
+    pub host_groups: Vec<HostGroup>,
+}
+
+/// The hosts of one leaf, or of one rack that shares NVLink, under the site's own name for it.
+#[derive(Clone, Debug)]
+pub struct HostGroup {
+    pub is_rack: bool,
+    pub name: String,
+    pub hosts: Vec<String>,
+}
+
+/// An error in a run's log that names one host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoggedError {
+    pub host: String,
+    pub adapter: Option<String>,
+    pub text: String,
+    /// The file and line.
+    pub place: String,
+    /// It is of that host's own hardware. Any other may be the echo of a fault elsewhere.
+    pub is_local: bool,
 }
 
 /// The files behind one case.
@@ -46,6 +67,7 @@ pub struct CaseFiles {
     pub plausible: Vec<KeyValues>,
     /// Each of the runs of which its measurement is the median.
     pub repeats: Vec<Repeat>,
+    pub error: Option<LoggedError>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +100,17 @@ fn few<'a, T>(list: Field<'a>, read: impl FnMut(Field<'a>) -> Result<T>) -> Resu
     Ok(values)
 }
 
+fn host_groups(source: Section, key: &str) -> Result<Vec<HostGroup>> {
+    let read = |whole: Field| {
+        let group = Section::open(Some(whole.item), &keys::HOST_GROUP)?;
+        match (group.read("name", Field::text)?, group.read("hosts", Field::hosts)?) {
+            (Some(name), Some(hosts)) => Ok(HostGroup { is_rack: key == "racks", name, hosts }),
+            _ => Err(whole.error("needs a `name` and `hosts` in each entry")),
+        }
+    };
+    Ok(source.read(key, |list| list.list(read))?.unwrap_or_default())
+}
+
 impl Provenance {
     pub(super) fn read(source: Section) -> Result<Self> {
         let is_imported = source.read("imported", Field::flag)?.unwrap_or(false);
@@ -98,6 +131,7 @@ impl Provenance {
             read: places(source)?,
             plausible,
             unused_ports: texts(source, "unused_ports")?,
+            host_groups: [host_groups(source, "leaves")?, host_groups(source, "racks")?].concat(),
         })
     }
 }
@@ -114,6 +148,7 @@ impl CaseFiles {
             read: places(case)?,
             plausible: case.read("plausible", |list| few(list, reading))?.unwrap_or_default(),
             repeats: case.read("repeats", |list| list.list(Repeat::read))?.unwrap_or_default(),
+            error: case.read("error", LoggedError::read)?,
         })
     }
 
@@ -132,6 +167,20 @@ impl Repeat {
         Ok(Self {
             log: section.read("log", Field::text)?.unwrap_or_default(),
             times_us: times.timed_sizes()?,
+        })
+    }
+}
+
+impl LoggedError {
+    fn read(whole: Field) -> Result<Self> {
+        let section = Section::open(Some(whole.item), &keys::ERROR)?;
+        let text = |key| section.read(key, Field::text);
+        Ok(Self {
+            host: text("host")?.ok_or_else(|| whole.error("needs a `host`"))?,
+            adapter: text("adapter")?,
+            text: text("text")?.unwrap_or_default(),
+            place: text("place")?.unwrap_or_default(),
+            is_local: section.read("local", Field::flag)?.unwrap_or(false),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! What was written, kept so that a case can be read again under further overrides.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use super::document::{self, Item, Value};
@@ -10,12 +11,15 @@ use super::provenance::{CaseFiles, Provenance};
 use super::{Case, FORMAT, Scenario, Setup, Variant, fault, keys};
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
+use crate::units::compress_hosts;
 
 #[derive(Clone, Debug)]
 pub(super) struct Template {
     pub catalog: Arc<Catalog>,
     shared: Item,
     pub cases: Vec<Item>,
+    /// By case, whether the user wrote it; empty until files add to the cases.
+    pub written: Vec<bool>,
     variants: Option<Item>,
     pub overrides: Vec<Override>,
     pub faults: Faults,
@@ -52,7 +56,7 @@ impl Template {
         let mut shared = document::parse(file_name, text)?;
         let overrides = parse_overrides("--set", overrides)?;
         let cases = match shared.table_mut("")?.remove("case") {
-            Some(Item { value: Value::List(cases), .. }) => cases,
+            Some(Item { value: Value::List(cases), .. }) => Arc::unwrap_or_clone(cases),
             Some(single) => vec![single],
             None if overrides.iter().any(Override::is_for_cases) => {
                 vec![Item::empty_table(&shared.origin)]
@@ -70,6 +74,7 @@ impl Template {
             catalog,
             shared,
             cases,
+            written: Vec::new(),
             variants,
             overrides,
             faults: Faults::All,
@@ -85,6 +90,48 @@ impl Template {
     pub fn files_of(&self, index: usize) -> Vec<String> {
         let files = Section::open(Some(&self.cases[index]), &keys::CASE).and_then(CaseFiles::read);
         files.map(|files| files.all()).unwrap_or_default()
+    }
+
+    pub fn hosts_of(&self, index: usize) -> Vec<String> {
+        let hosts = Section::open(Some(&self.cases[index]), &keys::CASE)
+            .and_then(|case| case.read("hosts", Field::hosts));
+        hosts.ok().flatten().unwrap_or_default()
+    }
+
+    /// The design with its overrides, and with no case, fault or variant.
+    pub fn hardware(&self) -> Result<toml::Table> {
+        let mut root = self.shared.clone();
+        let stated = self.overrides.iter().filter(|own| !own.is_for_cases());
+        overrides::apply_all(&mut root, self.findings.iter().chain(stated))?;
+        remove_faults(&mut root)?;
+        let mut hardware = toml::Table::try_from(root.as_json()).expect("it was TOML");
+        let settings =
+            hardware.get_mut("library").and_then(|library| library.get_mut("env")?.as_table_mut());
+        if let Some(settings) = settings {
+            *settings = std::mem::take(settings)
+                .into_iter()
+                .map(|(name, value)| (name.to_uppercase(), value))
+                .collect();
+        }
+        for (key, is_rack) in [("leaves", false), ("racks", true)] {
+            let groups =
+                self.provenance.host_groups.iter().filter(|group| group.is_rack == is_rack);
+            let listed: Vec<_> = groups.map(|group| serde_json::json!({ "name": group.name, "hosts": compress_hosts(&group.hosts) })).collect();
+            if !listed.is_empty() {
+                let source = hardware.entry("source").or_insert(toml::Table::new().into());
+                let source = source.as_table_mut().expect("it was read as a table");
+                source.insert(key.into(), toml::Value::try_from(listed).expect("it is plain data"));
+            }
+        }
+        Ok(hardware)
+    }
+
+    pub fn is_written(&self, index: usize) -> bool {
+        let names_files = || {
+            let case = Section::open(Some(&self.cases[index]), &keys::CASE);
+            case.is_ok_and(|case| case.get("logs").or(case.get("tables")).is_some())
+        };
+        self.written.get(index).copied().unwrap_or_else(|| !names_files())
     }
 
     /// Lists as `assumed` each key whose value is a guess, unless one of `stated` replaces it.
@@ -114,11 +161,11 @@ impl Template {
         let health = top.section(&keys::SOURCE)?.read("health", Field::text)?;
         let mut setup = Setup::read(&root, resized, &self.catalog)?;
         self.mark_guesses(&mut setup, &[], &stated);
-        let mut cases = Vec::new();
+        let (mut cases, mut setups) = (Vec::new(), BTreeMap::new());
         for index in 0..self.cases.len() {
             let case = match self.unusable.get(&index) {
                 Some(error) => Err(error.clone()),
-                None => self.case(index, &[], &[]),
+                None => self.case_among(index, &[], &[], &mut setups),
             };
             match case {
                 Err(error)
@@ -142,6 +189,17 @@ impl Template {
     }
 
     pub fn case(&self, index: usize, variant: &[Override], further: &[Override]) -> Result<Case> {
+        self.case_among(index, variant, further, &mut BTreeMap::new())
+    }
+
+    /// `setups` are those of earlier cases, by their own keys. Thousands of logs have a few between them.
+    fn case_among(
+        &self,
+        index: usize,
+        variant: &[Override],
+        further: &[Override],
+        setups: &mut BTreeMap<String, Setup>,
+    ) -> Result<Case> {
         let item = &self.cases[index];
         let written = Section::open(Some(item), &keys::CASE)?;
         let mut own = Vec::new();
@@ -158,27 +216,38 @@ impl Template {
         let all = self.findings.iter().chain(&self.guesses).chain(&own).chain(own_guesses);
         let resized = overrides::apply_all(&mut root, all.chain(variant).chain(&self.overrides))?;
         if self.faults != Faults::All {
-            let root = root.table_mut("")?;
-            root.remove("fault");
-            root.get_mut("fabric")
-                .map(|fabric| fabric.table_mut("fabric"))
-                .transpose()?
-                .into_iter()
-                .for_each(|fabric| {
-                    fabric.retain(|key, _| !fault::RANDOM_KEYS.contains(&key.as_str()))
-                });
+            remove_faults(&mut root)?;
         }
         let resized = overrides::apply_all(&mut root, further)? || resized;
         let top = Section::open(Some(&root), &keys::TOP)?;
-        let mut setup = Setup::read(&root, resized, &self.catalog)?;
-        self.mark_guesses(&mut setup, own_guesses, &stated);
+        let own_keys =
+            [&own[..], own_guesses].map(|all| Vec::from_iter(all.iter().map(Override::as_json)));
+        let setup_key = serde_json::json!(own_keys).to_string();
+        let setup = match setups.entry(setup_key.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                let mut setup = Setup::read(&root, resized, &self.catalog)?;
+                self.mark_guesses(&mut setup, own_guesses, &stated);
+                place.insert(setup).clone()
+            }
+        };
         let mut case = Case::read(index, top.section(&keys::CASE)?, &item.origin, setup)
             .map_err(|e| e.at(&item.origin))?;
+        (case.is_written, case.setup_key) = (self.is_written(index), setup_key);
         if self.faults != Faults::None {
             case.setup.faults.extend(case.proven_faults.iter().cloned());
         }
         Ok(case)
     }
+}
+
+fn remove_faults(root: &mut Item) -> Result<()> {
+    let root = root.table_mut("")?;
+    root.remove("fault");
+    if let Some(fabric) = root.get_mut("fabric") {
+        fabric.table_mut("fabric")?.retain(|key, _| !fault::RANDOM_KEYS.contains(&key.as_str()));
+    }
+    Ok(())
 }
 
 /// A case may be too small to meet a fault, but one that no case could meet is a mistake.

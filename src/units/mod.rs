@@ -7,7 +7,7 @@ mod pcie;
 use std::fmt;
 use std::ops::{Add, Sub};
 
-pub use hosts::{expand_hosts, short_host, whereabouts};
+pub use hosts::{compress_hosts, expand_hosts, short_host, whereabouts};
 
 /// A time, or a span of it. A byte at 400 Gb/s lasts 20 ps, and 64 bits hold 213 days.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +53,14 @@ impl Sub for Picos {
 pub struct Bytes(pub u64);
 
 impl Bytes {
+    /// As nccl-tests takes it, with no rounding.
+    pub fn exactly(self) -> String {
+        [(30, "G"), (20, "M"), (10, "K")]
+            .iter()
+            .find(|unit| self.0 > 0 && self.0.trailing_zeros() >= unit.0)
+            .map_or(self.0.to_string(), |unit| format!("{}{}", self.0 >> unit.0, unit.1))
+    }
+
     pub const fn kib(count: u64) -> Self {
         Self(count << 10)
     }

@@ -19,7 +19,7 @@ const LAYERS: [&str; 19] = [
     "fit",
     "calibrate",
     "diagnose history",
-    "decide",
+    "acceptance decide",
     "report",
     "api",
     "cli",

@@ -6,8 +6,8 @@ use super::doubt::{self, Judged};
 use super::hardware::{Build, Open};
 use super::run::Weight;
 use super::trials::{Outcome, Trials};
-use super::{Doubt, Findings, MEASUREMENT, SHOW_GPU_MODELS, TARGET};
-use crate::baseline::{Expected, Suite};
+use super::{Doubt, Findings, MEASUREMENT, SHOW_GPU_MODELS, Subject, TARGET};
+use crate::baseline::{Expected, Rule};
 use crate::check::facts::value_of;
 use crate::check::verdict::{Claims, Excess, MeasuredVerdict, TargetVerdict, word};
 use crate::predict::{Keys, Model, keys, overrides};
@@ -23,7 +23,6 @@ const UNSEEN_FALSE_REJECT: f64 = 0.01;
 pub struct Inquiry<'a> {
     cases: Vec<&'a Case>,
     trials: Trials<'a>,
-    suite: Suite,
     is_imported: bool,
     has_stand_in: bool,
     /// The keys of the cluster as it is described.
@@ -47,13 +46,8 @@ struct Peers<'a> {
 }
 
 impl<'a> Inquiry<'a> {
-    pub fn new(
-        design: &'a Scenario,
-        cases: &[(&'a Case, &Expected)],
-        suite: Suite,
-        model: Model<'a>,
-    ) -> Self {
-        let plain: Vec<&Case> = cases.iter().map(|own| own.0).collect();
+    pub(super) fn new(design: &'a Scenario, cases: &[Subject<'a>], model: Model<'a>) -> Self {
+        let plain: Vec<&Case> = cases.iter().map(|own| own.case).collect();
         let open = Open::new(design, &plain);
         let (builds, has_stand_in) = (open.builds(), open.has_stand_in());
         let with_version = plain.iter().filter(|case| !case.setup.assumes("library.version"));
@@ -65,7 +59,6 @@ impl<'a> Inquiry<'a> {
             unlikely: Vec::new(),
             trials: Trials::new(design, cases, &versions, model),
             cases: plain,
-            suite,
             is_imported: design.provenance().is_imported,
             has_stand_in,
             described: builds[0].keys.clone(),
@@ -177,7 +170,7 @@ impl<'a> Inquiry<'a> {
             Some((outcome, word(verdict), verdict == TargetVerdict::Impossible))
         };
         let on_measurement = |&outcome: &&'o Outcome| {
-            let verdict = claims.measured_verdict(&outcome.expected, self.suite)?;
+            let verdict = claims.measured_verdict(&outcome.expected)?;
             Some((
                 outcome,
                 word(verdict),
@@ -252,7 +245,7 @@ impl<'a> Inquiry<'a> {
         measured_gbs: f64,
         expected: &Expected,
     ) -> Option<&'static str> {
-        let strict = Suite::of(&[case], UNSEEN_FALSE_REJECT).threshold_gbs(expected);
+        let strict = Rule::among(1, UNSEEN_FALSE_REJECT).threshold_gbs(expected);
         if !self.is_imported {
             None
         } else if self.is_unmeasured && measured_gbs * UNMEASURED_MISS >= expected.busbw_gbs {
@@ -286,7 +279,7 @@ impl<'a> Inquiry<'a> {
             on_run.retain(|own| own.0.build == likeliest.build);
             run_excuses.retain(|own| own.0.build == likeliest.build);
         }
-        let is_typical = !is_behind && peers.best_gbs < low_gbs;
+        let is_typical = !is_behind && !claims.rule.is_frozen() && peers.best_gbs < low_gbs;
         let blind_spot = self.blind_spot(case, median, &likeliest.expected).filter(|_| is_typical);
         let is_met = case.target_gbs.is_some_and(|target| peers.best_gbs >= target);
 

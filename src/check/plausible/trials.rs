@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
+use super::Subject;
 use super::hardware::Build;
 use super::run::{Weight, readings};
 use crate::baseline::{Expected, Likeness};
@@ -40,36 +41,26 @@ pub struct Trials<'a> {
 }
 
 impl<'a> Trials<'a> {
-    /// `cases` come with what they measure as they stand.
-    pub fn new(
+    pub(super) fn new(
         design: &'a Scenario,
-        cases: &[(&'a Case, &Expected)],
+        subjects: &[Subject<'a>],
         versions: &BTreeSet<String>,
         model: Model<'a>,
     ) -> Self {
-        let mut like = BTreeMap::<_, Vec<(&Case, &Expected)>>::new();
-        for &(case, expected) in cases.iter().filter(|own| !Claims::of(own.0).is_empty()) {
-            let has_places = case.setup.fabric.nodes.is_some();
-            let hosts = case.hosts.as_ref().filter(|_| has_places);
+        let mut like = BTreeMap::<_, Vec<Subject>>::new();
+        for &subject in subjects.iter().filter(|own| !own.claims.is_empty()) {
+            let case = subject.case;
             let doubts: Vec<Vec<String>> = case.files.plausible.iter().map(overrides).collect();
-            let company = case.together.as_ref().map(|_| case.index);
-            let key = (
-                case.ranks(),
-                Likeness::with_devices(case),
-                hosts,
-                &case.setup.assumed,
-                doubts,
-                company,
-            );
-            like.entry(key).or_default().push((case, expected));
+            let key = (case.ranks(), Likeness::with_devices(case), subject.first_alike, doubts);
+            like.entry(key).or_default().push(subject);
         }
         let mut trials =
             Self { design, model: model.plain(), kinds: Vec::new(), known: BTreeMap::new() };
         for cases in like.into_values() {
-            let (first, expected) = cases[0];
+            let Subject { case: first, expected, .. } = cases[0];
             trials.known.insert((trials.kinds.len(), Vec::new()), Some(expected.clone()));
             trials.kinds.push(Kind {
-                cases: cases.iter().map(|own| (own.0, Claims::of(own.0))).collect(),
+                cases: cases.iter().map(|own| (own.case, own.claims)).collect(),
                 readings: [vec![(Keys::new(), Weight::Equal)], readings(design, first, versions)]
                     .concat(),
             });

@@ -4,6 +4,7 @@
 pub mod adapters;
 mod cabling;
 mod counters;
+mod errors;
 mod gpus;
 mod launch;
 mod matrix;
@@ -96,6 +97,7 @@ impl Reading {
 struct Readers {
     found: Found,
     log: nccl_log::LogReader,
+    errors: errors::ErrorReader,
     launches: launch::LaunchReader,
     runs: runs::RunReader,
     table: targets::TableReader,
@@ -119,6 +121,7 @@ impl Readers {
         Self {
             found: Found::new(source),
             log: Default::default(),
+            errors: Default::default(),
             launches: Default::default(),
             runs: Default::default(),
             table: targets::TableReader::new(hints),
@@ -131,14 +134,21 @@ impl Readers {
         self.has_text = self.has_text || !line.trim().is_empty();
         // NCCL's own lines are most of a large log, and can land in the middle of a row.
         if let Some(before) = self.log.line(line, self.runs.section(), &mut self.found) {
+            if self.log.is_at_warning(&self.found) {
+                self.errors.line(line, self.runs.section(), &self.found);
+            }
             if !before.is_empty() {
                 self.runs.line(before, &mut self.found);
             }
             return;
         }
-        let line = text::unnumbered(text::unlabelled(line));
+        let (labelled, line) = (line, text::unnumbered(text::unlabelled(line)));
         if let Some(launch) = self.launches.line(line, self.found.line) {
             self.runs.launched(launch);
+        }
+        // A launcher's label may be the name of the host that failed.
+        if !line.starts_with('#') {
+            self.errors.line(labelled, self.runs.section(), &self.found);
         }
         self.runs.line(line, &mut self.found);
         self.table.line(self.found.line, line);
@@ -150,7 +160,7 @@ impl Readers {
         self.found.line = 0;
         self.others.iter_mut().for_each(|reader| reader.finish(&mut self.found));
         let sections = self.log.finish(&mut self.found);
-        self.runs.finish(&sections, &self.launches, &mut self.found);
+        self.runs.finish(&sections, &self.launches, &self.errors, &mut self.found);
         self.launches.finish(&mut self.found);
         self.table.finish(&mut self.found)?;
         if !self.has_text {

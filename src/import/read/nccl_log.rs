@@ -87,6 +87,8 @@ pub struct LogReader {
     lines: u64,
     /// The number of the line that is being read.
     number: usize,
+    /// That of the last warning.
+    warning: usize,
     present: Section,
     /// By their numbers, the sections before it.
     earlier: Vec<RunFacts>,
@@ -131,6 +133,9 @@ impl LogReader {
             return None;
         }
         self.lines += 1;
+        if rest.starts_with("WARN") {
+            self.warning = found.line;
+        }
         if let Some(message) = rest.strip_prefix("INFO") {
             self.message(message.trim());
             if self.present.facts.version_line == found.line {
@@ -156,6 +161,10 @@ impl LogReader {
         let figure = known
             .or_else(|| pattern!(r"^(?:N/A|-?[0-9.]*)").find(host).map(|figure| figure.as_str()));
         Some(unlabelled(&head[..start + figure.map_or(0, str::len)]))
+    }
+
+    pub fn is_at_warning(&self, found: &Found) -> bool {
+        self.warning == found.line
     }
 
     fn note_version(&mut self, text: &str) {

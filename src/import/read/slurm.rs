@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Reader;
 use crate::import::found::{Found, Subject};
-use crate::scenario::MAX_GPUS;
+use crate::scenario::{HostGroup, MAX_GPUS};
 use crate::units::expand_hosts;
 
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub struct SlurmReader {
     blocks: usize,
     block_sizes: Option<String>,
     hosts: usize,
+    /// What the present line is of: whether it is a block, and its name.
+    group: (bool, String),
 }
 
 impl Reader for SlurmReader {
@@ -34,8 +36,14 @@ impl Reader for SlurmReader {
             let room =
                 MAX_GPUS.saturating_sub(self.hosts + self.children.len() + self.switches.len());
             match (key.to_ascii_lowercase().as_str(), expand_hosts(value, room)) {
-                ("switchname", Ok(_)) => drop(self.switches.insert(value.into())),
-                ("blockname" | "ringname", _) => self.blocks += 1,
+                ("switchname", Ok(_)) => {
+                    self.switches.insert(value.into());
+                    self.group = (false, value.into());
+                }
+                ("blockname" | "ringname", _) => {
+                    self.blocks += 1;
+                    self.group = (true, value.into());
+                }
                 ("blocksizes" | "blocksize", _) => {
                     // The smallest block is what a site gives Slurm for one NVLink domain.
                     found.mark(Subject::Domain);
@@ -46,7 +54,8 @@ impl Reader for SlurmReader {
                 ("nodes", Ok(names)) => {
                     found.mark(Subject::Fabric);
                     self.hosts += names.len();
-                    found.host_groups.push(names);
+                    let (is_rack, name) = self.group.clone();
+                    found.host_groups.push(HostGroup { is_rack, name, hosts: names });
                 }
                 ("switches" | "nodes", Err(error)) => found.warn(error.message()),
                 _ => {}

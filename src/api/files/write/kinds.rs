@@ -7,13 +7,20 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::acceptance::RETEST_MARK;
+use crate::baseline::FROZEN_MARK;
+
 /// Only a CSV or JSON file is ever longer, and those are known by their start.
 const MAX_READ: u64 = 64 << 20;
 const LETTER_ENDING: &str = "Worked out by railcast";
 const THRESHOLDS: &str = "# Thresholds by railcast for ";
+const NHC_CHECKS: [&str; 3] =
+    ["* || check_nccl_allreduce ", "* || check_rccl_allreduce ", "* || check_ib_bw_"];
 
 /// For each answer, columns that its CSV has and nobody else's would.
-const CSV_COLUMNS: [&str; 6] = [
+const CSV_COLUMNS: [&str; 8] = [
+    "host,status,reasons,logs,cause",
+    "fault,where,caught,loss_percent",
     "from_bytes,to_bytes,change_percent,since,expected_percent",
     "case,size_bytes,busbw_gbs,ceiling_gbs,ceiling_reason,bottleneck.kind",
     "name,peak_percent,curve_percent,left_out",
@@ -23,7 +30,7 @@ const CSV_COLUMNS: [&str; 6] = [
 ];
 /// One of these is at the top of each answer's JSON.
 const JSON_KEYS: &str = "range_basis false_reject parameters nvlink_domain_nodes causes designs \
-                         base differences median models runs commands";
+                         base differences median models runs commands drain";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -42,6 +49,8 @@ pub enum Kind {
     Nhc,
     MinBw,
     Profile,
+    Frozen,
+    Retest,
 }
 
 impl Kind {
@@ -61,6 +70,8 @@ impl Kind {
             Self::Nhc => "a file of node health checks",
             Self::MinBw => "a list of nccl-tests commands",
             Self::Profile => "a profile",
+            Self::Frozen => "a file of frozen thresholds",
+            Self::Retest => "a scenario of runs to repeat",
         }
     }
 
@@ -86,8 +97,10 @@ impl Kind {
             Self::Thresholds => is_table_of_thresholds(first_line),
             Self::SuperBench => is_superbench(text),
             Self::SuperBenchRules => is_superbench_rules(text),
-            Self::Nhc => is_list_of(text, "* || check_nccl_allreduce ") && text.contains("\n* || "),
-            Self::MinBw => is_list_of(text, "env NCCL_TESTS_MIN_BW="),
+            Self::Nhc => is_list_of(text, &NHC_CHECKS) && text.contains("\n* || "),
+            Self::MinBw => is_list_of(text, &["env NCCL_TESTS_MIN_BW=", "mpirun -np "]),
+            Self::Frozen => text.starts_with(FROZEN_MARK),
+            Self::Retest => text.starts_with(RETEST_MARK),
             Self::Profile => text.starts_with("# Written by `railcast calibrate`"),
         }
     }
@@ -156,7 +169,9 @@ fn is_junit(text: &str) -> bool {
 fn is_superbench(text: &str) -> bool {
     let Ok(Value::Object(metrics)) = serde_json::from_str(text) else { return false };
     let is_ours = |(name, value): (&String, &Value)| {
-        name.starts_with("nccl-bw") && name.ends_with("_busbw") && value.is_f64()
+        (name.starts_with("nccl-bw") || name.starts_with("rccl-bw"))
+            && name.ends_with("_busbw")
+            && value.is_f64()
     };
     metrics.iter().all(is_ours)
         && metrics.values().any(|value| value.to_string().len() > 12)
@@ -171,10 +186,12 @@ fn is_superbench_rules(text: &str) -> bool {
     !rules.is_empty() && rules.lines().all(is_ours)
 }
 
-/// Thresholds whose lines, but for comments, all start alike.
-fn is_list_of(text: &str, start: &str) -> bool {
+/// Thresholds whose lines, but for comments, each start in one of some ways.
+fn is_list_of(text: &str, starts: &[&str]) -> bool {
     text.starts_with(THRESHOLDS)
-        && text.lines().all(|line| line.starts_with('#') || line.starts_with(start))
+        && text
+            .lines()
+            .all(|line| line.starts_with('#') || starts.iter().any(|start| line.starts_with(start)))
 }
 
 /// A white sheet, and then the first chart's title in its corner.

@@ -6,6 +6,7 @@ use crate::error::folded;
 use crate::import::found::{Found, Run};
 use crate::operation::Op;
 use crate::profile::LARGE_SIZE;
+use crate::scenario::CUT_SHORT;
 use crate::scenario::MAX_GPUS;
 use crate::units::trimmed;
 
@@ -191,7 +192,7 @@ pub fn run(table: &Table, found: &mut Found) -> Option<Run> {
             last.row.size
         ));
         run.caveats.push(format!(
-            "its log stops at {}; if the log is whole, the run hung there",
+            "{CUT_SHORT} {}; if the log is whole, the run hung there",
             last.row.size
         ));
     }

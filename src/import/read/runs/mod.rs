@@ -8,6 +8,7 @@ mod settings;
 
 use std::collections::BTreeMap;
 
+use super::errors::ErrorReader;
 use super::launch::{Launch, LaunchReader};
 use super::text::{bus, number_after, pattern};
 use crate::error::excerpt;
@@ -112,7 +113,13 @@ impl RunReader {
     }
 
     /// `sections` are what NCCL's debug lines say, by section.
-    pub fn finish(&mut self, sections: &[RunFacts], launches: &LaunchReader, found: &mut Found) {
+    pub fn finish(
+        &mut self,
+        sections: &[RunFacts],
+        launches: &LaunchReader,
+        errors: &ErrorReader,
+        found: &mut Found,
+    ) {
         self.end_row();
         let of_json = json::read_all(&self.json.take().unwrap_or_default(), found);
         self.tables.extend(
@@ -135,6 +142,7 @@ impl RunReader {
                 run.caveats.extend(caveat.clone());
                 let whole_file = found.log.as_ref().map(|log| &log.jobs);
                 let debug = whole_file.filter(|_| is_alone).or(sections.get(table.section));
+                run.error = errors.of(Some(table.section).filter(|_| !is_alone));
                 run.facts = debug.cloned().unwrap_or_default();
                 settings::add(table, launches, is_alone, &mut run);
                 found.runs.push(run);
@@ -363,5 +371,5 @@ fn is_elision(word: &str) -> bool {
 
 /// Whether nccl-tests, a launcher or a scheduler says that the job died.
 fn is_fatal(line: &str) -> bool {
-    pattern!(r"^\^C|Test (?:\w+ )?failure |CANCELLED AT|DUE TO TIME LIMIT|exited on signal|Segmentation fault|Caught signal").is_match(line)
+    pattern!(r"^\^C|Test (?:\w+ )?failure |CANCELLED AT|DUE TO TIME LIMIT|exited on signal|Segmentation fault|Caught signal|Node failure on |srun: error: \S+ tasks? ").is_match(line)
 }

@@ -1,0 +1,187 @@
+//! The fewest runs that would settle the hosts that neither pass nor fail.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::blame::Blame;
+use super::hosts::unmet_demands;
+use super::planned::{PlannedRun, assign_rounds};
+use super::runs::{Outcome, Scope};
+use super::trials::{Ledger, PAIRS, Trial};
+use super::{HostStatus, HostVerdict};
+use crate::scenario::Setup;
+
+struct Planner<'a> {
+    ledger: &'a Ledger<'a>,
+    hosts: &'a [HostVerdict],
+    runs: Vec<PlannedRun>,
+    planned: BTreeSet<(usize, Vec<usize>)>,
+    /// By host, how many of those it is in.
+    loads: Vec<usize>,
+}
+
+impl Planner<'_> {
+    fn add(&mut self, purpose: &str, test: usize, mut hosts: Vec<usize>, has_curve: bool) {
+        hosts.sort_unstable();
+        if self.planned.insert((test, hosts.clone())) {
+            let case = self.ledger.tests[test].case;
+            let sizes = if has_curve { &case.sizes[..] } else { &[case.sizes[case.largest_row()]] };
+            hosts.iter().for_each(|&host| self.loads[host] += 1);
+            self.runs.push(PlannedRun::like(purpose, case, self.ledger.roster.named(hosts), sizes));
+        }
+    }
+
+    /// Whether two hosts make a pair of a test's scope.
+    fn suit(&self, test: usize, host: usize, other: usize) -> bool {
+        let rack_of = &self.ledger.roster.rack_of;
+        let share_a_rack = rack_of[host].is_some() && rack_of[host] == rack_of[other];
+        host != other
+            && (rack_of[host].is_none()
+                || share_a_rack == (self.ledger.tests[test].scope == Scope::Rack))
+    }
+
+    /// A new partner: one that has passed if there is any, and then the least busy and the nearest.
+    fn partner(&self, test: usize, host: usize) -> Option<usize> {
+        let (ledger, leaf_of) = (self.ledger, &self.ledger.roster.leaf_of);
+        let met: BTreeSet<usize> = ledger
+            .trials_of(host)
+            .filter(|own| own.tier == PAIRS)
+            .flat_map(|own| own.hosts.clone())
+            .collect();
+        let fits = |&other: &usize| {
+            self.hosts[other].status != HostStatus::Fail && self.suit(test, host, other)
+        };
+        let order = |&other: &usize| {
+            let is_planned = self.planned.contains(&(test, vec![host.min(other), host.max(other)]));
+            (
+                met.contains(&other) || is_planned,
+                self.hosts[other].status != HostStatus::Pass,
+                self.loads[other],
+                leaf_of[other] != leaf_of[host],
+            )
+        };
+        (0..self.hosts.len()).filter(fits).min_by_key(order)
+    }
+
+    fn with_partner(&mut self, purpose: &str, test: usize, host: usize, has_curve: bool) {
+        if let Some(partner) = self.partner(test, host) {
+            self.add(purpose, test, vec![host, partner], has_curve);
+        }
+    }
+
+    /// One run is enough for each suspect: if it passes, another has the blame, and if not, that is its second bad run.
+    fn settle_suspect(&mut self, host: usize, trial: &Trial) {
+        let (ledger, name) = (self.ledger, &self.hosts[host].host);
+        let has_curve =
+            trial.is_bad() && matches!(ledger.worst(trial).outcome, Outcome::SlowSizes(_));
+        let again = "whether the same run is bad again";
+        if trial.tier >= PAIRS && (!ledger.is_cleared(host, trial) || trial.is_partial) {
+            let test = if trial.tier == PAIRS { None } else { self.commonest(ledger.scope(trial)) };
+            self.with_partner(
+                &format!("whether {name} is bad with another partner"),
+                test.unwrap_or(trial.test),
+                host,
+                has_curve,
+            );
+        } else if trial.tier > PAIRS && trial.bad.len() > 1 {
+            let halves = trial.hosts.split_at(trial.hosts.len() / 2);
+            for half in [halves.0, halves.1].into_iter().filter(|half| half.len() > 1) {
+                self.add("which half of a bad group is bad", trial.test, half.to_vec(), has_curve);
+            }
+        } else {
+            self.add(again, trial.test, trial.hosts.clone(), has_curve);
+        }
+    }
+
+    /// The test of a scope that most hosts have passed alone or in pairs, and on whole nodes if any was.
+    fn commonest(&self, scope: Scope) -> Option<usize> {
+        let (ledger, mut counts) = (self.ledger, BTreeMap::<usize, usize>::new());
+        for trial in ledger.trials.iter().filter(|trial| ledger.scope(trial) == scope) {
+            *counts.entry(trial.test).or_default() +=
+                usize::from(trial.is_good() && trial.tier <= PAIRS);
+        }
+        counts
+            .into_iter()
+            .max_by_key(|&(test, count)| (ledger.tests[test].is_of_whole_nodes(), count))
+            .map(|own| own.0)
+    }
+
+    /// Two to a run, since most will pass.
+    fn test_untested(&mut self) {
+        let (unmet, purpose) = (unmet_demands(self.ledger), "a first run that counts");
+        let commonest = BTreeMap::from(
+            [Scope::Node, Scope::Rack, Scope::Network].map(|scope| (scope, self.commonest(scope))),
+        );
+        let mut waiting = BTreeMap::<usize, Vec<usize>>::new();
+        for host in
+            (0..self.hosts.len()).filter(|&host| self.hosts[host].status == HostStatus::Untested)
+        {
+            let widest = || commonest.values().rev().flatten().next().copied();
+            let Some(test) =
+                unmet.get(&host).and_then(|demand| commonest[&demand.0]).or_else(widest)
+            else {
+                continue;
+            };
+            let others = waiting.entry(test).or_default();
+            match others.iter().position(|&other| self.suit(test, host, other)) {
+                _ if self.ledger.tests[test].scope == Scope::Node => {
+                    self.add(purpose, test, vec![host], false)
+                }
+                Some(place) => self.add(purpose, test, vec![others.remove(place), host], false),
+                None => others.push(host),
+            }
+        }
+        for (test, hosts) in waiting {
+            hosts.into_iter().for_each(|host| self.with_partner(purpose, test, host, false));
+        }
+    }
+}
+
+pub fn runs(
+    ledger: &Ledger,
+    blame: &Blame,
+    hosts: &[HostVerdict],
+    setup: &Setup,
+) -> Vec<PlannedRun> {
+    let mut planner = Planner {
+        ledger,
+        hosts,
+        runs: Vec::new(),
+        planned: BTreeSet::new(),
+        loads: vec![0; hosts.len()],
+    };
+    let held: BTreeSet<usize> =
+        blame.parts.iter().flat_map(|part| part.held_hosts(ledger.roster)).copied().collect();
+    for host in (0..hosts.len())
+        .filter(|host| hosts[*host].status == HostStatus::Suspect && !held.contains(host))
+    {
+        let listed = blame.suspected.get(&host).map(|trials| &ledger.trials[trials[0]]);
+        let unproven = || {
+            ledger.trials_of(host).find(|trial| trial.is_bad() && !ledger.is_cleared(host, trial))
+        };
+        listed.or_else(unproven).into_iter().for_each(|trial| planner.settle_suspect(host, trial));
+    }
+    for part in &blame.parts {
+        let (purpose, mut covered) = (
+            format!("whether {} is sound, once it is mended", part.name(ledger).1),
+            BTreeSet::new(),
+        );
+        // First the runs that cover only new hosts, then any that the rest need.
+        for is_strict in [true, false] {
+            for trial in part.trials.iter().map(|&trial| &ledger.trials[trial]) {
+                let own = || {
+                    trial.hosts.iter().copied().filter(|host| {
+                        held.contains(host) || part.held_hosts(ledger.roster).is_empty()
+                    })
+                };
+                let new = own().filter(|host| !covered.contains(host)).count();
+                if new > 0 && (!is_strict || new == own().count()) {
+                    covered.extend(own());
+                    planner.add(&purpose, trial.test, trial.hosts.clone(), false);
+                }
+            }
+        }
+    }
+    planner.test_untested();
+    assign_rounds(&mut planner.runs, ledger.roster, setup);
+    planner.runs
+}
