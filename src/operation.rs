@@ -102,42 +102,44 @@ impl Op {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DataType {
+    /// As nccl-tests' `-d` takes it.
+    pub name: &'static str,
     pub bytes: u64,
     pub is_float: bool,
 }
 
 impl DataType {
-    pub const FLOAT: Self = Self::float(4);
+    pub const FLOAT: Self = Self::float("float", 4);
     pub const NAMES: [(&'static str, Self); 21] = [
         ("float", Self::FLOAT),
         ("float32", Self::FLOAT),
         ("fp32", Self::FLOAT),
-        ("double", Self::float(8)),
-        ("float64", Self::float(8)),
-        ("fp64", Self::float(8)),
-        ("half", Self::float(2)),
-        ("float16", Self::float(2)),
-        ("fp16", Self::float(2)),
-        ("bfloat16", Self::float(2)),
-        ("bf16", Self::float(2)),
-        ("bfp16", Self::float(2)),
-        ("f8e4m3", Self::float(1)),
-        ("f8e5m2", Self::float(1)),
-        ("int8", Self::integer(1)),
-        ("uint8", Self::integer(1)),
-        ("int16", Self::integer(2)),
-        ("int32", Self::integer(4)),
-        ("uint32", Self::integer(4)),
-        ("int64", Self::integer(8)),
-        ("uint64", Self::integer(8)),
+        ("double", Self::float("double", 8)),
+        ("float64", Self::float("double", 8)),
+        ("fp64", Self::float("double", 8)),
+        ("half", Self::float("half", 2)),
+        ("float16", Self::float("half", 2)),
+        ("fp16", Self::float("half", 2)),
+        ("bfloat16", Self::float("bfloat16", 2)),
+        ("bf16", Self::float("bfloat16", 2)),
+        ("bfp16", Self::float("bfloat16", 2)),
+        ("f8e4m3", Self::float("f8e4m3", 1)),
+        ("f8e5m2", Self::float("f8e5m2", 1)),
+        ("int8", Self::integer("int8", 1)),
+        ("uint8", Self::integer("uint8", 1)),
+        ("int16", Self::integer("int16", 2)),
+        ("int32", Self::integer("int32", 4)),
+        ("uint32", Self::integer("uint32", 4)),
+        ("int64", Self::integer("int64", 8)),
+        ("uint64", Self::integer("uint64", 8)),
     ];
 
-    const fn float(bytes: u64) -> Self {
-        Self { bytes, is_float: true }
+    const fn float(name: &'static str, bytes: u64) -> Self {
+        Self { name, bytes, is_float: true }
     }
 
-    const fn integer(bytes: u64) -> Self {
-        Self { bytes, is_float: false }
+    const fn integer(name: &'static str, bytes: u64) -> Self {
+        Self { name, bytes, is_float: false }
     }
 }
 
@@ -145,7 +147,8 @@ impl DataType {
 pub enum Operator {
     Sum,
     Product,
-    Extreme,
+    Minimum,
+    Maximum,
     Average,
 }
 
@@ -153,8 +156,8 @@ impl Operator {
     pub const NAMES: [(&'static str, Self); 5] = [
         ("sum", Self::Sum),
         ("prod", Self::Product),
-        ("min", Self::Extreme),
-        ("max", Self::Extreme),
+        ("min", Self::Minimum),
+        ("max", Self::Maximum),
         ("avg", Self::Average),
     ];
 }

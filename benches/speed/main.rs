@@ -1,5 +1,6 @@
 //! Prints each goal of speed and memory beside its figure. Run it with `cargo bench`, or `cargo bench --bench speed GROUP`.
 
+mod acceptance;
 mod flows;
 mod import;
 mod questions;
@@ -73,11 +74,14 @@ fn median(mut values: Vec<f64>) -> f64 {
 fn main() {
     if let Ok(job) = std::env::var(scale::JOB) {
         return scale::run(&job);
+    } else if let Ok(line) = std::env::var(acceptance::JOB) {
+        return acceptance::run(&line);
     }
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-'));
     // Importing comes first, so that the peak of memory is its own.
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 6] = [
         ("import", || import::report_all().expect("there is room for its files")),
+        ("accept", || acceptance::report_all().expect("there is room for its files")),
         ("flows", flows::report_all),
         ("predict", report_predictions),
         ("questions", questions::report_all),

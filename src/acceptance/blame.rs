@@ -39,12 +39,21 @@ impl Blame {
             while blame.fail_singled_out(tier, ledger) || blame.fail_erratic(tier, ledger) {}
             blame.suspect(tier, ledger);
         }
-        let Self { failed, suspected, .. } = &mut blame;
-        suspected.retain(|host, _| !failed.contains_key(host));
-        for (&host, trials) in failed.iter_mut() {
-            trials.extend(ledger.of_host[host].iter().filter(|&&own| ledger.trials[own].is_bad()));
-            let mut seen = BTreeSet::new();
-            trials.retain(|&trial| seen.insert(trial));
+        for host in Vec::from_iter(blame.failed.keys().copied()) {
+            let is_its_own = |place: &usize| {
+                let trial = &ledger.trials[*place];
+                let has_other = trial
+                    .hosts
+                    .iter()
+                    .any(|other| *other != host && blame.failed.contains_key(other));
+                trial.is_bad()
+                    && !has_other
+                    && !blame.failed[&host].contains(place)
+                    && !blame.parts.iter().any(|part| part.explains(trial, ledger))
+            };
+            let further = Vec::from_iter(ledger.of_host[host].iter().copied().filter(is_its_own));
+            blame.failed.entry(host).or_default().extend(further);
+            blame.suspected.remove(&host);
         }
         blame
     }
@@ -69,11 +78,12 @@ impl Blame {
     /// An error of a host's own hardware needs no second run.
     fn fail_by_own_errors(&mut self, ledger: &Ledger) {
         for (place, trial) in ledger.trials.iter().enumerate() {
-            for run in trial.runs.iter().map(|&run| &ledger.runs[run]) {
-                let is_local = run.case.files.error.as_ref().is_some_and(|error| error.is_local);
-                if let Some(host) = run.accused(ledger.roster).filter(|_| is_local) {
-                    self.failed.entry(host).or_default().push(place);
-                }
+            let runs = trial.runs.iter().map(|&run| &ledger.runs[run]);
+            let local = runs
+                .filter(|run| run.case.files.error.as_ref().is_some_and(|error| error.is_local));
+            for host in local.filter_map(|run| run.accused(ledger.roster)).collect::<BTreeSet<_>>()
+            {
+                self.failed.entry(host).or_default().push(place);
             }
         }
     }

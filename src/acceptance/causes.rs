@@ -108,7 +108,11 @@ impl<'a> Explainer<'a> {
             .filter(|run| !ledger.tests[run.test].is_of_whole_nodes())
             .map(|run| rail_of(run.case))
             .collect();
-        let rail = rails.first().cloned().flatten().filter(|_| rails.len() == 1);
+        let has_sound_rail = ledger.trials_of(host).filter(|trial| trial.is_good()).any(|trial| {
+            let rail = rail_of(ledger.tests[trial.test].case);
+            rail.is_some() && !rails.contains(&rail)
+        });
+        let rail = rails.first().cloned().flatten().filter(|_| rails.len() == 1 && has_sound_rail);
         let failure = runs()
             .find_map(|run| if let Outcome::Failed(why) = &run.outcome { Some(why) } else { None });
         let proven = runs().find_map(|run| run.case.proven_faults.first());

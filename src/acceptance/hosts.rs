@@ -11,7 +11,7 @@ use crate::check::Settled;
 use crate::cluster::Group;
 use crate::error::excerpt;
 use crate::predict::Model;
-use crate::units::compress_hosts;
+use crate::units::{compress_hosts, counted};
 
 const MAX_REASONS: usize = 4;
 /// A pair that keeps less than this share of what a bad host's other pairs keep has a second fault.
@@ -49,6 +49,17 @@ pub fn unmet_demands(ledger: &Ledger) -> BTreeMap<usize, Demand> {
             }
         }
     }
+    // Nor does a host pass where all its runs of some scope were set aside, as when the whole fleet crashes in them.
+    for trial in ledger.trials.iter().filter(|trial| !trial.is_good() && !trial.is_bad()) {
+        let scope = ledger.scope(trial);
+        let has_passed = |host: usize| {
+            ledger.trials_of(host).any(|own| own.is_good() && ledger.scope(own) >= scope)
+        };
+        let failed = trial.runs.iter().any(|&run| ledger.runs[run].gbs.is_none());
+        for &host in trial.hosts.iter().filter(|&&host| failed && !has_passed(host)) {
+            unmet.entry(host).or_insert((scope, false));
+        }
+    }
     unmet
 }
 
@@ -75,7 +86,7 @@ impl<'a> Writer<'a> {
             format!("{}{repeats}.", ledger.runs[*run].in_words(Some(host), ledger.roster))
         };
         let more = (trials.len() > MAX_REASONS)
-            .then(|| format!("It is in {} more such runs.", trials.len() - MAX_REASONS));
+            .then(|| format!("Further such runs: {}.", trials.len() - MAX_REASONS));
         trials.iter().take(MAX_REASONS).map(sentence).chain(more).collect()
     }
 
@@ -132,14 +143,12 @@ impl<'a> Writer<'a> {
             }
             _ if ledger.of_host[host].is_empty() => Some("It is in no run.".into()),
             _ if passes == 0 => Some("It has passed no run.".into()),
-            Some((Scope::Node, _)) => {
-                Some("It has passed no run on all its GPUs, as most hosts have.".into())
+            Some((Scope::Node, _)) => Some("It has passed no run on all its GPUs.".into()),
+            Some((Scope::Rack, _)) => {
+                Some("It has passed no small run over its rack's NVLink.".into())
             }
-            Some((Scope::Rack, _)) => Some(
-                "It has passed no small run over its rack's NVLink, as most hosts have.".into(),
-            ),
             Some((Scope::Network, _)) => {
-                Some("It has passed no small run over the network, as most hosts have.".into())
+                Some("It has passed no small run over the network.".into())
             }
             None => None,
         };
@@ -155,8 +164,7 @@ impl<'a> Writer<'a> {
         let odd = self.evidence(host, &Vec::from_iter(ledger.trials_of(host).filter(is_odd)));
         let (status, lead) = match lack {
             Some(lack) => (HostStatus::Untested, lack),
-            None if passes == 1 => (HostStatus::Pass, "It passed one run.".into()),
-            None => (HostStatus::Pass, format!("It passed {passes} runs.")),
+            None => (HostStatus::Pass, format!("It passed {}.", counted(passes, "run"))),
         };
         (status, [lead].into_iter().chain(excuses).chain(odd).collect())
     }

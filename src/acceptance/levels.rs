@@ -8,6 +8,7 @@ use crate::baseline::{Band, Noise, pools};
 use crate::check::Settled;
 use crate::cluster::Reach;
 use crate::scenario::Case;
+use crate::units::counted;
 
 /// The share of like runs that counts as all of them.
 const NEARLY_ALL: f64 = 0.9;
@@ -64,10 +65,9 @@ impl Judge<'_, '_> {
     /// Such as `14 runs of all_reduce on 2 x 8`.
     fn named(&self, runs: &[usize]) -> String {
         let case = self.runs[runs[0]].case;
-        let noun = if runs.len() == 1 { "run" } else { "runs" };
         format!(
-            "{} {noun} of {} on {} x {}",
-            runs.len(),
+            "{} of {} on {} x {}",
+            counted(runs.len(), "run"),
             case.op.name(),
             case.nodes,
             case.gpus.len()

@@ -177,6 +177,11 @@ impl BadPart {
             && (self.rail.is_none() || rail(trial, ledger).is_none_or(|own| Some(own) == self.rail))
     }
 
+    /// Whether runs among its own hosts would show it.
+    pub fn shows_inside(&self) -> bool {
+        !matches!(self.place, Place::Rack(_, Extent::Leaving) | Place::Leaf(_, Extent::Leaving))
+    }
+
     /// The hosts that are kept out of service for it. A rail that is bad everywhere singles out none.
     pub fn held_hosts<'a>(&self, roster: &'a Roster) -> &'a [usize] {
         self.place.group(roster).map_or(&[], |group| &group.hosts)

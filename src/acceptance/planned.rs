@@ -8,7 +8,7 @@ use toml::{Table, Value};
 
 use crate::cluster::Roster;
 use crate::error::{name_of, printable};
-use crate::operation::{DataType, Op, Operator};
+use crate::operation::{Op, Operator};
 use crate::scenario::{Case, Setup};
 use crate::units::Bytes;
 
@@ -58,7 +58,7 @@ impl PlannedRun {
         Self {
             use_gpus: case.gpus.iter().filter(|_| is_part).map(|gpu| gpu.index()).collect(),
             env: case.settings().into_iter().chain(algorithm).collect(),
-            dtype: name_of(case.data_type, &DataType::NAMES).into(),
+            dtype: case.data_type.name.into(),
             redop: name_of(case.operator, &Operator::NAMES).into(),
             ..Self::new(purpose, case.op, hosts, sizes)
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::Blame;
 use super::hosts::unmet_demands;
+use super::parts::BadPart;
 use super::planned::{PlannedRun, assign_rounds};
 use super::runs::{Outcome, Scope};
 use super::trials::{Ledger, PAIRS, Trial};
@@ -74,7 +75,11 @@ impl Planner<'_> {
         let has_curve =
             trial.is_bad() && matches!(ledger.worst(trial).outcome, Outcome::SlowSizes(_));
         let again = "whether the same run is bad again";
-        if trial.tier >= PAIRS && (!ledger.is_cleared(host, trial) || trial.is_partial) {
+        let has_others = self.hosts.len() > 2;
+        if trial.tier >= PAIRS
+            && has_others
+            && (!ledger.is_cleared(host, trial) || trial.is_partial)
+        {
             let test = if trial.tier == PAIRS { None } else { self.commonest(ledger.scope(trial)) };
             self.with_partner(
                 &format!("whether {name} is bad with another partner"),
@@ -89,6 +94,37 @@ impl Planner<'_> {
             }
         } else {
             self.add(again, trial.test, trial.hosts.clone(), has_curve);
+        }
+    }
+
+    /// Each of its hosts once, in the test that showed it.
+    fn test_mended(&mut self, part: &BadPart) {
+        let (ledger, verdicts) = (self.ledger, self.hosts);
+        let purpose = format!("whether {} is sound, once it is mended", part.name(ledger).1);
+        let (first, held) = (&ledger.trials[part.trials[0]], part.held_hosts(ledger.roster));
+        let has_failed = |host: &usize| verdicts[*host].status == HostStatus::Fail;
+        let mut left: BTreeSet<usize> =
+            held.iter().copied().filter(|host| !has_failed(host)).collect();
+        if first.tier == PAIRS && part.shows_inside() {
+            for pair in Vec::from_iter(left.clone()).chunks(2) {
+                if let Some(&[a, b]) = Some(pair)
+                    .filter(|pair| pair.len() == 2 && self.suit(first.test, pair[0], pair[1]))
+                {
+                    self.add(&purpose, first.test, vec![a, b], false);
+                    left.retain(|host| !pair.contains(host));
+                }
+            }
+        }
+        let trials = part
+            .trials
+            .iter()
+            .map(|&trial| &ledger.trials[trial])
+            .filter(|trial| !trial.hosts.iter().any(has_failed));
+        left.extend(trials.clone().flat_map(|trial| &trial.hosts).filter(|_| held.is_empty()));
+        for trial in trials.filter(|trial| !trial.is_partial) {
+            if trial.hosts.iter().filter(|host| left.remove(host)).count() > 0 {
+                self.add(&purpose, trial.test, trial.hosts.clone(), false);
+            }
         }
     }
 
@@ -160,27 +196,7 @@ pub fn runs(
         };
         listed.or_else(unproven).into_iter().for_each(|trial| planner.settle_suspect(host, trial));
     }
-    for part in &blame.parts {
-        let (purpose, mut covered) = (
-            format!("whether {} is sound, once it is mended", part.name(ledger).1),
-            BTreeSet::new(),
-        );
-        // First the runs that cover only new hosts, then any that the rest need.
-        for is_strict in [true, false] {
-            for trial in part.trials.iter().map(|&trial| &ledger.trials[trial]) {
-                let own = || {
-                    trial.hosts.iter().copied().filter(|host| {
-                        held.contains(host) || part.held_hosts(ledger.roster).is_empty()
-                    })
-                };
-                let new = own().filter(|host| !covered.contains(host)).count();
-                if new > 0 && (!is_strict || new == own().count()) {
-                    covered.extend(own());
-                    planner.add(&purpose, trial.test, trial.hosts.clone(), false);
-                }
-            }
-        }
-    }
+    blame.parts.iter().for_each(|part| planner.test_mended(part));
     planner.test_untested();
     assign_rounds(&mut planner.runs, ledger.roster, setup);
     planner.runs

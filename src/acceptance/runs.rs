@@ -122,7 +122,7 @@ impl Run<'_> {
     pub fn in_words(&self, from: Option<usize>, roster: &Roster) -> String {
         let others = roster.named(self.hosts.iter().copied().filter(|&host| Some(host) != from));
         let company = match (from, &others[..]) {
-            (Some(_), _) if self.case.nodes == 1 => "alone".into(),
+            (Some(_), []) if self.case.nodes == 1 => "alone".into(),
             (_, []) => format!("on {} x {}", self.case.nodes, self.case.gpus.len()),
             (Some(_), _) => format!("with {}", excerpt(&compress_hosts(&others))),
             (None, _) => format!("on {}", excerpt(&compress_hosts(&others))),

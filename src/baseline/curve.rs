@@ -16,6 +16,8 @@ use crate::units::Bytes;
 
 /// A stretch has at least this many sizes in a row, so that one noisy size fails nothing.
 const MIN_ROWS: usize = 3;
+/// One size fewer will do, if they take so many times as long.
+const GROSS_SLOWDOWN: f64 = 1.75;
 /// A profile is fitted on a few sizes of each run, and misses others by this share however well it does on those.
 const LEAST_PROFILE_MARGIN: f64 = 1.0 / 3.0;
 
@@ -113,8 +115,11 @@ fn slow_stretch(curve: &Curve, floors: &Floors, against: &str) -> Option<SlowSiz
         })
         .collect();
     let loss = |rows: &[(Bytes, f64, bool)]| rows.iter().map(|row| row.1).sum::<f64>();
+    let is_long_enough = |rows: &[(Bytes, f64, bool)]| {
+        rows.len() + usize::from(rows.iter().all(|row| row.1 >= GROSS_SLOWDOWN.ln())) >= MIN_ROWS
+    };
     let stretches =
-        rows.chunk_by(|a, b| a.2 == b.2).filter(|rows| rows[0].2 && rows.len() >= MIN_ROWS);
+        rows.chunk_by(|a, b| a.2 == b.2).filter(|rows| rows[0].2 && is_long_enough(rows));
     let worst = stretches.max_by(|a, b| loss(a).total_cmp(&loss(b)))?;
     Some(SlowSizes {
         from_bytes: worst[0].0.0,

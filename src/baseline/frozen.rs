@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::nic_choice;
 use crate::cluster::Reach;
 use crate::error::{Error, Result, excerpt, name_of};
-use crate::operation::{DataType, Op, Operator};
+use crate::operation::{Op, Operator};
 use crate::scenario::{Case, Statistic};
 use crate::units::Bytes;
 
@@ -79,7 +79,7 @@ impl Entry {
             gpus_per_node: case.gpus.len(),
             size_bytes: case.sizes[case.largest_row()].0,
             statistic: name_of(case.statistic, &Statistic::NAMES).into(),
-            dtype: name_of(case.data_type, &DataType::NAMES).into(),
+            dtype: case.data_type.name.into(),
             redop: name_of(case.operator, &Operator::NAMES).into(),
             settings: settings(case),
             reach: Vec::new(),

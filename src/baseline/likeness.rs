@@ -20,8 +20,8 @@ pub struct Likeness<'a> {
     nics: Option<(bool, usize)>,
     group_size: usize,
     statistic: u8,
-    /// The size of an element, whether it is a float, and what is done to it.
-    arithmetic: (u64, bool, u8),
+    /// The type of an element, and what is done to it.
+    arithmetic: (&'static str, u8),
     /// The bits of an uneven division's figures.
     shares: Vec<u64>,
     flows: Vec<(usize, usize, Option<Bytes>, u64)>,
@@ -51,7 +51,7 @@ impl<'a> Likeness<'a> {
             nics: nic_choice(case).map(|list| (list.contains('^'), list.split(',').count())),
             group_size: case.group_size(),
             statistic: case.statistic as u8,
-            arithmetic: (case.data_type.bytes, case.data_type.is_float, case.operator as u8),
+            arithmetic: (case.data_type.name, case.operator as u8),
             shares: shares.iter().map(|share| share.to_bits()).collect(),
             flows: flows
                 .map(|flow| (flow.from, flow.to, flow.size, flow.start.micros().to_bits()))

@@ -27,7 +27,7 @@ pub use policy::{Policy, Rule};
 
 use crate::cluster::Roster;
 use crate::error::name_of;
-use crate::operation::{DataType, Operator};
+use crate::operation::Operator;
 use crate::predict::{Model, Prediction, classes};
 use crate::scenario::{Case, Nic, Scenario};
 use crate::units::Bytes;
@@ -183,7 +183,7 @@ pub fn thresholds(
             basis: if is_of_fleet { "fleet" } else { "model" }.into(),
             reference_gbs,
             library: case.setup.library.name.clone(),
-            dtype: name_of(case.data_type, &DataType::NAMES).into(),
+            dtype: case.data_type.name.into(),
             redop: case.op.adds().then(|| name_of(case.operator, &Operator::NAMES).into()),
         })
     };

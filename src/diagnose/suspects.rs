@@ -181,7 +181,7 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
         ),
         suspect(
             "nvlink-degraded",
-            0.5,
+            1.0,
             "nvidia-smi nvlink --status on each node: every link must be up, at its full rate",
             crossed("nvlink-degraded", &all_or_one, ends().take(1).collect(), &lost_links),
         ),

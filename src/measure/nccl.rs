@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use super::folder::{Benchmark, Status, Stored, Subject};
 use super::{Session, Taken, duration, plain_hosts, process};
 use crate::error::{Error, Result, excerpt, name_of};
-use crate::operation::{DataType, Operator};
+use crate::operation::Operator;
 use crate::scenario::{Case, Scenario};
 use crate::units::{Bytes, short_host};
 
@@ -208,7 +208,7 @@ impl Options {
         let job = |[first, last, factor]: [u64; 3]| {
             let arguments = format!(
                 "-b {first} -e {last} -f {factor} -g 1 -w {warm_ups} -n {timed} -c 1 -d {}{operator}",
-                name_of(case.data_type, &DataType::NAMES)
+                case.data_type.name
             );
             Job {
                 name: format!("{}-{}x{}{place}", case.op.name(), case.nodes, gpus.len()),

@@ -42,7 +42,7 @@ use crate::compare::Comparison;
 use crate::error::{Error, Result, printable};
 use crate::predict::{Prediction, Trial};
 use crate::scenario::Scenario;
-use crate::units::Bytes;
+use crate::units::{Bytes, counted};
 
 /// The version of every JSON answer.
 const JSON_FORMAT: u32 = 1;
@@ -269,9 +269,4 @@ fn and_list(items: &[impl ToString]) -> String {
         }
         _ => list(items.iter().map(ToString::to_string)),
     }
-}
-
-/// `1 run` or `2 runs`.
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

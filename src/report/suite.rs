@@ -21,16 +21,16 @@ impl Render for Suite {
             runs.row([count.to_string(), nodes.to_string(), op.clone(), purpose.clone()]);
         }
         page.table(runs);
-        let mut faults = Table::new(&["fault", "", ">loss", ">needed", "where", "shown best by"]);
+        let mut faults =
+            Table::ending_with_names(&["", ">loss", ">needed", "shown best by", "fault"]);
         for own in &self.faults {
             let is_lossless = own.loss_percent < 0.5;
             faults.row([
-                own.fault.clone(),
                 if own.caught { "caught" } else { "missed" }.into(),
                 if is_lossless { "0%".into() } else { format!("{:.0}%", own.loss_percent) },
                 format!("{:.0}%", own.needed_percent),
-                own.place.clone(),
                 if is_lossless { String::new() } else { own.run.clone() },
+                format!("{}, {}", own.fault, own.place).trim_end_matches([',', ' ']).into(),
             ]);
         }
         page.table(faults);

@@ -166,3 +166,8 @@ id!(/** A GPU that takes part in a schedule. */ Rank(u32));
 
 /// A GPU of some node.
 pub type Place = (NodeId, GpuId);
+
+/// `1 run` or `2 runs`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::acceptance::causes::{effects, shares_left};
+use crate::acceptance::causes::{Effect, effects, shares_left};
 use crate::acceptance::planned::PlannedRun;
 use crate::baseline::{Expected, LEAST_SPREAD, MIN_PEERS, Noise, Policy};
 use crate::cluster::Roster;
@@ -18,8 +18,6 @@ use crate::units::Bytes;
 
 /// A loss is caught for sure if it is past the margin by twice the noise.
 const BEYOND_NOISE: f64 = 2.0 * LEAST_SPREAD;
-/// all_reduce is what most tools run, so another operation must show this much more of a loss to be chosen.
-const WORTH_ANOTHER_OP: f64 = 0.05;
 const LINKS_DOWN: [(&str, &str); 3] = [
     ("1", "one link between switches"),
     ("10%", "10% of the links between switches"),
@@ -45,25 +43,40 @@ pub struct Catch {
     pub run: String,
 }
 
-/// The operation that loses most on two nodes when one rail of one is a little slow.
-pub fn best_for_pairs(site: &Scenario, size: Bytes, model: Model) -> Op {
-    let slow_rail = [format!(
-        "fault=[{{ kind = 'slow-rail', node = 1, rail = 0, rate = '{}G' }}]",
-        0.75 * site.setup.rails.rate.gbit_s()
-    )];
-    let share_left = |op: Op| {
+/// all_reduce, which most tools run; and the operation that catches most of the faults that it misses on two nodes, if any does.
+pub fn ops_for_pairs(site: &Scenario, size: Bytes, model: Model) -> Vec<Op> {
+    let caught_by = |op: Op| {
         let keys = format!(
             "op = '{}'\nnodes = 2\nsize = {}\nset.node.nvlink_domain_nodes = 1",
             op.name(),
             size.0
         );
         let design = site.with_cases(vec![(None, "a pair".into(), keys)]).ok()?;
-        shares_left(&design, design.cases[0].as_ref().ok()?, &[&slow_rail], model).0[0]
+        let is_caught = |own: &Effect| {
+            own.share.is_some_and(|share| 1.0 - share >= Noise::LARGE.least_margin + BEYOND_NOISE)
+        };
+        // Runs on one node see those of NVLink.
+        let all = effects(&design, design.cases[0].as_ref().ok()?, model).0;
+        Some(Vec::from_iter(all.iter().map(|own| is_caught(own) && own.cause != "nvlink-degraded")))
     };
-    match share_left(Op::AllReduce).zip(share_left(Op::AllGather)) {
-        Some((usual, other)) if other < usual - WORTH_ANOTHER_OP => Op::AllGather,
-        _ => Op::AllReduce,
-    }
+    let usual = caught_by(Op::AllReduce).unwrap_or_default();
+    let more = |op: Op| {
+        (
+            caught_by(op)
+                .unwrap_or_default()
+                .iter()
+                .zip(&usual)
+                .filter(|&(own, usual)| own > usual)
+                .count(),
+            op,
+        )
+    };
+    let best = [Op::AllToAll, Op::AllGather]
+        .map(more)
+        .into_iter()
+        .max_by_key(|own| own.0)
+        .filter(|own| own.0 > 0);
+    [Op::AllReduce].into_iter().chain(best.map(|own| own.1)).collect()
 }
 
 /// `runs` and `predictions` are those of the design's cases.

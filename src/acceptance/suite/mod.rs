@@ -18,7 +18,7 @@ use crate::measure::{CALLS, USUAL_REPEATS};
 use crate::predict::{Model, Prediction};
 use crate::profile::LARGE_SIZE;
 use crate::scenario::{Case, Scenario};
-use crate::units::{Bytes, compress_hosts};
+use crate::units::{Bytes, compress_hosts, counted};
 
 /// Past this, the scenario of a suite would be too large to read back.
 const MAX_HOSTS: usize = 16_384;
@@ -102,8 +102,8 @@ pub fn suite(scenario: &Scenario, size: Bytes, policy: &Policy, model: Model) ->
     };
     let site = read(&[])?;
     let roster = Roster::of(&site);
-    let op = catches::best_for_pairs(&site, size, model);
-    let mut runs = plan::runs(&roster, &site.setup, op, size);
+    let ops = catches::ops_for_pairs(&site, size, model);
+    let mut runs = plan::runs(&roster, &site.setup, &ops, size);
     if runs.is_empty() {
         return Err(Error::bad_input(
             "a suite needs two GPUs in a node, or two nodes with `[rails]` between them",
@@ -146,8 +146,9 @@ impl Suite {
     pub(crate) fn summary(&self) -> String {
         let rounds = self.runs.last().map_or(0, |run| run.round);
         format!(
-            "Runs: {}, in rounds: {rounds}. With {} repeats of each they take about {:.0} min, and would catch {} of the {} faults that were simulated.",
-            self.runs.len(),
+            "{} in {}. With {} repeats, that takes about {:.0} min, and would catch {} of the {} faults that were simulated.",
+            counted(self.runs.len(), "run"),
+            counted(rounds, "round"),
             self.repeats,
             (self.duration_s / 60.0).ceil(),
             self.faults.iter().filter(|fault| fault.caught).count(),

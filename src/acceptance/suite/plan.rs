@@ -48,8 +48,8 @@ fn across(groups: &[Vec<usize>], partners: usize) -> Vec<Pair> {
     pairs
 }
 
-/// `pair_op` is the operation for pairs that use the network.
-pub fn runs(roster: &Roster, setup: &Setup, pair_op: Op, size: Bytes) -> Vec<PlannedRun> {
+/// `pair_ops` are the operations for pairs that use the network.
+pub fn runs(roster: &Roster, setup: &Setup, pair_ops: &[Op], size: Bytes) -> Vec<PlannedRun> {
     let all = Vec::from_iter(0..roster.names.len());
     let sweep =
         Vec::from_iter((0..=SWEEP.1).rev().map(|step| size.0 / SWEEP.0.pow(step)).map(Bytes));
@@ -81,14 +81,15 @@ pub fn runs(roster: &Roster, setup: &Setup, pair_op: Op, size: Bytes) -> Vec<Pla
         () => (PARTNERS, 0),
     };
     for hosts in groups.iter().filter(|_| has_racks || has_network) {
-        let op = if has_racks { Op::AllReduce } else { pair_op };
-        among(hosts, inside).iter().for_each(|pair| add(near, op, pair, &sweep));
+        for &op in if has_racks { &[Op::AllReduce] } else { pair_ops } {
+            among(hosts, inside).iter().for_each(|pair| add(near, op, pair, &sweep));
+        }
     }
-    if is_divided {
-        let has_loner = groups.iter().any(|hosts| hosts.len() == 1);
-        across(&groups, outside.max(if has_loner { PARTNERS } else { 0 }))
+    let has_loner = groups.iter().any(|hosts| hosts.len() == 1);
+    for &op in pair_ops.iter().filter(|_| is_divided) {
+        across(&groups, if has_loner { PARTNERS } else { outside })
             .iter()
-            .for_each(|pair| add(far, pair_op, pair, &sweep));
+            .for_each(|pair| add(far, op, pair, &sweep));
     }
     for hosts in groups
         .iter()

@@ -64,8 +64,9 @@ fn read_file(path: &Path, hints: &TableHints) -> Result<(u64, Vec<Found>)> {
         return Ok((hash.finish(), vec![found]));
     }
     let mut found = read_stream(file, path, hints, &mut hash)?;
-    // Two measured runs are two, though both hung and printed nothing.
-    if measure::vouch(path, &mut found[0])? {
+    // Two runs that hung before they listed their hosts are two, though they printed the same.
+    let is_nameless = found[0].runs.iter().any(|run| run.failure.is_some() && run.hosts.is_empty());
+    if measure::vouch(path, &mut found[0])? || is_nameless {
         hash.write(path.file_name().unwrap_or_default().as_encoded_bytes());
     }
     Ok((hash.finish(), found))

@@ -158,7 +158,7 @@ impl Nccl {
         let switch_can = match operator {
             _ if !case.op.adds() => true,
             Operator::Sum => element.bytes >= 4 || (element.is_float && element.bytes == 2),
-            Operator::Extreme => {
+            Operator::Minimum | Operator::Maximum => {
                 if element.is_float {
                     element.bytes == 2
                 } else {

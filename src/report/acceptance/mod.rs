@@ -152,9 +152,9 @@ impl Render for Acceptance {
         page.lead(self.conclusion());
         let parts = self.parts.iter().map(|part| {
             format!(
-                "The {} {} ({}): {}",
-                part.kind,
+                "{}, the {} of {}: {}",
                 part.name,
+                part.kind,
                 excerpt(&compress_hosts(&part.hosts)),
                 part.reason
             )
@@ -179,11 +179,11 @@ impl Render for Acceptance {
             bases
                 .iter()
                 .filter(|own| against(own.0) > 0)
-                .map(|own| format!("{} against {}", against(own.0), own.1)),
+                .map(|own| format!("{} ({})", own.1, against(own.0))),
         );
         if !bases.is_empty() {
             page.text(format!(
-                "Figures are busbw in GB/s. Runs were held against a reference each: {}.",
+                "Figures are busbw in GB/s. Runs were held against {}.",
                 and_list(&bases)
             ));
         }

@@ -1,6 +1,7 @@
 //! Verdicts on the files that operators really have. `tests/cases/logs` holds one input of each
 //! kind of trouble, and each test makes more of its kind.
 
+mod acceptance;
 mod bare_logs;
 mod forms;
 mod guesses;
@@ -9,6 +10,7 @@ mod history;
 mod made_up;
 mod page;
 mod runs;
+mod thresholds;
 
 use std::fs;
 use std::path::{Path, PathBuf};
