@@ -63,7 +63,7 @@ pub fn effects(design: &Scenario, case: &Case, model: Model) -> (Vec<Effect>, bo
     let effects = forms().zip(shares).map(|((suspect, form), share)| Effect {
         cause: suspect.cause,
         place: form.place.trim_start_matches("one node").trim_start_matches([',', ' ']).into(),
-        odds: suspect.odds / suspect.forms.len() as f64,
+        odds: suspect.odds * form.odds() / suspect.forms.iter().map(|own| own.odds()).sum::<f64>(),
         check: suspect.check,
         share,
     });

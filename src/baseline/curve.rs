@@ -8,7 +8,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Band, Expected, Likeness, Noise, Policy, Rule};
+use super::{Band, Expected, Likeness, MIN_PEERS, Noise, Policy, Rule};
 use crate::cluster::{Reach, Roster};
 use crate::predict::{Evidence, Prediction};
 use crate::scenario::Case;
@@ -16,7 +16,7 @@ use crate::units::Bytes;
 
 /// A stretch has at least this many sizes in a row, so that one noisy size fails nothing.
 const MIN_ROWS: usize = 3;
-/// One size fewer will do, if they take so many times as long.
+/// Sizes that take so many times as long count though they are one fewer, or the runs are too few to show their own spread.
 const GROSS_SLOWDOWN: f64 = 1.75;
 /// A profile is fitted on a few sizes of each run, and misses others by this share however well it does on those.
 const LEAST_PROFILE_MARGIN: f64 = 1.0 / 3.0;
@@ -86,7 +86,8 @@ pub fn floors_of<'a>(cases: impl Iterator<Item = &'a Case>, fewest: usize) -> Fl
     by_size.retain(|_, all| all.len() >= fewest);
     let floor = |(size, all): (Bytes, Vec<f64>)| {
         let band = Band::of(all, Noise::ROW);
-        (size, (band.median, band.floor))
+        let most = if band.count < MIN_PEERS { band.median / GROSS_SLOWDOWN } else { band.median };
+        (size, (band.median, band.floor.min(most)))
     };
     by_size.into_iter().map(floor).collect()
 }

@@ -20,12 +20,14 @@ const ROUGHNESS: f64 = 0.12;
 const CLOSENESS: [(f64, f64); 2] = [(1.0, 0.8), (0.25, 0.2)];
 /// What an unknown cause may do to a figure, in logarithms. Its odds are 1.
 const UNKNOWN_EFFECT: f64 = 0.8;
+/// The same for staging through the host, beyond what its rough model predicts.
+const STAGING_EFFECT: f64 = 0.4;
 const CLUE_ODDS: f64 = 30.0;
 /// Figures closer than this cannot be told apart.
 const ALIKE: f64 = 0.04;
 /// A test must part two causes by more than this.
 const APART: f64 = 0.12;
-const MOST_CAUSES: usize = 6;
+const MOST_CAUSES: usize = 7;
 /// Where no measurement vouches for the model, the causes share this weight. The rest is for its own error.
 const UNVALIDATED_WEIGHT: f64 = 0.5;
 
@@ -153,12 +155,24 @@ impl Inquiry<'_> {
             .with_max_len(1)
             .filter_map(|suspect| self.weigh(suspect, &samples, &healthy))
             .collect();
-        let unknown = |(figure, healthy): (&Figure, f64)| {
-            figure.weight
-                * log_density((figure.measured / healthy).ln(), UNKNOWN_EFFECT.hypot(figure.sigma))
+        let of_any_loss = |effect: f64| {
+            let density = |(figure, healthy): (&Figure, f64)| {
+                figure.weight
+                    * log_density((figure.measured / healthy).ln(), effect.hypot(figure.sigma))
+            };
+            figures(&samples, &healthy).map(density).sum::<f64>()
         };
-        let unknown = figures(&samples, &healthy).map(unknown).sum::<f64>();
-        let total = log_sum(candidates.iter().map(|own| own.log_weight).chain([unknown]));
+        let unknown = of_any_loss(UNKNOWN_EFFECT);
+        // GDR that the scenario has off cannot be simulated as a fault, but it may cost more than was predicted.
+        let is_staged = |case: &Case| {
+            case.nodes > case.setup.node.nvlink_domain_nodes
+                && case.setup.rails.link.rdma
+                && !case.setup.rails.gdr
+        };
+        let slow = || samples.iter().map(|sample| sample.run).filter(|run| run.is_slow);
+        let staged = slow().all(|run| is_staged(run.case)).then(|| of_any_loss(STAGING_EFFECT));
+        let total =
+            log_sum(candidates.iter().map(|own| own.log_weight).chain([unknown]).chain(staged));
         candidates.sort_by(|a, b| b.log_weight.total_cmp(&a.log_weight));
         candidates.truncate(MOST_CAUSES);
         let mut trials = Trial::on_hardware_of(widest);
@@ -166,8 +180,7 @@ impl Inquiry<'_> {
             trial.size_bytes >= LARGE_SIZE.0
                 && !given_runs(self.design).any(|case| is_run_of(trial, case))
         });
-        let is_validated =
-            samples.iter().all(|sample| sample.run.is_validated || !sample.run.is_slow);
+        let is_validated = staged.is_none() && slow().all(|run| run.is_validated);
         let weight = if is_validated { 1.0 } else { UNVALIDATED_WEIGHT };
         let outcomes: Vec<Vec<Option<f64>>> =
             candidates.par_iter().map(|own| self.outcomes(&own.form, &trials)).collect();
@@ -202,15 +215,21 @@ impl Inquiry<'_> {
             }
         };
         let mut causes: Vec<Cause> = candidates.iter().enumerate().map(cause).collect();
-        let as_measured = samples.iter().map(|sample| sample.run.effect(sample.run.measured));
-        let unexplained = Cause {
-            extrapolated: !is_validated,
-            ..Cause::unexplained(weight * (unknown - total).exp(), as_measured.collect())
+        let of_no_form = |log_weight: f64| {
+            let as_measured = samples.iter().map(|sample| sample.run.effect(sample.run.measured));
+            Cause {
+                extrapolated: !is_validated,
+                ..Cause::unexplained(weight * (log_weight - total).exp(), as_measured.collect())
+            }
         };
-        causes.insert(
-            causes.partition_point(|own| own.probability >= unexplained.probability),
-            unexplained,
-        );
+        causes.push(of_no_form(unknown));
+        causes.extend(staged.map(|log_weight| Cause {
+            cause: "gdr-off".into(),
+            place: "as the scenario states, but costing more than is predicted".into(),
+            check: "turn GPUDirect RDMA on, if the hardware allows it".into(),
+            ..of_no_form(log_weight)
+        }));
+        causes.sort_by(|a, b| b.probability.total_cmp(&a.probability));
         // The first three are kept however poor, because the model of a fault can be wrong.
         let kept = causes
             .iter()
@@ -270,8 +289,9 @@ impl Inquiry<'_> {
             Some(false) => suspect.odds / CLUE_ODDS,
             None => suspect.odds,
         };
-        let log_weight =
-            log_sum(forms.iter().map(|form| form.log_weight)) + (odds / forms.len() as f64).ln();
+        let all_odds: f64 = forms.iter().map(|own| own.form.odds()).sum();
+        let log_weight = log_sum(forms.iter().map(|own| own.log_weight + own.form.odds().ln()))
+            + (odds / all_odds).ln();
         forms
             .into_iter()
             .reduce(|best, next| if next.log_weight > best.log_weight + 1e-6 { next } else { best })

@@ -22,6 +22,15 @@ pub struct Form {
     pub overrides: Vec<String>,
     pub seed: u64,
     pub is_of_one_node: bool,
+    /// How many milder forms of it there are.
+    pub severity: usize,
+}
+
+impl Form {
+    /// Against its other forms, before any evidence. A severe fault is rarer than a mild one.
+    pub fn odds(&self) -> f64 {
+        1.0 / (1 + self.severity) as f64
+    }
 }
 
 /// Part of a fault: in words, and as its keys.
@@ -89,8 +98,9 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
             for (&nodes, place) in
                 nodes.iter().flat_map(|nodes| places.iter().map(move |place| (nodes, place)))
             {
-                forms.extend(severities.iter().map(|own| {
-                    fault(kind, nodes, &(place.0.clone() + &own.0), &(place.1.clone() + &own.1))
+                forms.extend(severities.iter().enumerate().map(|(severity, own)| Form {
+                    severity,
+                    ..fault(kind, nodes, &(place.0.clone() + &own.0), &(place.1.clone() + &own.1))
                 }));
             }
             forms

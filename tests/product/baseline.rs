@@ -92,7 +92,7 @@ fn each_export_applies_the_margin_once() {
     }
     let two_nodes = scenario(SITE, "").baseline(0.05).unwrap();
     assert!(two_nodes.export(&Export::Nhc).unwrap_err().message().contains("one whole node"));
-    assert_eq!(two_nodes.export(&Export::SuperBench(None)).unwrap().matches("_busbw").count(), 8);
+    assert_eq!(two_nodes.export(&Export::SuperBench(None)).unwrap().matches("_0_0:").count(), 8);
 }
 
 #[test]

@@ -28,25 +28,84 @@ fn the_reference_site_is_healthy_and_pxn_is_advice() {
 
 #[test]
 fn published_faults_are_found() {
-    for name in [
-        "a100-2x200-ib-vm-acs",
-        "a100-4x200-ib-nic-firmware",
-        "h100-8x400-roce-cross-rack",
-        "h100-8x400-roce-half-speed",
-    ] {
+    for name in
+        ["a100-4x200-ib-nic-firmware", "h100-8x400-roce-cross-rack", "h100-8x400-roce-half-speed"]
+    {
         let diagnosis = scenario(&degraded(name), "").diagnose().unwrap();
         println!("{name}: {:?}", names(&diagnosis));
         assert!(diagnosis.verdict == "slow" && !diagnosis.causes.is_empty(), "{name}");
-        let is_acs = |cause: &railcast::Cause| {
-            cause.cause == "acs" || cause.tied_with.contains(&"acs".into())
-        };
-        assert!(!name.ends_with("acs") || diagnosis.causes.iter().take(3).any(is_acs));
     }
     let polaris =
         scenario(&degraded("a100-tcp-fallback-polaris"), "rails.link=slingshot rails.gdr=true")
             .diagnose()
             .unwrap();
     assert_eq!(names(&polaris)[0], "tcp-fallback", "{:?}", names(&polaris));
+}
+
+#[test]
+fn each_stated_cause_is_in_the_top_three() {
+    let mut tried = 0;
+    for file in
+        std::fs::read_dir("validation/measured/degraded").unwrap().map(|file| file.unwrap().path())
+    {
+        let system: toml::Table = std::fs::read_to_string(&file).unwrap().parse().unwrap();
+        let stated =
+            system["source"].get("cause").and_then(toml::Value::as_str).unwrap_or_default();
+        if ["acs", "tcp-fallback", "pcie-degraded", "gdr-off"].contains(&stated) {
+            let diagnosis =
+                Scenario::from_file(&file, Options::default()).unwrap().diagnose().unwrap();
+            assert!(
+                names(&diagnosis).iter().take(3).any(|&name| name == stated),
+                "{file:?}: {:?}",
+                names(&diagnosis)
+            );
+            tried += 1;
+        }
+    }
+    assert_eq!(tried, 7);
+}
+
+#[test]
+fn no_cause_is_sure_outside_what_was_validated() {
+    let first = |gpu: &str| {
+        let text = format!(
+            "node.gpu = '{gpu}'\nrails = {{ count = 4, rate = '200G' }}\n[[case]]\nnodes = 2\nop = 'all_gather'\nmeasured_gbs = 4"
+        );
+        scenario(&text, "").diagnose().unwrap()
+    };
+    let (known, unknown) = (first("h100-sxm"), first("h200-nvl"));
+    assert!(
+        !known.causes[0].extrapolated && known.causes[0].probability > 0.5,
+        "{:?}",
+        known.causes[0]
+    );
+    assert!(
+        unknown.causes.iter().all(|cause| cause.probability <= 0.5
+            && (cause.extrapolated || cause.cause == "other-hardware"))
+    );
+}
+
+#[test]
+fn a_run_that_was_given_is_not_suggested() {
+    let mut text = site_hardware() + "measured_gbs = 200\n";
+    let mut suggested = Vec::new();
+    for _ in 0..3 {
+        let diagnosis = scenario(&text, "").diagnose().unwrap();
+        let tests =
+            Vec::from_iter(diagnosis.causes.iter().filter_map(|cause| cause.next_test.as_ref()));
+        assert!(tests.iter().all(|test| !suggested.contains(&test.run)), "{suggested:?}");
+        let Some(railcast::NextTest { run, .. }) = tests.first() else { break };
+        // Even one that failed was made.
+        let settings = String::from_iter(
+            run.env.iter().map(|own| format!("env.{}'\n", own.to_lowercase().replace('=', " = '"))),
+        );
+        text += &format!(
+            "[[case]]\nop = '{}'\nnodes = {}\nuse_gpus = {:?}\nfailed = true\n{settings}",
+            run.op, run.nodes, run.use_gpus
+        );
+        suggested.push(run.clone());
+    }
+    assert!(suggested.len() > 1);
 }
 
 #[test]
@@ -95,7 +154,7 @@ fn few_healthy_systems_get_a_cause() {
         .filter(is_blamed)
         .collect();
     println!("blamed: {blamed:?}");
-    assert!(10 * blamed.len() <= files.len(), "{blamed:?}");
+    assert!(20 * blamed.len() <= files.len(), "{blamed:?}");
 }
 
 #[test]
@@ -129,6 +188,7 @@ fn an_injected_fault_is_in_the_top_three() {
             ("wrong-nic", node.into()),
             ("pcie-degraded", node.into()),
             ("nvls-off", node.into()),
+            ("nvlink-degraded", node.into()),
             ("straggler", format!("{node},gpu={rail},slowdown=2.5")),
             ("rail-down", format!("{node},rail={rail}")),
             ("slow-rail", format!("{node},rail={rail},rate='{}G'", rate / 2)),

@@ -25,18 +25,21 @@ pub struct ErrorReader {
     sections: BTreeMap<usize, (Weight, Vec<LoggedError>)>,
 }
 
+/// What a line says of one host: how directly, its name, and the words without any label that a launcher put before them.
+type Report<'a> = (Weight, &'a str, &'a str);
+
 /// A warning of NCCL's own, which starts `host:pid:tid [gpu]`.
-fn of_library(line: &str) -> Option<(Weight, &str)> {
+fn of_library(line: &str) -> Option<Report<'_>> {
     let (head, message) = line.split_once("CCL WARN")?;
     let host = pattern!(r"([A-Za-z0-9][\w.-]*):\d+:\d+ \[-?\d+\]").captures(head)?.get(1)?.as_str();
     let is_of_port =
         pattern!(r"(?i)async.*event.*(port error|fatal|catastrophic)").is_match(message);
     if is_of_port || is_of_gpu(message) {
-        Some((Weight::Hardware, host))
+        Some((Weight::Hardware, host, message))
     } else {
         pattern!(r"(?i)got completion|completed with error|ibv_\w+ failed|send failed")
             .is_match(message)
-            .then_some((Weight::Transfer, host))
+            .then_some((Weight::Transfer, host, message))
     }
 }
 
@@ -48,9 +51,10 @@ fn is_of_gpu(message: &str) -> bool {
 }
 
 /// A line of nccl-tests, of a launcher or of the adapter's driver.
-fn of_launch(line: &str) -> Option<(Weight, &str)> {
-    let host = |parts: regex::Captures| {
-        parts.iter().skip(1).flatten().next().map(|own| &line[own.range()])
+fn of_launch(line: &str) -> Option<Report<'_>> {
+    let report = |weight: Weight, parts: regex::Captures| {
+        let host = parts.iter().skip(1).flatten().next()?;
+        Some((weight, &line[host.range()], &line[parts.get(0)?.start()..]))
     };
     let lost = pattern!(r"Node failure on ([\w.-]+)|Remote daemon ?: .* on node ([\w.-]+)");
     let transfer = pattern!(r"mlx5: ([\w.-]+): got completion with error");
@@ -60,13 +64,13 @@ fn of_launch(line: &str) -> Option<(Weight, &str)> {
         r"on node ([\w.-]+) exited on signal (?:4|6|7|8|11)\b|srun: error: ([\w.-]+): tasks? [\d,-]+: (?:Segmentation|Bus error|Aborted|Out Of Memory)|\[([\w.-]+):\d+ *:\d+(?::\d+)?\] Caught signal"
     );
     if let Some(parts) = lost.captures(line) {
-        Some((Weight::Hardware, host(parts)?))
+        report(Weight::Hardware, parts)
     } else if let Some(parts) = transfer.captures(line) {
-        Some((Weight::Transfer, host(parts)?))
+        report(Weight::Transfer, parts)
     } else if let Some(parts) = test.captures(line).filter(|_| !line.contains("remote process")) {
-        Some((if is_of_gpu(line) { Weight::Hardware } else { Weight::Process }, host(parts)?))
+        report(if is_of_gpu(line) { Weight::Hardware } else { Weight::Process }, parts)
     } else {
-        Some((Weight::Process, host(crash.captures(line)?)?))
+        report(Weight::Process, crash.captures(line)?)
     }
 }
 
@@ -87,7 +91,7 @@ impl ErrorReader {
         } else {
             may_be_error().then(|| of_launch(line)).flatten()
         };
-        let Some((weight, host)) = named else { return };
+        let Some((weight, host, words)) = named else { return };
         let (most, errors) = self.sections.entry(section).or_insert((weight, Vec::new()));
         if weight > *most {
             (*most, *errors) = (weight, Vec::new());
@@ -101,7 +105,7 @@ impl ErrorReader {
             errors.push(LoggedError {
                 host: host.into(),
                 adapter: adapter_in(line),
-                text: excerpt(line.split_once("CCL WARN").map_or(line, |(_, rest)| rest.trim())),
+                text: excerpt(words.trim()),
                 place: found.place(found.line),
                 is_local: weight == Weight::Hardware,
             });

@@ -23,7 +23,7 @@ pub enum Export {
     MinBw,
     /// A CSV table that `check --targets` reads.
     Targets,
-    /// A file that [`Options::thresholds`](crate::Options::thresholds) reads.
+    /// A file that `Options::thresholds` reads.
     Frozen,
 }
 

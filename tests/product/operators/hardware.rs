@@ -36,8 +36,9 @@ fn a_true_file_makes_no_answer_worse() {
 #[test]
 fn gpus_are_known_by_name_or_named_as_unknown() {
     case(8).run("check a800-topo.txt a800.log").gives("healthy");
-    case(8)
-        .run("check h200-nvl-topo.txt h200-nvl.log")
+    case(8).run("check h200-nvl-topo.txt h200-nvl.log").gives("healthy");
+    let slower = run("all_reduce", "ga", 4, 280.0).on("NVIDIA H200 NVL").log();
+    check(&[&case(8).read("h200-nvl-topo.txt"), &slower], "")
         .gives("undecided")
         .says("no measured system has this GPU");
     case(8).run("check gb10.log").gives("undecided").says("node.gpu gb10");
