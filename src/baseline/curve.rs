@@ -77,19 +77,18 @@ pub fn curves(case: &Case) -> Vec<(Curve, &str)> {
         .collect()
 }
 
-/// What the better runs of some like cases give, at each size that `fewest` of them have.
+/// What the better runs of some like cases give, at each size where there are `fewest` of those.
 pub fn floors_of<'a>(cases: impl Iterator<Item = &'a Case>, fewest: usize) -> Floors {
     let mut by_size = BTreeMap::<Bytes, Vec<f64>>::new();
     for (size, gbs) in cases.flat_map(curves).flat_map(|own| own.0) {
         by_size.entry(size).or_default().push(gbs);
     }
-    by_size.retain(|_, all| all.len() >= fewest);
     let floor = |(size, all): (Bytes, Vec<f64>)| {
         let band = Band::of(all, Noise::ROW);
         let most = if band.count < MIN_PEERS { band.median / GROSS_SLOWDOWN } else { band.median };
-        (size, (band.median, band.floor.min(most)))
+        (band.count >= fewest).then_some((size, (band.median, band.floor.min(most))))
     };
-    by_size.into_iter().map(floor).collect()
+    by_size.into_iter().filter_map(floor).collect()
 }
 
 /// Only where the profile was fitted to this site's own runs.
@@ -144,16 +143,19 @@ pub fn slow_sizes(
     }
     let mut found = BTreeMap::new();
     for places in kinds.values() {
-        let of_peers = floors_of(places.iter().map(|&place| cases[place]), 2);
+        let [of_any, of_many] = [1, MIN_PEERS]
+            .map(|fewest| floors_of(places.iter().map(|&place| cases[place]), fewest));
         for &place in places {
             let case = cases[place];
+            // A few runs whose software is not known may be of quite different stacks.
+            let of_peers = if case.setup.assumes("library.version") { &of_many } else { &of_any };
             let frozen = policy
                 .frozen_for(case, roster)
                 .map(|entry| entry.curve_by_size())
                 .unwrap_or_default();
             let by_profile = floors_by_profile(predictions[place].as_ref());
             let references = match frozen.is_empty() {
-                true => vec![(&of_peers, "peers"), (&by_profile, "profile")],
+                true => vec![(of_peers, "peers"), (&by_profile, "profile")],
                 false => vec![(&frozen, "frozen")],
             };
             let judge = |curve: &Curve| {

@@ -24,7 +24,7 @@ fn a_log_alone_says_what_its_verdict_hangs_on() {
     // No plausible hardware is this slow, and within a node the NICs do not matter.
     check(&[&pair(4.0)], "").gives("slow");
     check(&[&run("all_reduce", "ga", 8, 240.0).log()], "").gives("slow");
-    let near_threshold = run("all_reduce", "ga", 8, 400.0).after("NCCL version 2.27.7").log();
+    let near_threshold = run("all_reduce", "ga", 8, 404.0).after("NCCL version 2.27.7").log();
     check(&[&near_threshold], "").gives("undecided").says("run `nvidia-smi topo -m`");
     check(&[&near_threshold, &matrix(8, "NV18", &[])], "").gives("slow");
     // A fast run rules out slow NICs for the others.

@@ -26,6 +26,7 @@ fn curve(hosts: &str, slowdown: f64) -> String {
         rows: Vec::from_iter((20..=33).map(|power| (1 << power, time_us(1 << power)))),
         ..run("all_reduce", hosts, 8, 1.0)
     }
+    .after("NCCL version 2.27.7")
     .log()
 }
 

@@ -321,9 +321,14 @@ fn the_cause_is_the_fault_that_was_put_in() {
             .logs(&alone(8), with(3, share(1)))
             .logs(&pairs(8), with(3, share(2)))
             .accept();
-        answer.says("The likeliest cause is");
-        let cause = answer.blames("n003:fail").host("n003")["cause"].as_str().unwrap().to_owned();
-        assert!(fault.contains(&cause), "{}", answer.text);
+        // A slow GPU and lost NVLinks give the same figures, so either may come first.
+        let reasons = answer.blames("n003:fail").host("n003")["reasons"].to_string();
+        let named =
+            reasons.split("The likeliest cause is").nth(1).unwrap().split('.').next().unwrap();
+        assert!(
+            named.contains(fault.split('\'').nth(1).unwrap()) && named.matches(',').count() == 0,
+            "{reasons}"
+        );
     }
 }
 
