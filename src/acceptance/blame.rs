@@ -137,14 +137,21 @@ impl Blame {
                 .peekable();
             let is_bad_only_with_it =
                 |other: usize| open_of[&other].iter().all(|&own| ledger.trials[own].has(host));
-            match () {
-                () if trial.tier < PAIRS => points_alone(trial, ledger),
-                () if is_cleared(host, trial) => 0,
-                () if ledger.accused(trial) == Some(host) => SINGLED_OUT,
-                () if trial.is_partial => 0,
-                () if others.peek().is_none() => SINGLED_OUT,
-                () if open_of[&host].len() > 1 && others.all(is_bad_only_with_it) => IN_COMMON,
-                () => 0,
+            if trial.tier < PAIRS {
+                points_alone(trial, ledger)
+            } else if is_cleared(host, trial) {
+                0
+            } else if ledger.accused(trial) == Some(host)
+                || (!trial.is_partial && others.peek().is_none())
+            {
+                SINGLED_OUT
+            } else if !trial.is_partial
+                && open_of[&host].len() > 1
+                && others.all(is_bad_only_with_it)
+            {
+                IN_COMMON
+            } else {
+                0
             }
         };
         let tally = |(&host, open): (&usize, &Vec<usize>)| {
@@ -332,13 +339,15 @@ impl Blame {
 /// A run on one node has nobody else to blame, so it is enough if it is far out or was repeated.
 fn points_alone(trial: &Trial, ledger: &Ledger) -> u32 {
     let worst = ledger.worst(trial);
-    match worst.outcome {
-        Outcome::Doubtful(_) => IN_COMMON,
-        _ if trial.bad.len() > trial.passes + 1
-            || (trial.passes == 0 && worst.is_clearly_bad()) =>
-        {
-            FAILING
-        }
-        _ => SINGLED_OUT,
+    // A log that lists no ranks may have been of more hosts than the one that it names.
+    let is_beyond_doubt = worst.is_clearly_bad() && worst.case.hosts.is_some();
+    if matches!(worst.outcome, Outcome::Doubtful(_)) {
+        IN_COMMON
+    } else if trial.bad.len() > trial.passes + 1
+        || (is_beyond_doubt && (trial.passes == 0 || worst.gave_wrong_values()))
+    {
+        FAILING
+    } else {
+        SINGLED_OUT
     }
 }

@@ -117,6 +117,7 @@ impl<'a> Explainer<'a> {
             .find_map(|run| if let Outcome::Failed(why) = &run.outcome { Some(why) } else { None });
         let proven = runs().find_map(|run| run.case.proven_faults.first());
         let (cause, sentence) = match (failure, proven, &rail) {
+            _ if runs().any(|run| run.gave_wrong_values()) => ("wrong-values", None),
             (Some(why), ..) => (if why.contains("hung") { "hang" } else { "crash" }, None),
             (_, Some(fault), _) => (fault.kind, Some(format!("A log proves {}.", fault.kind))),
             (_, _, Some(rail)) => (

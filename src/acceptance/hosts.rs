@@ -1,10 +1,8 @@
 //! Each host's status, with its reasons.
 
-use std::collections::BTreeMap;
-
 use super::blame::Blame;
 use super::causes::Explainer;
-use super::runs::{Against, Scope};
+use super::coverage::Coverage;
 use super::trials::{Ledger, PAIRS, Trial};
 use super::{HostStatus, HostVerdict};
 use crate::check::Settled;
@@ -17,58 +15,10 @@ const MAX_REASONS: usize = 4;
 /// A pair that keeps less than this share of what a bad host's other pairs keep has a second fault.
 const DEEPER: f64 = 0.85;
 
-/// What a host must have passed, because most of the fleet has: a scope, and whether on whole nodes.
-pub type Demand = (Scope, bool);
-
-/// A run that only the model judges is too coarse to stand in for those that the rest of the fleet passed.
-fn meets(trial: &Trial, (scope, is_whole): Demand, ledger: &Ledger) -> bool {
-    let test = &ledger.tests[trial.test];
-    let is_fine =
-        trial.runs.iter().any(|&run| ledger.runs[run].reference.against != Against::Model);
-    let is_in_scope = test.scope == scope || scope == Scope::Node;
-    trial.is_good()
-        && (is_fine || trial.tier <= PAIRS)
-        && is_in_scope
-        && (test.is_of_whole_nodes() || !is_whole)
-}
-
-/// By host, the first demand that it does not meet.
-pub fn unmet_demands(ledger: &Ledger) -> BTreeMap<usize, Demand> {
-    let hosts = || 0..ledger.roster.names.len();
-    let tested = hosts().filter(|&host| !ledger.of_host[host].is_empty()).count();
-    let mut unmet = BTreeMap::new();
-    for demand in [(Scope::Network, false), (Scope::Rack, false), (Scope::Node, true)] {
-        let passed_small = |&host: &usize| {
-            ledger.trials_of(host).any(|trial| trial.tier <= PAIRS && meets(trial, demand, ledger))
-        };
-        if 2 * hosts().filter(passed_small).count() > tested {
-            for host in hosts()
-                .filter(|&host| !ledger.trials_of(host).any(|trial| meets(trial, demand, ledger)))
-            {
-                unmet.entry(host).or_insert(demand);
-            }
-        }
-    }
-    // Nor does a host pass where all its runs of some scope were set aside, as when the whole fleet crashes in them.
-    for trial in ledger.trials.iter().filter(|trial| !trial.is_good() && !trial.is_bad()) {
-        let scope = ledger.scope(trial);
-        let has_passed = |host: usize| {
-            ledger.trials_of(host).any(|own| own.is_good() && ledger.scope(own) >= scope)
-        };
-        let failed = trial.runs.iter().any(|&run| ledger.runs[run].gbs.is_none());
-        for &host in trial.hosts.iter().filter(|&&host| failed && !has_passed(host)) {
-            unmet.entry(host).or_insert((scope, false));
-        }
-    }
-    unmet
-}
-
 struct Writer<'a> {
     ledger: &'a Ledger<'a>,
     blame: &'a Blame,
-    unmet: BTreeMap<usize, Demand>,
-    /// By host, why a run of its cannot be judged.
-    unjudged: BTreeMap<usize, String>,
+    coverage: &'a Coverage<'a>,
 }
 
 impl<'a> Writer<'a> {
@@ -132,26 +82,11 @@ impl<'a> Writer<'a> {
     }
 
     /// Of a host that nothing counts against.
-    fn coverage(&self, host: usize) -> (HostStatus, Vec<String>) {
+    fn without_blame(&self, host: usize) -> (HostStatus, Vec<String>) {
         let ledger = self.ledger;
         let passes: usize =
             ledger.trials_of(host).filter(|trial| trial.is_good()).map(|trial| trial.passes).sum();
-        let lack = match self.unmet.get(&host) {
-            _ if self.unjudged.contains_key(&host) => Some(self.unjudged[&host].clone()),
-            _ if ledger.roster.inferred.contains(&host) => {
-                Some("No log names it; it is a gap in the numbers of the other hosts.".into())
-            }
-            _ if ledger.of_host[host].is_empty() => Some("It is in no run.".into()),
-            _ if passes == 0 => Some("It has passed no run.".into()),
-            Some((Scope::Node, _)) => Some("It has passed no run on all its GPUs.".into()),
-            Some((Scope::Rack, _)) => {
-                Some("It has passed no small run over its rack's NVLink.".into())
-            }
-            Some((Scope::Network, _)) => {
-                Some("It has passed no small run over the network.".into())
-            }
-            None => None,
-        };
+        let lack = self.coverage.gaps.get(&host).map(|gap| gap.reason.clone());
         let excuses = self.excuses(host);
         let is_odd = |trial: &&Trial| {
             let is_forgiven =
@@ -205,7 +140,7 @@ impl<'a> Writer<'a> {
             verdict.reasons.extend(explanation.sentence);
             (verdict.cause, verdict.adapter) = (Some(explanation.cause), explanation.adapter);
         } else if verdict.reasons.is_empty() {
-            (verdict.status, verdict.reasons) = self.coverage(host);
+            (verdict.status, verdict.reasons) = self.without_blame(host);
         }
         verdict
     }
@@ -214,29 +149,11 @@ impl<'a> Writer<'a> {
 pub fn verdicts(
     ledger: &Ledger,
     blame: &Blame,
+    coverage: &Coverage,
     settled: &Settled,
     model: Model,
 ) -> Vec<HostVerdict> {
-    let mut unjudged = BTreeMap::new();
-    for (index, files, why) in settled.scenario.unusable_cases() {
-        let hosts = settled
-            .scenario
-            .hosts_named_by(index)
-            .into_iter()
-            .filter_map(|name| ledger.roster.find(&name));
-        // A run that cannot be judged takes nothing from what a host has passed.
-        for host in hosts.filter(|&host| !ledger.trials_of(host).any(Trial::is_good)) {
-            unjudged.insert(
-                host,
-                format!(
-                    "Its run in {} cannot be judged: {}.",
-                    excerpt(&files.join(", ")),
-                    why.message()
-                ),
-            );
-        }
-    }
-    let writer = Writer { ledger, blame, unmet: unmet_demands(ledger), unjudged };
+    let writer = Writer { ledger, blame, coverage };
     let mut explainer = Explainer::new(ledger, &settled.scenario, model);
     (0..ledger.roster.names.len()).map(|host| writer.verdict(host, &mut explainer)).collect()
 }

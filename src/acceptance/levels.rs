@@ -4,16 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Finding;
 use super::runs::{Against, Outcome, Reference, Run, Scope, Test};
-use crate::baseline::{Band, Noise, pools};
+use crate::baseline::{Band, Likeness, MIN_PEERS, Noise, pools};
 use crate::check::Settled;
 use crate::cluster::Reach;
-use crate::scenario::Case;
+use crate::scenario::{Case, Statistic};
 use crate::units::counted;
 
 /// The share of like runs that counts as all of them.
 const NEARLY_ALL: f64 = 0.9;
 /// A run that is this far under its peers, and under the model's threshold too, is slow however noisy they are.
 const WIDEST_GAP: f64 = 0.1;
+/// Two levels that are this far apart keep the cluster from passing.
+const FAILING_GAP: f64 = 0.08;
+/// Runs above the rest make a level of their own from this share of them, and this count.
+const LEAST_UPPER_LEVEL: (f64, usize) = (0.02, 3);
+/// What so many sets of hosts share is of the cluster, though they are not most of it.
+const MANY_SETS: usize = 8;
 /// A run with no peers has the cluster's shortfall if it keeps this much of the share that the others have.
 const LIKE_SHORTFALL: f64 = 0.75;
 /// Fewer slow runs than this share of their peers, or than this count, make no level of their own.
@@ -44,12 +50,17 @@ pub fn judge<'a>(
     let mut alone = Vec::new();
     for mut pool in pools(cases, &settled.expected).into_iter().map(in_pool) {
         judge.set_aside_impossible(&mut pool);
-        if !judge.by_peers(&pool) {
-            alone.push(pool.clone());
+        if judge.by_other_sweeps(&pool, cases) || judge.by_peers(&pool) {
+            judge.by_curve(&pool);
+        } else {
+            alone.push(pool);
         }
-        judge.by_curve(&pool);
     }
-    alone.iter().for_each(|pool| judge.by_own_threshold(pool));
+    for pool in &alone {
+        judge.by_own_threshold(pool);
+        judge.by_curve(pool);
+    }
+    judge.doubt_frozen();
     judge.common_failures();
     judge.findings
 }
@@ -87,6 +98,26 @@ impl Judge<'_, '_> {
         let figures = runs.iter().filter_map(|&run| self.runs[run].gbs);
         Band::of(figures, Noise::of(self.runs[runs[0]].case))
             .with_margin(self.settled.policy.margin)
+    }
+
+    /// A slow majority would be its own peers, so a few runs that are clearly faster come first.
+    fn upper_band(&self, runs: &[usize]) -> Band {
+        let band = self.band(runs);
+        let edge = band.median * (band.median / band.floor).powi(2);
+        let above =
+            Vec::from_iter(runs.iter().copied().filter(|&run| self.runs[run].gbs > Some(edge)));
+        let is_level = above.len() as f64 >= LEAST_UPPER_LEVEL.0 * runs.len() as f64
+            && self.spread(&above).0 >= LEAST_UPPER_LEVEL.1;
+        if is_level { self.band(&above) } else { band }
+    }
+
+    /// Whether some runs are on so many hosts that what they share is of the cluster.
+    fn stand_for_cluster(&self, runs: &[usize]) -> bool {
+        let (sets, share_a_host) = self.spread(runs);
+        let hosts: BTreeSet<&usize> = runs.iter().flat_map(|&run| &self.runs[run].hosts).collect();
+        !share_a_host
+            && sets > 2
+            && (sets >= MANY_SETS || 2 * hosts.len() > self.settled.roster.names.len())
     }
 
     fn hold(&mut self, runs: &[usize], reference: impl Fn(&Run) -> Reference) {
@@ -127,11 +158,10 @@ impl Judge<'_, '_> {
 
     /// Returns false if they are no peers to each other.
     fn by_peers(&mut self, pool: &[usize]) -> bool {
-        let (sets, share_a_host) = self.spread(pool);
-        if sets < 2 {
+        if self.spread(pool).0 < 2 {
             return false;
         }
-        let (band, first) = (self.band(pool), &self.runs[pool[0]]);
+        let (band, first) = (self.upper_band(pool), &self.runs[pool[0]]);
         // A margin of the user's is meant for the peers' median, and says nothing of the model's error.
         let by_model = self.settled.policy.by_model().rule(first.case, &self.settled.roster);
         let own = match first.reference {
@@ -143,7 +173,7 @@ impl Judge<'_, '_> {
         };
         let of_peers = |floor: f64| Reference { against: Against::Peers, gbs: band.median, floor };
         if band.median < own.floor {
-            if share_a_host {
+            if !self.stand_for_cluster(pool) {
                 return false;
             }
             self.hold(pool, |_| of_peers(band.floor));
@@ -212,18 +242,20 @@ impl Judge<'_, '_> {
         let is_scattered = roster.leaves.len() < 2 && 2 * among_cleared > slow.len();
         let (lower, upper) = (self.band(&slow), runs[slow[0]].reference.gbs);
         let all: BTreeSet<(usize, usize)> = pool.iter().flat_map(|&run| tested(run)).collect();
-        let is_most = 3 * cleared.len() < all.len() && lower.median >= least_by_model;
-        let why = match () {
-            () if is_by_spine => "They are the runs that cross the spines.",
-            () if is_scattered => {
-                "Their hosts do well in other runs, so the paths between them differ; give `fabric.hosts`."
-            }
-            () if is_most => "They are most of the fleet, and within what the model allows.",
-            () => return,
+        let is_most = 3 * cleared.len() < all.len()
+            && lower.median >= least_by_model
+            && self.settled.policy.margin.is_none();
+        let why = if is_by_spine {
+            "They are the runs that cross the spines."
+        } else if is_scattered {
+            "Their hosts do well in other runs, so the paths between them differ; give `fabric.hosts`."
+        } else if is_most {
+            "They are most of the fleet, and within what the model allows; --margin holds them to the others."
+        } else {
+            return;
         };
         let gap = 1.0 - lower.median / upper;
-        let fails =
-            lower.median < least_by_model || (gap >= WIDEST_GAP && (is_by_spine || is_scattered));
+        let fails = lower.median < least_by_model || gap >= FAILING_GAP;
         self.hold(&slow, |_| Reference {
             against: Against::Peers,
             gbs: lower.median,
@@ -240,8 +272,13 @@ impl Judge<'_, '_> {
     }
 
     fn by_curve(&mut self, pool: &[usize]) {
+        let in_lower_level = |case: usize| {
+            self.findings
+                .iter()
+                .any(|own| own.kind == "two-levels" && own.cases.binary_search(&case).is_ok())
+        };
         let stretch = |&run: &usize| {
-            let own = &self.runs[run];
+            let own = Some(&self.runs[run]).filter(|own| !in_lower_level(own.case.index))?;
             let all = self.settled.slow_sizes.get(&own.case.index).filter(|_| !own.is_bad())?;
             Some((
                 run,
@@ -251,7 +288,7 @@ impl Judge<'_, '_> {
             ))
         };
         let (slow, stretches): (Vec<usize>, Vec<_>) = pool.iter().filter_map(stretch).unzip();
-        if 2 * slow.len() > pool.len() && !self.spread(&slow).1 {
+        if 2 * slow.len() > pool.len() && self.stand_for_cluster(&slow) {
             let text = format!(
                 "{} are slow over part of the curve: one {}. No host is blamed for that.",
                 self.named(&slow),
@@ -264,6 +301,58 @@ impl Judge<'_, '_> {
             .for_each(|(run, stretch)| self.runs[run].outcome = Outcome::SlowSizes(stretch));
     }
 
+    /// Runs whose sweep ends at a size of its own, or whose library is of another version, have peers in the others' rows.
+    /// Returns whether there were enough of those.
+    fn by_other_sweeps(&mut self, pool: &[usize], cases: &[&Case]) -> bool {
+        let first = pool.first().map(|&run| &self.runs[run]);
+        let Some(first) =
+            first.filter(|run| run.reference.against == Against::Model && self.spread(pool).1)
+        else {
+            return false;
+        };
+        let (case, roster) = (first.case, &self.settled.roster);
+        let (size, kind) = (case.sizes[case.largest_row()], Likeness::of_curve(case));
+        let is_like = |other: &&&Case| {
+            (other.op, other.nodes) == (case.op, case.nodes)
+                && other.hosts != case.hosts
+                && Likeness::of_curve(other) == kind
+                && roster.reach(other) == roster.reach(case)
+        };
+        let at_size = |other: &&Case| {
+            other
+                .measured_at(other.sizes.iter().position(|own| *own == size)?)
+                .filter(|_| other.failed.is_none())
+        };
+        let figures = Vec::from_iter(
+            cases.iter().filter(is_like).filter_map(at_size).filter(|&gbs| gbs > 0.0),
+        );
+        if figures.len() < MIN_PEERS.max(2 * pool.len()) || case.statistic != Statistic::Largest {
+            return false;
+        }
+        let band = Band::of(figures, Noise::of(case)).with_margin(self.settled.policy.margin);
+        self.hold(pool, |_| Reference {
+            against: Against::Peers,
+            gbs: band.median,
+            floor: band.floor,
+        });
+        true
+    }
+
+    /// A slip of the hand in a file of thresholds must not pass a host, nor fail one.
+    fn doubt_frozen(&mut self) {
+        let mut doubts = BTreeMap::<String, Vec<usize>>::new();
+        for (place, run) in self.runs.iter().enumerate() {
+            if let Some(doubt) =
+                self.settled.rule(run.case).doubt(&self.settled.expected[run.place])
+            {
+                doubts.entry(doubt).or_default().push(place);
+            }
+        }
+        for (doubt, runs) in doubts {
+            self.find("inconsistent", true, &runs, format!("For {}, {doubt}.", self.named(&runs)));
+        }
+    }
+
     fn by_own_threshold(&mut self, pool: &[usize]) {
         for &run in pool {
             let (own, doubt) = (&self.runs[run], self.doubt(run));
@@ -271,7 +360,9 @@ impl Judge<'_, '_> {
                 scope <= self.tests[own.test].scope && own.share() >= Some(LIKE_SHORTFALL * share)
             };
             self.runs[run].outcome = match doubt {
-                _ if own.gbs >= Some(own.reference.floor) => continue,
+                _ if own.gbs >= Some(own.reference.floor) => {
+                    continue;
+                }
                 _ if self.shortfalls.iter().any(is_common) => {
                     Outcome::Silent("has the shortfall that all runs have")
                 }
@@ -284,27 +375,34 @@ impl Judge<'_, '_> {
     }
 
     fn common_failures(&mut self) {
-        let mut by_test = BTreeMap::<(usize, usize), Vec<usize>>::new();
+        let mut by_shape = BTreeMap::<_, Vec<usize>>::new();
         for (place, run) in self.runs.iter().enumerate() {
-            by_test.entry((run.test, run.case.nodes)).or_default().push(place);
+            by_shape
+                .entry((run.case.op, run.case.nodes, run.case.gpus.len()))
+                .or_default()
+                .push(place);
         }
-        for all in by_test.values() {
-            let is_failed = |run: &Run| {
-                run.gbs.is_none()
-                    && !run.case.files.error.as_ref().is_some_and(|error| error.is_local)
-            };
-            let failed =
-                Vec::from_iter(all.iter().copied().filter(|&run| is_failed(&self.runs[run])));
-            let (sets, share_a_host) = self.spread(&failed);
-            // A few odd logs of one shape are not the whole test.
-            let tested: BTreeSet<&usize> =
+        for all in by_shape.values() {
+            let failed = Vec::from_iter(
+                all.iter()
+                    .copied()
+                    .filter(|&run| matches!(self.runs[run].outcome, Outcome::Failed(_))),
+            );
+            // The logs of runs that fail early have a shape of their own, so they must be on most hosts too.
+            let hosts: BTreeSet<&usize> =
                 failed.iter().flat_map(|&run| &self.runs[run].hosts).collect();
             let is_wide =
-                2 * tested.len() > self.settled.roster.names.len() || all.len() == self.runs.len();
-            if sets > 2
-                && !share_a_host
-                && is_wide
-                && failed.len() as f64 >= NEARLY_ALL * all.len() as f64
+                2 * hosts.len() > self.settled.roster.names.len() || all.len() == self.runs.len();
+            let others = self.runs.iter().filter(|run| {
+                run.gbs.is_some()
+                    && failed.first().is_some_and(|&own| {
+                        self.runs[own].case.hosts.is_none() && self.runs[own].test == run.test
+                    })
+            });
+            if is_wide
+                && self.stand_for_cluster(&failed)
+                && failed.len() as f64
+                    >= NEARLY_ALL * (all.len().max(failed.len() + others.count())) as f64
             {
                 let text = format!(
                     "{} failed, which is nearly all of them, so no host is blamed. For example, {}.",

@@ -2,6 +2,7 @@
 
 mod blame;
 mod causes;
+mod coverage;
 mod hosts;
 mod levels;
 mod parts;
@@ -25,6 +26,7 @@ use crate::error::{Error, Result};
 use crate::predict::Model;
 use crate::units::{compress_hosts, short_host};
 use blame::Blame;
+use coverage::Coverage;
 use trials::Ledger;
 
 /// How a scenario of runs to repeat begins.
@@ -85,7 +87,7 @@ pub struct HostVerdict {
     pub reasons: Vec<String>,
     /// The logs of its runs, of which those that count against it come first.
     pub logs: Vec<String>,
-    /// The likeliest: a kind of fault, `crash`, `hang` or `unexplained`.
+    /// The likeliest: a kind of fault, `crash`, `hang`, `wrong-values` or `unexplained`.
     pub cause: Option<String>,
     /// The adapter that a log's error names, or to which its bad runs were held.
     pub adapter: Option<String>,
@@ -115,7 +117,7 @@ pub struct Part {
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `shortfall`, `undecided`, `inconsistent`, `slow-sizes`, `two-levels`, `failures` or `unexplained`.
+    /// `shortfall`, `undecided`, `inconsistent`, `slow-sizes`, `two-levels`, `failures`, `unexplained`, `missing` or `coverage`.
     pub kind: String,
     /// In sentences.
     pub text: String,
@@ -184,8 +186,10 @@ pub fn accept(settled: &Settled, model: Model) -> Result<Acceptance> {
     let ledger = Ledger::new(runs, tests, roster);
     let blame = Blame::of(&ledger);
     findings.extend(blame.findings(&ledger));
-    let hosts = hosts::verdicts(&ledger, &blame, settled, model);
-    let retest = retest::runs(&ledger, &blame, &hosts, &settled.scenario.setup);
+    let coverage = Coverage::of(&ledger, &settled.scenario);
+    let hosts = hosts::verdicts(&ledger, &blame, &coverage, settled, model);
+    findings.extend(coverage.findings(&ledger, &hosts, &settled.scenario));
+    let retest = retest::runs(&ledger, &blame, &coverage, &hosts, &settled.scenario.setup);
     let listed = |wanted: &[HostStatus]| {
         let names = slurm_names(roster)
             .into_iter()
@@ -224,8 +228,9 @@ fn slurm_names(roster: &Roster) -> Vec<String> {
 
 fn notes(ledger: &Ledger, settled: &Settled) -> Vec<String> {
     let (roster, fabric) = (ledger.roster, &settled.scenario.setup.fabric);
-    let cases = || settled.scenario.cases.iter().flatten();
-    let unmade = cases().filter(|case| case.measured().is_none() && case.failed.is_none()).count();
+    let setup = &settled.scenario.setup;
+    let may_have_racks = setup.assumes("node.nvlink_domain_nodes")
+        && !settled.scenario.catalog().rack_sizes(&setup.node.gpu_name).is_empty();
     let unfrozen = ledger
         .runs
         .iter()
@@ -233,7 +238,9 @@ fn notes(ledger: &Ledger, settled: &Settled) -> Vec<String> {
         .count();
     let unnamed = fabric.nodes.unwrap_or(0).saturating_sub(roster.names.len());
     let notes = [
-        (unmade > 0).then(|| format!("{unmade} of the scenario's cases have no log")),
+        may_have_racks.then(|| {
+            "nothing says which hosts share NVLink, so pairs across racks may pass for slow; give `node.nvlink_domain_nodes` with `fabric.hosts`, or Slurm's topology.conf".into()
+        }),
         (unnamed > 0).then(|| format!("the fabric has {unnamed} more nodes, which nothing names and no run tests; list `fabric.hosts`")),
         roster.is_placed_by_number.then(|| "hosts are taken to be cabled in the order of their numbers; `fabric.hosts` states the order".into()),
         (roster.leaves.is_empty() && roster.names.len() > 2).then(|| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::Blame;
-use super::hosts::unmet_demands;
+use super::coverage::{Coverage, commonest};
 use super::parts::BadPart;
 use super::planned::{PlannedRun, assign_rounds};
 use super::runs::{Outcome, Scope};
@@ -74,13 +74,14 @@ impl Planner<'_> {
         let (ledger, name) = (self.ledger, &self.hosts[host].host);
         let has_curve =
             trial.is_bad() && matches!(ledger.worst(trial).outcome, Outcome::SlowSizes(_));
-        let again = "whether the same run is bad again";
+        let again = "whether it is bad again, in three repeats";
         let has_others = self.hosts.len() > 2;
         if trial.tier >= PAIRS
             && has_others
             && (!ledger.is_cleared(host, trial) || trial.is_partial)
         {
-            let test = if trial.tier == PAIRS { None } else { self.commonest(ledger.scope(trial)) };
+            let test =
+                if trial.tier == PAIRS { None } else { commonest(ledger.scope(trial), ledger) };
             self.with_partner(
                 &format!("whether {name} is bad with another partner"),
                 test.unwrap_or(trial.test),
@@ -98,9 +99,9 @@ impl Planner<'_> {
     }
 
     /// Each of its hosts once, in the test that showed it.
-    fn test_mended(&mut self, part: &BadPart) {
+    fn test_after_repair(&mut self, part: &BadPart) {
         let (ledger, verdicts) = (self.ledger, self.hosts);
-        let purpose = format!("whether {} is sound, once it is mended", part.name(ledger).1);
+        let purpose = format!("whether {} is sound, once it is fixed", part.name(ledger).1);
         let (first, held) = (&ledger.trials[part.trials[0]], part.held_hosts(ledger.roster));
         let has_failed = |host: &usize| verdicts[*host].status == HostStatus::Fail;
         let mut left: BTreeSet<usize> =
@@ -128,35 +129,26 @@ impl Planner<'_> {
         }
     }
 
-    /// The test of a scope that most hosts have passed alone or in pairs, and on whole nodes if any was.
-    fn commonest(&self, scope: Scope) -> Option<usize> {
-        let (ledger, mut counts) = (self.ledger, BTreeMap::<usize, usize>::new());
-        for trial in ledger.trials.iter().filter(|trial| ledger.scope(trial) == scope) {
-            *counts.entry(trial.test).or_default() +=
-                usize::from(trial.is_good() && trial.tier <= PAIRS);
-        }
-        counts
-            .into_iter()
-            .max_by_key(|&(test, count)| (ledger.tests[test].is_of_whole_nodes(), count))
-            .map(|own| own.0)
-    }
-
     /// Two to a run, since most will pass.
-    fn test_untested(&mut self) {
-        let (unmet, purpose) = (unmet_demands(self.ledger), "a first run that counts");
-        let commonest = BTreeMap::from(
-            [Scope::Node, Scope::Rack, Scope::Network].map(|scope| (scope, self.commonest(scope))),
-        );
-        let mut waiting = BTreeMap::<usize, Vec<usize>>::new();
-        for host in
-            (0..self.hosts.len()).filter(|&host| self.hosts[host].status == HostStatus::Untested)
-        {
-            let widest = || commonest.values().rev().flatten().next().copied();
-            let Some(test) =
-                unmet.get(&host).and_then(|demand| commonest[&demand.0]).or_else(widest)
-            else {
-                continue;
-            };
+    fn test_untested(&mut self, coverage: &Coverage) {
+        for &case in &coverage.missing {
+            let hosts = self.ledger.roster.hosts_of(case);
+            if hosts.iter().all(|&host| self.hosts[host].status != HostStatus::Fail) {
+                hosts.iter().filter(|_| case.nodes <= 2).for_each(|&host| self.loads[host] += 1);
+                self.runs.push(PlannedRun::like(
+                    "a run that has no log",
+                    case,
+                    self.ledger.roster.named(hosts),
+                    &case.sizes,
+                ));
+            }
+        }
+        let (mut waiting, purpose) =
+            (BTreeMap::<usize, Vec<usize>>::new(), "a first run that counts");
+        for (&host, gap) in &coverage.gaps {
+            let is_waiting =
+                self.hosts[host].status == HostStatus::Untested && self.loads[host] == 0;
+            let Some(test) = gap.test.filter(|_| is_waiting) else { continue };
             let others = waiting.entry(test).or_default();
             match others.iter().position(|&other| self.suit(test, host, other)) {
                 _ if self.ledger.tests[test].scope == Scope::Node => {
@@ -175,6 +167,7 @@ impl Planner<'_> {
 pub fn runs(
     ledger: &Ledger,
     blame: &Blame,
+    coverage: &Coverage,
     hosts: &[HostVerdict],
     setup: &Setup,
 ) -> Vec<PlannedRun> {
@@ -196,8 +189,8 @@ pub fn runs(
         };
         listed.or_else(unproven).into_iter().for_each(|trial| planner.settle_suspect(host, trial));
     }
-    blame.parts.iter().for_each(|part| planner.test_mended(part));
-    planner.test_untested();
+    blame.parts.iter().for_each(|part| planner.test_after_repair(part));
+    planner.test_untested(coverage);
     assign_rounds(&mut planner.runs, ledger.roster, setup);
     planner.runs
 }

@@ -9,7 +9,7 @@ use crate::check::Settled;
 use crate::cluster::{Reach, Roster};
 use crate::error::excerpt;
 use crate::profile::LARGE_SIZE;
-use crate::scenario::{CUT_SHORT, Case};
+use crate::scenario::Case;
 use crate::units::{compress_hosts, expand_hosts};
 
 /// A loss is beyond doubt at this many times the margin.
@@ -111,6 +111,10 @@ impl Run<'_> {
             }
             _ => false,
         }
+    }
+
+    pub fn gave_wrong_values(&self) -> bool {
+        matches!(&self.outcome, Outcome::Failed(why) if why.contains("wrong values"))
     }
 
     /// The host that an error in its log names.
@@ -231,17 +235,9 @@ fn hosts_of(case: &Case, log: &str, roster: &Roster) -> Vec<usize> {
     Vec::from_iter(hosts)
 }
 
-fn cut_short(case: &Case) -> Option<&String> {
-    case.notes.iter().find(|note| note.starts_with(CUT_SHORT))
-}
-
 /// Every run, as yet held only against its case's own threshold; and the tests.
 pub fn gather<'a>(cases: &[&'a Case], settled: &Settled) -> (Vec<Run<'a>>, Vec<Test<'a>>) {
     let (roster, mut runs) = (&settled.roster, Vec::new());
-    // Where most logs end early, it is whoever saved them that cut them.
-    let measured = cases.iter().filter(|case| case.measured().is_some());
-    let are_hangs =
-        2 * measured.clone().filter(|case| cut_short(case).is_some()).count() <= measured.count();
     for (place, (&case, expected)) in cases.iter().zip(&settled.expected).enumerate() {
         let rule = settled.rule(case);
         let against = if rule.is_frozen() { Against::Frozen } else { Against::Model };
@@ -250,6 +246,7 @@ pub fn gather<'a>(cases: &[&'a Case], settled: &Settled) -> (Vec<Run<'a>>, Vec<T
             gbs: rule.reference_gbs(expected),
             floor: rule.threshold_gbs(expected),
         };
+        let first_log = case.files.logs.first().map_or("", String::as_str);
         let mut add = |log: &'a str, gbs, outcome| {
             runs.push(Run {
                 place,
@@ -262,12 +259,13 @@ pub fn gather<'a>(cases: &[&'a Case], settled: &Settled) -> (Vec<Run<'a>>, Vec<T
                 outcome,
             });
         };
-        match case.failed.as_ref().or(cut_short(case).filter(|_| are_hangs)) {
-            Some(why) => add(
-                case.files.logs.first().map_or("", String::as_str),
-                None,
-                Outcome::Failed(why.clone()),
-            ),
+        match case.failure_or_hang() {
+            Some(why)
+                if why.contains("DUE TO PREEMPTION") || why.contains("DUE TO JOB REQUEUE") =>
+            {
+                add(first_log, None, Outcome::Silent("was stopped by the scheduler"));
+            }
+            Some(why) => add(first_log, None, Outcome::Failed(why.clone())),
             None if expected.busbw_gbs > 0.0 => {
                 case.runs().into_iter().for_each(|(gbs, log)| add(log, Some(gbs), Outcome::Passed))
             }

@@ -1,6 +1,6 @@
 //! The evidence: each test on each set of hosts, with its repeats taken together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::runs::{Outcome, Run, Scope, Test};
 use crate::cluster::Roster;
@@ -68,11 +68,6 @@ impl<'a> Ledger<'a> {
                 runs[a].share().unwrap_or(0.0).total_cmp(&runs[b].share().unwrap_or(0.0))
             });
             let passes = own.iter().filter(|&&run| runs[run].outcome == Outcome::Passed).count();
-            // A bad run is put down to chance once enough repeats of it have passed.
-            let needed = |&run: &usize| if runs[run].is_clearly_bad() { 3 } else { 2 };
-            if passes >= bad.iter().map(needed).sum() {
-                bad.clear();
-            }
             trials.push(Trial {
                 test,
                 tier,
@@ -83,6 +78,7 @@ impl<'a> Ledger<'a> {
                 is_partial: partial.is_some(),
             });
         }
+        forgive_chance(&mut trials, &runs);
         let (mut of_host, mut passed) = (vec![Vec::new(); roster.names.len()], BTreeMap::new());
         for (place, trial) in trials.iter().enumerate() {
             for &host in &trial.hosts {
@@ -137,11 +133,35 @@ impl<'a> Ledger<'a> {
 
     /// Each once.
     pub fn logs<'t>(&self, trials: impl IntoIterator<Item = &'t Trial>) -> Vec<String> {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         let runs = trials.into_iter().flat_map(|trial| trial.bad.iter().chain(&trial.runs));
         runs.map(|&run| self.runs[run].log)
             .filter(|log| !log.is_empty() && seen.insert(*log))
             .map(String::from)
             .collect()
+    }
+}
+
+/// A bad run is put down to chance once enough repeats of it have passed; but not wrong values, nor a host that is far out with two partners.
+fn forgive_chance(trials: &mut [Trial], runs: &[Run]) {
+    let mut companies = BTreeMap::<usize, BTreeSet<Vec<usize>>>::new();
+    let is_far_out = |trial: &Trial| trial.bad.iter().any(|&run| runs[run].is_clearly_bad());
+    for trial in trials.iter().filter(|trial| trial.passes > 0 && is_far_out(trial)) {
+        trial
+            .hosts
+            .iter()
+            .for_each(|&host| _ = companies.entry(host).or_default().insert(trial.hosts.clone()));
+    }
+    for trial in trials {
+        let needed: usize =
+            trial.bad.iter().map(|&run| if runs[run].is_clearly_bad() { 3 } else { 2 }).sum();
+        let recurs = is_far_out(trial)
+            && trial.hosts.iter().any(|host| companies.get(host).is_some_and(|all| all.len() > 1));
+        if trial.passes >= needed
+            && !recurs
+            && !trial.bad.iter().any(|&run| runs[run].gave_wrong_values())
+        {
+            trial.bad.clear();
+        }
     }
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::nic_choice;
 use crate::cluster::Reach;
-use crate::error::{Error, Result, excerpt, name_of};
-use crate::operation::{Op, Operator};
+use crate::error::{Error, Result, choose, excerpt, folded, name_of};
+use crate::operation::{DataType, Op, Operator};
 use crate::scenario::{Case, Statistic};
 use crate::units::Bytes;
 
@@ -93,8 +93,8 @@ impl Entry {
     fn is_of_run(&self, other: &Self) -> bool {
         let fold =
             |own: &Self| own.settings.iter().map(|text| text.to_lowercase()).collect::<Vec<_>>();
-        (&self.gpu, &self.op, self.nodes, self.gpus_per_node)
-            == (&other.gpu, &other.op, other.nodes, other.gpus_per_node)
+        (folded(&self.gpu), &self.op, self.nodes, self.gpus_per_node)
+            == (folded(&other.gpu), &other.op, other.nodes, other.gpus_per_node)
             && (&self.dtype, &self.redop) == (&other.dtype, &other.redop)
             && fold(self) == fold(other)
     }
@@ -140,6 +140,15 @@ impl Frozen {
         let mut frozen: Self = toml::from_str(text).map_err(refusal)?;
         for entry in &mut frozen.entries {
             entry.op = Op::parse(&entry.op)?.name().into();
+            entry.dtype = choose("data type", &entry.dtype, &DataType::NAMES)?.name.into();
+            entry.redop =
+                name_of(choose("operator", &entry.redop, &Operator::NAMES)?, &Operator::NAMES)
+                    .into();
+            entry.statistic = name_of(
+                choose("statistic", &entry.statistic, &Statistic::NAMES)?,
+                &Statistic::NAMES,
+            )
+            .into();
             let pairs = entry
                 .curve
                 .iter()

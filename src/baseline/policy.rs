@@ -15,7 +15,7 @@ use crate::scenario::{Case, Scenario};
 /// How often a healthy cluster may fail a whole suite, unless another rate is asked for.
 const FALSE_REJECT: f64 = 0.05;
 /// A case that comes from a file is taken as one of a suite of so many kinds.
-const USUAL_KINDS: usize = 4;
+const DEFAULT_KINDS: usize = 4;
 
 #[derive(Clone)]
 pub struct Policy {
@@ -79,7 +79,7 @@ impl Policy {
                 self.margin.map_or(frozen_gbs, |margin| median_gbs * (1.0 - margin));
             return Rule::Frozen { median_gbs, threshold_gbs };
         }
-        let kinds = self.written_kinds.max(if case.is_written { 1 } else { USUAL_KINDS });
+        let kinds = self.written_kinds.max(if case.is_written { 1 } else { DEFAULT_KINDS });
         self.margin.map_or_else(|| Rule::among(kinds, self.false_reject), Rule::Margin)
     }
 }
@@ -108,6 +108,20 @@ impl Rule {
         match self {
             Self::Frozen { median_gbs, .. } => median_gbs,
             _ => expected.busbw_gbs,
+        }
+    }
+
+    /// Why a frozen threshold looks mistyped, if it does.
+    pub fn doubt(self, expected: &Expected) -> Option<String> {
+        let Self::Frozen { median_gbs, threshold_gbs } = self else { return None };
+        if median_gbs > expected.ceiling_gbs && expected.busbw_gbs > 0.0 {
+            Some(format!(
+                "the frozen median of {median_gbs} is above the ceiling of {:.2}",
+                expected.ceiling_gbs
+            ))
+        } else {
+            let least = 0.5 * (median_gbs * expected.low_gbs / expected.busbw_gbs);
+            (threshold_gbs < least).then(|| format!("the frozen threshold of {threshold_gbs} is far under its median of {median_gbs}"))
         }
     }
 

@@ -87,7 +87,7 @@ pub fn matched<'a>(folders: &[&'a Scenario]) -> (Vec<Series<'a>>, Vec<&'a Case>)
 
 /// Those of the last folder that did not fail on the same hosts before.
 pub fn new_failures<'a>(folders: &[&'a Scenario]) -> Vec<&'a Case> {
-    let failed = placed(folders).into_iter().filter(|(_, case)| case.failed.is_some());
+    let failed = placed(folders).into_iter().filter(|(_, case)| case.failure_or_hang().is_some());
     let (last, earlier): (Vec<Placed>, Vec<Placed>) =
         failed.partition(|own| own.0 + 1 == folders.len());
     let known: BTreeSet<_> = earlier.iter().map(|(_, case)| (shape(case), hosts(case))).collect();

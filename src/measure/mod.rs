@@ -18,7 +18,7 @@ use serde::Serialize;
 pub use folder::Status;
 pub use recorded::{is_bookkeeping, vouch};
 
-pub use nccl::{CALLS, USUAL_REPEATS, pair_rounds};
+pub use nccl::{CALLS, DEFAULT_REPEATS, pair_rounds};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::scenario::Scenario;

@@ -14,7 +14,7 @@ use crate::scenario::{Case, Scenario};
 use crate::units::{Bytes, short_host};
 
 const MOST_RUNS: usize = 1 << 20;
-pub const USUAL_REPEATS: u16 = 3;
+pub const DEFAULT_REPEATS: u16 = 3;
 /// The calls at each size: those that warm up, and those that are timed.
 pub const CALLS: [usize; 2] = [5, 20];
 
@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long)]
     pairs: bool,
     /// How often to run each
-    #[arg(long, value_name = "N", default_value_t = USUAL_REPEATS, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_REPEATS, value_parser = clap::value_parser!(u16).range(1..=1000))]
     repeats: u16,
     /// Stop a run after this long
     #[arg(long, value_name = "TIME", default_value = "10min", value_parser = duration)]

@@ -312,6 +312,11 @@ impl Case {
         }
     }
 
+    /// Why its run failed; or that its log ends before its last size, which among like runs shows a hang.
+    pub fn failure_or_hang(&self) -> Option<&String> {
+        self.failed.as_ref().or(self.notes.iter().find(|note| note.starts_with(CUT_SHORT)))
+    }
+
     /// Its number, with its hosts and logs where it has them.
     pub fn name(&self) -> String {
         match whereabouts(self.hosts.as_deref().unwrap_or_default(), &self.files.logs) {

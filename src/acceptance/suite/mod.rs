@@ -14,7 +14,7 @@ use super::planned::{self, PlannedRun};
 use crate::baseline::{Policy, predict_alike};
 use crate::cluster::Roster;
 use crate::error::{Error, Result};
-use crate::measure::{CALLS, USUAL_REPEATS};
+use crate::measure::{CALLS, DEFAULT_REPEATS};
 use crate::predict::{Model, Prediction};
 use crate::profile::LARGE_SIZE;
 use crate::scenario::{Case, Scenario};
@@ -131,8 +131,8 @@ pub fn suite(scenario: &Scenario, size: Bytes, policy: &Policy, model: Model) ->
     let mut suite = Suite {
         name: scenario.name.clone(),
         scenario: planned::scenario(hardware, &runs),
-        repeats: USUAL_REPEATS.into(),
-        duration_s: f64::from(USUAL_REPEATS) * longest.values().sum::<f64>(),
+        repeats: DEFAULT_REPEATS.into(),
+        duration_s: f64::from(DEFAULT_REPEATS) * longest.values().sum::<f64>(),
         faults: catches::catches(&design, &runs, &predictions, policy, model)?,
         runs,
         notes,

@@ -75,11 +75,8 @@ pub fn runs(roster: &Roster, setup: &Setup, pair_ops: &[Op], size: Bytes) -> Vec
         ("pairs under one leaf", "pairs across leaves")
     };
     // A rack's pairs use NVLink and no NIC, so each kind needs its own partners.
-    let (inside, outside) = match () {
-        () if has_racks => (PARTNERS, PARTNERS),
-        () if is_divided => (1, PARTNERS - 1),
-        () => (PARTNERS, 0),
-    };
+    let inside = if is_divided && !has_racks { 1 } else { PARTNERS };
+    let outside = if has_racks { PARTNERS } else { PARTNERS - inside };
     for hosts in groups.iter().filter(|_| has_racks || has_network) {
         for &op in if has_racks { &[Op::AllReduce] } else { pair_ops } {
             among(hosts, inside).iter().for_each(|pair| add(near, op, pair, &sweep));

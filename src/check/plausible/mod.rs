@@ -153,8 +153,11 @@ pub fn settle(scenario: &Scenario, policy: &Policy, model: Model) -> Result<Sett
         .iter()
         .filter(|case| policy.frozen.is_some() && !policy.rule(case, &roster).is_frozen())
     {
-        let note = "no frozen threshold is for a run of this shape, size and settings, so the model's is used";
+        let note = "no frozen threshold is for a run of this GPU, shape, size and settings, so the model's is used";
         notes.entry(case.index).or_default().extend(case.failed.is_none().then(|| note.into()));
+    }
+    for (case, expected) in cases.iter().zip(&expected).filter(|_| policy.frozen.is_some()) {
+        notes.entry(case.index).or_default().extend(policy.rule(case, &roster).doubt(expected));
     }
     let slow_sizes = baseline::slow_sizes(&cases, &predictions, &roster, policy);
     Ok(Settled {

@@ -56,7 +56,10 @@ fn of_launch(line: &str) -> Option<Report<'_>> {
         let host = parts.iter().skip(1).flatten().next()?;
         Some((weight, &line[host.range()], &line[parts.get(0)?.start()..]))
     };
-    let lost = pattern!(r"Node failure on ([\w.-]+)|Remote daemon ?: .* on node ([\w.-]+)");
+    let lost = pattern!(
+        r"Node failure on ([\w.-]+)|Task launch for \S+ failed on node ([\w.-]+)|Remote daemon ?: .* on node ([\w.-]+)"
+    );
+    let unreachable = pattern!(r"ssh: connect to host ([\w.-]+) port");
     let transfer = pattern!(r"mlx5: ([\w.-]+): got completion with error");
     let test = pattern!(r"([\w.-]+): Test (?:NCCL|CUDA|HIP) failure");
     // Whoever kills the other ranks does so with signal 9 or 15.
@@ -64,7 +67,9 @@ fn of_launch(line: &str) -> Option<Report<'_>> {
         r"on node ([\w.-]+) exited on signal (?:4|6|7|8|11)\b|srun: error: ([\w.-]+): tasks? [\d,-]+: (?:Segmentation|Bus error|Aborted|Out Of Memory)|\[([\w.-]+):\d+ *:\d+(?::\d+)?\] Caught signal"
     );
     if let Some(parts) = lost.captures(line) {
-        report(Weight::Hardware, parts)
+        report(if line.contains("Task launch") { Weight::Process } else { Weight::Hardware }, parts)
+    } else if let Some(parts) = unreachable.captures(line) {
+        report(Weight::Process, parts)
     } else if let Some(parts) = transfer.captures(line) {
         report(Weight::Transfer, parts)
     } else if let Some(parts) = test.captures(line).filter(|_| !line.contains("remote process")) {
@@ -85,7 +90,8 @@ fn adapter_in(line: &str) -> Option<String> {
 impl ErrorReader {
     pub fn line(&mut self, line: &str, section: usize, found: &Found) {
         let line = line.trim();
-        let may_be_error = || pattern!(r"failure|error|signal|Remote daemon").is_match(line);
+        let may_be_error =
+            || pattern!(r"failure|error|signal|Remote daemon|ssh: connect").is_match(line);
         let named = if line.contains("CCL WARN") {
             of_library(line)
         } else {

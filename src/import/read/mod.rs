@@ -17,7 +17,7 @@ mod targets;
 mod text;
 mod xml;
 
-use super::found::Found;
+use super::found::{Found, Run};
 use crate::error::Result;
 
 pub use launch::is_setting;
@@ -163,6 +163,19 @@ impl Readers {
         self.runs.finish(&sections, &self.launches, &self.errors, &mut self.found);
         self.launches.finish(&mut self.found);
         self.table.finish(&mut self.found)?;
+        // A job that dies at its launch prints nothing but the launcher's error.
+        if let Some(error) = self
+            .errors
+            .of(None)
+            .filter(|_| !self.found.is_usable() && self.found.summary.is_empty())
+        {
+            self.found.say("a run that failed at its launch");
+            self.found.runs.push(Run {
+                failure: Some(error.text.clone()),
+                error: Some(error),
+                ..Run::default()
+            });
+        }
         if !self.has_text {
             self.found.say("empty, as `nvidia-smi nvlink -s` is where there is no NVLink");
         }

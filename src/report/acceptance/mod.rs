@@ -38,7 +38,7 @@ impl Acceptance {
             );
         }
         if self.findings.iter().any(|finding| finding.fails) {
-            text += " The cluster as a whole does not pass.";
+            text.insert_str(0, "The cluster as a whole does not pass. Host by host, ");
         }
         if !self.unjudged.is_empty() {
             text += &format!(" {} could not be judged.", counted(self.unjudged.len(), "run"));

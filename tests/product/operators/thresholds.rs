@@ -78,6 +78,18 @@ fn check_accept_and_the_exports_all_use_the_frozen_file() {
             .iter()
             .all(|name| folder.read(name).contains(&threshold.to_string()))
     );
+    folder.write(
+        "typo.toml",
+        folder
+            .read("frozen.toml")
+            .replace(&format!("threshold_gbs = {threshold}"), "threshold_gbs = 46.5"),
+    );
+    folder
+        .run("accept site.toml new.log --thresholds typo.toml")
+        .exits(1)
+        .says("far under its median");
+    folder.write("typo.toml", folder.read("frozen.toml").replace("float", "flaot"));
+    folder.run("check site.toml new.log --thresholds typo.toml").exits(2).says("flaot");
     folder.write("other.log", run("all_gather", "c d", 8, 350.0).log());
     folder
         .run("check site.toml other.log --thresholds frozen.toml")

@@ -352,3 +352,112 @@ fn the_page_names_every_host_as_text() {
     );
     assert!(folder.read("hosts.csv").lines().nth(6).unwrap().starts_with("n005,fail,"));
 }
+
+#[test]
+fn wrong_values_and_a_loss_that_recurs_are_never_chance() {
+    let wrong = |hosts: &[usize]| all_reduce(hosts, 1.0).log().replace("0 OK", "12 FAILED");
+    let slow = |hosts: &[usize]| all_reduce(hosts, 0.3).log();
+    for (odd, cause) in
+        [(&wrong as &dyn Fn(&[usize]) -> String, Some("wrong-values")), (&slow, None)]
+    {
+        let folder = site(8, 32);
+        for hosts in pairs(8) {
+            (0..3).for_each(|repeat| {
+                folder.log(
+                    &hosts,
+                    &format!("-{repeat}"),
+                    all_reduce(&hosts, 1.0 + 0.001 * f64::from(repeat)).log(),
+                )
+            });
+            if hosts.contains(&5) {
+                folder.log(&hosts, "-odd", odd(&hosts));
+            }
+        }
+        let answer = folder.accept();
+        assert!(
+            cause.is_none_or(|cause| answer.blames("n005:fail").host("n005")["cause"] == cause)
+        );
+        answer.blames("n005:fail");
+    }
+}
+
+#[test]
+fn a_host_does_not_pass_on_less_than_the_others_did() {
+    let groups = Vec::from_iter((0..3).map(|group| Vec::from_iter(4 * group..4 * group + 4)));
+    site(13, 32).logs(&alone(13), |_| 1.0).logs(&groups, |_| 1.0).accept().blames("n012:untested");
+    site(4, 32)
+        .logs(&alone(4), |_| 1.0)
+        .accept()
+        .blames("")
+        .says("no run has shown that their NICs are sound");
+
+    let folder = site(8, 32);
+    folder.logs(&alone(8), |_| 1.0).logs(&pairs(8), |_| 1.0);
+    for hosts in pairs(8).iter().filter(|hosts| !hosts.contains(&5)) {
+        folder.log(hosts, "-a2a", run("alltoall", &names(hosts).join(" "), 8, 88.0).log());
+    }
+    folder.accept().blames("n005:untested").says("It has no alltoall over the network");
+    folder.write(
+        "site.toml",
+        folder.read("site.toml") + "[[case]]\nop = 'all_gather'\nhosts = 'n[000-001]'",
+    );
+    let answer = folder.accept();
+    assert_eq!(
+        answer.blames("n000:untested n001:untested n005:untested").listed("findings", "kind"),
+        ["missing"]
+    );
+
+    let folder = site(8, 32);
+    folder.logs(&alone(8), |_| 1.0).log(&[3], "", run("all_reduce", "n003", 7, 400.0).log());
+    folder.accept().blames("n003:untested").says("only 7 of its 8 GPUs");
+}
+
+#[test]
+fn a_slow_majority_or_a_shorter_sweep_hides_nothing() {
+    let all = Vec::from_iter((0..16).flat_map(|a| (0..a).map(move |b| vec![b, a])));
+    let folder = site(16, 32);
+    folder.logs(&all, |hosts| if hosts[1] < 5 { 1.02 } else { 0.9 });
+    assert_eq!(folder.accept().exits(1).listed("findings", "kind"), ["two-levels"]);
+    assert_eq!(folder.run("accept site.toml logs --margin 5%").json["drain"], "n[005-015]");
+
+    let folder = site(12, 32);
+    for hosts in pairs(12) {
+        let share = with(5, 0.9)(&hosts);
+        let row = |size: u64| all_reduce(&hosts, 1.0).at(size, 470.0 * share).rows[0];
+        let rows = if share < 1.0 { vec![row(4 << 30)] } else { vec![row(4 << 30), row(8 << 30)] };
+        folder.log(&hosts, "", Run { rows, ..all_reduce(&hosts, 1.0) }.log());
+    }
+    folder.accept().blames("n005:fail");
+    // Two hosts that come back from repair are not the cluster.
+    site(16, 32)
+        .logs(&alone(2), |_| 0.5)
+        .accept()
+        .says("NodeName=n[000-001]' State=DRAIN Reason='failed");
+}
+
+#[test]
+fn the_launchers_errors_count_and_the_schedulers_do_not() {
+    let folder = site(8, 32);
+    folder.logs(&alone(8), |_| 1.0).logs(&pairs(8), |_| 1.0);
+    let preempted = "slurmstepd: error: *** JOB 12 ON n001 CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***\n";
+    folder.log(&[1], "", all_reduce(&[1], 1.0).head() + preempted);
+    for hosts in pairs(8).iter().filter(|hosts| hosts.contains(&5)) {
+        folder.log(hosts, "", "srun: error: n005: tasks 8-15: Segmentation fault\n".into());
+    }
+    folder.accept().blames("n005:fail");
+
+    let folder = site(8, 32);
+    let no_gpu = |hosts: &[usize]| {
+        format!(
+            "{}{}: Test CUDA failure common.cu:891 'no CUDA-capable device is detected'\n",
+            all_reduce(hosts, 1.0).head(),
+            names(hosts)[0]
+        )
+    };
+    alone(8).iter().for_each(|hosts| folder.log(hosts, "", no_gpu(hosts)));
+    let answer = folder.accept();
+    assert_eq!(
+        (answer.listed("findings", "kind"), &answer.json["drain"]),
+        (vec!["failures"], &"".into())
+    );
+}
