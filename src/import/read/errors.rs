@@ -105,7 +105,8 @@ impl ErrorReader {
         let known = errors.iter_mut().find(|own| short_host(&own.host) == short_host(host));
         if weight < *most {
             return;
-        } else if let Some(known) = known {
+        }
+        if let Some(known) = known {
             known.adapter = known.adapter.take().or_else(|| adapter_in(line));
         } else if errors.len() < 2 {
             errors.push(LoggedError {

@@ -39,7 +39,7 @@ impl Fleet {
         let mut order = Vec::from_iter(0..hosts);
         shuffle(&mut order, &mut dice);
         let untested = order.split_off(hosts - dice.below(3));
-        let leaf = if loss.is_none() && seed % 4 == 0 {
+        let leaf = if loss.is_none() && seed.is_multiple_of(4) {
             dice.below(hosts / in_a_leaf) * in_a_leaf
         } else {
             hosts
@@ -155,7 +155,7 @@ fn bad_hosts_are_found_and_healthy_ones_pass() {
                 .all(|&host| status(host) == Untested || fleet.bad_leaf.0.contains(&host)),
             "seed {seed}"
         );
-        assert_eq!(before.parts.len(), usize::from(seed % 4 == 0), "seed {seed}");
+        assert_eq!(before.parts.len(), usize::from(seed.is_multiple_of(4)), "seed {seed}");
 
         for size in [8, fleet.tested.len()] {
             fleet.in_groups_of(size, 0);
