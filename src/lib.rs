@@ -16,71 +16,51 @@
 //! # Ok::<(), railcast::Error>(())
 //! ```
 
-mod acceptance;
-mod accuracy;
 mod api;
-mod baseline;
-mod bind;
-mod calibrate;
-mod catalog;
-mod ceiling;
-mod check;
+mod ask;
+mod base;
 #[doc(hidden)]
 pub mod cli;
-mod cluster;
-mod compare;
-mod decide;
-mod describe;
-mod diagnose;
-mod engine;
-mod error;
-mod fit;
-mod history;
-mod import;
-mod library;
 mod measure;
-mod operation;
+mod model;
 #[cfg(test)]
 #[path = "../validation/paper_checks/mod.rs"]
 mod paper_checks;
-mod predict;
-mod profile;
-mod random;
-mod report;
-mod routing;
-mod scenario;
-mod schedule;
-mod sweep;
+mod read;
+mod sim;
 #[cfg(test)]
 mod testing;
-mod units;
+mod write;
 
-pub use acceptance::{
-    Acceptance, Catch, Finding, HostStatus, HostVerdict, JudgedRun, Part, PlannedRun, Suite,
-};
-pub use accuracy::{Accuracy, Attempt, CaseAccuracy, Coverage, Skipped, SystemAccuracy};
 pub use api::{
     Options, Scenario, Slurm, Vary, accuracy, compare, example, fit, import, import_texts,
     merge_shards, models, parse_time_us, run_shard, schema,
 };
-pub use baseline::{Baseline, Expected, Outlier, Peers, SlowSizes, Threshold, Withheld};
-pub use calibrate::{Calibration, Estimate, NextRun, RunError};
-pub use catalog::{DeviceModel, Models, SourcedFigure};
-pub use check::{
+pub use ask::acceptance::{
+    Acceptance, Catch, Finding, HostStatus, HostVerdict, JudgedRun, Part, PlannedRun, Suite,
+};
+pub use ask::accuracy::{Accuracy, Attempt, CaseAccuracy, Coverage, Skipped, SystemAccuracy};
+pub use ask::baseline::{Baseline, Expected, Outlier, Peers, SlowSizes, Threshold, Withheld};
+pub use ask::calibrate::{Calibration, Estimate, NextRun, RunError};
+pub use ask::check::{
     Checked, Fact, MeasuredVerdict, Need, Possibility, Runs, Standing, TargetVerdict, Unjudged,
 };
-pub use compare::{Comparison, Contest, Crossover, Entrant};
-pub use decide::{Alternative, Decision, Letter};
-pub use describe::{Description, Difference, Differences, Pfc, Rail};
-pub use diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest, OddRun};
-pub use engine::packet::{Counters, History, PortCounters, Series};
-pub use error::{Error, ErrorKind, Result};
-pub use history::{Change, Changes, Track};
-pub use import::{FileFindings, Imported};
-pub use predict::{
-    Bottleneck, Engine, Evidence, Explanation, FlowTime, LinkLoad, Prediction, Progress, SizeSweep,
-    Split, Spread, Trial,
+pub use ask::compare::{Comparison, Contest, Crossover, Entrant};
+pub use ask::decide::{Alternative, Decision, Letter};
+pub use ask::describe::{Description, Difference, Differences, Pfc, Rail};
+pub use ask::diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest, OddRun};
+pub use ask::history::{Change, Changes, Track};
+pub use ask::sweep::{Design, Hardware, Point, Search, Shift, Sweep};
+pub use base::error::{Error, ErrorKind, Result};
+pub use base::progress::Progress;
+pub use model::algorithm::Algorithm;
+pub use model::catalog::{DeviceModel, Models, SourcedFigure};
+pub use model::operation::Op;
+pub use model::profile::Errors;
+pub use read::{FileFindings, Imported};
+pub use sim::engine::packet::{Counters, History, PortCounters, Series};
+pub use sim::predict::{
+    Bottleneck, BottleneckKind, Engine, Evidence, Explanation, FlowTime, LinkLoad, Prediction,
+    Sharing, SizeSweep, Split, Spread, Trial,
 };
-pub use profile::Errors;
-pub use report::{Export, Render, Report};
-pub use sweep::{Design, Hardware, Point, Search, Shift, Sweep};
+pub use write::{Export, Render, Report};

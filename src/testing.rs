@@ -5,9 +5,9 @@ use std::sync::{Arc, LazyLock};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::catalog::Catalog;
-use crate::operation::Op;
-use crate::scenario::{Case, Scenario};
+use crate::model::catalog::Catalog;
+use crate::model::operation::Op;
+use crate::model::scenario::{Case, Scenario};
 
 pub static CATALOG: LazyLock<Arc<Catalog>> =
     LazyLock::new(|| Arc::new(Catalog::with_overlays(&[]).unwrap()));

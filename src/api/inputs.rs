@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::files::{findings, read_text, toml_files};
-use crate::catalog::Catalog;
-use crate::error::Result;
-use crate::profile::Profile;
+use crate::base::error::Result;
+use crate::model::catalog::Catalog;
+use crate::model::profile::Profile;
 
 /// A file's name and its text.
 type Named = (String, String);

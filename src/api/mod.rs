@@ -10,19 +10,20 @@ mod systems;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use crate::baseline::{Frozen, Policy};
-use crate::calibrate::LinkTests;
-use crate::catalog::Catalog;
-use crate::check::{self, Checked, Settled};
-use crate::describe::{self, Description, Differences};
-use crate::error::{Error, Result};
-use crate::import::{self, Clue, Imported, Reading, TableHints};
+use crate::ask::baseline::{Frozen, Policy};
+use crate::ask::calibrate::LinkTests;
+use crate::ask::check::{self, Checked, Settled};
+use crate::ask::describe::{self, Description, Differences};
+use crate::base::error::{Error, Result};
+use crate::base::progress::Progress;
+use crate::base::units::{Bytes, Picos};
 use crate::measure::{Measure, Measured, Tell};
-use crate::predict::{Engine, Model, Prediction, Progress, SizeSweep, USUAL_MAX_HOPS};
-use crate::profile::Profile;
-use crate::report::Report;
-use crate::scenario::{self, Case};
-use crate::units::{Bytes, Picos};
+use crate::model::catalog::Catalog;
+use crate::model::profile::Profile;
+use crate::model::scenario::{self, Case};
+use crate::read::{self, Clue, Imported, Reading, TableHints};
+use crate::sim::predict::{Engine, Model, Prediction, SizeSweep, USUAL_MAX_HOPS};
+use crate::write::Report;
 use files::{First, read_text};
 pub use files::{holds_scenario, write};
 pub use inputs::is_read;
@@ -152,7 +153,7 @@ impl Scenario {
         let scenario = match described {
             Some(scenario) if logs.is_empty() && options.targets.is_empty() => scenario,
             Some(scenario) => {
-                let (checked, warnings) = import::amend(&scenario.checked, &found, size)?;
+                let (checked, warnings) = read::amend(&scenario.checked, &found, size)?;
                 let checked = check::screened(checked)?;
                 let warnings = [warnings, unusable_warnings(&checked)].concat();
                 Self { checked, warnings, is_amended: true, ..scenario }
@@ -168,29 +169,28 @@ impl Scenario {
             .map(|nic| (nic.name.as_str(), nic.rate.gbit_s()))
             .collect();
         Ok(Self {
-            clues: import::clues(&found, &rails),
+            clues: read::clues(&found, &rails),
             link_tests: LinkTests::of(&found),
             table_readings: found.iter().flat_map(|own| own.table_readings.clone()).collect(),
             ..scenario
         })
     }
 
-    fn of_findings(found: &[import::Found], size: Option<Bytes>, options: Options) -> Result<Self> {
-        let imported =
-            import::import(found, size, true, (&catalog(&options)?, &options.overrides))?;
+    fn of_findings(found: &[read::Found], size: Option<Bytes>, options: Options) -> Result<Self> {
+        let imported = read::import(found, size, true, (&catalog(&options)?, &options.overrides))?;
         match Self::read("what was imported", &imported.scenario, options) {
             Ok(scenario) => {
                 Ok(Self { warnings: [imported.warnings, scenario.warnings].concat(), ..scenario })
             }
             Err(error) if error.message().starts_with("`node.gpu` is missing") => {
                 let is_empty =
-                    |own: &&import::Found| own.summary.iter().any(|line| line.starts_with("empty"));
+                    |own: &&read::Found| own.summary.iter().any(|line| line.starts_with("empty"));
                 let empty = found
                     .iter()
                     .filter(is_empty)
                     .take(5)
                     .map(|own| format!("{} is empty; ", own.source));
-                Err(Error::bad_input(String::from_iter(empty) + &import::why_gpu_is_unknown(found)))
+                Err(Error::bad_input(String::from_iter(empty) + &read::why_gpu_is_unknown(found)))
             }
             Err(error) => Err(error),
         }
@@ -269,11 +269,11 @@ impl Scenario {
     fn report_on(&self, cases: &[&Case]) -> Result<Report<Prediction>> {
         let rows = self.model().predict_all(cases)?;
         let mut report = Report {
-            step_us: crate::predict::step_us(cases, &rows),
+            step_us: crate::sim::predict::step_us(cases, &rows),
             ..Report::new(&self.checked, rows.concat())
         };
         for case in cases.iter().filter(|_| self.options.compare_algorithms) {
-            report.comparisons.push(crate::compare::compare(case, self.model())?);
+            report.comparisons.push(crate::ask::compare::compare(case, self.model())?);
         }
         Ok(report)
     }
@@ -310,7 +310,7 @@ impl Scenario {
 
 /// Makes a scenario of tools' output: files, and folders of them. Each is recognised by its content.
 pub fn import(paths: &[PathBuf], options: &Options) -> Result<Imported> {
-    import::import(
+    read::import(
         &findings(paths, options)?,
         target_size(options)?,
         false,
@@ -325,7 +325,7 @@ pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Importe
         reading.feed(text);
         reading.finish()
     };
-    import::import(
+    read::import(
         &files
             .iter()
             .map(read)
@@ -356,14 +356,14 @@ pub fn measure(
     )
 }
 
-fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<import::Found>> {
+fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<read::Found>> {
     let (mut found, tables) = (
         files::findings(paths, &table_hints(options, false))?,
         files::findings(&options.targets, &table_hints(options, true))?,
     );
     // A table may be in the folder too.
-    let file = |own: &import::Found| Path::new(&own.source).canonicalize().ok();
-    let is_same = |a: &import::Found, b: &import::Found| {
+    let file = |own: &read::Found| Path::new(&own.source).canonicalize().ok();
+    let is_same = |a: &read::Found, b: &read::Found| {
         file(a).map_or(a.source == b.source, |a| Some(a) == file(b))
     };
     found.retain(|own| own.targets.is_empty() || !tables.iter().any(|table| is_same(own, table)));

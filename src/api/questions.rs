@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Scenario;
 use super::files::read_text;
-use crate::acceptance::{self, Acceptance, Suite};
-use crate::baseline::Baseline;
-use crate::calibrate::{self, Calibration};
-use crate::decide::{self, Decision, Letter};
-use crate::diagnose::{self, Diagnosis};
-use crate::error::{Error, Result};
-use crate::history::{self, Changes};
-use crate::scenario::{parse_size, read_prices};
-use crate::sweep::{self, Grid, Search, Sweep};
+use crate::ask::acceptance::{self, Acceptance, Suite};
+use crate::ask::baseline::Baseline;
+use crate::ask::calibrate::{self, Calibration};
+use crate::ask::decide::{self, Decision, Letter};
+use crate::ask::diagnose::{self, Diagnosis};
+use crate::ask::history::{self, Changes};
+use crate::ask::sweep::{self, Grid, Search, Sweep};
+use crate::base::error::{Error, Result};
+use crate::model::scenario::{parse_size, read_prices};
 
 /// What a sweep or a search varies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

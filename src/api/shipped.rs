@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Options;
 use super::inputs::catalog;
-use crate::error::{Result, choose, folded, unknown};
+use crate::base::error::{Result, choose, folded, unknown};
 use crate::{
     Accuracy, Baseline, Calibration, Checked, Description, Diagnosis, Models, Prediction, Report,
     Search, Sweep,
@@ -49,7 +49,7 @@ pub fn schema(subject: &str, options: &Options) -> Result<String> {
         ("accuracy", Some(|| schemars::schema_for!(Accuracy))),
     ];
     let schema = match choose("schema", subject, &answers)? {
-        None => crate::scenario::schema(&*catalog(options)?),
+        None => crate::model::scenario::schema(&*catalog(options)?),
         Some(make) => {
             let mut schema = make().to_value();
             schema["properties"]["format"] = json!({ "const": 1 });

@@ -8,10 +8,10 @@ use include_dir::{Dir, include_dir};
 use super::files::{decode, read_text, toml_files};
 use super::inputs::{Inputs, catalog};
 use super::{Options, model};
-use crate::accuracy::{self, Accuracy, System};
-use crate::catalog::Catalog;
-use crate::error::{Error, ErrorKind, Result};
-use crate::scenario;
+use crate::ask::accuracy::{self, Accuracy, System};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::model::catalog::Catalog;
+use crate::model::scenario;
 
 static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measured/healthy");
 
@@ -31,7 +31,7 @@ pub fn fit(folder: Option<&Path>, options: &Options, progress: &dyn Fn(&str)) ->
     const HEADER: &str = "# Written by `railcast fit`. Every figure here is fitted, to validation/measured/healthy.\n\
                           # parameters.toml gives the meaning and the unit of each term.\n\n";
     let catalog = catalog(options)?;
-    let profile = crate::fit::fit(&systems(folder, &catalog, options)?, &catalog, progress)?;
+    let profile = crate::ask::fit::fit(&systems(folder, &catalog, options)?, &catalog, progress)?;
     Ok(HEADER.to_owned() + &toml::to_string(&profile).expect("a profile is plain data"))
 }
 

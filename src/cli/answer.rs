@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use super::arguments::Outputs;
 use super::outputs::{Files, ending};
 use crate::api::write::{Kind, write_whole};
-use crate::error::Result;
-use crate::report::{self, Page, Render};
+use crate::base::error::Result;
+use crate::write::{self, Page, Render};
 
 /// [`Render`] for a type that is not known until the arguments are.
 trait Shown: Send + Sync {
@@ -32,7 +32,7 @@ impl<T: Render + Send + Sync> Shown for T {
     }
 
     fn rows(&self) -> Vec<u8> {
-        report::rows(self)
+        write::rows(self)
     }
 
     fn page(&self) -> Page {
@@ -120,7 +120,7 @@ impl Answer {
             "svg" => self.page()?.to_svg()?.into(),
             "png" => self.page()?.to_png()?,
             other => {
-                return Err(crate::error::unknown(
+                return Err(crate::base::error::unknown(
                     "kind of file",
                     other,
                     ["txt", "json", "csv", "html", "md", "svg", "png"],

@@ -101,7 +101,7 @@ impl Progress for Bar {
 /// Writes to standard error. A log keeps a message on one line, where it can be searched for.
 fn tell(message: &str) {
     let mut stream = io::stderr();
-    let text = if stream.is_terminal() { &crate::report::wrapped(message) } else { message };
+    let text = if stream.is_terminal() { &crate::write::wrapped(message) } else { message };
     // If it is closed, there is nobody to tell.
     let _ = writeln!(stream, "{text}");
 }

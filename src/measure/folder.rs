@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Taken;
-use crate::error::{Error, Result};
-use crate::import::decode;
+use crate::base::error::{Error, Result};
+use crate::read::decode;
 
 const FORMAT: u32 = 1;
 pub const MANIFEST: &str = "railcast-measurements.json";

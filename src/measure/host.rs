@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::folder::{Stored, Subject};
 use super::ports::{DEVICES, NO_DEVICE, Port, names_in};
 use super::{Session, host_name, process};
-use crate::error::Result;
+use crate::base::error::Result;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -8,6 +8,7 @@ mod process;
 mod rdma;
 mod recorded;
 mod reduction;
+mod summary;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,10 +19,8 @@ use serde::Serialize;
 pub use folder::Status;
 pub use recorded::{is_bookkeeping, vouch};
 
-pub use nccl::{CALLS, DEFAULT_REPEATS, pair_rounds};
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::scenario::Scenario;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::model::scenario::Scenario;
 use folder::Folder;
 
 /// What to measure.
@@ -124,7 +123,8 @@ fn host_name() -> String {
 
 /// Hosts as Slurm writes them. Launchers hand their names to a shell, so only plain ones are taken.
 fn plain_hosts(lists: &[String]) -> Result<Vec<String>> {
-    let hosts = crate::units::expand_hosts(&lists.join(","), crate::scenario::MAX_GPUS)?;
+    let hosts =
+        crate::base::units::expand_hosts(&lists.join(","), crate::model::scenario::MAX_GPUS)?;
     let is_plain = |host: &&String| {
         !host.starts_with('-')
             && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
@@ -135,7 +135,7 @@ fn plain_hosts(lists: &[String]) -> Result<Vec<String>> {
     ) {
         (Some(host), _) => Err(Error::bad_input(format!(
             "`{}` is not the name of a host",
-            crate::error::excerpt(host)
+            crate::base::error::excerpt(host)
         ))),
         (None, distinct) if distinct < hosts.len() => {
             Err(Error::bad_input("a host is listed twice"))

@@ -8,15 +8,14 @@ use clap::{Args, ValueEnum};
 
 use super::folder::{Benchmark, Status, Stored, Subject};
 use super::{Session, Taken, duration, plain_hosts, process};
-use crate::error::{Error, Result, excerpt, name_of};
-use crate::operation::Operator;
-use crate::scenario::{Case, Scenario};
-use crate::units::{Bytes, short_host};
+use crate::base::error::{Error, Result, excerpt, name_of};
+use crate::base::pairs::pair_rounds;
+use crate::base::units::{Bytes, short_host};
+use crate::model::operation::Operator;
+use crate::model::operation::{CALLS, DEFAULT_REPEATS};
+use crate::model::scenario::{Case, Scenario};
 
 const MOST_RUNS: usize = 1 << 20;
-pub const DEFAULT_REPEATS: u16 = 3;
-/// The calls at each size: those that warm up, and those that are timed.
-pub const CALLS: [usize; 2] = [5, 20];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Launcher {
@@ -62,20 +61,6 @@ struct Job {
     command: Vec<String>,
 }
 
-/// Rounds in which every pair meets once, and nobody is in two pairs.
-pub fn pair_rounds(count: usize) -> impl Iterator<Item = Vec<[usize; 2]>> {
-    // One seat stays put and the others turn. With an odd count that seat is empty.
-    let turning = count.next_multiple_of(2) - 1;
-    (0..turning).map(move |round| {
-        let facing = (1..=turning / 2)
-            .map(|step| [(round + step) % turning, (round + turning - step) % turning]);
-        facing
-            .chain((turning < count).then_some([round, turning]))
-            .map(|[a, b]| [a.min(b), a.max(b)])
-            .collect()
-    })
-}
-
 /// The first size, the last and the factor of each call. Sizes that are no such series take a call each.
 fn sweeps(sizes: &[Bytes]) -> Vec<[u64; 3]> {
     match sizes {
@@ -96,11 +81,11 @@ fn sweeps(sizes: &[Bytes]) -> Vec<[u64; 3]> {
 fn obstacle(case: &Case) -> Option<&'static str> {
     match () {
         () if case.op.is_raw() => Some("it is raw traffic, which `measure rdma` times"),
-        () if !["nccl", "rccl"].contains(&case.setup.library.name.as_str()) => {
+        () if !case.setup.library.kind.is_like_nccl() => {
             Some("its library is neither NCCL nor RCCL")
         }
         () if !case.division.is_even() => Some("its parts are uneven"),
-        () if case.together.is_some() => Some("it runs together with others"),
+        () if case.is_concurrent() => Some("it runs together with others"),
         () => None,
     }
 }

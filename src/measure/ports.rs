@@ -21,7 +21,7 @@ pub fn names_in(folder: &Path) -> Vec<String> {
         .flatten()
         .map(|entry| entry.file_name().to_string_lossy().into())
         .collect();
-    names.sort_by_cached_key(|name| crate::import::natural(name));
+    names.sort_by_cached_key(|name| crate::read::natural(name));
     names
 }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use wait_timeout::ChildExt;
 
 use super::folder::{Ending, Status};
-use crate::error::{Error, Result};
-use crate::import::decode;
+use crate::base::error::{Error, Result};
+use crate::read::decode;
 
 /// A launcher is given this long to end its ranks.
 const GRACE: Duration = Duration::from_secs(15);

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::folder::{Benchmark, MANIFEST, RECORD, Record, Status, Stored, Subject, trouble};
 use super::rdma::Timed;
-use crate::error::{Error, Result};
-use crate::import::{Found, Reading, Run, is_setting};
-use crate::operation::Op;
-use crate::units::Bytes;
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
+use crate::model::operation::Op;
+use crate::read::{Found, Reading, Run, is_setting};
 
 /// Whether a file is the folder's own, and holds no measurement.
 pub fn is_bookkeeping(path: &Path) -> bool {

@@ -7,9 +7,9 @@ use clap::Args;
 
 use super::folder::Subject;
 use super::{Session, host_name};
-use crate::error::{Error, Result};
-use crate::scenario::parse_size;
-use crate::units::Bytes;
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
+use crate::model::scenario::parse_size;
 
 const MOST_BLOCKS: usize = 16;
 /// As many floats as the vector registers of any CPU hold at once.

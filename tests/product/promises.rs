@@ -47,15 +47,13 @@ fn the_rust_interface_stays() {
             .map(|parts| (tidy(&parts[1]), parts.get(2).map_or("", |part| part.as_str()).into()))
             .collect()
     };
-    let exports: Vec<String> = find(r"pub use \w+::([^;]+);", include_str!("../../src/lib.rs"))
-        .into_iter()
-        .map(|own| own.0)
-        .collect();
-    let mut lines: BTreeSet<String> = find(r"(\w+)[,} ]", &(exports.join(" ") + " "))
-        .into_iter()
-        .map(|own| own.0)
-        .filter(|name| name != "packet")
-        .collect();
+    let exports: Vec<String> =
+        find(r"pub use (?:\w+::)+([^;]+);", include_str!("../../src/lib.rs"))
+            .into_iter()
+            .map(|own| own.0)
+            .collect();
+    let mut lines: BTreeSet<String> =
+        find(r"(\w+)[,} ]", &(exports.join(" ") + " ")).into_iter().map(|own| own.0).collect();
     let names = lines.clone();
     for (module, _, text) in source::sources().filter(|own| own.0 != "cli") {
         for (name, body) in find(r"(?s)#\[non_exhaustive\]\npub \w+ (\w+)[^{]*\{(.*?)\n\}", &text)

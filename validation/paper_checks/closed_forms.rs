@@ -1,12 +1,12 @@
 //! Textbook results, for the packet engine. Those for the flow engine are in `src/engine/tests.rs`.
 
 use super::*;
-use crate::cluster::Cluster;
-use crate::engine::packet::Network;
-use crate::random::Random;
-use crate::routing::{QueuePair, Router};
+use crate::base::random::Random;
+use crate::base::units::{NicId, NodeId, Picos};
+use crate::model::cluster::Cluster;
+use crate::model::routing::{QueuePair, Router};
+use crate::sim::engine::packet::Network;
 use crate::testing::case;
-use crate::units::{NicId, NodeId, Picos};
 
 /// What a plain write's two NICs add, in microseconds.
 const NICS_US: f64 = 2.5;
@@ -33,7 +33,7 @@ fn a_port_under_poisson_arrivals_is_an_md1_queue() {
         let (mut now, mut waited) = (Picos::ZERO, 0.0);
         for _ in 0..PACKETS {
             now = now + Picos::nearest(-(1.0 - random.unit()).ln() * SERVICE / load);
-            while let Some(delivery) = network.next_delivery(now).unwrap() {
+            while let Some(delivery) = network.next_delivery_unless(now, || false).unwrap() {
                 waited += (delivery.time - delivery.tag) as f64 - SERVICE;
             }
             network.post(qp, 4080, now.0, now).unwrap();

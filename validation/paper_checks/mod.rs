@@ -74,7 +74,7 @@ fn row(check: &str, what: &str, published: &str, simulated: f64, verdict: &str) 
     let decimals = (3 - simulated.abs().max(1e-3).log10().floor() as i32).clamp(0, 4) as usize;
     let line = format!(
         "| {check} | {what} | {published} | {} | {verdict} |",
-        crate::units::trimmed(simulated, decimals)
+        crate::base::units::trimmed(simulated, decimals)
     );
     println!("{line}");
     let is_listed = include_str!("../../docs/validation.md").contains(&line);
@@ -87,7 +87,7 @@ fn row(check: &str, what: &str, published: &str, simulated: f64, verdict: &str) 
 #[track_caller]
 fn gate(check: &str, what: &str, published: &str, simulated: f64, allowed: RangeInclusive<f64>) {
     let [least, most] =
-        [allowed.start(), allowed.end()].map(|&bound| crate::units::trimmed(bound, 4));
+        [allowed.start(), allowed.end()].map(|&bound| crate::base::units::trimmed(bound, 4));
     let bounds = match (*allowed.start() == 0.0, allowed.end().is_infinite()) {
         _ if least == most => least,
         (_, true) => format!("{least} or more"),
@@ -106,7 +106,7 @@ fn gate_near(check: &str, what: &str, published: f64, simulated: f64, share: f64
     gate(
         check,
         what,
-        &crate::units::trimmed(published, 4),
+        &crate::base::units::trimmed(published, 4),
         simulated,
         published * (1.0 - share)..=published * (1.0 + share),
     );

@@ -1,14 +1,15 @@
 //! Hashing, static routing and adaptive routing.
 
 use super::*;
-use crate::bind::{Load, ResourceId};
-use crate::cluster::Cluster;
-use crate::engine::share::Shares;
-use crate::random::Random;
-use crate::routing::{QueuePair, Router};
-use crate::scenario::Setup;
+use crate::base::random::Random;
+use crate::base::units::ByteCost;
+use crate::base::units::{NicId, NodeId};
+use crate::model::cluster::Cluster;
+use crate::model::routing::{QueuePair, Router};
+use crate::model::scenario::Setup;
+use crate::sim::bind::{Load, ResourceId};
+use crate::sim::engine::share::MaxMinSolver;
 use crate::testing::case;
-use crate::units::{NicId, NodeId};
 
 const LEAF_SPINE: &str = "fabric.nodes=1024 fabric.spines=32";
 
@@ -36,7 +37,7 @@ fn mean_rate(
 ) -> f64 {
     let (router, mut shares) = (
         Router::new(cluster.fabric.clone(), &setup.fabric, seed),
-        Shares::new(cluster.fabric.graph.edge_count()),
+        MaxMinSolver::new(cluster.fabric.graph.edge_count()),
     );
     for (&(from, to), number) in
         traffic.iter().flat_map(|ends| (0..flows_each).map(move |number| (ends, number)))
@@ -45,7 +46,7 @@ fn mean_rate(
         shares.add(
             &links
                 .iter()
-                .map(|link| Load::new(ResourceId::new(link.index()), 1.0))
+                .map(|link| Load::new(ResourceId::new(link.index()), ByteCost(1.0)))
                 .collect::<Vec<_>>(),
             f64::INFINITY,
         );

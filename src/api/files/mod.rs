@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 
 pub use outputs::findings;
 
-use crate::error::{Error, Result};
-pub use crate::import::decode;
-use crate::import::{Found, TableHints};
-use crate::units::Bytes;
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
+pub use crate::read::decode;
+use crate::read::{Found, TableHints};
 
 const MAX_FILE: Bytes = Bytes::mib(64);
 

@@ -10,10 +10,10 @@ use rayon::prelude::*;
 
 use super::workbook::read_workbook;
 use super::{files_under, name_of, open, unreadable};
-use crate::error::{Error, Result};
-use crate::import::{Found, Reading, TableHints};
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
 use crate::measure;
-use crate::units::Bytes;
+use crate::read::{Found, Reading, TableHints};
 
 const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
 /// A longer line is read as several, up to the limit.

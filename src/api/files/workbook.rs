@@ -9,8 +9,8 @@ use std::path::Path;
 use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Style, Xlsx};
 
 use super::unreadable;
-use crate::error::{Result, excerpt};
-use crate::import::{self, Found, TableHints};
+use crate::base::error::{Result, excerpt};
+use crate::read::{self, Found, TableHints};
 
 const MAX_CELLS: usize = 1 << 18;
 const MAX_COLUMNS: usize = 256;
@@ -50,7 +50,7 @@ pub fn read_workbook(path: &Path, hints: &TableHints, hash: &mut impl Hasher) ->
         }
     }
     sheets.hash(hash);
-    import::read_sheets(&sheets, hints, &mut found)?;
+    read::read_sheets(&sheets, hints, &mut found)?;
     Ok(found)
 }
 

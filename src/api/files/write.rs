@@ -10,8 +10,8 @@ use std::path::Path;
 pub use kinds::Kind;
 pub use streams::is_stream;
 
-use crate::error::{Error, Result};
-use crate::import;
+use crate::base::error::{Error, Result};
+use crate::read;
 
 /// Whether replacing it would lose anything.
 pub fn holds_something(path: &Path) -> bool {
@@ -62,7 +62,7 @@ pub fn write_new(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
     })
 }
 
-impl import::Imported {
+impl read::Imported {
     /// Writes the scenario to a file. One that is not empty is replaced only with `force`.
     pub fn save(&self, path: &Path, force: bool) -> Result<()> {
         write_new(path, self.scenario.as_bytes(), force)

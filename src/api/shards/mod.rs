@@ -13,9 +13,9 @@ use super::files::read_text;
 use super::files::write::write_whole;
 use super::inputs::Inputs;
 use super::{Options, Scenario, Vary};
-use crate::error::{Error, Result, excerpt};
-use crate::predict::Engine;
-use crate::sweep::{Point, Sweep};
+use crate::ask::sweep::{Point, Sweep};
+use crate::base::error::{Error, Result, excerpt};
+use crate::sim::predict::Engine;
 
 const FORMAT: u32 = 1;
 const PLAN: &str = "sweep.json";

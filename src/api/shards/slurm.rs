@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use sha2::{Digest, Sha256};
 
 use crate::api::files::decode;
-use crate::error::{Error, Result, excerpt};
+use crate::base::error::{Error, Result, excerpt};
 
 /// How a sweep is handed to Slurm. Start from `Slurm::new` and set what differs.
 #[derive(Clone, Debug)]

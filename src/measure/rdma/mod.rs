@@ -15,9 +15,9 @@ pub use live::measure;
 pub use timed::Timed;
 
 use super::duration;
-use crate::error::{Error, Result};
-use crate::scenario::parse_size;
-use crate::units::Bytes;
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
+use crate::model::scenario::parse_size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]

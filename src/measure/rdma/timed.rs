@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Test, Verb};
-use crate::import::{Found, is_trouble};
-use crate::units::{Bytes, trimmed};
+use crate::base::units::{Bytes, trimmed};
+use crate::read::{Found, is_trouble};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Timed {

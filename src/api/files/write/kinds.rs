@@ -7,8 +7,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::acceptance::RETEST_MARK;
-use crate::baseline::FROZEN_MARK;
+use crate::ask::acceptance::RETEST_MARK;
+use crate::ask::baseline::FROZEN_MARK;
 
 /// Only a CSV or JSON file is ever longer, and those are known by their start.
 const MAX_READ: u64 = 64 << 20;

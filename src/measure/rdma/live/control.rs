@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const GREETING: &[u8; 16] = b"railcast rdma 1\n";
 const HANDSHAKE: Duration = Duration::from_secs(10);

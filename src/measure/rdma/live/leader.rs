@@ -10,7 +10,7 @@ use statrs::statistics::{Data, Median};
 use super::control::{Line, PAUSE};
 use super::messages::{Order, Peer, Reply, Sample};
 use super::plan::{self, Plan};
-use crate::error::{Error, Result, excerpt};
+use crate::base::error::{Error, Result, excerpt};
 use crate::measure::folder::{Subject, trouble};
 use crate::measure::rdma::timed::Point;
 use crate::measure::rdma::{Options, Test, Timed};
@@ -125,7 +125,10 @@ impl Team {
                 Ok((usize::MAX, _)) => {}
                 Ok((rank, None)) => return Err(blame(rank, "has gone")),
                 Ok((rank, Some(Reply::Failed(why)))) => {
-                    return Err(blame(rank, &format!("failed: {}", crate::error::printable(&why))));
+                    return Err(blame(
+                        rank,
+                        &format!("failed: {}", crate::base::error::printable(&why)),
+                    ));
                 }
                 Ok((rank, reply)) => replies[rank] = reply,
             }

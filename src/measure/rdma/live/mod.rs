@@ -15,11 +15,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::{Class, Options};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
 use crate::measure::folder::trouble;
 use crate::measure::process::{Running, for_a_shell};
 use crate::measure::{Session, host_name, plain_hosts};
-use crate::units::Bytes;
 use control::Invitation;
 
 const MOST_PEERS: usize = 64;

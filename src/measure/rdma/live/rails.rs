@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::{Error, Result, unknown};
+use crate::base::error::{Error, Result, unknown};
 use crate::measure::host_name;
 use crate::measure::ports::{NO_DEVICE, Port, names_in};
 use crate::measure::rdma::{Class, Options};
@@ -22,7 +22,7 @@ impl Port {
     }
 
     pub fn name(&self) -> String {
-        crate::import::port_name(&self.device, &self.number.to_string())
+        crate::read::port_name(&self.device, &self.number.to_string())
     }
 
     fn is_active(&self) -> bool {

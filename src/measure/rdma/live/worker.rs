@@ -10,10 +10,10 @@ use super::messages::{EndId, Order, Peer, Reply, Sample};
 use super::plan::Plan;
 use super::rails::Rail;
 use super::verbs::{Attempt, DEPTH, Device, Endpoint};
-use crate::error::{Error, Result, printable};
+use crate::base::error::{Error, Result, printable};
+use crate::base::random::Random;
 use crate::measure::host_name;
 use crate::measure::rdma::{Options, Verb};
-use crate::random::Random;
 
 /// Enough to fill any link's round trip.
 const IN_FLIGHT: usize = 4 << 20;

@@ -1,0 +1,160 @@
+//! Cases under other hardware and other readings. Like cases are simulated once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rayon::prelude::*;
+
+use super::Subject;
+use super::hardware::Build;
+use super::run::{Weight, readings};
+use crate::ask::baseline::{Expected, Likeness};
+use crate::ask::check::facts::value_of;
+use crate::ask::check::verdict::{Claims, Excess};
+use crate::model::ceiling::Ceiling;
+use crate::model::cluster::Cluster;
+use crate::model::scenario::{Case, Scenario, Statistic};
+use crate::sim::predict::{Keys, Model, overrides};
+
+/// Cases that every build predicts alike.
+pub struct Kind<'a> {
+    pub cases: Vec<(&'a Case, Claims)>,
+    /// The first is the case as it stands.
+    pub readings: Vec<(Keys, Weight)>,
+}
+
+/// A kind under one build and one reading.
+#[derive(Clone)]
+pub struct Outcome {
+    pub build: Keys,
+    pub reading: Keys,
+    pub weight: Weight,
+    pub expected: Expected,
+}
+
+pub struct Trials<'a> {
+    design: &'a Scenario,
+    model: Model<'a>,
+    /// Smallest first, so that most builds are ruled out before a large case is simulated.
+    pub kinds: Vec<Kind<'a>>,
+    /// By kind and overrides; none where that cannot run.
+    known: BTreeMap<(usize, Vec<String>), Option<Expected>>,
+}
+
+impl<'a> Trials<'a> {
+    pub(super) fn new(
+        design: &'a Scenario,
+        subjects: &[Subject<'a>],
+        versions: &BTreeSet<String>,
+        model: Model<'a>,
+    ) -> Self {
+        let mut like = BTreeMap::<_, Vec<Subject>>::new();
+        for &subject in subjects.iter().filter(|own| !own.claims.is_empty()) {
+            let case = subject.case;
+            let doubts: Vec<Vec<String>> = case.files.plausible.iter().map(overrides).collect();
+            let key = (case.ranks(), Likeness::with_devices(case), subject.first_alike, doubts);
+            like.entry(key).or_default().push(subject);
+        }
+        let mut trials =
+            Self { design, model: model.plain(), kinds: Vec::new(), known: BTreeMap::new() };
+        for cases in like.into_values() {
+            let Subject { case: first, expected, .. } = cases[0];
+            trials.known.insert((trials.kinds.len(), Vec::new()), Some(expected.clone()));
+            trials.kinds.push(Kind {
+                cases: cases.iter().map(|own| (own.case, own.claims)).collect(),
+                readings: [vec![(Keys::new(), Weight::Equal)], readings(design, first, versions)]
+                    .concat(),
+            });
+        }
+        trials
+    }
+
+    fn case(&self, kind: usize) -> &'a Case {
+        self.kinds[kind].cases[0].0
+    }
+
+    /// None, if they leave the case as it stands.
+    fn overrides(&self, kind: usize, build: &Build, reading: &Keys) -> Vec<String> {
+        let case = self.case(kind);
+        let mut keys = build.keys_for(case);
+        if keys.iter().all(|(key, value)| value_of(key, &case.setup) == *value) {
+            keys.clear();
+        }
+        keys.extend(reading.clone());
+        overrides(&keys)
+    }
+
+    /// Simulates a kind under each build, and each reading up to a weight.
+    pub fn run(&mut self, kind: usize, builds: &[&Build], most: Weight) {
+        let readings = self.kinds[kind].readings.iter().filter(|reading| reading.1 <= most);
+        let all = readings.flat_map(|(reading, _)| {
+            builds.iter().map(|build| (kind, self.overrides(kind, build, reading)))
+        });
+        let new: BTreeSet<_> = all.filter(|key| !self.known.contains_key(key)).collect();
+        let simulate = |key: (usize, Vec<String>)| {
+            let expected = self.simulate(self.case(kind), &key.1);
+            (key, expected)
+        };
+        let found: Vec<_> =
+            Vec::from_iter(new).into_par_iter().with_max_len(1).map(simulate).collect();
+        self.known.extend(found);
+    }
+
+    fn simulate(&self, case: &Case, overrides: &[String]) -> Option<Expected> {
+        if case.statistic != Statistic::Largest || case.is_concurrent() {
+            return Some(Expected::of(
+                case,
+                &self.model.what_if(self.design, case, overrides, None).ok()?,
+            ));
+        }
+        let largest = [case.sizes[case.largest_row()]];
+        Some(Expected::at(
+            &self.model.what_if(self.design, case, overrides, Some(&largest)).ok()?[0],
+        ))
+    }
+
+    /// What has been simulated of a kind under one build, in order of weight.
+    pub fn outcomes(&self, kind: usize, build: &Build) -> Vec<Outcome> {
+        let outcome = |(reading, weight): &(Keys, Weight)| {
+            let expected =
+                self.known.get(&(kind, self.overrides(kind, build, reading)))?.clone()?;
+            Some(Outcome {
+                build: build.keys_for(self.case(kind)),
+                reading: reading.clone(),
+                weight: *weight,
+                expected,
+            })
+        };
+        self.kinds[kind].readings.iter().filter_map(outcome).collect()
+    }
+
+    /// For the run of a kind that a build explains worst: how well it does with and without last resorts.
+    pub fn excess(&self, kind: usize, build: &Build) -> [Excess; 2] {
+        let outcomes = self.outcomes(kind, build);
+        [Weight::LastResort, Weight::Excuse].map(|most| {
+            let best = |claims: Claims| {
+                let counted = outcomes.iter().filter(|own| own.weight <= most);
+                counted.map(|own| claims.excess(&own.expected)).min().unwrap_or(Excess::Unrunnable)
+            };
+            self.kinds[kind].cases.iter().map(|own| best(own.1)).max().unwrap_or(Excess::None)
+        })
+    }
+
+    /// Whether a build's ceiling allows every run of a kind. That needs no simulation.
+    pub fn is_under_ceiling(&self, kind: usize, build: &Build) -> bool {
+        let fastest =
+            self.kinds[kind].cases.iter().filter_map(|own| own.1.fastest_gbs()).fold(0.0, f64::max);
+        let ceiling = |reading: &Keys| {
+            let case = self
+                .design
+                .what_if(self.case(kind).index, &self.overrides(kind, build, reading))
+                .ok()?;
+            let (cluster, places) = Cluster::hosting(&[&case], self.model.seed).ok()?;
+            let ceiling =
+                Ceiling::of(&case, &places[0].nodes, &cluster, case.sizes[case.largest_row()]);
+            Some(ceiling.map_or(f64::INFINITY, |own| own.busbw_gbs))
+        };
+        let mut readings =
+            self.kinds[kind].readings.iter().filter(|own| own.1 < Weight::LastResort);
+        fastest == 0.0 || readings.any(|own| ceiling(&own.0) >= Some(fastest))
+    }
+}

@@ -1,0 +1,188 @@
+//! Fitted terms, how far predictions with them miss, and where they were validated.
+
+mod site;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Result, unknown};
+use crate::base::units::Bytes;
+use crate::model::catalog::{Catalog, Sharing};
+
+pub const FORMAT: u32 = 1;
+/// From this size up bandwidth decides a result, and predictions are much closer.
+pub const LARGE_SIZE: Bytes = Bytes::mib(128);
+/// Below this size the time is nearly all waiting.
+pub const MIDDLE_SIZE: Bytes = Bytes::kib(256);
+/// The ends of a range, in standard deviations of a normal distribution.
+pub const RANGE_Z: f64 = 1.644_853_627;
+
+/// The 5th and 95th percentiles of measured / predicted busbw.
+pub type Band = [f64; 2];
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Profile {
+    pub format: u32,
+    /// By `term` or `term.class`. A class that is absent follows the term of all classes.
+    pub values: BTreeMap<String, f64>,
+    /// Values that take the place of those, in the operations that a site was calibrated on.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub operation_values: BTreeMap<String, f64>,
+    /// By [`Kind::key`].
+    pub bands: BTreeMap<String, Band>,
+    /// The most nodes measured on published systems, by [`Profile::domain_key`].
+    pub validated_nodes: BTreeMap<String, usize>,
+    /// The same, for the site's own runs.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub calibrated_nodes: BTreeMap<String, usize>,
+    /// By system: the fit that left it out.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<String, LeftOut>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct LeftOut {
+    /// That system's errors when the fit was made, by which a stale fit is noticed.
+    pub peak_percent: Option<f64>,
+    pub curve_percent: Option<f64>,
+    /// In the order of the whole fit's keys.
+    pub values: Vec<f64>,
+    pub bands: Vec<Band>,
+}
+
+/// A system's mean |predicted / measured - 1|, in percent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Errors {
+    /// At each case's largest size, where that is 128 MiB or more.
+    pub peak_percent: Option<f64>,
+    /// Over every size of each case that has ten sizes or more.
+    pub curve_percent: Option<f64>,
+}
+
+/// The runs that share a band.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub link: &'static str,
+    pub op: &'static str,
+    pub size: &'static str,
+}
+
+impl Kind {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let links = ["nvswitch", "direct", "ib", "ethernet", "tcp"].into_iter();
+        let pairs = links.flat_map(|link| ["collective", "messages"].map(|op| (link, op)));
+        pairs
+            .flat_map(|(link, op)| ["small", "middle", "large"].map(|size| Self { link, op, size }))
+    }
+
+    pub fn key(self) -> String {
+        format!("{} {} {}", self.link, self.op, self.size)
+    }
+}
+
+/// The hardware classes whose terms apply to a case.
+#[derive(Clone, Copy, Debug)]
+pub struct Classes<'a> {
+    pub gpu: &'a str,
+    pub family: &'a str,
+    pub link: &'a str,
+}
+
+impl Classes<'_> {
+    /// The key of a term in [`Profile::values`], and its prior.
+    pub fn term(&self, catalog: &Catalog, term: &str) -> (String, f64) {
+        let parameter = &catalog.parameter[term];
+        let class = match parameter.per {
+            Sharing::Gpu => self.gpu,
+            Sharing::Family => self.family,
+            Sharing::Link => self.link,
+            Sharing::All => return (term.into(), *parameter.prior),
+        };
+        let prior = parameter.class_priors.get(class).unwrap_or(&parameter.prior);
+        ([term, class].join("."), *prior)
+    }
+}
+
+impl Profile {
+    pub fn shipped() -> Arc<Self> {
+        static SHIPPED: LazyLock<Arc<Profile>> = LazyLock::new(|| {
+            Arc::new(
+                toml::from_str(include_str!("../../../models/fit.toml"))
+                    .expect("the shipped fit is a profile"),
+            )
+        });
+        SHIPPED.clone()
+    }
+
+    /// The fit that left one system out.
+    pub fn without(&self, system: &str) -> Result<Self> {
+        let known = self.left_out.keys().map(String::as_str);
+        let own = self.left_out.get(system).ok_or_else(|| unknown("system", system, known))?;
+        Ok(Self {
+            values: self.values.keys().cloned().zip(own.values.iter().copied()).collect(),
+            bands: self.bands.keys().cloned().zip(own.bands.iter().copied()).collect(),
+            validated_nodes: self.validated_nodes.clone(),
+            ..Self::default()
+        })
+    }
+
+    /// This, with the text of a site's profile laid over it.
+    pub fn under(&self, text: &str, catalog: &Catalog) -> Result<Self> {
+        let own = site::read(text, self, catalog)?;
+        let mut merged = Self { left_out: BTreeMap::new(), ..self.clone() };
+        merged.values.extend(own.values);
+        merged.operation_values.extend(own.operation_values);
+        merged.bands.extend(own.bands);
+        merged.validated_nodes.extend(own.validated_nodes);
+        merged.calibrated_nodes.extend(own.calibrated_nodes);
+        Ok(merged)
+    }
+
+    /// The terms for one operation.
+    pub fn for_operation(&self, op: &str) -> Cow<'_, Self> {
+        match self.calibrated_nodes.keys().any(|key| key.rsplit(' ').next() == Some(op)) {
+            true => Cow::Owned(Self {
+                values: self
+                    .values
+                    .clone()
+                    .into_iter()
+                    .chain(self.operation_values.clone())
+                    .collect(),
+                ..Self::default()
+            }),
+            false => Cow::Borrowed(self),
+        }
+    }
+
+    pub fn value(&self, catalog: &Catalog, classes: Classes, term: &str) -> f64 {
+        let (key, prior) = classes.term(catalog, term);
+        self.values.get(&key).copied().unwrap_or_else(|| {
+            let parameter = &catalog.parameter[term];
+            let moved = self.values.get(term).map_or(1.0, |shared| shared / *parameter.prior);
+            (prior * moved).min(parameter.bounds[1])
+        })
+    }
+
+    pub fn band(&self, kind: Kind) -> Band {
+        self.bands.get(&kind.key()).copied().unwrap_or([1.0; 2])
+    }
+
+    /// Names a kind of run: its GPU family, what joins its GPUs, and its operation.
+    pub fn domain_key(family: &str, joined_by: &str, op: &str) -> String {
+        format!("{family} {joined_by} {op}")
+    }
+}
+
+/// To four digits, which is all that a fit can tell.
+pub fn rounded(value: f64) -> f64 {
+    format!("{value:.3e}").parse().expect("a printed number parses")
+}

@@ -1,0 +1,76 @@
+//! The live links between switches in one epoch, and how far each switch is from each other.
+
+use std::sync::OnceLock;
+
+use petgraph::graph::EdgeIndex;
+
+use crate::model::cluster::Fabric;
+
+pub const UNREACHABLE: u16 = u16::MAX;
+/// One search serves as many targets as a word has bits.
+const AT_ONCE: usize = u64::BITS as usize;
+
+pub struct Map {
+    /// By switch: each link and the switch that it leads to, in the order in which they were cabled.
+    pub links: Vec<Vec<(EdgeIndex, u32)>>,
+    /// By group of targets, then by target and by switch.
+    distances: Vec<OnceLock<Vec<u16>>>,
+}
+
+impl Map {
+    pub fn new(fabric: &Fabric, epoch: usize) -> Self {
+        let mut links = vec![Vec::new(); fabric.switches.len()];
+        for link in fabric.graph.edge_indices() {
+            let (from, to) = fabric.ends(link);
+            if let Some((from, to)) = fabric
+                .switch_index(from)
+                .zip(fabric.switch_index(to))
+                .filter(|_| fabric.rate(link, epoch).is_some())
+            {
+                links[from].push((link, to as u32));
+            }
+        }
+        Self { distances: vec![OnceLock::new(); links.len().div_ceil(AT_ONCE)], links }
+    }
+
+    /// Every switch's distance in links from one of them.
+    pub fn distances(&self, target: usize) -> &[u16] {
+        let (group, count) = (target / AT_ONCE, self.links.len());
+        &self.distances[group].get_or_init(|| self.search(group * AT_ONCE))
+            [target % AT_ONCE * count..][..count]
+    }
+
+    /// Breadth first, with a bit for each target from `first` on.
+    fn search(&self, first: usize) -> Vec<u16> {
+        let count = self.links.len();
+        let (mut distances, mut seen) =
+            (vec![UNREACHABLE; AT_ONCE.min(count - first) * count], vec![0u64; count]);
+        let mut frontier: Vec<(usize, u64)> =
+            (first..count).take(AT_ONCE).map(|target| (target, 1 << (target - first))).collect();
+        let (mut arriving, mut touched) = (vec![0u64; count], Vec::new());
+        for distance in 0..UNREACHABLE {
+            for &(switch, targets) in &frontier {
+                seen[switch] |= targets;
+                let each = std::iter::successors(Some(targets), |left| {
+                    Some(left & (left - 1)).filter(|&left| left > 0)
+                });
+                each.for_each(|left| {
+                    distances[left.trailing_zeros() as usize * count + switch] = distance
+                });
+                for &(_, next) in &self.links[switch] {
+                    touched.extend((arriving[next as usize] == 0).then_some(next as usize));
+                    arriving[next as usize] |= targets;
+                }
+            }
+            frontier = touched
+                .drain(..)
+                .map(|switch| (switch, std::mem::take(&mut arriving[switch]) & !seen[switch]))
+                .filter(|own| own.1 > 0)
+                .collect();
+            if frontier.is_empty() {
+                break;
+            }
+        }
+        distances
+    }
+}

@@ -1,0 +1,325 @@
+//! `[[fault]]`: how a cluster differs from its design.
+
+use std::collections::BTreeSet;
+
+use super::document::Origin;
+use super::field::{Field, Section};
+use super::keys;
+use super::node::NodeSpec;
+use super::rails::Rails;
+use crate::base::error::{Result, name_of};
+use crate::base::units::{GpuId, NicId, Picos, Rate};
+use crate::model::catalog::Interconnect;
+
+const MOST_FAULTS: usize = 1 << 16;
+/// The cluster's whole state is kept for each moment at which a fault strikes.
+const MOST_MOMENTS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub target: Target,
+    /// What is left of each cable that it hits; none for a dead one.
+    pub rate: Option<Rate>,
+    pub at: Picos,
+    pub origin: Origin,
+    pub kind: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    /// On one node, or else on every node.
+    Rail {
+        node: Option<usize>,
+        rail: NicId,
+    },
+    Switch(String),
+    /// So many of the cables between two switches.
+    Cables {
+        ends: [String; 2],
+        count: usize,
+    },
+    /// So many cables between switches, or else so many spines, picked by the seed.
+    Random {
+        spines: bool,
+        amount: Amount,
+    },
+    /// In one node, or else in every node.
+    Inside {
+        node: Option<usize>,
+        trouble: Trouble,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Amount {
+    Count(usize),
+    Share(f64),
+}
+
+/// The keys of `[fabric]` that are faults.
+pub(super) const RANDOM_KEYS: [&str; 2] = ["links_down", "spines_down"];
+
+/// What is wrong inside a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trouble {
+    TcpFallback,
+    GdrOff,
+    Acs,
+    /// This NIC, or else every NIC, is on the other side of the node from where the library thinks.
+    WrongNic(Option<NicId>),
+    /// The links of this GPU or this NIC, or else of all, run at `rate`, or else at half theirs.
+    PcieDegraded {
+        gpu: Option<GpuId>,
+        nic: Option<NicId>,
+        rate: Option<Rate>,
+    },
+    /// This GPU, or else every GPU, is left with a share of its NVLink rate.
+    NvlinkDegraded {
+        gpu: Option<GpuId>,
+        share: f64,
+    },
+    NvlsOff,
+    /// This GPU, or else every GPU, sends so many times more slowly, and joins each call late.
+    Straggler {
+        gpu: Option<GpuId>,
+        slowdown: f64,
+        delay: Picos,
+    },
+}
+
+impl PartialEq for Fault {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.target, self.rate, self.at) == (&other.target, other.rate, other.at)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    LinkDown,
+    RailDown,
+    SlowRail,
+    TcpFallback,
+    GdrOff,
+    Acs,
+    WrongNic,
+    PcieDegraded,
+    NvlinkDegraded,
+    NvlsOff,
+    Straggler,
+}
+
+pub(super) const KINDS: [(&str, Kind); 11] = [
+    ("link-down", Kind::LinkDown),
+    ("rail-down", Kind::RailDown),
+    ("slow-rail", Kind::SlowRail),
+    ("tcp-fallback", Kind::TcpFallback),
+    ("gdr-off", Kind::GdrOff),
+    ("acs", Kind::Acs),
+    ("wrong-nic", Kind::WrongNic),
+    ("pcie-degraded", Kind::PcieDegraded),
+    ("nvlink-degraded", Kind::NvlinkDegraded),
+    ("nvls-off", Kind::NvlsOff),
+    ("straggler", Kind::Straggler),
+];
+
+impl Kind {
+    /// What it takes beside `kind` and `node`.
+    fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::LinkDown | Self::RailDown | Self::SlowRail => {
+                &["at", "rail", "rate", "switch", "from", "to", "links"]
+            }
+            Self::TcpFallback | Self::GdrOff | Self::Acs => &["at"],
+            Self::WrongNic => &["at", "rail"],
+            Self::PcieDegraded => &["at", "gpu", "rail", "pcie", "rate"],
+            Self::NvlinkDegraded => &["at", "gpu", "links", "rate"],
+            // A running call cannot change its algorithm.
+            Self::NvlsOff => &[],
+            Self::Straggler => &["at", "gpu", "slowdown", "delay"],
+        }
+    }
+
+    fn trouble(
+        self,
+        section: Section,
+        node: &NodeSpec,
+        nic: Option<NicId>,
+    ) -> Result<Option<Trouble>> {
+        let gpu = section.read("gpu", |f| node.gpu_index(f))?;
+        Ok(Some(match self {
+            Self::LinkDown | Self::RailDown | Self::SlowRail => return Ok(None),
+            Self::TcpFallback => Trouble::TcpFallback,
+            Self::GdrOff => Trouble::GdrOff,
+            Self::Acs => Trouble::Acs,
+            Self::WrongNic => Trouble::WrongNic(nic),
+            Self::NvlsOff => Trouble::NvlsOff,
+            Self::PcieDegraded => {
+                let read = |f: Field| {
+                    Some(f.pcie(node.pcie)?)
+                        .filter(|&rate| rate <= node.pcie)
+                        .ok_or_else(|| f.error("cannot be above the node's PCIe"))
+                };
+                Trouble::PcieDegraded {
+                    gpu,
+                    nic,
+                    rate: section.get("pcie").or(section.get("rate")).map(read).transpose()?,
+                }
+            }
+            Self::NvlinkDegraded => {
+                Trouble::NvlinkDegraded { gpu, share: nvlink_left(section, node)? }
+            }
+            Self::Straggler => {
+                let delay = section.read("delay", |f| match section.get("at") {
+                    Some(_) => Err(f.error("is a late start, which cannot have an `at`")),
+                    None => f.time(),
+                })?;
+                let slowdown = section.read("slowdown", |f| {
+                    Some(f.positive()?)
+                        .filter(|times| (1.0..=1e6).contains(times))
+                        .ok_or_else(|| f.error("must be 1 to 1000000"))
+                })?;
+                let usual = if delay.is_some() { 1.0 } else { 2.0 };
+                Trouble::Straggler {
+                    gpu,
+                    slowdown: slowdown.unwrap_or(usual),
+                    delay: delay.unwrap_or_default(),
+                }
+            }
+        }))
+    }
+}
+
+/// The share of a GPU's NVLink rate that is left: half, unless `links` are lost or a `rate` is given.
+fn nvlink_left(fault: Section, node: &NodeSpec) -> Result<f64> {
+    let links = node.link_count();
+    if let Some(kind) = fault.get("kind").filter(|_| node.interconnect == Interconnect::Pcie) {
+        return Err(kind.error("is of NVLink, which these GPUs do not have"));
+    }
+    let (field, share) = match (fault.get("links"), fault.get("rate")) {
+        (Some(_), Some(rate)) => return Err(rate.error("and `links` cannot both be given")),
+        (Some(lost), None) => (lost, 1.0 - lost.count(1..=4096)? as f64 / links),
+        (None, Some(rate)) => (rate, rate.rate()?.gbs() / (links * node.link_gbs())),
+        (None, None) => return Ok(0.5),
+    };
+    if share <= 0.0 || share > 1.0 {
+        return Err(field.error(format!(
+            "must leave some of a GPU's {links} links, and no more than their {} GB/s",
+            links * node.link_gbs()
+        )));
+    }
+    Ok(share)
+}
+
+impl Fault {
+    pub(super) fn read_random(fabric: Section) -> Result<Vec<Self>> {
+        let read = |field: Field| {
+            let amount = match field
+                .text()?
+                .strip_suffix('%')
+                .map(|percent| percent.trim().parse::<f64>())
+            {
+                Some(Ok(percent)) if (0.0..=100.0).contains(&percent) => {
+                    Amount::Share(percent / 100.0)
+                }
+                Some(_) => return Err(field.error("must be a count, or from 0% to 100%")),
+                None => Amount::Count(field.count(0..=usize::MAX)?),
+            };
+            let target = Target::Random { spines: field.key() == RANDOM_KEYS[1], amount };
+            let fault = Self {
+                target,
+                rate: None,
+                at: Picos::ZERO,
+                origin: field.origin().clone(),
+                kind: "link-down",
+            };
+            Ok((![Amount::Count(0), Amount::Share(0.0)].contains(&amount)).then_some(fault))
+        };
+        RANDOM_KEYS
+            .iter()
+            .filter_map(|key| fabric.get(key))
+            .map(read)
+            .filter_map(Result::transpose)
+            .collect()
+    }
+
+    /// One of a case's `faults`: the kinds that NCCL's own log can prove.
+    pub(super) fn read_proven(field: Field) -> Result<Self> {
+        let kinds = [
+            ("tcp-fallback", Trouble::TcpFallback),
+            ("gdr-off", Trouble::GdrOff),
+            ("nvls-off", Trouble::NvlsOff),
+        ];
+        let trouble = field.choice(&kinds)?;
+        Ok(Self {
+            target: Target::Inside { node: None, trouble },
+            rate: None,
+            at: Picos::ZERO,
+            origin: field.origin().clone(),
+            kind: name_of(trouble, &kinds),
+        })
+    }
+
+    /// The one node that it is on, if it names one.
+    pub fn node(&self) -> Option<usize> {
+        match self.target {
+            Target::Rail { node, .. } | Target::Inside { node, .. } => node,
+            Target::Switch(_) | Target::Cables { .. } | Target::Random { .. } => None,
+        }
+    }
+
+    pub(super) fn read_all(list: Field, spec: &NodeSpec, rails: &Rails) -> Result<Vec<Self>> {
+        if list.list(Ok)?.len() > MOST_FAULTS {
+            return Err(list.error(format!("is past the limit of {MOST_FAULTS} faults")));
+        }
+        let faults = list.list(|fault| Self::read(fault, spec, rails))?;
+        match faults.iter().map(|fault| fault.at).collect::<BTreeSet<_>>().len() {
+            ..=MOST_MOMENTS => Ok(faults),
+            _ => Err(list.error(format!("is past the limit of {MOST_MOMENTS} different times"))),
+        }
+    }
+
+    fn read(whole: Field, spec: &NodeSpec, rails: &Rails) -> Result<Self> {
+        let section = Section::open(Some(whole.item), &keys::FAULT)?;
+        let kind =
+            section.get("kind").ok_or_else(|| whole.error("needs a `kind`"))?.choice(&KINDS)?;
+        let is_foreign =
+            |key: &str| !["kind", "node"].contains(&key) && !kind.keys().contains(&key);
+        if let Some((_, field)) = whole.entries()?.find(|(key, _)| is_foreign(key)) {
+            return Err(field.error(format!("is not a key of `{}`", name_of(kind, &KINDS))));
+        }
+        let (at, origin) =
+            (section.read("at", Field::time)?.unwrap_or_default(), whole.origin().clone());
+        let name = |key| section.read(key, |f| Ok(f.text()?.to_lowercase()));
+        let node = section.read("node", |f| f.count(0..=super::MAX_GPUS))?;
+        let rail = section.read("rail", |f| rails.index(f))?;
+        if let Some(trouble) = kind.trouble(section, spec, rail)? {
+            return Ok(Self {
+                target: Target::Inside { node, trouble },
+                rate: None,
+                at,
+                origin,
+                kind: name_of(kind, &KINDS),
+            });
+        }
+        let count = section.read("links", |f| {
+            if f.text()? == "all" { Ok(usize::MAX) } else { f.count(1..=4096) }
+        })?;
+        let target = match (rail, name("switch")?, name("from")?.zip(name("to")?)) {
+            (Some(rail), None, None) if count.is_none() => Target::Rail { node, rail },
+            _ if kind != Kind::LinkDown => return Err(whole.error("needs a `rail`, and may have a `node`")),
+            (None, Some(switch), None) if node.or(count).is_none() => Target::Switch(switch),
+            (None, None, Some(ends)) if node.is_none() => Target::Cables { ends: ends.into(), count: count.unwrap_or(1) },
+            _ => return Err(whole.error("needs just one of: `from` and `to` (switches such as \"leaf0\"), a `switch`, or a `rail`")),
+        };
+        let rate = section.read("rate", |f| match f.rate()? {
+            _ if kind == Kind::RailDown => {
+                Err(f.error("is for `slow-rail`; a rail that is down has none"))
+            }
+            rate => Ok(rate),
+        })?;
+        if kind == Kind::SlowRail && rate.is_none() {
+            return Err(whole.error("needs the `rate` that the rail is left with"));
+        }
+        Ok(Self { target, rate, at, origin, kind: name_of(kind, &KINDS) })
+    }
+}

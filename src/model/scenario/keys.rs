@@ -1,0 +1,236 @@
+//! Every key of the scenario format.
+
+/// The keys of one table.
+pub struct Keys {
+    pub table: &'static str,
+    pub known: &'static [&'static str],
+}
+
+pub const TOP: Keys = Keys {
+    table: "",
+    known: &[
+        "format",
+        "name",
+        "source",
+        "node",
+        "rails",
+        "nic",
+        "node_group",
+        "fabric",
+        "library",
+        "case",
+        "fault",
+        "variant",
+    ],
+};
+
+pub const SOURCE: Keys = Keys {
+    table: "source",
+    known: &[
+        "url",
+        "note",
+        "fabric",
+        "health",
+        "cause",
+        "assumed",
+        "imported",
+        "read",
+        "plausible",
+        "unused_ports",
+        "leaves",
+        "racks",
+    ],
+};
+
+pub const NODE: Keys = Keys {
+    table: "node",
+    known: &[
+        "machine",
+        "gpu",
+        "gpus",
+        "interconnect",
+        "nvlinks",
+        "nvlink_domain_nodes",
+        "platform",
+        "cpu",
+        "pcie",
+        "socket_rate",
+        "tree",
+        "links",
+        "acs",
+    ],
+};
+
+pub const RAILS: Keys =
+    Keys { table: "rails", known: &["count", "rate", "link", "near_gpu", "gdr", "ports", "pcie"] };
+
+pub const BRANCH: Keys = Keys { table: "node.tree", known: &["holds", "pcie"] };
+
+pub const NIC: Keys =
+    Keys { table: "nic", known: &["name", "rate", "link", "near_gpu", "ports", "pcie"] };
+
+pub const NODE_GROUP: Keys = Keys { table: "node_group", known: &["nodes", "set"] };
+
+pub const FABRIC: Keys = Keys {
+    table: "fabric",
+    known: &[
+        "nodes",
+        "hosts",
+        "topology",
+        "tiers",
+        "switch_ports",
+        "oversubscription",
+        "leaf_uplinks",
+        "leaf_downlinks",
+        "spine_oversubscription",
+        "spine_uplinks",
+        "spines",
+        "uplink_rate",
+        "links",
+        "placement",
+        "routing",
+        "polarized",
+        "mtu",
+        "link_delay",
+        "switch_delay",
+        "sharp",
+        "flow_control",
+        "congestion_control",
+        "switch",
+        "nic",
+        "buffer",
+        "cell",
+        "buffer_alpha",
+        "xoff",
+        "headroom",
+        "lossless_priorities",
+        "pause_reaction",
+        "credit",
+        "watchdog",
+        "flowlet_gap",
+        "xmit_wait_tick",
+        "timeout",
+        "retries",
+        "reorder_limit",
+        "loss",
+        "nic_drain",
+        "nic_buffer",
+        "ecn_min",
+        "ecn_max",
+        "ecn_probability",
+        "ecn_on",
+        "cnp_gap",
+        "dcqcn_gain",
+        "dcqcn_alpha_period",
+        "dcqcn_cut_gap",
+        "dcqcn_first_rate",
+        "dcqcn_rate_timer",
+        "dcqcn_byte_counter",
+        "dcqcn_recovery_steps",
+        "dcqcn_additive",
+        "dcqcn_hyper",
+        "dcqcn_min_rate",
+        "dcqcn_always_clamp",
+        "sharp_streams",
+        "sharp_trees",
+        "sharp_payload",
+        "sharp_quota",
+        "sharp_threshold",
+        "sharp_efficiency",
+        "links_down",
+        "spines_down",
+    ],
+};
+
+pub const CABLE: Keys =
+    Keys { table: "fabric.links", known: &["from", "to", "count", "rate", "delay"] };
+
+pub const FAULT: Keys = Keys {
+    table: "fault",
+    known: &[
+        "kind", "node", "rail", "rate", "at", "switch", "from", "to", "links", "gpu", "pcie",
+        "slowdown", "delay",
+    ],
+};
+
+pub const VARIANT: Keys = Keys { table: "variant", known: &["name", "set"] };
+
+pub const FLOW: Keys = Keys { table: "case.flows", known: &["from", "to", "size", "start"] };
+
+pub const REPEAT: Keys = Keys { table: "case.repeats", known: &["log", "measured_us"] };
+
+pub const ERROR: Keys =
+    Keys { table: "case.error", known: &["host", "adapter", "text", "place", "local"] };
+
+pub const HOST_GROUP: Keys = Keys { table: "source.leaves", known: &["name", "hosts"] };
+
+pub const LIBRARY: Keys = Keys {
+    table: "library",
+    known: &[
+        "name",
+        "version",
+        "net_plugin",
+        "env",
+        "tried",
+        "host_costs",
+        "startup",
+        "jitter",
+        "message",
+        "merge_rate",
+        "merge_cache",
+        "merge_cache_rate",
+        "merge_width",
+        "split",
+        "engine",
+    ],
+};
+
+pub const CASE: Keys = Keys {
+    table: "case",
+    known: &[
+        "op",
+        "nodes",
+        "hosts",
+        "gpus_per_node",
+        "use_gpus",
+        "size",
+        "sizes",
+        "algorithm",
+        "env",
+        "set",
+        "target_gbs",
+        "measured_gbs",
+        "measured_us",
+        "statistic",
+        "health",
+        "note",
+        "failed",
+        "together",
+        "background",
+        "round",
+        "flows",
+        "shift",
+        "dtype",
+        "redop",
+        "matrix",
+        "skew",
+        "rows",
+        "splits",
+        "receive_splits",
+        "servers",
+        "calls",
+        "copies",
+        "shortcuts",
+        "logs",
+        "tables",
+        "read",
+        "plausible",
+        "repeats",
+        "caveats",
+        "unusable",
+        "error",
+        "faults",
+    ],
+};
+
+pub const TABLES: [&Keys; 6] = [&CASE, &NODE, &RAILS, &FABRIC, &LIBRARY, &SOURCE];

@@ -1,0 +1,197 @@
+//! The fitted parameters of one kind of node, for one library and operation. `models/parameters.toml` says what each means.
+
+use crate::base::units::{ByteCost, Bytes, Delay, Rate};
+use crate::model::catalog::Catalog;
+use crate::model::cluster::{Host, Medium};
+use crate::model::profile::{Classes, Profile};
+use crate::model::scenario::{LibrarySpec, PlainCosts};
+use crate::sim::schedule::{Launch, Protocol, Schedule};
+
+/// What stands for no limit at all: the solver needs every load to take some time.
+const BOUNDLESS_GBS: f64 = 1e9;
+
+#[derive(Clone, Copy, Debug)]
+pub struct NicCosts {
+    pub efficiency: f64,
+    pub latency: Delay,
+}
+
+/// What reducing blocks costs, for each byte that is read or written.
+#[derive(Clone, Copy, Debug)]
+pub struct ReductionCost {
+    in_memory: ByteCost,
+    in_cache: ByteCost,
+    cache: Bytes,
+    width: usize,
+}
+
+impl ReductionCost {
+    /// For each byte of one block, when so many blocks of this size become one.
+    pub fn per_byte(self, blocks: u32, block_bytes: f64) -> ByteCost {
+        // Each pass reads the sum so far and some more blocks, and writes the sum again.
+        let added = blocks as usize - 1;
+        let moved = added + 2 * added.div_ceil(self.width - 1).max(1);
+        let touched = ((blocks as usize).min(self.width) + 1) as f64 * block_bytes;
+        let cached = (self.cache.as_f64() / touched).min(1.0);
+        (self.in_cache * cached + self.in_memory * (1.0 - cached)) * moved as f64
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Costs {
+    launch: Delay,
+    group_launch: Delay,
+    tail_cost: f64,
+    /// What the two NICs add to a raw write.
+    raw_latency: Delay,
+    /// A step between two GPUs, by protocol.
+    step: [Delay; 3],
+    /// A channel's time per byte, by protocol.
+    channel: [ByteCost; 3],
+    pub drain_per_byte: ByteCost,
+    /// By link of the node.
+    pub links: Vec<ByteCost>,
+    pub nvls_efficiency: f64,
+    pub nvls_latency: Delay,
+    pub nvls_sync: Delay,
+    pub nvls_cost: f64,
+    pub nvls_network_cost: f64,
+    pub message_sync: Delay,
+    pub message_cost: f64,
+    pub message_link_cost: f64,
+    /// Under LL, and under the others.
+    proxy_time: [Delay; 2],
+    pub proxy_poll: Delay,
+    pub branch_latency: Delay,
+    pub flag_scan_per_byte: ByteCost,
+    pub pcie_latency: Delay,
+    pub pcie_efficiency: f64,
+    pub cpu_read_efficiency: f64,
+    pub staging_efficiency: f64,
+    pub staging_per_byte: ByteCost,
+    pub socket_per_byte: ByteCost,
+    pub socket_latency: Delay,
+    /// By NIC.
+    pub nics: Vec<NicCosts>,
+    pub net_simple_latency: Delay,
+    pub plain: PlainCosts,
+    /// Absent where reducing is free.
+    pub reduction: Option<ReductionCost>,
+}
+
+impl Costs {
+    pub fn new(profile: &Profile, catalog: &Catalog, host: &Host, library: &LibrarySpec) -> Self {
+        let on_link = |link: &str, term: &str| match catalog.parameter[term].prior.unit.as_str() {
+            "us" if !library.host_costs => 0.0,
+            "GB/s" if !library.host_costs => BOUNDLESS_GBS,
+            _ if !library.host_costs => 1.0,
+            _ => profile.value(
+                catalog,
+                Classes { gpu: &host.node.gpu_name, family: &host.node.gpu.family, link },
+                term,
+            ),
+        };
+        let ratio = |term: &str| on_link(&host.rails.link_name, term);
+        let nics = host.rails.nics.chunk_by(|a, b| a.link == b.link).flat_map(|same| {
+            let [efficiency, latency] =
+                ["nic_efficiency", "nic_latency"].map(|term| on_link(&same[0].link, term));
+            vec![NicCosts { efficiency, latency: Delay::from_micros(latency) }; same.len()]
+        });
+        let (plain, memory) = (library.plain, &catalog.memory[&host.node.gpu.family]);
+        let merge_rate =
+            plain.merge_rate.or(library.host_costs.then(|| Rate::from_gbs(*memory.rate)));
+        // A rate that the user gave is not the GPU's, so neither is the cache.
+        let usual_cache =
+            Bytes::mib(if plain.merge_rate.is_some() { 0 } else { *memory.cache as u64 });
+        let reduction = merge_rate.map(|rate| ReductionCost {
+            in_memory: rate.byte_cost(),
+            in_cache: plain
+                .merge_cache_rate
+                .unwrap_or(rate.scaled(*memory.cache_rate / *memory.rate))
+                .byte_cost(),
+            cache: plain.merge_cache.unwrap_or(usual_cache),
+            width: plain.merge_width.unwrap_or(usize::MAX),
+        });
+        let time = |term: &str| Delay::from_micros(ratio(term));
+        let per_byte = |term: &str| Rate::from_gbs(ratio(term)).byte_cost();
+        let nvlink_efficiency = ratio("nvlink_efficiency") * ratio("model_efficiency");
+        let between_sockets_efficiency = ratio("between_sockets_efficiency");
+        let pcie_efficiency = ratio("pcie_efficiency");
+        let efficiency = |medium| match medium {
+            Medium::NvLink => nvlink_efficiency,
+            Medium::BetweenSockets => between_sockets_efficiency,
+            _ => pcie_efficiency,
+        };
+        Self {
+            launch: time("launch"),
+            group_launch: time("group_launch"),
+            tail_cost: ratio("tail_cost"),
+            proxy_poll: time("proxy_poll"),
+            branch_latency: time("branch_latency"),
+            flag_scan_per_byte: per_byte("flag_scan_rate"),
+            step: [Delay::ZERO, time("ll128_latency"), time("simple_latency")]
+                .map(|added| time("hop_latency") + added),
+            channel: [ratio("ll_cost"), ratio("ll128_cost"), 1.0]
+                .map(|cost| per_byte("channel_rate") * cost),
+            drain_per_byte: per_byte("drain_rate"),
+            links: host
+                .graph
+                .graph
+                .edge_weights()
+                .map(|link| link.rate.scaled(efficiency(link.medium)).byte_cost())
+                .collect(),
+            plain,
+            raw_latency: Delay::from_micros(if library.host_costs {
+                *host.rails.link.nic_delay
+            } else {
+                0.0
+            }),
+            nvls_efficiency: ratio("nvls_efficiency"),
+            nvls_latency: time("nvls_latency"),
+            nvls_sync: time("nvls_sync"),
+            nvls_cost: ratio("nvls_cost"),
+            nvls_network_cost: ratio("nvls_network_cost"),
+            message_sync: time("message_sync"),
+            message_link_cost: ratio("message_link_cost"),
+            proxy_time: [time("ll_proxy_time"), time("proxy_time")],
+            message_cost: ratio("message_cost"),
+            pcie_latency: time("pcie_latency"),
+            pcie_efficiency,
+            cpu_read_efficiency: ratio("cpu_read_efficiency"),
+            staging_efficiency: ratio("staging_efficiency"),
+            staging_per_byte: per_byte("staging_rate"),
+            socket_per_byte: per_byte("socket_rate"),
+            socket_latency: Delay::from_micros(on_link("tcp", "nic_latency")),
+            nics: nics.collect(),
+            reduction,
+            net_simple_latency: time("net_simple_latency"),
+        }
+    }
+
+    pub fn launch(&self, schedule: &Schedule) -> Delay {
+        match schedule.launch {
+            Launch::Kernel { is_grouped: true, .. } => self.launch + self.group_launch,
+            Launch::Kernel { is_grouped: false, .. } => self.launch,
+            Launch::Raw => Delay::ZERO,
+        }
+    }
+
+    pub fn completion(&self, schedule: &Schedule) -> Delay {
+        let Launch::Kernel { last_slice, .. } = schedule.launch else { return self.raw_latency };
+        // The latest of n channels is behind their mean by an amount that grows as ln n.
+        let channels = schedule.channels.max(1) as f64;
+        self.drain_per_byte.of(last_slice.as_f64()) * self.tail_cost * channels.ln()
+    }
+
+    pub fn proxy_time(&self, protocol: Protocol) -> Delay {
+        self.proxy_time[usize::from(protocol != Protocol::LL)]
+    }
+
+    pub fn step(&self, protocol: Protocol) -> Delay {
+        self.step[protocol as usize]
+    }
+
+    pub fn channel_per_byte(&self, protocol: Protocol) -> ByteCost {
+        self.channel[protocol as usize]
+    }
+}

@@ -1,0 +1,246 @@
+//! What a transfer loads inside a node.
+
+use petgraph::graph::{EdgeIndex, NodeIndex};
+
+use super::{Costs, Direction, Load, NodePart, Path, Resources};
+use crate::base::units::{ByteCost, CommunicatorId, Delay, GpuId, NodeId};
+use crate::model::cluster::{Device, Distance, Host, reverse};
+use crate::sim::schedule::{Blocks, NicUse, Protocol, Task, Transfer, Via};
+
+/// The payload of one pass under LL: 8 bytes for each of 512 threads.
+const LL_PASS: f64 = 4096.0;
+
+/// The GPU at one end of a transfer, and its node as it is just then.
+#[derive(Clone, Copy)]
+pub struct BoundGpu<'a> {
+    pub node: NodeId,
+    pub gpu: GpuId,
+    pub host: &'a Host,
+    pub costs: &'a Costs,
+    pub resources: &'a Resources,
+    pub communicator: CommunicatorId,
+    pub channel: usize,
+    /// How many streams the transfer's operation has.
+    pub streams: f64,
+}
+
+impl BoundGpu<'_> {
+    pub fn load(self, part: NodePart, cost: ByteCost) -> Load {
+        Load::new(self.resources.of_node(self.node, part), cost)
+    }
+
+    pub fn slowdown(self) -> f64 {
+        self.host.slowdown[self.gpu.index()]
+    }
+
+    /// Another GPU of the same node.
+    pub fn beside(self, gpu: GpuId) -> Self {
+        Self { gpu, ..self }
+    }
+
+    fn load_links(self, links: &[EdgeIndex], wire: f64, phase: &mut Vec<Load>) {
+        phase.extend(
+            links.iter().map(|&link| {
+                self.load(NodePart::Link(link), self.costs.links[link.index()] * wire)
+            }),
+        );
+    }
+
+    fn load_channel(self, per_byte: ByteCost, path: &mut Path) {
+        path.write
+            .push(self.load(NodePart::Channel(self.gpu, self.channel), per_byte * self.slowdown()));
+    }
+
+    fn switch_link(self) -> EdgeIndex {
+        self.host.graph.switch_link(self.gpu).expect("the plan saw an NVSwitch")
+    }
+
+    fn nvls_per_byte(self) -> ByteCost {
+        self.host.graph.graph[self.switch_link()]
+            .rate
+            .scaled(self.costs.nvls_efficiency)
+            .byte_cost()
+    }
+
+    pub fn through_nvswitch(self, transfer: &Transfer, direction: Direction, path: &mut Path) {
+        let up = self.switch_link();
+        // A head's sum goes back by warps of its own, so only scattering the input takes the channel's time.
+        if direction == Direction::Out && matches!(transfer.blocks, Blocks::Input { .. }) {
+            let copying = self.costs.channel_per_byte(Protocol::Simple) * self.costs.nvls_cost;
+            self.load_channel(copying + self.costs.nvls_sync.per(transfer.slice_bytes()), path);
+        }
+        let sharing = if transfer.copy.task == Task::NvlsAndNetwork {
+            self.costs.nvls_network_cost
+        } else {
+            1.0
+        };
+        self.load_links(
+            &[if direction == Direction::Out { up } else { reverse(up) }],
+            1.0,
+            &mut path.write,
+        );
+        path.write
+            .push(self.load(NodePart::Nvls(self.gpu, direction), self.nvls_per_byte() * sharing));
+        path.latency = self.costs.nvls_latency;
+        path.credit_latency = self.costs.step(Protocol::LL);
+    }
+
+    /// Loads what every send by a thread block does, whatever its transport.
+    pub fn copy_out(self, transfer: &Transfer, path: &mut Path) {
+        // An NVLS head sends its sum on by warps of its own.
+        if transfer.copy.task != Task::NvlsAndNetwork {
+            self.load_channel(self.channel_cost(transfer), path);
+        }
+        // A message's fence is the wait that its channel is charged for, so it is not a delay as well.
+        let is_message = matches!(transfer.copy.task, Task::Message { .. });
+        path.latency =
+            self.costs.step(if is_message { Protocol::LL } else { transfer.copy.protocol });
+        path.credit_latency = self.costs.step(Protocol::LL);
+    }
+
+    /// To a GPU of the same node, or of one that NVLink reaches.
+    pub fn within_domain(self, transfer: &Transfer, to: Self, path: &mut Path) {
+        let (graph, wire) = (&self.host.graph, transfer.copy.protocol.wire_ratio());
+        match transfer.via {
+            Via::OwnMemory => (path.latency, path.credit_latency) = (Delay::ZERO, Delay::ZERO),
+            Via::NvLink => self.over_nvlink(transfer, to, path),
+            Via::Through(relay) => {
+                self.over_nvlink(transfer, self.beside(relay), path);
+                self.beside(relay).over_nvlink(transfer, to, path);
+                path.latency += self.costs.step(Protocol::LL);
+            }
+            Via::Pcie => {
+                let first = path.write.len();
+                self.load_links(
+                    &graph.host_path(graph.gpu(self.gpu), graph.gpu(to.gpu)),
+                    wire,
+                    &mut path.write,
+                );
+                self.idle_while_draining(transfer, 1.0, &mut path.write[first]);
+                path.latency += self.costs.pcie_latency;
+            }
+            Via::HostMemory => {
+                let first = path.write.len();
+                let cpu = self.stage(Direction::Out, wire, &mut path.write);
+                self.idle_while_draining(transfer, 1.0, &mut path.write[first]);
+                self.load_links(&graph.host_path(cpu, graph.gpu(to.gpu)), wire, &mut path.forward);
+                self.slow_to_staging(path.forward.last_mut());
+                path.latency += self.costs.pcie_latency;
+            }
+            Via::Net(_) | Via::Sharp(_) => unreachable!("it leaves the node"),
+        }
+    }
+
+    fn channel_cost(self, transfer: &Transfer) -> ByteCost {
+        let mut copy = self.costs.channel_per_byte(transfer.copy.protocol);
+        if transfer.copy.protocol == Protocol::LL {
+            // Its threads move one line each and then wait, and the first such pass is the step's own latency.
+            let later_passes = (transfer.slice_bytes() / LL_PASS).ceil() - 1.0;
+            copy *= (later_passes * LL_PASS / transfer.slice_bytes()).max(1e-3);
+        }
+        match transfer.copy.task {
+            Task::Pipelined | Task::NvlsAndNetwork | Task::Raw { .. } | Task::Plain { .. } => copy,
+            Task::RingLoop { steps } => copy + self.costs.drain_per_byte / f64::from(steps),
+            Task::Message { peers, parts } => {
+                let waits =
+                    transfer.copy.protocol == Protocol::Simple && transfer.via != Via::OwnMemory;
+                // One proxy thread serves the channels of a message in turn.
+                let polled =
+                    if matches!(transfer.via, Via::Net(_)) { f64::from(parts) } else { 0.0 };
+                let sync = self.costs.message_sync + self.costs.proxy_poll * polled;
+                let wait = if waits { sync / f64::from(peers) } else { Delay::ZERO };
+                copy * self.costs.message_cost + wait.per(transfer.slice_bytes())
+            }
+        }
+    }
+
+    /// Sends and receives are not in step with each other as a collective's are, and leave gaps on
+    /// NVLink. A NIC queues what it is given, and has none.
+    fn link_cost(self, transfer: &Transfer) -> f64 {
+        if matches!(transfer.copy.task, Task::Message { .. }) {
+            self.costs.message_link_cost
+        } else {
+            1.0
+        }
+    }
+
+    pub fn over_nvlink(self, transfer: &Transfer, to: Self, path: &mut Path) {
+        let graph = &self.host.graph;
+        let wire = transfer.copy.protocol.wire_ratio() * self.link_cost(transfer);
+        let first = path.write.len();
+        let link = graph
+            .switch_link(self.gpu)
+            .or_else(|| graph.graph.find_edge(graph.gpu(self.gpu), graph.gpu(to.gpu)));
+        let link = link.expect("a plan uses only links that exist");
+        self.load_links(&[link], wire, &mut path.write);
+        to.load_links(
+            to.host.graph.switch_link(to.gpu).map(reverse).as_slice(),
+            wire,
+            &mut path.write,
+        );
+        self.idle_while_draining(transfer, graph.share_of_nvlink(link), &mut path.write[first]);
+    }
+
+    /// A GPU's channels move in step, so its link idles while they all copy a ring's last chunk out.
+    /// `share` of those channels take this link.
+    fn idle_while_draining(self, transfer: &Transfer, share: f64, link: &mut Load) {
+        if let Task::RingLoop { steps } = transfer.copy.task {
+            link.cost +=
+                self.costs.drain_per_byte / f64::from(steps) / (self.streams * share).max(1.0);
+        }
+    }
+
+    /// Loads the way between the GPU and the memory of its own CPU, and returns that CPU.
+    fn stage(self, direction: Direction, wire: f64, phase: &mut Vec<Load>) -> NodeIndex {
+        let graph = &self.host.graph;
+        let (mut links, cpu) = graph.climb(graph.gpu(self.gpu));
+        if direction == Direction::In {
+            links.iter_mut().for_each(|link| *link = reverse(*link));
+        }
+        let first = phase.len();
+        self.load_links(&links, wire, phase);
+        self.slow_to_staging(phase.get_mut(first));
+        // Memory is charged once for each pass through it, to the side that writes.
+        if let (Direction::Out, Device::Cpu(socket)) = (direction, graph.graph[cpu]) {
+            phase.push(self.load(NodePart::Staging(socket), self.costs.staging_per_byte * wire));
+        }
+        cpu
+    }
+
+    /// A GPU's own loads and stores use its link less well than a NIC's bulk transfers do.
+    fn slow_to_staging(self, gpu_link: Option<&mut Load>) {
+        if let Some(load) = gpu_link {
+            load.cost *= self.costs.pcie_efficiency / self.costs.staging_efficiency;
+        }
+    }
+
+    /// Loads a NIC and the way between it and the GPU into `phase`, and any staging before that into
+    /// `write`. By itself the NIC takes `per_byte`.
+    pub fn beside_nic(
+        self,
+        wire: f64,
+        using: NicUse,
+        direction: Direction,
+        mut per_byte: ByteCost,
+        [write, phase]: [&mut Vec<Load>; 2],
+    ) {
+        let (graph, gdr) = (&self.host.graph, using.gdr && self.host.gdr);
+        let memory = match (gdr, direction) {
+            (true, _) => graph.gpu(self.gpu),
+            (false, Direction::Out) => self.stage(direction, wire, write),
+            (false, Direction::In) => self.stage(direction, wire, phase),
+        };
+        let links = match direction {
+            Direction::Out => graph.host_path(memory, graph.nic(using.nic)),
+            Direction::In => graph.host_path(graph.nic(using.nic), memory),
+        };
+        self.load_links(&links, wire, phase);
+        if gdr && direction == Direction::Out && graph.distance(&links) >= Distance::ThroughCpu {
+            // A NIC has only so many reads outstanding, and a CPU lengthens each. Writes do not wait.
+            let own_link = &graph.graph[links[links.len() - 1]];
+            per_byte =
+                per_byte.max(own_link.rate.scaled(self.costs.cpu_read_efficiency).byte_cost());
+        }
+        phase.push(self.load(NodePart::NicEngine(using.nic, direction), per_byte * wire));
+    }
+}

@@ -1,0 +1,216 @@
+//! The flow engine: a discrete-event simulation in which each transfer or pipeline is a fluid flow
+//! at its max-min share. An event is a flow starting or ending, so cost does not grow with size.
+
+use super::fluid::Fluid;
+use super::pipeline::{self, StageFlow, Tally};
+use super::queue::EventQueue;
+use super::shape::{Overlap, StageShape};
+use super::{Arrivals, TransferEngine, Usage, UsageMeter};
+use crate::base::error::Result;
+use crate::base::units::{ByteCost, Picos};
+use crate::sim::bind::{Bind, Load, Path};
+use crate::sim::schedule::{Handle, Transfer, Work};
+
+/// Events closer together than this part of a flow's life share one solve. What waits for the
+/// earlier ones starts up to that much late, and nothing ever runs faster for it.
+const EVENT_TOLERANCE: f64 = 1e-3;
+/// With more flows at once than this, the tolerance grows in proportion, up to so many times.
+const FLOWS_AT_LEAST_TOLERANCE: f64 = 2048.0;
+const MAX_TOLERANCE_GROWTH: f64 = 10.0;
+
+/// Work that is to become a flow: all of it, or what a fault left.
+#[derive(Clone, Copy)]
+struct Pending<'a> {
+    handle: Handle,
+    work: Work<'a>,
+    started: Picos,
+    share_left: f64,
+}
+
+struct RunningFlow<'a> {
+    pending: Pending<'a>,
+    whole_bytes: f64,
+    tail: FlowTail,
+}
+
+/// What lies between the end of a flow and its last arrival.
+enum FlowTail {
+    After(Picos),
+    Shaped(Box<StageShape>),
+}
+
+pub struct FlowEngine<'a, B> {
+    binder: &'a B,
+    overlap: Overlap,
+    fluid: Fluid<RunningFlow<'a>>,
+    /// Work whose flow has ended, by when it arrives.
+    in_flight: EventQueue<Handle>,
+    interrupted: Vec<Pending<'a>>,
+    tally: Tally,
+    usage: UsageMeter,
+    now: Picos,
+    /// How long the flow had run that ended last.
+    latest_life: Picos,
+    epoch: usize,
+}
+
+impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
+    fn advance(&mut self, limit: Option<Picos>, arrivals: &mut Arrivals) -> Result<Option<Picos>> {
+        let finish =
+            self.fluid.next_finish().map(|(time, flow)| (time, time - flow.pending.started));
+        let others = self.in_flight.next_time().into_iter().chain(limit);
+        let next = others.map(|time| (time, self.latest_life)).chain(finish).min();
+        let Some((time, life)) = next else { return Ok(None) };
+        self.latest_life = life;
+        let horizon = time + Picos::nearest(life.as_f64() * self.tolerance());
+        while let Some((time, flow)) = self.fluid.pop_by(horizon) {
+            self.now = self.now.max(time);
+            let Pending { handle, started, .. } = flow.pending;
+            let arrival = match flow.tail {
+                FlowTail::After(delay) => time + delay,
+                FlowTail::Shaped(shape) => {
+                    time.max(started + Picos::nearest(shape.duration((time - started).as_f64())))
+                }
+            };
+            self.in_flight.push(arrival, handle);
+        }
+        while let Some(arrival) = self.in_flight.pop_by(horizon) {
+            self.now = self.now.max(arrival.0);
+            arrivals.push(arrival);
+        }
+        Ok(Some(horizon))
+    }
+
+    /// Stops every flow, and takes what it had not yet sent off the resources' account.
+    fn change_hardware(&mut self, now: Picos) -> Result<()> {
+        self.now = self.now.max(now);
+        let mut path = Path::default();
+        for (flow, bytes_left) in self.fluid.interrupt(self.now) {
+            let pending = Pending { share_left: bytes_left / flow.whole_bytes, ..flow.pending };
+            pending.work.try_for_each(|transfer| {
+                self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
+                self.usage.record(path.loads(), -pending.share_left * transfer.bytes.as_f64());
+                Ok(())
+            })?;
+            self.interrupted.push(pending);
+        }
+        self.epoch += 1;
+        Ok(())
+    }
+
+    fn start(&mut self, now: Picos, ready: &mut Vec<(Handle, Work<'a>)>) -> Result<()> {
+        self.now = self.now.max(now);
+        let mut transfers = std::mem::take(&mut self.interrupted);
+        for (handle, work) in ready.drain(..) {
+            transfers.push(Pending { handle, work, started: self.now, share_left: 1.0 });
+        }
+        let is_stage = |pending: &mut Pending| !matches!(pending.work, Work::Transfer(_));
+        let stages: Vec<Pending> = transfers.extract_if(.., is_stage).collect();
+        let meeting = if self.overlap == Overlap::Most { transfers.len().max(1) } else { 1 };
+        for together in transfers.chunks(meeting) {
+            self.start_transfers(together)?;
+        }
+        self.start_stages(&stages)?;
+        self.fluid.settle(self.now);
+        Ok(())
+    }
+
+    fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
+        self.usage.take_checked(span)
+    }
+}
+
+impl<'a, B: Bind> FlowEngine<'a, B> {
+    pub fn new(binder: &'a B, overlap: Overlap) -> Self {
+        let resources = binder.resource_count();
+        Self {
+            binder,
+            overlap,
+            fluid: Fluid::new(resources),
+            in_flight: EventQueue::new(),
+            interrupted: Vec::new(),
+            tally: Tally::new(resources),
+            usage: UsageMeter::new(resources),
+            now: Picos::ZERO,
+            latest_life: Picos::ZERO,
+            epoch: 0,
+        }
+    }
+
+    /// One solve takes longer with more flows, so they are fewer.
+    fn tolerance(&self) -> f64 {
+        let growth = self.fluid.most_flows() as f64 / FLOWS_AT_LEAST_TOLERANCE;
+        EVENT_TOLERANCE * growth.clamp(1.0, MAX_TOLERANCE_GROWTH)
+    }
+
+    fn start_stages(&mut self, stages: &[Pending<'a>]) -> Result<()> {
+        let works: Vec<Work> = stages.iter().map(|pending| pending.work).collect();
+        let bind = |stage: usize, hop: &Transfer, path: &mut Path| {
+            let Pending { handle, share_left, .. } = stages[stage];
+            self.binder.bind(handle.operation, hop, self.epoch, path)?;
+            self.usage.record(path.loads(), share_left * hop.bytes.as_f64());
+            Ok(())
+        };
+        let flows = pipeline::stage_flows(&works, self.overlap, &mut self.tally, bind)?;
+        for (mut flow, &pending) in flows.into_iter().zip(stages) {
+            self.add_background_loads(pending.handle, &mut flow)?;
+            let tail = FlowTail::Shaped(Box::new(flow.shape));
+            let running = RunningFlow { pending, whole_bytes: flow.bytes, tail };
+            self.fluid.add(&flow.loads, pending.share_left * flow.bytes, flow.cap, running);
+        }
+        Ok(())
+    }
+
+    fn add_background_loads(&mut self, handle: Handle, flow: &mut StageFlow) -> Result<()> {
+        self.binder.background_loads(handle.operation, handle.stream(), &mut |loads, bytes| {
+            self.usage.record(loads, bytes.as_f64());
+            self.tally.add(loads, bytes.as_f64() / flow.bytes);
+        })?;
+        let loads = self.tally.drain().map(|(resource, cost)| Load::new(resource, ByteCost(cost)));
+        flow.loads.extend(loads);
+        Ok(())
+    }
+
+    fn start_transfers(&mut self, together: &[Pending<'a>]) -> Result<()> {
+        let mut path = Path::default();
+        let transfers = || {
+            together.iter().filter_map(|pending| match &pending.work {
+                Work::Transfer(transfer) => Some((pending, transfer)),
+                _ => None,
+            })
+        };
+        for (pending, transfer) in transfers() {
+            self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
+            self.tally.add(path.loads(), transfer.slice_bytes());
+        }
+        for (&pending, transfer) in transfers() {
+            let whole_bytes = transfer.bytes.as_f64();
+            self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
+            self.usage.record(path.loads(), pending.share_left * whole_bytes);
+            // The phases overlap but for one slice, whose time in the faster phase is therefore extra.
+            let phases = path.phases().map(|phase| self.tally.slowest(phase));
+            let tail = FlowTail::After(Picos::nearest(path.latency.0 + phases[0].min(phases[1])));
+            self.fluid.add(
+                path.loads(),
+                pending.share_left * whole_bytes,
+                window_cap(transfer, &path, phases),
+                RunningFlow { pending, whole_bytes, tail },
+            );
+        }
+        self.tally.clear();
+        Ok(())
+    }
+}
+
+/// The rate at which a transfer's window lets it go, given the time of a slice on each phase.
+fn window_cap(transfer: &Transfer, path: &Path, [write, forward]: [f64; 2]) -> f64 {
+    let (window, period) = (u32::from(transfer.window), write.max(forward));
+    let round_trip = write + forward + path.latency.0 + path.credit_latency.0;
+    // Each full window waits a round trip; the last needs only to be sent.
+    let waits = (transfer.slices - 1) / window;
+    if waits == 0 || round_trip <= f64::from(window) * period {
+        return f64::INFINITY;
+    }
+    transfer.bytes.as_f64()
+        / (f64::from(waits) * round_trip + f64::from(transfer.slices - waits * window) * period)
+}

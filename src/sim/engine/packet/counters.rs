@@ -1,0 +1,219 @@
+//! What a packet run leaves behind: counters, and histories of queues and rates.
+
+use petgraph::graph::EdgeIndex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::network::Network;
+use crate::base::units::Picos;
+
+/// A history stops when it has this many figures.
+const MOST_FIGURES: usize = 20_000_000;
+
+/// Totals over the whole fabric.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Data packets put on a network link.
+    pub packet_hops: u64,
+    /// Packets lost, for any reason.
+    pub drops: u64,
+    /// PFC frames that asked for a pause.
+    pub pause_frames: u64,
+    /// The time for which ports were paused, added up.
+    pub pause_us: f64,
+    /// The time for which ports had data and could not send it, added up.
+    pub xmit_wait_us: f64,
+    /// Packets marked by ECN.
+    pub ecn_marks: u64,
+    /// Congestion notifications.
+    pub cnps: u64,
+    /// The longest queue at any one port.
+    pub max_queue_bytes: u64,
+    /// Packets sent again.
+    pub retransmits: u64,
+    /// Times that a queue pair's timer ran out.
+    pub timeouts: u64,
+    /// Times that the PFC watchdog emptied a queue.
+    pub watchdog_flushes: u64,
+}
+
+/// The counters of the sending end of one link.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PortCounters {
+    /// As in `leaf0 to spine1`; further parallel links end in `#1`, `#2`...
+    pub name: String,
+    /// Bytes sent, headers included.
+    pub xmit_bytes: u64,
+    /// Packets sent.
+    pub port_xmit_packets: u64,
+    /// Ticks in which it had data and could not send, as a 32-bit counter that saturates.
+    pub port_xmit_wait: u32,
+    /// The same, as a time.
+    pub xmit_wait_us: f64,
+    /// Packets lost here.
+    pub port_xmit_discards: u64,
+    /// Pause frames that it received.
+    pub rx_pause: u64,
+    /// The time for which they paused it.
+    pub rx_pause_duration_us: f64,
+    /// Packets that it marked.
+    pub ecn_marks: u64,
+    /// CNPs that a NIC received.
+    pub rp_cnp_handled: u64,
+    /// Its longest queue.
+    pub max_queue_bytes: u64,
+}
+
+/// Queues and rates at the end of each interval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct History {
+    /// The time between samples.
+    pub interval_us: f64,
+    /// Each port that sent anything.
+    pub ports: Vec<Series>,
+    /// Each queue pair, in the order in which they began, as its receiver saw it.
+    pub queue_pairs: Vec<Series>,
+}
+
+/// One port or queue pair over time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Series {
+    /// Its two ends.
+    pub name: String,
+    /// Its mean rate in each interval, headers included.
+    pub rate_gbit_s: Vec<f64>,
+    /// A port's queue; empty for a queue pair.
+    pub queue_bytes: Vec<u64>,
+    /// The part of each interval for which a port was paused; empty for a queue pair.
+    pub paused: Vec<f64>,
+}
+
+#[derive(Default)]
+pub struct Recorder {
+    interval: u64,
+    pub next_sample: u64,
+    /// By sample, then by port: bytes sent so far, bytes queued, and picoseconds paused so far.
+    ports: Vec<Vec<(u64, u64, u64)>>,
+    /// By sample, then by queue pair: bytes received so far.
+    qps: Vec<Vec<u64>>,
+}
+
+impl Recorder {
+    pub fn new(interval: Option<Picos>) -> Self {
+        let interval = interval.unwrap_or(Picos::NEVER).0.max(1);
+        Self { interval, next_sample: interval, ..Self::default() }
+    }
+}
+
+impl Network<'_> {
+    #[cold]
+    pub(super) fn sample(&mut self, now: u64) {
+        let recorder = &mut self.recorder;
+        while recorder.next_sample <= now {
+            recorder.ports.push(
+                self.ports
+                    .iter()
+                    .map(|port| {
+                        (port.sent_bytes, port.queued, port.paused_by(recorder.next_sample))
+                    })
+                    .collect(),
+            );
+            recorder.qps.push(self.qps.iter().map(|qp| qp.received_bytes).collect());
+            let is_full =
+                recorder.ports.len() * (self.ports.len() + self.qps.len() + 16) >= MOST_FIGURES;
+            recorder.next_sample =
+                if is_full { u64::MAX } else { recorder.next_sample + recorder.interval };
+        }
+    }
+
+    pub(super) fn links(&self) -> impl Iterator<Item = (EdgeIndex, &super::port::Port)> {
+        self.fabric.graph.edge_indices().zip(&self.ports)
+    }
+
+    pub fn totals(&self) -> Counters {
+        let mut totals = self.counters.clone();
+        totals.packet_hops = self.links().map(|(_, port)| port.sent_packets).sum();
+        for port in &self.ports {
+            totals.drops += port.drops;
+            totals.pause_frames += port.pause_frames;
+            totals.pause_us += Picos(port.pause_picos).micros();
+            totals.xmit_wait_us += Picos(port.wait_picos).micros();
+            totals.ecn_marks += port.marks;
+            totals.cnps += port.cnps;
+            totals.max_queue_bytes = totals.max_queue_bytes.max(port.max_queued);
+        }
+        totals
+    }
+
+    pub(super) fn port_counters(&self) -> Vec<PortCounters> {
+        let tick = |link: EdgeIndex| {
+            self.transport.xmit_wait_tick.as_f64() * self.fabric.graph[link].rate.picos_per_byte()
+        };
+        let counters = self.links().filter(|(_, port)| port.sent_packets + port.drops > 0).map(
+            |(link, port)| PortCounters {
+                name: self.fabric.link_name(link),
+                xmit_bytes: port.sent_bytes,
+                port_xmit_packets: port.sent_packets,
+                port_xmit_wait: (port.wait_picos as f64 / tick(link)) as u32,
+                xmit_wait_us: Picos(port.wait_picos).micros(),
+                port_xmit_discards: port.drops,
+                rx_pause: port.pause_frames,
+                rx_pause_duration_us: Picos(port.pause_picos).micros(),
+                ecn_marks: port.marks,
+                rp_cnp_handled: port.cnps,
+                max_queue_bytes: port.max_queued,
+            },
+        );
+        counters.collect()
+    }
+
+    /// The samples up to `end`.
+    pub(super) fn history(&mut self, end: Picos) -> Option<History> {
+        let interval = Some(self.recorder.interval).filter(|&interval| interval != u64::MAX)?;
+        self.sample(end.0);
+        let samples = self.recorder.ports.len().min((end.0 / interval) as usize);
+        if (samples as u64) < end.0 / interval {
+            self.notes.push(format!(
+                "the history stops after {samples} samples; ask for a longer interval"
+            ));
+        }
+        let rates = |so_far: &dyn Fn(usize) -> u64| -> Vec<f64> {
+            (0..samples)
+                .map(|at| {
+                    so_far(at).saturating_sub(at.checked_sub(1).map_or(0, so_far)) as f64 * 8e3
+                        / interval as f64
+                })
+                .collect()
+        };
+        let Recorder { ports, qps, .. } = &self.recorder;
+        let port_series =
+            self.links().filter(|(_, port)| port.sent_packets > 0).map(|(link, _)| Series {
+                name: self.fabric.link_name(link),
+                rate_gbit_s: rates(&|at| ports[at][link.index()].0),
+                queue_bytes: ports[..samples].iter().map(|sample| sample[link.index()].1).collect(),
+                paused: rates(&|at| ports[at][link.index()].2)
+                    .into_iter()
+                    .map(|scaled| scaled / 8e3)
+                    .collect(),
+            });
+        let qp_series = self.qps.iter().enumerate().filter_map(|(index, qp)| {
+            let [from, to] = [qp.pair?.from, qp.pair?.to]
+                .map(|nic| self.fabric.vertex_name(self.fabric.nic(nic)));
+            Some(Series {
+                name: format!("{from} to {to}"),
+                rate_gbit_s: rates(&|at| qps[at].get(index).copied().unwrap_or(0)),
+                queue_bytes: Vec::new(),
+                paused: Vec::new(),
+            })
+        });
+        Some(History {
+            interval_us: Picos(interval).micros(),
+            ports: port_series.collect(),
+            queue_pairs: qp_series.collect(),
+        })
+    }
+}

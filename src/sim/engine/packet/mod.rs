@@ -1,0 +1,288 @@
+//! The packet engine. Hosts run slice by slice as in the slice engine; everything between two NICs
+//! is packets, with their headers, queues, flow control, congestion control and recovery.
+
+mod audit;
+mod congestion;
+mod counters;
+mod event;
+mod forward;
+mod network;
+mod nic;
+mod port;
+mod sharp;
+mod wheel;
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub use counters::{Counters, History, PortCounters, Series};
+pub use network::Network;
+
+use super::slice::{NicTransport, SliceEngine};
+use super::{Arrivals, TransferEngine, Usage};
+use crate::base::error::Result;
+use crate::base::progress::Progress;
+use crate::base::units::{Bytes, Picos, TreeId};
+use crate::model::routing::QueuePair;
+use crate::model::scenario::FlowControl;
+use crate::sim::bind::{Binder, Direction, Wire};
+use crate::sim::schedule::{Handle, Schedule, Transfer, TransferId, Via, Work};
+
+/// Progress is reported each time about this many bytes have been sent.
+const BYTES_BETWEEN_REPORTS: u64 = 1 << 28;
+
+#[derive(Clone, Copy)]
+pub struct PacketSettings<'a> {
+    pub ports: bool,
+    pub history: Option<Picos>,
+    /// Is told how many more bytes have been sent.
+    pub progress: Option<&'a dyn Progress>,
+}
+
+/// What only a packet run can tell.
+#[derive(Clone, Debug)]
+pub struct PacketReport {
+    pub counters: Counters,
+    pub ports: Option<Vec<PortCounters>>,
+    pub history: Option<History>,
+    pub notes: Vec<String>,
+    /// A queue pair ran out of retries.
+    pub gave_up: bool,
+}
+
+/// The bytes that a schedule hands to NICs.
+pub fn network_bytes(schedule: &Schedule, ranks: usize) -> f64 {
+    let on_wire = |send: &Transfer| send.bytes.as_f64() * send.copy.protocol.wire_ratio();
+    schedule.total(ranks, |send| {
+        if matches!(send.via, Via::Net(_) | Via::Sharp(_)) { on_wire(send) } else { 0.0 }
+    })
+}
+
+pub struct PacketEngine<'a> {
+    binder: &'a Binder<'a>,
+    hosts: SliceEngine<'a, Binder<'a>, PacketNics<'a>>,
+}
+
+impl<'a> PacketEngine<'a> {
+    pub fn new(binder: &'a Binder, settings: PacketSettings<'a>) -> Result<Self> {
+        let site = binder.site;
+        let nics = PacketNics {
+            network: Network::new(&site.router, site.setup, site.seed, settings.history)?,
+            settings,
+            transfers: Vec::new(),
+            pairs: FxHashMap::default(),
+            reductions: FxHashMap::default(),
+            whole: VecDeque::new(),
+            unreported: 0,
+            slices_under_way: 0,
+            sent_at_rest: None,
+        };
+        Ok(Self { binder, hosts: SliceEngine::with_transport(binder, nics) })
+    }
+
+    /// Of a run that is over, and that ended at `end`.
+    pub fn report(self, end: Picos) -> PacketReport {
+        let PacketNics { mut network, settings, .. } = self.hosts.transport;
+        if network.overflows > 0 && network.flow_control == FlowControl::Pfc {
+            network.notes.push(format!(
+                "PFC dropped {} packets, because `fabric.headroom` is too small",
+                network.overflows
+            ));
+        }
+        PacketReport {
+            history: network.history(end),
+            ports: settings.ports.then(|| network.port_counters()),
+            counters: network.totals(),
+            gave_up: network.gave_up.is_some(),
+            notes: network.notes,
+        }
+    }
+}
+
+impl<'a> TransferEngine<'a> for PacketEngine<'a> {
+    fn advance(&mut self, limit: Option<Picos>, arrivals: &mut Arrivals) -> Result<Option<Picos>> {
+        let handled = self.hosts.advance(limit, arrivals)?;
+        if handled.is_none() {
+            self.hosts.transport.report_progress();
+            self.hosts.transport.network.audit()?;
+        }
+        Ok(handled)
+    }
+
+    fn change_hardware(&mut self, now: Picos) -> Result<()> {
+        self.hosts.change_hardware(now)
+    }
+
+    fn start(&mut self, now: Picos, ready: &mut Vec<(Handle, Work<'a>)>) -> Result<()> {
+        self.hosts.start(now, ready)
+    }
+
+    fn gave_up_at(&self) -> Option<Picos> {
+        self.hosts.transport.network.gave_up.map(|time| time.max(self.hosts.last_arrival))
+    }
+
+    fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
+        let mut usage = self.hosts.finish(span)?;
+        let PacketNics { network, sent_at_rest, .. } = &self.hosts.transport;
+        let payload_share = network.mtu as f64 / (network.mtu + network.header) as f64;
+        for (link, port) in network.links() {
+            let rate = network.rate(link.index() as u32).unwrap_or(network.fabric.graph[link].rate);
+            let sent = sent_at_rest.as_ref().map_or(port.sent_bytes, |sent| sent[link.index()]);
+            usage[self.binder.resources.of_cable(link).index()] = Usage {
+                payload_bytes: sent as f64 * payload_share,
+                busy: rate.byte_cost().of(sent as f64),
+            };
+        }
+        Ok(usage)
+    }
+}
+
+enum WireRoute {
+    Pairs { qps: SmallVec<[u32; 2]>, stripe: usize },
+    Sharp { reduction: u32, member: usize, direction: Direction },
+}
+
+struct WireTransfer {
+    route: WireRoute,
+    bytes: Bytes,
+    slices: u32,
+    sent: u32,
+    delivered: u32,
+    /// For each slice from `delivered` on, the messages still to arrive.
+    missing: VecDeque<usize>,
+}
+
+/// Turns slices into messages on queue pairs, and their arrivals back into slices in order.
+struct PacketNics<'a> {
+    network: Network<'a>,
+    settings: PacketSettings<'a>,
+    transfers: Vec<Option<WireTransfer>>,
+    pairs: FxHashMap<QueuePair, u32>,
+    /// By tree and channel.
+    reductions: FxHashMap<(TreeId, u8), u32>,
+    whole: VecDeque<(Picos, TransferId)>,
+    unreported: u64,
+    slices_under_way: u64,
+    /// What each link had sent when the last slice arrived, if packets were sent again. Copies of
+    /// them that are still on their route then are no part of the call.
+    sent_at_rest: Option<Vec<u64>>,
+}
+
+impl PacketNics<'_> {
+    fn report_progress(&mut self) {
+        if let Some(progress) = self.settings.progress {
+            progress.advance(std::mem::take(&mut self.unreported) as f64);
+        }
+    }
+
+    fn queue_pair(&mut self, pair: QueuePair) -> Result<u32> {
+        if let Some(&qp) = self.pairs.get(&pair) {
+            return Ok(qp);
+        }
+        let qp = self.network.connect(pair)?;
+        self.pairs.insert(pair, qp);
+        Ok(qp)
+    }
+}
+
+/// A message's tag is its transfer and its slice. SHARP delivers in order, and gives only the transfer.
+fn tag(id: TransferId, slice: u32) -> u64 {
+    u64::from(id.0) << 32 | u64::from(slice)
+}
+
+impl NicTransport for PacketNics<'_> {
+    fn open(&mut self, id: TransferId, transfer: &Transfer, wire: &Wire) -> Result<()> {
+        let route = match *wire {
+            Wire::Pairs { ref pairs, stripe } => WireRoute::Pairs {
+                qps: pairs.iter().map(|&pair| self.queue_pair(pair)).collect::<Result<_>>()?,
+                stripe,
+            },
+            Wire::Sharp { tree, member, direction } => {
+                let network = &mut self.network;
+                let entry = self.reductions.entry((tree, transfer.copy.channel));
+                let reduction = *entry
+                    .or_insert_with(|| network.open_reduction(&network.router.trees[tree.index()]));
+                network.reductions[reduction as usize].tags[member][direction as usize] =
+                    tag(id, 0);
+                WireRoute::Sharp { reduction, member, direction }
+            }
+        };
+        if self.transfers.len() <= id.index() {
+            self.transfers.resize_with(id.index() + 1, || None);
+        }
+        let bytes =
+            Bytes((transfer.bytes.as_f64() * transfer.copy.protocol.wire_ratio()).ceil() as u64);
+        self.transfers[id.index()] = Some(WireTransfer {
+            route,
+            bytes,
+            slices: transfer.slices,
+            sent: 0,
+            delivered: 0,
+            missing: VecDeque::new(),
+        });
+        Ok(())
+    }
+
+    fn send(&mut self, id: TransferId, now: Picos) -> Result<()> {
+        let wired = self.transfers[id.index()].as_mut().expect("it was opened");
+        let (slice, network) = (wired.sent, &mut self.network);
+        let bytes = wired.bytes.share(slice.into(), wired.slices.into());
+        wired.sent += 1;
+        self.slices_under_way += 1;
+        self.sent_at_rest = None;
+        wired.missing.push_back(if let WireRoute::Pairs { stripe, .. } = wired.route {
+            stripe
+        } else {
+            1
+        });
+        match wired.route {
+            WireRoute::Pairs { ref qps, stripe } => {
+                for part in 0..stripe {
+                    network.post(
+                        qps[(slice as usize * stripe + part) % qps.len()],
+                        bytes.share(part as u64, stripe as u64).0,
+                        tag(id, slice),
+                        now,
+                    )?;
+                }
+            }
+            WireRoute::Sharp { reduction, member, direction: Direction::Out } => {
+                network.post(network.member_qp(reduction, member), bytes.0, 0, now)?
+            }
+            WireRoute::Sharp { reduction, member, direction: Direction::In } => {
+                network.ask_for_sum(reduction, member, now)
+            }
+        }
+        self.unreported += bytes.0;
+        if self.unreported >= BYTES_BETWEEN_REPORTS {
+            self.report_progress();
+        }
+        Ok(())
+    }
+
+    fn next_delivery(&mut self, by: Picos) -> Result<Option<(Picos, TransferId)>> {
+        let progress = self.settings.progress;
+        let is_cancelled = || progress.is_some_and(Progress::is_cancelled);
+        while self.whole.is_empty() {
+            let Some(delivery) = self.network.next_delivery_unless(by, is_cancelled)? else {
+                break;
+            };
+            let id = TransferId((delivery.tag >> 32) as u32);
+            let wired = self.transfers[id.index()].as_mut().expect("it was opened");
+            wired.missing[(delivery.tag as u32).saturating_sub(wired.delivered) as usize] -= 1;
+            while wired.missing.front() == Some(&0) {
+                wired.missing.pop_front();
+                wired.delivered += 1;
+                self.slices_under_way -= 1;
+                self.whole.push_back((Picos(delivery.time), id));
+            }
+            if self.slices_under_way == 0 && self.network.counters.retransmits > 0 {
+                let ports = self.network.ports.iter();
+                self.sent_at_rest = Some(ports.map(|port| port.sent_by(delivery.time)).collect());
+            }
+        }
+        Ok(self.whole.pop_front())
+    }
+}

@@ -1,0 +1,249 @@
+//! The state of the packet network, and its event loop.
+
+use std::collections::VecDeque;
+
+use petgraph::graph::EdgeIndex;
+use prefetch_index::prefetch_index;
+use rustc_hash::FxHashMap;
+
+use super::counters::{Counters, Recorder};
+use super::event::{Kind, NONE};
+use super::forward::Table;
+use super::nic::Qp;
+use super::port::{Ingress, Pool, Port};
+use super::sharp::Reduction;
+use super::wheel::Wheel;
+use crate::base::error::{Error, Result};
+use crate::base::random::Random;
+use crate::base::units::{Picos, Rate};
+use crate::model::cluster::{Buffers, Cable, Fabric};
+use crate::model::routing::Router;
+use crate::model::scenario::{FlowControl, Setup, Transport};
+
+/// A message has wholly arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub time: u64,
+    pub tag: u64,
+}
+
+pub struct Network<'a> {
+    pub router: &'a Router,
+    pub fabric: &'a Fabric,
+    pub setup: &'a Setup,
+    pub transport: &'a Transport,
+    pub flow_control: FlowControl,
+    pub mtu: u64,
+    pub header: u64,
+    pub wheel: Wheel,
+    pub random: Random,
+    pub epoch: usize,
+    /// One for each link of the fabric and then, if NICs drain slowly, one inside each NIC.
+    pub ports: Vec<Port>,
+    /// What the far end of each of those holds of its packets.
+    pub ingresses: Vec<Ingress>,
+    /// The buffer of each switch, and then of each NIC.
+    pub pools: Vec<Pool>,
+    pub qps: Vec<Qp>,
+    /// By NIC port: the queue pairs that have something to send.
+    pub senders: Vec<VecDeque<u32>>,
+    /// Fixed paths, one after another.
+    pub paths: Vec<u32>,
+    pub tables: Vec<Table>,
+    /// By queue pair and switch: its last link, and when it last took it.
+    pub flowlets: FxHashMap<(u32, u32), (u32, u64)>,
+    pub reductions: Vec<Reduction>,
+    pub deliveries: VecDeque<Delivery>,
+    pub counters: Counters,
+    /// Packet bytes made, and those delivered, added up or dropped.
+    pub bytes_made: u64,
+    pub bytes_ended: u64,
+    /// Drops for lack of buffer.
+    pub overflows: u64,
+    pub recorder: Recorder,
+    pub notes: Vec<String>,
+    /// When a queue pair first ran out of retries.
+    pub gave_up: Option<Picos>,
+}
+
+impl<'a> Network<'a> {
+    pub fn new(
+        router: &'a Router,
+        setup: &'a Setup,
+        seed: u64,
+        history: Option<Picos>,
+    ) -> Result<Self> {
+        let (fabric, transport, buffers) =
+            (&*router.fabric, &setup.fabric.transport, Buffers(setup));
+        let packet = buffers.largest_packet();
+        let shared = if transport.flow_control == FlowControl::Pfc {
+            buffers.shared()
+        } else {
+            buffers.size()
+        };
+        if transport.flow_control == FlowControl::Credit
+            && transport.credit.0 < packet.0.next_multiple_of(64)
+        {
+            return Err(Error::bad_input(format!(
+                "`fabric.credit` is {}, less than one packet",
+                transport.credit
+            )));
+        } else if transport.flow_control != FlowControl::Credit && shared < packet {
+            return Err(Error::bad_input(format!(
+                "a switch's buffer of {} leaves no room beside its headroom; raise `fabric.buffer`",
+                buffers.size()
+            )));
+        }
+        let (switches, links) = (fabric.switches.len(), fabric.graph.edge_count());
+        let pool_of = |vertex: petgraph::graph::NodeIndex| {
+            fabric.switch_index(vertex).unwrap_or(switches + vertex.index()) as u32
+        };
+        let mut network = Self {
+            router,
+            fabric,
+            setup,
+            transport,
+            flow_control: transport.flow_control,
+            mtu: setup.fabric.mtu.0,
+            header: (*setup.rails.link.header).into(),
+            wheel: Wheel::new(
+                (packet.as_f64() * setup.fabric.port_rate.picos_per_byte() / 8.0).max(1024.0)
+                    as u64,
+            ),
+            random: Random::new(seed),
+            epoch: 0,
+            ports: Vec::with_capacity(links),
+            ingresses: Vec::with_capacity(links),
+            pools: vec![Pool::new(shared, transport.buffer.xoff); switches],
+            qps: Vec::new(),
+            senders: Vec::new(),
+            paths: Vec::new(),
+            tables: Vec::new(),
+            flowlets: FxHashMap::default(),
+            reductions: Vec::new(),
+            deliveries: VecDeque::new(),
+            counters: Counters::default(),
+            bytes_made: 0,
+            bytes_ended: 0,
+            overflows: 0,
+            recorder: Recorder::new(history),
+            notes: Vec::new(),
+            gave_up: None,
+        };
+        network.pools.extend(
+            (0..fabric.nic_count())
+                .map(|_| Pool::new(transport.nic_buffer, Some(transport.nic_buffer))),
+        );
+        for link in fabric.graph.edge_indices() {
+            let ((from, to), cable) = (fabric.ends(link), fabric.graph[link]);
+            let senders = if fabric.switch_index(from).is_some() {
+                NONE
+            } else {
+                network.senders.len() as u32
+            };
+            network.senders.extend((senders != NONE).then(VecDeque::new));
+            network.ports.push(Port::new(fabric.flight(link), transport.credit.0, senders));
+            network.ingresses.push(Ingress::new(
+                pool_of(to),
+                cable,
+                buffers.headroom(cable),
+                buffers.pause_reaction(cable.rate),
+            ));
+        }
+        for rate in transport
+            .nic_drain
+            .into_iter()
+            .flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count()))
+        {
+            network.ports.push(Port::new(Picos::ZERO, u64::MAX / 4, NONE));
+            network.ingresses.push(Ingress::new(
+                NONE,
+                Cable { rate, delay: Picos::ZERO },
+                packet,
+                Picos::ZERO,
+            ));
+            network.ports.last_mut().expect("just added").set_rate(Some(rate));
+        }
+        network.enter_epoch(0, 0)?;
+        (1..)
+            .zip(&fabric.epochs[1..])
+            .for_each(|(epoch, starts)| network.wheel.remind(starts.from.0, Kind::Fault, epoch));
+        Ok(network)
+    }
+
+    /// Runs until a message has arrived, or else until `limit`.
+    pub fn next_delivery_unless(
+        &mut self,
+        limit: Picos,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<Option<Delivery>> {
+        // One large write can take minutes to arrive, so this is asked each time the count wraps.
+        let mut events = 0u16;
+        while self.deliveries.is_empty() && self.wheel.seek(limit.0) {
+            events = events.wrapping_add(1);
+            if events == 0 && is_cancelled() {
+                return Err(Error::cancelled());
+            }
+            let event = self.wheel.pop();
+            if self.wheel.store.is_large() {
+                self.look_ahead();
+            }
+            let (now, subject) = (event.time, event.subject);
+            if now >= self.recorder.next_sample {
+                self.sample(now);
+            }
+            match event.kind {
+                Kind::Packet => self.arrive(event, now),
+                Kind::Wake => {
+                    self.ports[subject as usize].waking = false;
+                    self.serve(subject, now);
+                }
+                Kind::Pause => self.pause(subject, now),
+                Kind::Resume => self.resume(subject, now),
+                Kind::Watchdog => self.watch(subject, now),
+                Kind::Pace => self.unpark(subject, now),
+                Kind::Nak => self.go_back(subject, now),
+                Kind::Timeout => self.time_out(subject, now),
+                Kind::CnpDue => self.send_cnp(subject, now),
+                Kind::Cnp => self.receive_cnp(subject, now),
+                Kind::Fault => self.enter_epoch(subject as usize, now)?,
+            }
+        }
+        Ok(self.deliveries.pop_front())
+    }
+
+    /// Starts to fetch what the next few events will need. It changes nothing.
+    #[inline(always)]
+    fn look_ahead(&self) {
+        let Some(far) = self.wheel.upcoming(6) else { return };
+        let port = if far.kind == Kind::Packet {
+            self.paths.get(far.route as usize).map_or(far.link, |&link| link)
+        } else {
+            far.subject
+        };
+        prefetch_index(&self.ports, port as usize);
+        let near = self.wheel.upcoming(2).filter(|near| near.kind == Kind::Wake);
+        if let Some(port) = near.and_then(|near| self.ports.get(near.subject as usize)) {
+            self.wheel.store.prefetch_first(port.queue);
+        }
+    }
+
+    /// Links take their new rates, and routes are found afresh at once.
+    fn enter_epoch(&mut self, epoch: usize, now: u64) -> Result<()> {
+        self.epoch = epoch;
+        self.flowlets.clear();
+        self.tables = self.fabric.switches.iter().map(|_| Table::default()).collect();
+        for link in 0..self.fabric.graph.edge_count() {
+            let rate = self.rate(link as u32);
+            self.ports[link].set_rate(rate);
+            if rate.is_none() {
+                self.drop_queue(link as u32, now);
+            }
+        }
+        (0..self.qps.len() as u32).try_for_each(|qp| self.reroute(qp))
+    }
+
+    pub fn rate(&self, link: u32) -> Option<Rate> {
+        self.fabric.rate(EdgeIndex::new(link as usize), self.epoch)
+    }
+}

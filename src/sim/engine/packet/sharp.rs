@@ -1,0 +1,141 @@
+//! SHARP, packet by packet: a switch waits for a packet from every child and sends one up; the
+//! root's sum is copied down every branch.
+
+use std::collections::VecDeque;
+
+use super::event::{Event, NONE};
+use super::network::{Delivery, Network};
+use super::nic::{LAST, Qp, Sink};
+use crate::base::units::Picos;
+use crate::model::cluster::reverse;
+use crate::model::routing::SharpTree;
+
+/// A switch of a tree, or a member at the bottom of it.
+#[derive(Clone, Default)]
+struct Vertex {
+    children: Vec<u32>,
+    summed: u32,
+    /// For each packet from `summed` on, how many children have sent it.
+    counts: VecDeque<u32>,
+}
+
+/// One channel's use of a tree. A vertex has the number of the branch above it; the root is last.
+pub struct Reduction {
+    vertices: Vec<Vertex>,
+    parents: Vec<u32>,
+    /// By branch: its queue pair going up, and the one coming down.
+    qps: Vec<[u32; 2]>,
+    /// By member: the tag for its slices going up, and for those coming down.
+    pub tags: Vec<[u64; 2]>,
+    /// The root's sums that are still to go down: each packet's size and flags.
+    sums: VecDeque<(u32, u16)>,
+    /// How many times members have said that they have room for a slice.
+    asked: Vec<u32>,
+    released: u32,
+}
+
+impl Network<'_> {
+    pub fn open_reduction(&mut self, tree: &SharpTree) -> u32 {
+        let (reduction, root) = (self.reductions.len() as u32, tree.branches.len());
+        let parents: Vec<u32> =
+            tree.branches.iter().map(|branch| branch.parent.unwrap_or(root) as u32).collect();
+        let (mut vertices, mut qps) = (vec![Vertex::default(); root + 1], Vec::new());
+        let route = self.add_path([]);
+        for (branch, link) in (0..).zip(tree.branches.iter().map(|branch| branch.link)) {
+            vertices[parents[branch as usize] as usize].children.push(branch);
+            qps.push([self.qps.len() as u32, self.qps.len() as u32 + 1]);
+            self.qps.push(Qp::of_branch(
+                Sink::Adder { reduction, branch },
+                link.index() as u32,
+                route,
+            ));
+            self.qps.push(Qp::of_branch(
+                Sink::Copier { reduction, branch },
+                reverse(link).index() as u32,
+                route,
+            ));
+        }
+        let members = tree.members.len();
+        self.reductions.push(Reduction {
+            vertices,
+            parents,
+            qps,
+            tags: vec![[0; 2]; members],
+            sums: VecDeque::new(),
+            asked: vec![0; members],
+            released: 0,
+        });
+        reduction
+    }
+
+    pub fn member_qp(&self, reduction: u32, member: usize) -> u32 {
+        self.reductions[reduction as usize].qps[member][0]
+    }
+
+    pub(super) fn add_up(&mut self, index: u32, branch: u32, packet: Event, now: u64) {
+        let reduction = &mut self.reductions[index as usize];
+        let parent = reduction.parents[branch as usize] as usize;
+        let vertex = &mut reduction.vertices[parent];
+        let offset = (packet.sequence - vertex.summed) as usize;
+        vertex.counts.resize(vertex.counts.len().max(offset + 1), 0);
+        vertex.counts[offset] += 1;
+        if vertex.counts[0] < vertex.children.len() as u32 {
+            return;
+        }
+        vertex.counts.pop_front();
+        vertex.summed += 1;
+        if let Some(&[up, _]) = reduction.qps.get(parent) {
+            return self.emit(up, packet, now);
+        }
+        reduction.sums.push_back((packet.size, packet.flags & LAST));
+        if packet.flags & LAST != 0 {
+            self.deliveries
+                .extend(reduction.tags.iter().map(|&[tag, _]| Delivery { time: now, tag }));
+        }
+    }
+
+    /// A member has room for the next slice of the sum. It goes down when they all have.
+    pub fn ask_for_sum(&mut self, index: u32, member: usize, now: Picos) {
+        let reduction = &mut self.reductions[index as usize];
+        reduction.asked[member] += 1;
+        if reduction.asked.iter().rev().any(|&asked| asked == reduction.released) {
+            return;
+        }
+        reduction.released += 1;
+        let root = reduction.parents.len() as u32;
+        while let Some((size, flags)) = self.reductions[index as usize].sums.pop_front() {
+            self.copy_down(index, root, Event { size, flags, ..Event::default() }, now.0);
+            if flags & LAST != 0 {
+                break;
+            }
+        }
+    }
+
+    pub(super) fn copy_down(&mut self, index: u32, vertex: u32, packet: Event, now: u64) {
+        let reduction = &self.reductions[index as usize];
+        if let Some(&[_, tag]) =
+            reduction.tags.get(vertex as usize).filter(|_| packet.flags & LAST != 0)
+        {
+            self.deliveries.push_back(Delivery { time: now, tag });
+        }
+        for child in 0..reduction.vertices[vertex as usize].children.len() {
+            let reduction = &self.reductions[index as usize];
+            self.emit(
+                reduction.qps[reduction.vertices[vertex as usize].children[child] as usize][1],
+                packet,
+                now,
+            );
+        }
+    }
+
+    /// A switch makes a packet of its own, which counts against no input.
+    fn emit(&mut self, qp: u32, like: Event, now: u64) {
+        let Qp { first_link, route, .. } = self.qps[qp as usize];
+        self.bytes_made += u64::from(like.size);
+        self.offer(
+            Event { subject: qp, link: NONE, route, flags: like.flags & LAST, ..like },
+            first_link,
+            now,
+        );
+    }
+}

@@ -1,0 +1,247 @@
+//! The stepper against the clock, with every slice a fluid flow of its own.
+//!
+//! Alone it is the slice engine: slow, and what the flow engine is held to. With a [`NicTransport`]
+//! for what passes between NICs, it is the hosts' side of the packet engine.
+
+use super::fluid::Fluid;
+use super::queue::EventQueue;
+use super::{Arrivals, TransferEngine, Usage, UsageMeter};
+use crate::base::error::Result;
+use crate::base::units::Picos;
+use crate::sim::bind::{Bind, Path, Wire};
+use crate::sim::schedule::{Handle, Signal, Stepper, Transfer, TransferId, Work};
+
+/// Takes slices from NIC to NIC, and delivers each transfer's in order.
+pub trait NicTransport {
+    fn open(&mut self, id: TransferId, transfer: &Transfer, wire: &Wire) -> Result<()>;
+    fn send(&mut self, id: TransferId, now: Picos) -> Result<()>;
+    fn next_delivery(&mut self, by: Picos) -> Result<Option<(Picos, TransferId)>>;
+}
+
+/// For paths that have no wire.
+pub struct NoTransport;
+
+impl NicTransport for NoTransport {
+    fn open(&mut self, _: TransferId, _: &Transfer, _: &Wire) -> Result<()> {
+        unreachable!("only the packet engine asks for wires")
+    }
+
+    fn send(&mut self, _: TransferId, _: Picos) -> Result<()> {
+        unreachable!("only the packet engine asks for wires")
+    }
+
+    fn next_delivery(&mut self, _: Picos) -> Result<Option<(Picos, TransferId)>> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum SliceEvent {
+    Arrive(TransferId),
+    Credit(TransferId),
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Write,
+    Forward,
+    /// The receiver's side, which runs beside the wire and holds no sender back.
+    Receive,
+}
+
+/// A transfer's path, and how many of its slices have passed each point.
+#[derive(Default)]
+struct Connection {
+    path: Path,
+    epoch: usize,
+    slice_bytes: f64,
+    written: u32,
+    launched: u32,
+    forwarded: u32,
+    received: u32,
+    carried: u32,
+    arrived: u32,
+}
+
+pub struct SliceEngine<'a, B, T = NoTransport> {
+    binder: &'a B,
+    pub(super) transport: T,
+    stepper: Stepper,
+    connections: Vec<Connection>,
+    fluid: Fluid<(TransferId, Phase)>,
+    events: EventQueue<SliceEvent>,
+    usage: UsageMeter,
+    now: Picos,
+    pub(super) last_arrival: Picos,
+    epoch: usize,
+}
+
+impl<'a, B: Bind> SliceEngine<'a, B> {
+    pub fn new(binder: &'a B) -> Self {
+        Self::with_transport(binder, NoTransport)
+    }
+}
+
+impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> {
+    fn advance(&mut self, limit: Option<Picos>, arrivals: &mut Arrivals) -> Result<Option<Picos>> {
+        let Some(now) = self.take_deliveries(limit)? else { return Ok(None) };
+        self.now = now;
+        while let Some((_, (id, phase))) = self.fluid.pop_by(now) {
+            self.finish_phase(id, phase)?;
+        }
+        while let Some((_, event)) = self.events.pop_by(now) {
+            match event {
+                SliceEvent::Arrive(id) => {
+                    self.last_arrival = now;
+                    if let Some(handle) = self.stepper.arrived(id) {
+                        arrivals.push((now, handle));
+                    }
+                }
+                SliceEvent::Credit(id) => self.stepper.credited(id),
+            }
+        }
+        Ok(Some(now))
+    }
+
+    fn change_hardware(&mut self, _: Picos) -> Result<()> {
+        self.epoch += 1;
+        Ok(())
+    }
+
+    fn start(&mut self, _: Picos, ready: &mut Vec<(Handle, Work<'a>)>) -> Result<()> {
+        for (handle, work) in ready.drain(..) {
+            self.stepper.open(handle, work);
+        }
+        while let Some(signal) = self.stepper.next_signal() {
+            match signal {
+                Signal::Credit { id } => {
+                    let delay = self.connections[id.index()].path.credit_latency.rounded();
+                    self.events.push(self.now + delay, SliceEvent::Credit(id));
+                }
+                Signal::Send { id, slice } => {
+                    self.connect(id, slice)?;
+                    self.start_phase(id, Phase::Write)?;
+                }
+            }
+        }
+        self.fluid.settle(self.now);
+        Ok(())
+    }
+
+    fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
+        self.usage.take_checked(span)
+    }
+}
+
+impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
+    pub(super) fn with_transport(binder: &'a B, transport: T) -> Self {
+        Self {
+            binder,
+            transport,
+            stepper: Stepper::default(),
+            connections: Vec::new(),
+            fluid: Fluid::new(binder.resource_count()),
+            events: EventQueue::new(),
+            usage: UsageMeter::new(binder.resource_count()),
+            now: Picos::ZERO,
+            last_arrival: Picos::ZERO,
+            epoch: 0,
+        }
+    }
+
+    /// Runs the transport up to the hosts' next event, and returns the time of that.
+    fn take_deliveries(&mut self, limit: Option<Picos>) -> Result<Option<Picos>> {
+        loop {
+            let finish = self.fluid.next_finish().map(|(time, _)| time);
+            let next = finish.into_iter().chain(self.events.next_time()).chain(limit).min();
+            let delivery = self.transport.next_delivery(next.unwrap_or(Picos::NEVER))?;
+            let Some((time, id)) = delivery else { return Ok(next) };
+            self.connections[id.index()].carried += 1;
+            self.arrive_if_whole(id, time.max(self.now));
+        }
+    }
+
+    /// Binds a transfer before its first slice, and again after a fault.
+    fn connect(&mut self, id: TransferId, slice: u32) -> Result<()> {
+        if self.connections.len() <= id.index() {
+            self.connections.resize_with(id.index() + 1, Connection::default);
+        }
+        let connection = &mut self.connections[id.index()];
+        let transfer = self.stepper.transfer(id);
+        if slice == 0 {
+            let path = std::mem::take(&mut connection.path);
+            *connection =
+                Connection { path, slice_bytes: transfer.slice_bytes(), ..Connection::default() };
+        } else if connection.epoch == self.epoch {
+            return Ok(());
+        }
+        connection.epoch = self.epoch;
+        self.binder.bind(
+            self.stepper.handle(id).operation,
+            transfer,
+            self.epoch,
+            &mut connection.path,
+        )?;
+        match &connection.path.wire {
+            Some(wire) if slice == 0 => self.transport.open(id, transfer, wire),
+            _ => Ok(()),
+        }
+    }
+
+    fn start_phase(&mut self, id: TransferId, phase: Phase) -> Result<()> {
+        let Connection { path, slice_bytes, .. } = &self.connections[id.index()];
+        let loads = [&path.write, &path.forward, &path.receive][phase as usize];
+        if loads.is_empty() {
+            return self.finish_phase(id, phase);
+        }
+        self.usage.record(loads, *slice_bytes);
+        self.fluid.add(loads, *slice_bytes, f64::INFINITY, (id, phase));
+        Ok(())
+    }
+
+    fn finish_phase(&mut self, id: TransferId, phase: Phase) -> Result<()> {
+        let connection = &mut self.connections[id.index()];
+        match phase {
+            Phase::Write => {
+                connection.written += 1;
+                self.stepper.left(id);
+            }
+            Phase::Forward => connection.forwarded += 1,
+            Phase::Receive => {
+                connection.received += 1;
+                if connection.received < connection.launched {
+                    self.start_phase(id, Phase::Receive)?;
+                }
+            }
+        }
+        self.launch_if_free(id)?;
+        self.arrive_if_whole(id, self.now);
+        Ok(())
+    }
+
+    /// Starts the next written slice on its way, once the one before it has left the sender.
+    fn launch_if_free(&mut self, id: TransferId) -> Result<()> {
+        let connection = &mut self.connections[id.index()];
+        if connection.launched == connection.written || connection.launched > connection.forwarded {
+            return Ok(());
+        }
+        connection.launched += 1;
+        let receiver_was_idle = connection.received + 1 == connection.launched;
+        match connection.path.wire {
+            Some(_) => self.transport.send(id, self.now)?,
+            None => connection.carried += 1,
+        }
+        self.start_phase(id, Phase::Forward)?;
+        if receiver_was_idle { self.start_phase(id, Phase::Receive) } else { Ok(()) }
+    }
+
+    fn arrive_if_whole(&mut self, id: TransferId, now: Picos) {
+        let connection = &mut self.connections[id.index()];
+        while connection.arrived
+            < connection.forwarded.min(connection.received).min(connection.carried)
+        {
+            connection.arrived += 1;
+            self.events.push(now + connection.path.latency.rounded(), SliceEvent::Arrive(id));
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! A model of HCCL: a mesh inside each server, NHR or halving-doubling through the switches, or the
+//! mesh and the switches at once.
+
+use std::sync::Arc;
+
+use super::pattern::Pattern;
+use super::plain::{self, PathChoice, PlainRanks};
+use super::steps::{Portions, Program, Steps};
+use super::{Note, Planner, check_pairs};
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
+use crate::model::algorithm::Algorithm;
+use crate::model::catalog::hccl::Rules;
+use crate::model::cluster::Cluster;
+use crate::model::operation::Op;
+use crate::model::scenario::{Case, HcclEngine};
+use crate::sim::schedule::{Schedule, Stage};
+use crate::sim::workload::RankGroup;
+
+/// The mesh's share of a block is a multiple of this.
+const ALIGNMENT: u64 = 128;
+const SCRATCH_VARIABLE: &str = "HCCL_BUFFSIZE";
+
+const ALGORITHMS: [(&str, Algorithm); 4] = Algorithm::with_names([
+    Algorithm::Mesh,
+    Algorithm::Nhr,
+    Algorithm::HalvingDoubling,
+    Algorithm::Concurrent,
+]);
+
+pub struct Hccl {
+    plain_ranks: PlainRanks,
+    asked: Option<Algorithm>,
+    possible: Vec<Algorithm>,
+    per_server: usize,
+    ports: usize,
+    /// Whether its selector would split large calls.
+    splits_unasked: bool,
+    mesh_share: f64,
+    small_block: Bytes,
+    scratch: Bytes,
+    longest_loop: Bytes,
+    notes: Vec<Note>,
+}
+
+/// A share of the data, and how it travels.
+#[derive(Clone, Copy)]
+struct DataShare {
+    pattern: Pattern,
+    path: PathChoice,
+    per_server: usize,
+    /// The mesh's share if the data is split, and whether this is that share or the rest.
+    split: Option<(f64, bool)>,
+}
+
+impl DataShare {
+    fn portion(self, bytes: Bytes) -> Bytes {
+        let Some((share, is_mesh)) = self.split else { return bytes };
+        let by_mesh = if share == 1.0 {
+            bytes.0
+        } else {
+            (bytes.as_f64() * share) as u64 / ALIGNMENT * ALIGNMENT
+        };
+        Bytes(if is_mesh { by_mesh } else { bytes.0 - by_mesh })
+    }
+}
+
+impl Hccl {
+    pub fn new(case: &Case, group: &RankGroup, cluster: &Cluster, rules: &Rules) -> Result<Self> {
+        let mut notes = Vec::new();
+        let (plain_ranks, library) = (
+            PlainRanks::new(case, group, cluster, &[SCRATCH_VARIABLE], &mut notes)?,
+            &case.setup.library,
+        );
+        let (ranks, per_server, ports) =
+            (plain_ranks.ranks, plain_ranks.per_server(), plain_ranks.ports());
+        let splits =
+            if library.engine == HcclEngine::Ccu { &rules.ccu_splits } else { &rules.aicpu_splits };
+        let listed = [Op::AllGather, Op::AllReduce, Op::ReduceScatter, Op::AllToAll, Op::AllToAllV]
+            .iter()
+            .position(|&op| op == case.op);
+        let [mesh, clos] = match listed.filter(|_| library.engine != HcclEngine::Other) {
+            Some(op) => splits[op].map(f64::from),
+            None => [ranks as f64 - 1.0, f64::from(*rules.clos_weight)],
+        };
+        let can_split = listed.is_some() && per_server == ranks && ports > 0;
+        let mut possible = vec![Algorithm::Mesh];
+        if !case.op.is_point_to_point() {
+            possible.extend([Algorithm::Nhr, Algorithm::HalvingDoubling]);
+        }
+        if can_split {
+            possible.push(Algorithm::Concurrent);
+        }
+        let asked = plain::asked(case, &ALGORITHMS, &possible)?;
+        if case.op.is_exchange() || (asked == Some(Algorithm::Mesh) && !case.op.is_point_to_point())
+        {
+            check_pairs("sending between all pairs", ranks)?;
+        }
+        let scratch = library.env.get(SCRATCH_VARIABLE).map(|setting| {
+            let refusal = || {
+                Error::bad_input(format!("`{SCRATCH_VARIABLE}` must be 1 to 1048576, in MB"))
+                    .at(&setting.origin)
+            };
+            setting
+                .value
+                .parse()
+                .ok()
+                .filter(|size| (1..=1 << 20).contains(size))
+                .ok_or_else(refusal)
+        });
+        notes.push(Note::departure(
+            "HCCL's algorithms and Ascend's links have not been checked against any measurement",
+        ));
+        Ok(Self {
+            plain_ranks,
+            asked,
+            possible,
+            per_server,
+            ports,
+            splits_unasked: can_split
+                && ranks <= (*rules.most_concurrent_ranks).into()
+                && !rules.never_concurrent.contains(&case.setup.node.gpu.family),
+            mesh_share: library.split.unwrap_or(mesh / (mesh + clos)),
+            small_block: Bytes((*rules.small_block).into()),
+            scratch: Bytes::mib(scratch.transpose()?.unwrap_or((*rules.scratch).into())),
+            longest_loop: Bytes::mib((*rules.longest_loop).into()),
+            notes,
+        })
+    }
+
+    /// What runs at this size, and its tracks.
+    fn choose(&self, size: Bytes) -> (Algorithm, Vec<DataShare>) {
+        let PlainRanks { op, ranks, .. } = self.plain_ranks;
+        let (is_large, one_server) =
+            (size.0 > self.small_block.0 * ranks as u64, self.per_server == ranks);
+        let algorithm = match self.asked {
+            Some(asked) => asked,
+            None if self.splits_unasked && is_large => Algorithm::Concurrent,
+            None if one_server || op.is_point_to_point() => Algorithm::Mesh,
+            None => Algorithm::Nhr,
+        };
+        let two_levels = is_large && !one_server && self.per_server > 1;
+        let mesh = DataShare {
+            pattern: Pattern::Mesh,
+            path: PathChoice::Nearest,
+            per_server: 1,
+            split: None,
+        };
+        let switched = |pattern: Pattern| DataShare {
+            pattern,
+            path: if one_server && self.ports > 0 {
+                PathChoice::Fabric
+            } else {
+                PathChoice::Nearest
+            },
+            per_server: if two_levels { self.per_server } else { 1 },
+            split: None,
+        };
+        let split = |track: DataShare, is_mesh: bool| DataShare {
+            split: Some((self.mesh_share, is_mesh)),
+            ..track
+        };
+        let halving = Pattern::Halving { whole: op == Op::AllReduce };
+        match algorithm {
+            Algorithm::Mesh => (algorithm, vec![mesh]),
+            Algorithm::Nhr => (
+                if two_levels { Algorithm::MeshNhr } else { algorithm },
+                vec![switched(Pattern::Nhr)],
+            ),
+            Algorithm::HalvingDoubling => (
+                if two_levels { Algorithm::MeshHalvingDoubling } else { algorithm },
+                vec![switched(halving)],
+            ),
+            Algorithm::Concurrent => {
+                (algorithm, vec![split(mesh, true), split(switched(Pattern::Nhr), false)])
+            }
+            _ => unreachable!("{algorithm} is not one of HCCL's"),
+        }
+    }
+
+    /// One stage for each port that a track uses.
+    fn stages(&self, size: Bytes, track: DataShare) -> impl Iterator<Item = Vec<Stage>> {
+        let plain_ranks = &self.plain_ranks;
+        let share =
+            track.split.map_or(1.0, |(share, is_mesh)| if is_mesh { share } else { 1.0 - share });
+        // A track has its share of the scratch buffer, as it has of the data.
+        let loops = size
+            .0
+            .div_ceil(self.scratch.0)
+            .max(((size.as_f64() * share) as u64).div_ceil(self.longest_loop.0))
+            as u32;
+        let ports = if track.path == PathChoice::Fabric || self.per_server < plain_ranks.ranks {
+            self.ports.max(1)
+        } else {
+            1
+        };
+        (0..ports).map(move |port| {
+            let (make_transfer, by_port) =
+                (plain_ranks.make_transfer(track.path, port), move |bytes: Bytes| {
+                    bytes.share(port as u64, ports as u64)
+                });
+            if plain_ranks.op.is_point_to_point() {
+                return vec![plain_ranks.exchange(
+                    size,
+                    move |bytes| by_port(track.portion(bytes)),
+                    loops,
+                    make_transfer,
+                )];
+            }
+            let program = Program::new(
+                plain_ranks.op,
+                track.pattern,
+                plain_ranks.ranks / track.per_server,
+                track.per_server,
+            );
+            // It is each rank's own data that is split.
+            let portions = match plain_ranks.op.is_divided() {
+                true => Portions::new(&plain_ranks.division, size, program.parts)
+                    .map(|bytes| track.portion(bytes)),
+                false => Portions::new(&plain_ranks.division, track.portion(size), program.parts),
+            };
+            vec![Stage::Rounds(Arc::new(Steps {
+                program,
+                portions: portions.map(by_port),
+                loops,
+                make_transfer,
+            }))]
+        })
+    }
+}
+
+impl Planner for Hccl {
+    fn plan(&self, size: Bytes) -> Schedule {
+        let (algorithm, tracks) = self.choose(size);
+        let streams = self
+            .plain_ranks
+            .streams(size, tracks.iter().flat_map(|&track| self.stages(size, track)).collect());
+        Schedule {
+            algorithm,
+            streams,
+            mesh_share: tracks[0].split.map(|(share, _)| share),
+            ..Schedule::default()
+        }
+    }
+
+    fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    fn algorithms(&self) -> Vec<Algorithm> {
+        self.possible.clone()
+    }
+}

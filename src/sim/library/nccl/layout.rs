@@ -1,0 +1,147 @@
+//! A job's ranks as NCCL's nodes, each with its view of itself and its channels.
+
+use rustc_hash::FxHashMap;
+
+use super::search::Graphs;
+use super::topology::{Gpu, JobFacts, Topology};
+use crate::base::error::Result;
+use crate::base::units::{Place, Rank};
+use crate::model::cluster::Cluster;
+use crate::sim::library::Note;
+use crate::sim::schedule::{End, Via};
+
+/// A node, and a GPU's place in it.
+pub type NodeGpu = (usize, usize);
+
+/// What nodes that are alike have in common.
+pub struct View {
+    pub topology: Topology,
+    pub graphs: Graphs,
+}
+
+pub struct Layout {
+    pub views: Vec<View>,
+    /// By node.
+    view_of: Vec<usize>,
+    /// Each node's first rank, and then the number of ranks.
+    first_ranks: Vec<usize>,
+    /// The GPUs of each node, if they all have as many.
+    pub width: Option<usize>,
+}
+
+/// The ranks of each of NCCL's nodes.
+pub fn nodes_of<'a>(ranks: &'a [Place], cluster: &'a Cluster) -> impl Iterator<Item = &'a [Place]> {
+    ranks.chunk_by(|a, b| cluster.domain(a.0) == cluster.domain(b.0))
+}
+
+/// The same for nodes that are built alike and have the same faults.
+pub fn condition(ranks: &[Place], cluster: &Cluster) -> u64 {
+    let hosts = ranks.chunk_by(|a, b| a.0 == b.0).map(|same| same[0].0);
+    let marks = hosts.flat_map(|node| {
+        let rates = cluster
+            .host(node)
+            .graph
+            .nics()
+            .map(move |nic| cluster.fabric.nic_gbs((node, nic), 0).to_bits());
+        rates.chain([cluster.hosts.kind(node, 0) as u64])
+    });
+    marks.fold(0, |sum, mark| crate::base::random::mix(sum ^ mark))
+}
+
+impl Layout {
+    pub fn new(
+        ranks: &[Place],
+        cluster: &Cluster,
+        job: JobFacts,
+        notes: &mut Vec<Note>,
+    ) -> Result<Self> {
+        let (mut known, mut views, mut view_of, mut first_ranks) =
+            (FxHashMap::default(), Vec::new(), Vec::new(), vec![0]);
+        for own in nodes_of(ranks, cluster) {
+            let hosts = || own.chunk_by(|a, b| a.0 == b.0);
+            let gpus = hosts()
+                .enumerate()
+                .flat_map(|(host, places)| places.iter().map(move |&(_, id)| Gpu { host, id }));
+            let kinds: Vec<usize> =
+                hosts().map(|places| cluster.hosts.kind(places[0].0, 0)).collect();
+            let view =
+                *known.entry((kinds, gpus.clone().collect::<Vec<_>>())).or_insert(views.len());
+            if view == views.len() {
+                let hosts: Vec<_> = hosts().map(|places| cluster.host(places[0].0)).collect();
+                let topology = Topology::new(&hosts, gpus.collect(), job, notes)?;
+                let graphs = Graphs::search(
+                    &topology,
+                    job,
+                    job.beliefs.generation_of(&hosts[0].node.gpu.family)?,
+                );
+                views.push(View { topology, graphs });
+            }
+            view_of.push(view);
+            first_ranks.push(first_ranks[first_ranks.len() - 1] + own.len());
+        }
+        // Nodes that differ all take the smallest graphs.
+        for index in (1..views.len()).rev().chain(1..views.len()) {
+            let [first, other] = views.get_disjoint_mut([0, index]).expect("they are two");
+            first.graphs.agree_with(&mut other.graphs);
+        }
+        let first = views[0].topology.gpus.len();
+        let width = views.iter().all(|view| view.topology.gpus.len() == first).then_some(first);
+        Ok(Self { views, view_of, first_ranks, width })
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.view_of.len()
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.first_ranks[self.nodes()]
+    }
+
+    pub fn topologies(&self) -> impl Iterator<Item = &Topology> {
+        self.views.iter().map(|view| &view.topology)
+    }
+
+    /// The GPUs of the node that has most.
+    pub fn widest(&self) -> usize {
+        self.topologies().map(|topology| topology.gpus.len()).max().unwrap_or(0)
+    }
+
+    pub fn topology(&self, node: usize) -> &Topology {
+        &self.views[self.view_of[node]].topology
+    }
+
+    /// Every node's have as many channels and heads, at the same rates.
+    pub fn graphs(&self, node: usize) -> &Graphs {
+        &self.views[self.view_of[node]].graphs
+    }
+
+    pub fn index(&self, (node, gpu): NodeGpu) -> usize {
+        self.first_ranks[node] + gpu
+    }
+
+    pub fn rank(&self, node_gpu: NodeGpu) -> End {
+        End::Gpu(Rank::new(self.index(node_gpu)))
+    }
+
+    pub fn node_gpu(&self, rank: usize) -> NodeGpu {
+        let node = self.width.map_or_else(
+            || self.first_ranks.partition_point(|&first| first <= rank) - 1,
+            |width| rank / width,
+        );
+        (node, rank - self.first_ranks[node])
+    }
+
+    /// From one GPU to another. Between nodes it is by these NICs, with any relay that is best.
+    pub fn via(&self, from: NodeGpu, to: NodeGpu, [out, into]: [usize; 2], channel: usize) -> Via {
+        let near = self.topology(from.0);
+        match from.0 == to.0 {
+            true => near.inside(from.1, to.1, channel),
+            false => Via::Net(near.route(
+                from.1,
+                out,
+                near.nics[out].best[from.1].relay,
+                self.topology(to.0).receiving(to.1, into),
+            )),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Ring: every channel is one cycle through all the ranks.
+
+use super::settings::STEPS;
+use super::{ChannelCall, Nccl};
+use crate::base::units::Bytes;
+use crate::model::operation::Op;
+use crate::sim::library::forest::chain;
+use crate::sim::schedule::{Blocks, Merge, Protocol, Ring, Stage, Task, Transfer};
+
+impl Nccl {
+    pub(super) fn rings(&self, call: ChannelCall) -> Vec<Stage> {
+        let ranks = self.layout.ranks();
+        match self.op {
+            Op::Broadcast | Op::Reduce => vec![self.cut_ring(call, 0)],
+            _ if self.division.is_even() => vec![self.whole_ring(call)],
+            _ => {
+                let calls = (0..ranks).map(|root| {
+                    (
+                        ChannelCall {
+                            bytes: self.division.block(call.bytes, ranks, root, root),
+                            ..call
+                        },
+                        root,
+                    )
+                });
+                calls
+                    .filter(|(call, _)| call.bytes.0 > 0)
+                    .map(|(call, root)| self.cut_ring(call, root))
+                    .collect()
+            }
+        }
+    }
+
+    /// One copy of `like` from each rank to the next.
+    fn around(&self, call: ChannelCall, like: Transfer) -> Vec<Transfer> {
+        let (layout, own) = (&self.layout, self.channels[call.channel].way);
+        let way_on = |node: usize| {
+            let rings = &layout.graphs(node).rings;
+            &rings[if node % 2 == 1 { rings[own].partner } else { own }]
+        };
+        let mut hops = Vec::with_capacity(layout.ranks());
+        for node in 0..layout.nodes() {
+            let next_node = (node + 1) % layout.nodes();
+            let (way, next_way) = (way_on(node), way_on(next_node));
+            for (place, &gpu) in way.order.iter().enumerate() {
+                let to = way
+                    .order
+                    .get(place + 1)
+                    .map_or((next_node, next_way.order[0]), |&next| (node, next));
+                let via =
+                    layout.via((node, gpu), to, [way.nics[1], next_way.nics[0]], call.channel);
+                hops.push(call.routed(like, layout.rank((node, gpu)), layout.rank(to), via));
+            }
+        }
+        hops
+    }
+
+    /// A channel works in loops of one chunk for each rank.
+    fn whole_ring(&self, call: ChannelCall) -> Stage {
+        let ranks = self.layout.ranks() as u32;
+        let (behind, steps, adding_steps) = match self.op {
+            Op::AllReduce => (0, 2 * (ranks - 1), ranks - 1),
+            Op::ReduceScatter => (1, ranks - 1, ranks - 1),
+            _ => (0, ranks - 1, 0),
+        };
+        let part = call.bytes.0.div_ceil(ranks.into());
+        let step = self.settings.step(call.protocol).0;
+        let (chunk, lag, window) = match call.protocol {
+            Protocol::Simple => (4 * step, 2, STEPS / 2),
+            // A GPU passes on LL128's lines as they come, so the two phases of a long step overlap.
+            Protocol::LL128 if part >= Bytes::kib(128).0 => (step, 2, 2 * STEPS),
+            _ => (step, 1, STEPS),
+        };
+        let slices = part.div_ceil(chunk) as u32 * steps * lag;
+        let blocks = Blocks::Rotating { behind, steps, adding_steps };
+        let like =
+            call.transfer(Bytes(part * u64::from(steps)), slices, blocks, Task::RingLoop { steps });
+        Stage::Ring(Ring { hops: self.around(call, Transfer { window, ..like }), lag })
+    }
+
+    /// Broadcast and reduce stream along the ring, cut open at the root.
+    fn cut_ring(&self, call: ChannelCall, root: usize) -> Stage {
+        let merge = if self.op.adds() { Merge::Add } else { Merge::Replace };
+        let slices = call.bytes.0.div_ceil(self.settings.step(call.protocol).0) as u32;
+        let mut hops = self.around(
+            call,
+            call.transfer(
+                call.bytes,
+                slices,
+                Blocks::Parts { first: root as u32, count: 1, merge },
+                Task::Pipelined,
+            ),
+        );
+        let root = hops
+            .iter()
+            .position(|hop| hop.from == self.layout.rank(self.layout.node_gpu(root)))
+            .expect("a ring has every rank");
+        let first = (root + usize::from(self.op.adds())) % hops.len();
+        hops.rotate_left(first);
+        hops.pop();
+        Stage::Pipeline(chain(hops))
+    }
+}

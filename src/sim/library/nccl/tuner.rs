@@ -1,0 +1,266 @@
+//! NCCL's choice of algorithm and protocol: the pair that it believes is quickest.
+//! The belief is used only to choose. The time comes from simulating what was chosen.
+
+use crate::base::units::Bytes;
+use crate::model::algorithm::Algorithm;
+use crate::model::catalog::nccl::{Beliefs, Cpu, Generation, NvlsTreeBelief};
+use crate::model::operation::Op;
+use crate::sim::schedule::Protocol;
+
+/// In the order that breaks a tie.
+pub const ALGORITHMS: [(&str, Algorithm); 7] = Algorithm::with_names([
+    Algorithm::Tree,
+    Algorithm::Ring,
+    Algorithm::CollNetDirect,
+    Algorithm::CollNetChain,
+    Algorithm::Nvls,
+    Algorithm::NvlsTree,
+    Algorithm::Pat,
+]);
+
+/// What the search found for one algorithm. Rates are GB/s a channel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Graph {
+    pub channels: usize,
+    pub inside: f64,
+    pub net: f64,
+}
+
+/// All that the tuner knows. An algorithm with no graph is not available.
+#[derive(Clone, Copy)]
+pub struct System<'a> {
+    pub beliefs: &'a Beliefs,
+    pub generation: &'a Generation,
+    pub cpu: &'a Cpu,
+    pub nodes: usize,
+    /// On the node that has most.
+    pub gpus: usize,
+    pub ranks: usize,
+    /// What the network plugin says of its NICs, in microseconds.
+    pub nic_latency: f64,
+    pub is_arm: bool,
+    pub pat: bool,
+    pub channels: usize,
+    pub nvlink: bool,
+    pub balanced_tree: bool,
+    pub one_ring_order: bool,
+    pub ring: Graph,
+    pub tree: Graph,
+    pub nvls: Option<Graph>,
+    pub collnet_direct: Option<Graph>,
+    pub collnet_chain: Option<Graph>,
+}
+
+/// One way to run an operation, and what NCCL expects of it.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub algorithm: Algorithm,
+    pub protocol: Protocol,
+    pub latency_us: f64,
+    pub algbw_gbs: f64,
+    /// The share of that rate expected at each power of two from 64 B; all of it beyond the list.
+    derating: Vec<f64>,
+    /// From this size up, the latency is expected to be this many times longer.
+    plateau: Option<(Bytes, f64)>,
+}
+
+impl Candidate {
+    fn time_us(&self, size: Bytes) -> f64 {
+        let octave = size.0.max(1).ilog2().checked_sub(6);
+        let share = octave.and_then(|octave| self.derating.get(octave as usize)).unwrap_or(&1.0);
+        let stretch =
+            self.plateau.filter(|&(from, _)| size >= from).map_or(1.0, |(_, factor)| factor);
+        self.latency_us * stretch + size.as_f64() / (1e3 * self.algbw_gbs * share)
+    }
+}
+
+pub fn choose(candidates: &[Candidate], size: Bytes) -> Option<&Candidate> {
+    candidates.iter().min_by(|a, b| a.time_us(size).total_cmp(&b.time_us(size)))
+}
+
+impl System<'_> {
+    /// Every pair that this system can run `op` with.
+    pub fn candidates(&self, op: Op) -> Vec<Candidate> {
+        let pairs = ALGORITHMS.iter().flat_map(|a| Protocol::NAMES.iter().map(|p| (a.1, p.1)));
+        let candidate = |(algorithm, protocol): (Algorithm, Protocol)| {
+            let (latency_us, algbw_gbs) = match algorithm {
+                Algorithm::Ring => self.ring_belief(op, protocol),
+                Algorithm::Tree if op == Op::AllReduce => self.tree_belief(protocol),
+                Algorithm::Pat if protocol == Protocol::Simple => self.pat_belief(op)?,
+                _ if protocol == Protocol::Simple => self.offload_belief(op, algorithm)?,
+                _ => return None,
+            };
+            let derates_nvls = *self.beliefs.rules.derates_nvls_tree
+                && *self.generation.capability >= 100
+                && !self.is_arm;
+            let is_tree =
+                algorithm == Algorithm::Tree || (algorithm == Algorithm::NvlsTree && derates_nvls);
+            let derating = if is_tree {
+                self.beliefs.tree_derating[protocol as usize].clone()
+            } else {
+                Vec::new()
+            };
+            let plateaus = (algorithm, protocol, op)
+                == (Algorithm::Ring, Protocol::Simple, Op::AllReduce)
+                && self.nodes > 1;
+            let from = Bytes((64 * self.channels * self.ranks) as u64);
+            let plateau = plateaus
+                .then_some((from, if self.generation.is_before_ampere() { 1.9 } else { 1.4 }));
+            Some(Candidate { algorithm, protocol, latency_us, algbw_gbs, derating, plateau })
+        };
+        pairs.filter_map(candidate).collect()
+    }
+
+    /// 0, 1 or 2: one node, two, or more.
+    fn scale(&self) -> usize {
+        self.nodes.min(3) - 1
+    }
+
+    fn total_rate(&self, graph: Graph) -> f64 {
+        graph.channels as f64 * if self.nodes <= 2 { graph.inside } else { graph.net }
+    }
+
+    fn ll_cap(&self) -> f64 {
+        self.scale().checked_sub(1).map_or(*self.generation.ll_cap, |scale| self.cpu.ll_cap[scale])
+    }
+
+    /// A step on the network. Simple also waits for a flush, which takes as long as the NIC again.
+    fn net(&self, own: f64, protocol: Protocol) -> f64 {
+        own + self.nic_latency * if protocol == Protocol::Simple { 2.0 } else { 1.0 }
+    }
+
+    fn pat_belief(&self, op: Op) -> Option<(f64, f64)> {
+        let (share, ranks) = (*self.beliefs.rules.pat_share, self.ranks as f64);
+        let step =
+            self.net(self.beliefs.tree_net[Protocol::Simple as usize], Protocol::Simple) / 3.5;
+        (self.pat
+            && share > 0.0
+            && self.gpus == 1
+            && matches!(op, Op::AllGather | Op::ReduceScatter))
+        .then(|| {
+            (
+                8.0 + step * f64::from(self.nodes.ilog2()) + 2.8 * ranks,
+                share * self.total_rate(self.tree),
+            )
+        })
+    }
+
+    fn nvls_tree_belief(&self, graph: Graph) -> Option<(f64, f64)> {
+        let (b, heads, nodes) = (self.beliefs, graph.channels as f64, self.nodes as f64);
+        let net = if self.nodes == 2 { graph.net } else { graph.net / 2.0 };
+        let (levels, algbw) = match *b.rules.nvls_tree_belief {
+            NvlsTreeBelief::Flat => {
+                (nodes - 1.0, 0.35 * self.total_rate(graph) * nodes / (nodes - 1.0))
+            }
+            NvlsTreeBelief::ByRung => {
+                (self.nodes.ilog2().into(), 5.0 / 6.0 * heads * graph.inside.min(net))
+            }
+            NvlsTreeBelief::Capped => {
+                let inside =
+                    2.0 * *self.generation.nvls_share * graph.inside * (heads - 1.0) / heads;
+                let each =
+                    inside.min(2.0 * net).min(self.generation.nvls_tree_cap[self.scale() - 1]);
+                (self.nodes.ilog2().into(), heads * each / Op::AllReduce.bus_factor(self.ranks))
+            }
+        };
+        (algbw > 0.0).then(|| {
+            (b.nvls_tree[0] + 2.0 * levels * self.net(b.nvls_tree[1], Protocol::Simple), algbw)
+        })
+    }
+
+    fn ring_belief(&self, op: Op, protocol: Protocol) -> (f64, f64) {
+        let (b, p) = (self.beliefs, protocol as usize);
+        let (ranks, nodes) = (self.ranks as f64, self.nodes as f64);
+        let crossings =
+            if *b.rules.counts_closing_hop && self.nodes > 1 { nodes } else { nodes - 1.0 };
+        let (steps, net_steps) = match op {
+            Op::AllReduce => (2.0 * (ranks - 1.0), 2.0 * crossings),
+            Op::AllGather | Op::ReduceScatter => (ranks - 1.0, crossings),
+            _ => (ranks, 0.0),
+        };
+        let total = self.total_rate(self.ring);
+        let busbw = match protocol {
+            Protocol::LL => (total
+                * b.rules.ring_ll_share
+                    [usize::from(self.nodes == 1 && !matches!(op, Op::AllReduce | Op::Reduce))])
+            .min(self.ll_cap()),
+            Protocol::LL128 => {
+                let share = if self.gpus == 1 { *b.rules.lone_ll128_share } else { 0.92 };
+                (share * total).min(self.ring.channels as f64 * *self.generation.ring_ll128_cap)
+            }
+            Protocol::Simple => total,
+        };
+        let (ring_hop, tree_hop) = if self.nvlink {
+            (b.ring_nvlink[p], b.tree_nvlink[p])
+        } else {
+            (b.ring_pcie[p], b.tree_pcie[p])
+        };
+        let hops = if matches!(op, Op::Broadcast | Op::Reduce) {
+            let (ring_hop, tree_hop) =
+                if self.nodes == 1 { (ring_hop, tree_hop) } else { (b.ring_net[p], b.tree_net[p]) };
+            match (self.one_ring_order, protocol) {
+                (true, _) => ring_hop,
+                (false, Protocol::Simple) => steps * tree_hop,
+                (false, _) => steps * ring_hop,
+            }
+        } else {
+            let proxy = *self.cpu.proxy * if protocol == Protocol::Simple { 3.0 } else { 1.0 };
+            let inside = if self.nodes > 1 { ring_hop.max(proxy) } else { ring_hop };
+            let net = if self.gpus == 1 { b.tree_net[p] } else { b.ring_net[p] };
+            (steps - net_steps) * inside + net_steps * self.net(net, protocol)
+        };
+        (b.ring_base[p] + hops, busbw * ranks / steps)
+    }
+
+    fn tree_belief(&self, protocol: Protocol) -> (f64, f64) {
+        let (b, p, channels) = (self.beliefs, protocol as usize, self.tree.channels as f64);
+        let simple = (0.92 * self.total_rate(self.tree))
+            .min(channels * self.generation.tree_cap[self.scale()]);
+        let ll128_share = if self.nodes == 1 { 7.0 / 9.0 } else { 15.0 / 16.0 };
+        let busbw = match protocol {
+            Protocol::LL => (simple / 3.8).min(self.ll_cap()),
+            Protocol::LL128 => {
+                (simple * ll128_share).min(channels * self.generation.tree_ll128_cap[self.scale()])
+            }
+            Protocol::Simple => simple,
+        };
+        let inside = if self.nvlink { b.tree_nvlink[p] } else { b.tree_pcie[p] };
+        let one_way = (self.gpus - 1) as f64 * inside
+            + f64::from(self.nodes.ilog2()) * self.net(b.tree_net[p], protocol);
+        (b.tree_base[p] + 2.0 * one_way, busbw / 2.0 * if self.balanced_tree { 1.0 } else { 0.85 })
+    }
+
+    /// The algorithms in which a switch adds.
+    fn offload_belief(&self, op: Op, algorithm: Algorithm) -> Option<(f64, f64)> {
+        let (b, gpus, others) = (self.beliefs, self.gpus as f64, (self.gpus - 1) as f64);
+        let nvls_hops = b.nvls[0] + if self.nodes > 1 { b.nvls[1] } else { 0.0 };
+        match (algorithm, op) {
+            (Algorithm::Nvls, Op::AllReduce) if self.nodes == 1 || self.collnet_chain.is_some() => {
+                self.nvls.map(|g| (nvls_hops, 5.0 / 6.0 * g.channels as f64 * g.inside.min(g.net)))
+            }
+            (Algorithm::Nvls, Op::AllGather | Op::ReduceScatter)
+                if self.nodes == 1 && *b.rules.nvls_gathers =>
+            {
+                self.nvls.filter(|g| g.channels == self.gpus).map(|g| {
+                    (nvls_hops, g.channels as f64 * (g.inside * others / gpus).min(0.9 * g.net))
+                })
+            }
+            (Algorithm::NvlsTree, Op::AllReduce) if self.nodes > 1 => {
+                self.nvls_tree_belief(self.nvls?)
+            }
+            (Algorithm::CollNetDirect, Op::AllReduce) => self.collnet_direct.map(|g| {
+                let latency = 2.0 * (others.min(1.0) * b.collnet_direct[0] + 0.4 * others)
+                    + b.collnet_direct[1];
+                let share = if self.generation.is_hopper_or_later() { 0.85 } else { 1.0 };
+                (latency, share * g.channels as f64 * g.inside / (gpus / g.channels as f64 + 1.0))
+            }),
+            (Algorithm::CollNetChain, Op::AllReduce) => self.collnet_chain.map(|g| {
+                (
+                    2.0 * others * b.collnet_chain[0] + b.collnet_chain[1],
+                    g.channels as f64 * g.inside / 2.0,
+                )
+            }),
+            _ => None,
+        }
+    }
+}

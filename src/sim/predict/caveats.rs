@@ -1,0 +1,175 @@
+//! When a result deserves a warning, and whether measurements vouch for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{BottleneckKind, Engine, Evidence, Explanation, FlowTime, Model};
+use crate::base::error::name_of;
+use crate::base::units::{Bytes, Picos};
+use crate::model::catalog::Interconnect;
+use crate::model::operation::Op;
+use crate::model::profile::{Kind, LARGE_SIZE, MIDDLE_SIZE, Profile};
+use crate::model::scenario::{Case, LibraryKind, LinkKind, Routing, Target};
+
+pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
+const MAY_EVEN_RAILS: [&str; 2] = ["NCCL_PXN_DISABLE=1", "NCCL_NCHANNELS_PER_NET_PEER=16"];
+/// Rails are uneven when the busiest carries this many times their mean.
+const UNEVEN: f64 = 1.2;
+
+/// The key under which a profile records that runs like this one were measured.
+pub fn domain_key(case: &Case) -> String {
+    let mut joined_by = name_of(case.setup.node.interconnect, &Interconnect::NAMES).to_owned();
+    if case.nodes > 1 && case.setup.node.nvlink_domain_nodes > 1 {
+        joined_by += "+domain";
+    }
+    if case.nodes > case.setup.node.nvlink_domain_nodes {
+        joined_by += &format!(
+            "+{}{}",
+            case.setup.rails.link_name,
+            if case.setup.fabric.sharp { "+sharp" } else { "" }
+        );
+    }
+    Profile::domain_key(&case.setup.node.gpu.family, &joined_by, case.op.name())
+}
+
+/// Which band a result takes. A large call that waits more than it sends is as unsure as a middling one.
+pub fn kind_of(case: &Case, size: Bytes, mostly_waits: bool) -> Kind {
+    let is_alone = case.nodes <= case.setup.node.nvlink_domain_nodes;
+    let link = match case.setup.rails.link_kind() {
+        _ if is_alone && case.setup.node.interconnect == Interconnect::NvSwitch => "nvswitch",
+        _ if is_alone => "direct",
+        _ if !case.setup.rails.link.rdma => "tcp",
+        LinkKind::InfiniBand => "ib",
+        _ => "ethernet",
+    };
+    let size = match size {
+        _ if size < MIDDLE_SIZE => "small",
+        _ if size < LARGE_SIZE || mostly_waits => "middle",
+        _ => "large",
+    };
+    Kind { link, op: if case.op.is_point_to_point() { "messages" } else { "collective" }, size }
+}
+
+pub(super) fn evidence(
+    case: &Case,
+    departs: bool,
+    explanation: &Explanation,
+    model: Model,
+) -> Evidence {
+    let key = domain_key(case);
+    let reaches =
+        |nodes: &BTreeMap<String, usize>| nodes.get(&key).is_some_and(|&most| case.nodes <= most);
+    // No measured system is known to be bound by its fabric, to have a fault or to share its links.
+    let unusual = explanation.bottleneck().is(BottleneckKind::Fabric)
+        || !case.setup.faults.is_empty()
+        || case.is_concurrent()
+        || case.split.is_some()
+        || !case.setup.groups.is_empty()
+        || !case.division.is_even()
+        || !case.setup.library.host_costs
+        || case.setup.library.kind == LibraryKind::Textbook;
+    if unusual || departs {
+        Evidence::Extrapolated
+    } else if reaches(&model.profile.calibrated_nodes) {
+        Evidence::Calibrated
+    } else if reaches(&model.profile.validated_nodes) && model.catalog.is_shipped {
+        Evidence::Validated
+    } else {
+        Evidence::Extrapolated
+    }
+}
+
+/// The defaults that bear on what limits this run.
+pub(super) fn key_defaults(case: &Case, explanation: &Explanation, engine: Engine) -> Vec<String> {
+    let (node, rails) = (&case.setup.node, &case.setup.rails);
+    let uses_nics = explanation.rail_bytes.iter().any(|&bytes| bytes > 0) || case.op.is_raw();
+    let crosses_leaves = explanation.uses(BottleneckKind::Fabric);
+    let bottleneck = explanation.bottleneck();
+    let matters = |key: &&String| match key.as_str() {
+        "node.gpu" | "case.size" | "case.nodes" => true,
+        "node.nvlink_domain_nodes" => case.nodes > 1,
+        "node.interconnect" => {
+            let is_card = node.interconnect == Interconnect::Pcie && node.gpu.links.is_some();
+            case.gpus.len() > 1 && (is_card || (node.gpus <= 4 && *node.gpu.per_node > 4))
+        }
+        "rails.count" | "rails.rate" => uses_nics,
+        "rails.link" => uses_nics && bottleneck.is(BottleneckKind::Latency),
+        "rails.near_gpu" => uses_nics && rails.count() < node.gpus,
+        "library.version" => uses_nics && case.op.is_point_to_point(),
+        "fabric.oversubscription" | "fabric.routing" | "fabric.placement" => crosses_leaves,
+        "fabric.flow_control" | "fabric.congestion_control" | "fabric.mtu" => {
+            uses_nics && engine == Engine::Packet
+        }
+        _ => false,
+    };
+    case.setup.assumed.iter().filter(matters).cloned().collect()
+}
+
+pub(super) fn notes(
+    case: &Case,
+    explanation: &Explanation,
+    flows: Option<&[FlowTime]>,
+    engine: Engine,
+) -> Vec<String> {
+    let (setup, rails) = (&case.setup, &explanation.rail_bytes);
+    if rails.iter().all(|&bytes| bytes == 0) && !case.op.is_raw() {
+        return Vec::new();
+    }
+    let mut notes = Vec::new();
+    if setup.rails.link_kind() == LinkKind::Roce
+        && setup.fabric.routing == Routing::Adaptive
+        && setup.assumed.iter().any(|key| key == "fabric.routing")
+    {
+        notes.push("this RoCE fabric is taken to route adaptively; plain ECMP (fabric.routing = \"ecmp\") gives less".into());
+    }
+    let crosses_leaves = explanation.uses(BottleneckKind::Fabric);
+    if !crosses_leaves
+        && setup.faults.iter().any(|fault| matches!(fault.target, Target::Random { .. }))
+    {
+        notes.push("no traffic passes between switches, so those that are down change nothing; see fabric.placement".into());
+    }
+    let (busiest, total) =
+        (rails.iter().copied().max().unwrap_or(0) as f64, rails.iter().sum::<u64>() as f64);
+    if case.op == Op::AllToAll
+        && setup.library.kind == LibraryKind::Nccl
+        && case.gpus.len() == setup.node.gpus
+        && !case.is_concurrent()
+        && busiest * rails.len() as f64 > UNEVEN * total
+    {
+        let untried = MAY_EVEN_RAILS.into_iter().filter(|own| !setup.library.has_tried(own));
+        notes.push(match Vec::from_iter(untried).join(" or ") {
+            none if none.is_empty() => UNEVEN_RAILS.into(),
+            settings => format!("{UNEVEN_RAILS}; {settings} may even them"),
+        });
+    }
+    if engine != Engine::Packet
+        && let Some(why) = beyond_fluid(case, explanation, flows.unwrap_or_default())
+    {
+        notes.push(format!("{why}, and the flow engine has no queues, pauses or losses; use the packet engine (--engine packet)"));
+    }
+    notes
+}
+
+/// What happens in this run that only packets show.
+fn beyond_fluid(
+    case: &Case,
+    explanation: &Explanation,
+    flows: &[FlowTime],
+) -> Option<&'static str> {
+    let (setup, bottleneck) = (&case.setup, explanation.bottleneck());
+    let mut receivers = BTreeSet::new();
+    let flows_meet = flows.iter().any(|flow| !receivers.insert(flow.to));
+    let sends_to_one = case.op == Op::Gather
+        || case.wants_servers()
+        || (case.op.is_exchange() && setup.library.kind == LibraryKind::Textbook);
+    if !setup.fabric.transport.is_lossless() {
+        Some("this fabric can drop packets")
+    } else if setup.faults.iter().any(|fault| fault.rate.is_none() && fault.at > Picos::ZERO) {
+        Some("a link that fails mid-run loses packets")
+    } else if flows_meet || (sends_to_one && case.nodes > 2 && bottleneck.is(BottleneckKind::Nic)) {
+        Some("this is a lasting incast")
+    } else if bottleneck.is(BottleneckKind::Fabric) {
+        Some("links between switches are congested")
+    } else {
+        None
+    }
+}

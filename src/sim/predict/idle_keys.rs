@@ -1,0 +1,156 @@
+//! Notes on the keys of `[fabric]` that cannot change a case's result.
+
+use std::collections::BTreeSet;
+
+use super::{BottleneckKind, Engine, Explanation};
+use crate::base::units::{NicId, NodeId, trimmed};
+use crate::model::cluster::Fabric;
+use crate::model::scenario::{Case, EndSpec, FabricSpec, FlowControl, Routing, Topology};
+
+/// Lists of keys. A `*` at the end stands for the rest of a name.
+const CLOS: &str = "tiers oversubscription leaf_* spine_* spines placement";
+const UPLINKS: &str =
+    "oversubscription leaf_uplinks spine_* spines uplink_rate routing polarized flowlet_gap";
+const PACKETS: &str = "flow_control congestion_control buffer* cell xoff headroom \
+                       lossless_priorities pause_reaction credit watchdog flowlet_gap \
+                       xmit_wait_tick timeout retries reorder_limit loss nic_* ecn_* cnp_gap dcqcn_*";
+
+fn is_among(key: &str, list: &str) -> bool {
+    list.split_whitespace().any(|name| match name.strip_suffix('*') {
+        Some(start) => key.starts_with(start),
+        None => key == name,
+    })
+}
+
+pub(super) fn notes(
+    case: &Case,
+    nodes: &[NodeId],
+    fabric: &Fabric,
+    explanation: &Explanation,
+    engine: Engine,
+) -> Vec<String> {
+    let spec = &case.setup.fabric;
+    let mut keys: Vec<&str> = spec.stated.changed().collect();
+    // Nobody expects the fabric to change a run that stays off it.
+    if !explanation.uses(BottleneckKind::Nic) && !explanation.uses(BottleneckKind::Fabric) {
+        return Vec::new();
+    }
+    let mut reasons = of_shape(spec, fabric);
+    if !explanation.uses(BottleneckKind::Fabric) {
+        reasons.push(("none of this case's traffic passes between switches", UPLINKS));
+    } else if spec.stated.is_changed("spine_uplinks")
+        || spec.stated.is_changed("spine_oversubscription")
+    {
+        if fabric.tiers() < 3 {
+            reasons.push(("this fabric has no tier above its spines", "spine_*"));
+        } else if is_in_one_pod(nodes, fabric) {
+            reasons.push(("this case's nodes are all in one pod", "spine_*"));
+        }
+    }
+    reasons.extend(of_transport(spec, engine));
+
+    let mut notes = spec.stated.notes.clone();
+    notes.extend(on_spare_ports(spec, fabric));
+    for (reason, list) in reasons {
+        let idle = keys.extract_if(.., |key| is_among(key, list));
+        let idle: Vec<String> = idle.map(|key| format!("fabric.{key}")).collect();
+        match &idle[..] {
+            [] => {}
+            [one] => notes.push(format!("{one} has no effect, because {reason}")),
+            [rest @ .., last] => notes
+                .push(format!("{} and {last} have no effect, because {reason}", rest.join(", "))),
+        }
+    }
+    notes
+}
+
+/// Pods of whole leaf groups may be less oversubscribed than their spines' ports suggest.
+fn on_spare_ports(spec: &FabricSpec, fabric: &Fabric) -> Option<String> {
+    let pod = fabric.blocks.first()?.parent?;
+    let above = fabric.blocks[pod].parent?;
+    let pods = fabric.blocks.iter().filter(|block| block.parent == Some(above));
+    let used = pods.map(|pod| pod.leaves).max()?;
+    if used == spec.spine_downlinks || used == fabric.blocks[above].leaves {
+        return None;
+    }
+    Some(format!(
+        "pods are built around whole leaf groups, so a spine uses {used} of its {} downlinks and is {}:1",
+        spec.spine_downlinks,
+        trimmed(used as f64 / spec.spine_uplinks as f64, 2)
+    ))
+}
+
+/// Each is a reason, and the keys that it leaves with no effect.
+type Reasons = Vec<(&'static str, &'static str)>;
+
+fn of_shape(spec: &FabricSpec, fabric: &Fabric) -> Reasons {
+    let mut reasons = Vec::new();
+    if spec.topology == Topology::Graph {
+        reasons.push(("fabric.links gives every cable", CLOS));
+        let is_switch = |end: &EndSpec| matches!(end, EndSpec::Switch(_));
+        let mut trunks = spec.cables.iter().filter(|cable| cable.ends.iter().all(is_switch));
+        if trunks.all(|cable| cable.rate.is_some()) {
+            reasons.push(("each cable between switches has a rate of its own", "uplink_rate"));
+        }
+        if spec.cables.iter().all(|cable| cable.delay.is_some()) {
+            reasons.push(("each cable has a delay of its own", "link_delay"));
+        }
+    } else if spec.topology == Topology::SingleSwitch {
+        reasons.push(("fabric.topology is \"single-switch\"", CLOS));
+    } else if spec.tiers == Some(1) {
+        reasons.push(("fabric.tiers is 1", "oversubscription leaf_* spine_* spines placement"));
+    } else if fabric.tiers() == 1 {
+        reasons.push(("this case's NICs fit on one switch", "placement"));
+    }
+    reasons
+}
+
+fn of_transport(spec: &FabricSpec, engine: Engine) -> Reasons {
+    let flow_control = spec.transport.flow_control;
+    let mut reasons = Vec::new();
+    if !spec.sharp {
+        reasons.push(("fabric.sharp is off", "sharp_*"));
+    }
+    if !matches!(spec.routing, Routing::Ecmp | Routing::Flowlet) {
+        reasons.push(("this routing does not hash queue pairs onto paths", "polarized"));
+    }
+    if spec.routing != Routing::Flowlet {
+        reasons.push(("the routing is not by flowlets", "flowlet_gap"));
+    }
+    if !spec.routing.is_per_packet() {
+        reasons.push(("this routing keeps packets in order", "reorder_limit"));
+    }
+    if spec.transport.congestion.is_none() {
+        reasons.push(("there is no congestion control", "ecn_* cnp_gap dcqcn_*"));
+    }
+    if flow_control == FlowControl::Credit {
+        reasons.push(("the flow control is by credits", "buffer* cell xoff nic_buffer"));
+    } else {
+        reasons.push(("the flow control is not by credits", "credit"));
+    }
+    if flow_control != FlowControl::Pfc {
+        let keys = "headroom lossless_priorities pause_reaction watchdog";
+        reasons.push(("the flow control is not PFC", keys));
+    }
+    if engine != Engine::Packet {
+        let reason = "only the packet engine (--engine packet) has queues, pauses and losses";
+        reasons.push((reason, PACKETS));
+        // A switch's preset also holds its SHARP figures.
+        if !spec.sharp {
+            reasons.push((reason, "switch nic"));
+        }
+    }
+    reasons
+}
+
+fn is_in_one_pod(nodes: &[NodeId], fabric: &Fabric) -> bool {
+    let mut pods = BTreeSet::new();
+    for &node in nodes {
+        for port in (0..fabric.rails).flat_map(|rail| fabric.ports_of((node, NicId::new(rail)))) {
+            let leaf = fabric.switch(fabric.ends(port.uplink).1).and_then(|leaf| leaf.block);
+            pods.insert(leaf.and_then(|leaf| fabric.blocks[leaf].parent));
+        }
+    }
+    // Each plane, and each rail of a rail-only fabric, has pods of its own.
+    pods.len() <= fabric.blocks.iter().filter(|block| block.parent.is_none()).count()
+}

@@ -1,0 +1,277 @@
+//! What a case will measure: its time, its range, its ceiling and its bottleneck.
+
+mod best_split;
+mod caveats;
+mod conclusion;
+mod explain;
+#[cfg(test)]
+mod graph_tests;
+mod idle_keys;
+mod jobs;
+mod limits;
+mod lone;
+mod result;
+mod simulation;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod what_if;
+
+use rayon::prelude::*;
+
+pub use caveats::{UNEVEN_RAILS, domain_key, kind_of};
+pub use explain::{Bottleneck, BottleneckKind, Explanation, LinkLoad};
+pub use lone::LoneCase;
+pub use result::{Evidence, FlowTime, Prediction, Sharing, Split, Spread};
+pub use simulation::{Simulation, classes};
+pub use sweep::SizeSweep;
+pub use what_if::{Keys, Trial, is_tried_by_sample, keys, note_on_trials, overrides};
+
+use crate::base::error::{Error, Result};
+use crate::base::progress::Progress;
+use crate::base::random::mix;
+use crate::base::units::{Bytes, Picos};
+use crate::model::catalog::Catalog;
+use crate::model::operation::Op;
+use crate::model::profile::Profile;
+use crate::model::scenario::{Case, Placement, Routing, Target};
+use crate::sim::library::MOST_RANKS_IN_PAIRS;
+
+/// Runs on more ranks than this go one at a time, to save memory.
+const MOST_RANKS_IN_PARALLEL: usize = 1 << 16;
+/// Where the seed matters: the seeds run for up to so many ranks.
+const USUAL_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (8192, 3)];
+const MOST_SEEDS: usize = 10_000;
+pub const USUAL_MAX_HOPS: f64 = 1e11;
+
+/// How a schedule is timed.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Engine {
+    /// Transfers are fluid flows. Its cost does not grow with the size of the message.
+    #[default]
+    Flow,
+    /// Every slice is followed, and the data is checked. Slow; the flow engine's reference.
+    Slice,
+    /// Every packet is followed, through queues, flow control and congestion control.
+    Packet,
+}
+
+/// All that a prediction depends on besides its case.
+#[derive(Clone, Copy)]
+pub struct Model<'a> {
+    pub catalog: &'a Catalog,
+    pub profile: &'a Profile,
+    pub engine: Engine,
+    pub seed: u64,
+    pub seeds: Option<usize>,
+    pub explain: bool,
+    pub ports: bool,
+    pub history: Option<Picos>,
+    pub max_hops: f64,
+    pub progress: Option<&'a dyn Progress>,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(catalog: &'a Catalog, profile: &'a Profile) -> Self {
+        let (engine, max_hops) = (Engine::Flow, USUAL_MAX_HOPS);
+        Self {
+            catalog,
+            profile,
+            engine,
+            seed: 0,
+            seeds: None,
+            explain: false,
+            ports: false,
+            history: None,
+            max_hops,
+            progress: None,
+        }
+    }
+
+    /// Says that the work goes on, and ends it if the caller has cancelled.
+    pub fn check_in(self) -> Result<()> {
+        let Some(progress) = self.progress else { return Ok(()) };
+        progress.advance(0.0);
+        if progress.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    /// For each case, one prediction for each of its sizes. Cases with one `together` run at once.
+    pub fn predict_all(self, cases: &[&Case]) -> Result<Vec<Vec<Prediction>>> {
+        if self.engine != Engine::Packet && (self.ports || self.history.is_some()) {
+            return Err(Error::bad_input(
+                "only the packet engine has ports and histories; add --engine packet",
+            ));
+        }
+        let mut concurrent_sets: Vec<Vec<usize>> = Vec::new();
+        for (place, case) in cases.iter().enumerate() {
+            let joins = case.together.as_ref().and_then(|_| {
+                concurrent_sets.iter().position(|set| cases[set[0]].together == case.together)
+            });
+            match joins {
+                Some(set) => concurrent_sets[set].push(place),
+                None => concurrent_sets.push(vec![place]),
+            }
+        }
+        let cases_of =
+            |set: &[usize]| -> Vec<&Case> { set.iter().map(|&place| cases[place]).collect() };
+        // What is past a limit is refused before anything else is started.
+        let may_be_refused = |place: &usize| {
+            self.engine != Engine::Flow
+                || (cases[*place].op.is_exchange()
+                    && cases[*place].group_size() > MOST_RANKS_IN_PAIRS)
+        };
+        for concurrent in concurrent_sets
+            .iter()
+            .filter(|set| set.iter().any(may_be_refused))
+            .map(|set| cases_of(set))
+        {
+            self.admit(&concurrent).map_err(|error| error.at(&concurrent[0].origin))?;
+        }
+        let run = |set: &Vec<usize>| {
+            self.predict_concurrent(&cases_of(set)).map_err(|error| error.at(&cases[set[0]].origin))
+        };
+        let mut rows = vec![Vec::new(); cases.len()];
+        for (set, predicted) in
+            concurrent_sets.iter().zip(in_parallel(cases, &concurrent_sets, run)?)
+        {
+            set.iter().zip(predicted).for_each(|(&place, own)| rows[place] = own);
+        }
+        Ok(rows)
+    }
+
+    fn admit(self, cases: &[&Case]) -> Result<()> {
+        let simulation = Simulation::new(cases, self.catalog, self.seed)?;
+        size_lists(cases)?.iter().try_for_each(|sizes| simulation.admit(sizes, self))
+    }
+
+    fn predict_concurrent(self, cases: &[&Case]) -> Result<Vec<Vec<Prediction>>> {
+        let size_lists = size_lists(cases)?;
+        let rows = size_lists.len();
+        let with_seed = |&seed: &u64| {
+            self.check_in()?;
+            let simulation = Simulation::new(cases, self.catalog, seed)?;
+            in_parallel(cases, &size_lists, |sizes| simulation.predict(sizes, self))
+        };
+        let by_seed = in_parallel(cases, &self.seeds_for(cases)?, with_seed)?;
+        // A case of one size beside cases of several is reported beside the last of those.
+        let rows_of = |(job, case): (usize, &&Case)| {
+            (rows - case.sizes.len()..rows)
+                .map(|row| {
+                    let mut prediction =
+                        median(by_seed.iter().map(|rows| &rows[row][job]).collect());
+                    best_split::find(case, &mut prediction, self).map(|()| prediction)
+                })
+                .collect()
+        };
+        cases.iter().enumerate().map(rows_of).collect()
+    }
+
+    fn seeds_for(self, cases: &[&Case]) -> Result<Vec<u64>> {
+        let fabric = &cases[0].setup.fabric;
+        let ranks: usize = cases.iter().map(|case| case.ranks()).sum();
+        let is_hashed_or_random = matches!(fabric.routing, Routing::Ecmp | Routing::Flowlet)
+            || fabric.placement == Placement::Random
+            || cases[0]
+                .setup
+                .faults
+                .iter()
+                .any(|fault| matches!(fault.target, Target::Random { .. }));
+        let varies_with_seed = |case: &&Case| {
+            case.op == Op::Permutation
+                || case.setup.library.plain.jitter.0 > 0
+                || (is_hashed_or_random && case.nodes > 1)
+        };
+        let count = match self.seeds {
+            Some(count) if (1..=MOST_SEEDS).contains(&count) => count,
+            Some(count) => {
+                return Err(Error::bad_input(format!(
+                    "{count} seeds are outside the limits of 1 to {MOST_SEEDS}"
+                )));
+            }
+            None if self.engine != Engine::Flow || !cases.iter().any(varies_with_seed) => 1,
+            None => {
+                USUAL_SEEDS.iter().find(|&&(most, _)| ranks <= most).map_or(1, |&(_, seeds)| seeds)
+            }
+        };
+        Ok((0..count as u64)
+            .map(|index| if index == 0 { self.seed } else { mix(mix(self.seed) ^ index) })
+            .collect())
+    }
+}
+
+/// The time of all `calls` in a training step, at each case's largest size. Cases that run together overlap.
+pub fn step_us(cases: &[&Case], rows: &[Vec<Prediction>]) -> Option<f64> {
+    let mut longest = std::collections::BTreeMap::<_, f64>::new();
+    for (case, rows) in cases.iter().zip(rows) {
+        let Some(calls) = case.calls else { continue };
+        let time = longest.entry(case.together.as_deref().ok_or(case.index)).or_default();
+        *time = time.max(calls * rows[case.largest_row()].time_us);
+    }
+    (!longest.is_empty()).then(|| longest.values().sum())
+}
+
+/// For each run of cases that run together, the size of each.
+fn size_lists(cases: &[&Case]) -> Result<Vec<Vec<Bytes>>> {
+    let rows = cases.iter().map(|case| case.sizes.len()).max().unwrap_or(0);
+    if let Some(odd) = cases.iter().find(|case| ![1, rows].contains(&case.sizes.len())) {
+        return Err(Error::bad_input(
+            "cases that run together must each have one size, or all as many",
+        )
+        .at(&odd.origin));
+    }
+    Ok((0..rows)
+        .map(|row| cases.iter().map(|case| case.sizes[row % case.sizes.len()]).collect())
+        .collect())
+}
+
+/// Maps in order. Of several errors it is always the first that is returned.
+fn in_parallel<T: Sync, U: Send>(
+    cases: &[&Case],
+    items: &[T],
+    run: impl Fn(&T) -> Result<U> + Sync + Send,
+) -> Result<Vec<U>> {
+    let is_large = cases.iter().any(|case| case.ranks() > MOST_RANKS_IN_PARALLEL);
+    if is_large || items.len() == 1 {
+        return items.iter().map(run).collect();
+    }
+    items.par_iter().with_max_len(1).map(run).collect::<Vec<_>>().into_iter().collect()
+}
+
+/// The median seed's result, with its range widened by the variance over seeds.
+fn median(mut runs: Vec<&Prediction>) -> Prediction {
+    runs.sort_by(|a, b| b.time_us.total_cmp(&a.time_us));
+    let (middle, tail) = (runs[(runs.len() - 1) / 2], runs.len() / 20);
+    if runs.len() == 1 || middle.busbw_gbs == 0.0 {
+        return middle.clone();
+    }
+    // That variance and the model's own error are independent, so in logarithms they add as squares.
+    let widened = |model_gbs: f64, seed_gbs: f64| {
+        (model_gbs / middle.busbw_gbs).ln().hypot((seed_gbs / middle.busbw_gbs).ln()).exp()
+    };
+    let spread = Spread {
+        seeds: runs.len(),
+        min_gbs: runs[0].busbw_gbs,
+        median_gbs: middle.busbw_gbs,
+        max_gbs: runs[runs.len() - 1].busbw_gbs,
+    };
+    Prediction {
+        low_gbs: middle.busbw_gbs / widened(middle.low_gbs, runs[tail].busbw_gbs),
+        high_gbs: (middle.busbw_gbs
+            * widened(middle.high_gbs, runs[runs.len() - 1 - tail].busbw_gbs))
+        .min(middle.ceiling_gbs),
+        spread: Some(spread),
+        ..middle.clone()
+    }
+}

@@ -1,0 +1,289 @@
+//! Cases on their site, with all worked out that depends on neither a size nor a fitted value.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use super::{Engine, Model};
+use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
+use crate::model::catalog::Catalog;
+use crate::model::ceiling::Ceiling;
+use crate::model::cluster::Cluster;
+use crate::model::profile::Classes;
+use crate::model::scenario::{Case, Setup};
+use crate::sim::bind::{Binder, Costs, FabricModel};
+use crate::sim::engine::packet::{self, PacketEngine, PacketReport, PacketSettings};
+use crate::sim::library::{Communicator, Note, Shortcut};
+use crate::sim::reduce::{self, Approximation, Reduced};
+use crate::sim::run::{self, Outcome, PlannedWorkload};
+use crate::sim::schedule::{self, Postcondition};
+use crate::sim::site::Site;
+use crate::sim::workload::{Call, PlacedCase, Workload};
+
+const MOST_CASES: usize = 1024;
+const MOST_GROUPS: usize = 1 << 16;
+
+/// Cases that run at once, under one seed.
+pub struct Simulation<'a> {
+    pub site: Site<'a>,
+    pub cases: Vec<PlacedCase<'a>>,
+    communicators: Vec<Communicator>,
+    /// By communicator: the place of its case.
+    owners: Vec<usize>,
+    /// By case. Each is found once, where it is the same at every size.
+    ceilings: Vec<OnceLock<Option<Ceiling>>>,
+}
+
+/// A workload as it is to be run.
+pub enum RunPlan {
+    Whole(PlannedWorkload),
+    Reduced(Reduced),
+}
+
+/// A finished run, with what is needed to explain it.
+pub struct TimedRun<'a> {
+    pub planned: &'a PlannedWorkload,
+    pub binder: Binder<'a>,
+    pub outcome: Outcome,
+    /// The engine that timed it.
+    pub method: Engine,
+    pub packets: Option<PacketReport>,
+    pub approximations: Vec<(Approximation, String)>,
+}
+
+pub fn classes(setup: &Setup) -> Classes<'_> {
+    Classes {
+        gpu: &setup.node.gpu_name,
+        family: &setup.node.gpu.family,
+        link: &setup.rails.link_name,
+    }
+}
+
+impl RunPlan {
+    pub fn planned(&self) -> &PlannedWorkload {
+        match self {
+            Self::Whole(planned) => planned,
+            Self::Reduced(reduced) => &reduced.planned,
+        }
+    }
+}
+
+impl<'a> Simulation<'a> {
+    pub fn new(cases: &[&'a Case], catalog: &Catalog, seed: u64) -> Result<Self> {
+        let groups: usize = cases.iter().map(|case| case.ranks() / case.group_size()).sum();
+        if cases.len() > MOST_CASES || groups > MOST_GROUPS {
+            return Err(Error::bad_input(format!(
+                "{} cases that run together are past the limit of {MOST_CASES}, or of {MOST_GROUPS} groups",
+                cases.len()
+            )));
+        }
+        // This has checked that they all describe the same hardware.
+        let (cluster, allocations) = Cluster::hosting(cases, seed)?;
+        let mut site = Site::new(&cases[0].setup, cluster, seed);
+        let mut placed = Vec::new();
+        let mut owners = Vec::new();
+        for (place, (&case, allocation)) in cases.iter().zip(allocations).enumerate() {
+            let own = PlacedCase::new(case, allocation, owners.len());
+            owners.extend(own.groups.iter().map(|_| place));
+            placed.push(own);
+        }
+        site.router.pools_damage = reduce::pools_damage(&placed, &site.router);
+        let mut communicators = Vec::new();
+        for PlacedCase { case, groups, .. } in &placed {
+            for group in groups {
+                let built = Communicator::new(case, &[case.op], group, &mut site, catalog);
+                communicators.push(built.map_err(|error| error.at(&case.origin))?);
+            }
+        }
+        let ceilings = vec![OnceLock::new(); placed.len()];
+        Ok(Self { site, cases: placed, communicators, owners, ceilings })
+    }
+
+    pub fn communicators_of(&self, place: usize) -> impl Iterator<Item = &Communicator> {
+        self.cases[place].groups.iter().map(|group| &self.communicators[group.communicator.index()])
+    }
+
+    pub fn notes(&self, place: usize) -> impl Iterator<Item = &Note> {
+        self.communicators_of(place).flat_map(Communicator::notes)
+    }
+
+    /// Whether the real library is known to plan a case otherwise.
+    pub fn departs(&self, place: usize) -> bool {
+        self.notes(place).any(|note| note.departs)
+    }
+
+    pub fn ceiling(&self, place: usize, size: Bytes) -> Option<Ceiling> {
+        let PlacedCase { case, nodes, .. } = &self.cases[place];
+        let find = || Ceiling::of(case, nodes, &self.site.cluster, size);
+        if Ceiling::depends_on_size(case) {
+            find()
+        } else {
+            self.ceilings[place].get_or_init(find).clone()
+        }
+    }
+
+    /// One job for each case, at its size.
+    pub fn workload(&self, sizes: &[Bytes]) -> Workload {
+        let mut workload = Workload::default();
+        for (placed, &size) in self.cases.iter().zip(sizes) {
+            workload.add_case(placed, size, &self.site.cluster);
+        }
+        workload
+    }
+
+    /// One case with the site to itself.
+    pub fn workload_of(&self, place: usize, size: Bytes) -> Workload {
+        let mut workload = Workload::default();
+        let job = workload.add_case(&self.cases[place], size, &self.site.cluster);
+        workload.jobs[job.index()].is_background = false;
+        workload
+    }
+
+    pub fn shortcut(&self, engine: Engine) -> Option<Shortcut> {
+        reduce::choose(&self.site, &self.cases).filter(|_| engine == Engine::Flow)
+    }
+
+    pub fn plan_whole(&self, workload: Workload) -> PlannedWorkload {
+        let plan =
+            |call: Call| self.communicators[call.communicator.index()].plan(call.op, call.size);
+        PlannedWorkload::new(workload, plan)
+    }
+
+    pub fn plan(&self, workload: &Workload, shortcut: Option<Shortcut>) -> RunPlan {
+        match shortcut.and_then(|own| Reduced::new(&self.site, workload, &self.communicators, own))
+        {
+            Some(reduced) if reduced.is_whole() => RunPlan::Whole(reduced.planned),
+            Some(reduced) => RunPlan::Reduced(reduced),
+            None => RunPlan::Whole(self.plan_whole(workload.clone())),
+        }
+    }
+
+    fn case_of(&self, call: Call) -> &'a Case {
+        self.cases[self.owners[call.communicator.index()]].case
+    }
+
+    /// Each call takes the costs of its own library and operation.
+    pub fn binder<'b>(
+        &'b self,
+        planned: &'b PlannedWorkload,
+        fabric_model: FabricModel<'b>,
+        model: Model,
+    ) -> Binder<'b> {
+        let mut known = BTreeMap::new();
+        let costs = |call: Call| {
+            let find = || -> Arc<[Costs]> {
+                let profile = model.profile.for_operation(call.op.name());
+                let library = &self.case_of(call).setup.library;
+                let kinds = self.site.cluster.hosts.kinds.iter();
+                kinds.map(|host| Costs::new(&profile, model.catalog, host, library)).collect()
+            };
+            known
+                .entry((self.owners[call.communicator.index()], call.op))
+                .or_insert_with(find)
+                .clone()
+        };
+        Binder::new(&self.site, planned.bound_operations(costs), fabric_model)
+    }
+
+    /// Proves that every call's schedule does its operation.
+    pub fn verify(&self, planned: &PlannedWorkload) -> Result<()> {
+        planned.try_for_each_call(|call, schedule, participants| {
+            let case = self.case_of(call).calling(call.op);
+            let postcondition = Postcondition {
+                op: call.op,
+                ranks: case.group_size() as u32,
+                size: call.size,
+                division: &case.division,
+            };
+            schedule::verify(schedule, participants, postcondition, self.site.seed)
+        })
+    }
+
+    /// By the flow engine, with no fallback to slices. `workload` is what `plan` was made of.
+    pub fn run_flows<'b>(
+        &'b self,
+        workload: &Workload,
+        plan: &'b RunPlan,
+        model: Model,
+    ) -> Result<TimedRun<'b>> {
+        self.admit_flows(plan)?;
+        let RunPlan::Reduced(reduced) = plan else {
+            let binder = self.binder(plan.planned(), FabricModel::Links, model);
+            let outcome = run::by_flows(plan.planned(), &binder, model.progress)?;
+            return Ok(self.timed(plan, binder, outcome, Engine::Flow));
+        };
+        let binder = self.binder(&reduced.planned, reduced.fabric_model(), model);
+        let mut outcome = reduced.run(&binder, model.progress)?;
+        if let Some(shortcut) = reduced.briefer()
+            && let RunPlan::Reduced(briefer) = self.plan(workload, Some(shortcut))
+        {
+            let binder = self.binder(&briefer.planned, briefer.fabric_model(), model);
+            reduced.extend(&mut outcome, &briefer.run(&binder, model.progress)?);
+        }
+        Ok(self.timed(plan, binder, outcome, Engine::Flow))
+    }
+
+    /// By the engine that the model names. `workload` is what `plan` was made of.
+    pub fn run<'b>(
+        &'b self,
+        workload: &Workload,
+        plan: &'b RunPlan,
+        model: Model<'b>,
+    ) -> Result<TimedRun<'b>> {
+        let (planned, progress) = (plan.planned(), model.progress);
+        match model.engine {
+            Engine::Flow => {
+                let mut timed = self.run_flows(workload, plan, model)?;
+                if matches!(plan, RunPlan::Whole(_))
+                    && run::needs_slices(planned, &timed.binder, &timed.outcome, progress)?
+                {
+                    timed.outcome = run::by_slices(planned, &timed.binder, progress)?;
+                    timed.method = Engine::Slice;
+                }
+                Ok(timed)
+            }
+            Engine::Slice => {
+                self.verify(planned)?;
+                let binder = self.binder(planned, FabricModel::Links, model);
+                let outcome = run::by_slices(planned, &binder, progress)?;
+                Ok(self.timed(plan, binder, outcome, Engine::Slice))
+            }
+            Engine::Packet => {
+                if let Some(progress) = progress {
+                    progress.add_work(network_bytes(planned));
+                }
+                let binder = self.binder(planned, FabricModel::Packets, model);
+                let settings =
+                    PacketSettings { ports: model.ports, history: model.history, progress };
+                let mut engine = PacketEngine::new(&binder, settings)?;
+                let outcome = run::drive(planned, &binder, &mut engine, progress)?;
+                let packets = Some(engine.report(outcome.end));
+                Ok(TimedRun { packets, ..self.timed(plan, binder, outcome, Engine::Packet) })
+            }
+        }
+    }
+
+    fn timed<'b>(
+        &self,
+        plan: &'b RunPlan,
+        binder: Binder<'b>,
+        outcome: Outcome,
+        method: Engine,
+    ) -> TimedRun<'b> {
+        let mut approximations = match plan {
+            RunPlan::Whole(_) => Vec::new(),
+            RunPlan::Reduced(reduced) => reduced.approximations(),
+        };
+        let router = &self.site.router;
+        if method != Engine::Packet && router.is_pooled() && router.pools_damage {
+            let how = "it took each block's live uplinks as one link";
+            approximations.push((Approximation::Pooled, how.into()));
+        }
+        TimedRun { planned: plan.planned(), binder, outcome, method, packets: None, approximations }
+    }
+}
+
+/// The bytes that a workload hands to NICs, if each job runs once.
+pub fn network_bytes(planned: &PlannedWorkload) -> f64 {
+    planned.sized_schedules().map(|(schedule, ranks)| packet::network_bytes(schedule, ranks)).sum()
+}

@@ -1,0 +1,114 @@
+//! Which shortcut the flow engine may take, if any.
+
+use rustc_hash::FxHashMap;
+
+use crate::base::units::{NicId, NodeId};
+use crate::model::routing::Router;
+use crate::model::scenario::{Routing, Shortcuts};
+use crate::sim::library::{MOST_RANKS_IN_PAIRS, Shortcut};
+use crate::sim::site::Site;
+use crate::sim::workload::PlacedCase;
+
+/// The rounds of the two runs from which a sampled call's time is drawn.
+pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
+/// Smaller calls are quick as they are.
+const FEWEST_RANKS_FOR_SYMMETRY: usize = 65;
+/// On more NICs than this, following each share of traffic round dead links takes too long.
+const MOST_NICS_UNPOOLED: usize = 2048;
+
+/// Whether each pod's live uplinks are to be taken as one link, though some are down or slow.
+pub fn pools_damage(cases: &[PlacedCase], router: &Router) -> bool {
+    let allows = |placed: &PlacedCase| match placed.case.shortcuts {
+        Shortcuts::Sample => true,
+        Shortcuts::Auto => router.fabric.nic_count() > MOST_NICS_UNPOOLED,
+        Shortcuts::None => false,
+    };
+    cases.iter().all(allows) && router.is_damaged()
+}
+
+pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
+    let placed = lone_regular_case(site, cases).ok()?;
+    let case = placed.case;
+    match case.shortcuts {
+        Shortcuts::Auto if case.ranks() <= MOST_RANKS_IN_PAIRS => {
+            if !case.op.is_exchange() || case.ranks() < FEWEST_RANKS_FOR_SYMMETRY {
+                return None;
+            }
+            period(site, &placed.nodes).map(|nodes| Shortcut::Symmetry { nodes })
+        }
+        Shortcuts::Auto | Shortcuts::Sample if against_sampling(site, cases).is_none() => {
+            Some(Shortcut::Sample { rounds: SAMPLED_ROUNDS[1] })
+        }
+        _ => None,
+    }
+}
+
+/// The only case; or else what rules out every shortcut.
+fn lone_regular_case<'a, 'b>(
+    site: &Site,
+    cases: &'a [PlacedCase<'b>],
+) -> Result<&'a PlacedCase<'b>, &'static str> {
+    let fabric = &site.cluster.fabric;
+    match cases {
+        [only] if only.case.split.is_some() => Err("it is split"),
+        [_] if fabric.epochs.len() > 1 => Err("a fault comes in mid-run"),
+        [_] if fabric.blocks.is_empty() => Err("its fabric is given as a graph"),
+        [only] => Ok(only),
+        _ => Err("it runs beside other cases"),
+    }
+}
+
+/// Why a part of the call cannot stand for the whole.
+pub fn against_sampling(site: &Site, cases: &[PlacedCase]) -> Option<&'static str> {
+    let case = match lone_regular_case(site, cases) {
+        Ok(only) => only.case,
+        Err(reason) => return Some(reason),
+    };
+    if case.shortcuts == Shortcuts::None {
+        return Some("its shortcuts are \"none\"");
+    }
+    // In these, which flows collide depends on the very flows that a sample leaves out.
+    match site.router.routing {
+        Routing::Flowlet => Some("its routing is by flowlets"),
+        _ if !case.op.is_exchange() => None,
+        _ if site.setup.fabric.polarized => Some("its hashing is polarized"),
+        Routing::Static if site.router.has_dead_links() => {
+            Some("its static routes go round dead links")
+        }
+        _ => None,
+    }
+}
+
+/// The count of nodes after which the job's nodes and switches repeat themselves, if they do.
+fn period(site: &Site, nodes: &[NodeId]) -> Option<usize> {
+    let Site { router, cluster, setup, .. } = site;
+    let fabric = &cluster.fabric;
+    let is_even = router.is_pooled()
+        && setup.faults.is_empty()
+        && cluster.hosts.kinds.len() == 1
+        && setup.node.nvlink_domain_nodes == 1;
+    if !is_even {
+        return None;
+    }
+    let blocks = |place: usize| {
+        let ports = (0..fabric.rails)
+            .flat_map(move |rail| fabric.ports_of((nodes[place], NicId::new(rail))));
+        ports.flat_map(|port| router.blocks_above(fabric.ends(port.uplink).1))
+    };
+    let first: Vec<usize> = blocks(0).collect();
+    let period = (1..nodes.len())
+        .take_while(|&place| blocks(place).any(|block| first.contains(&block)))
+        .count()
+        + 1;
+    // Each block must be of one copy, and stand for just one block of the first.
+    let (mut originals, mut copies) = (FxHashMap::default(), FxHashMap::default());
+    let repeats = (0..nodes.len()).all(|place| {
+        blocks(place).zip(blocks(place % period)).all(|(own, original)| {
+            let like = (place / period, original);
+            *originals.entry(own).or_insert(like) == like
+                && *copies.entry(like).or_insert(own) == own
+                && fabric.blocks[own].uplinks == fabric.blocks[original].uplinks
+        })
+    });
+    (repeats && nodes.len().is_multiple_of(period)).then_some(period)
+}

@@ -1,0 +1,156 @@
+//! The links between switches, for a few nodes that stand for many.
+
+use std::sync::Arc;
+
+use crate::base::error::Result;
+use crate::base::random::{below, mix};
+use crate::base::units::{NicId, NodeId, Place};
+use crate::model::routing::{Pool, QueuePair};
+use crate::model::scenario::{Routing, Topology};
+use crate::sim::bind::{Binder, Load, Redirection, ResourceId, Uplinks};
+use crate::sim::site::Site;
+
+pub struct SharedUplinks {
+    /// Where each rank of the whole call is.
+    whole: Arc<[Place]>,
+    /// From the leaves up. Absent where the rest of the cluster is copies of the simulated nodes
+    /// and their switches, whose own uplinks are then loaded.
+    tiers: Option<Vec<Tier>>,
+}
+
+/// The share of one tier's uplinks that falls to the sampled nodes, in one direction.
+#[derive(Clone, Copy, Debug)]
+struct Tier {
+    /// The block with the fewest live uplinks for each port below it, which sets the pace of all.
+    worst: usize,
+    /// How many sets of links there are: one for each rail, where each has leaves of its own.
+    rails: usize,
+    /// The links in each set, as a count and as what they are worth.
+    slots: usize,
+    worth: f64,
+    /// The pace of the busiest link against the others', where hashing can hit it alone.
+    slowest: f64,
+}
+
+impl Tier {
+    fn resources(&self) -> usize {
+        2 * self.rails * self.each_set()
+    }
+
+    /// Its links, and after them the one that stands for the busiest.
+    fn each_set(&self) -> usize {
+        self.slots + usize::from(self.slowest < 1.0)
+    }
+}
+
+fn hosts(ranks: &[Place]) -> impl Iterator<Item = NodeId> {
+    ranks.chunk_by(|a, b| a.0 == b.0).map(|same| same[0].0)
+}
+
+fn tiers(site: &Site, whole: &[Place], sample: &[Place]) -> Vec<Tier> {
+    let Site { router, setup, .. } = site;
+    let fabric = &router.fabric;
+    let mut ports_below = vec![(0, 0.0); fabric.blocks.len()];
+    let ports = |node: NodeId| {
+        (0..fabric.rails).flat_map(move |rail| fabric.ports_of((node, NicId::new(rail))))
+    };
+    for port in hosts(whole).flat_map(ports) {
+        router
+            .blocks_above(fabric.ends(port.uplink).1)
+            .enumerate()
+            .for_each(|(tier, block)| ports_below[block] = (tier, ports_below[block].1 + 1.0));
+    }
+    let (live, sampled_ports) = (router.uplinks(0), hosts(sample).flat_map(ports).count() as f64);
+    let tier = |tier: usize| {
+        let blocks = (0..live.len())
+            .filter(|&block| ports_below[block].0 == tier && ports_below[block].1 > 0.0);
+        let pace = blocks.clone().map(|block| live[block].pace).fold(1.0, f64::min);
+        let (worst, each) = blocks
+            .map(|block| (block, live[block].worth / ports_below[block].1))
+            .min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let rails =
+            if tier == 0 && setup.fabric.topology != Topology::Tor { fabric.rails } else { 1 };
+        let worth = each * sampled_ports / rails as f64;
+        let (slots, slowest) = match router.routing {
+            Routing::Ecmp => {
+                let usual_pace = live[worst].worth / fabric.blocks[worst].uplinks as f64;
+                ((worth.round() as usize).max(1), (pace / usual_pace).min(1.0))
+            }
+            _ => (1, 1.0),
+        };
+        Some(Tier { worst, rails, slots, worth, slowest })
+    };
+    (0..).map_while(tier).collect()
+}
+
+impl SharedUplinks {
+    pub fn of_symmetry(whole: Arc<[Place]>) -> Self {
+        Self { whole, tiers: None }
+    }
+
+    pub fn of_sample(site: &Site, whole: Arc<[Place]>, sample: &[Place]) -> Self {
+        Self { tiers: Some(tiers(site, &whole, sample)), whole }
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.tiers.is_none()
+    }
+}
+
+impl Uplinks for SharedUplinks {
+    fn shares(&self) -> Vec<Pool> {
+        let of_tier = |tier: &Tier| {
+            let (block, count) = (tier.worst, tier.resources());
+            (0..count).map(move |place| Pool { block, upward: 2 * place >= count })
+        };
+        self.tiers.iter().flatten().flat_map(of_tier).collect()
+    }
+
+    /// Loads as many tiers as the route to the real receiver climbs.
+    fn load(&self, binder: &Binder, route: Redirection, phase: &mut Vec<Load>) -> Result<usize> {
+        let Redirection { pair, access, receiver, wire_ratio } = route;
+        let router = &binder.site.router;
+        let real = QueuePair { to: (self.whole[receiver.index()].0, pair.to.1), ..pair };
+        // A receiver that lacks this NIC is one of the sampled nodes in its own right.
+        let real_access = router.access(real, 0).unwrap_or(access);
+        let height = router.pools(real, real_access, 0)?.len() / 2;
+        for (upward, leaf, nic) in
+            [(true, access.leaves[0], pair.from.1), (false, access.leaves[1], pair.to.1)]
+        {
+            let Some(tiers) = &self.tiers else {
+                phase.extend(
+                    router
+                        .blocks_above(leaf)
+                        .take(height)
+                        .map(|block| binder.load_pool(Pool { block, upward }, wire_ratio, 0)),
+                );
+                continue;
+            };
+            let mut first = binder.resources.first_share();
+            for tier in tiers.iter().take(height) {
+                let set = usize::from(upward) * tier.rails + nic.index() % tier.rails;
+                let hash = [
+                    real.from.0.0.into(),
+                    real.to.0.0.into(),
+                    real.from.1.0.into(),
+                    (first + set) as u64,
+                ]
+                .into_iter()
+                .fold(router.seed ^ pair.number, |hash, name| mix(hash) ^ name);
+                let mut load = |slot: usize, links: f64| {
+                    let resource = ResourceId::new(first + set * tier.each_set() + slot);
+                    let rate = binder.site.setup.fabric.uplink_rate.scaled(links);
+                    phase.push(Load::new(resource, rate.byte_cost() * wire_ratio));
+                };
+                load(below(mix(hash), tier.slots), tier.worth / tier.slots as f64);
+                // A sample has too few flows to give the busiest link its true part by hashing,
+                // so every flow of the first set is held to that link's pace.
+                if set == 0 && tier.slowest < 1.0 {
+                    load(tier.slots, tier.worth * tier.slowest);
+                }
+                first += tier.resources();
+            }
+        }
+        Ok(2 * height)
+    }
+}

@@ -1,0 +1,195 @@
+//! Steps through work slice by slice. It keeps no time: its caller says when things have happened.
+//!
+//! A slice may start when the slice before it has left the sender, what it waits for has arrived,
+//! and the receiver has room. Room is made when a slice has arrived and been passed on.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+
+use super::{Handle, Task, Transfer, Work};
+use crate::base::units::id;
+
+id!(/** A transfer under way. Ids are used again once a transfer has ended. */ TransferId(u32));
+
+/// What the caller must do next.
+#[derive(Clone, Copy, Debug)]
+pub enum Signal {
+    /// Send this slice; then call [`Stepper::left`] and, in order, [`Stepper::arrived`].
+    Send { id: TransferId, slice: u32 },
+    /// Carry word of one free slot back to the sender; then call [`Stepper::credited`].
+    Credit { id: TransferId },
+}
+
+struct ActiveTransfer {
+    transfer: Transfer,
+    /// Its place among the hops of its stage.
+    position: u32,
+    work: usize,
+    lag: u32,
+    upstream: SmallVec<[TransferId; 2]>,
+    downstream: SmallVec<[TransferId; 2]>,
+    started: u32,
+    left: u32,
+    arrived: u32,
+    freed: u32,
+    credited: u32,
+}
+
+/// The transfers of one piece of work.
+struct ActiveWork {
+    handle: Handle,
+    transfers: SmallVec<[TransferId; 1]>,
+    unfinished: usize,
+}
+
+#[derive(Default)]
+pub struct Stepper {
+    transfers: Vec<ActiveTransfer>,
+    spare_transfers: Vec<TransferId>,
+    works: Vec<ActiveWork>,
+    spare_works: Vec<usize>,
+    signals: VecDeque<Signal>,
+}
+
+impl Stepper {
+    pub fn next_signal(&mut self) -> Option<Signal> {
+        self.signals.pop_front()
+    }
+
+    pub fn transfer(&self, id: TransferId) -> &Transfer {
+        &self.transfers[id.index()].transfer
+    }
+
+    pub fn handle(&self, id: TransferId) -> Handle {
+        self.works[self.transfers[id.index()].work].handle
+    }
+
+    pub fn position(&self, id: TransferId) -> usize {
+        self.transfers[id.index()].position as usize
+    }
+
+    pub fn left(&mut self, id: TransferId) {
+        self.transfers[id.index()].left += 1;
+        self.try_start(id);
+    }
+
+    pub fn credited(&mut self, id: TransferId) {
+        self.transfers[id.index()].credited += 1;
+        self.try_start(id);
+    }
+
+    /// Returns the handle of its work, if this was the last slice of that.
+    pub fn arrived(&mut self, id: TransferId) -> Option<Handle> {
+        self.transfers[id.index()].arrived += 1;
+        for next in 0..self.transfers[id.index()].downstream.len() {
+            self.try_start(self.transfers[id.index()].downstream[next]);
+        }
+        self.free_slots(id);
+        let active = &self.transfers[id.index()];
+        let work = &mut self.works[active.work];
+        work.unfinished -= usize::from(active.arrived == active.transfer.slices);
+        if work.unfinished > 0 {
+            return None;
+        }
+        self.spare_transfers.extend(work.transfers.drain(..));
+        self.spare_works.push(active.work);
+        Some(work.handle)
+    }
+
+    pub fn open(&mut self, handle: Handle, work: Work) {
+        let slot = self.spare_works.pop().unwrap_or(self.works.len());
+        let mut transfers = SmallVec::<[TransferId; 1]>::new();
+        match work {
+            Work::Transfer(transfer) => transfers.push(self.add(transfer, 0, slot, 0)),
+            Work::Ring(ring) => {
+                for (position, &hop) in ring.hops.iter().enumerate() {
+                    transfers.push(self.add(hop, position, slot, ring.lag));
+                }
+                for position in 0..transfers.len() {
+                    self.feed(transfers[position], transfers[(position + 1) % transfers.len()]);
+                }
+            }
+            Work::Pipeline(hops) => {
+                for (position, hop) in hops.iter().enumerate() {
+                    transfers.push(self.add(hop.send, position, slot, 0));
+                    for before in hop.upstream() {
+                        self.feed(transfers[before], transfers[position]);
+                    }
+                }
+            }
+        }
+        for &id in &transfers {
+            self.try_start(id);
+        }
+        put(&mut self.works, slot, ActiveWork { handle, unfinished: transfers.len(), transfers });
+    }
+
+    fn add(&mut self, transfer: Transfer, position: usize, work: usize, lag: u32) -> TransferId {
+        let id = self.spare_transfers.pop().unwrap_or(TransferId::new(self.transfers.len()));
+        let active = ActiveTransfer {
+            transfer,
+            position: position as u32,
+            work,
+            lag,
+            upstream: SmallVec::new(),
+            downstream: SmallVec::new(),
+            started: 0,
+            left: 0,
+            arrived: 0,
+            freed: 0,
+            credited: 0,
+        };
+        put(&mut self.transfers, id.index(), active);
+        id
+    }
+
+    fn feed(&mut self, from: TransferId, to: TransferId) {
+        self.transfers[from.index()].downstream.push(to);
+        self.transfers[to.index()].upstream.push(from);
+    }
+
+    fn try_start(&mut self, id: TransferId) {
+        let active = &self.transfers[id.index()];
+        let slice = active.started;
+        let can_send = slice == active.left
+            && slice
+                < active.transfer.slices.min(active.credited + u32::from(active.transfer.window));
+        if can_send
+            && active
+                .upstream
+                .iter()
+                .all(|up| self.transfers[up.index()].arrived + active.lag > slice)
+        {
+            self.transfers[id.index()].started += 1;
+            self.signals.push_back(Signal::Send { id, slice });
+            for before in 0..self.transfers[id.index()].upstream.len() {
+                self.free_slots(self.transfers[id.index()].upstream[before]);
+            }
+        }
+    }
+
+    fn free_slots(&mut self, id: TransferId) {
+        let active = &self.transfers[id.index()];
+        // A plain message lands where it belongs, and holds no buffer.
+        let has_buffer = !matches!(active.transfer.copy.task, Task::Plain { .. });
+        let passed_on = active
+            .downstream
+            .iter()
+            .filter(|_| has_buffer)
+            .map(|next| self.transfers[next.index()].started.saturating_sub(active.lag));
+        // The last slots are never needed again, so no credit outlives its transfer.
+        let needed = active.transfer.slices.saturating_sub(active.transfer.window.into());
+        let free = passed_on.fold(active.arrived.min(needed), u32::min);
+        self.signals.extend((active.freed..free).map(|_| Signal::Credit { id }));
+        self.transfers[id.index()].freed = free;
+    }
+}
+
+/// Stores into a slot that is either in use again or one past the end.
+fn put<T>(slots: &mut Vec<T>, index: usize, value: T) {
+    match slots.get_mut(index) {
+        Some(slot) => *slot = value,
+        None => slots.push(value),
+    }
+}

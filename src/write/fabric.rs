@@ -1,0 +1,105 @@
+//! What a result says of luck, of single flows, and of the fabric's counters.
+
+use super::paragraph;
+use super::table::{Table, figure};
+use crate::base::units::Bytes;
+use crate::sim::engine::packet::{Counters, PortCounters};
+use crate::sim::predict::{FlowTime, Prediction, Spread};
+
+/// The table shows this many ports; the JSON has them all.
+const PORTS_SHOWN: usize = 20;
+
+/// Empty if there is nothing to say.
+pub(super) fn details(row: &Prediction) -> String {
+    let lead = |what: &str| format!("  {what} at {}: ", Bytes(row.size_bytes));
+    let mut text = String::new();
+    text.extend(
+        row.spread
+            .iter()
+            .filter(|spread| spread.min_gbs < spread.max_gbs)
+            .map(|spread| paragraph(&luck(spread), &lead("Luck"))),
+    );
+    text.extend(
+        row.flows.as_deref().and_then(finishes).map(|line| paragraph(&line, &lead("Flows"))),
+    );
+    text.extend(
+        row.counters.iter().map(|counters| paragraph(&totals(counters), &lead("Counters"))),
+    );
+    text.extend(row.ports.as_deref().map(ports));
+    if text.is_empty() { text } else { text + "\n" }
+}
+
+fn luck(Spread { seeds, min_gbs, median_gbs, max_gbs }: &Spread) -> String {
+    format!(
+        "busbw {} to {} over {seeds} seeds, median {}",
+        figure(*min_gbs),
+        figure(*max_gbs),
+        figure(*median_gbs)
+    )
+}
+
+fn finishes(flows: &[FlowTime]) -> Option<String> {
+    let mut times: Vec<f64> = flows.iter().map(|flow| flow.finish_us).collect();
+    times.sort_by(f64::total_cmp);
+    let [first, median, last] =
+        [*times.first()?, times[times.len() / 2], times[times.len() - 1]].map(figure);
+    Some(format!("{} finish from {first} to {last} us, median {median}", flows.len()))
+}
+
+fn totals(counters: &Counters) -> String {
+    let Counters {
+        packet_hops,
+        drops,
+        pause_frames,
+        pause_us,
+        xmit_wait_us,
+        ecn_marks,
+        cnps,
+        retransmits,
+        timeouts,
+        ..
+    } = counters;
+    format!(
+        "packet hops {packet_hops}, longest queue {}, ports held back {xmit_wait_us:.0} us, pause frames {pause_frames} \
+         ({pause_us:.0} us), ECN marks {ecn_marks}, CNPs {cnps}, drops {drops}, resent {retransmits}, time-outs {timeouts}",
+        Bytes(counters.max_queue_bytes)
+    )
+}
+
+/// The most troubled ports first.
+fn ports(ports: &[PortCounters]) -> String {
+    let mut ports: Vec<&PortCounters> = ports.iter().collect();
+    ports.sort_by_key(|port| {
+        std::cmp::Reverse((
+            port.port_xmit_discards,
+            port.port_xmit_wait,
+            port.max_queue_bytes,
+            port.xmit_bytes,
+        ))
+    });
+    let mut table = Table::new(&[
+        "port",
+        ">sent",
+        ">max queue",
+        ">port_xmit_wait",
+        ">pause us",
+        ">marks",
+        ">CNPs",
+        ">drops",
+    ]);
+    for port in ports.iter().take(PORTS_SHOWN) {
+        table.row([
+            port.name.clone(),
+            Bytes(port.xmit_bytes).to_string(),
+            Bytes(port.max_queue_bytes).to_string(),
+            port.port_xmit_wait.to_string(),
+            format!("{:.0}", port.rx_pause_duration_us),
+            port.ecn_marks.to_string(),
+            port.rp_cnp_handled.to_string(),
+            port.port_xmit_discards.to_string(),
+        ]);
+    }
+    let more = ports.len().checked_sub(PORTS_SHOWN).filter(|&more| more > 0);
+    table.render("  ")
+        + &more.map_or(String::new(), |more| format!("  and {more} more ports, in the JSON\n"))
+}

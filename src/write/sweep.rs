@@ -1,0 +1,257 @@
+//! Sweeps: a table and a chart for each case.
+
+use serde_json::Value;
+
+use super::chart::{Axis, Chart, Heat, Lines, Scale, Series, Style};
+use super::page::Page;
+use super::table::{Table, figure, percent, range};
+use super::{Render, case_name, gather_notes, list, shape};
+use crate::ask::sweep::{Point, Sweep};
+use crate::base::units::Bytes;
+use crate::sim::predict::{Prediction, overrides};
+
+/// Tables show this many points and cases. The JSON and the CSV have all.
+pub(super) const MOST_POINTS: usize = 200;
+pub(super) const MOST_CASES: usize = 16;
+pub(super) const MOST_CELLS: usize = 10_000;
+
+/// A variant's name, and then these keys.
+pub(super) fn label<'a>(
+    variant: &Option<String>,
+    set: impl Iterator<Item = (&'a String, &'a Value)>,
+) -> String {
+    let written = |(key, value): (&String, &Value)| match size(key, value) {
+        Some(bytes) => vec![format!("{key}={}", crate::base::units::Bytes(bytes).exactly())],
+        None => overrides([(key, value)]),
+    };
+    Some(list(variant.iter().cloned().chain(set.flat_map(written))))
+        .filter(|text| !text.is_empty())
+        .unwrap_or("as it is".into())
+}
+
+fn size(key: &str, value: &Value) -> Option<u64> {
+    value.as_u64().filter(|_| is_of_case(key) && key.to_lowercase().contains("size"))
+}
+
+fn is_of_case(key: &str) -> bool {
+    key.to_lowercase().starts_with("case.")
+}
+
+/// A point's value of a key, for an axis.
+fn tick(point: &Point, key: &str) -> Option<String> {
+    let value = point.set.get(key)?;
+    Some(match size(key, value) {
+        Some(bytes) => Bytes(bytes).to_string(),
+        None => value.as_str().map_or(value.to_string(), String::from),
+    })
+}
+
+fn row_of(point: &Point, case: usize) -> Option<(&Prediction, Option<f64>)> {
+    point.last_rows().find(|(row, _)| row.case == case)
+}
+
+impl Sweep {
+    fn label(&self, point: &Point) -> String {
+        label(&point.variant, point.set.iter().filter(|own| self.keys.contains(own.0)))
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &Point> {
+        [&self.base].into_iter().chain(self.points.iter().take(MOST_POINTS))
+    }
+
+    fn table(&self, case: usize) -> Table {
+        let has_luck = self
+            .shown()
+            .filter_map(|point| row_of(point, case)?.0.spread.as_ref())
+            .any(|own| own.min_gbs < own.max_gbs);
+        let mut table = Table::ending_with_names(&[
+            ">busbw",
+            ">change",
+            if has_luck { ">over seeds" } else { ">range" },
+            ">ceiling",
+            "algorithm",
+            "bound by",
+            "point",
+        ]);
+        for (point, (row, change)) in
+            self.shown().filter_map(|point| Some((point, row_of(point, case)?)))
+        {
+            let luck =
+                row.spread.as_ref().map_or("-".into(), |own| range(own.min_gbs, own.max_gbs));
+            table.row([
+                figure(row.busbw_gbs),
+                change.map_or(String::new(), |change| format!("{change:+.1}%")),
+                if has_luck { luck } else { range(row.low_gbs, row.high_gbs) },
+                figure(row.ceiling_gbs),
+                row.algorithm.clone(),
+                format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
+                self.label(point),
+            ]);
+        }
+        table
+    }
+
+    /// The values of the last key, or else the variants.
+    fn columns(&self) -> Vec<String> {
+        let value = |point: &Point| {
+            self.keys.last().and_then(|key| tick(point, key)).unwrap_or_else(|| self.label(point))
+        };
+        let first = value(&self.points[0]);
+        [first.clone()]
+            .into_iter()
+            .chain(self.points[1..].iter().map(value).take_while(|own| *own != first))
+            .collect()
+    }
+
+    /// A curve along the last key for each setting of the others; with many of those, a heat map.
+    fn chart(
+        &self,
+        title: String,
+        unit: &str,
+        pick: impl Fn(&Point) -> Option<(f64, f64, f64)>,
+    ) -> Chart {
+        let columns = self.columns();
+        let rows: Vec<&[Point]> =
+            self.points[..self.points.len().min(MOST_CELLS)].chunks(columns.len()).collect();
+        let others = &self.keys[..self.keys.len().saturating_sub(1)];
+        let name = |row: &[Point]| {
+            if rows.len() == 1 {
+                String::new()
+            } else {
+                label(&row[0].variant, row[0].set.iter().filter(|own| others.contains(own.0)))
+            }
+        };
+        let x =
+            Axis::new(self.keys.last().map_or("variant", String::as_str), Scale::Names(columns));
+        if rows.len() > 3 {
+            let cells = rows.iter().enumerate().flat_map(|(row, points)| {
+                points.iter().enumerate().map(move |(column, point)| (column, row, point))
+            });
+            let names = rows.iter().map(|row| {
+                let values = others.iter().filter_map(|key| tick(&row[0], key));
+                list(row[0].variant.iter().cloned().chain(values))
+            });
+            let variant = rows[0][0].variant.as_ref().map(|_| "variant");
+            let keys = list(variant.into_iter().chain(others.iter().map(String::as_str)));
+            let cells = cells
+                .filter_map(|(column, row, point)| Some((column, row, pick(point)?.0)))
+                .collect();
+            return Chart::Heat(Heat {
+                title: format!("{title}, {unit}"),
+                x,
+                y: Axis::new(&keys, Scale::Names(names.collect())),
+                cells,
+            });
+        }
+        let series = |(colour, row): (usize, &&[Point])| {
+            let figures: Vec<(f64, (f64, f64, f64))> = row
+                .iter()
+                .zip(0..)
+                .filter_map(|(point, place)| Some((f64::from(place), pick(point)?)))
+                .collect();
+            let ends: Vec<_> =
+                figures.iter().map(|&(place, (_, low, high))| (place, low, high)).collect();
+            let mut all: Vec<Series> = ends
+                .chunks(if self.keys.is_empty() { 1 } else { ends.len().max(1) })
+                .map(|ends| Series::band("", colour, ends))
+                .collect();
+            all.push(Series::new(
+                &name(row),
+                if self.keys.is_empty() { Style::Dots } else { Style::Line },
+                colour,
+                figures.iter().map(|&(place, own)| (place, own.0)),
+            ));
+            all
+        };
+        Chart::Lines(Lines {
+            title,
+            x,
+            y: Axis::new(unit, Scale::Linear),
+            series: rows.iter().enumerate().flat_map(series).collect(),
+        })
+    }
+}
+
+impl Render for Sweep {
+    fn entries(&self) -> Box<dyn Iterator<Item = Value> + '_> {
+        Box::new(self.points.iter().map(super::value))
+    }
+
+    fn page(&self) -> Page {
+        let (mut page, mut charts) = (Page::new(&self.name, "Sweep"), Vec::new());
+        if self.points.iter().any(|point| point.step_us.is_some()) {
+            let mut table = Table::ending_with_names(&[">ms a step", ">change", "point"]);
+            for (point, step_us) in self.shown().filter_map(|point| Some((point, point.step_us?))) {
+                table.row([
+                    figure(step_us / 1e3),
+                    self.base.step_us.map_or(String::new(), |base| {
+                        format!("{:+.1}%", 100.0 * (step_us / base - 1.0))
+                    }),
+                    self.label(point),
+                ]);
+            }
+            page.heading("Communication in one training step, if none of it overlaps");
+            page.table(table);
+            charts.push(self.chart("Communication in one step".into(), "ms", |point| {
+                point.step_us.map(|us| (us / 1e3, us / 1e3, us / 1e3))
+            }));
+        }
+        let first = self.shown().chain(&self.points).find(|point| point.error.is_none());
+        for (row, _) in first.into_iter().flat_map(Point::last_rows).take(MOST_CASES) {
+            let is_varied = self.keys.iter().any(|key| is_of_case(key));
+            let name = if is_varied { format!("case {}", row.case) } else { case_name(row) };
+            page.heading(format!(
+                "Case {}: {} on {}, {}{}",
+                row.case,
+                row.op,
+                shape(row.nodes, row.gpus_per_node),
+                Bytes(row.size_bytes),
+                if is_varied { ", but for what is varied" } else { "" }
+            ));
+            page.table(self.table(row.case));
+            let shifts = self.shifts.iter().filter(|shift| shift.case == row.case).take(8);
+            page.list(shifts.map(|shift| {
+                format!(
+                    "The bottleneck moves from {} to {} at {}.",
+                    shift.from,
+                    shift.to,
+                    self.label(&self.points[shift.point])
+                )
+            }));
+            charts.push(self.chart(name, "busbw (GB/s)", |point| {
+                row_of(point, row.case).map(|(row, _)| (row.busbw_gbs, row.low_gbs, row.high_gbs))
+            }));
+        }
+        let failed: Vec<String> = self
+            .points
+            .iter()
+            .filter_map(|point| Some(format!("{}: {}", self.label(point), point.error.as_ref()?)))
+            .collect();
+        if !failed.is_empty() {
+            page.heading(format!(
+                "{} of {} points could not be run",
+                failed.len(),
+                self.points.len()
+            ));
+            page.list(failed.into_iter().take(MOST_CASES));
+        }
+        let is_cut = self.points.len() > MOST_POINTS
+            || first.is_some_and(|point| point.last_rows().count() > MOST_CASES);
+        page.text(format!(
+            "Predicted busbw in GB/s, at each case's last size.{}",
+            if is_cut {
+                " Only the first points and cases are shown; --csv and --json have all."
+            } else {
+                ""
+            }
+        ));
+        page.add_charts(charts);
+        page
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let mut rows: Vec<&Prediction> = self.shown().flat_map(|point| &point.results).collect();
+        rows.sort_by_key(|row| row.case);
+        gather_notes(rows.into_iter())
+    }
+}
