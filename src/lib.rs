@@ -32,6 +32,8 @@ mod sim;
 mod testing;
 mod write;
 
+#[doc(hidden)]
+pub use api::requests;
 pub use api::{
     Options, Scenario, Slurm, Vary, accuracy, compare, example, fit, import, import_texts,
     merge_shards, models, parse_time_us, run_shard, schema,
@@ -55,6 +57,7 @@ pub use base::error::{Error, ErrorKind, Result};
 pub use base::progress::Progress;
 pub use model::algorithm::Algorithm;
 pub use model::catalog::{DeviceModel, Models, SourcedFigure};
+pub use model::cause::CauseKind;
 pub use model::operation::Op;
 pub use model::profile::Errors;
 pub use read::{FileFindings, Imported};

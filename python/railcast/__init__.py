@@ -1,32 +1,40 @@
 """Predicts what nccl-tests will measure on a GPU cluster, and which targets physics forbids.
 
 Each verb is a command of `railcast`, and each keyword is that command's flag. A scenario is a
-path, or the text of one.
+path, or the text of one. A `Scenario` reads it once, for any number of questions.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
+from . import _call, _native, results
 from ._answer import Answer, Plot
+from ._call import File
 from ._native import VERSION as __version__
-from ._native import Error, InputError, RunError
-from ._run import File
-from ._run import run as _run
+from ._native import Cancelled, Error, InputError, RunError
+from ._options import Columns, Files, Options, Outputs, RunOptions, ScenarioOptions, Vary
+from ._scenario import Scenario
+from ._scenario import ask_once as _ask_once
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = [
     "Answer",
+    "Cancelled",
     "Error",
     "InputError",
     "Options",
+    "Outputs",
     "Plot",
     "RunError",
     "RunOptions",
+    "Scenario",
+    "ScenarioOptions",
     "__version__",
     "accept",
     "accuracy",
@@ -41,42 +49,12 @@ __all__ = [
     "measure",
     "models",
     "predict",
+    "results",
     "schema",
     "search",
     "suite",
     "sweep",
 ]
-
-_Files = File | Sequence[File] | None
-_Columns = str | Sequence[str] | Mapping[str, str] | None
-_Vary = Mapping[str, str | Iterable[object]] | None
-
-
-class Options(TypedDict, total=False):
-    """The keywords of every verb that reads a scenario."""
-
-    set: Mapping[str, object]
-    profile: File
-    without: str
-    models: File
-    csv: File
-    html: File
-    markdown: File
-    plot: File
-    force: bool
-
-
-class RunOptions(Options, total=False):
-    """Those of the verbs that run an engine."""
-
-    engine: Literal["flow", "slice", "packet"]
-    seed: int
-    seeds: int
-    explain: bool
-    ports: bool
-    history: str
-    max_hops: float
-
 
 def predict(
     scenario: File,
@@ -86,38 +64,38 @@ def predict(
     stepfactor: int | None = None,
     compare_algorithms: bool = False,
     **options: Unpack[RunOptions],
-) -> Answer:
+) -> results.Predictions:
     """What will nccl-tests measure?"""
     sizes = {"minbytes": minbytes, "maxbytes": maxbytes, "stepfactor": stepfactor}
-    return _run(
+    return results.Predictions(_ask_once(
         "predict", [scenario], {**sizes, "compare_algorithms": compare_algorithms, **options}
-    )
+    ))
 
 
 def check(
     scenario: File,
     *logs: File,
-    targets: _Files = None,
-    column: _Columns = None,
+    targets: Files = None,
+    column: Columns = None,
     size: int | str | None = None,
     junit: File | None = None,
     letter: File | None = None,
     thresholds: File | None = None,
     margin: float | str | None = None,
     **options: Unpack[RunOptions],
-) -> Answer:
+) -> results.Verdicts:
     """Are the targets possible and met, and the measurements healthy?"""
     own = {"targets": targets, "column": column, "size": size, "junit": junit, "letter": letter}
     limits = {"thresholds": thresholds, "margin": margin}
-    return _run("check", [scenario, *logs], {**own, **limits, **options})
+    return results.Verdicts(_ask_once("check", [scenario, *logs], {**own, **limits, **options}))
 
 
 def baseline(
     scenario: File,
     *logs: File,
     false_reject: float | str | None = None,
-    targets: _Files = None,
-    column: _Columns = None,
+    targets: Files = None,
+    column: Columns = None,
     size: int | str | None = None,
     table: File | None = None,
     superbench: File | None = None,
@@ -130,7 +108,7 @@ def baseline(
     thresholds: File | None = None,
     margin: float | str | None = None,
     **options: Unpack[RunOptions],
-) -> Answer:
+) -> results.Baseline:
     """What should the thresholds be?"""
     own = {
         "false_reject": false_reject,
@@ -148,7 +126,7 @@ def baseline(
         "thresholds": thresholds,
         "margin": margin,
     }
-    return _run("baseline", [scenario, *logs], {**own, **options})
+    return results.Baseline(_ask_once("baseline", [scenario, *logs], {**own, **options}))
 
 
 def suite(
@@ -160,12 +138,14 @@ def suite(
     thresholds: File | None = None,
     margin: float | str | None = None,
     **options: Unpack[Options],
-) -> Answer:
+) -> results.Suite:
     """Which runs should an acceptance make? `output` is the scenario that `measure` then takes."""
-    listed = hosts if hosts is None or isinstance(hosts, str) else ",".join(hosts)
-    own = {"hosts": listed, "size": size, "output": output}
+    own: dict[str, object] = {"size": size, "output": output}
+    overrides = _call.several(_call.keywords(options).get("set", []))
+    if hosts is not None:
+        overrides.append(f"fabric.hosts={hosts if isinstance(hosts, str) else ','.join(hosts)}")
     limits = {"thresholds": thresholds, "margin": margin}
-    return _run("suite", [scenario, *files], {**own, **limits, **options})
+    return results.Suite(_ask_once("suite", [scenario, *files], {**own, **limits, **options, "set": overrides}))
 
 
 def accept(
@@ -176,64 +156,69 @@ def accept(
     thresholds: File | None = None,
     margin: float | str | None = None,
     **options: Unpack[Options],
-) -> Answer:
+) -> results.Acceptance:
     """Which hosts may go into service?"""
     own = {"retest": retest, "seed": seed, "thresholds": thresholds, "margin": margin}
-    return _run("accept", [scenario, *logs], {**own, **options})
+    return results.Acceptance(_ask_once("accept", [scenario, *logs], {**own, **options}))
 
 
 def sweep(
     scenario: File,
-    vary: _Vary = None,
+    vary: Vary = None,
     *,
     variant: str | Sequence[str] | None = None,
     no_variants: bool = False,
-    targets: _Files = None,
-    column: _Columns = None,
+    targets: Files = None,
+    column: Columns = None,
     size: int | str | None = None,
     slurm: File | None = None,
     shards: int | None = None,
     sbatch: Sequence[str] | None = None,
     **options: Unpack[RunOptions],
-) -> Answer:
+) -> results.Sweep:
     """What if? `vary` gives each key its values, or a range such as "2..64:x2"."""
     own = {"vary": vary, "variant": variant, "no_variants": no_variants}
     cases = {"targets": targets, "column": column, "size": size}
     shared = {"slurm": slurm, "shards": shards, "sbatch": sbatch}
-    return _run("sweep", [scenario], {**own, **cases, **shared, **options})
+    given = {**own, **cases, **shared, **options}
+    if slurm is None and os.path.isdir(scenario):
+        folder, plain = os.fspath(scenario), _call.keywords(given)
+        with _call.calling(_call.command("sweep", [folder], plain)) as call:
+            return results.Sweep(_native.merge_shards(call, folder, plain))
+    return results.Sweep(_ask_once("sweep", [scenario], given))
 
 
 def search(
     scenario: File,
-    vary: _Vary = None,
+    vary: Vary = None,
     *,
     variant: str | Sequence[str] | None = None,
     prices: File | None = None,
-    targets: _Files = None,
-    column: _Columns = None,
+    targets: Files = None,
+    column: Columns = None,
     size: int | str | None = None,
     **options: Unpack[RunOptions],
-) -> Answer:
+) -> results.Search:
     """What is the least hardware that meets every target?"""
     own = {"vary": vary, "variant": variant, "prices": prices}
     cases = {"targets": targets, "column": column, "size": size}
-    return _run("search", [scenario], {**own, **cases, **options})
+    return results.Search(_ask_once("search", [scenario], {**own, **cases, **options}))
 
 
 def diagnose(
     scenario: File,
     *logs: File,
-    targets: _Files = None,
-    column: _Columns = None,
+    targets: Files = None,
+    column: Columns = None,
     seed: int | None = None,
     thresholds: File | None = None,
     margin: float | str | None = None,
     **options: Unpack[Options],
-) -> Answer:
+) -> results.Diagnosis:
     """Why is it slow?"""
     own = {"targets": targets, "column": column, "seed": seed}
     limits = {"thresholds": thresholds, "margin": margin}
-    return _run("diagnose", [scenario, *logs], {**own, **limits, **options})
+    return results.Diagnosis(_ask_once("diagnose", [scenario, *logs], {**own, **limits, **options}))
 
 
 def calibrate(
@@ -242,36 +227,39 @@ def calibrate(
     output: File | None = None,
     seed: int | None = None,
     **options: Unpack[Options],
-) -> Answer:
+) -> results.Calibration:
     """Fits the model to a site. `output` is the file that `profile` then takes."""
-    return _run("calibrate", [scenario, *logs], {"output": output, "seed": seed, **options})
+    return results.Calibration(_ask_once("calibrate", [scenario, *logs], {"output": output, "seed": seed, **options}))
 
 
-def compare(*folders: File, **options: Unpack[Options]) -> Answer:
+def compare(*folders: File, **options: Unpack[Options]) -> results.Changes:
     """What changed between these folders of logs, oldest first?"""
-    return _run("compare", folders, options)
+    files, plain = _call.sources(folders), _call.keywords(options)
+    with _call.calling(_call.command("compare", files, plain)) as call:
+        return results.Changes(_native.compare(call, files, plain))
 
 
 def describe(scenario: File, other: File | None = None, **options: Unpack[Options]) -> Answer:
     """What was understood of the hardware, or how another cluster differs."""
-    return _run("describe", [scenario, other], options)
+    return Answer(_ask_once("describe", [scenario, other], options))
 
 
 def import_(
     *files: File,
-    targets: _Files = None,
-    column: _Columns = None,
+    targets: Files = None,
+    column: Columns = None,
     size: int | str | None = None,
     models: File | None = None,
 ) -> str:
     """The text of a scenario, from tools' output, logs and tables of targets."""
     flags = {"targets": targets, "column": column, "size": size, "models": models}
-    return str(_run("import", files, flags))
+    with _call.calling() as call:
+        return str(Answer(_native.import_files(call, _call.sources(files), _call.keywords(flags))))
 
 
 def init(example: str = "starter") -> str:
     """The text of a commented scenario to start from, or of a shipped example."""
-    return str(_run("init", [example], {}))
+    return _native.example(example)
 
 
 def measure(
@@ -281,20 +269,28 @@ def measure(
     **flags: object,
 ) -> Answer:
     """Measures the real hardware. Its keywords are the flags of `railcast measure`."""
-    return _run(f"measure {what}", [scenario], flags, launcher_arguments)
+    source = next(iter(_call.sources([scenario])), None)
+    plain = _call.keywords(flags)
+    with _call.calling(_call.command("measure", [what, *_call.sources([scenario])], plain)) as call:
+        return Answer(_native.measure(call, what, source, list(launcher_arguments), plain))
 
 
 def accuracy(folder: File | None = None, **options: Unpack[Options]) -> Answer:
     """How close are predictions to measurements?"""
-    return _run("accuracy", [folder], options)
+    path = None if folder is None else os.fspath(folder)
+    plain = _call.keywords(options)
+    with _call.calling(_call.command("accuracy", _call.sources([path]), plain)) as call:
+        return Answer(_native.accuracy(call, path, plain))
 
 
 def models(name: str | None = None, *, models: File | None = None) -> Answer:
     """The known devices, with their figures and sources."""
-    return _run("models", [name], {"models": models})
+    plain = _call.keywords({"models": models})
+    with _call.calling(_call.command("models", _call.sources([name]), plain)) as call:
+        return Answer(_native.models(call, name, plain))
 
 
 def schema(subject: str = "scenario") -> dict[str, Any]:
     """The JSON Schema of a scenario, or of a verb's data."""
-    loaded: dict[str, Any] = json.loads(str(_run("schema", [subject], {})))
+    loaded: dict[str, Any] = json.loads(_native.schema(subject))
     return loaded

@@ -4,7 +4,7 @@ import signal
 import sys
 
 from . import _native
-from ._run import PROGRAM
+from ._call import PROGRAM
 
 
 def main() -> None:

@@ -178,8 +178,18 @@ def test_odd_names_stay_text_in_every_form():
 
 def test_what_was_public_still_is(root):
     def lines():
-        for name in railcast.__all__:
-            item = getattr(railcast, name)
+        typed = [
+            (f"results.{name}", item)
+            for name, item in vars(railcast.results).items()
+            if getattr(item, "__module__", "") == "railcast.results" and not name.startswith("_")
+        ]
+        methods = [
+            (f"Scenario.{name}", item)
+            for name, item in vars(railcast.Scenario).items()
+            if not name.startswith("_")
+        ]
+        top = [(name, getattr(railcast, name)) for name in railcast.__all__]
+        for name, item in top + typed + methods:
             yield name
             if inspect.isfunction(item):
                 for place, own in enumerate(inspect.signature(item).parameters.values()):

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde::{Deserialize, Serialize};
 
 use super::Options;
-use super::files::{findings, read_text, toml_files};
+use super::files::{Source, findings, read_text, toml_files};
 use crate::base::error::Result;
 use crate::model::catalog::Catalog;
 use crate::model::profile::Profile;
@@ -77,7 +77,7 @@ pub fn is_read(file: &Path, files: &[PathBuf], options: &Options) -> bool {
         .cloned()
         .chain(models);
     let says_something = || {
-        let found = findings(std::slice::from_ref(&file), &Default::default());
+        let found = findings(&[Source::Path(file.clone())], &Default::default(), None);
         found.map_or(true, |found| found.iter().any(|own| own.is_usable()))
     };
     inputs

@@ -3,6 +3,7 @@
 mod files;
 mod inputs;
 mod questions;
+pub mod requests;
 mod shards;
 mod shipped;
 mod systems;
@@ -17,16 +18,13 @@ use crate::ask::describe::{self, Description, Differences};
 use crate::base::error::{Error, Result};
 use crate::base::progress::Progress;
 use crate::base::units::{Bytes, Picos};
-use crate::measure::{Measure, Measured, Tell};
 use crate::model::catalog::Catalog;
 use crate::model::profile::Profile;
 use crate::model::scenario::{self, Case};
 use crate::read::{self, Clue, Imported, Reading, TableHints};
 use crate::sim::predict::{Engine, Model, Prediction, SizeSweep, USUAL_MAX_HOPS};
 use crate::write::Report;
-use files::{First, read_text};
-pub use files::{holds_scenario, write};
-pub use inputs::is_read;
+use files::{First, Source, read_text};
 use inputs::{Inputs, catalog};
 pub use questions::{Vary, compare};
 pub use shards::{Slurm, merge_shards, run_shard};
@@ -57,7 +55,7 @@ pub struct Options {
     pub history_us: Option<f64>,
     /// A packet run is refused if it has more hops than this; by default, 10^11.
     pub max_hops: Option<f64>,
-    /// Is told how packet runs and sweeps are getting on.
+    /// Is told how packet runs and sweeps are getting on, and may cancel any question.
     pub progress: Option<Arc<dyn Progress>>,
     /// Tables of targets, which are joined to the cases.
     pub targets: Vec<PathBuf>,
@@ -113,7 +111,7 @@ impl Options {
 /// A checked description of a cluster, and of the benchmark runs on it.
 #[derive(Clone)]
 pub struct Scenario {
-    checked: scenario::Scenario,
+    checked: Arc<scenario::Scenario>,
     profile: Arc<Profile>,
     policy: Policy,
     options: Options,
@@ -124,29 +122,37 @@ pub struct Scenario {
     table_readings: Vec<String>,
     clues: Vec<Clue>,
     link_tests: LinkTests,
-    settled: OnceLock<Result<Arc<Settled>>>,
+    /// Its clones share it.
+    settled: Arc<OnceLock<Settled>>,
 }
 
 impl Scenario {
     /// Reads a scenario file.
     pub fn from_file(path: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let path = path.as_ref();
-        Self::read(&files::name_of(path), &read_text(path)?, options)
+        Self::from_source(&Source::Path(path.as_ref().into()), options)
+    }
+
+    fn from_source(source: &Source, options: Options) -> Result<Self> {
+        Self::read(&source.name(), &source.text()?, options)
     }
 
     /// Reads a scenario file, and joins to its cases the runs in any further files and folders and the
     /// targets of `options`. If the first is no scenario, they are all imported.
     pub fn from_files(paths: &[PathBuf], options: Options) -> Result<Self> {
+        Self::from_sources(&Source::all(paths), options)
+    }
+
+    fn from_sources(sources: &[Source], options: Options) -> Result<Self> {
         let first =
-            paths.first().map(|path| files::read_first(path, &table_hints(&options, false)));
+            sources.first().map(|path| files::read_first(path, &table_hints(&options, false)));
         let (described, mut found, logs) = match first.transpose()?.unwrap_or(First::Output) {
             First::Scenario(text) => (
-                Some(Self::read(&files::name_of(&paths[0]), &text, options.clone())?),
+                Some(Self::read(&sources[0].name(), &text, options.clone())?),
                 Vec::new(),
-                &paths[1..],
+                &sources[1..],
             ),
-            First::Piped(found) => (None, found, &paths[1..]),
-            First::Output => (None, Vec::new(), paths),
+            First::Piped(found) => (None, found, &sources[1..]),
+            First::Output => (None, Vec::new(), sources),
         };
         found.extend(findings(logs, &options)?);
         let size = target_size(&options)?;
@@ -156,7 +162,7 @@ impl Scenario {
                 let (checked, warnings) = read::amend(&scenario.checked, &found, size)?;
                 let checked = check::screened(checked)?;
                 let warnings = [warnings, unusable_warnings(&checked)].concat();
-                Self { checked, warnings, is_amended: true, ..scenario }
+                Self { checked: Arc::new(checked), warnings, is_amended: true, ..scenario }
             }
             None => Self::of_findings(&found, size, options)?,
         };
@@ -239,19 +245,32 @@ impl Scenario {
             policy: Policy::new(&checked, options.margin, frozen)?,
             warnings: unusable_warnings(&checked),
             table_readings: Vec::new(),
-            checked,
+            checked: Arc::new(checked),
             profile,
             options,
             inputs,
             is_amended: false,
             clues: Vec::new(),
             link_tests: LinkTests::default(),
-            settled: OnceLock::new(),
+            settled: Arc::default(),
         })
     }
 
     fn model(&self) -> Model<'_> {
         model(self.checked.catalog(), &self.profile, &self.options)
+    }
+
+    /// The same, but followed by another.
+    fn with_progress(&self, progress: Option<Arc<dyn Progress>>) -> Self {
+        let mut scenario = self.clone();
+        scenario.options.progress = progress;
+        scenario
+    }
+
+    /// A question takes a simulation that fails for a choice that cannot run, and goes on. What it
+    /// found after it was cancelled is therefore no answer.
+    fn unless_cancelled<T>(&self, answer: Result<T>) -> Result<T> {
+        self.model().check_in().and(answer)
     }
 
     /// What nccl-tests will measure: one result for each case and size, in the file's order.
@@ -275,13 +294,14 @@ impl Scenario {
         for case in cases.iter().filter(|_| self.options.compare_algorithms) {
             report.comparisons.push(crate::ask::compare::compare(case, self.model())?);
         }
-        Ok(report)
+        self.unless_cancelled(Ok(report))
     }
 
     /// Whether the targets are possible and met, and the measurements healthy.
     pub fn check(&self) -> Result<Report<Checked>> {
         let settled = self.settled()?;
-        let report = Report::new(&self.checked, check::check(settled, self.model())?);
+        let results = self.unless_cancelled(check::check(settled, self.model()))?;
+        let report = Report::new(&self.checked, results);
         Ok(Report {
             facts: check::facts(&settled.scenario),
             table_readings: self.table_readings.clone(),
@@ -291,10 +311,12 @@ impl Scenario {
 
     /// On the likeliest hardware that its runs allow. Every verdict starts from this.
     fn settled(&self) -> Result<&Settled> {
-        let settled = self
-            .settled
-            .get_or_init(|| check::settle(&self.checked, &self.policy, self.model()).map(Arc::new));
-        settled.as_deref().map_err(Error::clone)
+        if let Some(settled) = self.settled.get() {
+            return Ok(settled);
+        }
+        let settled = check::settle(&self.checked, &self.policy, self.model());
+        let settled = self.unless_cancelled(settled)?;
+        Ok(self.settled.get_or_init(|| settled))
     }
 
     /// What was understood of the hardware.
@@ -310,8 +332,12 @@ impl Scenario {
 
 /// Makes a scenario of tools' output: files, and folders of them. Each is recognised by its content.
 pub fn import(paths: &[PathBuf], options: &Options) -> Result<Imported> {
+    import_sources(&Source::all(paths), options)
+}
+
+fn import_sources(sources: &[Source], options: &Options) -> Result<Imported> {
     read::import(
-        &findings(paths, options)?,
+        &findings(sources, options)?,
         target_size(options)?,
         false,
         (&catalog(options)?, &[]),
@@ -339,28 +365,11 @@ pub fn import_texts(files: &[(&str, &str)], options: &Options) -> Result<Importe
     )
 }
 
-/// Takes measurements into a folder. `tell` is told of progress.
-pub fn measure(
-    what: &Measure,
-    folder: PathBuf,
-    force: bool,
-    options: &Options,
-    tell: Tell,
-) -> Result<Measured> {
-    crate::measure::measure(
-        what,
-        folder,
-        force,
-        |path| Ok(Scenario::from_file(path, options.clone())?.checked),
-        tell,
-    )
-}
-
-fn findings(paths: &[PathBuf], options: &Options) -> Result<Vec<read::Found>> {
-    let (mut found, tables) = (
-        files::findings(paths, &table_hints(options, false))?,
-        files::findings(&options.targets, &table_hints(options, true))?,
-    );
+fn findings(sources: &[Source], options: &Options) -> Result<Vec<read::Found>> {
+    let progress = options.progress.as_deref();
+    let mut found = files::findings(sources, &table_hints(options, false), progress)?;
+    let tables = Source::all(&options.targets);
+    let tables = files::findings(&tables, &table_hints(options, true), progress)?;
     // A table may be in the folder too.
     let file = |own: &read::Found| Path::new(&own.source).canonicalize().ok();
     let is_same = |a: &read::Found, b: &read::Found| {

@@ -40,28 +40,33 @@ pub fn compare(folders: &[(String, Scenario)]) -> Result<Changes> {
             "a comparison takes two or more folders of logs, oldest first",
         ));
     };
-    let checked: Vec<_> = folders.iter().map(|(name, own)| (name.clone(), &own.checked)).collect();
-    history::changes(&checked, first.model())
+    let checked: Vec<_> = folders.iter().map(|(name, own)| (name.clone(), &*own.checked)).collect();
+    first.unless_cancelled(history::changes(&checked, first.model()))
 }
 
 impl Scenario {
     /// Thresholds, of which a healthy cluster fails one or more at the rate `false_reject`, such as 0.05.
     pub fn baseline(&self, false_reject: f64) -> Result<Baseline> {
         let policy = self.policy.at_rate(false_reject)?;
-        self.settled()?.baseline(&policy, false, self.model())
+        self.unless_cancelled(self.settled()?.baseline(&policy, false, self.model()))
     }
 
     /// As [`Self::baseline`], but from the site's own healthy runs wherever there are five alike.
     /// [`Export::Frozen`](crate::Export::Frozen) keeps them for [`Options::thresholds`](crate::Options::thresholds).
     pub fn fleet_baseline(&self, false_reject: f64) -> Result<Baseline> {
         let policy = self.policy.at_rate(false_reject)?;
-        self.settled()?.baseline(&policy, true, self.model())
+        self.unless_cancelled(self.settled()?.baseline(&policy, true, self.model()))
     }
 
     /// The runs that an acceptance of this cluster should make, up to a `size` that is by default `8G`.
     pub fn suite(&self, size: Option<&str>) -> Result<Suite> {
         let size = parse_size(size.unwrap_or("8G"))?;
-        acceptance::suite(&self.checked, size, &self.policy, self.model().plain())
+        self.unless_cancelled(acceptance::suite(
+            &self.checked,
+            size,
+            &self.policy,
+            self.model().plain(),
+        ))
     }
 
     /// Which hosts may go into service.
@@ -69,7 +74,7 @@ impl Scenario {
         if self.checked.cases.is_empty() {
             return Err(acceptance::no_runs());
         }
-        acceptance::accept(self.settled()?, self.model().plain())
+        self.unless_cancelled(acceptance::accept(self.settled()?, self.model().plain()))
     }
 
     /// Fits a profile to the scenario's measurements, and to the RDMA tests that were read with it.
@@ -77,13 +82,22 @@ impl Scenario {
         // A fit to hardware that its own runs rule out would mean nothing.
         let is_guessed =
             self.checked.provenance().is_imported && self.checked.runnable_cases().is_ok();
-        let scenario = if is_guessed { &self.settled()?.scenario } else { &self.checked };
-        calibrate::calibrate(scenario, &self.link_tests, self.model().plain())
+        let scenario = if is_guessed { &self.settled()?.scenario } else { &*self.checked };
+        self.unless_cancelled(calibrate::calibrate(
+            scenario,
+            &self.link_tests,
+            self.model().plain(),
+        ))
     }
 
     /// Why the measurements are slow, if they are.
     pub fn diagnose(&self) -> Result<Diagnosis> {
-        diagnose::diagnose(self.settled()?, &self.clues, &self.link_tests, self.model())
+        self.unless_cancelled(diagnose::diagnose(
+            self.settled()?,
+            &self.clues,
+            &self.link_tests,
+            self.model(),
+        ))
     }
 
     /// The verdicts of [`Self::check`], with the ways forward and the open questions.
@@ -97,7 +111,13 @@ impl Scenario {
     }
 
     pub(crate) fn decide_on(&self, results: Vec<crate::Checked>) -> Result<Decision> {
-        decide::decide(self.settled()?, results, &self.clues, &self.link_tests, self.model())
+        self.unless_cancelled(decide::decide(
+            self.settled()?,
+            results,
+            &self.clues,
+            &self.link_tests,
+            self.model(),
+        ))
     }
 
     pub(super) fn grid(&self, vary: &Vary) -> Result<Grid<'_>> {
@@ -107,7 +127,7 @@ impl Scenario {
 
     /// The predictions under each setting.
     pub fn sweep(&self, vary: &Vary) -> Result<Sweep> {
-        self.grid(vary)?.sweep(self.model())
+        self.unless_cancelled(self.grid(vary)?.sweep(self.model()))
     }
 
     /// The least hardware that meets every target, with its cost if there is a file of `prices`.
@@ -115,12 +135,12 @@ impl Scenario {
         let prices = prices
             .map(|path| read_prices(&path.display().to_string(), &read_text(path)?))
             .transpose()?;
-        sweep::search(
+        self.unless_cancelled(sweep::search(
             &self.checked,
             &vary.keys,
             vary.variants.as_deref().unwrap_or_default(),
             prices.as_ref(),
             self.model(),
-        )
+        ))
     }
 }

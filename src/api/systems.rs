@@ -19,10 +19,11 @@ static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measu
 pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {
     let inputs = Inputs::of(options)?;
     let catalog = inputs.catalog()?;
-    accuracy::accuracy(
-        &systems(folder, &catalog, options)?,
-        model(&catalog, &*inputs.profile(&catalog)?, options),
-    )
+    let systems = systems(folder, &catalog, options)?;
+    let profile = inputs.profile(&catalog)?;
+    let model = model(&catalog, &profile, options);
+    let accuracy = accuracy::accuracy(&systems, model);
+    model.check_in().and(accuracy)
 }
 
 /// Fits the model's terms to the measured scenarios in a folder, or else to the shipped ones, and

@@ -278,7 +278,7 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
 }
 
 fn compare(scenario: &Scenario, case: &Case, model: Model) -> Result<(CaseAccuracy, Ratios)> {
-    let (company, measured) = (scenario.company(case), measurements(case));
+    let (company, measured) = (scenario.concurrent_with(case), measurements(case));
     let predictions: Vec<_> = model
         .predict_all(&company)?
         .into_iter()

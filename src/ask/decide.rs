@@ -11,9 +11,9 @@ use crate::ask::check::{self, Checked, Fact, Settled, Unjudged, Upgrade};
 use crate::ask::describe::{Description, describe};
 use crate::ask::diagnose::{Diagnosis, diagnose};
 use crate::base::error::Result;
-use crate::model::scenario::{Case, Routing, Scenario, Shortcuts, Target};
+use crate::model::scenario::{Case, Keys, Routing, Scenario, Shortcuts, Target, keys};
 use crate::read::Clue;
-use crate::sim::predict::{self, Keys, Model, Prediction, SizeSweep, keys};
+use crate::sim::predict::{self, Model, Prediction, SizeSweep};
 
 const MOST_CURVES: usize = 8;
 const MOST_RANKS_ON_CURVES: usize = 1024;
@@ -138,7 +138,7 @@ pub fn decide(
         Some(Alternative { name: name.into(), set, expected })
     };
     let under = |name: &str, set: Keys| {
-        let changed = design.cases_under(None, &predict::overrides(&set));
+        let changed = design.cases_with(&set);
         alternative(name, set, changed)
     };
     let under_upgrade = |upgrade: Upgrade| under(&upgrade.to_string(), upgrade.keys());

@@ -1,6 +1,6 @@
 //! The names under which an enum's values are written.
 
-/// Gives an enum `NAMES`, `name`, `from_name` and `Display`.
+/// Gives an enum `NAMES`, `name`, `from_name`, `Display` and a conversion to the `String` of a result.
 macro_rules! names {
     ($type:ident { $($variant:ident => $name:literal),+ $(,)? }) => {
         impl $type {
@@ -22,6 +22,12 @@ macro_rules! names {
                     $($name => Some(Self::$variant),)+
                     _ => None,
                 }
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> Self {
+                value.name().into()
             }
         }
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use crate::measure::Measure;
-use crate::{Engine, Options, Vary};
+use crate::api::requests::{self, Measure, parse_share};
+use crate::{Engine, Options, SizeSweep, Vary};
 
 /// Predicts what nccl-tests will measure on a GPU cluster, and which targets physics forbids.
 #[derive(Parser)]
@@ -66,7 +66,7 @@ pub enum Command {
         #[command(flatten)]
         sources: Sources,
         /// How often a healthy cluster may fail one or more of them
-        #[arg(long, value_name = "RATE", default_value = "5%", value_parser = rate, allow_hyphen_values = true)]
+        #[arg(long, value_name = "RATE", default_value = "5%", value_parser = parse_share, allow_hyphen_values = true)]
         false_reject: f64,
         /// Set each from the fleet's own healthy runs, where five are alike
         #[arg(long, conflicts_with = "thresholds")]
@@ -248,7 +248,7 @@ pub enum Command {
         #[command(subcommand)]
         what: Measure,
         /// The folder. Runs that are finished there are not repeated
-        #[arg(short, long, value_name = "DIR", default_value = "measurements", global = true)]
+        #[arg(short, long, value_name = "DIR", default_value = requests::MEASUREMENTS_FOLDER, global = true)]
         output: PathBuf,
         /// Replace a file there that has a run's name but no record of railcast's
         #[arg(long, global = true)]
@@ -312,16 +312,6 @@ pub enum Command {
     },
 }
 
-fn rate(text: &str) -> Result<f64, String> {
-    let (number, scale) =
-        text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
-    number
-        .trim()
-        .parse::<f64>()
-        .map(|number| number / scale)
-        .map_err(|_| "write it like 0.05 or 5%".into())
-}
-
 #[derive(Args)]
 pub struct Common {
     /// Override a scenario key: rails.count=8, case.nodes=4, library.env.NCCL_ALGO=Ring
@@ -368,7 +358,7 @@ pub struct Limits {
     #[arg(long, value_name = "FILE")]
     pub thresholds: Option<PathBuf>,
     /// Put each threshold this far under its reference, as in 5% [default: by the noise, or the model's error]
-    #[arg(long, value_name = "SHARE", value_parser = rate, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, allow_hyphen_values = true)]
     margin: Option<f64>,
 }
 
@@ -502,6 +492,27 @@ impl Common {
             without: self.without.clone(),
             ..Options::default()
         }
+    }
+}
+
+impl Outputs {
+    pub fn files(&self) -> requests::Outputs {
+        let Self { csv, html, markdown, plot, force, .. } = self.clone();
+        requests::Outputs { csv, html, markdown, plot, force }
+    }
+}
+
+impl From<Exports> for requests::Exports {
+    fn from(flags: Exports) -> Self {
+        let Exports { freeze, table, superbench, superbench_rules, superbench_label, nhc, min_bw } =
+            flags;
+        Self { freeze, table, superbench, superbench_rules, superbench_label, nhc, min_bw }
+    }
+}
+
+impl Sizes {
+    pub fn sweep(&self) -> crate::Result<Option<SizeSweep>> {
+        requests::size_sweep(self.first.as_deref(), self.last.as_deref(), self.factor)
     }
 }
 

@@ -1,10 +1,6 @@
-//! The command line: arguments, output and exit status. The Python package calls it too, so that
-//! the two have the same verbs and messages. It is no part of the promised Rust interface.
+//! The command line: arguments, output and exit status. It is no part of the promised Rust interface.
 
-mod answer;
 mod arguments;
-mod files;
-mod outputs;
 mod verbs;
 
 use std::ffi::OsString;
@@ -14,52 +10,9 @@ use std::sync::{Arc, OnceLock};
 use clap::{CommandFactory, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
-pub use answer::Answer;
-
-use crate::{Error, ErrorKind, Progress, Result};
+use crate::api::requests::{BAD_INPUT, Notice, RUN_FAILED, Request, repeatable_command};
+use crate::{ErrorKind, Progress};
 use arguments::Cli;
-
-const VERDICT_FAILED: u8 = 1;
-const BAD_INPUT: u8 = 2;
-const RUN_FAILED: u8 = 3;
-
-/// What runs a command.
-pub struct Host {
-    /// The command that starts railcast on another node.
-    pub program: Vec<String>,
-    /// What the paths of its temporary inputs start with, which a page leaves out.
-    pub scratch: String,
-    /// Is told of progress.
-    pub progress: Arc<dyn Progress>,
-    /// Is given warnings, a line at a time.
-    pub tell: Box<dyn Fn(&str) + Send + Sync>,
-}
-
-impl Host {
-    /// Runs a command, given without the program's name, and writes the files that it names.
-    pub fn run(&self, arguments: &[OsString]) -> Result<Answer> {
-        let cli = parse(arguments).map_err(|error| {
-            Error::bad_input(
-                error
-                    .to_string()
-                    .trim_start_matches("error: ")
-                    .split("\n\nUsage")
-                    .next()
-                    .unwrap_or_default(),
-            )
-        })?;
-        self.finish(cli, arguments)
-    }
-
-    fn finish(&self, cli: Cli, arguments: &[OsString]) -> Result<Answer> {
-        let files = cli.command.files();
-        files.check()?;
-        let mut answer = self.answer(cli.command)?;
-        answer.guard = files;
-        answer.command = outputs::command_without(arguments, &self.scratch);
-        answer.write_files().map(|()| answer)
-    }
-}
 
 fn parse(arguments: &[OsString]) -> std::result::Result<Cli, clap::Error> {
     Cli::try_parse_from([&"railcast".into()].into_iter().chain(arguments))
@@ -106,7 +59,15 @@ fn tell(message: &str) {
     let _ = writeln!(stream, "{text}");
 }
 
-/// The whole program. Returns its exit status.
+fn tell_notice(notice: Notice) {
+    match notice {
+        Notice::Warning(warning) => tell(&format!("warning: {warning}")),
+        Notice::Note(note) => tell(&format!("note: {note}")),
+        Notice::Step(step) => tell(step),
+    }
+}
+
+/// The whole program. Returns its exit status. `program` starts railcast on another node.
 pub fn main(program: Vec<String>, arguments: &[OsString]) -> u8 {
     let cli = match parse(arguments) {
         Ok(cli) => cli,
@@ -116,9 +77,14 @@ pub fn main(program: Vec<String>, arguments: &[OsString]) -> u8 {
         }
     };
     let bar = Arc::new(Bar(OnceLock::new()));
-    let answer =
-        Host { program, scratch: String::new(), progress: bar.clone(), tell: Box::new(tell) }
-            .finish(cli, arguments);
+    let outputs = cli.command.outputs();
+    let request = Request {
+        outputs: outputs.files(),
+        command: repeatable_command(arguments),
+        progress: bar.clone(),
+        tell: Box::new(tell_notice),
+    };
+    let answer = verbs::answer(cli.command, &request, program);
     bar.0.get().inspect(|bar| bar.finish_and_clear());
     let answer = match answer {
         Ok(answer) => answer,
@@ -128,7 +94,8 @@ pub fn main(program: Vec<String>, arguments: &[OsString]) -> u8 {
         }
     };
     answer.notes.iter().for_each(|note| tell(&format!("note: {note}")));
-    match io::stdout().write_all(answer.printed().as_bytes()).and_then(|()| io::stdout().flush()) {
+    let printed = answer.printed(outputs.json);
+    match io::stdout().write_all(printed.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             tell(&format!("error: cannot write the result: {error}"));
             RUN_FAILED

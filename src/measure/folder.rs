@@ -9,7 +9,7 @@ use std::time::{Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Taken;
+use super::{AtomicFile, Taken};
 use crate::base::error::{Error, Result};
 use crate::read::decode;
 
@@ -135,22 +135,15 @@ impl Record {
     }
 }
 
-/// A hidden file that becomes `path` once it is whole.
-fn draft_of(path: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let parent = path.parent().expect("it is in the folder");
-    fs::create_dir_all(parent)?;
-    tempfile::Builder::new().prefix(".unfinished-").make_in(parent, |path| File::create_new(path))
-}
-
-fn keep(draft: tempfile::NamedTempFile, path: &Path) -> io::Result<()> {
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(path).map(drop)?)
+fn draft_of(path: &Path) -> io::Result<AtomicFile> {
+    fs::create_dir_all(path.parent().expect("it is in the folder"))?;
+    AtomicFile::create(path)
 }
 
 fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     let mut draft = draft_of(path)?;
-    writeln!(draft, "{}", serde_json::to_string_pretty(value)?)?;
-    keep(draft, path)
+    writeln!(draft.file(), "{}", serde_json::to_string_pretty(value)?)?;
+    draft.commit()
 }
 
 impl Folder {
@@ -198,7 +191,7 @@ impl Folder {
         }
         let (mut draft, started, clock) =
             (draft_of(&file).map_err(blame)?, SystemTime::now(), Instant::now());
-        let (status, exit_code) = work(draft.as_file_mut())?;
+        let (status, exit_code) = work(draft.file())?;
         let record = Record {
             format: FORMAT,
             railcast: env!("CARGO_PKG_VERSION").into(),
@@ -208,10 +201,10 @@ impl Folder {
             seconds: clock.elapsed().as_secs_f64(),
             status,
             exit_code,
-            sha256: checksum(draft.path()).map_err(blame)?,
+            sha256: checksum(draft.draft_path()).map_err(blame)?,
         };
         // The record goes first, so that no output is ever read without it.
-        write_json(&record_of(&file), &record).and_then(|()| keep(draft, &file)).map_err(blame)?;
+        write_json(&record_of(&file), &record).and_then(|()| draft.commit()).map_err(blame)?;
         Ok(Stored { file, record, resumed: false })
     }
 

@@ -1,5 +1,6 @@
 //! Takes measurements on real hardware, into a folder that `import` and `check` read.
 
+mod atomic;
 mod folder;
 mod host;
 mod nccl;
@@ -10,16 +11,20 @@ mod recorded;
 mod reduction;
 mod summary;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
+pub use atomic::AtomicFile;
 pub use folder::Status;
+pub use nccl::{Launcher, MAX_REPEATS, NcclOptions};
 pub use recorded::{is_bookkeeping, vouch};
+pub use reduction::ReductionOptions;
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::progress::{Progress, check_in};
 use crate::model::scenario::Scenario;
 use folder::Folder;
 
@@ -43,11 +48,11 @@ pub enum Measure {
         scenario: PathBuf,
         /// How to run it
         #[command(flatten)]
-        options: nccl::Options,
+        options: NcclOptions,
     },
     /// Time the adding of 2 to 16 blocks on this CPU
     #[command(after_help = "Example: railcast measure reduction -o measurements")]
-    Reduction(reduction::Options),
+    Reduction(ReductionOptions),
     /// All of those that this machine allows, with their defaults
     #[command(
         after_help = "Example: railcast measure all site.toml --tests nccl-tests/build --hosts n[01-02]"
@@ -57,7 +62,7 @@ pub enum Measure {
         scenario: Option<PathBuf>,
         /// How to run it. RDMA is timed between the same hosts, by way of ssh
         #[command(flatten)]
-        options: nccl::Options,
+        options: NcclOptions,
     },
 }
 
@@ -93,7 +98,17 @@ pub type Tell<'a> = &'a (dyn Fn(&str) + Sync);
 struct Session<'a> {
     folder: Folder,
     tell: Tell<'a>,
+    progress: Option<&'a dyn Progress>,
     done: Measured,
+}
+
+impl Session<'_> {
+    /// Says what is about to be run, unless the caller has cancelled.
+    fn announce(&self, run: &str) -> Result<()> {
+        check_in(self.progress)?;
+        (self.tell)(run);
+        Ok(())
+    }
 }
 
 impl Measured {
@@ -104,7 +119,7 @@ impl Measured {
 }
 
 /// Reads a time such as `200ms`, `30s` or `10min`.
-fn duration(text: &str) -> std::result::Result<Duration, String> {
+pub fn duration(text: &str) -> std::result::Result<Duration, String> {
     let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     (!time.is_zero() && time.as_secs() <= 7 * 24 * 3600)
         .then_some(time)
@@ -112,7 +127,7 @@ fn duration(text: &str) -> std::result::Result<Duration, String> {
 }
 
 /// Options as a command line with no flags gives them.
-fn defaults<T: Args>() -> T {
+pub fn defaults<T: Args>() -> T {
     let matches = T::augment_args(clap::Command::new("measure")).get_matches_from(["measure"]);
     T::from_arg_matches(&matches).expect("no flag is required")
 }
@@ -148,11 +163,12 @@ pub fn measure(
     what: &Measure,
     folder: PathBuf,
     force: bool,
-    read: impl Fn(&PathBuf) -> Result<Scenario>,
+    read: impl Fn(&Path) -> Result<Scenario>,
     tell: Tell,
+    progress: Option<&dyn Progress>,
 ) -> Result<Measured> {
     let mut session =
-        Session { folder: Folder::at(folder, force)?, tell, done: Measured::default() };
+        Session { folder: Folder::at(folder, force)?, tell, progress, done: Measured::default() };
     match what {
         Measure::Host => host::measure(&mut session)?,
         Measure::Rdma(options) => rdma::measure(options, &mut session)?,
@@ -161,13 +177,13 @@ pub fn measure(
         }
         Measure::Reduction(options) => reduction::measure(options, &mut session)?,
         Measure::All { scenario, options } => {
-            all(scenario.as_ref().map(read).transpose()?, options, &mut session)?
+            all(scenario.as_deref().map(read).transpose()?, options, &mut session)?
         }
     }
     Ok(session.done)
 }
 
-fn all(scenario: Option<Scenario>, options: &nccl::Options, session: &mut Session) -> Result<()> {
+fn all(scenario: Option<Scenario>, options: &NcclOptions, session: &mut Session) -> Result<()> {
     if !options.dry_run {
         host::measure(session)?;
         reduction::measure(&defaults(), session)?;
@@ -178,7 +194,7 @@ fn all(scenario: Option<Scenario>, options: &nccl::Options, session: &mut Sessio
 /// What cannot be started is only missing. A failure is an error, once the rest has had its turn.
 fn between_hosts(
     scenario: Option<Scenario>,
-    options: &nccl::Options,
+    options: &NcclOptions,
     session: &mut Session,
 ) -> Result<()> {
     let mut outcomes = Vec::new();
@@ -191,7 +207,9 @@ fn between_hosts(
         .push(("nccl", scenario.and_then(|scenario| nccl::measure(&scenario, options, session))));
     for (name, outcome) in outcomes {
         match outcome {
-            Err(error) if error.kind() == ErrorKind::Failed => return Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::Failed | ErrorKind::Cancelled) => {
+                return Err(error);
+            }
             Err(error) => session.done.missing.push(format!("{name}: {}", error.message())),
             Ok(()) => {}
         }
@@ -207,7 +225,8 @@ mod tests {
     fn all_goes_on_without_hosts() {
         let folder = tempfile::tempdir().unwrap();
         let folder = Folder::at(folder.path().into(), false).unwrap();
-        let mut session = Session { folder, tell: &|_| {}, done: Measured::default() };
+        let mut session =
+            Session { folder, tell: &|_| {}, progress: None, done: Measured::default() };
         between_hosts(None, &defaults(), &mut session).unwrap();
         assert_eq!(
             session.done.missing,

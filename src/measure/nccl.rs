@@ -9,50 +9,58 @@ use clap::{Args, ValueEnum};
 use super::folder::{Benchmark, Status, Stored, Subject};
 use super::{Session, Taken, duration, plain_hosts, process};
 use crate::base::error::{Error, Result, excerpt, name_of};
+use crate::base::names::names;
 use crate::base::pairs::pair_rounds;
 use crate::base::units::{Bytes, short_host};
 use crate::model::operation::Operator;
 use crate::model::operation::{CALLS, DEFAULT_REPEATS};
 use crate::model::scenario::{Case, Scenario};
 
+/// How often a run may be repeated.
+pub const MAX_REPEATS: u16 = 1000;
 const MOST_RUNS: usize = 1 << 20;
 
+/// What starts the ranks.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Launcher {
+pub enum Launcher {
     /// Open MPI's
     Mpirun,
+    /// Slurm's
     Srun,
 }
 
+names!(Launcher { Mpirun => "mpirun", Srun => "srun" });
+
+/// How nccl-tests is run.
 #[derive(Args)]
-pub struct Options {
+pub struct NcclOptions {
     /// The folder of all_reduce_perf and the rest, the same on every node [default: on the path]
     #[arg(long, value_name = "DIR")]
-    tests: Option<PathBuf>,
+    pub tests: Option<PathBuf>,
     /// Nodes for cases that name none, as in n[01-16] [default: the scenario's, or the Slurm job's]
     #[arg(long, value_name = "LIST")]
     pub hosts: Vec<String>,
     /// [default: srun inside a Slurm job, else mpirun]
     #[arg(long, value_enum)]
-    launcher: Option<Launcher>,
+    pub launcher: Option<Launcher>,
     /// Run the cases of two nodes on every pair of hosts, in parallel rounds
     #[arg(long)]
-    pairs: bool,
+    pub pairs: bool,
     /// How often to run each
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_REPEATS, value_parser = clap::value_parser!(u16).range(1..=1000))]
-    repeats: u16,
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_REPEATS, value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_REPEATS)))]
+    pub repeats: u16,
     /// Stop a run after this long
     #[arg(long, value_name = "TIME", default_value = "10min", value_parser = duration)]
-    timeout: Duration,
+    pub timeout: Duration,
     /// Run again those that failed or hung before, in place of their records
     #[arg(long)]
-    retry_failed: bool,
+    pub retry_failed: bool,
     /// Print the commands, and run nothing
     #[arg(long)]
     pub dry_run: bool,
     /// More arguments for the launcher
     #[arg(last = true, value_name = "ARGUMENT")]
-    extra: Vec<String>,
+    pub extra: Vec<String>,
 }
 
 struct Job {
@@ -90,7 +98,7 @@ fn obstacle(case: &Case) -> Option<&'static str> {
     }
 }
 
-impl Options {
+impl NcclOptions {
     fn launcher(&self) -> Launcher {
         self.launcher.unwrap_or(if std::env::var_os("SLURM_JOB_ID").is_some() {
             Launcher::Srun
@@ -257,7 +265,7 @@ impl Options {
     }
 }
 
-pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) -> Result<()> {
+pub fn measure(scenario: &Scenario, options: &NcclOptions, session: &mut Session) -> Result<()> {
     let (mut rounds, mut shared) = (Vec::<Vec<Job>>::new(), BTreeMap::new());
     for case in
         scenario.runnable_cases()?.into_iter().filter(|case| !options.pairs || case.nodes == 2)
@@ -327,14 +335,14 @@ pub fn measure(scenario: &Scenario, options: &Options, session: &mut Session) ->
     Ok(())
 }
 
-fn run(job: &Job, repeat: u16, options: &Options, session: &Session) -> Result<Taken> {
+fn run(job: &Job, repeat: u16, options: &NcclOptions, session: &Session) -> Result<Taken> {
     judged(&session.folder.take(
         &format!("nccl/{}-{repeat}.log", job.name),
         Subject::Nccl(job.benchmark.clone()),
         &job.command,
         |earlier| Ok(!options.retry_failed || judged(earlier)?.status == Status::Ok),
         |file| {
-            (session.tell)(&format!("running {}, repeat {repeat}", job.name));
+            session.announce(&format!("running {}, repeat {repeat}", job.name))?;
             process::run(&job.command, file, options.timeout)
         },
     )?)

@@ -19,12 +19,20 @@ const SAMPLES: usize = 3;
 const SHORTEST: Duration = Duration::from_millis(1);
 const LARGEST: Bytes = Bytes::mib(100);
 
+/// How reduction on the CPU is timed.
 #[derive(Args)]
 #[group(id = "reduction")]
-pub struct Options {
+pub struct ReductionOptions {
     /// The largest block; 17 are held at once
     #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", default_value = "100M", value_parser = parse_size)]
     largest: Bytes,
+}
+
+impl ReductionOptions {
+    /// With blocks of up to a size such as `100M`.
+    pub fn up_to(size: &str) -> Result<Self> {
+        Ok(Self { largest: parse_size(size)? })
+    }
 }
 
 type Adding = fn(&mut [[f32; LANES]], &[&[[f32; LANES]]]);
@@ -98,7 +106,7 @@ fn summary(size: Bytes, rows: &str) -> String {
     )
 }
 
-pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
+pub fn measure(options: &ReductionOptions, session: &mut Session) -> Result<()> {
     if !(1024..=LARGEST.0).contains(&options.largest.0) {
         return Err(Error::bad_input(format!(
             "the largest block must be from 1 KiB to the limit of {LARGEST}"
@@ -117,7 +125,7 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
             Subject::Reduction,
             &command,
             || {
-                (session.tell)(&format!("adding blocks of {size}"));
+                session.announce(&format!("adding blocks of {size}"))?;
                 time(size)
             },
         )?;

@@ -2,6 +2,7 @@
 
 pub mod algorithm;
 pub mod catalog;
+pub mod cause;
 pub mod ceiling;
 pub mod cluster;
 pub mod operation;

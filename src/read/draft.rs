@@ -7,7 +7,7 @@ use super::sheet::{Basis, Sheet, env_table, in_lines, listed, quoted};
 use crate::base::error::name_of;
 use crate::base::units::{Bytes, trimmed};
 use crate::model::operation::Op;
-use crate::model::scenario::{Case, LoggedError, Statistic};
+use crate::model::scenario::{Case, FaultKind, LoggedError, Statistic};
 
 /// What a run and a case must share to be the same benchmark.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ pub struct Setting {
     /// The same for keys of the cluster that this case alone has.
     pub set: BTreeMap<&'static str, String>,
     /// The faults that its log proves.
-    pub faults: Vec<&'static str>,
+    pub faults: Vec<FaultKind>,
 }
 
 impl Setting {
@@ -222,7 +222,7 @@ impl Draft {
         keys.iter().for_each(|(key, value)| sheet.bare(key, value));
         set.iter().for_each(|(key, value)| sheet.bare(&format!("set.{key}"), value));
         if !faults.is_empty() {
-            sheet.bare("faults", listed(faults.iter().map(|kind| quoted(kind))));
+            sheet.bare("faults", listed(faults.iter().map(|kind| quoted(kind.name()))));
         }
         self.write_provenance(sheet);
         self.failure.iter().for_each(|why| sheet.bare("failed", quoted(why)));

@@ -6,9 +6,10 @@ use super::lists::grouped;
 use super::node::Node;
 use super::rails::Rails;
 use super::sheet::{Basis, Sheet, quoted};
+use crate::model::scenario::FaultKind;
 
 /// The fault that a job's connections prove. What a setting asked for is no fault.
-pub fn proven_by(facts: &RunFacts) -> Option<&'static str> {
+pub fn proven_by(facts: &RunFacts) -> Option<FaultKind> {
     let is_set = |name: &str, values: &[&str]| {
         facts
             .env
@@ -16,25 +17,26 @@ pub fn proven_by(facts: &RunFacts) -> Option<&'static str> {
             .is_some_and(|own| values.iter().any(|value| own.eq_ignore_ascii_case(value)))
     };
     let sockets = (!is_set("NCCL_IB_DISABLE", &["1"]) && !is_set("NCCL_NET", &["socket"]))
-        .then_some("tcp-fallback");
+        .then_some(FaultKind::TcpFallback);
     match facts.connections {
         [0, ..] => sockets.filter(|_| facts.names_sockets && !facts.uses_mnnvl),
         [_, _, (1..)] => sockets,
-        [_, 0, _] if !is_set("NCCL_NET_GDR_LEVEL", &["0", "LOC"]) => Some("gdr-off"),
+        [_, 0, _] if !is_set("NCCL_NET_GDR_LEVEL", &["0", "LOC"]) => Some(FaultKind::GdrOff),
         _ => None,
     }
 }
 
 pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
-    let fault = |sheet: &mut Sheet, kind: &str, source: &str| {
+    let fault = |sheet: &mut Sheet, kind: FaultKind, source: &str| {
         sheet.table("[[fault]]");
-        sheet.key("kind", quoted(kind), &Basis::File(source.into()));
+        sheet.key("kind", quoted(kind.name()), &Basis::File(source.into()));
     };
     // Where there are runs, a fault that a log proves is that run's alone.
     if files.iter().all(|found| found.runs.is_empty()) {
         let proven =
             files.iter().filter_map(|found| Some((proven_by(&found.log.as_ref()?.jobs)?, found)));
-        if let Some((kind, found)) = proven.max_by_key(|(kind, _)| *kind == "tcp-fallback") {
+        if let Some((kind, found)) = proven.max_by_key(|(kind, _)| *kind == FaultKind::TcpFallback)
+        {
             fault(sheet, kind, &found.source);
         }
     }
@@ -43,7 +45,7 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
         .filter_map(|found| Some((found.acs?, &found.source)))
         .max_by_key(|(is_on, _)| *is_on)
     {
-        Some((true, source)) => fault(sheet, "acs", source),
+        Some((true, source)) => fault(sheet, FaultKind::Acs, source),
         Some((false, _)) => {}
         None => {
             sheet.gap();
@@ -62,7 +64,7 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
         grouped(gpus.chain(nics).filter(|(_, (_, slot))| slot.narrowed().is_some()))
     {
         let (source, slot) = slots[0];
-        fault(sheet, "pcie-degraded", source);
+        fault(sheet, FaultKind::PcieDegraded, source);
         sheet.bare(key, index);
         sheet.bare(
             "pcie",

@@ -9,6 +9,7 @@ use super::sheet::{Sheet, env_table, listed, quoted};
 use crate::base::error::excerpt;
 use crate::model::catalog::Gpu;
 use crate::model::operation::Op;
+use crate::model::scenario::FaultKind;
 use crate::model::scenario::MAX_SIZE;
 
 /// With fewer GPUs on a node, NCCL may have no NVLS though the hardware does.
@@ -189,7 +190,7 @@ impl<'a> Context<'a> {
         }
         if let Some(fault) = proven_by(facts).filter(|_| setting.nodes > 1 && site.has_rdma) {
             setting.faults.push(fault);
-            draft.read.insert(fault, file.place(facts.connection_line));
+            draft.read.insert(fault.name(), file.place(facts.connection_line));
         }
         if let Some(nodes) = self.domain(facts, setting) {
             setting.set.insert("node.nvlink_domain_nodes", nodes.to_string());
@@ -209,7 +210,7 @@ impl<'a> Context<'a> {
         {
             let place = file.place(facts.nvls_line);
             if self.some_run_has_nvls {
-                setting.faults.push("nvls-off");
+                setting.faults.push(FaultKind::NvlsOff);
                 draft.read.insert("nvls-off", place);
             } else {
                 setting.env.insert("NCCL_NVLS_ENABLE".into(), "0".into());

@@ -12,6 +12,8 @@ use crate::ask::check::{Checked, MeasuredVerdict, TargetVerdict};
 use crate::ask::decide::{Alternative, Decision};
 use crate::ask::diagnose::Advice;
 use crate::base::units::trimmed;
+use crate::model::cause::CauseKind;
+use crate::sim::predict::BottleneckKind;
 
 /// Tables and lists show this many cases. The sentences count all.
 const MOST_CASES: usize = 40;
@@ -48,14 +50,15 @@ fn headroom(&(row, expected): &Judged) -> f64 {
 }
 
 fn limit(row: &Checked) -> &str {
-    match row.prediction.bottleneck.kind.as_str() {
-        "nic" => "the NICs",
-        "nvlink" => "NVLink",
-        "pcie" => "PCIe",
-        "fabric" => "the links between switches",
-        "channel" => "NCCL's thread blocks",
-        "host" => "the host",
-        other => other,
+    let bottleneck = &row.prediction.bottleneck;
+    match bottleneck.kind() {
+        Some(BottleneckKind::Nic) => "the NICs",
+        Some(BottleneckKind::NvLink) => "NVLink",
+        Some(BottleneckKind::Pcie) => "PCIe",
+        Some(BottleneckKind::Fabric) => "the links between switches",
+        Some(BottleneckKind::Channel) => "NCCL's thread blocks",
+        Some(BottleneckKind::Host) => "the host",
+        Some(BottleneckKind::Memory | BottleneckKind::Latency) | None => &bottleneck.kind,
     }
 }
 
@@ -398,18 +401,10 @@ impl Decision {
             .diagnosis
             .iter()
             .flat_map(|own| &own.causes)
-            .filter(|own| own.cause != "other-hardware")
+            .filter(|own| !own.is(CauseKind::OtherHardware))
             .take(3)
         {
-            let is_of_fabric = [
-                "link-down",
-                "ecmp-collision",
-                "oversubscription",
-                "pfc-spreading",
-                "slow-rail",
-                "rail-down",
-            ]
-            .contains(&cause.cause.as_str());
+            let is_of_fabric = cause.kind().is_some_and(CauseKind::is_of_fabric);
             ask(
                 if is_of_fabric { "Network" } else { "Systems" },
                 match cause.evidence.first().filter(|_| cause.proven) {

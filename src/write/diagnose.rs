@@ -6,7 +6,8 @@ use super::table::{Table, figure, percent};
 use super::{Render, counted, list, trial};
 use crate::ask::diagnose::{Advice, Cause, Diagnosis, Effect, OddRun};
 use crate::base::units::whereabouts;
-use crate::sim::predict::overrides;
+use crate::model::cause::CauseKind;
+use crate::model::scenario::overrides;
 
 const MOST_DOTS: usize = 4096;
 const MAX_LISTED: usize = 20;
@@ -94,7 +95,7 @@ impl Diagnosis {
                     first.evidence.first().map_or("", String::as_str)
                 )
             }
-            (Some(first), _) if first.cause == "other-hardware" && self.culprits.is_empty() => {
+            (Some(first), _) if first.is(CauseKind::OtherHardware) && self.culprits.is_empty() => {
                 format!(
                     "{slow}. Rule out other hardware than assumed, such as {}, before any fault.",
                     first.place
@@ -104,7 +105,7 @@ impl Diagnosis {
                 "{slow}. They point to {}.",
                 list(self.culprits.iter().take(8).map(|own| &own.name))
             ),
-            (Some(first), _) if first.cause == "unexplained" => {
+            (Some(first), _) if first.is(CauseKind::Unexplained) => {
                 format!("{slow}, and nothing that was simulated explains that well.")
             }
             (Some(first), _) if first.extrapolated => format!(
@@ -139,13 +140,13 @@ impl Render for Diagnosis {
         for (cause, effect) in
             self.causes.iter().filter_map(|cause| Some((cause, cause.effects.first()?)))
         {
-            let gives = (cause.cause != "unexplained").then_some(effect.busbw_gbs);
+            let gives = (!cause.is(CauseKind::Unexplained)).then_some(effect.busbw_gbs);
             let gain = format!("{:.0}%", cause.gain_percent);
             table.row([
                 cause.cause.clone(),
                 if cause.proven {
                     "proven".into()
-                } else if cause.cause == "other-hardware" {
+                } else if cause.is(CauseKind::OtherHardware) {
                     "-".into()
                 } else {
                     percent(cause.probability)

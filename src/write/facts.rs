@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::list;
 use super::table::{Table, figure};
 use crate::ask::check::{Checked, Fact, Possibility, SHOW_GPU_MODELS, Standing};
-use crate::sim::predict::{Keys, overrides};
+use crate::model::scenario::{Keys, overrides};
 
 /// Of the possibilities that give one verdict, so many are told. The JSON has all.
 const MAX_TOLD: usize = 3;

@@ -8,7 +8,8 @@ use super::table::{Table, figure, percent, range};
 use super::{Render, case_name, gather_notes, list, shape};
 use crate::ask::sweep::{Point, Sweep};
 use crate::base::units::Bytes;
-use crate::sim::predict::{Prediction, overrides};
+use crate::model::scenario::overrides;
+use crate::sim::predict::Prediction;
 
 /// Tables show this many points and cases. The JSON and the CSV have all.
 pub(super) const MOST_POINTS: usize = 200;

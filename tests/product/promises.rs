@@ -50,12 +50,15 @@ fn the_rust_interface_stays() {
     let exports: Vec<String> =
         find(r"pub use (?:\w+::)+([^;]+);", include_str!("../../src/lib.rs"))
             .into_iter()
+            .filter(|own| own.0 != "requests")
             .map(|own| own.0)
             .collect();
     let mut lines: BTreeSet<String> =
         find(r"(\w+)[,} ]", &(exports.join(" ") + " ")).into_iter().map(|own| own.0).collect();
     let names = lines.clone();
-    for (module, _, text) in source::sources().filter(|own| own.0 != "cli") {
+    for (module, _, text) in
+        source::sources().filter(|own| own.0 != "cli" && !own.1.starts_with("src/api/requests"))
+    {
         for (name, body) in find(r"(?s)#\[non_exhaustive\]\npub \w+ (\w+)[^{]*\{(.*?)\n\}", &text)
             .into_iter()
             .filter(|own| names.contains(&own.0))

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 /// A module uses only those in rows above its own.
 const LAYERS: [&str; 24] = [
-    "base::error base::names base::pairs base::progress base::random",
-    "base::units",
+    "base::error base::names base::pairs base::random",
+    "base::progress base::units",
     "model::algorithm model::catalog model::operation",
     "model::profile",
     "model::scenario",
-    "model::cluster",
+    "model::cause model::cluster",
     "model::ceiling model::routing",
     "sim::schedule sim::site sim::workload",
     "sim::bind",

@@ -1,6 +1,7 @@
 //! Reading and writing the user's files.
 
 mod outputs;
+mod source;
 mod workbook;
 pub mod write;
 
@@ -10,6 +11,7 @@ use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 pub use outputs::findings;
+pub use source::Source;
 
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
@@ -75,7 +77,8 @@ pub enum First {
     Piped(Vec<Found>),
 }
 
-pub fn read_first(path: &Path, hints: &TableHints) -> Result<First> {
+pub fn read_first(source: &Source, hints: &TableHints) -> Result<First> {
+    let Some(path) = source.path() else { return source.text().map(First::Scenario) };
     let is_pipe = is_standard_input(path) || (!path.is_dir() && !path.is_file());
     if has_extension(path, "toml") || (!is_pipe && holds_scenario(path)) {
         return read_text(path).map(First::Scenario);
@@ -112,9 +115,12 @@ fn read_start(stream: impl Read, path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = read_start(open(path)?, path)?;
+    within_limit(&read_start(open(path)?, path)?, path)
+}
+
+fn within_limit(bytes: &[u8], path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_FILE.0 {
         return Err(unreadable(path, format!("it is past the limit of {MAX_FILE}")));
     }
-    Ok(decode(&bytes))
+    Ok(decode(bytes))
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rayon::prelude::*;
 
 use super::workbook::read_workbook;
-use super::{files_under, name_of, open, unreadable};
+use super::{Source, files_under, name_of, open, unreadable};
 use crate::base::error::{Error, Result};
+use crate::base::progress::{Progress, check_in};
 use crate::base::units::Bytes;
 use crate::measure;
 use crate::read::{Found, Reading, TableHints};
@@ -22,21 +23,36 @@ const MAX_LINE: Bytes = Bytes::mib(16);
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
-/// What each file under some paths says. Files with the same text count once.
-pub fn findings(paths: &[PathBuf], hints: &TableHints) -> Result<Vec<Found>> {
-    let mut files =
-        paths.iter().map(|path| files_under(path)).collect::<Result<Vec<_>>>()?.concat();
-    files.retain(|file| !measure::is_bookkeeping(file));
-    let is_alone = files.len() == 1;
-    let read = |file: &PathBuf| match read_file(file, hints) {
-        // Among many files, one that cannot be read must not hide the rest.
-        Err(error) if !is_alone && !hints.is_table => {
-            let mut found = Found::new(&name_of(file));
-            let cause = error.message().strip_prefix(&format!("cannot read {}: ", found.source));
-            found.warn(format!("it is skipped: {}", cause.unwrap_or(error.message())));
-            Ok((0, vec![found]))
+/// What each text, and each file under a path, says. Those with the same text count once.
+pub fn findings(
+    sources: &[Source],
+    hints: &TableHints,
+    progress: Option<&dyn Progress>,
+) -> Result<Vec<Found>> {
+    let mut files = Vec::new();
+    for source in sources {
+        match source {
+            Source::Path(path) => {
+                let under = files_under(path)?.into_iter();
+                files.extend(under.filter(|file| !measure::is_bookkeeping(file)).map(Source::Path));
+            }
+            Source::Text { .. } => files.push(source.clone()),
         }
-        read => read,
+    }
+    let is_alone = files.len() == 1;
+    let read = |file: &Source| {
+        check_in(progress)?;
+        match read_source(file, hints) {
+            // Among many files, one that cannot be read must not hide the rest.
+            Err(error) if !is_alone && !hints.is_table => {
+                let mut found = Found::new(&file.name());
+                let prefix = format!("cannot read {}: ", found.source);
+                let cause = error.message().strip_prefix(&prefix).unwrap_or(error.message());
+                found.warn(format!("it is skipped: {cause}"));
+                Ok((0, vec![found]))
+            }
+            read => read,
+        }
     };
     let read: Vec<Result<(u64, Vec<Found>)>> = files.par_iter().map(read).collect();
     let mut seen = BTreeSet::new();
@@ -53,6 +69,17 @@ pub fn findings(paths: &[PathBuf], hints: &TableHints) -> Result<Vec<Found>> {
 }
 
 /// With a hash of its text.
+fn read_source(source: &Source, hints: &TableHints) -> Result<(u64, Vec<Found>)> {
+    match source {
+        Source::Path(path) => read_file(path, hints),
+        Source::Text { name, text } => {
+            let mut hash = DefaultHasher::new();
+            let found = read_stream(text.as_bytes(), Path::new(name), hints, &mut hash)?;
+            Ok((hash.finish(), found))
+        }
+    }
+}
+
 fn read_file(path: &Path, hints: &TableHints) -> Result<(u64, Vec<Found>)> {
     if fs::metadata(path).is_ok_and(|about| about.len() > MAX_STREAM.0) {
         return Err(past_limit(path));

@@ -3,7 +3,7 @@
 mod kinds;
 mod streams;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
@@ -11,6 +11,7 @@ pub use kinds::Kind;
 pub use streams::is_stream;
 
 use crate::base::error::{Error, Result};
+use crate::measure::AtomicFile;
 use crate::read;
 
 /// Whether replacing it would lose anything.
@@ -22,7 +23,7 @@ pub fn exists(path: &Path) -> Error {
     Error::bad_input(format!("{} exists; --force replaces it", path.display()))
 }
 
-/// Writes a file whole or not at all: a full disk or a kill leaves any earlier one as it was.
+/// Writes a file whole or not at all.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     write_new(path, bytes, true)
 }
@@ -36,18 +37,12 @@ pub fn write_new(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
         let earlier = fs::metadata(path).ok();
         let force = force || earlier.as_ref().is_some_and(|about| about.len() == 0);
         let path = path.canonicalize().unwrap_or(path.into());
-        let create = |draft: &Path| File::options().write(true).create_new(true).open(draft);
-        let mut draft = tempfile::Builder::new()
-            .prefix(".railcast")
-            .make_in(path.parent().unwrap_or(Path::new("")), create)?;
-        earlier
-            .iter()
-            .try_for_each(|about| draft.as_file().set_permissions(about.permissions()))?;
-        draft.as_file_mut().write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        if force { draft.persist(&path) } else { draft.persist_noclobber(&path) }
-            .map(drop)
-            .map_err(|error| error.error)
+        let mut draft = AtomicFile::create(&path)?;
+        if let Some(earlier) = earlier {
+            draft.file().set_permissions(earlier.permissions())?;
+        }
+        draft.file().write_all(bytes)?;
+        if force { draft.commit() } else { draft.commit_new() }
     };
     write().map_err(|error| {
         let message = format!("cannot write {}: {error}", path.display());

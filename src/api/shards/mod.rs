@@ -148,7 +148,7 @@ pub fn run_shard(folder: &Path, shard: usize) -> Result<()> {
     let scenario = plan.scenario()?;
     let (grid, model) = (scenario.grid(&plan.question.vary)?, scenario.model());
     let points = grid
-        .run(shard * grid.count() / plan.shards..(shard + 1) * grid.count() / plan.shards, model);
+        .run(shard * grid.count() / plan.shards..(shard + 1) * grid.count() / plan.shards, model)?;
     write_whole(
         &shard_file(folder, shard),
         &json(&Shard {

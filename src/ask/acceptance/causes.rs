@@ -7,8 +7,9 @@ use rayon::prelude::*;
 use super::runs::Outcome;
 use super::trials::{Ledger, PAIRS, Trial};
 use crate::ask::diagnose::{log_density, log_sum, rail_of, suspects_in_node};
+use crate::model::cause::CauseKind;
 use crate::model::cluster::Cluster;
-use crate::model::scenario::{Case, Scenario};
+use crate::model::scenario::{Case, Keys, Scenario};
 use crate::sim::predict::{Evidence, Model};
 
 /// Each takes some fifty simulations.
@@ -22,7 +23,7 @@ const RIVAL: f64 = 0.25;
 
 /// One fault in one severity.
 pub struct Effect {
-    pub cause: &'static str,
+    pub cause: CauseKind,
     pub place: String,
     odds: f64,
     check: &'static str,
@@ -30,19 +31,17 @@ pub struct Effect {
     pub share: Option<f64>,
 }
 
-/// What is left of a case's busbw at its largest size under each of some overrides, and whether its prediction is validated.
+/// What is left of a case's busbw at its largest size under each of some faults, and whether its prediction is validated.
 pub fn shares_left(
     design: &Scenario,
     case: &Case,
-    faults: &[&[String]],
+    faults: &[&Keys],
     model: Model,
 ) -> (Vec<Option<f64>>, bool) {
     let (sizes, model) = ([case.sizes[case.largest_row()]], Model { seeds: Some(1), ..model });
-    let predict =
-        |overrides: &[String]| model.what_if(design, case, overrides, Some(&sizes)).ok()?.pop();
-    let healthy = predict(&[]);
-    let share =
-        |overrides: &&[String]| Some(predict(overrides)?.busbw_gbs / healthy.as_ref()?.busbw_gbs);
+    let predict = |keys: &Keys| model.what_if(design, case, keys, Some(&sizes)).ok()?.pop();
+    let healthy = predict(&Keys::new());
+    let share = |keys: &&Keys| Some(predict(keys)?.busbw_gbs / healthy.as_ref()?.busbw_gbs);
     (
         faults.par_iter().map(share).collect(),
         healthy.as_ref().is_some_and(|row| row.evidence != Evidence::Extrapolated),
@@ -59,7 +58,7 @@ pub fn effects(design: &Scenario, case: &Case, model: Model) -> (Vec<Effect>, bo
         suspects.iter().flat_map(|suspect| suspect.forms.iter().map(move |form| (suspect, form)))
     };
     let (shares, is_validated) =
-        shares_left(design, case, &Vec::from_iter(forms().map(|own| &own.1.overrides[..])), model);
+        shares_left(design, case, &Vec::from_iter(forms().map(|own| &own.1.keys)), model);
     let effects = forms().zip(shares).map(|((suspect, form), share)| Effect {
         cause: suspect.cause,
         place: form.place.trim_start_matches("one node").trim_start_matches([',', ' ']).into(),
@@ -117,11 +116,15 @@ impl<'a> Explainer<'a> {
             .find_map(|run| if let Outcome::Failed(why) = &run.outcome { Some(why) } else { None });
         let proven = runs().find_map(|run| run.case.proven_faults.first());
         let (cause, sentence) = match (failure, proven, &rail) {
-            _ if runs().any(|run| run.gave_wrong_values()) => ("wrong-values", None),
-            (Some(why), ..) => (if why.contains("hung") { "hang" } else { "crash" }, None),
-            (_, Some(fault), _) => (fault.kind, Some(format!("A log proves {}.", fault.kind))),
+            _ if runs().any(|run| run.gave_wrong_values()) => (CauseKind::WrongValues, None),
+            (Some(why), ..) => {
+                (if why.contains("hung") { CauseKind::Hang } else { CauseKind::Crash }, None)
+            }
+            (_, Some(fault), _) => {
+                (fault.kind.into(), Some(format!("A log proves {}.", fault.kind)))
+            }
             (_, _, Some(rail)) => (
-                "slow-rail",
+                CauseKind::SlowRail,
                 Some(format!(
                     "Of the runs that are held to one rail, only those over {rail} are bad."
                 )),
@@ -165,7 +168,7 @@ impl<'a> Explainer<'a> {
         by_test.into_iter().filter_map(median).collect()
     }
 
-    fn by_simulation(&mut self, host: usize, against: &[&Trial]) -> (&'static str, Option<String>) {
+    fn by_simulation(&mut self, host: usize, against: &[&Trial]) -> (CauseKind, Option<String>) {
         let mut shares = self.shares(host, against);
         for &test in shares.keys() {
             if !self.by_test.contains_key(&test) && self.by_test.len() < MAX_TESTS {
@@ -179,9 +182,9 @@ impl<'a> Explainer<'a> {
             shares.contains_key(&trial.test) && self.ledger.worst(trial).outcome == Outcome::Slow
         };
         let Some(first) = against.iter().copied().find(is_slow) else {
-            return ("unexplained", None);
+            return (CauseKind::Unexplained, None);
         };
-        let mut by_cause = BTreeMap::<&str, Vec<(f64, &Effect)>>::new();
+        let mut by_cause = BTreeMap::<CauseKind, Vec<(f64, &Effect)>>::new();
         for (form, effect) in self.by_test[&first.test].0.iter().enumerate() {
             let fit = |(test, share): (&usize, &f64)| {
                 let own = self.by_test[test].0.get(form)?.share?;
@@ -196,14 +199,17 @@ impl<'a> Explainer<'a> {
             (log_sum(forms.iter().map(|own| own.0)), forms[0].1.cause, forms[0].1.check)
         };
         let mut ranked: Vec<_> = by_cause.into_values().map(weigh).collect();
-        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.name().cmp(b.1.name())));
         let unknown: f64 =
             shares.values().map(|share| log_density(share.ln(), UNKNOWN_EFFECT)).sum();
         let Some(&(best, cause, check)) = ranked.first().filter(|own| own.0 > unknown) else {
-            return ("unexplained", Some("No fault that was simulated fits its runs well.".into()));
+            return (
+                CauseKind::Unexplained,
+                Some("No fault that was simulated fits its runs well.".into()),
+            );
         };
         let rivals = Vec::from_iter(
-            ranked[1..].iter().filter(|own| own.0 > best + RIVAL.ln()).map(|own| own.1),
+            ranked[1..].iter().filter(|own| own.0 > best + RIVAL.ln()).map(|own| own.1.name()),
         );
         let rivals =
             if rivals.is_empty() { String::new() } else { format!(" (or {})", rivals.join(", ")) };

@@ -23,6 +23,7 @@ pub use suite::{Catch, Suite, suite};
 use crate::ask::check::{Settled, Unjudged};
 use crate::base::error::{Error, Result};
 use crate::base::units::{compress_hosts, short_host};
+use crate::model::cause::CauseKind;
 use crate::model::cluster::Roster;
 use crate::sim::predict::Model;
 use blame::Blame;
@@ -95,6 +96,13 @@ pub struct HostVerdict {
     pub leaf: Option<String>,
     /// Its NVLink rack, if it is in one.
     pub rack: Option<String>,
+}
+
+impl HostVerdict {
+    /// Its `cause`, if it has one that railcast knows.
+    pub fn cause(&self) -> Option<CauseKind> {
+        CauseKind::from_name(self.cause.as_deref()?)
+    }
 }
 
 /// A part that many hosts share, and that is at fault.

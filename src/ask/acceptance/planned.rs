@@ -12,6 +12,9 @@ use crate::model::cluster::Roster;
 use crate::model::operation::{Op, Operator};
 use crate::model::scenario::{Case, Setup};
 
+const DEFAULT_DTYPE: &str = "float";
+const DEFAULT_REDOP: &str = "sum";
+
 /// A run of nccl-tests on named hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
@@ -46,8 +49,8 @@ impl PlannedRun {
             use_gpus: Vec::new(),
             sizes_bytes: sizes.iter().map(|size| size.0).collect(),
             env: Vec::new(),
-            dtype: "float".into(),
-            redop: "sum".into(),
+            dtype: DEFAULT_DTYPE.into(),
+            redop: DEFAULT_REDOP.into(),
             round: 0,
         }
     }
@@ -64,42 +67,53 @@ impl PlannedRun {
         }
     }
 
-    fn to_toml(&self) -> String {
+    /// As a `[[case]]`.
+    fn keys(&self) -> Table {
+        let mut keys = Table::new();
+        let mut set = |key: &str, value: Value| keys.insert(key.into(), value);
         let size = |&bytes: &u64| Value::from(Bytes(bytes).exactly());
-        let settings = self.env.iter().filter_map(|setting| setting.split_once('='));
-        let keys = [
-            ("op", Some(self.op.as_str().into())),
-            ("nodes", Some((self.hosts.len() as i64).into())),
-            ("hosts", Some(self.hosts.clone().into())),
-            (
-                "use_gpus",
-                (!self.use_gpus.is_empty())
-                    .then(|| Vec::from_iter(self.use_gpus.iter().map(|&gpu| gpu as i64)).into()),
-            ),
-            match &self.sizes_bytes[..] {
-                [one] => ("size", Some(size(one))),
-                all => ("sizes", Some(Vec::from_iter(all.iter().map(size)).into())),
-            },
-            (
-                "env",
-                (!self.env.is_empty()).then(|| {
-                    Table::from_iter(settings.map(|(name, value)| (name.into(), value.into())))
-                        .into()
-                }),
-            ),
-            ("dtype", (self.dtype != "float").then(|| self.dtype.as_str().into())),
-            ("redop", (self.redop != "sum").then(|| self.redop.as_str().into())),
-            ("round", Some((self.round as i64).into())),
-        ];
-        let lines = keys.into_iter().filter_map(|(key, value): (&str, Option<Value>)| {
-            Some(format!("{key} = {}\n", value?))
-        });
-        format!("\n# {}\n[[case]]\n{}", printable(&self.purpose), String::from_iter(lines))
+        set("op", self.op.as_str().into());
+        set("nodes", (self.hosts.len() as i64).into());
+        set("hosts", self.hosts.clone().into());
+        if !self.use_gpus.is_empty() {
+            set("use_gpus", Vec::from_iter(self.use_gpus.iter().map(|&gpu| gpu as i64)).into());
+        }
+        match &self.sizes_bytes[..] {
+            [one] => set("size", size(one)),
+            all => set("sizes", Vec::from_iter(all.iter().map(size)).into()),
+        };
+        if !self.env.is_empty() {
+            let settings = self.env.iter().filter_map(|setting| setting.split_once('='));
+            let settings = settings.map(|(name, value)| (name.into(), value.into()));
+            set("env", Table::from_iter(settings).into());
+        }
+        let defaults =
+            [("dtype", &self.dtype, DEFAULT_DTYPE), ("redop", &self.redop, DEFAULT_REDOP)];
+        for (key, value, default) in defaults {
+            if value != default {
+                set(key, value.as_str().into());
+            }
+        }
+        set("round", (self.round as i64).into());
+        keys
+    }
+
+    fn to_toml(&self) -> String {
+        let lines: String =
+            self.keys().iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
+        format!("\n# {}\n[[case]]\n{lines}", printable(&self.purpose))
     }
 }
 
+/// The text of a scenario with these runs as its cases.
 pub fn scenario(hardware: Table, runs: &[PlannedRun]) -> String {
     format!("\n{hardware}") + &String::from_iter(runs.iter().map(PlannedRun::to_toml))
+}
+
+/// The same, as data.
+pub fn document(mut hardware: Table, runs: &[PlannedRun]) -> Table {
+    hardware.insert("case".into(), Vec::from_iter(runs.iter().map(PlannedRun::keys)).into());
+    hardware
 }
 
 /// Puts each run into the first round that has room. Runs that leave a leaf together must not crowd its uplinks, or

@@ -220,9 +220,10 @@ fn next_run(fitted: &Fitted, scenario: &Scenario, model: Model) -> Option<NextRu
         .map(|term| fitted.problem.profile(&Sketch::nudged(&fitted.logs, term)))
         .collect();
     let doubt = |run: Trial| {
-        let (case, size) = (probe.what_if(0, &run.overrides()).ok()?, Bytes(run.size_bytes));
+        let (case, size) = (probe.case_with(0, &run.keys()).ok()?, Bytes(run.size_bytes));
         let lone_case = LoneCase::new(&case, model.catalog, model.seed).ok()?;
         let log_time = |profile: &Profile| {
+            model.check_in().ok()?;
             Some(lone_case.estimate(size, Model::new(model.catalog, profile)).ok()?.micros().ln())
         };
         let here = log_time(&fitted.problem.profile(&fitted.logs))?;

@@ -54,7 +54,7 @@ struct Fitted<'a> {
 }
 
 pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result<Calibration> {
-    let (mut warnings, mut problem) = (Vec::new(), Problem::new(model.catalog));
+    let (mut warnings, mut problem) = (Vec::new(), Problem::new(model.catalog, model.progress));
     let shifts = tests.shifts(&scenario.setup, &mut warnings);
     let cases = usable_cases(scenario, &mut warnings);
     if cases.is_empty() && shifts.is_empty() {

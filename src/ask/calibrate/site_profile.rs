@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Estimate, Fitted};
 use crate::ask::accuracy::Ratios;
 use crate::base::units::Bytes;
-use crate::model::profile::{Band, FORMAT, Kind, LARGE_SIZE, RANGE_Z, rounded};
+use crate::model::profile::{Band, BandKind, FORMAT, LARGE_SIZE, RANGE_Z, rounded};
 use crate::sim::predict::{self, Model};
 
 /// A smaller move, in spreads between sites, may be the model's error on one operation, and is not carried to others.
@@ -15,7 +15,7 @@ const PUBLISHED_BAND_WEIGHT: f64 = 4.0;
 
 /// The published bands, drawn towards the site's left-out errors where it has any.
 fn bands(fitted: &Fitted, left_out: &[Ratios], model: Model) -> BTreeMap<String, Band> {
-    let mut misses = BTreeMap::<String, (Kind, Vec<f64>)>::new();
+    let mut misses = BTreeMap::<String, (BandKind, Vec<f64>)>::new();
     for (place, run) in fitted.kept_runs() {
         let kind = |size: Bytes| predict::kind_of(run.case(), size, false);
         for rows in left_out[place].chunk_by(|a, b| kind(a.0) == kind(b.0)) {
@@ -31,7 +31,7 @@ fn bands(fitted: &Fitted, left_out: &[Ratios], model: Model) -> BTreeMap<String,
                 .push(square);
         }
     }
-    let band = |(key, (kind, squares)): (String, (Kind, Vec<f64>))| {
+    let band = |(key, (kind, squares)): (String, (BandKind, Vec<f64>))| {
         let end = |published: f64, sign: f64| {
             let sum = PUBLISHED_BAND_WEIGHT * published.ln().powi(2)
                 + RANGE_Z.powi(2) * squares.iter().sum::<f64>();

@@ -7,11 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::ask::baseline::Expected;
-use crate::model::ceiling::Ceiling;
 pub use crate::model::ceiling::Upgrade;
-use crate::model::cluster::Cluster;
-use crate::model::scenario::{Case, MAX_PER_NODE, Scenario, Statistic};
-use crate::sim::predict::{Model, overrides};
+use crate::model::scenario::{Case, MAX_PER_NODE, Scenario, Statistic, overrides};
+use crate::sim::predict::{Model, WhatIf};
 
 /// More NICs than this for each GPU are not tried.
 const MAX_NICS_PER_GPU: usize = 4;
@@ -135,25 +133,14 @@ impl Attempts<'_> {
     /// no answer. One whose ceiling is too low is not simulated.
     fn simulate(&self, upgrade: Upgrade) -> Option<Need> {
         let set = upgrade.keys();
-        let members = self.scenario.company(self.case);
-        let own = members.iter().position(|member| member.index == self.case.index)?;
-        let mut changed = Vec::new();
-        for member in members {
-            changed.push(self.scenario.what_if(member.index, &overrides(&set)).ok()?);
+        let mut what_if = WhatIf::new(self.scenario, self.case, &set).ok()?;
+        if self.case.statistic == Statistic::Largest {
+            what_if = what_if.at_sizes(&[self.case.sizes[self.case.largest_row()]]);
         }
-        if let [alone] = &mut changed[..]
-            && alone.statistic == Statistic::Largest
-        {
-            alone.sizes = vec![alone.sizes[alone.largest_row()]];
-        }
-        let changed: Vec<&Case> = changed.iter().collect();
-        let case = changed[own];
-        let (cluster, nodes) = Cluster::hosting(&changed, self.model.seed).ok()?;
-        let largest = case.sizes[case.largest_row()];
-        if Ceiling::of(case, &nodes[own].nodes, &cluster, largest)?.busbw_gbs < self.target {
+        if what_if.ceiling(self.model.seed).ok()??.busbw_gbs < self.target {
             return None;
         }
-        let expected = Expected::of(case, &self.model.predict_all(&changed).ok()?[own]);
+        let expected = Expected::of(what_if.case(), &what_if.predict(self.model).ok()?);
         if expected.high_gbs < self.target {
             return None;
         }

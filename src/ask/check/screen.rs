@@ -10,11 +10,11 @@ use serde::Serialize;
 use crate::ask::baseline::Likeness;
 use crate::base::error::{Error, Result, excerpt};
 use crate::model::cluster::listed_places;
-use crate::model::scenario::{Case, Scenario, Topology};
+use crate::model::scenario::{Case, Keys, Scenario, Topology, keys};
 use crate::sim::predict::LoneCase;
 
 /// The last release that runs an operation for which `NCCL_ALGO` allows nothing.
-const LENIENT_RELEASE: &str = "library.version=2.23.4";
+const LENIENT_RELEASE: &str = "2.23.4";
 
 /// A run or a target that has no verdict.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -61,8 +61,8 @@ pub fn screened(scenario: Scenario) -> Result<Scenario> {
         }
     }
     let kinds: Vec<Vec<&Case>> = kinds.into_values().collect();
-    let outcomes: Vec<Result<Vec<String>>> =
-        kinds.par_iter().map(|like| way_to_plan(&scenario, like[0])).collect();
+    let outcomes: Vec<Result<Keys>> =
+        kinds.par_iter().map(|like| keys_for_planning(&scenario, like[0])).collect();
     let mut guesses = BTreeMap::new();
     for (like, outcome) in kinds.iter().zip(outcomes) {
         match outcome {
@@ -71,8 +71,11 @@ pub fn screened(scenario: Scenario) -> Result<Scenario> {
             Err(why) => refusals.extend(like.iter().map(|case| (case.index, why.clone()))),
         }
     }
-    let mut scenario =
-        if guesses.is_empty() { scenario } else { scenario.with_guesses(&[], &guesses)? };
+    let mut scenario = if guesses.is_empty() {
+        scenario
+    } else {
+        scenario.with_guesses(&Keys::new(), &guesses)?
+    };
     refusals.into_iter().for_each(|(index, why)| scenario.set_aside(index, why));
     Ok(scenario)
 }
@@ -91,20 +94,20 @@ fn unlisted_host(case: &Case) -> Option<Error> {
     )))
 }
 
-/// The overrides with which a case can be planned: mostly none.
-fn way_to_plan(scenario: &Scenario, case: &Case) -> Result<Vec<String>> {
+/// The keys with which a case can be planned: mostly none.
+fn keys_for_planning(scenario: &Scenario, case: &Case) -> Result<Keys> {
     let plan = |case: &Case| LoneCase::new(case, scenario.catalog(), 0).map(drop);
-    let Err(refusal) = plan(case) else { return Ok(Vec::new()) };
-    let guess: Vec<String> = if case.failed.is_some() {
+    let Err(refusal) = plan(case) else { return Ok(Keys::new()) };
+    let guess = if case.failed.is_some() {
         // These may be what made it fail, and it is to be reported as failed.
-        vec!["library.env.NCCL_ALGO=''".into(), "library.env.NCCL_PROTO=''".into()]
+        keys([("library.env.NCCL_ALGO", "".into()), ("library.env.NCCL_PROTO", "".into())])
     } else if case.setup.assumes("library.version") && case.measured().is_some() {
-        vec![LENIENT_RELEASE.into()]
+        keys([("library.version", LENIENT_RELEASE.into())])
     } else {
         return Err(refusal);
     };
     scenario
-        .what_if(case.index, &guess)
+        .case_with(case.index, &guess)
         .and_then(|case| plan(&case))
         .map(|()| guess)
         .map_err(|_| refusal)

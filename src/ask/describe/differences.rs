@@ -109,7 +109,7 @@ fn undescribed(Setup { node, rails, fabric, library, faults, .. }: &Setup) -> Ve
         ("library.env", json!(env)),
         ("library.net_plugin", json!(library.net_plugin)),
         ("library.host_costs", json!(library.host_costs)),
-        ("fault.kind", faults.iter().map(|fault| fault.kind).collect()),
+        ("fault.kind", faults.iter().map(|fault| fault.kind.name()).collect()),
     ];
     keys.map(|(key, value)| (key.into(), value)).into()
 }

@@ -8,21 +8,23 @@ use super::{Cause, Effect, Run};
 use crate::ask::baseline::{Expected, Likeness};
 use crate::ask::check::{Possibility, Settled};
 use crate::base::error::folded;
-use crate::model::scenario::{Case, Scenario};
-use crate::sim::predict::overrides;
+use crate::model::cause::CauseKind;
+use crate::model::scenario::FaultKind;
+use crate::model::scenario::Keys;
+use crate::model::scenario::{Case, Scenario, overrides};
 
 /// A cause for each kind of fault that the log of a slow run proves; and the runs, of which those
 /// that such a fault fully explains are no longer slow.
 pub fn proven_faults<'a>(runs: &[Run<'a>], inquiry: &Inquiry) -> (Vec<Cause>, Vec<Run<'a>>) {
     let mut runs = runs.to_vec();
     let mut with_fault = BTreeMap::new();
-    let mut by_kind = BTreeMap::<&str, Cause>::new();
+    let mut by_kind = BTreeMap::<FaultKind, Cause>::new();
     for run in runs.iter_mut().filter(|run| run.is_slow && !run.case.proven_faults.is_empty()) {
         let case = run.case;
-        let kinds: Vec<&str> = case.proven_faults.iter().map(|fault| fault.kind).collect();
+        let kinds: Vec<FaultKind> = case.proven_faults.iter().map(|fault| fault.kind).collect();
         let expected =
             with_fault.entry((Likeness::with_devices(case), kinds.clone())).or_insert_with(|| {
-                let rows = inquiry.model.what_if(inquiry.design, case, &[], None);
+                let rows = inquiry.model.what_if(inquiry.design, case, &Keys::new(), None);
                 rows.map_or(run.expected.clone(), |rows| Expected::of(case, &rows))
             });
         for kind in kinds {
@@ -32,13 +34,14 @@ pub fn proven_faults<'a>(runs: &[Run<'a>], inquiry: &Inquiry) -> (Vec<Cause>, Ve
                 set: vec![format!("fault=[{{ kind = '{kind}' }}]")],
                 check: suspects(case, false)
                     .into_iter()
-                    .find(|own| own.cause == kind)
+                    .find(|own| own.cause == kind.into())
                     .map_or("", |own| own.check)
                     .into(),
                 proven: true,
                 ..Cause::unexplained(1.0, Vec::new())
             });
-            let place = case.files.read.get(&kind.replace('-', "_")).or(case.files.logs.first());
+            let place =
+                case.files.read.get(&kind.name().replace('-', "_")).or(case.files.logs.first());
             cause.evidence.extend(place.map(|place| format!("{place}: {}", what_it_shows(kind))));
             cause.effects.push(run.effect(expected.busbw_gbs));
             cause.gain_percent = most_gain(&cause.effects);
@@ -51,10 +54,10 @@ pub fn proven_faults<'a>(runs: &[Run<'a>], inquiry: &Inquiry) -> (Vec<Cause>, Ve
     (by_kind.into_values().collect(), runs)
 }
 
-fn what_it_shows(kind: &str) -> &'static str {
+fn what_it_shows(kind: FaultKind) -> &'static str {
     match kind {
-        "tcp-fallback" => "NCCL connects by sockets, and not by RDMA",
-        "gdr-off" => "no connection uses GPUDirect RDMA (GDR)",
+        FaultKind::TcpFallback => "NCCL connects by sockets, and not by RDMA",
+        FaultKind::GdrOff => "no connection uses GPUDirect RDMA (GDR)",
         _ => "NCCL has no NVLS channels, though other runs have",
     }
 }
@@ -87,7 +90,7 @@ pub fn other_hardware(runs: &[Run], settled: &Settled) -> Option<Cause> {
     };
     let on_measurement = first.hangs_on.iter().filter(|own| own.of == "measurement");
     Some(Cause {
-        cause: "other-hardware".into(),
+        cause: CauseKind::OtherHardware.into(),
         place,
         set: best.unwrap_or_default(),
         evidence: vec!["no file shows this part of the hardware, so it was guessed".into()],

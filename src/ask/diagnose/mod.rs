@@ -22,11 +22,13 @@ use crate::ask::baseline::{Expected, Likeness, Rule};
 use crate::ask::calibrate::LinkTests;
 use crate::ask::check::{MeasuredVerdict, Settled};
 use crate::base::error::{Error, Result};
+use crate::model::cause::CauseKind;
 use crate::model::scenario::{Case, Scenario};
 use crate::read::Clue;
 use crate::sim::predict::{self, Evidence, Model, Trial};
 use rank::Inquiry;
 
+const HEALTHY: &str = "healthy";
 /// Advice is sought for at most this many kinds of case.
 const MOST_ADVISED: usize = 24;
 /// Causes are sought for at most this many culprits.
@@ -135,6 +137,13 @@ struct Run<'a> {
     is_validated: bool,
 }
 
+impl Diagnosis {
+    /// Whether no run is slow, failed, undecided or above its ceiling.
+    pub fn is_healthy(&self) -> bool {
+        self.verdict == HEALTHY
+    }
+}
+
 impl Run<'_> {
     fn effect(&self, busbw_gbs: f64) -> Effect {
         Effect {
@@ -149,9 +158,18 @@ impl Run<'_> {
 }
 
 impl Cause {
+    /// Its `cause`, unless that has been changed to one that railcast does not know.
+    pub fn kind(&self) -> Option<CauseKind> {
+        CauseKind::from_name(&self.cause)
+    }
+
+    pub(crate) fn is(&self, kind: CauseKind) -> bool {
+        self.kind() == Some(kind)
+    }
+
     fn unexplained(probability: f64, effects: Vec<Effect>) -> Self {
         Self {
-            cause: "unexplained".into(),
+            cause: CauseKind::Unexplained.into(),
             place: "no simulated cause fits these runs well".into(),
             probability,
             set: Vec::new(),
@@ -241,7 +259,7 @@ pub fn diagnose(
     } else if runs.iter().any(|run| run.measured > run.expected.ceiling_gbs) {
         "inconsistent"
     } else {
-        "healthy"
+        HEALTHY
     };
     remarks.extend(crate::ask::check::unjudged(scenario).iter().map(ToString::to_string));
     let down =
@@ -309,7 +327,7 @@ fn sought_causes(
 fn all_clues(scenario: &Scenario, clues: &[Clue], tests: &LinkTests) -> Vec<Clue> {
     let mut clues = clues.to_vec();
     clues.extend(scenario.setup.faults.iter().map(|fault| Clue {
-        cause: fault.kind,
+        cause: fault.kind.into(),
         supports: true,
         log: None,
         text: "the scenario lists this fault".into(),
@@ -320,7 +338,7 @@ fn all_clues(scenario: &Scenario, clues: &[Clue], tests: &LinkTests) -> Vec<Clue
         // One good rail clears no other.
         clues.extend(
             (*share < SLOW_LINK || shares.len() >= scenario.setup.rails.count()).then_some(Clue {
-                cause: "slow-rail",
+                cause: CauseKind::SlowRail,
                 supports: *share < SLOW_LINK,
                 log: None,
                 text,

@@ -7,8 +7,9 @@ use super::suspects::{Form, Suspect, suspects};
 use super::{Cause, Effect, NextTest, Run};
 use crate::ask::baseline::Likeness;
 use crate::base::units::Bytes;
+use crate::model::cause::CauseKind;
 use crate::model::profile::{LARGE_SIZE, RANGE_Z};
-use crate::model::scenario::{Case, Scenario, Statistic};
+use crate::model::scenario::{Case, Scenario, Statistic, overrides};
 use crate::read::Clue;
 use crate::sim::predict::{self, Model, Trial};
 
@@ -111,7 +112,7 @@ impl Inquiry<'_> {
         let model = self.model_for(form);
         let figures = |sample: &Sample| {
             let rows = model
-                .what_if(self.design, sample.run.case, &form.overrides, sample.sizes.as_deref())
+                .what_if(self.design, sample.run.case, &form.keys, sample.sizes.as_deref())
                 .ok()?;
             Some(match sample.sizes {
                 Some(_) => rows.iter().map(|row| row.busbw_gbs).collect(),
@@ -197,7 +198,7 @@ impl Inquiry<'_> {
                 place: own.form.place.clone(),
                 probability: weight * (own.log_weight - total).exp(),
                 extrapolated: !is_validated,
-                set: own.form.overrides.clone(),
+                set: overrides(&own.form.keys),
                 gain_percent: most_gain(&effects),
                 effects,
                 tied_with: candidates
@@ -224,7 +225,7 @@ impl Inquiry<'_> {
         };
         causes.push(of_no_form(unknown));
         causes.extend(staged.map(|log_weight| Cause {
-            cause: "gdr-off".into(),
+            cause: CauseKind::GdrOff.into(),
             place: "as the scenario states, but costing more than is predicted".into(),
             check: "turn GPUDirect RDMA on, if the hardware allows it".into(),
             ..of_no_form(log_weight)
@@ -301,12 +302,11 @@ impl Inquiry<'_> {
     fn outcomes(&self, form: &Form, trials: &[Trial]) -> Vec<Option<f64>> {
         let (probe, model) = (self.design.probe(), self.model_for(form));
         let outcome = |trial: &Trial| {
-            let case = probe
-                .as_ref()
-                .ok()?
-                .what_if(0, &[trial.overrides(), form.overrides.clone()].concat())
-                .ok()?;
-            Some(model.predict_all(&[&case]).ok()?[0][0].busbw_gbs)
+            let probe = probe.as_ref().ok()?;
+            let mut keys = trial.keys();
+            keys.extend(form.keys.clone());
+            let rows = model.what_if(probe, probe.cases[0].as_ref().ok()?, &keys, None).ok()?;
+            Some(rows[0].busbw_gbs)
         };
         trials.iter().map(outcome).collect()
     }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::{Value, json};
+
 use crate::model::catalog::Interconnect;
-use crate::model::scenario::LinkKind;
-use crate::model::scenario::{Case, FlowControl, Routing};
+use crate::model::cause::CauseKind;
+use crate::model::scenario::{Case, FaultKind, FlowControl, Keys, LinkKind, Routing, Setup, keys};
 
 pub struct Suspect {
-    pub cause: &'static str,
+    pub cause: CauseKind,
     /// How often it is the cause, against the others, before any evidence.
     pub odds: f64,
     /// How to look for it directly.
@@ -20,7 +22,7 @@ pub struct Suspect {
 pub struct Form {
     /// Only a few rails and GPUs are tried, so it names none.
     pub place: String,
-    pub overrides: Vec<String>,
+    pub keys: Keys,
     pub seed: u64,
     pub is_of_one_node: bool,
     /// How many milder forms of it there are.
@@ -34,23 +36,51 @@ impl Form {
     }
 }
 
-/// Part of a fault: in words, and as its keys.
-type Detail = (String, String);
+/// Part of a fault: in words, and as a key of its `[[fault]]`, if it needs one.
+#[derive(Clone, Default)]
+struct Detail {
+    words: String,
+    key: Option<(&'static str, Value)>,
+}
 
-fn setting(place: String, overrides: &[&str]) -> Form {
-    Form {
-        place,
-        overrides: overrides.iter().map(|&text| text.into()).collect(),
-        ..Form::default()
+impl Detail {
+    fn new(words: impl Into<String>, key: &'static str, value: impl Into<Value>) -> Self {
+        Self { words: words.into(), key: Some((key, value.into())) }
     }
 }
 
-fn fault(kind: &str, (nodes, node): (&str, &str), detail: &str, keys: &str) -> Form {
-    let form = setting(
-        format!("{nodes}{detail}"),
-        &[&format!("fault=[{{ kind = '{kind}'{node}{keys} }}]")],
-    );
-    Form { is_of_one_node: !node.is_empty(), ..form }
+fn setting(place: impl Into<String>, keys: Keys) -> Form {
+    Form { place: place.into(), keys, ..Form::default() }
+}
+
+fn fault_table(kind: FaultKind, details: &[&Detail]) -> Value {
+    let own = details.iter().filter_map(|detail| detail.key.clone());
+    Value::from_iter([("kind", kind.name().into())].into_iter().chain(own))
+}
+
+/// A fault on each of `nodes`, in each of `places`, at each of `severities`, mildest first.
+fn forms_of(
+    kind: FaultKind,
+    nodes: &[Detail],
+    places: &[Detail],
+    severities: &[Detail],
+) -> Vec<Form> {
+    let mut forms = Vec::new();
+    for node in nodes {
+        for place in places {
+            for (severity, extent) in severities.iter().enumerate() {
+                let details = [node, place, extent];
+                forms.push(Form {
+                    place: details.iter().map(|detail| detail.words.as_str()).collect(),
+                    keys: keys([("fault", json!([fault_table(kind, &details)]))]),
+                    seed: 0,
+                    is_of_one_node: node.key.is_some(),
+                    severity,
+                });
+            }
+        }
+    }
+    forms
 }
 
 /// All of a few; else the first two, the middle one and the last.
@@ -76,189 +106,194 @@ pub fn suspects_in_node(case: &Case, node: usize) -> Vec<Suspect> {
     all
 }
 
-fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
-    let faulty_key = format!(", node = {faulty}");
-    let all_or_one = [("every node", ""), ("one node", faulty_key.as_str())];
-    let (node, rails, fabric) = (&case.setup.node, &case.setup.rails, &case.setup.fabric);
-    let whole = |kind: &str| all_or_one.map(|nodes| fault(kind, nodes, "", "")).to_vec();
-    let each_rail = || {
-        sample(rails.count())
-            .into_iter()
-            .map(|rail| (", one rail".to_owned(), format!(", rail = {rail}")))
-    };
-    let ends = || {
-        [0, node.gpus - 1]
-            .into_iter()
-            .take(node.gpus)
-            .map(|gpu| (", one GPU".to_owned(), format!(", gpu = {gpu}")))
-    };
-    let everywhere = || [(String::new(), String::new())].into_iter();
-    let crossed =
-        |kind: &str, nodes: &[(&str, &str)], places: Vec<Detail>, severities: &[Detail]| {
-            let mut forms = Vec::new();
-            for (&nodes, place) in
-                nodes.iter().flat_map(|nodes| places.iter().map(move |place| (nodes, place)))
-            {
-                forms.extend(severities.iter().enumerate().map(|(severity, own)| Form {
-                    severity,
-                    ..fault(kind, nodes, &(place.0.clone() + &own.0), &(place.1.clone() + &own.1))
-                }));
-            }
-            forms
-        };
-    let rate = |gbit_s: f64| (format!(" at {gbit_s}G"), format!(", rate = '{gbit_s}G'"));
-    let slow_rates = [0.75, 0.5, 0.25, 0.125].map(|share| rate(rails.rate.gbit_s() * share));
-    let narrow = [2, 4].map(|part| {
-        (
-            format!(" at 1/{part} of its PCIe rate"),
-            format!(", rate = '{}GB/s'", node.pcie.gbs() / f64::from(part)),
-        )
-    });
-    let slowdowns = [1.5, 2.0, 3.0, 4.0, 8.0]
-        .map(|times| (format!(", {times} times slower"), format!(", slowdown = {times}")));
+fn at_rate(gbit_s: f64) -> Detail {
+    Detail::new(format!(" at {gbit_s}G"), "rate", format!("{gbit_s}G"))
+}
+
+fn lost_nvlinks(case: &Case) -> Vec<Detail> {
+    let node = &case.setup.node;
     let links = if node.interconnect == Interconnect::Pcie { 0.0 } else { node.link_count() };
     let lost: BTreeSet<usize> =
         [0.05, 0.125, 0.25, 0.5, 0.75].map(|share| (share * links).ceil() as usize).into();
-    let lost_links: Vec<Detail> = lost
-        .into_iter()
+    lost.into_iter()
         .filter(|&lost| (lost as f64) < links)
-        .map(|lost| (format!(", {lost} of {links} NVLinks lost"), format!(", links = {lost}")))
-        .collect();
-    let plain = everywhere().collect::<Vec<_>>();
-    let across = "fabric.placement=spread";
-    let hashed = (0..4).flat_map(|seed| {
-        [false, true].into_iter().filter(move |same| !(*same && is_sampled)).map(move |same| Form {
-            seed,
-            ..setting(
-                "the leaves' uplinks".into(),
-                &["fabric.routing=ecmp", across, &format!("fabric.polarized={same}")],
-            )
-        })
-    });
-    let thinned = [2, 4, 8].into_iter().flat_map(|ratio| {
-        let place = || format!("the leaves' uplinks, at {ratio}:1");
-        let ratio = format!("fabric.oversubscription={ratio}");
-        [setting(place(), &[&ratio]), setting(place(), &[&ratio, across])]
-    });
-    // A fluid has no pauses. Their effect is that all of a node's rails fall to the rate of what holds them up.
-    let held_up = [0.5, 0.25, 0.1, 0.03].map(|share| {
-        let each = (0..rails.count()).map(|rail| {
-            format!(
-                "{{ kind = 'slow-rail'{faulty_key}, rail = {rail}{} }}",
-                rate(rails.nics[rail].rate.gbit_s() * share).1
-            )
+        .map(|lost| Detail::new(format!(", {lost} of {links} NVLinks lost"), "links", lost))
+        .collect()
+}
+
+fn hashed_uplinks(is_sampled: bool) -> Vec<Form> {
+    let polarities: &[bool] = if is_sampled { &[false] } else { &[false, true] };
+    let mut forms = Vec::new();
+    for seed in 0..4 {
+        for &is_polarized in polarities {
+            let keys = keys([
+                ("fabric.routing", "ecmp".into()),
+                ("fabric.placement", "spread".into()),
+                ("fabric.polarized", is_polarized.into()),
+            ]);
+            forms.push(Form { seed, ..setting("the leaves' uplinks", keys) });
+        }
+    }
+    forms
+}
+
+fn fewer_uplinks() -> Vec<Form> {
+    let mut forms = Vec::new();
+    for ratio in [2, 4, 8] {
+        let place = format!("the leaves' uplinks, at {ratio}:1");
+        let mut form = setting(place, keys([("fabric.oversubscription", ratio.into())]));
+        forms.push(form.clone());
+        form.keys.insert("fabric.placement".into(), "spread".into());
+        forms.push(form);
+    }
+    forms
+}
+
+/// A fluid has no pauses. Their effect is that all of a node's rails fall to the rate of what holds them up.
+fn paused_ports(case: &Case, node: &Detail) -> Vec<Form> {
+    if case.setup.fabric.transport.flow_control != FlowControl::Pfc {
+        return Vec::new();
+    }
+    let running_for = |share: f64| {
+        let faults = case.setup.rails.nics.iter().enumerate().map(|(rail, nic)| {
+            let details =
+                [node, &Detail::new("", "rail", rail), &at_rate(nic.rate.gbit_s() * share)];
+            fault_table(FaultKind::SlowRail, &details)
         });
-        setting(
-            format!("one node's ports, paused {:.0}% of the time", 100.0 - 100.0 * share),
-            &[&format!("fault=[{}]", each.collect::<Vec<_>>().join(","))],
-        )
+        let place = format!("one node's ports, paused {:.0}% of the time", 100.0 - 100.0 * share);
+        setting(place, keys([("fault", faults.collect())]))
+    };
+    [0.5, 0.25, 0.1, 0.03].map(running_for).to_vec()
+}
+
+fn links_down(percent: u8) -> Form {
+    let place = format!("{percent}% of the links between switches");
+    setting(place, keys([("fabric.links_down", format!("{percent}%").into())]))
+}
+
+fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
+    let Setup { node, rails, fabric, .. } = &case.setup;
+    let one_node = [Detail::new("one node", "node", faulty)];
+    let all_or_one = [Detail { words: "every node".into(), key: None }, one_node[0].clone()];
+    let plain = [Detail::default()];
+    let whole = |kind: FaultKind| forms_of(kind, &all_or_one, &plain, &plain);
+    let each_rail: Vec<Detail> = sample(rails.count())
+        .into_iter()
+        .map(|rail| Detail::new(", one rail", "rail", rail))
+        .collect();
+    let some_rails: Vec<Detail> = each_rail.iter().step_by(3).cloned().collect();
+    let end_gpus = [0, node.gpus - 1].map(|gpu| Detail::new(", one GPU", "gpu", gpu));
+    let end_gpus = &end_gpus[..node.gpus.min(2)];
+    let slow_rates = [0.75, 0.5, 0.25, 0.125].map(|share| at_rate(rails.rate.gbit_s() * share));
+    let narrow = [2, 4].map(|part| {
+        let rate = format!("{}GB/s", node.pcie.gbs() / f64::from(part));
+        Detail::new(format!(" at 1/{part} of its PCIe rate"), "rate", rate)
     });
+    let slowdowns = [1.5, 2.0, 3.0, 4.0, 8.0]
+        .map(|times| Detail::new(format!(", {times} times slower"), "slowdown", times));
     let suspect = |cause, odds, check, forms| Suspect { cause, odds, check, forms };
     vec![
         suspect(
-            "tcp-fallback",
+            CauseKind::TcpFallback,
             1.0,
             "with NCCL_DEBUG=INFO, look for NET/Socket",
-            whole("tcp-fallback"),
+            whole(FaultKind::TcpFallback),
         ),
         suspect(
-            "gdr-off",
+            CauseKind::GdrOff,
             1.0,
             "with NCCL_DEBUG=INFO, look for GDRDMA on each channel",
-            whole("gdr-off"),
+            whole(FaultKind::GdrOff),
         ),
         suspect(
-            "acs",
+            CauseKind::Acs,
             1.0,
             "sudo lspci -vvv | grep ACSCtl: SrcValid+ means that it is on",
-            whole("acs"),
+            whole(FaultKind::Acs),
         ),
         suspect(
-            "wrong-nic",
+            CauseKind::WrongNic,
             0.5,
             "hold nvidia-smi topo -m against NCCL_TOPO_DUMP_FILE",
-            crossed("wrong-nic", &all_or_one, everywhere().chain(each_rail()).collect(), &plain),
+            forms_of(FaultKind::WrongNic, &all_or_one, &[&plain[..], &each_rail].concat(), &plain),
         ),
         suspect(
-            "pcie-degraded",
+            CauseKind::PcieDegraded,
             1.0,
             "sudo lspci -vv | grep LnkSta: look for downgraded",
-            crossed(
-                "pcie-degraded",
+            forms_of(
+                FaultKind::PcieDegraded,
                 &all_or_one,
-                everywhere().chain(ends()).chain(each_rail().step_by(3)).collect(),
+                &[&plain[..], end_gpus, &some_rails].concat(),
                 &narrow,
             ),
         ),
         suspect(
-            "nvlink-degraded",
+            CauseKind::NvlinkDegraded,
             1.0,
             "nvidia-smi nvlink --status on each node: every link must be up, at its full rate",
-            crossed("nvlink-degraded", &all_or_one, ends().take(1).collect(), &lost_links),
+            forms_of(FaultKind::NvlinkDegraded, &all_or_one, &end_gpus[..1], &lost_nvlinks(case)),
         ),
         suspect(
-            "nvls-off",
+            CauseKind::NvlsOff,
             0.5,
             "with NCCL_DEBUG=INFO, look for NVLS multicast support",
-            whole("nvls-off"),
+            whole(FaultKind::NvlsOff),
         ),
         suspect(
-            "straggler",
+            CauseKind::Straggler,
             0.7,
             "nvidia-smi -q -d PERFORMANCE on each node: look for throttling",
-            crossed("straggler", &all_or_one, everywhere().chain(ends()).collect(), &slowdowns),
+            forms_of(
+                FaultKind::Straggler,
+                &all_or_one,
+                &[&plain[..], end_gpus].concat(),
+                &slowdowns,
+            ),
         ),
         suspect(
-            "rail-down",
+            CauseKind::RailDown,
             1.0,
             "ibstat on each node: every rail must be Active",
-            crossed("rail-down", &all_or_one[1..], each_rail().collect(), &plain),
+            forms_of(FaultKind::RailDown, &one_node, &each_rail, &plain),
         ),
         suspect(
-            "slow-rail",
+            CauseKind::SlowRail,
             1.0,
             "ibstat for each rail's rate, and mlxlink for its errors",
-            crossed("slow-rail", &all_or_one[1..], each_rail().collect(), &slow_rates),
+            forms_of(FaultKind::SlowRail, &one_node, &each_rail, &slow_rates),
         ),
         suspect(
-            "link-down",
+            CauseKind::LinkDown,
             0.4,
             "iblinkinfo, or the switches' port status",
-            [10, 25, 50]
-                .map(|percent| {
-                    setting(
-                        format!("{percent}% of the links between switches"),
-                        &[&format!("fabric.links_down={percent}%")],
-                    )
-                })
-                .to_vec(),
+            [10, 25, 50].map(links_down).to_vec(),
         ),
         suspect(
-            "ecmp-collision",
+            CauseKind::EcmpCollision,
             if fabric.routing == Routing::Ecmp || rails.link_kind() == LinkKind::Roce {
                 1.0
             } else {
                 0.2
             },
             "compare the byte counters of each leaf's uplinks, before and after a run",
-            hashed.collect(),
+            hashed_uplinks(is_sampled),
         ),
-        suspect("oversubscription", 0.5, "count each leaf's uplinks", thinned.collect()),
+        suspect(CauseKind::Oversubscription, 0.5, "count each leaf's uplinks", fewer_uplinks()),
         suspect(
-            "pfc-spreading",
+            CauseKind::PfcSpreading,
             0.2,
             "ethtool -S before and after a run: look for rising pause counters",
-            if fabric.transport.flow_control == FlowControl::Pfc {
-                held_up.to_vec()
-            } else {
-                Vec::new()
-            },
+            paused_ports(case, &one_node[0]),
         ),
         suspect(
-            "pxn-skew",
+            CauseKind::PxnSkew,
             0.3,
             "check that NCCL_PXN_DISABLE reaches every rank",
-            vec![setting("NCCL's choice of NICs".into(), &["library.env.NCCL_PXN_DISABLE=0"])],
+            vec![setting(
+                "NCCL's choice of NICs",
+                keys([("library.env.NCCL_PXN_DISABLE", "0".into())]),
+            )],
         ),
     ]
 }

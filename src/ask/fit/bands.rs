@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::profile::{Band, Kind, rounded};
+use crate::model::profile::{Band, BandKind, rounded};
 
 /// Few systems are of any one kind, so those of like size count a little too: more if the operation is alike.
 const OTHER_LINK: f64 = 0.25;
@@ -10,19 +10,19 @@ const OTHER_OP: f64 = 0.05;
 const TAIL: f64 = 0.05;
 
 /// Measured over predicted busbw, for one system.
-pub type Residuals = Vec<(Kind, f64)>;
+pub type Residuals = Vec<(BandKind, f64)>;
 
 pub fn bands(systems: &[&Residuals]) -> BTreeMap<String, Band> {
-    Kind::all().map(|kind| (kind.key(), band(systems, kind))).collect()
+    BandKind::all().map(|kind| (kind.key(), band(systems, kind))).collect()
 }
 
 /// Each system weighs the same.
-fn band(systems: &[&Residuals], kind: Kind) -> Band {
+fn band(systems: &[&Residuals], kind: BandKind) -> Band {
     let mut weighted = Vec::new();
     for residuals in systems {
         let rows = || residuals.iter().filter(|(own, _)| own.size == kind.size);
         let count = rows().count() as f64;
-        let likeness = |own: &Kind| match (own.op == kind.op, own.link == kind.link) {
+        let likeness = |own: &BandKind| match (own.op == kind.op, own.link == kind.link) {
             (true, true) => 1.0,
             (true, false) => OTHER_LINK,
             (false, _) => OTHER_OP,

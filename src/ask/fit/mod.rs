@@ -11,6 +11,7 @@ use crate::ask::accuracy::{self, Ratios, System};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::units::Bytes;
 use crate::model::catalog::{Catalog, Sharing};
+use crate::model::profile::SizeClass;
 use crate::model::profile::{LARGE_SIZE, LeftOut, Profile, rounded};
 use crate::sim::predict::BottleneckKind;
 use crate::sim::predict::{self, LoneCase, Model};
@@ -73,7 +74,7 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
 }
 
 fn problem<'a>(systems: &'a [System], catalog: &'a Catalog) -> Result<Problem<'a>> {
-    let mut problem = Problem::new(catalog);
+    let mut problem = Problem::new(catalog, None);
     let prior = |problem: &mut Problem<'a>, name: &'a str, expected: f64| {
         let parameter = &catalog.parameter[name];
         let (spread, bounds) = (parameter.spread, parameter.bounds.map(f64::ln));
@@ -145,7 +146,8 @@ fn score<'a>(
                 size,
                 predicted.bottleneck.is(BottleneckKind::Latency),
             );
-            let counts = size >= least && (kind.size != "large" || row + 1 == run.rows.len());
+            let counts =
+                size >= least && (kind.size != SizeClass::Large || row + 1 == run.rows.len());
             residuals.extend(counts.then_some((kind, measured / predicted.busbw_gbs)));
             Ok((size, predicted.busbw_gbs / measured))
         };

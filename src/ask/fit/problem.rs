@@ -6,6 +6,7 @@ use super::sketch::{Powers, Sketch};
 use super::solve::{self, Datum, Prior};
 use crate::ask::accuracy;
 use crate::base::error::Result;
+use crate::base::progress::{Progress, check_in};
 use crate::base::units::Bytes;
 use crate::model::catalog::{Catalog, Parameter};
 use crate::model::profile::{FORMAT, Profile};
@@ -44,6 +45,7 @@ pub struct Point {
 
 pub struct Problem<'a> {
     pub catalog: &'a Catalog,
+    pub progress: Option<&'a dyn Progress>,
     pub terms: Vec<Term<'a>>,
     pub runs: Vec<Run<'a>>,
     pub points: Vec<Point>,
@@ -63,9 +65,10 @@ impl Run<'_> {
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
+    pub fn new(catalog: &'a Catalog, progress: Option<&'a dyn Progress>) -> Self {
         Self {
             catalog,
+            progress,
             terms: Vec::new(),
             runs: Vec::new(),
             points: Vec::new(),
@@ -137,6 +140,7 @@ impl<'a> Problem<'a> {
         let mend = |(point, sketch): (&Point, &mut Sketch)| {
             let run = &self.runs[point.run];
             let time = |profile: &Profile| {
+                check_in(self.progress)?;
                 Ok(run
                     .lone_case
                     .estimate(run.rows[point.row].0, Model::new(self.catalog, profile))?

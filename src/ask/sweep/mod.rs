@@ -68,13 +68,17 @@ pub struct Shift {
 }
 
 /// A sweep counts its points, so a point's own work only says that it is still alive.
-struct Within<'a>(&'a dyn Progress);
+struct WithinPoint<'a>(&'a dyn Progress);
 
-impl Progress for Within<'_> {
+impl Progress for WithinPoint<'_> {
     fn add_work(&self, _: f64) {}
 
     fn advance(&self, _: f64) {
         self.0.advance(0.0);
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled()
     }
 }
 
@@ -112,27 +116,27 @@ impl Grid<'_> {
         points: std::ops::Range<usize>,
         model: Model,
         run: impl Fn(usize, Model) -> T + Sync,
-    ) -> Vec<T> {
+    ) -> Result<Vec<T>> {
         model.progress.inspect(|progress| progress.add_work(points.len() as f64));
-        let within = model.progress.map(Within);
+        let within = model.progress.map(WithinPoint);
+        let inner = Model { progress: within.as_ref().map(|own| own as &dyn Progress), ..model };
         let one = |index: usize| {
-            let done = run(
-                index,
-                Model { progress: within.as_ref().map(|within| within as &dyn Progress), ..model },
-            );
+            let done = run(index, inner);
             model.progress.inspect(|progress| progress.advance(1.0));
-            done
+            // A point that was cut short would pass for one that cannot run.
+            model.check_in().map(|()| done)
         };
-        // A caller ends a sweep by unwinding from its progress, and then no other point may start.
         points.into_par_iter().with_max_len(16).panic_fuse().map(one).collect()
     }
 
-    pub fn run(&self, points: std::ops::Range<usize>, model: Model) -> Vec<Point> {
+    pub fn run(&self, points: std::ops::Range<usize>, model: Model) -> Result<Vec<Point>> {
         Self::each(points, model, |index, model| self.point(&self.setting(index), model))
     }
 
     pub fn base(&self, model: Model) -> Point {
-        self.point(&Setting::default(), Model { progress: None, ..model })
+        let within = model.progress.map(WithinPoint);
+        let progress = within.as_ref().map(|own| own as &dyn Progress);
+        self.point(&Setting::default(), Model { progress, ..model })
     }
 
     /// Holds all its points against the base. If none ran, that is an error of the whole.
@@ -170,6 +174,6 @@ impl Grid<'_> {
     }
 
     pub fn sweep(&self, model: Model) -> Result<Sweep> {
-        self.assemble(self.base(model), self.run(0..self.count(), model), model)
+        self.assemble(self.base(model), self.run(0..self.count(), model)?, model)
     }
 }

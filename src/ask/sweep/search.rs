@@ -88,7 +88,7 @@ pub fn search(
             set: setting.keys(),
             ..design
         }
-    });
+    })?;
     if designs.iter().all(|design| design.error.is_some()) {
         judge(&grid, &grid.setting(0), prices, model)?;
     }

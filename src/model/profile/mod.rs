@@ -1,5 +1,6 @@
 //! Fitted terms, how far predictions with them miss, and where they were validated.
 
+mod band;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,8 @@ use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use band::{BandKind, LinkClass, OpClass, SizeClass};
 
 use crate::base::error::{Result, unknown};
 use crate::base::units::Bytes;
@@ -35,7 +38,7 @@ pub struct Profile {
     /// Values that take the place of those, in the operations that a site was calibrated on.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub operation_values: BTreeMap<String, f64>,
-    /// By [`Kind::key`].
+    /// By [`BandKind::key`].
     pub bands: BTreeMap<String, Band>,
     /// The most nodes measured on published systems, by [`Profile::domain_key`].
     pub validated_nodes: BTreeMap<String, usize>,
@@ -66,27 +69,6 @@ pub struct Errors {
     pub peak_percent: Option<f64>,
     /// Over every size of each case that has ten sizes or more.
     pub curve_percent: Option<f64>,
-}
-
-/// The runs that share a band.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kind {
-    pub link: &'static str,
-    pub op: &'static str,
-    pub size: &'static str,
-}
-
-impl Kind {
-    pub fn all() -> impl Iterator<Item = Self> {
-        let links = ["nvswitch", "direct", "ib", "ethernet", "tcp"].into_iter();
-        let pairs = links.flat_map(|link| ["collective", "messages"].map(|op| (link, op)));
-        pairs
-            .flat_map(|(link, op)| ["small", "middle", "large"].map(|size| Self { link, op, size }))
-    }
-
-    pub fn key(self) -> String {
-        format!("{} {} {}", self.link, self.op, self.size)
-    }
 }
 
 /// The hardware classes whose terms apply to a case.
@@ -172,7 +154,7 @@ impl Profile {
         })
     }
 
-    pub fn band(&self, kind: Kind) -> Band {
+    pub fn band(&self, kind: BandKind) -> Band {
         self.bands.get(&kind.key()).copied().unwrap_or([1.0; 2])
     }
 

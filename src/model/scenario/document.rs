@@ -18,9 +18,17 @@ pub struct Source {
 /// Where a value came from.
 #[derive(Clone, Debug)]
 pub enum Origin {
-    File { source: Arc<Source>, offset: usize },
-    Override { flag: &'static str, text: Arc<str> },
+    File {
+        source: Arc<Source>,
+        offset: usize,
+    },
+    Override {
+        flag: &'static str,
+        text: Arc<str>,
+    },
     Preset(Arc<str>),
+    /// It was made by railcast, for this purpose.
+    Generated(&'static str),
 }
 
 impl fmt::Display for Origin {
@@ -28,6 +36,7 @@ impl fmt::Display for Origin {
         let (source, offset) = match self {
             Self::Override { flag, text } => return write!(f, "{flag} {}", excerpt(text)),
             Self::Preset(name) => return write!(f, "the preset {}", excerpt(name)),
+            Self::Generated(purpose) => return f.write_str(purpose),
             Self::File { source, offset } => (source, (*offset).min(source.text.len())),
         };
         let number = source.text.as_bytes()[..offset].iter().filter(|&&b| b == b'\n').count();
@@ -58,6 +67,24 @@ pub struct Item {
 impl Item {
     pub fn empty_table(origin: &Origin) -> Self {
         Self { value: Value::Table(Table::new()), origin: origin.clone() }
+    }
+
+    pub fn from_json(value: &serde_json::Value, origin: &Origin) -> Self {
+        use serde_json::Value as Json;
+        let inner = |value: &Json| Self::from_json(value, origin);
+        let value = match value {
+            Json::Null => Value::Text(String::new()),
+            Json::Bool(flag) => Value::Flag(*flag),
+            Json::Number(number) => {
+                number.as_i128().map_or_else(|| Value::Text(number.to_string()), Value::Integer)
+            }
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Array(items) => Value::List(Arc::new(items.iter().map(inner).collect())),
+            Json::Object(table) => {
+                Value::Table(table.iter().map(|(key, own)| (normal_key(key), inner(own))).collect())
+            }
+        };
+        Self { value, origin: origin.clone() }
     }
 
     pub fn as_json(&self) -> serde_json::Value {

@@ -7,7 +7,8 @@ use super::field::{Field, Section};
 use super::keys;
 use super::node::NodeSpec;
 use super::rails::Rails;
-use crate::base::error::{Result, name_of};
+use crate::base::error::Result;
+use crate::base::names::names;
 use crate::base::units::{GpuId, NicId, Picos, Rate};
 use crate::model::catalog::Interconnect;
 
@@ -22,7 +23,7 @@ pub struct Fault {
     pub rate: Option<Rate>,
     pub at: Picos,
     pub origin: Origin,
-    pub kind: &'static str,
+    pub kind: FaultKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,8 +94,8 @@ impl PartialEq for Fault {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FaultKind {
     LinkDown,
     RailDown,
     SlowRail,
@@ -108,21 +109,21 @@ pub(super) enum Kind {
     Straggler,
 }
 
-pub(super) const KINDS: [(&str, Kind); 11] = [
-    ("link-down", Kind::LinkDown),
-    ("rail-down", Kind::RailDown),
-    ("slow-rail", Kind::SlowRail),
-    ("tcp-fallback", Kind::TcpFallback),
-    ("gdr-off", Kind::GdrOff),
-    ("acs", Kind::Acs),
-    ("wrong-nic", Kind::WrongNic),
-    ("pcie-degraded", Kind::PcieDegraded),
-    ("nvlink-degraded", Kind::NvlinkDegraded),
-    ("nvls-off", Kind::NvlsOff),
-    ("straggler", Kind::Straggler),
-];
+names!(FaultKind {
+    LinkDown => "link-down",
+    RailDown => "rail-down",
+    SlowRail => "slow-rail",
+    TcpFallback => "tcp-fallback",
+    GdrOff => "gdr-off",
+    Acs => "acs",
+    WrongNic => "wrong-nic",
+    PcieDegraded => "pcie-degraded",
+    NvlinkDegraded => "nvlink-degraded",
+    NvlsOff => "nvls-off",
+    Straggler => "straggler",
+});
 
-impl Kind {
+impl FaultKind {
     /// What it takes beside `kind` and `node`.
     fn keys(self) -> &'static [&'static str] {
         match self {
@@ -230,7 +231,7 @@ impl Fault {
                 rate: None,
                 at: Picos::ZERO,
                 origin: field.origin().clone(),
-                kind: "link-down",
+                kind: FaultKind::LinkDown,
             };
             Ok((![Amount::Count(0), Amount::Share(0.0)].contains(&amount)).then_some(fault))
         };
@@ -244,18 +245,18 @@ impl Fault {
 
     /// One of a case's `faults`: the kinds that NCCL's own log can prove.
     pub(super) fn read_proven(field: Field) -> Result<Self> {
-        let kinds = [
-            ("tcp-fallback", Trouble::TcpFallback),
-            ("gdr-off", Trouble::GdrOff),
-            ("nvls-off", Trouble::NvlsOff),
+        let provable = [
+            (FaultKind::TcpFallback, Trouble::TcpFallback),
+            (FaultKind::GdrOff, Trouble::GdrOff),
+            (FaultKind::NvlsOff, Trouble::NvlsOff),
         ];
-        let trouble = field.choice(&kinds)?;
+        let (kind, trouble) = field.choice(&provable.map(|choice| (choice.0.name(), choice)))?;
         Ok(Self {
             target: Target::Inside { node: None, trouble },
             rate: None,
             at: Picos::ZERO,
             origin: field.origin().clone(),
-            kind: name_of(trouble, &kinds),
+            kind,
         })
     }
 
@@ -280,12 +281,14 @@ impl Fault {
 
     fn read(whole: Field, spec: &NodeSpec, rails: &Rails) -> Result<Self> {
         let section = Section::open(Some(whole.item), &keys::FAULT)?;
-        let kind =
-            section.get("kind").ok_or_else(|| whole.error("needs a `kind`"))?.choice(&KINDS)?;
+        let kind = section
+            .get("kind")
+            .ok_or_else(|| whole.error("needs a `kind`"))?
+            .choice(&FaultKind::NAMES)?;
         let is_foreign =
             |key: &str| !["kind", "node"].contains(&key) && !kind.keys().contains(&key);
         if let Some((_, field)) = whole.entries()?.find(|(key, _)| is_foreign(key)) {
-            return Err(field.error(format!("is not a key of `{}`", name_of(kind, &KINDS))));
+            return Err(field.error(format!("is not a key of `{kind}`")));
         }
         let (at, origin) =
             (section.read("at", Field::time)?.unwrap_or_default(), whole.origin().clone());
@@ -298,7 +301,7 @@ impl Fault {
                 rate: None,
                 at,
                 origin,
-                kind: name_of(kind, &KINDS),
+                kind,
             });
         }
         let count = section.read("links", |f| {
@@ -306,20 +309,20 @@ impl Fault {
         })?;
         let target = match (rail, name("switch")?, name("from")?.zip(name("to")?)) {
             (Some(rail), None, None) if count.is_none() => Target::Rail { node, rail },
-            _ if kind != Kind::LinkDown => return Err(whole.error("needs a `rail`, and may have a `node`")),
+            _ if kind != FaultKind::LinkDown => return Err(whole.error("needs a `rail`, and may have a `node`")),
             (None, Some(switch), None) if node.or(count).is_none() => Target::Switch(switch),
             (None, None, Some(ends)) if node.is_none() => Target::Cables { ends: ends.into(), count: count.unwrap_or(1) },
             _ => return Err(whole.error("needs just one of: `from` and `to` (switches such as \"leaf0\"), a `switch`, or a `rail`")),
         };
         let rate = section.read("rate", |f| match f.rate()? {
-            _ if kind == Kind::RailDown => {
+            _ if kind == FaultKind::RailDown => {
                 Err(f.error("is for `slow-rail`; a rail that is down has none"))
             }
             rate => Ok(rate),
         })?;
-        if kind == Kind::SlowRail && rate.is_none() {
+        if kind == FaultKind::SlowRail && rate.is_none() {
             return Err(whole.error("needs the `rate` that the rail is left with"));
         }
-        Ok(Self { target, rate, at, origin, kind: name_of(kind, &KINDS) })
+        Ok(Self { target, rate, at, origin, kind })
     }
 }

@@ -27,10 +27,11 @@ use std::sync::Arc;
 
 pub use case::{CUT_SHORT, Case, RawFlow, Shortcuts, Statistic};
 pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, Routing, Topology};
-pub use fault::{Amount, Fault, Target, Trouble};
+pub use fault::{Amount, Fault, FaultKind, Target, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use library::{HcclEngine, LibraryKind, LibrarySpec, PlainCosts, Setting};
-pub use node::{MAX_PER_NODE, NodeSpec};
+pub use node::{CpuKind, MAX_PER_NODE, NodeSpec};
+pub use overrides::{Keys, keys, overrides};
 pub use prices::{PriceList, read_prices};
 pub use provenance::{HostGroup, LoggedError, Provenance};
 pub use rails::{LinkKind, Nic, Rails};
@@ -42,6 +43,7 @@ pub use variant::Variant;
 
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Catalog;
+use document::{Item, Origin};
 use overrides::Override;
 use template::{Faults, Template, check_faulty_nodes, parse_overrides};
 
@@ -73,7 +75,8 @@ impl Scenario {
         overrides: &[String],
         catalog: Arc<Catalog>,
     ) -> Result<Self> {
-        Template::new(file_name, text, overrides, catalog)
+        document::parse(file_name, text)
+            .and_then(|root| Template::new(root, overrides, catalog))
             .and_then(Template::resolve)
             .map_err(|e| e.at(&file_name))
     }
@@ -112,9 +115,10 @@ impl Scenario {
         self.template.hardware()
     }
 
-    /// Another text, with the same catalog.
-    pub fn read_beside(&self, file_name: &str, text: &str) -> Result<Self> {
-        Self::read(file_name, text, &[], self.template.catalog.clone())
+    /// Another scenario with the same catalog. Messages name it by its `purpose`.
+    pub fn sibling(&self, purpose: &'static str, document: &toml::Table) -> Result<Self> {
+        let root = Item::from_json(&serde_json::json!(document), &Origin::Generated(purpose));
+        Template::new(root, &[], self.template.catalog.clone())?.resolve()
     }
 
     /// The places of the cases, but for those from files that cannot be used.
@@ -141,7 +145,7 @@ impl Scenario {
     }
 
     /// The cases that run at once with this one, itself included, in the file's order.
-    pub fn company<'a>(&'a self, case: &'a Case) -> Vec<&'a Case> {
+    pub fn concurrent_with<'a>(&'a self, case: &'a Case) -> Vec<&'a Case> {
         match case.together {
             None => vec![case],
             Some(_) => {
@@ -167,20 +171,13 @@ impl Scenario {
         design
     }
 
-    /// With likelier values for what it assumes: `KEY=VALUE` for the cluster, and for single cases.
-    pub fn with_guesses(
-        &self,
-        shared: &[String],
-        by_case: &BTreeMap<usize, Vec<String>>,
-    ) -> Result<Self> {
+    /// With likelier values for what it assumes: for the cluster, and for single cases.
+    pub fn with_guesses(&self, shared: &Keys, by_case: &BTreeMap<usize, Keys>) -> Result<Self> {
         let mut template = self.template.clone();
-        template.guesses.extend(parse_overrides("the guess", shared)?);
+        template.guesses.extend(Override::of_keys("the guess", shared));
         for (&index, own) in by_case {
-            template
-                .case_guesses
-                .entry(index)
-                .or_default()
-                .extend(parse_overrides("the guess", own)?);
+            let guesses = template.case_guesses.entry(index).or_default();
+            guesses.extend(Override::of_keys("the guess", own));
         }
         template.resolve()
     }
@@ -189,7 +186,8 @@ impl Scenario {
     pub fn with_findings(&self, findings: &[(&str, String, String)]) -> Result<Self> {
         let mut template = self.template.clone();
         for (key, value, place) in findings {
-            template.findings.extend(Override::parse("the finding", &format!("{key}={value}"))?);
+            let finding = keys([(key, value.as_str().into())]);
+            template.findings.extend(Override::of_keys("the finding", &finding));
             template.provenance.read.insert((*key).into(), place.clone());
         }
         template.resolve()
@@ -230,39 +228,51 @@ impl Scenario {
             }
             overrides::apply_all(&mut case, &keys).map(|_| case)
         };
-        let mut template = self.template.clone();
         let is_written = |change: &(Option<usize>, _, _)| {
             change.0.is_some_and(|base| self.template.is_written(base))
         };
-        template.written = changes.iter().map(is_written).collect();
-        template.cases = changes.into_iter().map(case).collect::<Result<_>>()?;
+        let written = changes.iter().map(is_written).collect();
+        self.with_case_items(changes.into_iter().map(case).collect::<Result<_>>()?, written)
+    }
+
+    fn with_case_items(&self, cases: Vec<Item>, written: Vec<bool>) -> Result<Self> {
+        let mut template = self.template.clone();
+        template.cases = cases;
+        template.written = written;
         template.case_guesses.clear();
         template.unusable.clear();
         template.resolve()
     }
 
-    /// With one plain case and no fault, for overrides to make any run of.
+    /// With these keys as its only case. Messages name that by its `purpose`.
+    pub fn with_one_case(&self, purpose: &'static str, case: &serde_json::Value) -> Result<Self> {
+        self.with_case_items(vec![Item::from_json(case, &Origin::Generated(purpose))], vec![false])
+    }
+
+    /// With one plain case and no fault, for a what-if to make any run of.
     pub fn probe(&self) -> Result<Self> {
-        self.without_faults().with_cases(vec![(None, "a trial".into(), "nodes = 1".into())])
+        self.without_faults().with_one_case("a trial", &serde_json::json!({ "nodes": 1 }))
     }
 
-    /// One case as it would be with further `KEY=VALUE` overrides. They may add faults to a design.
-    pub fn what_if(&self, index: usize, overrides: &[String]) -> Result<Case> {
-        self.template.case(index, &[], &parse_overrides("--set", overrides)?)
+    /// One case as it would be with further keys. They may add faults to a design.
+    pub fn case_with(&self, index: usize, keys: &Keys) -> Result<Case> {
+        self.template.case(index, &[], &Override::of_keys("--set", keys))
     }
 
-    /// Every case under a variant, and under further overrides, which messages put down to `--vary`.
-    pub fn cases_under(
-        &self,
-        variant: Option<&Variant>,
-        overrides: &[String],
-    ) -> Result<Vec<Case>> {
-        let (variant, further) =
-            (variant.map_or(&[][..], |own| &own.overrides), parse_overrides("--vary", overrides)?);
-        let cases: Vec<Result<Case>> = self
-            .usable_places()
-            .map(|index| self.template.case(index, variant, &further))
-            .collect();
+    /// Every case as it would be with further keys.
+    pub fn cases_with(&self, keys: &Keys) -> Result<Vec<Case>> {
+        self.cases_overridden(&[], &Override::of_keys("--set", keys))
+    }
+
+    /// Every case under a variant, and under the `KEY=VALUE` that the user typed after `--vary`.
+    pub fn cases_under(&self, variant: Option<&Variant>, varied: &[String]) -> Result<Vec<Case>> {
+        let variant = variant.map_or(&[][..], |own| &own.overrides);
+        self.cases_overridden(variant, &parse_overrides("--vary", varied)?)
+    }
+
+    fn cases_overridden(&self, variant: &[Override], further: &[Override]) -> Result<Vec<Case>> {
+        let cases: Vec<Result<Case>> =
+            self.usable_places().map(|index| self.template.case(index, variant, further)).collect();
         check_faulty_nodes(&cases)?;
         cases.into_iter().collect()
     }

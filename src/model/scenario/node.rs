@@ -52,7 +52,23 @@ impl PartialEq for NodeSpec {
     }
 }
 
+/// The kinds of CPU that NCCL's rules tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CpuKind {
+    Amd,
+    Arm,
+    Other,
+}
+
 impl NodeSpec {
+    pub fn cpu_kind(&self) -> CpuKind {
+        match self.cpu.as_str() {
+            "amd" => CpuKind::Amd,
+            "arm" => CpuKind::Arm,
+            _ => CpuKind::Other,
+        }
+    }
+
     pub(super) fn read(
         section: Section,
         catalog: &Catalog,

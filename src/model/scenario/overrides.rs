@@ -1,5 +1,6 @@
 //! Dotted-key overrides, from a case's `set` or the command line.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::document::{self, Item, Origin, Value, normal_key};
@@ -23,6 +24,28 @@ const RIVALS: [(&str, &[&str]); 14] = [
     ("use_gpus", &["gpus_per_node"]),
 ];
 
+/// Dotted keys of a scenario, with the values to give them.
+pub type Keys = BTreeMap<String, serde_json::Value>;
+
+pub fn keys<const N: usize>(pairs: [(&str, serde_json::Value); N]) -> Keys {
+    pairs.into_iter().map(|(key, value)| (key.into(), value)).collect()
+}
+
+/// As a user would type them after `--set`.
+pub fn overrides<'a>(
+    set: impl IntoIterator<Item = (&'a String, &'a serde_json::Value)>,
+) -> Vec<String> {
+    set.into_iter().map(|(key, value)| as_typed(key, value)).collect()
+}
+
+fn as_typed(key: &str, value: &serde_json::Value) -> String {
+    match (value.as_str(), toml::Value::try_from(value)) {
+        (Some(text), _) => format!("{key}={text}"),
+        (None, Ok(value)) => format!("{key}={value}"),
+        (None, Err(_)) => format!("{key}={value}"),
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Override {
     path: Vec<String>,
@@ -38,6 +61,15 @@ impl Override {
             return Err(Error::bad_input(message).at(&origin));
         };
         Ok(Self::under(key, &document::parse_value(value, &origin)?))
+    }
+
+    /// Messages quote each of the keys after `flag`.
+    pub fn of_keys(flag: &'static str, keys: &Keys) -> Vec<Self> {
+        let of_key = |(key, value): (&String, &serde_json::Value)| {
+            let origin = Origin::Override { flag, text: as_typed(key, value).into() };
+            Self::under(key, &Item::from_json(value, &origin))
+        };
+        keys.iter().flat_map(of_key).collect()
     }
 
     /// One override for each single value of `item`, which may be a table of dotted keys.

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::{self, Keys};
-use super::{Routing, Statistic, Topology, fault, transport::FlowControl};
+use super::{FaultKind, Routing, Statistic, Topology, transport::FlowControl};
 use crate::model::catalog::{Catalog, Interconnect};
 use crate::model::operation::{DataType, Op, Operator};
 
@@ -38,7 +38,7 @@ pub fn schema(catalog: &Catalog) -> Value {
             ("case", "redop") => names(&Operator::NAMES),
             ("case", "shortcuts") => names(&super::Shortcuts::NAMES),
             ("case", "copies") => json!(["fill"]),
-            ("fault", "kind") => names(&fault::KINDS),
+            ("fault", "kind") => names(&FaultKind::NAMES),
             (
                 _,
                 "background" | "gdr" | "sharp" | "acs" | "polarized" | "net_plugin" | "host_costs",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use super::document::{self, Item, Value};
+use super::document::{Item, Value};
 use super::field::{Field, Section};
 use super::overrides::{self, Override};
 use super::provenance::{CaseFiles, Provenance};
@@ -47,13 +47,7 @@ pub(super) fn parse_overrides(flag: &'static str, texts: &[String]) -> Result<Ve
 }
 
 impl Template {
-    pub fn new(
-        file_name: &str,
-        text: &str,
-        overrides: &[String],
-        catalog: Arc<Catalog>,
-    ) -> Result<Self> {
-        let mut shared = document::parse(file_name, text)?;
+    pub fn new(mut shared: Item, overrides: &[String], catalog: Arc<Catalog>) -> Result<Self> {
         let overrides = parse_overrides("--set", overrides)?;
         let cases = match shared.table_mut("")?.remove("case") {
             Some(Item { value: Value::List(cases), .. }) => Arc::unwrap_or_clone(cases),

@@ -276,7 +276,8 @@ impl Congestion {
             dcqcn: Dcqcn {
                 gain: knobs.get("dcqcn_gain", share)?,
                 alpha_period: knobs.get("dcqcn_alpha_period", some_time)?,
-                cut_gap: knobs.maybe("dcqcn_cut_gap", some_time)?,
+                // The published rule cuts at each CNP, whatever gap is given.
+                cut_gap: knobs.maybe("dcqcn_cut_gap", some_time)?.filter(|_| name != "dcqcn-paper"),
                 first_rate: knobs.maybe("dcqcn_first_rate", share)?.unwrap_or(1.0),
                 rate_timer: knobs.get("dcqcn_rate_timer", some_time)?,
                 byte_counter: knobs.maybe("dcqcn_byte_counter", some_bytes)?,

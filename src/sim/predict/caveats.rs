@@ -7,7 +7,9 @@ use crate::base::error::name_of;
 use crate::base::units::{Bytes, Picos};
 use crate::model::catalog::Interconnect;
 use crate::model::operation::Op;
-use crate::model::profile::{Kind, LARGE_SIZE, MIDDLE_SIZE, Profile};
+use crate::model::profile::{
+    BandKind, LARGE_SIZE, LinkClass, MIDDLE_SIZE, OpClass, Profile, SizeClass,
+};
 use crate::model::scenario::{Case, LibraryKind, LinkKind, Routing, Target};
 
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
@@ -32,21 +34,27 @@ pub fn domain_key(case: &Case) -> String {
 }
 
 /// Which band a result takes. A large call that waits more than it sends is as unsure as a middling one.
-pub fn kind_of(case: &Case, size: Bytes, mostly_waits: bool) -> Kind {
+pub fn kind_of(case: &Case, size: Bytes, mostly_waits: bool) -> BandKind {
     let is_alone = case.nodes <= case.setup.node.nvlink_domain_nodes;
     let link = match case.setup.rails.link_kind() {
-        _ if is_alone && case.setup.node.interconnect == Interconnect::NvSwitch => "nvswitch",
-        _ if is_alone => "direct",
-        _ if !case.setup.rails.link.rdma => "tcp",
-        LinkKind::InfiniBand => "ib",
-        _ => "ethernet",
+        _ if is_alone && case.setup.node.interconnect == Interconnect::NvSwitch => {
+            LinkClass::NvSwitch
+        }
+        _ if is_alone => LinkClass::Direct,
+        _ if !case.setup.rails.link.rdma => LinkClass::Tcp,
+        LinkKind::InfiniBand => LinkClass::InfiniBand,
+        _ => LinkClass::Ethernet,
     };
     let size = match size {
-        _ if size < MIDDLE_SIZE => "small",
-        _ if size < LARGE_SIZE || mostly_waits => "middle",
-        _ => "large",
+        _ if size < MIDDLE_SIZE => SizeClass::Small,
+        _ if size < LARGE_SIZE || mostly_waits => SizeClass::Middle,
+        _ => SizeClass::Large,
     };
-    Kind { link, op: if case.op.is_point_to_point() { "messages" } else { "collective" }, size }
+    BandKind {
+        link,
+        op: if case.op.is_point_to_point() { OpClass::Messages } else { OpClass::Collective },
+        size,
+    }
 }
 
 pub(super) fn evidence(

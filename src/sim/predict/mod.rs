@@ -25,10 +25,11 @@ pub use lone::LoneCase;
 pub use result::{Evidence, FlowTime, Prediction, Sharing, Split, Spread};
 pub use simulation::{Simulation, classes};
 pub use sweep::SizeSweep;
-pub use what_if::{Keys, Trial, is_tried_by_sample, keys, note_on_trials, overrides};
+pub use what_if::{Trial, WhatIf, is_tried_by_sample, note_on_trials};
 
 use crate::base::error::{Error, Result};
-use crate::base::progress::Progress;
+use crate::base::names::names;
+use crate::base::progress::{self, Progress};
 use crate::base::random::mix;
 use crate::base::units::{Bytes, Picos};
 use crate::model::catalog::Catalog;
@@ -68,6 +69,8 @@ pub enum Engine {
     Packet,
 }
 
+names!(Engine { Flow => "flow", Slice => "slice", Packet => "packet" });
+
 /// All that a prediction depends on besides its case.
 #[derive(Clone, Copy)]
 pub struct Model<'a> {
@@ -100,11 +103,8 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Says that the work goes on, and ends it if the caller has cancelled.
     pub fn check_in(self) -> Result<()> {
-        let Some(progress) = self.progress else { return Ok(()) };
-        progress.advance(0.0);
-        if progress.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+        progress::check_in(self.progress)
     }
 
     /// For each case, one prediction for each of its sizes. Cases with one `together` run at once.

@@ -1,34 +1,19 @@
 //! One case under other keys or at other sizes, and runs that could be made next.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::json;
 
 use super::{Engine, Model, Prediction};
 use crate::base::error::Result;
 use crate::base::units::Bytes;
-use crate::model::scenario::{Case, Scenario, Shortcuts};
+use crate::model::ceiling::Ceiling;
+use crate::model::cluster::Cluster;
+use crate::model::operation::Op;
+use crate::model::scenario::{Case, Keys, Scenario, Shortcuts, keys};
 
 /// An exchange among this many ranks takes seconds once it is not symmetric.
 const FEWEST_RANKS_SAMPLED: usize = 256;
-
-/// Keys to set, as for `--set`.
-pub type Keys = BTreeMap<String, Value>;
-
-pub fn keys<const N: usize>(pairs: [(&str, Value); N]) -> Keys {
-    pairs.into_iter().map(|(key, value)| (key.into(), value)).collect()
-}
-
-/// As `KEY=VALUE`.
-pub fn overrides<'a>(set: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Vec<String> {
-    let written = |value: &Value| match value {
-        Value::String(text) => text.clone(),
-        other => toml::Value::try_from(other).map_or(other.to_string(), |value| value.to_string()),
-    };
-    set.into_iter().map(|(key, value)| format!("{key}={}", written(value))).collect()
-}
 
 /// Whether a case is sampled when it is tried under many faults or settings.
 pub fn is_tried_by_sample(case: &Case) -> bool {
@@ -67,47 +52,88 @@ impl Trial {
     pub(crate) fn on_hardware_of(case: &Case) -> Vec<Self> {
         let (gpus, large) = (case.setup.node.gpus, Bytes::mib(4 << 10));
         let nodes = case.setup.node.nvlink_domain_nodes + 1;
-        let trial = |op: &str,
-                     nodes: usize,
-                     use_gpus: std::ops::Range<usize>,
-                     size: Bytes,
-                     env: &[&str]| Self {
-            op: op.into(),
-            nodes,
-            use_gpus: use_gpus.collect(),
-            size_bytes: size.0,
-            env: env.iter().map(|&setting| setting.into()).collect(),
-        };
+        let trial =
+            |op: Op, nodes: usize, use_gpus: std::ops::Range<usize>, size: Bytes, env: &[&str]| {
+                Self {
+                    op: op.name().into(),
+                    nodes,
+                    use_gpus: use_gpus.collect(),
+                    size_bytes: size.0,
+                    env: env.iter().map(|&setting| setting.into()).collect(),
+                }
+            };
         let mut trials = vec![
-            trial("all_reduce", 1, 0..gpus, large, &[]),
-            trial("all_gather", 1, 0..gpus, large, &[]),
-            trial("all_reduce", nodes, 0..1, large, &[]),
-            trial("all_reduce", nodes, 0..gpus, large, &["NCCL_ALGO=Ring"]),
+            trial(Op::AllReduce, 1, 0..gpus, large, &[]),
+            trial(Op::AllGather, 1, 0..gpus, large, &[]),
+            trial(Op::AllReduce, nodes, 0..1, large, &[]),
+            trial(Op::AllReduce, nodes, 0..gpus, large, &["NCCL_ALGO=Ring"]),
             trial(
-                "all_reduce",
+                Op::AllReduce,
                 nodes,
                 0..gpus,
                 large,
                 &["NCCL_ALGO=Ring", "NCCL_NET_GDR_LEVEL=LOC"],
             ),
-            trial("all_reduce", nodes, 0..gpus, large, &[]),
-            trial("alltoall", nodes, 0..gpus, large, &[]),
-            trial("all_reduce", nodes, 0..gpus, Bytes(8), &[]),
+            trial(Op::AllReduce, nodes, 0..gpus, large, &[]),
+            trial(Op::AllToAll, nodes, 0..gpus, large, &[]),
+            trial(Op::AllReduce, nodes, 0..gpus, Bytes(8), &[]),
         ];
         trials.retain(|trial| trial.nodes * trial.use_gpus.len() > 1);
         trials
     }
 
     /// What turns a case into it.
-    pub(crate) fn overrides(&self) -> Vec<String> {
-        let Self { op, nodes, use_gpus, size_bytes, env } = self;
-        let own = [
-            format!("case.op={op}"),
-            format!("case.nodes={nodes}"),
-            format!("case.use_gpus={use_gpus:?}"),
-            format!("case.size={size_bytes}"),
-        ];
-        own.into_iter().chain(env.iter().map(|setting| format!("library.env.{setting}"))).collect()
+    pub(crate) fn keys(&self) -> Keys {
+        let mut set = keys([
+            ("case.op", json!(self.op)),
+            ("case.nodes", json!(self.nodes)),
+            ("case.use_gpus", json!(self.use_gpus)),
+            ("case.size", json!(self.size_bytes)),
+        ]);
+        for (name, value) in self.env.iter().filter_map(|setting| setting.split_once('=')) {
+            set.insert(format!("library.env.{name}"), value.into());
+        }
+        set
+    }
+}
+
+/// A case under further keys, beside any that run with it. Every question that asks "what if?" of
+/// one case starts here.
+pub struct WhatIf {
+    cases: Vec<Case>,
+    /// The place among them of the case that is asked about.
+    own: usize,
+}
+
+impl WhatIf {
+    pub fn new(scenario: &Scenario, case: &Case, keys: &Keys) -> Result<Self> {
+        let concurrent = scenario.concurrent_with(case);
+        let own = concurrent.iter().position(|other| other.index == case.index).unwrap_or(0);
+        let changed = concurrent.iter().map(|other| scenario.case_with(other.index, keys));
+        Ok(Self { cases: changed.collect::<Result<_>>()?, own })
+    }
+
+    pub fn case(&self) -> &Case {
+        &self.cases[self.own]
+    }
+
+    /// Cases that run together keep their own sizes, which are paired with each other's.
+    pub fn at_sizes(mut self, sizes: &[Bytes]) -> Self {
+        if let [alone] = &mut self.cases[..] {
+            alone.sizes = sizes.to_vec();
+        }
+        self
+    }
+
+    /// At its largest size. It needs no simulation.
+    pub fn ceiling(&self, seed: u64) -> Result<Option<Ceiling>> {
+        let (cluster, placements) = Cluster::hosting(&Vec::from_iter(&self.cases), seed)?;
+        let case = self.case();
+        Ok(Ceiling::of(case, &placements[self.own].nodes, &cluster, case.sizes[case.largest_row()]))
+    }
+
+    pub fn predict(&self, model: Model) -> Result<Vec<Prediction>> {
+        Ok(model.predict_all(&Vec::from_iter(&self.cases))?.swap_remove(self.own))
     }
 }
 
@@ -117,27 +143,21 @@ impl Model<'_> {
         Self { engine: Engine::Flow, explain: false, ports: false, history: None, ..self }
     }
 
-    /// A case's rows under further overrides, beside any that run with it. A case that runs alone
-    /// takes `sizes`, if they are given.
+    /// The rows of a [`WhatIf`] that is one of many, so that a large exchange is sampled.
     pub fn what_if(
         self,
         scenario: &Scenario,
         case: &Case,
-        overrides: &[String],
+        keys: &Keys,
         sizes: Option<&[Bytes]>,
     ) -> Result<Vec<Prediction>> {
-        let company = scenario.company(case);
-        let own = company.iter().position(|member| member.index == case.index).unwrap_or(0);
-        let mut company: Vec<Case> = company
-            .iter()
-            .map(|member| scenario.what_if(member.index, overrides))
-            .collect::<Result<_>>()?;
-        if let ([alone], Some(sizes)) = (&mut company[..], sizes) {
-            alone.sizes = sizes.to_vec();
+        let mut what_if = WhatIf::new(scenario, case, keys)?;
+        if let Some(sizes) = sizes {
+            what_if = what_if.at_sizes(sizes);
         }
         if is_tried_by_sample(case) {
-            company[own].shortcuts = Shortcuts::Sample;
+            what_if.cases[what_if.own].shortcuts = Shortcuts::Sample;
         }
-        Ok(self.predict_all(&company.iter().collect::<Vec<_>>())?.swap_remove(own))
+        what_if.predict(self)
     }
 }

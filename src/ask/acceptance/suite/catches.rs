@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::ask::acceptance::causes::{Effect, effects, shares_left};
 use crate::ask::acceptance::planned::PlannedRun;
 use crate::ask::baseline::{Expected, LEAST_SPREAD, MIN_PEERS, Noise, Policy};
 use crate::base::error::Result;
 use crate::base::units::Bytes;
+use crate::model::cause::CauseKind;
 use crate::model::cluster::Roster;
 use crate::model::operation::Op;
-use crate::model::scenario::Scenario;
+use crate::model::scenario::{Scenario, keys};
 use crate::sim::predict::{Model, Prediction};
 
 /// A loss is caught for sure if it is past the margin by twice the noise.
@@ -43,21 +45,31 @@ pub struct Catch {
     pub run: String,
 }
 
+impl Catch {
+    /// Its `fault`, unless that has been changed to one that railcast does not know.
+    pub fn kind(&self) -> Option<CauseKind> {
+        CauseKind::from_name(&self.fault)
+    }
+}
+
 /// all_reduce, which most tools run; and the operation that catches most of the faults that it misses on two nodes, if any does.
 pub fn ops_for_pairs(site: &Scenario, size: Bytes, model: Model) -> Vec<Op> {
     let caught_by = |op: Op| {
-        let keys = format!(
-            "op = '{}'\nnodes = 2\nsize = {}\nset.node.nvlink_domain_nodes = 1",
-            op.name(),
-            size.0
-        );
-        let design = site.with_cases(vec![(None, "a pair".into(), keys)]).ok()?;
+        let pair = json!({
+            "op": op.name(),
+            "nodes": 2,
+            "size": size.0,
+            "set": { "node": { "nvlink_domain_nodes": 1 } },
+        });
+        let design = site.with_one_case("a pair", &pair).ok()?;
         let is_caught = |own: &Effect| {
             own.share.is_some_and(|share| 1.0 - share >= Noise::LARGE.least_margin + BEYOND_NOISE)
         };
         // Runs on one node see those of NVLink.
         let all = effects(&design, design.cases[0].as_ref().ok()?, model).0;
-        Some(Vec::from_iter(all.iter().map(|own| is_caught(own) && own.cause != "nvlink-degraded")))
+        Some(Vec::from_iter(
+            all.iter().map(|own| is_caught(own) && own.cause != CauseKind::NvlinkDegraded),
+        ))
     };
     let usual = caught_by(Op::AllReduce).unwrap_or_default();
     let more = |op: Op| {
@@ -110,19 +122,13 @@ pub fn catches(
                     .map(|own| (own.cause, own.place, own.share)),
             );
         } else if case.nodes == roster.names.len() && roster.leaves.len() > 1 {
-            let faults = LINKS_DOWN.map(|(amount, _)| [format!("fabric.links_down={amount}")]);
-            let left = shares_left(
-                design,
-                case,
-                &Vec::from_iter(faults.iter().map(|own| &own[..])),
-                model,
-            )
-            .0;
+            let faults = LINKS_DOWN.map(|(amount, _)| keys([("fabric.links_down", amount.into())]));
+            let left = shares_left(design, case, &Vec::from_iter(&faults), model).0;
             shares.extend(
                 LINKS_DOWN
                     .iter()
                     .zip(left)
-                    .map(|(own, share)| ("link-down", own.1.to_owned(), share)),
+                    .map(|(own, share)| (CauseKind::LinkDown, own.1.to_owned(), share)),
             );
         }
         for (fault, place, share) in shares {

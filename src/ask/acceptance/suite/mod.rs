@@ -98,7 +98,7 @@ pub fn suite(scenario: &Scenario, size: Bytes, policy: &Policy, model: Model) ->
     let mut notes = Vec::new();
     let hardware = with_hosts(scenario, &mut notes)?;
     let read = |runs: &[PlannedRun]| {
-        scenario.read_beside("the suite", &planned::scenario(hardware.clone(), runs))
+        scenario.sibling("the suite", &planned::document(hardware.clone(), runs))
     };
     let site = read(&[])?;
     let roster = Roster::of(&site);

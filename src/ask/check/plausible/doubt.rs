@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use super::trials::Outcome;
 use crate::ask::check::facts::{DOMAIN, value_of};
-use crate::model::scenario::Case;
-use crate::sim::predict::Keys;
+use crate::model::scenario::{Case, Keys};
 
 /// One plausible value of what was guessed, and the verdict that it gives.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

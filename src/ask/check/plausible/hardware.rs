@@ -6,8 +6,8 @@ use crate::ask::check::facts::{DOMAIN, rate, value_of};
 use crate::base::error::name_of;
 use crate::base::units::Rate;
 use crate::model::catalog::{Catalog, Interconnect, Machine};
-use crate::model::scenario::{Case, Provenance, Scenario, Setup};
-use crate::sim::predict::{Keys, keys};
+use crate::model::scenario::FaultKind;
+use crate::model::scenario::{Case, Keys, Provenance, Scenario, Setup, keys};
 
 pub const NIC_KEYS: [&str; 3] = ["rails.count", "rails.rate", "rails.link"];
 /// The Gb/s of the Ethernet that a site with no RDMA may have.
@@ -297,8 +297,9 @@ impl<'a> Open<'a> {
                 && rates.contains(&own.gbit_s)
                 && (own.link == present.link || (link_is_open && own.link != "tcp"))
         }));
-        let uses_sockets =
-            |case: &&Case| case.proven_faults.iter().any(|fault| fault.kind == "tcp-fallback");
+        let uses_sockets = |case: &&Case| {
+            case.proven_faults.iter().any(|fault| fault.kind == FaultKind::TcpFallback)
+        };
         // Servers of cards often have only the office's Ethernet.
         if self.is_imported_card() && rate_is_open && self.narrowed("rails.rate").is_none() {
             let (count, link) = (counts[counts.len() - 1], links[links.len() - 1]);

@@ -10,8 +10,8 @@ use super::{Doubt, Findings, MEASUREMENT, SHOW_GPU_MODELS, Subject, TARGET};
 use crate::ask::baseline::{Expected, Rule};
 use crate::ask::check::facts::value_of;
 use crate::ask::check::verdict::{Claims, Excess, MeasuredVerdict, TargetVerdict, word};
-use crate::model::scenario::{Case, Scenario};
-use crate::sim::predict::{Keys, Model, keys, overrides};
+use crate::model::scenario::{Case, Keys, Scenario, keys, overrides};
+use crate::sim::predict::Model;
 
 /// On a GPU that no measurement covers, a prediction may be so many times too high. Of the known
 /// misses, all but one are less.

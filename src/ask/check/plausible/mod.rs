@@ -16,8 +16,8 @@ use super::verdict::{Claims, Excess, MeasuredVerdict, TargetVerdict};
 use crate::ask::baseline::{self, Expected, Policy, SlowSizes, judged_row};
 use crate::base::error::Result;
 use crate::model::cluster::Roster;
-use crate::model::scenario::{Case, Scenario};
-use crate::sim::predict::{Keys, Model, Prediction, overrides};
+use crate::model::scenario::{Case, Keys, Scenario};
+use crate::sim::predict::{Model, Prediction};
 use inquiry::Inquiry;
 
 const TARGET: &str = "target";
@@ -140,8 +140,7 @@ pub fn settle(scenario: &Scenario, policy: &Policy, model: Model) -> Result<Sett
     let scenario = if shared_guess.is_empty() && case_guesses.is_empty() {
         scenario.clone()
     } else {
-        let by_case = case_guesses.iter().map(|(&index, keys)| (index, overrides(keys))).collect();
-        let likeliest = scenario.with_guesses(&overrides(&shared_guess), &by_case)?;
+        let likeliest = scenario.with_guesses(&shared_guess, &case_guesses)?;
         let design = likeliest.without_faults();
         let cases = design.runnable_cases()?;
         predictions = baseline::predict_alike(&cases, model)?;

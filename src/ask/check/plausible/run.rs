@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::scenario::LibraryKind;
 use crate::model::scenario::{Case, Scenario};
-use crate::sim::predict::{Keys, keys};
+use crate::model::scenario::{Keys, LibraryKind, keys};
 
 const VERSION: &str = "library.version";
 /// One release from each period in which NCCL's tuning differed most.

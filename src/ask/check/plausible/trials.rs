@@ -10,10 +10,8 @@ use super::run::{Weight, readings};
 use crate::ask::baseline::{Expected, Likeness};
 use crate::ask::check::facts::value_of;
 use crate::ask::check::verdict::{Claims, Excess};
-use crate::model::ceiling::Ceiling;
-use crate::model::cluster::Cluster;
-use crate::model::scenario::{Case, Scenario, Statistic};
-use crate::sim::predict::{Keys, Model, overrides};
+use crate::model::scenario::{Case, Keys, Scenario, Statistic, overrides};
+use crate::sim::predict::{Model, WhatIf};
 
 /// Cases that every build predicts alike.
 pub struct Kind<'a> {
@@ -73,50 +71,51 @@ impl<'a> Trials<'a> {
     }
 
     /// None, if they leave the case as it stands.
-    fn overrides(&self, kind: usize, build: &Build, reading: &Keys) -> Vec<String> {
+    fn changes(&self, kind: usize, build: &Build, reading: &Keys) -> Keys {
         let case = self.case(kind);
         let mut keys = build.keys_for(case);
         if keys.iter().all(|(key, value)| value_of(key, &case.setup) == *value) {
             keys.clear();
         }
         keys.extend(reading.clone());
-        overrides(&keys)
+        keys
     }
 
     /// Simulates a kind under each build, and each reading up to a weight.
     pub fn run(&mut self, kind: usize, builds: &[&Build], most: Weight) {
         let readings = self.kinds[kind].readings.iter().filter(|reading| reading.1 <= most);
-        let all = readings.flat_map(|(reading, _)| {
-            builds.iter().map(|build| (kind, self.overrides(kind, build, reading)))
-        });
-        let new: BTreeSet<_> = all.filter(|key| !self.known.contains_key(key)).collect();
-        let simulate = |key: (usize, Vec<String>)| {
-            let expected = self.simulate(self.case(kind), &key.1);
-            (key, expected)
-        };
+        let mut new = BTreeMap::new();
+        for (reading, _) in readings {
+            for build in builds {
+                let changes = self.changes(kind, build, reading);
+                let key = (kind, overrides(&changes));
+                if !self.known.contains_key(&key) {
+                    new.insert(key, changes);
+                }
+            }
+        }
+        let simulate = |(key, changes)| (key, self.simulate(self.case(kind), &changes));
         let found: Vec<_> =
             Vec::from_iter(new).into_par_iter().with_max_len(1).map(simulate).collect();
         self.known.extend(found);
     }
 
-    fn simulate(&self, case: &Case, overrides: &[String]) -> Option<Expected> {
+    fn simulate(&self, case: &Case, changes: &Keys) -> Option<Expected> {
         if case.statistic != Statistic::Largest || case.is_concurrent() {
             return Some(Expected::of(
                 case,
-                &self.model.what_if(self.design, case, overrides, None).ok()?,
+                &self.model.what_if(self.design, case, changes, None).ok()?,
             ));
         }
         let largest = [case.sizes[case.largest_row()]];
-        Some(Expected::at(
-            &self.model.what_if(self.design, case, overrides, Some(&largest)).ok()?[0],
-        ))
+        Some(Expected::at(&self.model.what_if(self.design, case, changes, Some(&largest)).ok()?[0]))
     }
 
     /// What has been simulated of a kind under one build, in order of weight.
     pub fn outcomes(&self, kind: usize, build: &Build) -> Vec<Outcome> {
         let outcome = |(reading, weight): &(Keys, Weight)| {
-            let expected =
-                self.known.get(&(kind, self.overrides(kind, build, reading)))?.clone()?;
+            let key = (kind, overrides(&self.changes(kind, build, reading)));
+            let expected = self.known.get(&key)?.clone()?;
             Some(Outcome {
                 build: build.keys_for(self.case(kind)),
                 reading: reading.clone(),
@@ -144,13 +143,9 @@ impl<'a> Trials<'a> {
         let fastest =
             self.kinds[kind].cases.iter().filter_map(|own| own.1.fastest_gbs()).fold(0.0, f64::max);
         let ceiling = |reading: &Keys| {
-            let case = self
-                .design
-                .what_if(self.case(kind).index, &self.overrides(kind, build, reading))
-                .ok()?;
-            let (cluster, places) = Cluster::hosting(&[&case], self.model.seed).ok()?;
-            let ceiling =
-                Ceiling::of(&case, &places[0].nodes, &cluster, case.sizes[case.largest_row()]);
+            let changes = self.changes(kind, build, reading);
+            let what_if = WhatIf::new(self.design, self.case(kind), &changes).ok()?;
+            let ceiling = what_if.ceiling(self.model.seed).ok()?;
             Some(ceiling.map_or(f64::INFINITY, |own| own.busbw_gbs))
         };
         let mut readings =

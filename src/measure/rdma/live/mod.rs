@@ -17,6 +17,7 @@ use std::process::{Command, Stdio};
 use super::{Class, Options};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
+use crate::measure::AtomicFile;
 use crate::measure::folder::trouble;
 use crate::measure::process::{Running, for_a_shell};
 use crate::measure::{Session, host_name, plain_hosts};
@@ -178,9 +179,9 @@ fn lead(
 fn post(invitation: &Invitation, path: &Path) -> std::io::Result<tempfile::TempPath> {
     let folder = path.parent().expect("it is in the folder");
     std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(invitation)?)?;
-    file.persist(path)?;
+    let mut draft = AtomicFile::create_private(path)?;
+    draft.file().write_all(&serde_json::to_vec(invitation)?)?;
+    draft.commit()?;
     tempfile::TempPath::try_from_path(path)
 }
 

@@ -19,6 +19,7 @@ use crate::model::cluster::{Cluster, Host};
 use crate::model::operation::{Division, Op, Operator};
 use crate::model::routing::Router;
 use crate::model::scenario::Case;
+use crate::model::scenario::CpuKind;
 use crate::sim::library::{Note, check_pairs};
 use crate::sim::schedule::Protocol;
 use crate::sim::site::Site;
@@ -192,7 +193,7 @@ impl Nccl {
             gpus,
             ranks: self.layout.ranks(),
             nic_latency: declared.map_or(0.0, |latency| **latency),
-            is_arm: node.cpu == "arm",
+            is_arm: node.cpu_kind() == CpuKind::Arm,
             pat: self.settings.pat,
             channels: self.channels.len(),
             nvlink: graphs.on_nvlink,

@@ -10,6 +10,7 @@ use crate::base::error::Result;
 use crate::base::units::{GpuId, NicId};
 use crate::model::catalog::nccl::Beliefs;
 use crate::model::cluster::{Distance, Host, Links, Medium, reverse};
+use crate::model::scenario::CpuKind;
 use crate::sim::library::Note;
 use crate::sim::schedule::{NetRoute, NicUse, Via};
 
@@ -158,7 +159,11 @@ impl Topology {
         };
         hosts.iter().try_for_each(|host| topology.add_links(host, beliefs))?;
         let (node, count) = (&hosts[0].node, topology.gpus.len());
-        let usual_p2p = if node.cpu == "amd" && count <= 2 { PathKind::Sys } else { PathKind::Pxb };
+        let usual_p2p = if node.cpu_kind() == CpuKind::Amd && count <= 2 {
+            PathKind::Sys
+        } else {
+            PathKind::Pxb
+        };
         let level = settings.p2p_level.unwrap_or(usual_p2p);
         let row = |&from: &Gpu| {
             topology

@@ -19,7 +19,7 @@ pub trait CongestionControl {
 }
 
 pub fn start(settings: &Congestion, line_rate: Rate, now: Picos) -> Box<dyn CongestionControl> {
-    match settings.dcqcn.cut_gap.filter(|_| settings.name != "dcqcn-paper") {
+    match settings.dcqcn.cut_gap {
         Some(cut_gap) => Box::new(dcqcn::ConnectX::new(settings.dcqcn, cut_gap, line_rate, now)),
         None => Box::new(dcqcn::Published::new(settings.dcqcn, line_rate, now)),
     }

@@ -1,54 +1,15 @@
 //! The files that a command is asked to write, and what keeps them from replacing the user's.
 
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::api::write::{self, Kind};
-use crate::api::{holds_scenario, is_read};
+use crate::api::files::write::{self, Kind};
+use crate::api::files::{Source, holds_scenario};
+use crate::api::inputs::is_read;
 use crate::measure::is_bookkeeping;
 use crate::{Error, Options, Result};
 
-/// The flags that say where the work or its output goes. A page is the same whichever were given.
-const OUTPUT_FLAGS: [&str; 17] = [
-    "--retest",
-    "--csv",
-    "--html",
-    "--markdown",
-    "--plot",
-    "--junit",
-    "--letter",
-    "--table",
-    "--superbench",
-    "--superbench-rules",
-    "--nhc",
-    "--min-bw",
-    "--output",
-    "-o",
-    "--slurm",
-    "--shards",
-    "--sbatch",
-];
 const PLAN: &str = "sweep.json";
-
-/// The command that gives the same answer, with no `scratch` before its paths.
-pub fn command_without(arguments: &[OsString], scratch: &str) -> String {
-    let (mut words, mut kept) =
-        (arguments.iter().map(|word| word.to_string_lossy()), vec!["railcast".to_owned()]);
-    while let Some(word) = words.next() {
-        match word.split_once('=') {
-            _ if word.split('=').next() == Some("--freeze") => {
-                _ = (word == "--freeze").then(|| words.next());
-                kept.extend(arguments.iter().all(|own| own != "--fleet").then(|| "--fleet".into()));
-            }
-            _ if OUTPUT_FLAGS.contains(&&*word) => _ = words.next(),
-            Some((flag, _)) if OUTPUT_FLAGS.contains(&flag) => {}
-            _ if word == "--json" || word == "--force" || word.starts_with("-o") => {}
-            _ => kept.push(word.strip_prefix(scratch).unwrap_or(&word).into()),
-        }
-    }
-    shell_words::join(kept)
-}
 
 fn unwritable(path: &Path, why: &str) -> Error {
     Error::bad_input(format!("cannot write {}: {why}", path.display()))
@@ -76,8 +37,8 @@ fn is_named_as_shard(path: &Path) -> bool {
 
 /// What a command reads and writes.
 #[derive(Clone, Default)]
-pub struct Files {
-    /// Files and folders.
+pub struct Guard {
+    /// Guard and folders.
     pub inputs: Vec<PathBuf>,
     pub models: Option<PathBuf>,
     pub outputs: Vec<(PathBuf, Kind)>,
@@ -87,7 +48,34 @@ pub struct Files {
     pub force: bool,
 }
 
-impl Files {
+/// An answer may be saved from another working folder. Standard input may come from a file, which
+/// is then an input too; it is only named here, never opened.
+fn lasting(path: &Path) -> PathBuf {
+    if path == Path::new("-") {
+        return "/dev/stdin".into();
+    }
+    std::path::absolute(path).unwrap_or(path.into())
+}
+
+impl Guard {
+    /// Of a question that reads these, and the files that `options` name.
+    pub fn reading(sources: &[Source], options: &Options) -> Self {
+        let mut guard = Self { models: options.models.as_deref().map(lasting), ..Self::default() };
+        let named = options.targets.iter().chain(&options.profile).chain(&options.thresholds);
+        for path in sources.iter().filter_map(Source::path).chain(named.map(PathBuf::as_path)) {
+            guard.add_input(path);
+        }
+        guard
+    }
+
+    pub fn add_input(&mut self, path: &Path) {
+        self.inputs.push(lasting(path));
+    }
+
+    pub fn add_output(&mut self, path: &Option<PathBuf>, kind: Kind) {
+        self.outputs.extend(path.clone().map(|path| (path, kind)));
+    }
+
     /// Refuses outputs that could not be written, or would replace a file that is to be kept.
     pub fn check(&self) -> Result<()> {
         let mut taken = Vec::new();
@@ -183,12 +171,4 @@ fn check_folder_of_shards(folder: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-#[test]
-fn a_pages_command_runs_anywhere() {
-    let given = "sweep /tmp/x/a.toml --slurm d --shards=2 --sbatch -pgpu -oout --json --force --csv c \
-                 --letter l --seed 1";
-    let words: Vec<OsString> = given.split(' ').map(OsString::from).collect();
-    assert_eq!(command_without(&words, "/tmp/x/"), "railcast sweep a.toml --seed 1");
 }
