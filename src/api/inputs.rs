@@ -12,15 +12,15 @@ use crate::model::catalog::Catalog;
 use crate::model::profile::Profile;
 
 /// A file's name and its text.
-type Named = (String, String);
+type NamedText = (String, String);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
     pub name: String,
     pub scenario: String,
     pub overrides: Vec<String>,
-    models: Vec<Named>,
-    profile: Option<Named>,
+    models: Vec<NamedText>,
+    profile: Option<NamedText>,
     without: Option<String>,
 }
 

@@ -22,7 +22,7 @@ use crate::model::catalog::Catalog;
 use crate::model::profile::Profile;
 use crate::model::scenario::{self, Case};
 use crate::read::{self, Clue, Imported, Reading, TableHints};
-use crate::sim::predict::{Engine, Model, Prediction, SizeSweep, USUAL_MAX_HOPS};
+use crate::sim::predict::{DEFAULT_MAX_HOPS, Engine, Model, Prediction, SizeSweep};
 use crate::write::Report;
 use files::{First, Source, read_text};
 use inputs::{Inputs, catalog};
@@ -224,7 +224,8 @@ impl Scenario {
 
     fn read(name: &str, text: &str, options: Options) -> Result<Self> {
         let mut inputs = Inputs::of(&options)?;
-        (inputs.name, inputs.scenario) = (name.into(), text.into());
+        inputs.name = name.into();
+        inputs.scenario = text.into();
         Self::of(inputs, options)
     }
 
@@ -399,8 +400,8 @@ pub fn parse_time_us(text: &str) -> Result<f64> {
 
 fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -> Model<'a> {
     let Options { engine, seed, seeds, explain, ports, .. } = *options;
-    let (history, max_hops) =
-        (options.history_us.map(Picos::from_micros), options.max_hops.unwrap_or(USUAL_MAX_HOPS));
+    let history = options.history_us.map(Picos::from_micros);
+    let max_hops = options.max_hops.unwrap_or(DEFAULT_MAX_HOPS);
     Model {
         catalog,
         profile,

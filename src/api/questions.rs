@@ -12,7 +12,7 @@ use crate::ask::calibrate::{self, Calibration};
 use crate::ask::decide::{self, Decision, Letter};
 use crate::ask::diagnose::{self, Diagnosis};
 use crate::ask::history::{self, Changes};
-use crate::ask::sweep::{self, Grid, Search, Sweep};
+use crate::ask::sweep::{self, Search, Sweep, SweepGrid};
 use crate::base::error::{Error, Result};
 use crate::model::scenario::{parse_size, read_prices};
 
@@ -120,9 +120,9 @@ impl Scenario {
         ))
     }
 
-    pub(super) fn grid(&self, vary: &Vary) -> Result<Grid<'_>> {
+    pub(super) fn grid(&self, vary: &Vary) -> Result<SweepGrid<'_>> {
         self.checked.runnable_cases()?;
-        Grid::new(&self.checked, &vary.keys, vary.variants.as_deref())
+        SweepGrid::new(&self.checked, &vary.keys, vary.variants.as_deref())
     }
 
     /// The predictions under each setting.

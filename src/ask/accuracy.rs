@@ -237,7 +237,9 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
             return Ok((system, 0));
         }
     };
-    let (mut all_ratios, mut left_out_ratios, mut above_ceiling) = (Vec::new(), Vec::new(), 0);
+    let mut all_ratios = Vec::new();
+    let mut held_out_ratios = Vec::new();
+    let mut above_ceiling = 0;
     for (index, case) in scenario.cases.iter().enumerate() {
         let mut skip = |reason: String| system.skipped.push(Skipped { case: Some(index), reason });
         if let Ok(case) = case {
@@ -261,9 +263,9 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
         match compare(model) {
             Ok((mut compared, ratios)) => {
                 if let Some(profile) = &without {
-                    let (unseen, ratios) = compare(Model { profile, ..model })?;
-                    compared.left_out = Some(unseen.predicted);
-                    left_out_ratios.push(ratios);
+                    let (held_out, ratios) = compare(Model { profile, ..model })?;
+                    compared.left_out = Some(held_out.predicted);
+                    held_out_ratios.push(ratios);
                 }
                 system.cases.push(compared);
                 all_ratios.push(ratios);
@@ -273,14 +275,15 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
         }
     }
     system.errors = errors_of(&all_ratios);
-    system.left_out = without.map(|_| errors_of(&left_out_ratios));
+    system.left_out = without.map(|_| errors_of(&held_out_ratios));
     Ok((system, above_ceiling))
 }
 
 fn compare(scenario: &Scenario, case: &Case, model: Model) -> Result<(CaseAccuracy, Ratios)> {
-    let (company, measured) = (scenario.concurrent_with(case), measurements(case));
+    let concurrent = scenario.concurrent_with(case);
+    let measured = measurements(case);
     let predictions: Vec<_> = model
-        .predict_all(&company)?
+        .predict_all(&concurrent)?
         .into_iter()
         .flatten()
         .filter(|row| row.case == case.index)

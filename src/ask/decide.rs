@@ -11,14 +11,14 @@ use crate::ask::check::{self, Checked, Fact, Settled, Unjudged, Upgrade};
 use crate::ask::describe::{Description, describe};
 use crate::ask::diagnose::{Diagnosis, diagnose};
 use crate::base::error::Result;
-use crate::model::scenario::{Case, Keys, Routing, Scenario, Shortcuts, Target, keys};
+use crate::model::scenario::{Case, FaultTarget, Keys, Routing, Scenario, Shortcuts, keys};
 use crate::read::Clue;
 use crate::sim::predict::{self, Model, Prediction, SizeSweep};
 
-const MOST_CURVES: usize = 8;
-const MOST_RANKS_ON_CURVES: usize = 1024;
+const MAX_CURVES: usize = 8;
+const MAX_RANKS_ON_CURVES: usize = 1024;
 /// Beyond this many cases, not all are tried on other hardware.
-const MOST_TRIED: usize = 64;
+const MAX_TRIED: usize = 64;
 
 /// The verdicts, the two ways forward, and what is left to ask.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -73,7 +73,7 @@ pub fn letter(scenario: &Scenario, results: Vec<Checked>) -> Result<Letter> {
     let rails = &scenario.setup.rails;
     let mut unused_ports = scenario.provenance().unused_ports.clone();
     for fault in &scenario.setup.faults {
-        let Target::Rail { node, rail } = fault.target else { continue };
+        let FaultTarget::Rail { node, rail } = fault.target else { continue };
         let place = node.map_or(String::new(), |node| {
             format!(
                 " of {}",
@@ -117,7 +117,8 @@ pub fn decide(
     model: Model,
 ) -> Result<Decision> {
     let scenario = &settled.scenario;
-    let (design, model) = (scenario.without_faults(), model.plain());
+    let design = scenario.without_faults();
+    let model = model.plain();
     let cases = design.runnable_cases()?;
     let tried = worth_trying(&cases);
     let alternative = |name: &str, set: Keys, changed: Result<Vec<Case>>| {
@@ -149,11 +150,13 @@ pub fn decide(
             alternative(&own.name, own.keys().collect(), design.cases_under(Some(own), &[]))
         })
         .collect();
-    let (setup, has_network) = (&scenario.setup, cases.iter().any(|case| case.nodes > 1));
+    let setup = &scenario.setup;
+    let has_network = cases.iter().any(|case| case.nodes > 1);
     let is_untried = |key: &str, value: serde_json::Value| {
         has_network && alternatives.iter().all(|own| own.set.get(key) != Some(&value))
     };
-    let (gpus, rails) = (setup.node.gpus, setup.rails.count());
+    let gpus = setup.node.gpus;
+    let rails = setup.rails.count();
     let usual = [
         (rails < gpus && is_untried("rails.count", gpus.into()))
             .then(|| under_upgrade(Upgrade::to_count(gpus))),
@@ -195,11 +198,14 @@ pub fn decide(
 
 /// All of a few cases. Of many: those with a target or with company, and the first of each kind.
 fn worth_trying(cases: &[&Case]) -> BTreeSet<usize> {
-    let (mut kinds, mut tried) = (BTreeSet::new(), BTreeSet::new());
+    let mut kinds = BTreeSet::new();
+    let mut tried = BTreeSet::new();
     for case in cases {
-        let is_new = kinds.len() < MOST_TRIED && kinds.insert(Likeness::of(case));
+        let is_new = kinds.len() < MAX_TRIED && kinds.insert(Likeness::of(case));
         let matters = case.target_gbs.is_some() || case.is_concurrent();
-        tried.extend((cases.len() <= MOST_TRIED || is_new || matters).then_some(case.index));
+        if cases.len() <= MAX_TRIED || is_new || matters {
+            tried.insert(case.index);
+        }
     }
     tried
 }
@@ -207,7 +213,7 @@ fn worth_trying(cases: &[&Case]) -> BTreeSet<usize> {
 /// For the first few cases that have only one size of their own.
 fn curves(cases: &[&Case], model: Model) -> Result<Vec<Prediction>> {
     let is_drawn = |case: &&&Case| {
-        case.ranks() <= MOST_RANKS_ON_CURVES
+        case.ranks() <= MAX_RANKS_ON_CURVES
             && !case.is_concurrent()
             && case.sizes.len() == 1
             && !case.op.is_raw()
@@ -216,6 +222,6 @@ fn curves(cases: &[&Case], model: Model) -> Result<Vec<Prediction>> {
         Ok(SizeSweep::new("1024", &case.sizes[0].0.max(1024).to_string(), 4)?.applied_to(case))
     };
     let drawn: Vec<Case> =
-        cases.iter().filter(is_drawn).take(MOST_CURVES).map(from_small).collect::<Result<_>>()?;
+        cases.iter().filter(is_drawn).take(MAX_CURVES).map(from_small).collect::<Result<_>>()?;
     Ok(model.predict_all(&drawn.iter().collect::<Vec<_>>())?.concat())
 }

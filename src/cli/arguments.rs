@@ -35,7 +35,7 @@ pub enum Command {
         #[command(flatten)]
         sizes: Sizes,
         #[command(flatten)]
-        run: Run,
+        run: EngineFlags,
     },
     /// Are the targets possible and met, and the measurements healthy?
     #[command(
@@ -56,7 +56,7 @@ pub enum Command {
         #[arg(long)]
         exit_zero: bool,
         #[command(flatten)]
-        run: Run,
+        run: EngineFlags,
     },
     /// What should the thresholds be?
     #[command(
@@ -74,9 +74,9 @@ pub enum Command {
         #[command(flatten)]
         limits: Limits,
         #[command(flatten)]
-        exports: Exports,
+        exports: ExportFlags,
         #[command(flatten)]
-        run: Run,
+        run: EngineFlags,
     },
     /// Which runs should an acceptance make? Prints a scenario for `measure nccl`
     #[command(after_help = "Example: railcast suite site.toml --hosts 'n[001-128]' -o suite.toml")]
@@ -147,7 +147,7 @@ pub enum Command {
         )]
         sbatch: Vec<String>,
         #[command(flatten)]
-        run: Run,
+        run: EngineFlags,
     },
     /// What is the least hardware that meets every target?
     #[command(
@@ -162,7 +162,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         prices: Option<PathBuf>,
         #[command(flatten)]
-        run: Run,
+        run: EngineFlags,
     },
     /// Why is it slow?
     #[command(after_help = "Example: railcast diagnose site.toml logs/")]
@@ -327,11 +327,11 @@ pub struct Common {
     #[arg(long, value_name = "DIR")]
     pub models: Option<PathBuf>,
     #[command(flatten)]
-    pub outputs: Outputs,
+    pub outputs: OutputFlags,
 }
 
 #[derive(Args, Default, Clone)]
-pub struct Outputs {
+pub struct OutputFlags {
     /// Print JSON, not tables
     #[arg(long, help_heading = "Output")]
     pub json: bool,
@@ -363,7 +363,7 @@ pub struct Limits {
 }
 
 #[derive(Args)]
-pub struct Exports {
+pub struct ExportFlags {
     /// Write the thresholds for --thresholds. It implies --fleet
     #[arg(long, value_name = "FILE", help_heading = "Exports", conflicts_with = "thresholds")]
     pub freeze: Option<PathBuf>,
@@ -433,7 +433,7 @@ pub struct Varied {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct EngineFlags {
     /// Show the load on each kind of link, what binds, and what would bind next
     #[arg(long)]
     explain: bool,
@@ -495,17 +495,24 @@ impl Common {
     }
 }
 
-impl Outputs {
+impl OutputFlags {
     pub fn files(&self) -> requests::Outputs {
         let Self { csv, html, markdown, plot, force, .. } = self.clone();
         requests::Outputs { csv, html, markdown, plot, force }
     }
 }
 
-impl From<Exports> for requests::Exports {
-    fn from(flags: Exports) -> Self {
-        let Exports { freeze, table, superbench, superbench_rules, superbench_label, nhc, min_bw } =
-            flags;
+impl From<ExportFlags> for requests::Exports {
+    fn from(flags: ExportFlags) -> Self {
+        let ExportFlags {
+            freeze,
+            table,
+            superbench,
+            superbench_rules,
+            superbench_label,
+            nhc,
+            min_bw,
+        } = flags;
         Self { freeze, table, superbench, superbench_rules, superbench_label, nhc, min_bw }
     }
 }
@@ -542,7 +549,7 @@ impl Varied {
     }
 }
 
-impl Run {
+impl EngineFlags {
     pub fn options(&self) -> Options {
         let engine = match self.engine {
             EngineName::Flow => Engine::Flow,

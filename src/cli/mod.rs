@@ -93,7 +93,9 @@ pub fn main(program: Vec<String>, arguments: &[OsString]) -> u8 {
             return if error.kind() == ErrorKind::Failed { RUN_FAILED } else { BAD_INPUT };
         }
     };
-    answer.notes.iter().for_each(|note| tell(&format!("note: {note}")));
+    for note in answer.notes.iter() {
+        tell(&format!("note: {note}"));
+    }
     let printed = answer.printed(outputs.json);
     match io::stdout().write_all(printed.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

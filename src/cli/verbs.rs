@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
-use super::arguments::{Cli, Command, Outputs, Sources};
+use super::arguments::{Cli, Command, OutputFlags, Sources};
 use crate::api::requests::{Answer, Input, Notice, Question, Request, Source};
 use crate::{Options, Result, Slurm};
 
 impl Command {
-    pub(super) fn outputs(&self) -> Outputs {
-        let plain = |json: bool, force: bool| Outputs { json, force, ..Outputs::default() };
+    pub(super) fn outputs(&self) -> OutputFlags {
+        let plain = |json: bool, force: bool| OutputFlags { json, force, ..OutputFlags::default() };
         match self {
             Self::Predict { run, .. }
             | Self::Check { run, .. }
@@ -32,7 +32,7 @@ impl Command {
             Self::Schema { .. }
             | Self::Completions { .. }
             | Self::Fit { .. }
-            | Self::Shard { .. } => Outputs::default(),
+            | Self::Shard { .. } => OutputFlags::default(),
         }
     }
 }

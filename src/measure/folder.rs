@@ -33,7 +33,7 @@ pub enum Status {
 /// What a run was to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Subject {
+pub enum RunSubject {
     Host,
     Nccl(Benchmark),
     Rdma,
@@ -55,7 +55,7 @@ pub struct Benchmark {
 pub struct Record {
     pub format: u32,
     pub railcast: String,
-    pub subject: Subject,
+    pub subject: RunSubject,
     pub command: Vec<String>,
     pub started: String,
     pub seconds: f64,
@@ -86,7 +86,8 @@ pub fn trouble(path: &Path, error: impl std::fmt::Display) -> Error {
 }
 
 fn checksum(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash) = (BufReader::new(File::open(path)?), Sha256::new());
+    let mut file = BufReader::new(File::open(path)?);
+    let mut hash = Sha256::new();
     while let length @ 1.. = file.fill_buf().inspect(|bytes| hash.update(bytes))?.len() {
         file.consume(length);
     }
@@ -162,7 +163,7 @@ impl Folder {
     pub fn take(
         &self,
         name: &str,
-        subject: Subject,
+        subject: RunSubject,
         command: &[String],
         will_do: impl FnOnce(&Stored) -> Result<bool>,
         work: impl FnOnce(&mut File) -> Result<Ending>,
@@ -189,8 +190,9 @@ impl Folder {
             write_json(&self.path.join(MANIFEST), &serde_json::json!({ "format": FORMAT }))
                 .map_err(blame)?;
         }
-        let (mut draft, started, clock) =
-            (draft_of(&file).map_err(blame)?, SystemTime::now(), Instant::now());
+        let mut draft = draft_of(&file).map_err(blame)?;
+        let started = SystemTime::now();
+        let clock = Instant::now();
         let (status, exit_code) = work(draft.file())?;
         let record = Record {
             format: FORMAT,
@@ -212,7 +214,7 @@ impl Folder {
     pub fn take_text(
         &self,
         name: &str,
-        subject: Subject,
+        subject: RunSubject,
         command: &[String],
         work: impl FnOnce() -> Result<String>,
     ) -> Result<Stored> {

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use super::folder::{Stored, Subject};
-use super::ports::{DEVICES, NO_DEVICE, Port, names_in};
+use super::folder::{RunSubject, Stored};
+use super::ports::{AdapterPort, DEVICES, NO_DEVICE, names_in};
 use super::{Session, host_name, process};
 use crate::base::error::Result;
 
@@ -36,9 +36,11 @@ pub fn measure(session: &mut Session) -> Result<()> {
         for line in commands {
             is_seen |= run_tool(line, subject, session)?;
         }
-        session.done.missing.extend((!is_seen).then(|| format!("{subject}: {remedy}")));
+        if !is_seen {
+            session.done.missing.push(format!("{subject}: {remedy}"));
+        }
     }
-    let ports = Port::all();
+    let ports = AdapterPort::all();
     if ports.is_empty() {
         session.done.missing.push(format!("the adapters: {NO_DEVICE}"));
     } else {
@@ -63,7 +65,7 @@ fn run_tool(line: &str, subject: &str, session: &mut Session) -> Result<bool> {
     }
     let stored = session.folder.take(
         &file_name(line),
-        Subject::Host,
+        RunSubject::Host,
         &command,
         // What made it fail, such as a missing driver, may have been mended since.
         |earlier| Ok(earlier.is_ok()),
@@ -90,11 +92,11 @@ fn take_reading(
     read: impl FnOnce() -> String,
 ) -> Result<Stored> {
     let command = ["read", what].map(String::from);
-    session.folder.take_text(&file_name(name), Subject::Host, &command, || Ok(read()))
+    session.folder.take_text(&file_name(name), RunSubject::Host, &command, || Ok(read()))
 }
 
 /// As `grep -r ''` would print it.
-fn listing(ports: &[Port]) -> String {
+fn listing(ports: &[AdapterPort]) -> String {
     let files = ports.iter().flat_map(|port| {
         let of_device = [
             "numa_node",

@@ -38,7 +38,7 @@ pub enum Measure {
     #[command(
         after_help = "Example: srun -N4 --ntasks-per-node=1 railcast measure rdma -o results"
     )]
-    Rdma(rdma::Options),
+    Rdma(rdma::RdmaOptions),
     /// Run nccl-tests for each case of a scenario
     #[command(
         after_help = "Example: railcast measure nccl site.toml --tests nccl-tests/build --hosts n[01-02]"
@@ -199,7 +199,7 @@ fn between_hosts(
 ) -> Result<()> {
     let mut outcomes = Vec::new();
     if !options.dry_run {
-        let between = rdma::Options::between(&options.hosts);
+        let between = rdma::RdmaOptions::between(&options.hosts);
         outcomes.push(("rdma", between.and_then(|between| rdma::measure(&between, session))));
     }
     let scenario = scenario.ok_or_else(|| Error::bad_input("no scenario was given"));

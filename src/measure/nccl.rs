@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use super::folder::{Benchmark, Status, Stored, Subject};
+use super::folder::{Benchmark, RunSubject, Status, Stored};
 use super::{Session, Taken, duration, plain_hosts, process};
 use crate::base::error::{Error, Result, excerpt, name_of};
 use crate::base::names::names;
@@ -18,7 +18,7 @@ use crate::model::scenario::{Case, Scenario};
 
 /// How often a run may be repeated.
 pub const MAX_REPEATS: u16 = 1000;
-const MOST_RUNS: usize = 1 << 20;
+const MAX_RUNS: usize = 1 << 20;
 
 /// What starts the ranks.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -63,7 +63,7 @@ pub struct NcclOptions {
     pub extra: Vec<String>,
 }
 
-struct Job {
+struct BenchmarkLaunch {
     name: String,
     benchmark: Benchmark,
     command: Vec<String>,
@@ -87,14 +87,16 @@ fn sweeps(sizes: &[Bytes]) -> Vec<[u64; 3]> {
 
 /// Why nccl-tests cannot run a case, if so.
 fn obstacle(case: &Case) -> Option<&'static str> {
-    match () {
-        () if case.op.is_raw() => Some("it is raw traffic, which `measure rdma` times"),
-        () if !case.setup.library.kind.is_like_nccl() => {
-            Some("its library is neither NCCL nor RCCL")
-        }
-        () if !case.division.is_even() => Some("its parts are uneven"),
-        () if case.is_concurrent() => Some("it runs together with others"),
-        () => None,
+    if case.op.is_raw() {
+        Some("it is raw traffic, which `measure rdma` times")
+    } else if !case.setup.library.kind.is_like_nccl() {
+        Some("its library is neither NCCL nor RCCL")
+    } else if !case.division.is_even() {
+        Some("its parts are uneven")
+    } else if case.is_concurrent() {
+        Some("it runs together with others")
+    } else {
+        None
     }
 }
 
@@ -154,7 +156,7 @@ impl NcclOptions {
             .collect()
     }
 
-    fn jobs(&self, case: &Case, program: &str, hosts: &[String]) -> Result<Vec<Job>> {
+    fn jobs(&self, case: &Case, program: &str, hosts: &[String]) -> Result<Vec<BenchmarkLaunch>> {
         // The shell's own settings would reach only some ranks, and no record, unless they too are passed.
         let inherited = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
@@ -191,7 +193,7 @@ impl NcclOptions {
         start.extend(
             env.iter().map(|(name, value)| format!("{name}={value}")).chain([program.into()]),
         );
-        let operator = if case.op.adds() {
+        let operator = if case.op.reduces() {
             format!(" -o {}", name_of(case.operator, &Operator::NAMES))
         } else {
             String::new()
@@ -203,7 +205,7 @@ impl NcclOptions {
                 "-b {first} -e {last} -f {factor} -g 1 -w {warm_ups} -n {timed} -c 1 -d {}{operator}",
                 case.data_type.name
             );
-            Job {
+            BenchmarkLaunch {
                 name: format!("{}-{}x{}{place}", case.op.name(), case.nodes, gpus.len()),
                 benchmark: Benchmark {
                     op: case.op.name().into(),
@@ -224,14 +226,15 @@ impl NcclOptions {
     }
 
     /// The jobs of a round run at once.
-    fn rounds(&self, case: &Case) -> Result<Vec<Vec<Job>>> {
+    fn rounds(&self, case: &Case) -> Result<Vec<Vec<BenchmarkLaunch>>> {
         let of_job: Vec<String> = std::env::var("SLURM_JOB_NODELIST").into_iter().collect();
         let named = case.hosts.as_deref().filter(|_| !self.pairs);
         let lists = named
             .into_iter()
             .chain([&self.hosts[..], &case.setup.fabric.hosts, &of_job])
             .find(|list| !list.is_empty());
-        let (hosts, program) = (plain_hosts(lists.unwrap_or_default())?, self.program(case)?);
+        let hosts = plain_hosts(lists.unwrap_or_default())?;
+        let program = self.program(case)?;
         if hosts.len() < case.nodes && (self.pairs || !hosts.is_empty()) {
             return Err(Error::bad_input(format!(
                 "case {} needs {} nodes, but {} are known; give them as --hosts",
@@ -245,9 +248,9 @@ impl NcclOptions {
                 .into_iter()
                 .map(|job| vec![job])
                 .collect());
-        } else if hosts.len().pow(2) / 2 * sweeps(&case.sizes).len() > MOST_RUNS {
+        } else if hosts.len().pow(2) / 2 * sweeps(&case.sizes).len() > MAX_RUNS {
             return Err(Error::bad_input(format!(
-                "the pairs of {} hosts are past the limit of {MOST_RUNS} runs",
+                "the pairs of {} hosts are past the limit of {MAX_RUNS} runs",
                 hosts.len()
             )));
         }
@@ -258,7 +261,7 @@ impl NcclOptions {
             });
             let mut by_pair = by_pair.collect::<Result<Vec<_>>>()?;
             rounds.extend(std::iter::from_fn(|| {
-                by_pair.iter_mut().map(Iterator::next).collect::<Option<Vec<Job>>>()
+                by_pair.iter_mut().map(Iterator::next).collect::<Option<Vec<BenchmarkLaunch>>>()
             }));
         }
         Ok(rounds)
@@ -266,7 +269,8 @@ impl NcclOptions {
 }
 
 pub fn measure(scenario: &Scenario, options: &NcclOptions, session: &mut Session) -> Result<()> {
-    let (mut rounds, mut shared) = (Vec::<Vec<Job>>::new(), BTreeMap::new());
+    let mut rounds = Vec::<Vec<BenchmarkLaunch>>::new();
+    let mut shared = BTreeMap::new();
     for case in
         scenario.runnable_cases()?.into_iter().filter(|case| !options.pairs || case.nodes == 2)
     {
@@ -335,10 +339,15 @@ pub fn measure(scenario: &Scenario, options: &NcclOptions, session: &mut Session
     Ok(())
 }
 
-fn run(job: &Job, repeat: u16, options: &NcclOptions, session: &Session) -> Result<Taken> {
+fn run(
+    job: &BenchmarkLaunch,
+    repeat: u16,
+    options: &NcclOptions,
+    session: &Session,
+) -> Result<Taken> {
     judged(&session.folder.take(
         &format!("nccl/{}-{repeat}.log", job.name),
-        Subject::Nccl(job.benchmark.clone()),
+        RunSubject::Nccl(job.benchmark.clone()),
         &job.command,
         |earlier| Ok(!options.retry_failed || judged(earlier)?.status == Status::Ok),
         |file| {

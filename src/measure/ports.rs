@@ -8,7 +8,7 @@ pub const NO_DEVICE: &str =
     "this machine has no RDMA device; load its driver, or in a container pass /dev/infiniband in";
 
 #[derive(Clone, Debug)]
-pub struct Port {
+pub struct AdapterPort {
     pub device: String,
     pub number: u8,
 }
@@ -25,7 +25,7 @@ pub fn names_in(folder: &Path) -> Vec<String> {
     names
 }
 
-impl Port {
+impl AdapterPort {
     pub fn all() -> Vec<Self> {
         let ports = |device: String| {
             let numbers = names_in(&Path::new(DEVICES).join(&device).join("ports"));

@@ -68,7 +68,8 @@ pub fn run(command: &[String], output: &File, limit: Duration) -> Result<Ending>
 /// What a command prints, if it ends well and in time.
 pub fn output(command: &[&str], limit: Duration) -> Option<String> {
     let command: Vec<String> = command.iter().map(ToString::to_string).collect();
-    let (mut file, mut bytes) = (tempfile::tempfile().ok()?, Vec::new());
+    let mut file = tempfile::tempfile().ok()?;
+    let mut bytes = Vec::new();
     run(&command, &file, limit).ok().filter(|(status, _)| *status == Status::Ok)?;
     file.rewind().and_then(|()| file.read_to_end(&mut bytes)).ok()?;
     Some(decode(&bytes))

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::folder::{Benchmark, MANIFEST, RECORD, Record, Status, Stored, Subject, trouble};
+use super::folder::{Benchmark, MANIFEST, RECORD, Record, RunSubject, Status, Stored, trouble};
 use super::rdma::Timed;
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::operation::Op;
-use crate::read::{Found, Reading, Run, is_setting};
+use crate::read::{Found, LoggedRun, Reading, is_setting};
 
 /// Whether a file is the folder's own, and holds no measurement.
 pub fn is_bookkeeping(path: &Path) -> bool {
@@ -38,14 +38,14 @@ fn add_record(record: Record, output: &Path, found: &mut Found) -> Result<()> {
     };
     let mut plain = Found::new(&found.source);
     match (record.subject, failure) {
-        (Subject::Nccl(benchmark), failure) => return add_benchmark(benchmark, failure, found),
+        (RunSubject::Nccl(benchmark), failure) => return add_benchmark(benchmark, failure, found),
         (_, Some(why)) => plain.say(format!("`{}` is not used: {why}", record.command.join(" "))),
-        (Subject::Host, None) if !found.summary.is_empty() => return Ok(()),
-        (Subject::Host, None) => plain.say("part of a snapshot, with nothing for the scenario"),
-        (Subject::Reduction, None) => {
+        (RunSubject::Host, None) if !found.summary.is_empty() => return Ok(()),
+        (RunSubject::Host, None) => plain.say("part of a snapshot, with nothing for the scenario"),
+        (RunSubject::Reduction, None) => {
             plain.say("the cost of adding on a CPU, which the scenario does not hold")
         }
-        (Subject::Rdma, None) => {
+        (RunSubject::Rdma, None) => {
             let bytes = std::fs::read(output).map_err(|error| trouble(output, error))?;
             serde_json::from_slice::<Timed>(&bytes)
                 .map_err(|error| trouble(output, error))?
@@ -57,7 +57,8 @@ fn add_record(record: Record, output: &Path, found: &mut Found) -> Result<()> {
 }
 
 fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Found) -> Result<()> {
-    let (op, ranks) = (Op::parse(&asked.op)?, asked.nodes.saturating_mul(asked.gpus.len()));
+    let op = Op::parse(&asked.op)?;
+    let ranks = asked.nodes.saturating_mul(asked.gpus.len());
     if ranks == 0 {
         return Err(Error::bad_input("its record names no nodes or no GPUs"));
     }
@@ -73,11 +74,16 @@ fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Foun
     }
     if let Some(why) = &failure {
         found.runs.truncate(1);
-        (found.summary, found.warnings) = (vec![format!("{}: {why}", asked.op)], Vec::new());
+        found.summary = vec![format!("{}: {why}", asked.op)];
+        found.warnings = Vec::new();
     }
-    found.runs.extend(found.runs.is_empty().then(Run::default));
+    if found.runs.is_empty() {
+        found.runs.push(LoggedRun::default());
+    }
     for run in &mut found.runs {
-        (run.op, run.ranks, run.largest) = (op, Some(ranks), Some(Bytes(asked.largest_bytes)));
+        run.op = op;
+        run.ranks = Some(ranks);
+        run.largest = Some(Bytes(asked.largest_bytes));
         (run.nodes, run.gpus, run.failure) =
             (Some(asked.nodes), Some(asked.gpus.clone()), failure.clone().or(run.failure.take()));
         if !asked.hosts.is_empty() || run.hosts.len() != asked.nodes {

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 
-use super::folder::Subject;
+use super::folder::RunSubject;
 use super::{Session, host_name};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::scenario::parse_size;
 
-const MOST_BLOCKS: usize = 16;
+const MAX_BLOCKS: usize = 16;
 /// As many floats as the vector registers of any CPU hold at once.
 const LANES: usize = 32;
 const SAMPLES: usize = 3;
@@ -50,7 +50,9 @@ fn in_one_pass(sum: &mut [[f32; LANES]], blocks: &[&[[f32; LANES]]]) {
 fn two_at_a_time(sum: &mut [[f32; LANES]], blocks: &[&[[f32; LANES]]]) {
     in_one_pass(sum, &blocks[..2]);
     for block in &blocks[2..] {
-        sum.iter_mut().zip(*block).for_each(|(sum, part)| *sum = added(*sum, part));
+        for (sum, part) in sum.iter_mut().zip(*block) {
+            *sum = added(*sum, part);
+        }
     }
 }
 
@@ -58,18 +60,20 @@ fn two_at_a_time(sum: &mut [[f32; LANES]], blocks: &[&[[f32; LANES]]]) {
 fn time(size: Bytes) -> Result<String> {
     let length = size.0 as usize / size_of::<[f32; LANES]>();
     let blocks: Vec<Vec<[f32; LANES]>> =
-        (1..=MOST_BLOCKS).map(|block| vec![[block as f32; LANES]; length]).collect();
+        (1..=MAX_BLOCKS).map(|block| vec![[block as f32; LANES]; length]).collect();
     let (blocks, mut sum): (Vec<&[_]>, _) =
         (blocks.iter().map(Vec::as_slice).collect(), vec![[0.0; LANES]; length]);
     let mut rows = String::from("size_bytes,blocks,method,time_us\n");
-    for count in 2..=MOST_BLOCKS {
+    for count in 2..=MAX_BLOCKS {
         for (method, add) in [("one-pass", in_one_pass as Adding), ("two-at-a-time", two_at_a_time)]
         {
             sum.fill([-1.0; LANES]);
             let mut calls = 1;
             let mut sample = |calls: u32| {
                 let start = Instant::now();
-                (0..calls).for_each(|_| add(black_box(&mut sum), black_box(&blocks[..count])));
+                for _ in 0..calls {
+                    add(black_box(&mut sum), black_box(&blocks[..count]));
+                }
                 start.elapsed()
             };
             while sample(calls) < SHORTEST {
@@ -94,13 +98,13 @@ fn time(size: Bytes) -> Result<String> {
 
 fn summary(size: Bytes, rows: &str) -> String {
     let best = |method: &str| {
-        let start = format!("{},{MOST_BLOCKS},{method},", size.0);
+        let start = format!("{},{MAX_BLOCKS},{method},", size.0);
         rows.lines()
             .filter_map(|row| row.strip_prefix(&start)?.parse().ok())
             .fold(f64::INFINITY, f64::min)
     };
     format!(
-        "{MOST_BLOCKS} blocks of {size}: {:.2} us in one pass, {:.2} us two at a time",
+        "{MAX_BLOCKS} blocks of {size}: {:.2} us in one pass, {:.2} us two at a time",
         best("one-pass"),
         best("two-at-a-time")
     )
@@ -122,7 +126,7 @@ pub fn measure(options: &ReductionOptions, session: &mut Session) -> Result<()> 
         let command = ["railcast", "measure", "reduction", &size.0.to_string()].map(String::from);
         let stored = session.folder.take_text(
             &format!("reduction/{}/{}.csv", host_name(), size.0),
-            Subject::Reduction,
+            RunSubject::Reduction,
             &command,
             || {
                 session.announce(&format!("adding blocks of {size}"))?;

@@ -84,7 +84,7 @@ impl Op {
         matches!(self, Self::AllToAll | Self::AllToAllV)
     }
 
-    pub(crate) fn adds(self) -> bool {
+    pub(crate) fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
 

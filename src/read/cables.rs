@@ -44,7 +44,7 @@ impl Speed {
 }
 
 #[derive(Clone, Debug)]
-pub struct End {
+pub struct CableEnd {
     pub id: u64,
     pub is_switch: bool,
     pub name: String,
@@ -83,7 +83,7 @@ pub struct Cabling {
 }
 
 impl Cabling {
-    pub fn new(cables: Vec<([End; 2], Speed)>) -> Self {
+    pub fn new(cables: Vec<([CableEnd; 2], Speed)>) -> Self {
         let ends = cables.iter().flat_map(|(ends, _)| ends).filter(|end| end.is_switch);
         let named: BTreeSet<_> =
             ends.map(|end| (natural(&end.name), end.id, end.name.clone())).collect();
@@ -120,10 +120,12 @@ impl Cabling {
     /// For each switch, the speeds of its host ports and of its trunks.
     pub fn loads(&self) -> Vec<[Vec<Speed>; 2]> {
         let mut loads = vec![[Vec::new(), Vec::new()]; self.switches.len()];
-        self.ports.iter().for_each(|port| loads[port.switch][0].push(port.speed));
-        self.trunks
-            .iter()
-            .for_each(|(ends, speed)| ends.iter().for_each(|&end| loads[end][1].push(*speed)));
+        for port in self.ports.iter() {
+            loads[port.switch][0].push(port.speed);
+        }
+        for (ends, speed) in self.trunks.iter() {
+            ends.iter().for_each(|&end| loads[end][1].push(*speed));
+        }
         loads
     }
 
@@ -161,10 +163,9 @@ impl Cabling {
         let mut oddities = Vec::new();
         let mut report = |what: String, which: Vec<String>| {
             let more = if which.len() > 3 { ", ..." } else { "" };
-            oddities.extend(
-                (!which.is_empty())
-                    .then(|| format!("{what}: {}{more}", which[..which.len().min(3)].join(", "))),
-            );
+            if !which.is_empty() {
+                oddities.push(format!("{what}: {}{more}", which[..which.len().min(3)].join(", ")));
+            }
         };
         let between =
             |[a, b]: [usize; 2]| format!("`{}` to `{}`", self.switches[a], self.switches[b]);
@@ -195,10 +196,8 @@ impl Cabling {
         let is_slow = |speed: Speed, usual: Option<Speed>| {
             usual.is_some_and(|usual| speed.gbit_s() < usual.gbit_s())
         };
-        let (trunk, port) = (
-            usual(self.trunks.iter().map(|trunk| trunk.1)),
-            usual(self.ports.iter().map(|port| port.speed)),
-        );
+        let trunk = usual(self.trunks.iter().map(|trunk| trunk.1));
+        let port = usual(self.ports.iter().map(|port| port.speed));
         let slow_trunks = self
             .trunks
             .iter()
@@ -220,10 +219,12 @@ impl Cabling {
             .collect();
         report(format!("{} hosts have fewer than {rails} ports", short.len()), short);
         let unplaced = self.ports.len() - hosts.iter().map(|(_, ports)| ports.len()).sum::<usize>();
-        oddities.extend((unplaced > 0).then(|| format!("{unplaced} adapter ports have default names or sit on spines, and belong to no host here")));
-        oddities.extend(
-            (self.loops > 0).then(|| format!("{} cables join a switch to itself", self.loops)),
-        );
+        if unplaced > 0 {
+            oddities.push(format!("{unplaced} adapter ports have default names or sit on spines, and belong to no host here"));
+        }
+        if self.loops > 0 {
+            oddities.push(format!("{} cables join a switch to itself", self.loops));
+        }
         oddities
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use statrs::statistics::{Data, Median};
 
-use super::draft::{Draft, Figures, Setting};
-use super::found::{Bus, Found, Row, Target};
+use super::draft::{Draft, Figures, RunIdentity};
+use super::found::{Bus, Found, TargetRow, TimedRow};
 use super::lists::grouped;
-use super::run_case::Context;
-use super::sheet::{Sheet, quoted};
+use super::run_case::RunContext;
+use super::sheet::{ScenarioDraft, quoted};
 use crate::base::error::folded;
 use crate::base::units::{Bytes, short_host};
 use crate::model::catalog::Catalog;
@@ -16,7 +16,7 @@ use crate::model::catalog::Catalog;
 const COLLNET: &str = "NCCL_COLLNET_ENABLE";
 
 /// What is known of the cluster on which the runs were made.
-pub struct Site<'a> {
+pub struct KnownCluster<'a> {
     pub catalog: &'a Catalog,
     pub gpu: Option<&'a str>,
     pub is_gpu_overridden: bool,
@@ -40,7 +40,7 @@ pub struct Site<'a> {
     pub size: Option<Bytes>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> KnownCluster<'a> {
     /// Where the files give no scenario that can be read.
     pub fn unknown(catalog: &'a Catalog, gpus: usize, size: Option<Bytes>) -> Self {
         Self {
@@ -76,11 +76,11 @@ impl<'a> Site<'a> {
 pub fn gather(
     mut drafts: Vec<Draft>,
     files: &[Found],
-    site: &Site,
+    site: &KnownCluster,
     merge: bool,
-    sheet: &mut Sheet,
+    sheet: &mut ScenarioDraft,
 ) -> Vec<Draft> {
-    let context = Context::new(files, site);
+    let context = RunContext::new(files, site);
     let runs = files.iter().flat_map(|found| found.runs.iter().map(move |run| (found, run)));
     let runs: Vec<Draft> = runs.map(|(found, run)| context.case_of(run, found, sheet)).collect();
     let runs = runs.into_iter().enumerate();
@@ -164,15 +164,15 @@ fn median(mut repeats: Vec<Draft>) -> Draft {
             grouped(repeats.iter().flat_map(|run| &run.rows).map(|&row| (row.size, row)));
         by_size.sort_by_key(|(size, _)| *size);
         let middle = |times: Vec<f64>| (!times.is_empty()).then(|| Data::new(times).median());
-        let row = |(size, rows): (Bytes, Vec<Row>)| {
+        let row = |(size, rows): (Bytes, Vec<TimedRow>)| {
             let in_place_us = middle(rows.iter().filter_map(|row| row.in_place_us).collect());
-            Some(Row {
+            Some(TimedRow {
                 size,
                 time_us: middle(rows.iter().map(|row| row.time_us).collect())?,
                 in_place_us,
             })
         };
-        let runs: Vec<(String, Vec<Row>)> =
+        let runs: Vec<(String, Vec<TimedRow>)> =
             repeats.iter().map(|run| (run.logs[0].clone(), run.rows.clone())).collect();
         repeats[0].logs = runs.iter().map(|(log, _)| log.clone()).collect();
         repeats[0].logs.dedup();
@@ -187,7 +187,7 @@ fn median(mut repeats: Vec<Draft>) -> Draft {
 }
 
 /// nccl-tests rounds a size down to whole blocks.
-fn is_near(printed: Bytes, asked: Bytes, setting: &Setting) -> bool {
+fn is_near(printed: Bytes, asked: Bytes, setting: &RunIdentity) -> bool {
     printed <= asked
         && asked.0 - printed.0
             < (16 * setting.nodes * setting.gpus).min(1 + asked.0 as usize / 8) as u64
@@ -199,9 +199,10 @@ fn short_names(hosts: &[String]) -> BTreeSet<String> {
 
 /// Whatever their hosts.
 fn fits(case: &Draft, run: &Draft) -> bool {
-    let (own, its) = (&case.setting, &run.setting);
+    let own = &case.setting;
+    let its = &run.setting;
     let is_split =
-        |setting: &Setting| setting.env.keys().any(|name| name.starts_with("NCCL_TESTS_SPLIT"));
+        |setting: &RunIdentity| setting.env.keys().any(|name| name.starts_with("NCCL_TESTS_SPLIT"));
     let has_size = |&size: &Bytes| run.rows.iter().any(|row| is_near(row.size, size, its));
     (own.op, own.nodes, own.gpus) == (its.op, its.nodes, its.gpus)
         && its.use_gpus.as_ref().is_none_or(|gpus| {
@@ -233,10 +234,10 @@ fn joined(case: &Draft, mut run: Draft) -> Draft {
 
 /// The nodes and the GPUs on each, or why they do not fit the site.
 fn shape(
-    target: &Target,
-    site: &Site,
+    target: &TargetRow,
+    site: &KnownCluster,
     source: &str,
-    sheet: &mut Sheet,
+    sheet: &mut ScenarioDraft,
 ) -> Result<(usize, usize), String> {
     let shape = target.shape;
     match (shape.nodes, shape.gpus_per_node.or(shape.gpus)) {
@@ -264,7 +265,7 @@ fn shape(
 }
 
 /// Whether a case has the hosts and settings that a table gives for a target.
-fn has_settings_of(target: &Target, setting: &Setting) -> bool {
+fn has_settings_of(target: &TargetRow, setting: &RunIdentity) -> bool {
     let has = |(name, value): (&String, &String)| {
         setting.env.get(name).is_some_and(|own| folded(own) == folded(value))
     };
@@ -275,7 +276,7 @@ fn has_settings_of(target: &Target, setting: &Setting) -> bool {
 }
 
 /// Gives a case the hosts and settings of a target.
-fn take_settings(target: &Target, site: &Site, draft: &mut Draft) {
+fn take_settings(target: &TargetRow, site: &KnownCluster, draft: &mut Draft) {
     let setting = &mut draft.setting;
     setting.env.extend(target.env.clone());
     if target.hosts.len() == setting.nodes {
@@ -296,15 +297,15 @@ fn take_settings(target: &Target, site: &Site, draft: &mut Draft) {
 
 fn add_target(
     drafts: &mut Vec<Draft>,
-    target: &Target,
+    target: &TargetRow,
     source: &str,
-    site: &Site,
-    sheet: &mut Sheet,
+    site: &KnownCluster,
+    sheet: &mut ScenarioDraft,
 ) {
     let (nodes, gpus) = match shape(target, site, source, sheet) {
         Ok(shape) => shape,
         Err(why) => {
-            let mut draft = Draft::new(Setting::new(target.op, 1, 1, Vec::new()));
+            let mut draft = Draft::new(RunIdentity::new(target.op, 1, 1, Vec::new()));
             draft.setting.keys.push(("unusable", quoted(&why)));
             draft.tables.push(source.into());
             return drafts.push(draft);
@@ -397,11 +398,11 @@ fn add_target(
 }
 
 fn fresh_case(
-    target: &Target,
+    target: &TargetRow,
     (nodes, gpus): (usize, usize),
     source: &str,
-    site: &Site,
-    sheet: &mut Sheet,
+    site: &KnownCluster,
+    sheet: &mut ScenarioDraft,
 ) -> Draft {
     let size = target.size.or(site.size);
     if size.is_none() {
@@ -409,7 +410,7 @@ fn fresh_case(
             "{source}: its targets give no size, so 8 GiB is taken; --size gives one"
         ));
     }
-    let mut draft = Draft::new(Setting::new(target.op, nodes, gpus, Vec::new()));
+    let mut draft = Draft::new(RunIdentity::new(target.op, nodes, gpus, Vec::new()));
     // Whoever tests part of a node takes the GPUs that have NICs.
     draft.setting.use_gpus = (nodes > 1).then(|| site.gpus_beside_nics(gpus));
     draft.guessed_gpus = true;

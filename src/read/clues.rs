@@ -64,9 +64,9 @@ pub fn clues(files: &[Found], rails: &[(&str, f64)]) -> Vec<Clue> {
         for (name, slot) in
             gpus.chain(found.adapters.iter().map(|adapter| (excerpt(&adapter.name), adapter.slot)))
         {
-            slot.narrowed().iter().for_each(|lanes| {
-                add(CauseKind::PcieDegraded, true, &format!("{name} runs at x{lanes}"))
-            });
+            for lanes in slot.narrowed().iter() {
+                add(CauseKind::PcieDegraded, true, &format!("{name} runs at x{lanes}"));
+            }
         }
         for adapter in &found.adapters {
             let Some(&(name, rate)) = rails.iter().find(|rail| rail.0 == adapter.name) else {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::found::Found;
 use super::lists::grouped;
-use super::sheet::Sheet;
+use super::sheet::ScenarioDraft;
 
 /// Parts of the names of counters that a healthy run leaves alone.
 const TROUBLE: [&str; 8] =
@@ -17,7 +17,7 @@ pub fn is_trouble(counter: &str) -> bool {
 }
 
 /// One port's first and last reading.
-struct Span<'a> {
+struct CounterReadings<'a> {
     port: &'a str,
     sources: [&'a str; 2],
     last: &'a BTreeMap<String, u128>,
@@ -26,7 +26,7 @@ struct Span<'a> {
 }
 
 /// For each port; nothing for one with a single reading.
-fn spans(files: &[Found]) -> Vec<Option<Span<'_>>> {
+fn spans(files: &[Found]) -> Vec<Option<CounterReadings<'_>>> {
     let readings = files.iter().flat_map(|found| {
         found.counters.iter().map(move |(port, counters)| (port, (&found.source, counters)))
     });
@@ -42,7 +42,12 @@ fn spans(files: &[Found]) -> Vec<Option<Span<'_>>> {
             Some(after.checked_sub(*first.get(key)?).map(|rise| (key.as_str(), rise)))
         });
         let rises = changes.filter(|change| change.is_none_or(|own| own.1 > 0)).collect();
-        spans.push(Some(Span { port, sources: [first_source, last_source], last, rises }));
+        spans.push(Some(CounterReadings {
+            port,
+            sources: [first_source, last_source],
+            last,
+            rises,
+        }));
     }
     spans
 }
@@ -59,7 +64,7 @@ pub fn rises(files: &[Found]) -> Vec<(&str, &str, u128)> {
 
 /// A line for each port that has two readings.
 pub fn in_words(files: &[Found]) -> Vec<String> {
-    let line = |span: Span| {
+    let line = |span: CounterReadings| {
         let moved: Vec<String> =
             span.rises?.iter().map(|(key, rise)| format!("{key} +{rise}")).collect();
         let moved = if moved.is_empty() { "nothing".into() } else { moved.join(", ") };
@@ -69,9 +74,11 @@ pub fn in_words(files: &[Found]) -> Vec<String> {
 }
 
 /// Warns of trouble, and of readings that say nothing.
-pub fn warn(files: &[Found], sheet: &mut Sheet) {
+pub fn warn(files: &[Found], sheet: &mut ScenarioDraft) {
     let spans = spans(files);
-    for Span { port, sources: [first_source, last_source], last, rises } in spans.iter().flatten() {
+    for CounterReadings { port, sources: [first_source, last_source], last, rises } in
+        spans.iter().flatten()
+    {
         let Some(rises) = rises else {
             sheet.warn(format!("some counters of {port} are lower in {last_source} than in {first_source}; they were reset, or are another host's"));
             continue;

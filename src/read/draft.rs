@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::found::Row;
-use super::sheet::{Basis, Sheet, env_table, in_lines, listed, quoted};
+use super::found::TimedRow;
+use super::sheet::{Basis, ScenarioDraft, env_table, in_lines, listed, quoted};
 use crate::base::error::name_of;
 use crate::base::units::{Bytes, trimmed};
 use crate::model::operation::Op;
@@ -11,7 +11,7 @@ use crate::model::scenario::{Case, FaultKind, LoggedError, Statistic};
 
 /// What a run and a case must share to be the same benchmark.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Setting {
+pub struct RunIdentity {
     pub op: Op,
     pub nodes: usize,
     pub gpus: usize,
@@ -27,7 +27,7 @@ pub struct Setting {
     pub faults: Vec<FaultKind>,
 }
 
-impl Setting {
+impl RunIdentity {
     pub fn new(op: Op, nodes: usize, gpus: usize, hosts: Vec<String>) -> Self {
         let (use_gpus, env, keys, set, faults) = Default::default();
         Self { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults }
@@ -38,7 +38,7 @@ impl Setting {
 pub struct Draft {
     /// The case of the user's scenario that it adds to.
     pub base: Option<usize>,
-    pub setting: Setting,
+    pub setting: RunIdentity,
     /// The files that give its measurement, and the tables that give it any figure.
     pub logs: Vec<String>,
     pub tables: Vec<String>,
@@ -48,10 +48,10 @@ pub struct Draft {
     pub plausible: Vec<String>,
     pub caveats: Vec<String>,
     /// If its rows are the median of several runs: the log and rows of each.
-    pub repeats: Vec<(String, Vec<Row>)>,
+    pub repeats: Vec<(String, Vec<TimedRow>)>,
     /// For a case with no rows.
     pub sizes: Vec<Bytes>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<TimedRow>,
     /// It has rows, or a failure, from a log.
     pub has_run: bool,
     pub failure: Option<String>,
@@ -89,7 +89,7 @@ impl Figures {
 }
 
 impl Draft {
-    pub fn new(setting: Setting) -> Self {
+    pub fn new(setting: RunIdentity) -> Self {
         Self {
             base: None,
             setting,
@@ -111,7 +111,7 @@ impl Draft {
 
     /// A case of the user's scenario that cannot be read, and so matches nothing.
     pub fn kept(index: usize) -> Self {
-        Self { base: Some(index), ..Self::new(Setting::new(Op::AllReduce, 0, 0, Vec::new())) }
+        Self { base: Some(index), ..Self::new(RunIdentity::new(Op::AllReduce, 0, 0, Vec::new())) }
     }
 
     /// The files that add to it.
@@ -122,7 +122,7 @@ impl Draft {
 
     pub fn of(case: &Case) -> Self {
         let library = &case.setup.library;
-        let mut setting = Setting::new(
+        let mut setting = RunIdentity::new(
             case.op,
             case.nodes,
             case.gpus.len(),
@@ -138,7 +138,7 @@ impl Draft {
             .sizes
             .iter()
             .zip(case.measured_us.iter().flatten())
-            .map(|(&size, &time_us)| Row { size, time_us, in_place_us: None });
+            .map(|(&size, &time_us)| TimedRow { size, time_us, in_place_us: None });
         let sizes = if case.setup.assumed.iter().any(|key| key == "case.size") {
             Vec::new()
         } else {
@@ -147,12 +147,12 @@ impl Draft {
         Self { base: Some(case.index), sizes, rows: rows.collect(), ..Self::new(setting) }
     }
 
-    pub fn write(&self, sheet: &mut Sheet) {
+    pub fn write(&self, sheet: &mut ScenarioDraft) {
         sheet.table("[[case]]");
         self.write_keys(sheet);
     }
 
-    fn write_provenance(&self, sheet: &mut Sheet) {
+    fn write_provenance(&self, sheet: &mut ScenarioDraft) {
         for (key, texts) in
             [("logs", &self.logs), ("tables", &self.tables), ("caveats", &self.caveats)]
         {
@@ -160,10 +160,14 @@ impl Draft {
                 sheet.bare(key, listed(texts.iter().map(|text| quoted(text))));
             }
         }
-        self.read.iter().for_each(|(key, place)| sheet.bare(&format!("read.{key}"), quoted(place)));
+        for (key, place) in self.read.iter() {
+            sheet.bare(&format!("read.{key}"), quoted(place));
+        }
         if let Some(LoggedError { host, adapter, text, place, is_local }) = &self.error {
             sheet.bare("error.host", quoted(host));
-            adapter.iter().for_each(|name| sheet.bare("error.adapter", quoted(name)));
+            for name in adapter.iter() {
+                sheet.bare("error.adapter", quoted(name));
+            }
             sheet.bare("error.text", quoted(text));
             sheet.bare("error.place", quoted(place));
             sheet.bare("error.local", is_local);
@@ -174,17 +178,18 @@ impl Draft {
     }
 
     /// Each row as `[bytes, microseconds]`.
-    fn timed<'a>(&self, rows: impl IntoIterator<Item = &'a Row>) -> Vec<String> {
-        let time_us =
-            |row: &Row| row.in_place_us.filter(|_| self.figures.in_place).unwrap_or(row.time_us);
+    fn timed<'a>(&self, rows: impl IntoIterator<Item = &'a TimedRow>) -> Vec<String> {
+        let time_us = |row: &TimedRow| {
+            row.in_place_us.filter(|_| self.figures.in_place).unwrap_or(row.time_us)
+        };
         rows.into_iter()
             .map(|row| format!("[{}, {}]", row.size.0, trimmed(time_us(row), 4)))
             .collect()
     }
 
     fn repeats_as_tables(&self) -> Vec<String> {
-        let is_kept = |row: &&Row| self.rows.iter().any(|own| own.size == row.size);
-        let table = |(log, rows): &(String, Vec<Row>)| {
+        let is_kept = |row: &&TimedRow| self.rows.iter().any(|own| own.size == row.size);
+        let table = |(log, rows): &(String, Vec<TimedRow>)| {
             format!(
                 "{{ log = {}, measured_us = {} }}",
                 quoted(log),
@@ -195,8 +200,9 @@ impl Draft {
     }
 
     /// Nothing, for a case of the user's that no file adds to.
-    pub fn write_keys(&self, sheet: &mut Sheet) {
-        let Setting { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults } = &self.setting;
+    pub fn write_keys(&self, sheet: &mut ScenarioDraft) {
+        let RunIdentity { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults } =
+            &self.setting;
         let sources = self.sources();
         let Some(source) = sources.first() else { return };
         if self.base.is_none() {
@@ -219,25 +225,35 @@ impl Draft {
         if !env.is_empty() {
             sheet.bare("env", env_table(env));
         }
-        keys.iter().for_each(|(key, value)| sheet.bare(key, value));
-        set.iter().for_each(|(key, value)| sheet.bare(&format!("set.{key}"), value));
+        for (key, value) in keys.iter() {
+            sheet.bare(key, value);
+        }
+        for (key, value) in set.iter() {
+            sheet.bare(&format!("set.{key}"), value);
+        }
         if !faults.is_empty() {
             sheet.bare("faults", listed(faults.iter().map(|kind| quoted(kind.name()))));
         }
         self.write_provenance(sheet);
-        self.failure.iter().for_each(|why| sheet.bare("failed", quoted(why)));
+        for why in self.failure.iter() {
+            sheet.bare("failed", quoted(why));
+        }
         let Figures { target, measured, statistic, .. } = self.figures;
-        statistic.iter().for_each(|&statistic| {
-            sheet.bare("statistic", quoted(name_of(statistic, &Statistic::NAMES)))
-        });
-        target.iter().for_each(|&gbs| sheet.bare("target_gbs", trimmed(gbs, 8)));
+        for &statistic in statistic.iter() {
+            sheet.bare("statistic", quoted(name_of(statistic, &Statistic::NAMES)));
+        }
+        for &gbs in target.iter() {
+            sheet.bare("target_gbs", trimmed(gbs, 8));
+        }
         if !self.rows.is_empty() {
             if !self.repeats.is_empty() {
                 sheet.bare("repeats", in_lines(&self.repeats_as_tables(), 1));
             }
             return sheet.bare("measured_us", in_lines(&self.timed(&self.rows), 4));
         }
-        measured.iter().for_each(|&gbs| sheet.bare("measured_gbs", trimmed(gbs, 8)));
+        for &gbs in measured.iter() {
+            sheet.bare("measured_gbs", trimmed(gbs, 8));
+        }
         match self.sizes[..] {
             [] => {}
             [size] => sheet.bare("size", size.0),

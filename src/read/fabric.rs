@@ -6,13 +6,13 @@ use super::cables::{Cabling, HostPort};
 use super::found::Found;
 use super::lists::{grouped, natural, usual};
 use super::node::Node;
-use super::rails::Rails;
-use super::sheet::{Basis, Sheet, in_lines, quoted, rate};
+use super::rails::FoundRails;
+use super::sheet::{Basis, ScenarioDraft, in_lines, quoted, rate};
 use crate::base::error::excerpt;
 use crate::base::units::short_host;
 use crate::model::scenario::MAX_PER_NODE;
 
-pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
+pub fn write(files: &[Found], node: &Node, rails: &FoundRails, sheet: &mut ScenarioDraft) {
     let cabled =
         files.iter().find_map(|found| Some((found.source.as_str(), found.cabling.as_ref()?)));
     let count = write_unlisted_rails(files, cabled, node, rails, sheet);
@@ -22,7 +22,9 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
         return;
     }
     sheet.table("[fabric]");
-    sharp.iter().for_each(|found| sheet.key("sharp", true, &Basis::File(found.source.clone())));
+    for found in sharp.iter() {
+        sheet.key("sharp", true, &Basis::File(found.source.clone()));
+    }
     if let Some((source, cabling)) = cabled {
         let hosts = gpu_hosts(cabling, files);
         let theirs = usual(hosts.iter().map(|(_, ports)| ports.len()));
@@ -63,10 +65,8 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
         ));
     } else if let Some(Found { host_groups: groups, source, .. }) = grouping {
         let groups: Vec<&Vec<String>> = groups.iter().map(|own| &own.hosts).collect();
-        let (basis, each) = (
-            Basis::File(source.clone()),
-            groups.iter().map(|hosts| hosts.len()).max().unwrap_or(1).max(1),
-        );
+        let basis = Basis::File(source.clone());
+        let each = groups.iter().map(|hosts| hosts.len()).max().unwrap_or(1).max(1);
         sheet.key(
             "hosts",
             in_lines(
@@ -88,17 +88,17 @@ pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
 }
 
 /// Its name and its ports.
-type Host<'a> = (&'a str, Vec<&'a HostPort>);
+type CabledHost<'a> = (&'a str, Vec<&'a HostPort>);
 
 fn hosts_of_runs(files: &[Found]) -> impl Iterator<Item = &String> {
     files.iter().flat_map(|found| &found.runs).flat_map(|run| &run.hosts)
 }
 
 /// Storage, login and head nodes share the fabric, but have far fewer ports than a GPU node.
-fn gpu_hosts<'a>(cabling: &'a Cabling, files: &[Found]) -> Vec<Host<'a>> {
+fn gpu_hosts<'a>(cabling: &'a Cabling, files: &[Found]) -> Vec<CabledHost<'a>> {
     let in_runs: BTreeSet<String> = hosts_of_runs(files).map(|host| short_host(host)).collect();
     let mut hosts = cabling.hosts();
-    let has_run = |host: &Host| in_runs.contains(&short_host(host.0));
+    let has_run = |host: &CabledHost| in_runs.contains(&short_host(host.0));
     let of_runs = usual(hosts.iter().filter(|host| has_run(host)).map(|(_, ports)| ports.len()));
     // Each port has a vote, so that many small hosts do not outvote the GPU nodes.
     let by_ports = || usual(hosts.iter().flat_map(|(_, ports)| ports.iter().map(|_| ports.len())));
@@ -121,8 +121,8 @@ fn write_unlisted_rails(
     files: &[Found],
     cabled: Option<(&str, &Cabling)>,
     node: &Node,
-    rails: &Rails,
-    sheet: &mut Sheet,
+    rails: &FoundRails,
+    sheet: &mut ScenarioDraft,
 ) -> usize {
     let has_many_nodes = |found: &Found| {
         found.runs.iter().any(|run| {
@@ -135,21 +135,20 @@ fn write_unlisted_rails(
             || found.log.as_ref().is_some_and(|log| log.jobs.connections[0] > 0)
             || !found.host_groups.is_empty()
     };
-    if rails.are_all_left_out() {
+    if rails.are_all_held_out() {
         sheet.warn("no port can be a rail, so the scenario has one node only");
     }
-    if !rails.nics.is_empty() || rails.are_all_left_out() {
+    if !rails.nics.is_empty() || rails.are_all_held_out() {
         return rails.nics.len();
     } else if let Some((source, cabling)) = cabled {
-        let (basis, count) = (
-            Basis::File(source.into()),
-            usual(gpu_hosts(cabling, files).iter().map(|(_, ports)| ports.len())).unwrap_or(1),
-        );
+        let basis = Basis::File(source.into());
+        let count =
+            usual(gpu_hosts(cabling, files).iter().map(|(_, ports)| ports.len())).unwrap_or(1);
         sheet.table("[rails]");
         sheet.key("count", count, &basis);
-        usual(cabling.ports.iter().map(|port| port.speed))
-            .iter()
-            .for_each(|speed| sheet.key("rate", rate(speed.gbit_s()), &basis));
+        for speed in usual(cabling.ports.iter().map(|port| port.speed)).iter() {
+            sheet.key("rate", rate(speed.gbit_s()), &basis);
+        }
         sheet.key("link", quoted("ib"), &basis);
         return count;
     } else if files.iter().any(has_many_nodes) {
@@ -171,7 +170,7 @@ fn write_unlisted_rails(
     0
 }
 
-fn write_leaves(cabling: &Cabling, basis: &Basis, sheet: &mut Sheet) {
+fn write_leaves(cabling: &Cabling, basis: &Basis, sheet: &mut ScenarioDraft) {
     let loads: Vec<_> = cabling
         .loads()
         .into_iter()
@@ -192,10 +191,10 @@ fn write_leaves(cabling: &Cabling, basis: &Basis, sheet: &mut Sheet) {
 
 fn write_cables(
     cabling: &Cabling,
-    mut hosts: Vec<Host>,
+    mut hosts: Vec<CabledHost>,
     rails: usize,
     basis: &Basis,
-    sheet: &mut Sheet,
+    sheet: &mut ScenarioDraft,
 ) {
     // A case takes the first nodes, so those with a port missing come last.
     hosts.sort_by_key(|(_, ports)| ports.len() < rails);
@@ -214,7 +213,8 @@ fn write_cables(
             cabling.is_leaf[..index].iter().filter(|&&other| other == is_leaf).count()
         )
     };
-    let (usual_speed, mut links) = (usual(cabling.ports.iter().map(|port| port.speed)), Vec::new());
+    let usual_speed = usual(cabling.ports.iter().map(|port| port.speed));
+    let mut links = Vec::new();
     for (node, (_, ports)) in hosts.iter().enumerate() {
         // The adapters' names say which port a host lacks.
         let naming = namings.iter().find(|names| {
@@ -229,8 +229,9 @@ fn write_cables(
             )
         });
         for (rail, ports) in grouped(places).into_iter().take(rails) {
-            let (from, to, speed) =
-                (format!("\"node{node}.rail{rail}\""), switch(ports[0].switch), ports[0].speed);
+            let from = format!("\"node{node}.rail{rail}\"");
+            let to = switch(ports[0].switch);
+            let speed = ports[0].speed;
             links.push(if Some(speed) < usual_speed {
                 format!("{{ from = {from}, to = {to}, rate = {} }}", rate(speed.gbit_s()))
             } else {

@@ -4,8 +4,8 @@ use super::found::{Found, RunFacts};
 use super::gpu::gpu_facts;
 use super::lists::grouped;
 use super::node::Node;
-use super::rails::Rails;
-use super::sheet::{Basis, Sheet, quoted};
+use super::rails::FoundRails;
+use super::sheet::{Basis, ScenarioDraft, quoted};
 use crate::model::scenario::FaultKind;
 
 /// The fault that a job's connections prove. What a setting asked for is no fault.
@@ -26,8 +26,8 @@ pub fn proven_by(facts: &RunFacts) -> Option<FaultKind> {
     }
 }
 
-pub fn write(files: &[Found], node: &Node, rails: &Rails, sheet: &mut Sheet) {
-    let fault = |sheet: &mut Sheet, kind: FaultKind, source: &str| {
+pub fn write(files: &[Found], node: &Node, rails: &FoundRails, sheet: &mut ScenarioDraft) {
+    let fault = |sheet: &mut ScenarioDraft, kind: FaultKind, source: &str| {
         sheet.table("[[fault]]");
         sheet.key("kind", quoted(kind.name()), &Basis::File(source.into()));
     };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::cables::Cabling;
-use super::layout::Layout;
+use super::layout::NodeLayout;
 use super::lists::{grouped, joined, natural, tally};
 use crate::base::error::excerpt;
 use crate::base::units::{Bytes, trimmed};
@@ -17,7 +17,7 @@ pub struct Found {
     /// All of it in words, a line for each subject.
     pub summary: Vec<String>,
     pub warnings: Vec<String>,
-    pub layouts: Vec<Layout>,
+    pub layouts: Vec<NodeLayout>,
     pub gpus: Vec<GpuFacts>,
     pub adapters: Vec<Adapter>,
     /// Its list of adapters is of chosen devices, or was cut short.
@@ -28,20 +28,20 @@ pub struct Found {
     /// The hosts of each leaf, or of each block.
     pub host_groups: Vec<HostGroup>,
     pub log: Option<Box<Log>>,
-    pub runs: Vec<Run>,
+    pub runs: Vec<LoggedRun>,
     /// The best of each RDMA sweep in Gb/s, or 0 if it does not show a link's rate, and its device.
     pub rdma_peaks: Vec<(f64, Option<String>)>,
     /// Of each latency sweep, the time one way at its first size.
     pub rdma_latencies_us: Vec<f64>,
     /// By port.
     pub counters: Vec<(String, BTreeMap<String, u128>)>,
-    pub targets: Vec<Target>,
+    pub targets: Vec<TargetRow>,
     /// For each table, how it was read: the role, unit and operation of each column.
     pub table_readings: Vec<String>,
     /// The line that is being read, counted from 1.
     pub line: usize,
     /// The first line on each subject.
-    lines: BTreeMap<Subject, usize>,
+    lines: BTreeMap<FactTopic, usize>,
     /// It lists every GPU of a node.
     pub lists_gpus: bool,
     /// A GPU that its prose names.
@@ -55,7 +55,7 @@ pub struct Found {
 pub type Env = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Subject {
+pub enum FactTopic {
     Gpu,
     Layout,
     Adapters,
@@ -187,13 +187,13 @@ pub struct RunFacts {
     pub has_nvls: Option<bool>,
     pub nvls_line: usize,
     /// Of its largest communicator.
-    pub communicator: Option<Communicator>,
+    pub communicator: Option<LoggedCommunicator>,
     pub uses_mnnvl: bool,
     pub domain_line: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Communicator {
+pub struct LoggedCommunicator {
     pub ranks: usize,
     /// NCCL counts the hosts that share NVLink as one node.
     pub nodes: usize,
@@ -202,7 +202,7 @@ pub struct Communicator {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Run {
+pub struct LoggedRun {
     pub op: Op,
     pub library: Option<&'static str>,
     pub ranks: Option<usize>,
@@ -213,7 +213,7 @@ pub struct Run {
     pub product: Option<String>,
     pub data_type: Option<String>,
     pub operator: Option<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<TimedRow>,
     pub largest: Option<Bytes>,
     pub failure: Option<String>,
     pub error: Option<LoggedError>,
@@ -230,7 +230,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Row {
+pub struct TimedRow {
     pub size: Bytes,
     pub time_us: f64,
     pub in_place_us: Option<f64>,
@@ -238,11 +238,11 @@ pub struct Row {
 
 /// One row and operation of a table. Figures are GB/s.
 #[derive(Clone, Debug)]
-pub struct Target {
+pub struct TargetRow {
     /// Which of several like cases it is for.
     pub case: Option<usize>,
     pub op: Op,
-    pub shape: Shape,
+    pub shape: JobShape,
     pub size: Option<Bytes>,
     pub target: Option<f64>,
     pub measured: Option<f64>,
@@ -257,7 +257,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Shape {
+pub struct JobShape {
     pub nodes: Option<usize>,
     pub gpus_per_node: Option<usize>,
     /// A count of GPUs that does not say that it is for each node.
@@ -266,23 +266,23 @@ pub struct Shape {
 
 impl Found {
     /// No reader keeps more than this many of anything, so memory stays small whatever the file.
-    pub const MOST: usize = 4096;
+    pub const MAX: usize = 4096;
 
     pub fn new(source: &str) -> Self {
         Self { source: source.into(), ..Self::default() }
     }
 
     /// Notes that the present line is on a subject.
-    pub fn mark(&mut self, subject: Subject) {
+    pub fn mark(&mut self, subject: FactTopic) {
         self.lines.entry(subject).or_insert(self.line);
     }
 
     /// The file, with its first line on a subject.
-    pub fn place_of(&self, subject: Subject) -> String {
+    pub fn place_of(&self, subject: FactTopic) -> String {
         // A list of GPUs shows how many there are, and a map of the fabric shows their NICs.
         let other = match subject {
-            Subject::Layout => Subject::Gpu,
-            Subject::Adapters => Subject::Fabric,
+            FactTopic::Layout => FactTopic::Gpu,
+            FactTopic::Adapters => FactTopic::Fabric,
             _ => subject,
         };
         let line = |subject| self.lines.get(&subject).copied().filter(|&line| line > 0);
@@ -312,7 +312,9 @@ impl Found {
 
     /// The time one way. Large messages say nothing of a link's latency.
     pub fn add_rdma_latency(&mut self, time_us: f64, size: Bytes) {
-        self.rdma_latencies_us.extend((size <= Bytes(256)).then_some(time_us));
+        if size <= Bytes(256) {
+            self.rdma_latencies_us.push(time_us);
+        }
     }
 
     pub fn has_hardware(&self) -> bool {
@@ -331,10 +333,10 @@ impl Found {
     }
 
     pub fn adapter(&mut self, name: &str) -> &mut Adapter {
-        self.mark(Subject::Adapters);
+        self.mark(FactTopic::Adapters);
         let known = self.adapters.iter().rposition(|adapter| adapter.name == name);
         if known.is_none() {
-            self.adapters.truncate(Self::MOST);
+            self.adapters.truncate(Self::MAX);
             self.adapters.push(Adapter { name: name.into(), ..Adapter::default() });
         }
         let place = known.unwrap_or(self.adapters.len() - 1);
@@ -342,8 +344,8 @@ impl Found {
     }
 
     pub fn gpu(&mut self, index: usize) -> &mut GpuFacts {
-        self.mark(Subject::Gpu);
-        let index = index.min(Self::MOST);
+        self.mark(FactTopic::Gpu);
+        let index = index.min(Self::MAX);
         let place =
             self.gpus.binary_search_by_key(&index, |gpu| gpu.index).unwrap_or_else(|place| {
                 self.gpus.insert(place, GpuFacts { index, ..GpuFacts::default() });
@@ -354,7 +356,7 @@ impl Found {
 
     /// Adds the lines for what several readers share.
     pub(super) fn summed_up(mut self) -> Self {
-        self.summary.extend(self.layouts.iter().map(Layout::in_words));
+        self.summary.extend(self.layouts.iter().map(NodeLayout::in_words));
         if !self.gpus.is_empty() {
             let words = |gpu: &GpuFacts| {
                 let links =
@@ -383,10 +385,9 @@ impl Found {
             grouped(self.adapters.iter().map(|adapter| (adapter.in_words(), &adapter.name)));
         let ports: Vec<String> =
             ports.iter().map(|(words, names)| format!("{}: {words}", joined(names))).collect();
-        self.summary.extend(
-            (!ports.is_empty())
-                .then(|| format!("{} ports; {}", self.adapters.len(), ports.join("; "))),
-        );
+        if !ports.is_empty() {
+            self.summary.push(format!("{} ports; {}", self.adapters.len(), ports.join("; ")));
+        }
         self
     }
 }

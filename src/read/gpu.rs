@@ -1,10 +1,10 @@
 //! Which GPU the files are about, and how sure that is.
 
 use super::found::{Found, GpuFacts};
-use super::layout::{Layout, Links};
+use super::layout::{NodeLayout, ShownLinks};
 use super::lists::grouped;
 use super::products::{model_named, models_by_links, models_called, stand_in};
-use super::sheet::{Basis, Sheet, quoted};
+use super::sheet::{Basis, ScenarioDraft, quoted};
 use crate::base::error::excerpt;
 use crate::model::catalog::Catalog;
 
@@ -43,9 +43,9 @@ pub fn why_unknown(files: &[Found]) -> String {
 /// `layouts` are in order of how much they show.
 pub fn choose<'a>(
     files: &[Found],
-    layouts: &[(&str, &Layout)],
+    layouts: &[(&str, &NodeLayout)],
     catalog: &'a Catalog,
-    sheet: &mut Sheet,
+    sheet: &mut ScenarioDraft,
 ) -> Option<(&'a str, Basis)> {
     let products = products(files);
     let named = products
@@ -57,7 +57,8 @@ pub fn choose<'a>(
     if let Some(named) = sheet.agreed("the GPU", named) {
         return Some(named);
     }
-    let has_bridges = layouts.iter().any(|(_, layout)| matches!(layout.links, Links::Direct(_)));
+    let has_bridges =
+        layouts.iter().any(|(_, layout)| matches!(layout.links, ShownLinks::Direct(_)));
     let nearest =
         products.iter().find_map(|&(source, product)| Some((stand_in(product)?, source, product)));
     if let Some((model, source, product)) = nearest {
@@ -93,7 +94,7 @@ fn runs_on(model: &str, files: &[Found], catalog: &Catalog) -> usize {
 /// Where no product is named: the models that the files allow, likeliest first, and why.
 fn plausible_models<'a>(
     files: &[Found],
-    layouts: &[(&str, &Layout)],
+    layouts: &[(&str, &NodeLayout)],
     catalog: &'a Catalog,
 ) -> Option<(Vec<&'a str>, String)> {
     let mentions =

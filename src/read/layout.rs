@@ -3,21 +3,21 @@
 use super::lists::{grouped, joined, tally};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Device {
+pub enum ShownDevice {
     Gpu(usize),
     Nic(String),
 }
 
 #[derive(Clone, Debug)]
 pub struct Placed {
-    pub device: Device,
+    pub device: ShownDevice,
     pub numa: i64,
     /// The switches above it, from the CPU down. The numbers only tell them apart.
     pub switches: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Links {
+pub enum ShownLinks {
     #[default]
     Unknown,
     None,
@@ -27,7 +27,7 @@ pub enum Links {
     Direct(Vec<[usize; 3]>),
 }
 
-impl Links {
+impl ShownLinks {
     /// The links of the GPU that has most.
     pub fn most_per_gpu(&self) -> usize {
         match self {
@@ -42,25 +42,25 @@ impl Links {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Layout {
+pub struct NodeLayout {
     /// The lower, the more the tool shows.
     pub rank: u8,
     pub devices: Vec<Placed>,
-    pub links: Links,
+    pub links: ShownLinks,
     /// What the tool says of the kind of GPU, short of naming it.
     pub hint: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Twig {
-    Device(Device),
+    Device(ShownDevice),
     Switch(Vec<Twig>),
 }
 
 impl Twig {
     fn has_gpu(&self) -> bool {
         match self {
-            Self::Device(device) => matches!(device, Device::Gpu(_)),
+            Self::Device(device) => matches!(device, ShownDevice::Gpu(_)),
             Self::Switch(below) => below.iter().any(Self::has_gpu),
         }
     }
@@ -68,8 +68,8 @@ impl Twig {
     /// With `between` after each device, and NICs' names passed through `name`.
     pub fn written(twigs: &[Self], between: &str, name: &dyn Fn(&str) -> String) -> String {
         let word = |twig: &Self| match twig {
-            Self::Device(Device::Gpu(gpu)) => gpu.to_string(),
-            Self::Device(Device::Nic(nic)) => name(nic),
+            Self::Device(ShownDevice::Gpu(gpu)) => gpu.to_string(),
+            Self::Device(ShownDevice::Nic(nic)) => name(nic),
             Self::Switch(below) => format!("[{}]", Self::written(below, between, name)),
         };
         twigs.iter().map(word).collect::<Vec<_>>().join(between)
@@ -96,14 +96,14 @@ fn twigs(devices: &[&Placed], depth: usize) -> Vec<Twig> {
     groups.into_iter().flat_map(grow).collect()
 }
 
-impl Layout {
+impl NodeLayout {
     pub fn gpus(&self) -> usize {
-        self.devices.iter().filter(|placed| matches!(placed.device, Device::Gpu(_))).count()
+        self.devices.iter().filter(|placed| matches!(placed.device, ShownDevice::Gpu(_))).count()
     }
 
     pub fn nics(&self) -> impl Iterator<Item = &str> {
         self.devices.iter().filter_map(|placed| {
-            if let Device::Nic(name) = &placed.device { Some(name.as_str()) } else { None }
+            if let ShownDevice::Nic(name) = &placed.device { Some(name.as_str()) } else { None }
         })
     }
 
@@ -112,7 +112,7 @@ impl Layout {
         let Some(own) = self
             .devices
             .iter()
-            .find(|placed| matches!(&placed.device, Device::Nic(name) if name == nic))
+            .find(|placed| matches!(&placed.device, ShownDevice::Nic(name) if name == nic))
         else {
             return Vec::new();
         };
@@ -126,7 +126,7 @@ impl Layout {
         };
         let gpus = || {
             self.devices.iter().filter_map(|placed| {
-                if let Device::Gpu(gpu) = placed.device {
+                if let ShownDevice::Gpu(gpu) = placed.device {
                     Some((shared(placed), gpu))
                 } else {
                     None
@@ -142,10 +142,10 @@ impl Layout {
         let mut kept: Vec<&Placed> = self
             .devices
             .iter()
-            .filter(|placed| !matches!(&placed.device, Device::Nic(name) if !keeps(name)))
+            .filter(|placed| !matches!(&placed.device, ShownDevice::Nic(name) if !keeps(name)))
             .collect();
         kept.sort_by_key(
-            |placed| if let Device::Gpu(gpu) = placed.device { gpu } else { usize::MAX },
+            |placed| if let ShownDevice::Gpu(gpu) = placed.device { gpu } else { usize::MAX },
         );
         grouped(kept.into_iter().map(|placed| (placed.numa, placed)))
             .iter()
@@ -155,10 +155,10 @@ impl Layout {
 
     pub fn in_words(&self) -> String {
         let links = match &self.links {
-            Links::Unknown => String::new(),
-            Links::None => ", no direct links".into(),
-            Links::Switched(count) => format!(", {count} links each to NVSwitch"),
-            Links::Direct(pairs) => format!(
+            ShownLinks::Unknown => String::new(),
+            ShownLinks::None => ", no direct links".into(),
+            ShownLinks::Switched(count) => format!(", {count} links each to NVSwitch"),
+            ShownLinks::Direct(pairs) => format!(
                 ", direct links {}",
                 tally(pairs.iter().map(|pair| format!("pair of {}", pair[2])))
             ),

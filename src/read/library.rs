@@ -1,9 +1,9 @@
 //! The `[library]` table: what holds for every run. The rest belongs to each run's own case.
 
 use super::found::Found;
-use super::sheet::{Basis, Sheet, env_table, quoted};
+use super::sheet::{Basis, ScenarioDraft, env_table, quoted};
 
-pub fn write(files: &[Found], sheet: &mut Sheet) {
+pub fn write(files: &[Found], sheet: &mut ScenarioDraft) {
     let logs = || files.iter().filter_map(|found| Some((found, found.log.as_deref()?)));
     let runs =
         || files.iter().flat_map(|found| found.runs.iter().map(move |run| (found, &run.facts)));
@@ -29,8 +29,12 @@ pub fn write(files: &[Found], sheet: &mut Sheet) {
     sheet.table("[library]");
     if let Some((found, facts)) = shared {
         let basis = Basis::File(found.source.clone());
-        facts.library.iter().for_each(|name| sheet.key("name", quoted(name), &basis));
-        facts.version.iter().for_each(|version| sheet.key("version", quoted(version), &basis));
+        for name in facts.library.iter() {
+            sheet.key("name", quoted(name), &basis);
+        }
+        for version in facts.version.iter() {
+            sheet.key("version", quoted(version), &basis);
+        }
     }
     if let Some((found, _)) = shows_plugin {
         sheet.key("net_plugin", with_plugin.is_some(), &Basis::File(found.source.clone()));

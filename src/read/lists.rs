@@ -14,10 +14,13 @@ pub fn tally(texts: impl IntoIterator<Item = String>) -> String {
 
 /// Values by their keys, in the order in which the keys first come.
 pub fn grouped<K: Ord + Clone, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
-    let (mut places, mut groups) = (BTreeMap::new(), Vec::new());
+    let mut places = BTreeMap::new();
+    let mut groups = Vec::new();
     for (key, value) in pairs {
         let place = *places.entry(key.clone()).or_insert(groups.len());
-        groups.extend((place == groups.len()).then(|| (key, Vec::new())));
+        if place == groups.len() {
+            groups.push((key, Vec::new()));
+        }
         groups[place].1.push(value);
     }
     groups

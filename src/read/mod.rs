@@ -28,7 +28,7 @@ pub use counters::is_trouble;
 #[cfg(feature = "rdma")]
 pub use formats::adapters::port_name;
 pub use formats::{Reading, TableHints, decode, is_setting, read_sheets};
-pub use found::{Found, Run};
+pub use found::{Found, LoggedRun};
 pub use gpu::why_unknown as why_gpu_is_unknown;
 pub use lists::natural;
 
@@ -36,11 +36,11 @@ use crate::base::error::{Error, Result, excerpt};
 use crate::base::units::Bytes;
 use crate::model::catalog::Catalog;
 use crate::model::scenario::Scenario;
-use found::Subject;
-use sheet::Sheet;
+use found::FactTopic;
+use sheet::ScenarioDraft;
 
 /// The scenario lists what was read from at most this many files.
-const MOST_LISTED: usize = 40;
+const MAX_LISTED: usize = 40;
 
 /// A scenario made from tools' output.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -94,18 +94,22 @@ pub fn import(
     merge: bool,
     (catalog, overrides): (&Arc<Catalog>, &[String]),
 ) -> Result<Imported> {
-    let mut sheet = Sheet::new(warnings_of(files)?);
+    let mut sheet = ScenarioDraft::new(warnings_of(files)?);
     let known: Vec<&Found> = files.iter().filter(|found| !found.summary.is_empty()).collect();
     sheet.comment("Made by `railcast import` from:");
-    for found in known.iter().take(MOST_LISTED) {
+    for found in known.iter().take(MAX_LISTED) {
         sheet.comment(&format!("  {}", found.source));
-        found.summary.iter().take(12).for_each(|line| sheet.comment(&format!("    {line}")));
+        for line in found.summary.iter().take(12) {
+            sheet.comment(&format!("    {line}"));
+        }
     }
-    if known.len() > MOST_LISTED {
-        sheet.comment(&format!("  and {} more files", known.len() - MOST_LISTED));
+    if known.len() > MAX_LISTED {
+        sheet.comment(&format!("  and {} more files", known.len() - MAX_LISTED));
     }
     counters::warn(files, &mut sheet);
-    counters::in_words(files).iter().for_each(|line| sheet.comment(line));
+    for line in counters::in_words(files).iter() {
+        sheet.comment(line);
+    }
     let head = sheet.take_text();
     let node = node::Node::new(files, catalog, &mut sheet);
     let rails = rails::choose(files, &node, &mut sheet);
@@ -135,7 +139,7 @@ pub fn import(
     }
     let mut site = match &described {
         Some(scenario) => site_of(scenario, files, size),
-        None => cases::Site::unknown(catalog, node.gpus, size),
+        None => cases::KnownCluster::unknown(catalog, node.gpus, size),
     };
     site.is_undescribed = !files.iter().any(Found::has_hardware);
     site.beside_nics = rails.gpus_beside(&node);
@@ -145,8 +149,11 @@ pub fn import(
         site.stated_domain = None;
     }
     let drafts = cases::gather(Vec::new(), files, &site, merge, &mut sheet);
-    drafts.iter().for_each(|draft| draft.write(&mut sheet));
-    let (cases, source) = (sheet.take_text(), sheet.source(files));
+    for draft in drafts.iter() {
+        draft.write(&mut sheet);
+    }
+    let cases = sheet.take_text();
+    let source = sheet.source(files);
     let findings = |found: &&Found| FileFindings {
         name: found.source.clone(),
         findings: found.summary.clone(),
@@ -158,10 +165,14 @@ pub fn import(
     })
 }
 
-fn site_of<'a>(scenario: &'a Scenario, files: &[Found], size: Option<Bytes>) -> cases::Site<'a> {
+fn site_of<'a>(
+    scenario: &'a Scenario,
+    files: &[Found],
+    size: Option<Bytes>,
+) -> cases::KnownCluster<'a> {
     let setup = &scenario.setup;
     let node = &setup.node;
-    cases::Site {
+    cases::KnownCluster {
         catalog: scenario.catalog(),
         gpu: Some(&node.gpu_name),
         is_gpu_overridden: ["node.gpu", "node.machine"]
@@ -173,7 +184,7 @@ fn site_of<'a>(scenario: &'a Scenario, files: &[Found], size: Option<Bytes>) -> 
         buses: node::buses_in(files, node.gpus),
         beside_nics: setup.rails.nics.iter().map(|nic| nic.near_gpu.index()).collect(),
         has_rdma: setup.rails.link.rdma,
-        has_nvls: node.switch_adds(),
+        has_nvls: node.switch_reduces(),
         states_sharp: !setup.assumes("fabric.sharp"),
         stated_domain: (!setup.assumes("node.nvlink_domain_nodes"))
             .then_some(node.nvlink_domain_nodes),
@@ -187,7 +198,7 @@ fn site_of<'a>(scenario: &'a Scenario, files: &[Found], size: Option<Bytes>) -> 
 fn open_facts(scenario: &Scenario, files: &[Found]) -> Vec<(&'static str, String, String)> {
     let setup = &scenario.setup;
     // The scenario's own hardware is not in question, so what the files disagree on does not matter.
-    let mut unsaid = Sheet::default();
+    let mut unsaid = ScenarioDraft::default();
     let mut node = node::Node::new(files, scenario.catalog(), &mut unsaid);
     node.gpus = setup.node.gpus;
     let rails = rails::choose(files, &node, &mut unsaid);
@@ -196,12 +207,12 @@ fn open_facts(scenario: &Scenario, files: &[Found]) -> Vec<(&'static str, String
         facts.push((
             "node.nvlink_domain_nodes",
             nodes.to_string(),
-            found.place_of(Subject::Domain),
+            found.place_of(FactTopic::Domain),
         ));
     }
     if let Some(first) = rails.nics.first() {
         let found = files.iter().find(|found| found.source == first.source);
-        let place = found.map_or(String::new(), |found| found.place_of(Subject::Adapters));
+        let place = found.map_or(String::new(), |found| found.place_of(FactTopic::Adapters));
         let count = rails.counts.is_empty().then(|| rails.nics.len().to_string());
         let rate = first
             .adapter
@@ -227,7 +238,7 @@ pub fn amend(
     files: &[Found],
     size: Option<Bytes>,
 ) -> Result<(Scenario, Vec<String>)> {
-    let mut sheet = Sheet::new(warnings_of(files)?);
+    let mut sheet = ScenarioDraft::new(warnings_of(files)?);
     if let Some(found) = files.iter().find(|found| found.runs.is_empty() && found.has_hardware()) {
         sheet.warn(format!("the hardware that the scenario states is used, and not that in {}; `railcast describe` compares the two", excerpt(&found.source)));
     }

@@ -2,10 +2,10 @@
 
 use super::found::{Bus, Found};
 use super::gpu;
-use super::layout::{Device, Layout, Links, Twig};
+use super::layout::{NodeLayout, ShownDevice, ShownLinks, Twig};
 use super::lists::usual;
-use super::rails::Rails;
-use super::sheet::{Basis, Sheet, in_lines, listed, quoted};
+use super::rails::FoundRails;
+use super::sheet::{Basis, ScenarioDraft, in_lines, listed, quoted};
 use crate::model::catalog::{Catalog, Gpu, Interconnect};
 use crate::model::scenario::MAX_PER_NODE;
 
@@ -14,7 +14,7 @@ pub struct Node<'a> {
     model: Option<(&'a Gpu, Basis)>,
     pub gpus: usize,
     gpus_basis: Option<Basis>,
-    pub layout: Option<(&'a str, &'a Layout)>,
+    pub layout: Option<(&'a str, &'a NodeLayout)>,
     files: &'a [Found],
     catalog: &'a Catalog,
 }
@@ -36,8 +36,8 @@ pub fn buses_in(files: &[Found], gpus: usize) -> Vec<Bus> {
 }
 
 impl<'a> Node<'a> {
-    pub fn new(files: &'a [Found], catalog: &'a Catalog, sheet: &mut Sheet) -> Self {
-        let mut layouts: Vec<(&str, &Layout)> = files
+    pub fn new(files: &'a [Found], catalog: &'a Catalog, sheet: &mut ScenarioDraft) -> Self {
+        let mut layouts: Vec<(&str, &NodeLayout)> = files
             .iter()
             .flat_map(|found| found.layouts.iter().map(|layout| (found.source.as_str(), layout)))
             .collect();
@@ -58,7 +58,7 @@ impl<'a> Node<'a> {
         let usual_count =
             gpu.as_ref().map_or(8, |(name, _)| usize::from(*catalog.gpu[*name].per_node));
         // Visible devices are numbered from 0, so the highest number shows how many there are at least.
-        let least_gpus = |run: &super::Run| {
+        let least_gpus = |run: &super::LoggedRun| {
             let numbers =
                 run.devices.iter().map(|device| device.0).chain(run.gpus.iter().flatten().copied());
             numbers.max().map_or(0, |highest| highest + 1).max(run.devices.len())
@@ -90,11 +90,11 @@ impl<'a> Node<'a> {
             .find_map(|found| Some((found.domain_nodes.filter(|&nodes| nodes > 0)?, found)))
     }
 
-    fn write_domain(&self, sheet: &mut Sheet) {
+    fn write_domain(&self, sheet: &mut ScenarioDraft) {
         let racks = self.gpu.map(|gpu| self.catalog.rack_sizes(gpu)).unwrap_or_default();
-        let is_switched = self
-            .layout
-            .is_none_or(|(_, layout)| matches!(layout.links, Links::Switched(_) | Links::Unknown));
+        let is_switched = self.layout.is_none_or(|(_, layout)| {
+            matches!(layout.links, ShownLinks::Switched(_) | ShownLinks::Unknown)
+        });
         let Some(usual) = racks.first().filter(|_| is_switched) else { return };
         if let Some((nodes, found)) = self.listed_domain() {
             return sheet.key("nvlink_domain_nodes", nodes, &Basis::File(found.source.clone()));
@@ -116,13 +116,15 @@ impl<'a> Node<'a> {
             .is_some_and(|(gpu, _)| self.catalog.platform[&gpu.platform].data_direct_rate.is_some())
     }
 
-    pub fn write(&self, rails: &Rails, sheet: &mut Sheet) {
+    pub fn write(&self, rails: &FoundRails, sheet: &mut ScenarioDraft) {
         sheet.table("[node]");
         match self.gpu.zip(self.model.as_ref()) {
             Some((name, (_, basis))) => sheet.key("gpu", quoted(name), basis),
             None => sheet.comment("gpu = \"h100-sxm\"  is not known, and is needed"),
         }
-        self.gpus_basis.iter().for_each(|basis| sheet.key("gpus", self.gpus, basis));
+        for basis in self.gpus_basis.iter() {
+            sheet.key("gpus", self.gpus, basis);
+        }
         self.write_domain(sheet);
         let slots = self.files.iter().filter_map(|found| {
             Some((
@@ -146,8 +148,8 @@ impl<'a> Node<'a> {
             .iter()
             .flat_map(|found| &found.layouts)
             .map(|layout| &layout.links)
-            .find(|links| **links != Links::Unknown);
-        let links = if layout.links == Links::Unknown {
+            .find(|links| **links != ShownLinks::Unknown);
+        let links = if layout.links == ShownLinks::Unknown {
             by_any.unwrap_or(&layout.links)
         } else {
             &layout.links
@@ -158,15 +160,15 @@ impl<'a> Node<'a> {
             return;
         }
         let is_switched = match links {
-            Links::Unknown => self
+            ShownLinks::Unknown => self
                 .model
                 .as_ref()
                 .is_some_and(|(gpu, _)| gpu.interconnect == Interconnect::NvSwitch),
-            links => matches!(links, Links::Switched(_)) || layout.hint == Some("XGMI"),
+            links => matches!(links, ShownLinks::Switched(_)) || layout.hint == Some("XGMI"),
         };
         // On such boards each GPU has a switch, which shows only if something else is on it.
         let housed = |twig: Twig| {
-            if is_switched && matches!(twig, Twig::Device(Device::Gpu(_))) {
+            if is_switched && matches!(twig, Twig::Device(ShownDevice::Gpu(_))) {
                 Twig::Switch(vec![twig])
             } else {
                 twig
@@ -189,11 +191,11 @@ impl<'a> Node<'a> {
         sheet.key("tree", in_lines(&sockets, 1), &basis);
     }
 
-    fn write_links(&self, links: &Links, basis: &Basis, sheet: &mut Sheet) {
+    fn write_links(&self, links: &ShownLinks, basis: &Basis, sheet: &mut ScenarioDraft) {
         match links {
-            Links::Unknown => return,
-            Links::None => return sheet.key("interconnect", quoted("pcie"), basis),
-            Links::Direct(pairs) => {
+            ShownLinks::Unknown => return,
+            ShownLinks::None => return sheet.key("interconnect", quoted("pcie"), basis),
+            ShownLinks::Direct(pairs) => {
                 sheet.key("interconnect", quoted("mesh"), basis);
                 sheet.key(
                     "links",
@@ -201,12 +203,12 @@ impl<'a> Node<'a> {
                     basis,
                 );
             }
-            Links::Switched(_) => sheet.key("interconnect", quoted("nvswitch"), basis),
+            ShownLinks::Switched(_) => sheet.key("interconnect", quoted("nvswitch"), basis),
         }
         let Some((gpu, gpu_basis)) = &self.model else { return };
         let Some(by_model) = gpu.links.as_ref().map(|links| usize::from(**links)) else { return };
         let shown = links.most_per_gpu();
-        let has_fewer = shown < by_model && matches!(links, Links::Switched(_));
+        let has_fewer = shown < by_model && matches!(links, ShownLinks::Switched(_));
         if shown > by_model || (has_fewer && matches!(gpu_basis, Basis::Assumed(_))) {
             sheet.key("nvlinks", shown, basis);
         } else if has_fewer {

@@ -1,6 +1,6 @@
 //! Which model of the catalog a GPU is.
 
-use super::layout::{Layout, Links};
+use super::layout::{NodeLayout, ShownLinks};
 use crate::base::error::folded;
 use crate::model::catalog::Catalog;
 
@@ -120,21 +120,21 @@ pub fn models_called<'a>(name: &str, catalog: &'a Catalog) -> Vec<&'a str> {
 }
 
 /// A matrix names no product, but its links leave only a few, likeliest first.
-pub fn models_by_links(layout: &Layout) -> &'static [&'static str] {
+pub fn models_by_links(layout: &NodeLayout) -> &'static [&'static str] {
     match (layout.hint, &layout.links) {
         (Some("MLU"), _) => &["mlu370-x8"],
         (Some("NPU"), _) => &["ascend-910b"],
         (Some(_), _) => &["mi300x", "mi355x"],
-        (_, Links::Switched(13..)) if layout.gpus() <= 4 => &["h100-sxm", "gb200"],
-        (_, Links::Switched(13..)) => &["h100-sxm", "b200"],
-        (_, Links::Switched(9..)) => &["a100-sxm"],
-        (_, Links::Switched(8)) => &["h800-sxm", "a800-sxm"],
-        (_, Links::Switched(_)) => &["v100-sxm"],
-        (_, Links::Direct(_)) => match layout.links.most_per_gpu() {
+        (_, ShownLinks::Switched(13..)) if layout.gpus() <= 4 => &["h100-sxm", "gb200"],
+        (_, ShownLinks::Switched(13..)) => &["h100-sxm", "b200"],
+        (_, ShownLinks::Switched(9..)) => &["a100-sxm"],
+        (_, ShownLinks::Switched(8)) => &["h800-sxm", "a800-sxm"],
+        (_, ShownLinks::Switched(_)) => &["v100-sxm"],
+        (_, ShownLinks::Direct(_)) => match layout.links.most_per_gpu() {
             ..=6 => &["v100-sxm"],
             7..=12 => &["a100-sxm", "h100-pcie"],
             _ => &["h100-sxm"],
         },
-        (_, Links::None | Links::Unknown) => &[],
+        (_, ShownLinks::None | ShownLinks::Unknown) => &[],
     }
 }

@@ -3,7 +3,7 @@
 use super::found::{Adapter, Found, Log, Slot};
 use super::lists::{grouped, joined, natural};
 use super::node::Node;
-use super::sheet::{Basis, Sheet, quoted, rate};
+use super::sheet::{Basis, ScenarioDraft, quoted, rate};
 use crate::base::units::trimmed;
 use crate::model::scenario::MAX_PER_NODE;
 
@@ -16,7 +16,7 @@ const UNLISTED: &str = "not among the active ports";
 /// A healthy link gives perftest at least this much of its rate.
 const HEALTHY_SHARE: f64 = 0.85;
 
-pub struct Port<'a> {
+pub struct FoundPort<'a> {
     pub adapter: Adapter,
     /// The file that says most of it.
     pub source: &'a str,
@@ -24,14 +24,14 @@ pub struct Port<'a> {
     alias: Option<String>,
 }
 
-pub struct Rails<'a> {
-    pub nics: Vec<Port<'a>>,
+pub struct FoundRails<'a> {
+    pub nics: Vec<FoundPort<'a>>,
     /// Each port that is left out, and why.
     left_out: Vec<(Adapter, String)>,
     /// How many rails the design may have, where the files leave a doubt.
     pub counts: Vec<usize>,
     /// How many the node may have, where only NCCL's own list shows them and it has fewer.
-    unseen_count: Option<usize>,
+    unlisted_count: Option<usize>,
 }
 
 fn is_unnamed(adapter: &Adapter) -> bool {
@@ -44,7 +44,7 @@ fn is_numbered(adapter: &Adapter) -> bool {
 }
 
 /// One port for each name. Tools that show a port's state come before those that an operator may have edited.
-fn join<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Vec<Port<'a>> {
+fn join<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut ScenarioDraft) -> Vec<FoundPort<'a>> {
     let mut all: Vec<(&str, Adapter)> = files
         .iter()
         .flat_map(|found| {
@@ -63,8 +63,8 @@ fn join<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Vec<Port<
             .iter()
             .filter(|(_, own)| own.active != Some(false))
             .filter_map(|(source, own)| Some((*source, own.gbit_s?)));
-        let (active, gbit_s) =
-            (sheet.agreed(&name, states), sheet.agreed(&format!("the Gb/s of {name}"), rates));
+        let active = sheet.agreed(&name, states);
+        let gbit_s = sheet.agreed(&format!("the Gb/s of {name}"), rates);
         let all = || same.iter().map(|(_, own)| own);
         let adapter = Adapter {
             active: active.map(|(state, _)| state == "active"),
@@ -79,25 +79,26 @@ fn join<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Vec<Port<
             netdev: all().find_map(|own| own.netdev.clone()),
             name,
         };
-        Port { adapter, source: same[0].0, alias: None }
+        FoundPort { adapter, source: same[0].0, alias: None }
     };
     let ports = grouped(
         all.into_iter()
             .chain(in_layout)
             .map(|(source, adapter)| (adapter.name.clone(), (source, adapter))),
     );
-    let (unnamed, mut named): (Vec<Port>, Vec<Port>) =
+    let (unnamed, mut named): (Vec<FoundPort>, Vec<FoundPort>) =
         ports.into_iter().map(merge).partition(|port| is_unnamed(&port.adapter));
     for card in &unnamed {
         for port in named.iter_mut().filter(|port| port.adapter.bus == card.adapter.bus) {
-            (port.alias, port.adapter.slot) = (Some(card.adapter.name.clone()), card.adapter.slot);
+            port.alias = Some(card.adapter.name.clone());
+            port.adapter.slot = card.adapter.slot;
         }
     }
     if named.is_empty() {
         named = unnamed;
     }
     named.sort_by_cached_key(|port| natural(&port.adapter.name));
-    let (numbered, mut named): (Vec<Port>, Vec<Port>) =
+    let (numbered, mut named): (Vec<FoundPort>, Vec<FoundPort>) =
         named.into_iter().partition(|port| is_numbered(&port.adapter));
     if named.is_empty() {
         return numbered;
@@ -111,9 +112,9 @@ fn join<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Vec<Port<
     named
 }
 
-impl<'a> Rails<'a> {
+impl<'a> FoundRails<'a> {
     /// Leaves out the ports for which there is a reason, unless it must not leave out `all`.
-    fn drop(&mut self, all: bool, reason: impl Fn(&Port) -> Option<String>) {
+    fn drop(&mut self, all: bool, reason: impl Fn(&FoundPort) -> Option<String>) {
         if all || self.nics.iter().any(|port| reason(port).is_none()) {
             self.nics.retain(|port| {
                 reason(port).map(|why| self.left_out.push((port.adapter.clone(), why))).is_none()
@@ -122,7 +123,7 @@ impl<'a> Rails<'a> {
     }
 
     /// Whether ports were seen, and none can be a rail.
-    pub fn are_all_left_out(&self) -> bool {
+    pub fn are_all_held_out(&self) -> bool {
         self.nics.is_empty() && !self.left_out.is_empty()
     }
 
@@ -174,13 +175,15 @@ impl<'a> Rails<'a> {
         let mut gpus = Vec::new();
         for own in shown {
             let gpu = own.or((0..node.gpus).min_by_key(|&gpu| count_at(gpu, &taken)))?;
-            taken.extend(own.is_none().then_some(gpu));
+            if own.is_none() {
+                taken.push(gpu);
+            }
             gpus.push(gpu);
         }
         Some((gpus, &found.source))
     }
 
-    pub fn write(&self, files: &[Found], node: &Node, sheet: &mut Sheet) {
+    pub fn write(&self, files: &[Found], node: &Node, sheet: &mut ScenarioDraft) {
         sheet.gap();
         for (why, names) in grouped(self.left_out.iter().map(|(port, why)| (why, &port.name))) {
             sheet.comment(&format!("Left out: {}, {why}.", joined(names)));
@@ -192,22 +195,28 @@ impl<'a> Rails<'a> {
         }
         if !self.counts.is_empty() {
             sheet.narrow("rails.count", &self.counts);
-        } else if let Some(count) = self.unseen_count {
+        } else if let Some(count) = self.unlisted_count {
             sheet.allow("rails.count", [count]);
         }
         let by_log = self.gpus_by_log(files, node);
-        for (rail, Port { adapter, source, .. }) in self.nics.iter().enumerate() {
+        for (rail, FoundPort { adapter, source, .. }) in self.nics.iter().enumerate() {
             let basis = Basis::File(source.to_string());
             sheet.table("[[nic]]");
             sheet.bare("name", quoted(&adapter.name));
-            adapter.gbit_s.iter().for_each(|&gbit_s| sheet.key("rate", rate(gbit_s), &basis));
+            for &gbit_s in adapter.gbit_s.iter() {
+                sheet.key("rate", rate(gbit_s), &basis);
+            }
             if let Some((gpus, source)) = &by_log {
                 sheet.key("near_gpu", gpus[rail], &Basis::File((*source).into()));
             }
             let of_others = self.nics.iter().find_map(|port| port.adapter.link);
             let link = of_others.or(files.iter().find_map(|found| found.log.as_ref()?.link));
-            adapter.link.or(link).iter().for_each(|link| sheet.key("link", quoted(link), &basis));
-            adapter.ports.iter().for_each(|ports| sheet.key("ports", ports, &basis));
+            for link in adapter.link.or(link).iter() {
+                sheet.key("link", quoted(link), &basis);
+            }
+            for ports in adapter.ports.iter() {
+                sheet.key("ports", ports, &basis);
+            }
             if let Some(slot) = adapter.slot.design().filter(|_| !node.has_data_direct()) {
                 sheet.bare("pcie", quoted(&slot));
             }
@@ -257,7 +266,7 @@ pub fn compare_peaks(
     files: &[Found],
     is_rail: impl Fn(&str) -> bool,
     (rate, source): (f64, &str),
-    sheet: &mut Sheet,
+    sheet: &mut ScenarioDraft,
 ) {
     for found in files {
         let peak = found
@@ -276,7 +285,7 @@ pub fn compare_peaks(
     }
 }
 
-impl Port<'_> {
+impl FoundPort<'_> {
     fn gpus_beside(&self, node: &Node) -> Vec<usize> {
         let names = [Some(&self.adapter.name), self.alias.as_ref()].into_iter().flatten();
         names
@@ -287,12 +296,16 @@ impl Port<'_> {
 }
 
 /// As an expert would: the working ports of the one link layer and rate that add up to most.
-pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rails<'a> {
-    let mut rails = Rails {
+pub fn choose<'a>(
+    files: &'a [Found],
+    node: &Node<'a>,
+    sheet: &mut ScenarioDraft,
+) -> FoundRails<'a> {
+    let mut rails = FoundRails {
         nics: join(files, node, sheet),
         left_out: Vec::new(),
         counts: Vec::new(),
-        unseen_count: None,
+        unlisted_count: None,
     };
     let because = |holds: bool, why: &str| holds.then(|| why.to_owned());
     rails.drop(true, |port| because(port.adapter.active == Some(false), DOWN));
@@ -321,7 +334,7 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
         logs().filter(|(found, log)| log.used.len() > usize::from(is_held_to_some(found, log)));
     let telling = telling.max_by_key(|(_, log)| log.used.len());
     // Ports of which more is known outvote the rest, however many those are.
-    let standing = |port: &Port| {
+    let standing = |port: &FoundPort| {
         (
             telling.is_some_and(|(_, log)| log.used.contains(&port.adapter.name)),
             port.adapter.link.is_some(),
@@ -399,12 +412,12 @@ pub fn choose<'a>(files: &'a [Found], node: &Node<'a>, sheet: &mut Sheet) -> Rai
             "NCCL saw NICs for only {} of {used} GPUs, and its runs are judged on those; `ibstat` on the host shows whether it has more",
             rails.nics.len()
         ));
-        rails.unseen_count = Some(node.gpus);
+        rails.unlisted_count = Some(node.gpus);
     }
     rails
 }
 
-impl Rails<'_> {
+impl FoundRails<'_> {
     /// Ports that are down or unlisted, and would give GPUs that have no rail one each.
     fn missing_rails(&self, node: &Node) -> Vec<&str> {
         let lacking = node.gpus.saturating_sub(self.nics.len());
@@ -429,9 +442,10 @@ impl Rails<'_> {
         node: &Node,
         knows_rates: bool,
         has_whole_list: bool,
-        sheet: &mut Sheet,
+        sheet: &mut ScenarioDraft,
     ) {
-        let (count, gpus) = (self.nics.len(), node.gpus);
+        let count = self.nics.len();
+        let gpus = node.gpus;
         if count == 0 {
             return;
         }

@@ -1,11 +1,11 @@
 //! Makes a case of one run, with all that the run shows of itself.
 
-use super::cases::Site;
-use super::draft::{Draft, Setting};
+use super::cases::KnownCluster;
+use super::draft::{Draft, RunIdentity};
 use super::faults::proven_by;
-use super::found::{Bus, Env, Found, Run, RunFacts, Subject};
+use super::found::{Bus, Env, FactTopic, Found, LoggedRun, RunFacts};
 use super::products::model_named;
-use super::sheet::{Sheet, env_table, listed, quoted};
+use super::sheet::{ScenarioDraft, env_table, listed, quoted};
 use crate::base::error::excerpt;
 use crate::model::catalog::Gpu;
 use crate::model::operation::Op;
@@ -16,8 +16,8 @@ use crate::model::scenario::MAX_SIZE;
 const MIN_NVLS_GPUS: usize = 3;
 
 /// What the other files say that bears on a run.
-pub struct Context<'a> {
-    site: &'a Site<'a>,
+pub struct RunContext<'a> {
+    site: &'a KnownCluster<'a>,
     /// Debug logs that hold no table, as `NCCL_DEBUG_FILE` leaves them, unless some run has its own.
     separate_logs: Vec<(&'a Found, &'a RunFacts)>,
     /// The settings of a job script.
@@ -26,8 +26,8 @@ pub struct Context<'a> {
     some_run_names_the_gpu: bool,
 }
 
-impl<'a> Context<'a> {
-    pub fn new(files: &'a [Found], site: &'a Site<'a>) -> Self {
+impl<'a> RunContext<'a> {
+    pub fn new(files: &'a [Found], site: &'a KnownCluster<'a>) -> Self {
         let runs = || files.iter().flat_map(|found| &found.runs);
         let has_own_logs = runs().any(|run| run.facts.has_debug);
         let separate = files.iter().filter(|found| found.runs.is_empty() && !has_own_logs);
@@ -46,7 +46,7 @@ impl<'a> Context<'a> {
     }
 
     /// A run's facts, and the file that their lines are in.
-    fn facts(&self, run: &Run, found: &'a Found) -> (RunFacts, &'a Found) {
+    fn facts(&self, run: &LoggedRun, found: &'a Found) -> (RunFacts, &'a Found) {
         let is_of_run =
             |facts: &RunFacts| facts.communicator.is_none_or(|own| Some(own.ranks) == run.ranks);
         let Some(&(log, facts)) = self.separate_logs.iter().find(|own| is_of_run(own.1)) else {
@@ -58,7 +58,7 @@ impl<'a> Context<'a> {
         (facts, log)
     }
 
-    pub fn case_of(&self, run: &Run, found: &'a Found, sheet: &mut Sheet) -> Draft {
+    pub fn case_of(&self, run: &LoggedRun, found: &'a Found, sheet: &mut ScenarioDraft) -> Draft {
         let (facts, facts_file) = self.facts(run, found);
         let mut draft = Draft::new(self.shape(run, &facts, &found.source, sheet));
         draft.logs.push(found.source.clone());
@@ -79,7 +79,13 @@ impl<'a> Context<'a> {
     }
 
     /// Its operation, nodes and GPUs.
-    fn shape(&self, run: &Run, facts: &RunFacts, source: &str, sheet: &mut Sheet) -> Setting {
+    fn shape(
+        &self,
+        run: &LoggedRun,
+        facts: &RunFacts,
+        source: &str,
+        sheet: &mut ScenarioDraft,
+    ) -> RunIdentity {
         let site = self.site;
         let ranks = run.ranks.unwrap_or_else(|| {
             sheet.warn(format!("{}: a run does not show its ranks, and is taken to be on one whole node; give its whole output", excerpt(source)));
@@ -98,7 +104,7 @@ impl<'a> Context<'a> {
         });
         let gpus = ranks.div_ceil(nodes);
         let hosts = if run.hosts.len() == nodes { run.hosts.clone() } else { Vec::new() };
-        let mut setting = Setting::new(run.op, nodes, gpus, hosts);
+        let mut setting = RunIdentity::new(run.op, nodes, gpus, hosts);
         setting.use_gpus = self.gpus_used(run).filter(|list| list.len() == gpus);
         if nodes * gpus != ranks {
             setting.keys.push((
@@ -110,7 +116,7 @@ impl<'a> Context<'a> {
     }
 
     /// Visible devices are numbered from 0, whichever they are, so their buses tell best.
-    fn gpus_used(&self, run: &Run) -> Option<Vec<usize>> {
+    fn gpus_used(&self, run: &LoggedRun) -> Option<Vec<usize>> {
         let by_bus = |bus: Bus| {
             self.site
                 .buses
@@ -129,7 +135,13 @@ impl<'a> Context<'a> {
     }
 
     /// A run on another GPU is of another cluster, of which nothing that describes this one holds.
-    fn add_gpu(&self, run: &Run, found: &Found, draft: &mut Draft, sheet: &mut Sheet) {
+    fn add_gpu(
+        &self,
+        run: &LoggedRun,
+        found: &Found,
+        draft: &mut Draft,
+        sheet: &mut ScenarioDraft,
+    ) {
         let site = self.site;
         let (Some(product), Some(own)) = (&run.product, site.gpu) else { return };
         let model = match model_named(product, site.catalog) {
@@ -164,7 +176,7 @@ impl<'a> Context<'a> {
                 set.insert("node.nvlink_domain_nodes", "1".into());
             }
             draft.setting.use_gpus = None;
-            draft.read.insert("node.gpu", found.place_of(Subject::Gpu));
+            draft.read.insert("node.gpu", found.place_of(FactTopic::Gpu));
             return;
         }
         let why = format!("was run on {}, but the scenario's GPU is {own}", excerpt(product));
@@ -223,7 +235,7 @@ impl<'a> Context<'a> {
     }
 
     /// The nodes that shared NVLink in a run, where its log says more than the scenario.
-    fn domain(&self, facts: &RunFacts, setting: &Setting) -> Option<usize> {
+    fn domain(&self, facts: &RunFacts, setting: &RunIdentity) -> Option<usize> {
         let site = self.site;
         let domains = facts.communicator.map(|own| own.nodes).or(facts.uses_mnnvl.then_some(1))?;
         if setting.nodes == 1 {
@@ -241,9 +253,9 @@ impl<'a> Context<'a> {
     }
 
     /// What else the run may have been, where its file does not say.
-    fn add_other_readings(&self, run: &Run, facts: &RunFacts, draft: &mut Draft) {
+    fn add_other_readings(&self, run: &LoggedRun, facts: &RunFacts, draft: &mut Draft) {
         let site = self.site;
-        let Setting { nodes, gpus, .. } = draft.setting;
+        let RunIdentity { nodes, gpus, .. } = draft.setting;
         let readings = &mut draft.plausible;
         readings.extend(run.other_ops.iter().map(|op| format!("{{ op = {} }}", quoted(op.name()))));
         let shape =
@@ -271,7 +283,7 @@ impl<'a> Context<'a> {
     }
 }
 
-fn known_nodes(run: &Run, facts: &RunFacts) -> Option<usize> {
+fn known_nodes(run: &LoggedRun, facts: &RunFacts) -> Option<usize> {
     let by_log = facts.communicator.filter(|own| !facts.uses_mnnvl && Some(own.ranks) == run.ranks);
     let by_hosts = Some(run.hosts.len()).filter(|&hosts| hosts > 0);
     // Pods on one machine have names of their own, so NCCL's count comes before the names.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Write};
 
-use super::found::{Found, Subject};
+use super::found::{FactTopic, Found};
 use crate::base::error::{excerpt, printable};
 use crate::base::units::{compress_hosts, trimmed};
 use crate::model::scenario::HostGroup;
@@ -11,7 +11,7 @@ use crate::model::scenario::HostGroup;
 const WIDTH: usize = 100;
 
 #[derive(Default)]
-pub struct Sheet {
+pub struct ScenarioDraft {
     text: String,
     table: &'static str,
     assumed: BTreeSet<String>,
@@ -69,7 +69,7 @@ pub fn env_table(env: &BTreeMap<String, String>) -> String {
     )
 }
 
-impl Sheet {
+impl ScenarioDraft {
     pub fn new(warnings: Vec<String>) -> Self {
         Self { warnings, ..Self::default() }
     }
@@ -205,13 +205,13 @@ impl Sheet {
 }
 
 /// For the keys that bear on a verdict.
-fn subject_of(key: &str) -> Option<Subject> {
+fn subject_of(key: &str) -> Option<FactTopic> {
     Some(match key {
-        "node.gpu" | "node.pcie" => Subject::Gpu,
-        "node.gpus" | "node.interconnect" | "node.tree" | "node.nvlinks" => Subject::Layout,
-        "node.nvlink_domain_nodes" => Subject::Domain,
-        "rails.count" | "rails.rate" | "rails.link" | "rails.near_gpu" => Subject::Adapters,
-        "library.version" => Subject::Library,
+        "node.gpu" | "node.pcie" => FactTopic::Gpu,
+        "node.gpus" | "node.interconnect" | "node.tree" | "node.nvlinks" => FactTopic::Layout,
+        "node.nvlink_domain_nodes" => FactTopic::Domain,
+        "rails.count" | "rails.rate" | "rails.link" | "rails.near_gpu" => FactTopic::Adapters,
+        "library.version" => FactTopic::Library,
         _ => return None,
     })
 }

@@ -1,6 +1,6 @@
 //! Errors by system and by case, then what was left unpredicted.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure, range};
 use super::{Render, list, shape};
@@ -46,14 +46,14 @@ impl Accuracy {
         let ends = [f64::min, f64::max]
             .map(|end| peaks().map(|case| case.measured_gbs).reduce(end).unwrap_or(1.0));
         let dots = |name, colour, is_alone: bool| {
-            Series::new(
+            ChartSeries::new(
                 name,
                 Style::Dots,
                 colour,
                 peaks().filter(|case| (case.nodes == 1) == is_alone).map(point),
             )
         };
-        Chart::Lines(Lines {
+        Chart::Lines(LineChart {
             title: format!(
                 "Peaks{}",
                 if self.range_left_out.is_some() {
@@ -65,7 +65,7 @@ impl Accuracy {
             x: Axis::new("measured busbw (GB/s)", Scale::Log),
             y: Axis::new("predicted (GB/s)", Scale::Log),
             series: vec![
-                Series::band("within 10%", 7, &ends.map(|gbs| (gbs, 0.9 * gbs, 1.1 * gbs))),
+                ChartSeries::band("within 10%", 7, &ends.map(|gbs| (gbs, 0.9 * gbs, 1.1 * gbs))),
                 dots("several nodes", 1, false),
                 dots("one node", 0, true),
             ],

@@ -1,13 +1,13 @@
 //! Thresholds, and peers that fall behind.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure};
 use super::{Render, gather_notes, shape};
 use crate::ask::baseline::{Baseline, Peers, Threshold, Withheld};
 use crate::base::units::{Bytes, trimmed, whereabouts};
 
-const MOST_OUTLIERS: usize = 12;
+const MAX_OUTLIERS: usize = 12;
 
 impl Threshold {
     /// Its size, or its statistic and sizes.
@@ -32,7 +32,9 @@ impl Baseline {
 
     pub(super) fn alike(&self) -> Vec<Vec<&Threshold>> {
         let mut groups = std::collections::BTreeMap::<usize, Vec<&Threshold>>::new();
-        self.results.iter().for_each(|row| groups.entry(row.like_case).or_default().push(row));
+        for row in self.results.iter() {
+            groups.entry(row.like_case).or_default().push(row);
+        }
         groups.into_values().collect()
     }
 
@@ -88,7 +90,7 @@ impl Render for Baseline {
         page.list(self.withheld_in_words());
         for peers in &self.peers {
             page.text(self.peers_in_words(peers));
-            let shown = peers.outliers.iter().take(MOST_OUTLIERS);
+            let shown = peers.outliers.iter().take(MAX_OUTLIERS);
             page.list(shown.map(|own| {
                 format!(
                     "case {}: {} on {}",
@@ -100,14 +102,14 @@ impl Render for Baseline {
         }
         let rows = self.distinct();
         let dots = |name, colour, pick: fn(&Threshold) -> Option<f64>| {
-            Series::new(
+            ChartSeries::new(
                 name,
                 Style::Dots,
                 colour,
                 (0..rows.len()).filter_map(|place| Some((place as f64, pick(rows[place])?))),
             )
         };
-        page.add_charts([Chart::Lines(Lines {
+        page.add_charts([Chart::Lines(LineChart {
             title: "Thresholds".into(),
             x: Axis::new(
                 "case",
@@ -157,9 +159,9 @@ impl Baseline {
             format!("Case {}{place} gets no threshold: {}.", own.case, own.reason)
         };
         let mut sentences: Vec<String> =
-            self.withheld.iter().take(MOST_OUTLIERS).map(sentence).collect();
-        if self.withheld.len() > MOST_OUTLIERS {
-            sentences.push(format!("Nor do {} more cases.", self.withheld.len() - MOST_OUTLIERS));
+            self.withheld.iter().take(MAX_OUTLIERS).map(sentence).collect();
+        if self.withheld.len() > MAX_OUTLIERS {
+            sentences.push(format!("Nor do {} more cases.", self.withheld.len() - MAX_OUTLIERS));
         }
         sentences
     }

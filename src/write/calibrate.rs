@@ -1,6 +1,6 @@
 //! A site's terms, the errors before and after, and what to measure next.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure};
 use super::{Render, list, shape, trial};
@@ -9,7 +9,8 @@ use crate::model::profile::rounded;
 
 impl Calibration {
     fn conclusion(&self) -> String {
-        let (before, after) = (self.before, self.after);
+        let before = self.before;
+        let after = self.after;
         let change = |what: &str, before: Option<f64>, after: Option<f64>| {
             Some(format!("from {:.1}% to {:.1}% {what}", before?, after?))
         };
@@ -81,7 +82,7 @@ impl Render for Calibration {
             ));
         }
         let dots = |name, colour, pick: fn(&RunError) -> f64| {
-            Series::new(
+            ChartSeries::new(
                 name,
                 Style::Dots,
                 colour,
@@ -89,7 +90,7 @@ impl Render for Calibration {
             )
         };
         page.add_charts((!self.runs.is_empty()).then(|| {
-            Chart::Lines(Lines {
+            Chart::Lines(LineChart {
                 title: "Error at each run's largest size".into(),
                 x: Axis::new(
                     "case",

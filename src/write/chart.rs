@@ -5,7 +5,7 @@ use crate::base::units::{Bytes, trimmed};
 
 #[derive(Clone)]
 pub enum Chart {
-    Lines(Lines),
+    Lines(LineChart),
     Heat(Heat),
     Network(Drawing),
     Targets(Vec<TargetRow>),
@@ -22,11 +22,11 @@ pub struct TargetRow {
 }
 
 #[derive(Clone)]
-pub struct Lines {
+pub struct LineChart {
     pub title: String,
     pub x: Axis,
     pub y: Axis,
-    pub series: Vec<Series>,
+    pub series: Vec<ChartSeries>,
 }
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ pub enum Scale {
 }
 
 #[derive(Clone)]
-pub struct Series {
+pub struct ChartSeries {
     /// Empty if it is not to be in the legend.
     pub name: String,
     pub style: Style,
@@ -75,7 +75,7 @@ pub struct Heat {
 impl Chart {
     pub fn title(&self) -> &str {
         match self {
-            Self::Lines(Lines { title, .. })
+            Self::Lines(LineChart { title, .. })
             | Self::Heat(Heat { title, .. })
             | Self::Network(Drawing { title, .. }) => title,
             Self::Targets(_) => "Each target against its ceiling, range and measurement",
@@ -112,7 +112,7 @@ impl Axis {
     }
 }
 
-impl Series {
+impl ChartSeries {
     pub fn new(
         name: &str,
         style: Style,
@@ -124,8 +124,8 @@ impl Series {
 
     /// From places with their lower and upper ends.
     pub fn band(name: &str, colour: usize, ends: &[(f64, f64, f64)]) -> Self {
-        let (lower, upper) =
-            (ends.iter().map(|own| (own.0, own.1)), ends.iter().rev().map(|own| (own.0, own.2)));
+        let lower = ends.iter().map(|own| (own.0, own.1));
+        let upper = ends.iter().rev().map(|own| (own.0, own.2));
         Self::new(name, Style::Band, colour, lower.chain(upper))
     }
 }

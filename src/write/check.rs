@@ -34,7 +34,9 @@ impl Render for Report<Checked> {
         }
         for (row, _) in &judged {
             let details = super::fabric::details(&row.prediction);
-            text.extend((!details.is_empty()).then(|| format!("{}:\n{details}", label(row))));
+            if !details.is_empty() {
+                text.push_str(&format!("{}:\n{details}", label(row)));
+            }
             text.extend(row.prediction.explain.iter().map(|explain| {
                 format!("{}:\n{}", label(row), predict::explanation(&row.prediction, explain))
             }));
@@ -205,23 +207,23 @@ fn mechanisms(judged: &[Judged]) -> String {
 
 /// Runs that are undecided for one reason are told together.
 fn all_reasons(judged: &[Judged]) -> String {
-    let shared_doubt = |row: &Checked| {
+    let shared_uncertainty = |row: &Checked| {
         let is_all =
             row.measured_verdict == Some(MeasuredVerdict::Undecided) && row.target_gbs.is_none();
-        is_all.then(|| facts::doubt(row, "measurement"))
+        is_all.then(|| facts::uncertainty(row, "measurement"))
     };
     let mut alike = BTreeMap::<String, Vec<usize>>::new();
     for (row, _) in judged {
-        if let Some(doubt) = shared_doubt(row) {
-            alike.entry(doubt).or_default().push(row.prediction.case);
+        if let Some(uncertainty) = shared_uncertainty(row) {
+            alike.entry(uncertainty).or_default().push(row.prediction.case);
         }
     }
-    let told = |&(row, expected): &Judged| match shared_doubt(row) {
-        Some(doubt) if alike[&doubt].len() > 1 => {
-            let cases = &alike[&doubt];
+    let told = |&(row, expected): &Judged| match shared_uncertainty(row) {
+        Some(uncertainty) if alike[&uncertainty].len() > 1 => {
+            let cases = &alike[&uncertainty];
             (cases[0] == row.prediction.case).then(|| {
                 let heading = paragraph(&format!("Cases {}:", super::list(cases)), "");
-                heading + &paragraph(&format!("Each is undecided: {doubt}"), "  ") + "\n"
+                heading + &paragraph(&format!("Each is undecided: {uncertainty}"), "  ") + "\n"
             })
         }
         _ => reasons(row, expected),
@@ -231,7 +233,8 @@ fn all_reasons(judged: &[Judged]) -> String {
 
 /// Why a target or a measurement is out of line, if one is.
 fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
-    let (target, bottleneck) = (figure(row.target_gbs), &row.prediction.bottleneck);
+    let target = figure(row.target_gbs);
+    let bottleneck = &row.prediction.bottleneck;
     let on_target = match row.target_verdict {
         Some(TargetVerdict::Impossible) => Some(format!(
             "The target of {target} is impossible: {}.",
@@ -243,9 +246,10 @@ fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
             bottleneck.kind,
             bottleneck.name
         )),
-        Some(TargetVerdict::Undecided) => {
-            Some(format!("The target of {target} is undecided: {}", facts::doubt(row, "target")))
-        }
+        Some(TargetVerdict::Undecided) => Some(format!(
+            "The target of {target} is undecided: {}",
+            facts::uncertainty(row, "target")
+        )),
         _ => None,
     };
     let on_measurement = on_measurement(row);
@@ -259,7 +263,8 @@ fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
 
 /// Why a measurement is not healthy, if it is not.
 pub(super) fn on_measurement(row: &Checked) -> Option<String> {
-    let (measured, threshold) = (figure(row.measured_gbs), figure(row.threshold_gbs));
+    let measured = figure(row.measured_gbs);
+    let threshold = figure(row.threshold_gbs);
     let stretches = row
         .slow_sizes
         .iter()
@@ -297,7 +302,10 @@ pub(super) fn on_measurement(row: &Checked) -> Option<String> {
             whereabouts(&[], &row.slow_logs)
         ),
         MeasuredVerdict::Undecided => {
-            format!("The measured {measured} is undecided: {}", facts::doubt(row, "measurement"))
+            format!(
+                "The measured {measured} is undecided: {}",
+                facts::uncertainty(row, "measurement")
+            )
         }
     };
     Some(format!("{on_figure} {stretches}").trim_end().into())

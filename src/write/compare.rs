@@ -1,6 +1,6 @@
 //! Algorithms side by side.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::table::{Table, figure, percent};
 use super::{list, paragraph};
 use crate::ask::compare::{Comparison, Entrant};
@@ -44,9 +44,9 @@ pub(super) fn chart(comparison: &Comparison) -> Chart {
             .sizes
             .iter()
             .map(|own| (own.size_bytes as f64, own.algorithms[place].busbw_gbs));
-        Series::new(&entrant.algorithm, Style::Line, place, points)
+        ChartSeries::new(&entrant.algorithm, Style::Line, place, points)
     };
-    Chart::Lines(Lines {
+    Chart::Lines(LineChart {
         title: format!("case {}, by each algorithm", comparison.case),
         x: Axis::new("size", Scale::Bytes),
         y: Axis::new("busbw (GB/s)", Scale::Linear),

@@ -17,10 +17,10 @@ const LISTS: [&str; 10] = [
 ];
 const INNER: [&str; 3] = ["results", "cases", "effects"];
 
-pub type Row = Map<String, Value>;
+pub type CsvRow = Map<String, Value>;
 
 /// Objects become dotted keys, and lists of single values one cell. Other lists are left to the JSON.
-fn flatten(key: &str, value: &Value, row: &mut Row) {
+fn flatten(key: &str, value: &Value, row: &mut CsvRow) {
     let is_single = |value: &Value| !value.is_object() && !value.is_array();
     match value {
         Value::Object(entries) => entries.iter().for_each(|(name, own)| {
@@ -52,8 +52,8 @@ pub fn entries(mut answer: Value) -> Vec<Value> {
 }
 
 /// One flat object for each row of an entry.
-pub fn rows(entry: Value) -> Vec<Row> {
-    let mut shared = Row::new();
+pub fn rows(entry: Value) -> Vec<CsvRow> {
+    let mut shared = CsvRow::new();
     flatten("", &entry, &mut shared);
     // A sweep's point has a change for each of its results.
     let is_by_row = |key: &str| key == "change_percent" && !entry[key].is_number();
@@ -78,9 +78,11 @@ fn inert(text: &str) -> String {
 }
 
 /// The rows are made twice, first for their keys, because all at once they take many times the memory of the text.
-pub fn write<Rows: Iterator<Item = Row>>(rows: impl Fn() -> Rows) -> String {
-    let mut columns = Row::new();
-    rows().flatten().for_each(|(key, _)| _ = columns.insert(key, Value::Null));
+pub fn write<Rows: Iterator<Item = CsvRow>>(rows: impl Fn() -> Rows) -> String {
+    let mut columns = CsvRow::new();
+    for (key, _) in rows().flatten() {
+        columns.insert(key, Value::Null);
+    }
     let cell = |value: Option<&Value>| match value {
         None | Some(Value::Null) => String::new(),
         Some(Value::String(text)) => inert(text),

@@ -1,6 +1,6 @@
 //! Charts of predictions: bandwidth against size, the load on links, and histories.
 
-use super::chart::{Axis, Chart, Heat, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, Heat, LineChart, Scale, Style};
 use super::{case_name, shape};
 use crate::ask::check::Checked;
 use crate::base::units::trimmed;
@@ -8,11 +8,11 @@ use crate::sim::engine::packet::{self, History};
 use crate::sim::predict::Prediction;
 
 /// A page draws this many cases, and a history this many ports.
-const MOST_CASES: usize = 8;
-const MOST_PORTS: usize = 6;
-const MOST_SAMPLES: usize = 600;
+const MAX_CASES: usize = 8;
+const MAX_PORTS: usize = 6;
+const MAX_SAMPLES: usize = 600;
 /// The rows and columns of a map of pauses.
-const MOST_PAUSES: (usize, usize) = (10, 150);
+const MAX_PAUSES: (usize, usize) = (10, 150);
 
 /// A curve for each case, with what `judged` says of it. Cases of one size share a chart.
 pub fn bandwidth<'a>(
@@ -37,7 +37,7 @@ pub fn bandwidth<'a>(
     };
     let single: Vec<(f64, &Prediction)> = single
         .iter()
-        .take(4 * MOST_CASES)
+        .take(4 * MAX_CASES)
         .enumerate()
         .map(|(place, rows)| (place as f64, rows[0]))
         .collect();
@@ -63,7 +63,7 @@ pub fn bandwidth<'a>(
             false,
         )
     });
-    curves.iter().take(MOST_CASES).map(curve).chain(side_by_side).collect()
+    curves.iter().take(MAX_CASES).map(curve).chain(side_by_side).collect()
 }
 
 fn chart(
@@ -76,37 +76,37 @@ fn chart(
     let ends: Vec<(f64, f64, f64)> =
         rows.iter().map(|&(place, row)| (place, row.low_gbs, row.high_gbs)).collect();
     let bands = ends.chunks(if joined { ends.len() } else { 1 }).enumerate();
-    let mut series: Vec<Series> = bands
-        .map(|(place, ends)| Series::band(if place == 0 { "90% range" } else { "" }, 0, ends))
+    let mut series: Vec<ChartSeries> = bands
+        .map(|(place, ends)| ChartSeries::band(if place == 0 { "90% range" } else { "" }, 0, ends))
         .collect();
     let style = |line: Style| if joined { line } else { Style::Dots };
     series.extend([
-        Series::new(
+        ChartSeries::new(
             "predicted",
             style(Style::Line),
             0,
             rows.iter().map(|&(place, row)| (place, row.busbw_gbs)),
         ),
-        Series::new(
+        ChartSeries::new(
             "ceiling",
             style(Style::Dashed),
             7,
             rows.iter().map(|&(place, row)| (place, row.ceiling_gbs)),
         ),
-        Series::new(
+        ChartSeries::new(
             "target",
             Style::Dots,
             1,
             marks.iter().filter_map(|&(place, row)| Some((place, row.target_gbs?))),
         ),
-        Series::new(
+        ChartSeries::new(
             "measured",
             Style::Dots,
             3,
             marks.iter().filter_map(|&(place, row)| Some((place, row.measured_gbs?))),
         ),
     ]);
-    Chart::Lines(Lines { title, x, y: Axis::new("busbw (GB/s)", Scale::Linear), series })
+    Chart::Lines(LineChart { title, x, y: Axis::new("busbw (GB/s)", Scale::Linear), series })
 }
 
 /// For each case's last size, whatever it holds of loads and histories.
@@ -125,19 +125,19 @@ pub fn details<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<Chart> {
             .collect::<Vec<_>>()
     };
     rows.chunk_by(|a, b| a.case == b.case)
-        .take(MOST_CASES)
+        .take(MAX_CASES)
         .flat_map(|rows| of_row(rows[rows.len() - 1]))
         .collect()
 }
 
-type Named<'a> = (&'a str, Vec<f64>);
+type NamedSeries<'a> = (&'a str, Vec<f64>);
 
 /// Those whose figures add up to most, but none that stayed at zero.
 fn highest(
     all: &[packet::Series],
     most: usize,
     figures: fn(&packet::Series) -> Vec<f64>,
-) -> Vec<Named<'_>> {
+) -> Vec<NamedSeries<'_>> {
     let mut sums: Vec<(f64, &packet::Series)> =
         all.iter().map(|own| (figures(own).iter().sum(), own)).filter(|own| own.0 > 0.0).collect();
     sums.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -149,23 +149,24 @@ fn mean(figures: &[f64]) -> f64 {
 }
 
 fn histories(history: &History, case: &str) -> Vec<Chart> {
-    let lines = |title: &str, unit: &str, all: Vec<Named>| {
-        let line = |(colour, (name, figures)): (usize, &Named)| {
-            let step = figures.len().div_ceil(MOST_SAMPLES);
+    let lines = |title: &str, unit: &str, all: Vec<NamedSeries>| {
+        let line = |(colour, (name, figures)): (usize, &NamedSeries)| {
+            let step = figures.len().div_ceil(MAX_SAMPLES);
             let point = |(place, own): (usize, &[f64])| {
                 ((place * step + own.len()) as f64 * history.interval_us, mean(own))
             };
-            Series::new(name, Style::Line, colour, figures.chunks(step).enumerate().map(point))
+            ChartSeries::new(name, Style::Line, colour, figures.chunks(step).enumerate().map(point))
         };
-        let series: Vec<Series> = all.iter().enumerate().map(line).collect();
-        let (x, y) = (Axis::new("time (us)", Scale::Linear), Axis::new(unit, Scale::Linear));
+        let series: Vec<ChartSeries> = all.iter().enumerate().map(line).collect();
+        let x = Axis::new("time (us)", Scale::Linear);
+        let y = Axis::new(unit, Scale::Linear);
         (!series.is_empty())
-            .then(|| Chart::Lines(Lines { title: format!("{title}: {case}"), x, y, series }))
+            .then(|| Chart::Lines(LineChart { title: format!("{title}: {case}"), x, y, series }))
     };
-    let queues = highest(&history.ports, MOST_PORTS, |own| {
+    let queues = highest(&history.ports, MAX_PORTS, |own| {
         own.queue_bytes.iter().map(|&bytes| bytes as f64 / 1024.0).collect()
     });
-    let rates = highest(&history.queue_pairs, MOST_PORTS, |own| own.rate_gbit_s.clone());
+    let rates = highest(&history.queue_pairs, MAX_PORTS, |own| own.rate_gbit_s.clone());
     let charts = [
         lines("Longest queues", "KiB", queues),
         pauses(history, case),
@@ -176,12 +177,12 @@ fn histories(history: &History, case: &str) -> Vec<Chart> {
 
 /// A row for each port. Ports pause by turns, so their lines would hide each other.
 fn pauses(history: &History, case: &str) -> Option<Chart> {
-    let mut ports = highest(&history.ports, MOST_PAUSES.0, |own| {
+    let mut ports = highest(&history.ports, MAX_PAUSES.0, |own| {
         own.paused.iter().map(|share| 100.0 * share).collect()
     });
     ports.reverse();
     let samples = ports.iter().map(|own| own.1.len()).max()?;
-    let step = samples.div_ceil(MOST_PAUSES.1);
+    let step = samples.div_ceil(MAX_PAUSES.1);
     let cells = ports.iter().enumerate().flat_map(|(row, (_, shares))| {
         shares.chunks(step).enumerate().map(move |(column, own)| (column, row, mean(own)))
     });

@@ -16,11 +16,11 @@ use crate::model::cause::CauseKind;
 use crate::sim::predict::BottleneckKind;
 
 /// Tables and lists show this many cases. The sentences count all.
-const MOST_CASES: usize = 40;
+const MAX_CASES: usize = 40;
 /// The picture shows this many.
 const MAX_DRAWN: usize = 200;
 /// Of what other hardware changes, the largest few are told.
-const MOST_MOVES: usize = 4;
+const MAX_MOVES: usize = 4;
 /// A smaller change is within the model's error.
 const NOTICEABLE_PERCENT: f64 = 10.0;
 
@@ -37,7 +37,7 @@ pub(super) fn name(row: &Checked) -> String {
 /// The first few that differ. Runs on different hosts give the same words.
 fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
     let mut seen = BTreeSet::new();
-    texts.filter(|text| seen.insert(text.clone())).take(MOST_CASES).collect()
+    texts.filter(|text| seen.insert(text.clone())).take(MAX_CASES).collect()
 }
 
 fn change(new: f64, old: f64) -> String {
@@ -91,7 +91,8 @@ impl Alternative {
     /// What it changes, and what that does to the targets that are out of range.
     fn in_words(&self, judged: &[Judged]) -> String {
         let moved = |&(row, now): &Judged| {
-            let (new, now) = (self.of(row)?.busbw_gbs, now.busbw_gbs);
+            let new = self.of(row)?.busbw_gbs;
+            let now = now.busbw_gbs;
             let percent = 100.0 * (new / now - 1.0).abs();
             (percent > NOTICEABLE_PERCENT).then(|| {
                 (percent, format!("{} goes to {new:.1} ({})", name(row), change(new, now)))
@@ -101,7 +102,7 @@ impl Alternative {
         moves.sort_by(|a, b| b.0.total_cmp(&a.0));
         let moves = match distinct(moves.into_iter().map(|own| own.1)) {
             none if none.is_empty() => format!("no gain or loss of over {NOTICEABLE_PERCENT}%"),
-            moves => list(moves.iter().take(MOST_MOVES)),
+            moves => list(moves.iter().take(MAX_MOVES)),
         };
         let targets = match self.out_of_range(judged) {
             _ if judged.iter().all(|(row, _)| row.target_gbs.is_none()) => String::new(),
@@ -137,7 +138,8 @@ impl Decision {
         } else if measured(MeasuredVerdict::Inconsistent) {
             " A measurement beats its ceiling, so correct the description or the log before deciding.".into()
         } else if let Some(upgrade) = &self.upgrade {
-            let (name, rest) = (&upgrade.name, upgrade.shortfall(judged));
+            let name = &upgrade.name;
+            let rest = upgrade.shortfall(judged);
             format!(" Tuning cannot close the gap: either upgrade ({name}{rest}), or {accept}.")
         } else if is_short {
             format!(" No rails would close the gap: {accept}.")
@@ -234,7 +236,7 @@ impl Decision {
                     "{} for {} is undecided: {}",
                     figure(row.target_gbs),
                     name(row),
-                    facts::doubt(row, "target")
+                    facts::uncertainty(row, "target")
                 )),
                 _ => None,
             }
@@ -482,23 +484,23 @@ impl Decision {
 
 impl Render for Decision {
     fn page(&self) -> Page {
-        let (mut page, judged) =
-            (Page::new(&self.hardware.name, "Acceptance check"), self.judged());
+        let mut page = Page::new(&self.hardware.name, "Acceptance check");
+        let judged = self.judged();
         page.lead(conclusion(&judged, &self.unjudged) + &self.ways_forward(&judged));
         let mut shown = judged.clone();
-        if judged.len() > MOST_CASES {
+        if judged.len() > MAX_CASES {
             shown.sort_by_key(|(row, _)| (!row.fails(), row.needs.is_none()));
-            shown.truncate(MOST_CASES);
+            shown.truncate(MAX_CASES);
         }
         page.add_charts(Self::picture(&judged, &shown));
         if shown.len() < judged.len() {
             page.text(format!(
-                "{MOST_CASES} of {} cases are shown, those that fail first.",
+                "{MAX_CASES} of {} cases are shown, those that fail first.",
                 judged.len()
             ));
         }
         page.table(self.verdicts(&shown));
-        page.list(self.unjudged.iter().take(MOST_CASES).map(|own| format!("{own}.")));
+        page.list(self.unjudged.iter().take(MAX_CASES).map(|own| format!("{own}.")));
         page.text("Figures are nccl-tests' busbw in GB/s, on nodes x GPUs. The ceiling is what no software could beat.");
         self.targets(&mut page, &judged);
         self.thresholds(&mut page);
@@ -524,7 +526,8 @@ impl Render for Decision {
         ));
         let hardware = self.hardware.without_assumed_switches();
         // The few defaults that matter are among the notes above.
-        let (assumed, guessed) = (Vec::new(), Vec::new());
+        let assumed = Vec::new();
+        let guessed = Vec::new();
         page.code(
             crate::ask::describe::Description { name: None, assumed, guessed, ..hardware.clone() }
                 .to_text(),

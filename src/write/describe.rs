@@ -14,9 +14,9 @@ use crate::read::Imported;
 impl Render for Models {
     /// A few entries are shown whole, and more by name.
     fn to_text(&self) -> String {
-        const MOST_IN_FULL: usize = 30;
+        const MAX_IN_FULL: usize = 30;
         let is_one_kind = self.models.iter().all(|own| own.kind == self.models[0].kind);
-        if self.models.len() > MOST_IN_FULL && !is_one_kind {
+        if self.models.len() > MAX_IN_FULL && !is_one_kind {
             let kinds = self.models.chunk_by(|a, b| a.kind == b.kind);
             let lines = kinds.map(|same| {
                 paragraph(&list(same.iter().map(|own| &own.name)), &format!("{:12}", same[0].kind))

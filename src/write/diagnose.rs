@@ -1,6 +1,6 @@
 //! Causes, likeliest first, and advice.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent};
 use super::{Render, counted, list, trial};
@@ -9,7 +9,7 @@ use crate::base::units::whereabouts;
 use crate::model::cause::CauseKind;
 use crate::model::scenario::overrides;
 
-const MOST_DOTS: usize = 4096;
+const MAX_DOTS: usize = 4096;
 const MAX_LISTED: usize = 20;
 
 pub(super) fn settings(advice: &Advice) -> String {
@@ -201,13 +201,13 @@ impl Render for Diagnosis {
             page.list(self.advice.iter().map(advice));
         }
         let shares = |name, colour, effects: &[Effect], pick: fn(&Effect) -> f64| {
-            Series::new(
+            ChartSeries::new(
                 name,
                 Style::Dots,
                 colour,
                 effects
                     .iter()
-                    .take(MOST_DOTS)
+                    .take(MAX_DOTS)
                     .map(|own| (own.case as f64, 100.0 * pick(own) / own.healthy_gbs)),
             )
         };
@@ -217,13 +217,11 @@ impl Render for Diagnosis {
                 .first()
                 .map(|first| shares(&first.cause, 1, &first.effects, |own| own.busbw_gbs)),
         );
-        let cases = (0..=self.runs.iter().take(MOST_DOTS).map(|own| own.case).max().unwrap_or(0))
+        let cases = (0..=self.runs.iter().take(MAX_DOTS).map(|own| own.case).max().unwrap_or(0))
             .map(|case| case.to_string());
-        let (x, y) = (
-            Axis::new("case", Scale::Names(cases.collect())),
-            Axis::new("% of a healthy cluster's busbw", Scale::Linear),
-        );
-        page.add_charts([Chart::Lines(Lines {
+        let x = Axis::new("case", Scale::Names(cases.collect()));
+        let y = Axis::new("% of a healthy cluster's busbw", Scale::Linear);
+        page.add_charts([Chart::Lines(LineChart {
             title: "Runs against the design".into(),
             x,
             y,

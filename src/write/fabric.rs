@@ -17,7 +17,7 @@ pub(super) fn details(row: &Prediction) -> String {
         row.spread
             .iter()
             .filter(|spread| spread.min_gbs < spread.max_gbs)
-            .map(|spread| paragraph(&luck(spread), &lead("Luck"))),
+            .map(|spread| paragraph(&variance_over_seeds(spread), &lead("Luck"))),
     );
     text.extend(
         row.flows.as_deref().and_then(finishes).map(|line| paragraph(&line, &lead("Flows"))),
@@ -29,7 +29,7 @@ pub(super) fn details(row: &Prediction) -> String {
     if text.is_empty() { text } else { text + "\n" }
 }
 
-fn luck(Spread { seeds, min_gbs, median_gbs, max_gbs }: &Spread) -> String {
+fn variance_over_seeds(Spread { seeds, min_gbs, median_gbs, max_gbs }: &Spread) -> String {
     format!(
         "busbw {} to {} over {seeds} seeds, median {}",
         figure(*min_gbs),

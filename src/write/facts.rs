@@ -84,7 +84,7 @@ pub fn subjects(possibilities: &[&Possibility]) -> String {
 }
 
 /// Why a verdict on a `target` or a `measurement` is undecided, and what would settle it.
-pub fn doubt(row: &Checked, of: &str) -> String {
+pub fn uncertainty(row: &Checked, of: &str) -> String {
     let possibilities: Vec<&Possibility> =
         row.hangs_on.iter().flatten().filter(|own| own.of == of).collect();
     let command = row.settled_by.as_deref().unwrap_or_default();

@@ -1,6 +1,6 @@
 //! What changed between folders: the conclusion, the changes, what differs, and the curves.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::describe::shown;
 use super::table::Table;
 use super::{Page, Render, counted, shape};
@@ -18,7 +18,8 @@ impl Changes {
             self.changes.iter().filter(|own| own.change_percent < 0.0).collect();
         let first =
             self.folders.iter().find(|folder| slower.iter().any(|own| own.since == **folder));
-        let (faster, failures) = (self.changes.len() - slower.len(), self.new_failures.len());
+        let faster = self.changes.len() - slower.len();
+        let failures = self.new_failures.len();
         let sentences = [
             first.map(|since| {
                 format!("Slower since {since}: {} for the worse.", counted(slower.len(), "change"))
@@ -47,7 +48,8 @@ impl Changes {
             "hosts and logs",
         ]);
         for own in changes.into_iter().take(MAX_ROWS) {
-            let (from, to) = (Bytes(own.from_bytes), Bytes(own.to_bytes));
+            let from = Bytes(own.from_bytes);
+            let to = Bytes(own.to_bytes);
             table.row([
                 own.op.clone(),
                 shape(own.nodes, own.gpus_per_node),
@@ -85,8 +87,8 @@ impl Changes {
                 .enumerate()
                 .filter_map(|(folder, own)| Some((folder, own.as_ref()?)));
             let runs: Vec<(usize, &Vec<f64>)> = runs.collect();
-            let mut add = |title: String, x: Axis, series: Vec<Series>| {
-                charts.push(Chart::Lines(Lines {
+            let mut add = |title: String, x: Axis, series: Vec<ChartSeries>| {
+                charts.push(Chart::Lines(LineChart {
                     title,
                     x,
                     y: Axis::new("busbw (GB/s)", Scale::Linear),
@@ -97,8 +99,8 @@ impl Changes {
                 let points =
                     || runs.iter().map(|(folder, gbs)| (*folder as f64, gbs[gbs.len() - 1]));
                 let largest = Bytes(track.sizes_bytes[track.sizes_bytes.len() - 1]);
-                let series =
-                    [Style::Line, Style::Dots].map(|style| Series::new("", style, 0, points()));
+                let series = [Style::Line, Style::Dots]
+                    .map(|style| ChartSeries::new("", style, 0, points()));
                 add(
                     format!("{name}, at {largest}"),
                     Axis::new("folder", Scale::Names(names.clone())),
@@ -112,7 +114,7 @@ impl Changes {
                 let curves = drawn.enumerate().map(|(colour, (folder, gbs))| {
                     let points =
                         track.sizes_bytes.iter().map(|&size| size as f64).zip(gbs.iter().copied());
-                    Series::new(&names[*folder], Style::Line, colour, points)
+                    ChartSeries::new(&names[*folder], Style::Line, colour, points)
                 });
                 add(name, Axis::new("size", Scale::Bytes), curves.collect());
             }

@@ -226,7 +226,8 @@ fn shape(nodes: usize, gpus_per_node: usize) -> String {
 /// Each distinct note once, with the cases that it is for; then the defaults that could change them.
 fn gather_notes<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<String> {
     let mut notes: Vec<(&str, Vec<usize>)> = Vec::new();
-    let (mut assumed, mut cases) = (Vec::new(), 0);
+    let mut assumed = Vec::new();
+    let mut cases = 0;
     let mut last_case = None;
     for row in rows {
         cases += usize::from(last_case.replace(row.case) != Some(row.case));

@@ -1,7 +1,7 @@
 //! An answer as a list of blocks, and those as plain text and as Markdown.
 
 use super::chart::Chart;
-use super::grid::Grid;
+use super::grid::CellGrid;
 use super::paragraph;
 use super::table::Table;
 use crate::base::error::printable;
@@ -23,7 +23,7 @@ pub enum Block {
     Table(Table),
     Code(String),
     Chart(Chart),
-    Grid(Grid),
+    Grid(CellGrid),
 }
 
 impl Page {
@@ -52,7 +52,9 @@ impl Page {
     }
 
     pub(super) fn table(&mut self, table: Table) {
-        self.blocks.extend((table.rows.len() > 1).then_some(Block::Table(table)));
+        if table.rows.len() > 1 {
+            self.blocks.push(Block::Table(table));
+        }
     }
 
     pub(super) fn code(&mut self, text: impl Into<String>) {
@@ -63,7 +65,7 @@ impl Page {
         self.blocks.extend(charts.into_iter().map(Block::Chart));
     }
 
-    pub(super) fn add_grids(&mut self, grids: impl IntoIterator<Item = Grid>) {
+    pub(super) fn add_grids(&mut self, grids: impl IntoIterator<Item = CellGrid>) {
         self.blocks.extend(grids.into_iter().map(Block::Grid));
     }
 

@@ -8,7 +8,7 @@ use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::chart::{Axis, Chart, Heat, Lines, Scale, Style, TargetRow};
+use super::chart::{Axis, Chart, Heat, LineChart, Scale, Style, TargetRow};
 use crate::ask::describe::Drawing;
 use crate::base::error::printable;
 
@@ -50,7 +50,8 @@ fn height_of(charts: &[&Chart]) -> u32 {
 }
 
 pub fn svg(charts: &[&Chart]) -> String {
-    let ((rows, columns), mut text) = (layout(charts), String::new());
+    let (rows, columns) = layout(charts);
+    let mut text = String::new();
     draw(
         &SVGBackend::with_string(&mut text, (SIZE.0 * columns, height_of(charts) * rows))
             .into_drawing_area(),
@@ -62,8 +63,10 @@ pub fn svg(charts: &[&Chart]) -> String {
 
 pub fn png(charts: &[&Chart]) -> Vec<u8> {
     let (rows, columns) = layout(charts);
-    let (width, height) = (SIZE.0 * columns, height_of(charts) * rows);
-    let (mut pixels, mut file) = (vec![0; 3 * (width * height) as usize], Vec::new());
+    let width = SIZE.0 * columns;
+    let height = height_of(charts) * rows;
+    let mut pixels = vec![0; 3 * (width * height) as usize];
+    let mut file = Vec::new();
     draw(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area(), charts)
         .expect("it is drawn in memory");
     let mut encoder = png::Encoder::new(&mut file, width, height);
@@ -112,15 +115,16 @@ fn centred(size: i32) -> TextStyle<'static> {
 fn warmth(share: f64) -> RGBColor {
     let stops = [[198.0, 219.0, 239.0], [250.0, 190.0, 70.0], [200.0, 40.0, 30.0]];
     let place = 2.0 * share.clamp(0.0, 1.0);
-    let (first, part) = (place.min(1.0) as usize, place - (place.min(1.0) as usize) as f64);
+    let first = place.min(1.0) as usize;
+    let part = place - (place.min(1.0) as usize) as f64;
     let [red, green, blue] = [0, 1, 2]
         .map(|light| (stops[first][light] * (1.0 - part) + stops[first + 1][light] * part) as u8);
     RGBColor(red, green, blue)
 }
 
 fn span(axis: &Axis, places: impl Iterator<Item = f64> + Clone, from_zero: bool) -> Range<f64> {
-    let (least, most) =
-        (places.clone().reduce(f64::min).unwrap_or(0.0), places.reduce(f64::max).unwrap_or(1.0));
+    let least = places.clone().reduce(f64::min).unwrap_or(0.0);
+    let most = places.reduce(f64::max).unwrap_or(1.0);
     match &axis.scale {
         Scale::Names(names) => -0.5..names.len() as f64 - 0.5,
         Scale::Linear if from_zero => 0.0..if most > 0.0 { most * 1.06 } else { 1.0 },
@@ -170,12 +174,15 @@ fn legend<B: DrawingBackend>(
     area: &Area<B>,
     entries: &[(String, RGBAColor)],
 ) -> Result<i32, DrawingAreaErrorKind<B::ErrorType>> {
-    let (mut left, mut top) = (8, 0);
+    let mut left = 8;
+    let mut top = 0;
     for (name, colour) in entries {
-        let (name, style) = (short(name, 40), TextStyle::from((FONT, 15)));
+        let name = short(name, 40);
+        let style = TextStyle::from((FONT, 15));
         let width = area.estimate_text_size(&name, &style)?.0 as i32 + 32;
         if left > 8 && left + width > area.dim_in_pixel().0 as i32 {
-            (left, top) = (8, top + LEGEND_LINE);
+            left = 8;
+            top += LEGEND_LINE;
         }
         area.draw(&Rectangle::new([(left, top + 3), (left + 13, top + 12)], colour.filled()))?;
         area.draw_text(&name, &style, (left + 18, top))?;
@@ -237,8 +244,8 @@ fn targets<B: DrawingBackend>(area: &Area<B>, rows: &[TargetRow]) -> Drawn<B> {
     Ok(())
 }
 
-fn lines<B: DrawingBackend>(area: &Area<B>, chart: &Lines) -> Drawn<B> {
-    let colour = |own: &super::chart::Series| {
+fn lines<B: DrawingBackend>(area: &Area<B>, chart: &LineChart) -> Drawn<B> {
+    let colour = |own: &super::chart::ChartSeries| {
         COLOURS[own.colour % COLOURS.len()].mix(if own.style == Style::Band { 0.2 } else { 1.0 })
     };
     let named: Vec<_> = chart
@@ -248,7 +255,7 @@ fn lines<B: DrawingBackend>(area: &Area<B>, chart: &Lines) -> Drawn<B> {
         .map(|own| (own.name.clone(), colour(own)))
         .collect();
     let below = area.margin(legend(area, &named)?, 0, 0, 0);
-    let placed = |own: &super::chart::Series| -> Vec<(f64, f64)> {
+    let placed = |own: &super::chart::ChartSeries| -> Vec<(f64, f64)> {
         own.points
             .iter()
             .map(|&(x, y)| (chart.x.place(x), chart.y.place(y)))
@@ -262,7 +269,8 @@ fn lines<B: DrawingBackend>(area: &Area<B>, chart: &Lines) -> Drawn<B> {
     ];
     let mut frame = frame(&below, [&chart.x, &chart.y], spans, true)?;
     for own in &chart.series {
-        let (points, colour) = (placed(own), colour(own));
+        let points = placed(own);
+        let colour = colour(own);
         let dots = |radius: i32| {
             points.clone().into_iter().map(move |point| Circle::new(point, radius, colour.filled()))
         };
@@ -290,7 +298,7 @@ fn lines<B: DrawingBackend>(area: &Area<B>, chart: &Lines) -> Drawn<B> {
 }
 
 fn heat<B: DrawingBackend>(area: &Area<B>, chart: &Heat) -> Drawn<B> {
-    const MOST_LABELLED: usize = 120;
+    const MAX_LABELLED: usize = 120;
     let most = chart.cells.iter().map(|cell| cell.2).fold(f64::MIN_POSITIVE, f64::max);
     let key = [0.0, 0.5, 1.0]
         .map(|share| (crate::base::units::trimmed(share * most, 1), warmth(share).mix(1.0)));
@@ -313,7 +321,7 @@ fn heat<B: DrawingBackend>(area: &Area<B>, chart: &Heat) -> Drawn<B> {
             centred(15).color(if figure > 0.8 * most { &WHITE } else { &BLACK }),
         )
     };
-    frame.draw_series(cells().filter(|_| chart.cells.len() <= MOST_LABELLED).map(label)).map(drop)
+    frame.draw_series(cells().filter(|_| chart.cells.len() <= MAX_LABELLED).map(label)).map(drop)
 }
 
 fn network<B: DrawingBackend>(area: &Area<B>, drawing: &Drawing) -> Drawn<B> {
@@ -355,7 +363,8 @@ fn network<B: DrawingBackend>(area: &Area<B>, drawing: &Drawing) -> Drawn<B> {
         ))?;
     }
     for (index, vertex) in drawing.vertices.iter().enumerate() {
-        let ((x, y), half) = (at(index), (pitch(index) / 2.0 - 2.0).clamp(1.0, 46.0) as i32);
+        let (x, y) = at(index);
+        let half = (pitch(index) / 2.0 - 2.0).clamp(1.0, 46.0) as i32;
         let corners = [(x - half, y - 11), (x + half, y + 11)];
         below.draw(&Rectangle::new(corners, WHITE.filled()))?;
         below.draw(&Rectangle::new(corners, BLACK.mix(0.6)))?;

@@ -107,7 +107,8 @@ fn split(row: &Prediction) -> Option<String> {
     let split = row.split.as_ref()?;
     let [used, best] =
         [split.mesh_share, split.best_mesh_share].map(|share| format!("{:.1}%", 100.0 * share));
-    let (size, busbw) = (Bytes(row.size_bytes), figure(split.best_busbw_gbs));
+    let size = Bytes(row.size_bytes);
+    let busbw = figure(split.best_busbw_gbs);
     Some(format!(
         "  At {size} the mesh carries {used}. The best split is {best}, for a busbw of {busbw}.\n\n"
     ))
@@ -123,7 +124,8 @@ pub(super) fn explanation(row: &Prediction, explanation: &Explanation) -> String
     );
     let mut table = Table::new(&["kind", "which", ">payload", ">GB/s", ">line rate", ">busy"]);
     for link in links {
-        let (payload, busy) = (Bytes(link.bytes).to_string(), percent(link.utilization));
+        let payload = Bytes(link.bytes).to_string();
+        let busy = percent(link.utilization);
         table.row([
             link.kind.clone(),
             link.name.clone(),

@@ -1,8 +1,8 @@
 //! Designs: the least that will do, then all of them.
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
-use super::sweep::{MOST_CASES, MOST_CELLS, MOST_POINTS, label};
+use super::sweep::{MAX_CASES, MAX_CELLS, MAX_POINTS, label};
 use super::table::Table;
 use super::{Render, list};
 use crate::ask::sweep::{Design, Search};
@@ -16,7 +16,8 @@ impl Search {
         let design = |place: Option<usize>| place.map(|place| &self.designs[place]);
         let Some(least) = design(self.least_in_range).map(name) else {
             let nearest = design(self.nearest).map(|own| {
-                let (name, cases) = (name(own), list(&own.out_of_range));
+let name = name(own);
+let cases = list(&own.out_of_range);
                 format!(" The least that comes nearest is {name}, with these cases out of range: {cases}.")
             });
             return format!(
@@ -52,7 +53,7 @@ impl Render for Search {
             "",
             "design",
         ]);
-        for (place, design) in self.designs.iter().enumerate().take(MOST_POINTS) {
+        for (place, design) in self.designs.iter().enumerate().take(MAX_POINTS) {
             let (Some(parts), Some(worst)) = (&design.hardware, design.worst_percent) else {
                 continue;
             };
@@ -74,13 +75,13 @@ impl Render for Search {
             self.designs
                 .iter()
                 .filter_map(|design| Some(format!("{}: {}", name(design), design.error.as_ref()?)))
-                .take(MOST_CASES),
+                .take(MAX_CASES),
         );
         page.text("Every uplink of every switch is counted as cabled, however few nodes it serves. Worst and mean are of predicted / target. A design marked * has a higher mean than every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
         if self.designs.iter().any(|design| design.set.contains_key("node.nvlink_domain_nodes")) {
             page.text("NVLink switches and their cables are neither counted nor priced.");
         }
-        if self.designs.len() > MOST_POINTS {
+        if self.designs.len() > MAX_POINTS {
             page.text("Only the first designs are shown; --csv and --json have all.");
         }
         let is_priced = self
@@ -95,18 +96,18 @@ impl Render for Search {
                 .map(|parts| parts.cost.unwrap_or(parts.nic_gbit_s))
                 .zip(design.mean_percent)
         };
-        page.add_charts([Chart::Lines(Lines {
+        page.add_charts([Chart::Lines(LineChart {
             title: "What each design gives".into(),
             x: Axis::new(if is_priced { "cost" } else { "all NICs (Gb/s)" }, Scale::Linear),
             y: Axis::new("mean predicted / target (%)", Scale::Linear),
             series: vec![
-                Series::new(
+                ChartSeries::new(
                     "designs",
                     Style::Dots,
                     7,
-                    self.designs.iter().take(MOST_CELLS).filter_map(point),
+                    self.designs.iter().take(MAX_CELLS).filter_map(point),
                 ),
-                Series::new(
+                ChartSeries::new(
                     "best for the money",
                     Style::Line,
                     0,

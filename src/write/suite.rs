@@ -13,9 +13,9 @@ impl Render for Suite {
         let mut page = Page::new(&self.name, "Acceptance suite");
         page.lead(self.summary());
         let mut kinds = std::collections::BTreeMap::<_, usize>::new();
-        self.runs.iter().for_each(|run| {
-            *kinds.entry((run.hosts.len(), &run.purpose, &run.op)).or_default() += 1
-        });
+        for run in self.runs.iter() {
+            *kinds.entry((run.hosts.len(), &run.purpose, &run.op)).or_default() += 1;
+        }
         let mut runs = Table::new(&[">runs", ">nodes", "op", "for"]);
         for ((nodes, purpose, op), count) in kinds {
             runs.row([count.to_string(), nodes.to_string(), op.clone(), purpose.clone()]);

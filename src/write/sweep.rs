@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::chart::{Axis, Chart, Heat, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, Heat, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent, range};
 use super::{Render, case_name, gather_notes, list, shape};
@@ -12,9 +12,9 @@ use crate::model::scenario::overrides;
 use crate::sim::predict::Prediction;
 
 /// Tables show this many points and cases. The JSON and the CSV have all.
-pub(super) const MOST_POINTS: usize = 200;
-pub(super) const MOST_CASES: usize = 16;
-pub(super) const MOST_CELLS: usize = 10_000;
+pub(super) const MAX_POINTS: usize = 200;
+pub(super) const MAX_CASES: usize = 16;
+pub(super) const MAX_CELLS: usize = 10_000;
 
 /// A variant's name, and then these keys.
 pub(super) fn label<'a>(
@@ -57,18 +57,18 @@ impl Sweep {
     }
 
     fn shown(&self) -> impl Iterator<Item = &Point> {
-        [&self.base].into_iter().chain(self.points.iter().take(MOST_POINTS))
+        [&self.base].into_iter().chain(self.points.iter().take(MAX_POINTS))
     }
 
     fn table(&self, case: usize) -> Table {
-        let has_luck = self
+        let varies_with_seed = self
             .shown()
             .filter_map(|point| row_of(point, case)?.0.spread.as_ref())
             .any(|own| own.min_gbs < own.max_gbs);
         let mut table = Table::ending_with_names(&[
             ">busbw",
             ">change",
-            if has_luck { ">over seeds" } else { ">range" },
+            if varies_with_seed { ">over seeds" } else { ">range" },
             ">ceiling",
             "algorithm",
             "bound by",
@@ -77,12 +77,12 @@ impl Sweep {
         for (point, (row, change)) in
             self.shown().filter_map(|point| Some((point, row_of(point, case)?)))
         {
-            let luck =
+            let over_seeds =
                 row.spread.as_ref().map_or("-".into(), |own| range(own.min_gbs, own.max_gbs));
             table.row([
                 figure(row.busbw_gbs),
                 change.map_or(String::new(), |change| format!("{change:+.1}%")),
-                if has_luck { luck } else { range(row.low_gbs, row.high_gbs) },
+                if varies_with_seed { over_seeds } else { range(row.low_gbs, row.high_gbs) },
                 figure(row.ceiling_gbs),
                 row.algorithm.clone(),
                 format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
@@ -113,7 +113,7 @@ impl Sweep {
     ) -> Chart {
         let columns = self.columns();
         let rows: Vec<&[Point]> =
-            self.points[..self.points.len().min(MOST_CELLS)].chunks(columns.len()).collect();
+            self.points[..self.points.len().min(MAX_CELLS)].chunks(columns.len()).collect();
         let others = &self.keys[..self.keys.len().saturating_sub(1)];
         let name = |row: &[Point]| {
             if rows.len() == 1 {
@@ -152,11 +152,11 @@ impl Sweep {
                 .collect();
             let ends: Vec<_> =
                 figures.iter().map(|&(place, (_, low, high))| (place, low, high)).collect();
-            let mut all: Vec<Series> = ends
+            let mut all: Vec<ChartSeries> = ends
                 .chunks(if self.keys.is_empty() { 1 } else { ends.len().max(1) })
-                .map(|ends| Series::band("", colour, ends))
+                .map(|ends| ChartSeries::band("", colour, ends))
                 .collect();
-            all.push(Series::new(
+            all.push(ChartSeries::new(
                 &name(row),
                 if self.keys.is_empty() { Style::Dots } else { Style::Line },
                 colour,
@@ -164,7 +164,7 @@ impl Sweep {
             ));
             all
         };
-        Chart::Lines(Lines {
+        Chart::Lines(LineChart {
             title,
             x,
             y: Axis::new(unit, Scale::Linear),
@@ -179,7 +179,8 @@ impl Render for Sweep {
     }
 
     fn page(&self) -> Page {
-        let (mut page, mut charts) = (Page::new(&self.name, "Sweep"), Vec::new());
+        let mut page = Page::new(&self.name, "Sweep");
+        let mut charts = Vec::new();
         if self.points.iter().any(|point| point.step_us.is_some()) {
             let mut table = Table::ending_with_names(&[">ms a step", ">change", "point"]);
             for (point, step_us) in self.shown().filter_map(|point| Some((point, point.step_us?))) {
@@ -198,7 +199,7 @@ impl Render for Sweep {
             }));
         }
         let first = self.shown().chain(&self.points).find(|point| point.error.is_none());
-        for (row, _) in first.into_iter().flat_map(Point::last_rows).take(MOST_CASES) {
+        for (row, _) in first.into_iter().flat_map(Point::last_rows).take(MAX_CASES) {
             let is_varied = self.keys.iter().any(|key| is_of_case(key));
             let name = if is_varied { format!("case {}", row.case) } else { case_name(row) };
             page.heading(format!(
@@ -234,10 +235,10 @@ impl Render for Sweep {
                 failed.len(),
                 self.points.len()
             ));
-            page.list(failed.into_iter().take(MOST_CASES));
+            page.list(failed.into_iter().take(MAX_CASES));
         }
-        let is_cut = self.points.len() > MOST_POINTS
-            || first.is_some_and(|point| point.last_rows().count() > MOST_CASES);
+        let is_cut = self.points.len() > MAX_POINTS
+            || first.is_some_and(|point| point.last_rows().count() > MAX_CASES);
         page.text(format!(
             "Predicted busbw in GB/s, at each case's last size.{}",
             if is_cut {

@@ -6,7 +6,7 @@ use super::{WIDTH, paragraph};
 use crate::base::error::printable;
 
 /// A last column of words is wrapped to no less than this.
-const LEAST_WORDS: usize = 16;
+const MIN_WORDS: usize = 16;
 const GAP: &str = "  ";
 
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Table {
         let mut used = indent.len();
         let fits = |&column: &usize| {
             let can_wrap = ends_with_words && column + 1 == count;
-            used += if can_wrap { widths[column].min(LEAST_WORDS) } else { widths[column] };
+            used += if can_wrap { widths[column].min(MIN_WORDS) } else { widths[column] };
             used += if column > 0 { GAP.len() } else { 0 };
             used <= WIDTH
         };

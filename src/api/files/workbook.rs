@@ -18,7 +18,7 @@ const MAX_CELL_CHARS: usize = 1000;
 
 type Book = Xlsx<BufReader<File>>;
 /// The cells of each row, by its number.
-type Rows = BTreeMap<usize, Vec<String>>;
+type SheetRows = BTreeMap<usize, Vec<String>>;
 type Unreadable = Box<dyn std::error::Error>;
 
 pub fn read_workbook(path: &Path, hints: &TableHints, hash: &mut impl Hasher) -> Result<Found> {
@@ -54,8 +54,8 @@ pub fn read_workbook(path: &Path, hints: &TableHints, hash: &mut impl Hasher) ->
     Ok(found)
 }
 
-fn read_rows(book: &mut Book, sheet: &str) -> std::result::Result<Rows, Unreadable> {
-    let mut rows = Rows::new();
+fn read_rows(book: &mut Book, sheet: &str) -> std::result::Result<SheetRows, Unreadable> {
+    let mut rows = SheetRows::new();
     let mut count = 0;
     let mut cells = book.worksheet_cells_reader(sheet)?;
     while let Some((cell, style)) = cells.next_cell_with_style_id()? {
@@ -97,7 +97,7 @@ fn count_cell(count: &mut usize) -> std::result::Result<(), Unreadable> {
     Ok(())
 }
 
-fn put(rows: &mut Rows, (row, column): (u32, u32), text: &str) {
+fn put(rows: &mut SheetRows, (row, column): (u32, u32), text: &str) {
     let column = column as usize;
     if column >= MAX_COLUMNS || text.trim().is_empty() {
         return;

@@ -7,7 +7,7 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-pub use kinds::Kind;
+pub use kinds::OutputKind;
 pub use streams::is_stream;
 
 use crate::base::error::{Error, Result};

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::guard::{Guard, ending};
 use super::{Outputs, VERDICT_FAILED};
-use crate::api::files::write::{Kind, write_whole};
+use crate::api::files::write::{OutputKind, write_whole};
 use crate::base::error::Result;
 use crate::base::progress::{Progress, check_in};
 use crate::write::{self, Page, Render};
@@ -147,16 +147,16 @@ impl Answer {
     pub fn save(&self, path: &Path, force: bool, progress: Follower) -> Result<()> {
         let form = ending(path);
         let kind = match form.as_str() {
-            "csv" => Kind::Csv,
-            "html" => Kind::Html,
-            "md" => Kind::Markdown,
-            "svg" => Kind::Svg,
-            "png" => Kind::Png,
-            "json" => Kind::Json,
-            _ => Kind::Text,
+            "csv" => OutputKind::Csv,
+            "html" => OutputKind::Html,
+            "md" => OutputKind::Markdown,
+            "svg" => OutputKind::Svg,
+            "png" => OutputKind::Png,
+            "json" => OutputKind::Json,
+            _ => OutputKind::Text,
         };
         // Plain text bears no mark, but nothing is lost by writing the same again.
-        let is_same = kind == Kind::Text
+        let is_same = kind == OutputKind::Text
             && path.is_file()
             && std::fs::read(path).is_ok_and(|earlier| Ok(earlier) == self.render(&form, progress));
         self.guard.check_output(path, kind, force || is_same)?;

@@ -25,13 +25,15 @@ const OUTPUT_FLAGS: [&str; 17] = [
 
 /// The command that gives the same answer.
 pub fn repeatable_command(arguments: &[OsString]) -> String {
-    let (mut words, mut kept) =
-        (arguments.iter().map(|word| word.to_string_lossy()), vec!["railcast".to_owned()]);
+    let mut words = arguments.iter().map(|word| word.to_string_lossy());
+    let mut kept = vec!["railcast".to_owned()];
     while let Some(word) = words.next() {
         match word.split_once('=') {
             _ if word.split('=').next() == Some("--freeze") => {
                 _ = (word == "--freeze").then(|| words.next());
-                kept.extend(arguments.iter().all(|own| own != "--fleet").then(|| "--fleet".into()));
+                if arguments.iter().all(|own| own != "--fleet") {
+                    kept.push("--fleet".into());
+                }
             }
             _ if OUTPUT_FLAGS.contains(&&*word) => _ = words.next(),
             Some((flag, _)) if OUTPUT_FLAGS.contains(&flag) => {}

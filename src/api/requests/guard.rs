@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::api::files::write::{self, Kind};
+use crate::api::files::write::{self, OutputKind};
 use crate::api::files::{Source, holds_scenario};
 use crate::api::inputs::is_read;
 use crate::measure::is_bookkeeping;
@@ -41,7 +41,7 @@ pub struct Guard {
     /// Guard and folders.
     pub inputs: Vec<PathBuf>,
     pub models: Option<PathBuf>,
-    pub outputs: Vec<(PathBuf, Kind)>,
+    pub outputs: Vec<(PathBuf, OutputKind)>,
     /// The output of `import`, `init` and `suite`. People edit scenarios, so none counts as railcast's own.
     pub scenario: Option<PathBuf>,
     pub shards: Option<PathBuf>,
@@ -72,7 +72,7 @@ impl Guard {
         self.inputs.push(lasting(path));
     }
 
-    pub fn add_output(&mut self, path: &Option<PathBuf>, kind: Kind) {
+    pub fn add_output(&mut self, path: &Option<PathBuf>, kind: OutputKind) {
         self.outputs.extend(path.clone().map(|path| (path, kind)));
     }
 
@@ -80,7 +80,7 @@ impl Guard {
     pub fn check(&self) -> Result<()> {
         let mut taken = Vec::new();
         for (path, kind) in &self.outputs {
-            if matches!(kind, Kind::Svg) && ending(path) != "svg" {
+            if matches!(kind, OutputKind::Svg) && ending(path) != "svg" {
                 let message = format!("the plot {} must end in .svg or .png", path.display());
                 return Err(Error::bad_input(message));
             }
@@ -106,7 +106,7 @@ impl Guard {
         }
     }
 
-    pub fn check_output(&self, path: &Path, kind: Kind, force: bool) -> Result<()> {
+    pub fn check_output(&self, path: &Path, kind: OutputKind, force: bool) -> Result<()> {
         self.check_is_no_input(path)?;
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         if path.is_dir() {

@@ -18,7 +18,7 @@ pub use answer::Answer;
 pub use command::repeatable_command;
 pub use question::{Exports, Question};
 
-use super::files::write::{Kind, write_new};
+use super::files::write::{OutputKind, write_new};
 use super::{Options, Scenario, Vary};
 use crate::base::error::{Error, Result};
 use crate::base::progress::Progress;
@@ -120,10 +120,10 @@ impl Request {
     fn checked(&self, mut guard: Guard) -> Result<Guard> {
         let Outputs { csv, html, markdown, plot, force } = &self.outputs;
         let is_png = plot.as_deref().is_some_and(|plot| ending(plot) == "png");
-        guard.add_output(csv, Kind::Csv);
-        guard.add_output(html, Kind::Html);
-        guard.add_output(markdown, Kind::Markdown);
-        guard.add_output(plot, if is_png { Kind::Png } else { Kind::Svg });
+        guard.add_output(csv, OutputKind::Csv);
+        guard.add_output(html, OutputKind::Html);
+        guard.add_output(markdown, OutputKind::Markdown);
+        guard.add_output(plot, if is_png { OutputKind::Png } else { OutputKind::Svg });
         guard.force = *force;
         guard.check().map(|()| guard)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::guard::{Guard, ending};
 use super::{Answer, Notice, Opened, Request};
-use crate::api::files::write::Kind;
+use crate::api::files::write::OutputKind;
 use crate::api::{Scenario, Slurm, Vary};
 use crate::{Baseline, Checked, Error, Export, Render, Result, SizeSweep};
 
@@ -37,15 +37,15 @@ pub struct Exports {
 }
 
 impl Exports {
-    fn wanted(&self) -> impl Iterator<Item = (&PathBuf, Export, Kind)> {
+    fn wanted(&self) -> impl Iterator<Item = (&PathBuf, Export, OutputKind)> {
         let label = || self.superbench_label.clone();
         let all = [
-            (&self.freeze, Export::Frozen, Kind::Frozen),
-            (&self.table, Export::Targets, Kind::Thresholds),
-            (&self.superbench, Export::SuperBench(label()), Kind::SuperBench),
-            (&self.superbench_rules, Export::SuperBenchRules(label()), Kind::SuperBenchRules),
-            (&self.nhc, Export::Nhc, Kind::Nhc),
-            (&self.min_bw, Export::MinBw, Kind::MinBw),
+            (&self.freeze, Export::Frozen, OutputKind::Frozen),
+            (&self.table, Export::Targets, OutputKind::Thresholds),
+            (&self.superbench, Export::SuperBench(label()), OutputKind::SuperBench),
+            (&self.superbench_rules, Export::SuperBenchRules(label()), OutputKind::SuperBenchRules),
+            (&self.nhc, Export::Nhc, OutputKind::Nhc),
+            (&self.min_bw, Export::MinBw, OutputKind::MinBw),
         ];
         all.into_iter().filter_map(|(path, form, kind)| Some((path.as_ref()?, form, kind)))
     }
@@ -62,17 +62,17 @@ impl Question {
     pub(super) fn files(&self, mut guard: Guard) -> Guard {
         match self {
             Self::Check { junit, letter, .. } => {
-                guard.add_output(junit, Kind::Junit);
-                guard.add_output(letter, Kind::Letter);
+                guard.add_output(junit, OutputKind::Junit);
+                guard.add_output(letter, OutputKind::Letter);
             }
             Self::Baseline { exports, .. } => {
                 guard.outputs.extend(exports.wanted().map(|(path, _, kind)| (path.clone(), kind)));
             }
             Self::Suite { output, .. } => guard.scenario = output.clone(),
-            Self::Accept { retest, .. } => guard.add_output(retest, Kind::Retest),
+            Self::Accept { retest, .. } => guard.add_output(retest, OutputKind::Retest),
             Self::Sweep { slurm: Some(slurm), .. } => guard.shards = Some(slurm.folder.clone()),
             Self::Search { prices: Some(prices), .. } => guard.add_input(prices),
-            Self::Calibrate { output } => guard.add_output(output, Kind::Profile),
+            Self::Calibrate { output } => guard.add_output(output, OutputKind::Profile),
             Self::Describe { other: Some(other) } => {
                 guard.inputs.extend_from_slice(&other.guard.inputs);
             }

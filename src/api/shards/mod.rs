@@ -20,21 +20,21 @@ use crate::sim::predict::Engine;
 const FORMAT: u32 = 1;
 const PLAN: &str = "sweep.json";
 /// Slurm's usual limit on an array.
-const MOST_SHARDS: usize = 1000;
-const USUAL_SHARDS: usize = 64;
+const MAX_SHARDS: usize = 1000;
+const DEFAULT_SHARDS: usize = 64;
 
 /// All that decides the results, so that a task needs no other file.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Question {
+struct SweepQuestion {
     inputs: Inputs,
     vary: Vary,
     #[serde(flatten)]
-    run: Run,
+    run: EngineOptions,
 }
 
 /// Those of the [`Options`] that shape a result.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Run {
+struct EngineOptions {
     engine: Engine,
     seed: u64,
     seeds: Option<usize>,
@@ -45,11 +45,11 @@ struct Run {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Plan {
+struct ShardPlan {
     format: u32,
     version: String,
     shards: usize,
-    question: Question,
+    question: SweepQuestion,
     /// Its shards carry this, so that none of another sweep is taken for one of them.
     mark: String,
 }
@@ -71,7 +71,7 @@ fn json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("it is plain data")
 }
 
-impl Plan {
+impl ShardPlan {
     fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(PLAN);
         let damaged = |error: serde_json::Error| {
@@ -85,16 +85,14 @@ impl Plan {
             )));
         }
         let plan: Self = serde_json::from_value(value).map_err(damaged)?;
-        (1..=MOST_SHARDS).contains(&plan.shards).then_some(plan).ok_or_else(|| {
-            Error::bad_input(format!(
-                "{} is past the limit of {MOST_SHARDS} shards",
-                path.display()
-            ))
+        (1..=MAX_SHARDS).contains(&plan.shards).then_some(plan).ok_or_else(|| {
+            Error::bad_input(format!("{} is past the limit of {MAX_SHARDS} shards", path.display()))
         })
     }
 
     fn scenario(&self) -> Result<Scenario> {
-        let Run { engine, seed, seeds, explain, ports, history_us, max_hops } = self.question.run;
+        let EngineOptions { engine, seed, seeds, explain, ports, history_us, max_hops } =
+            self.question.run;
         Scenario::of(
             self.question.inputs.clone(),
             Options {
@@ -137,7 +135,7 @@ impl Plan {
 
 /// Runs one shard of the sweep in a folder, as each of Slurm's tasks does.
 pub fn run_shard(folder: &Path, shard: usize) -> Result<()> {
-    let plan = Plan::read(folder)?;
+    let plan = ShardPlan::read(folder)?;
     plan.check_version()?;
     if shard >= plan.shards {
         return Err(Error::bad_input(format!(
@@ -146,7 +144,8 @@ pub fn run_shard(folder: &Path, shard: usize) -> Result<()> {
         )));
     }
     let scenario = plan.scenario()?;
-    let (grid, model) = (scenario.grid(&plan.question.vary)?, scenario.model());
+    let grid = scenario.grid(&plan.question.vary)?;
+    let model = scenario.model();
     let points = grid
         .run(shard * grid.count() / plan.shards..(shard + 1) * grid.count() / plan.shards, model)?;
     write_whole(
@@ -162,7 +161,7 @@ pub fn run_shard(folder: &Path, shard: usize) -> Result<()> {
 
 /// The finished sweep in a folder of shards.
 pub fn merge_shards(folder: &Path) -> Result<Sweep> {
-    let plan = Plan::read(folder)?;
+    let plan = ShardPlan::read(folder)?;
     let Some(mut shards) =
         (0..plan.shards).map(|shard| plan.shard(folder, shard)).collect::<Option<Vec<Shard>>>()
     else {
@@ -176,7 +175,8 @@ pub fn merge_shards(folder: &Path) -> Result<Sweep> {
         )));
     };
     let scenario = plan.scenario()?;
-    let (grid, base) = (scenario.grid(&plan.question.vary)?, shards[0].base.take());
+    let grid = scenario.grid(&plan.question.vary)?;
+    let base = shards[0].base.take();
     let points: Vec<Point> = shards.into_iter().flat_map(|shard| shard.points).collect();
     let base = base.filter(|_| points.len() == grid.count()).ok_or_else(|| {
         Error::bad_input(format!("the shards in {} do not match their plan", folder.display()))
@@ -189,42 +189,41 @@ impl Scenario {
     pub fn sweep_on_slurm(&self, vary: &Vary, slurm: &Slurm, tell: &dyn Fn(&str)) -> Result<Sweep> {
         let Options { engine, seed, seeds, explain, ports, history_us, max_hops, .. } =
             self.options;
-        let question = Question {
+        let question = SweepQuestion {
             inputs: self.inputs.clone(),
             vary: vary.clone(),
-            run: Run { engine, seed, seeds, explain, ports, history_us, max_hops },
+            run: EngineOptions { engine, seed, seeds, explain, ports, history_us, max_hops },
         };
-        let (count, folder) = (self.grid(vary)?.count(), &slurm.folder);
+        let count = self.grid(vary)?.count();
+        let folder = &slurm.folder;
         if self.is_amended {
             return Err(Error::bad_input(
                 "a Slurm sweep takes a scenario alone; import the logs into it first",
             ));
         }
-        if slurm.shards.is_some_and(|shards| !(1..=MOST_SHARDS).contains(&shards)) {
+        if slurm.shards.is_some_and(|shards| !(1..=MAX_SHARDS).contains(&shards)) {
             return Err(Error::bad_input(format!(
-                "the number of shards is outside the limits of 1 to {MOST_SHARDS}"
+                "the number of shards is outside the limits of 1 to {MAX_SHARDS}"
             )));
         }
         if !folder.join(PLAN).exists() {
             std::fs::create_dir_all(folder).map_err(|error| {
                 Error::bad_input(format!("cannot make {}: {error}", folder.display()))
             })?;
-            let (shards, version) = (
-                slurm.shards.unwrap_or(USUAL_SHARDS).min(count),
-                env!("CARGO_PKG_VERSION").to_owned(),
-            );
+            let shards = slurm.shards.unwrap_or(DEFAULT_SHARDS).min(count);
+            let version = env!("CARGO_PKG_VERSION").to_owned();
             let mark = hex::encode(&Sha256::digest(json(&(&question, shards, &version)))[..8]);
             write_whole(
                 &folder.join(PLAN),
-                &json(&Plan { format: FORMAT, version, shards, question, mark }),
+                &json(&ShardPlan { format: FORMAT, version, shards, question, mark }),
             )?;
-        } else if !Plan::read(folder)?.question.is_same_as(question) {
+        } else if !ShardPlan::read(folder)?.question.is_same_as(question) {
             return Err(Error::bad_input(format!(
                 "{} holds another sweep; use a new folder",
                 folder.display()
             )));
         }
-        let plan = Plan::read(folder)?;
+        let plan = ShardPlan::read(folder)?;
         let missing = plan.missing(folder);
         if !missing.is_empty() {
             plan.check_version()?;
@@ -239,7 +238,7 @@ impl Scenario {
     }
 }
 
-impl Question {
+impl SweepQuestion {
     /// The scenario's file may have been named by another path.
     fn is_same_as(&self, mut other: Self) -> bool {
         other.inputs.name.clone_from(&self.inputs.name);

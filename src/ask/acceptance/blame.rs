@@ -8,8 +8,8 @@ use statrs::distribution::{Binomial, DiscreteCDF};
 
 use super::Finding;
 use super::parts::BadPart;
-use super::runs::Outcome;
-use super::trials::{Ledger, PAIRS, Trial};
+use super::runs::RunStatus;
+use super::trials::{HostSetTest, Ledger, PAIRS};
 
 /// Points against a host: for a bad run whose other hosts have all passed elsewhere, or whose error names it.
 const SINGLED_OUT: u32 = 3;
@@ -58,18 +58,18 @@ impl Blame {
         blame
     }
 
-    pub fn is_explained(&self, trial: &Trial, ledger: &Ledger) -> bool {
+    pub fn is_explained(&self, trial: &HostSetTest, ledger: &Ledger) -> bool {
         trial.hosts.iter().any(|host| self.failed.contains_key(host))
             || self.parts.iter().any(|part| part.explains(trial, ledger))
     }
 
-    fn has_suspect(&self, trial: &Trial) -> bool {
+    fn has_suspect(&self, trial: &HostSetTest) -> bool {
         trial.hosts.iter().any(|host| self.suspected.contains_key(host))
     }
 
     /// The bad trials up to a tier that nothing explains yet.
     fn open(&self, tier: u32, ledger: &Ledger) -> Vec<usize> {
-        let is_open = |trial: &Trial| {
+        let is_open = |trial: &HostSetTest| {
             trial.tier <= tier && trial.is_bad() && !self.is_explained(trial, ledger)
         };
         (0..ledger.trials.len()).filter(|&trial| is_open(&ledger.trials[trial])).collect()
@@ -95,7 +95,7 @@ impl Blame {
     }
 
     fn find_parts(&mut self, tier: u32, ledger: &Ledger) {
-        let counts = |blame: &Self, trial: &Trial| {
+        let counts = |blame: &Self, trial: &HostSetTest| {
             trial.tier == tier
                 && (trial.is_good()
                     || (trial.is_bad()
@@ -124,11 +124,11 @@ impl Blame {
                 .iter()
                 .for_each(|&host| open_of.entry(host).or_default().push(place));
         }
-        let is_cleared = |host: usize, trial: &Trial| {
+        let is_cleared = |host: usize, trial: &HostSetTest| {
             ledger.is_cleared(host, trial)
                 && !(trial.tier > PAIRS && self.suspected.contains_key(&host))
         };
-        let points_for = |host: usize, trial: &Trial| {
+        let points_for = |host: usize, trial: &HostSetTest| {
             let mut others = trial
                 .hosts
                 .iter()
@@ -156,13 +156,15 @@ impl Blame {
         };
         let tally = |(&host, open): (&usize, &Vec<usize>)| {
             // Other tests on the same hosts add nothing to which of them it is.
-            let (mut by_company, mut trials) = (BTreeMap::<&[usize], u32>::new(), Vec::new());
+            let (mut by_host_set, mut trials) = (BTreeMap::<&[usize], u32>::new(), Vec::new());
             for &place in open {
                 let trial = &ledger.trials[place];
-                let (points, most) =
-                    (points_for(host, trial), by_company.entry(&trial.hosts).or_default());
+                let points = points_for(host, trial);
+                let most = by_host_set.entry(&trial.hosts).or_default();
                 *most = points.max(*most);
-                trials.extend((points > 0).then_some(place));
+                if points > 0 {
+                    trials.push(place);
+                }
             }
             let first = &ledger.trials[*trials.first()?];
             let is_twin = |&other: &usize| {
@@ -173,7 +175,7 @@ impl Blame {
                         .all(|own| own.has(other) && !is_cleared(other, own))
             };
             let has_twin = ledger.accused(first) != Some(host) && first.hosts.iter().any(is_twin);
-            (!has_twin).then(|| (host, (by_company.values().sum(), trials)))
+            (!has_twin).then(|| (host, (by_host_set.values().sum(), trials)))
         };
         open_of.iter().filter_map(tally).collect()
     }
@@ -227,16 +229,16 @@ impl Blame {
 
     /// The share of a tier's trials that are bad among sound hosts: all but the worst tenth, and those that never pass.
     fn background(&self, tier: u32, ledger: &Ledger) -> f64 {
-        let counts = |trial: &&Trial| {
+        let counts = |trial: &&HostSetTest| {
             trial.tier == tier
                 && (trial.is_good() || (trial.is_bad() && !self.is_explained(trial, ledger)))
         };
-        let trials: Vec<&Trial> = ledger.trials.iter().filter(counts).collect();
+        let trials: Vec<&HostSetTest> = ledger.trials.iter().filter(counts).collect();
         let mut tallies = BTreeMap::<usize, [f64; 2]>::new();
         for trial in &trials {
-            trial.hosts.iter().for_each(|&host| {
-                tallies.entry(host).or_default()[usize::from(trial.is_bad())] += 1.0
-            });
+            for &host in trial.hosts.iter() {
+                tallies.entry(host).or_default()[usize::from(trial.is_bad())] += 1.0;
+            }
         }
         let mut shares =
             Vec::from_iter(tallies.iter().map(|(&host, [good, bad])| (bad / (good + bad), host)));
@@ -263,9 +265,9 @@ impl Blame {
             ledger.trials[own].tier == tier && !self.has_suspect(&ledger.trials[own])
         });
         let mut counts = BTreeMap::<usize, usize>::new();
-        open.iter()
-            .flat_map(|&own| &ledger.trials[own].hosts)
-            .for_each(|&host| *counts.entry(host).or_default() += 1);
+        for &host in open.iter().flat_map(|&own| &ledger.trials[own].hosts) {
+            *counts.entry(host).or_default() += 1;
+        }
         for place in open {
             let trial = &ledger.trials[place];
             let uncleared = Vec::from_iter(
@@ -296,17 +298,17 @@ impl Blame {
             } else {
                 trial.hosts.iter().copied().filter(|host| counts[host] == most).collect()
             };
-            suspects
-                .into_iter()
-                .for_each(|host| self.suspected.entry(host).or_default().push(place));
+            for host in suspects {
+                self.suspected.entry(host).or_default().push(place);
+            }
         }
     }
 
     pub fn findings(&self, ledger: &Ledger) -> Vec<Finding> {
         let trials = self.unexplained.iter().map(|&trial| &ledger.trials[trial]);
-        let (nameless, large): (Vec<&Trial>, Vec<&Trial>) =
+        let (nameless, large): (Vec<&HostSetTest>, Vec<&HostSetTest>) =
             trials.partition(|trial| trial.hosts.is_empty());
-        let finding = |(trials, lead): (Vec<&Trial>, &str)| {
+        let finding = |(trials, lead): (Vec<&HostSetTest>, &str)| {
             let named = Vec::from_iter(
                 trials
                     .iter()
@@ -320,7 +322,7 @@ impl Blame {
             };
             let is_undecided = trials
                 .iter()
-                .all(|trial| matches!(ledger.worst(trial).outcome, Outcome::Doubtful(_)));
+                .all(|trial| matches!(ledger.worst(trial).outcome, RunStatus::Doubtful(_)));
             (!trials.is_empty()).then(|| Finding {
                 kind: if is_undecided { "undecided" } else { "unexplained" }.into(),
                 text: format!("{lead}: {}{more}.", named.join("; ")),
@@ -337,11 +339,11 @@ impl Blame {
 }
 
 /// A run on one node has nobody else to blame, so it is enough if it is far out or was repeated.
-fn points_alone(trial: &Trial, ledger: &Ledger) -> u32 {
+fn points_alone(trial: &HostSetTest, ledger: &Ledger) -> u32 {
     let worst = ledger.worst(trial);
     // A log that lists no ranks may have been of more hosts than the one that it names.
     let is_beyond_doubt = worst.is_clearly_bad() && worst.case.hosts.is_some();
-    if matches!(worst.outcome, Outcome::Doubtful(_)) {
+    if matches!(worst.outcome, RunStatus::Doubtful(_)) {
         IN_COMMON
     } else if trial.bad.len() > trial.passes + 1
         || (is_beyond_doubt && (trial.passes == 0 || worst.gave_wrong_values()))

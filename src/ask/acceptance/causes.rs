@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use super::runs::Outcome;
-use super::trials::{Ledger, PAIRS, Trial};
+use super::runs::RunStatus;
+use super::trials::{HostSetTest, Ledger, PAIRS};
 use crate::ask::diagnose::{log_density, log_sum, rail_of, suspects_in_node};
 use crate::model::cause::CauseKind;
 use crate::model::cluster::Cluster;
@@ -22,7 +22,7 @@ const UNKNOWN_EFFECT: f64 = 0.8;
 const RIVAL: f64 = 0.25;
 
 /// One fault in one severity.
-pub struct Effect {
+pub struct FaultEffect {
     pub cause: CauseKind,
     pub place: String,
     odds: f64,
@@ -38,7 +38,8 @@ pub fn shares_left(
     faults: &[&Keys],
     model: Model,
 ) -> (Vec<Option<f64>>, bool) {
-    let (sizes, model) = ([case.sizes[case.largest_row()]], Model { seeds: Some(1), ..model });
+    let sizes = [case.sizes[case.largest_row()]];
+    let model = Model { seeds: Some(1), ..model };
     let predict = |keys: &Keys| model.what_if(design, case, keys, Some(&sizes)).ok()?.pop();
     let healthy = predict(&Keys::new());
     let share = |keys: &&Keys| Some(predict(keys)?.busbw_gbs / healthy.as_ref()?.busbw_gbs);
@@ -49,7 +50,7 @@ pub fn shares_left(
 }
 
 /// Of the faults of a case's last node, in an order that hangs only on the hardware.
-pub fn effects(design: &Scenario, case: &Case, model: Model) -> (Vec<Effect>, bool) {
+pub fn effects(design: &Scenario, case: &Case, model: Model) -> (Vec<FaultEffect>, bool) {
     let node = Cluster::hosting(&[case], model.seed)
         .ok()
         .and_then(|(_, own)| own[0].nodes.last().map(|node| node.index()));
@@ -59,7 +60,7 @@ pub fn effects(design: &Scenario, case: &Case, model: Model) -> (Vec<Effect>, bo
     };
     let (shares, is_validated) =
         shares_left(design, case, &Vec::from_iter(forms().map(|own| &own.1.keys)), model);
-    let effects = forms().zip(shares).map(|((suspect, form), share)| Effect {
+    let effects = forms().zip(shares).map(|((suspect, form), share)| FaultEffect {
         cause: suspect.cause,
         place: form.place.trim_start_matches("one node").trim_start_matches([',', ' ']).into(),
         odds: suspect.odds * form.odds() / suspect.forms.iter().map(|own| own.odds()).sum::<f64>(),
@@ -69,7 +70,7 @@ pub fn effects(design: &Scenario, case: &Case, model: Model) -> (Vec<Effect>, bo
     (effects.collect(), is_validated)
 }
 
-pub struct Explanation {
+pub struct HostCause {
     pub cause: String,
     pub adapter: Option<String>,
     pub sentence: Option<String>,
@@ -81,7 +82,7 @@ pub struct Explainer<'a> {
     scenario: &'a Scenario,
     model: Model<'a>,
     design: Option<Scenario>,
-    by_test: BTreeMap<usize, (Vec<Effect>, bool)>,
+    by_test: BTreeMap<usize, (Vec<FaultEffect>, bool)>,
 }
 
 impl<'a> Explainer<'a> {
@@ -90,7 +91,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// `against` are the trials that count against a host.
-    pub fn explain(&mut self, host: usize, against: &[&Trial]) -> Explanation {
+    pub fn explain(&mut self, host: usize, against: &[&HostSetTest]) -> HostCause {
         let ledger = self.ledger;
         let runs = || {
             against
@@ -112,8 +113,9 @@ impl<'a> Explainer<'a> {
             rail.is_some() && !rails.contains(&rail)
         });
         let rail = rails.first().cloned().flatten().filter(|_| rails.len() == 1 && has_sound_rail);
-        let failure = runs()
-            .find_map(|run| if let Outcome::Failed(why) = &run.outcome { Some(why) } else { None });
+        let failure = runs().find_map(|run| {
+            if let RunStatus::Failed(why) = &run.outcome { Some(why) } else { None }
+        });
         let proven = runs().find_map(|run| run.case.proven_faults.first());
         let (cause, sentence) = match (failure, proven, &rail) {
             _ if runs().any(|run| run.gave_wrong_values()) => (CauseKind::WrongValues, None),
@@ -138,7 +140,7 @@ impl<'a> Explainer<'a> {
                 .map_or(String::new(), |name| format!(" and its adapter {name}"));
             format!("An error names it{adapter}, at {}: {}", error.place, error.text)
         });
-        Explanation {
+        HostCause {
             cause: cause.into(),
             adapter: error.and_then(|error| error.adapter.clone()).or(rail),
             sentence: of_error.or(sentence),
@@ -146,7 +148,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// By test, the median share that a host's own small runs keep.
-    fn shares(&self, host: usize, against: &[&Trial]) -> BTreeMap<usize, f64> {
+    fn shares(&self, host: usize, against: &[&HostSetTest]) -> BTreeMap<usize, f64> {
         let (ledger, mut by_test) = (self.ledger, BTreeMap::<usize, Vec<f64>>::new());
         let is_bad_in = |test: usize| against.iter().any(|trial| trial.test == test);
         let passed =
@@ -168,7 +170,11 @@ impl<'a> Explainer<'a> {
         by_test.into_iter().filter_map(median).collect()
     }
 
-    fn by_simulation(&mut self, host: usize, against: &[&Trial]) -> (CauseKind, Option<String>) {
+    fn by_simulation(
+        &mut self,
+        host: usize,
+        against: &[&HostSetTest],
+    ) -> (CauseKind, Option<String>) {
         let mut shares = self.shares(host, against);
         for &test in shares.keys() {
             if !self.by_test.contains_key(&test) && self.by_test.len() < MAX_TESTS {
@@ -178,13 +184,13 @@ impl<'a> Explainer<'a> {
             }
         }
         shares.retain(|test, _| self.by_test.contains_key(test));
-        let is_slow = |trial: &&Trial| {
-            shares.contains_key(&trial.test) && self.ledger.worst(trial).outcome == Outcome::Slow
+        let is_slow = |trial: &&HostSetTest| {
+            shares.contains_key(&trial.test) && self.ledger.worst(trial).outcome == RunStatus::Slow
         };
         let Some(first) = against.iter().copied().find(is_slow) else {
             return (CauseKind::Unexplained, None);
         };
-        let mut by_cause = BTreeMap::<CauseKind, Vec<(f64, &Effect)>>::new();
+        let mut by_cause = BTreeMap::<CauseKind, Vec<(f64, &FaultEffect)>>::new();
         for (form, effect) in self.by_test[&first.test].0.iter().enumerate() {
             let fit = |(test, share): (&usize, &f64)| {
                 let own = self.by_test[test].0.get(form)?.share?;
@@ -195,7 +201,7 @@ impl<'a> Explainer<'a> {
                 by_cause.entry(effect.cause).or_default().push((fit + effect.odds.ln(), effect));
             }
         }
-        let weigh = |forms: Vec<(f64, &Effect)>| {
+        let weigh = |forms: Vec<(f64, &FaultEffect)>| {
             (log_sum(forms.iter().map(|own| own.0)), forms[0].1.cause, forms[0].1.check)
         };
         let mut ranked: Vec<_> = by_cause.into_values().map(weigh).collect();

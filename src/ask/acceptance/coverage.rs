@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Finding;
 use super::runs::{Against, Scope};
-use super::trials::{Ledger, PAIRS, Trial};
+use super::trials::{HostSetTest, Ledger, PAIRS};
 use super::{HostStatus, HostVerdict};
 use crate::base::error::excerpt;
 use crate::base::units::{compress_hosts, counted};
@@ -16,7 +16,7 @@ pub struct Gap {
     pub test: Option<usize>,
 }
 
-pub struct Coverage<'a> {
+pub struct HostCoverage<'a> {
     /// By host, the first that it has.
     pub gaps: BTreeMap<usize, Gap>,
     /// The scenario's cases that name their hosts and have no log.
@@ -34,7 +34,7 @@ impl Scope {
 }
 
 /// Whether a trial loads what a scope stands for. Any run on whole nodes loads their GPUs.
-fn covers(trial: &Trial, scope: Scope, ledger: &Ledger) -> bool {
+fn covers(trial: &HostSetTest, scope: Scope, ledger: &Ledger) -> bool {
     let test = &ledger.tests[trial.test];
     if scope == Scope::Node { test.is_of_whole_nodes() } else { test.scope == scope }
 }
@@ -53,7 +53,7 @@ pub fn commonest(scope: Scope, ledger: &Ledger) -> Option<usize> {
 }
 
 /// Whether more than half of the hosts that ran at all are in a trial of some kind.
-fn most_have(ledger: &Ledger, is_of_kind: impl Fn(&Trial) -> bool) -> bool {
+fn most_have(ledger: &Ledger, is_of_kind: impl Fn(&HostSetTest) -> bool) -> bool {
     let hosts: BTreeSet<&usize> = ledger
         .trials
         .iter()
@@ -63,7 +63,7 @@ fn most_have(ledger: &Ledger, is_of_kind: impl Fn(&Trial) -> bool) -> bool {
     2 * hosts.len() > ledger.of_host.iter().filter(|trials| !trials.is_empty()).count()
 }
 
-impl<'a> Coverage<'a> {
+impl<'a> HostCoverage<'a> {
     pub fn of(ledger: &Ledger, scenario: &'a Scenario) -> Self {
         let is_missing = |case: &&Case| {
             case.hosts.is_some() && case.measured().is_none() && case.failed.is_none()
@@ -93,7 +93,7 @@ impl<'a> Coverage<'a> {
         // A run that cannot be judged takes nothing from what a host has passed.
         for (index, files, why) in scenario.unusable_cases() {
             for host in scenario.hosts_named_by(index).iter().filter_map(|name| roster.find(name)) {
-                if !ledger.trials_of(host).any(Trial::is_good) {
+                if !ledger.trials_of(host).any(HostSetTest::is_good) {
                     self.add(
                         host,
                         widest,
@@ -115,13 +115,13 @@ impl<'a> Coverage<'a> {
                 );
             } else if ledger.of_host[host].is_empty() {
                 self.add(host, widest, "It is in no run.".into());
-            } else if !ledger.trials_of(host).any(Trial::is_good) {
+            } else if !ledger.trials_of(host).any(HostSetTest::is_good) {
                 self.add(host, widest, "It has passed no run.".into());
             }
         }
         for case in self.missing.clone().into_iter().filter(|case| case.nodes <= 2) {
             let scope = Scope::of(case, roster);
-            let is_like = |trial: &Trial| {
+            let is_like = |trial: &HostSetTest| {
                 trial.is_good()
                     && ledger.scope(trial) == scope
                     && ledger.tests[trial.test].case.op == case.op
@@ -147,18 +147,18 @@ impl<'a> Coverage<'a> {
 
     /// A bad group says little of a host that is in no other run over the network, so that alone leaves no gap.
     fn add_scope(&mut self, scope: Scope, ledger: &Ledger) {
-        let is_pass = |trial: &Trial| trial.is_good() && covers(trial, scope, ledger);
+        let is_pass = |trial: &HostSetTest| trial.is_good() && covers(trial, scope, ledger);
         let most_pass_small = most_have(ledger, |trial| trial.tier <= PAIRS && is_pass(trial));
         let most_pass = most_have(ledger, is_pass);
         // A large run that only the model judges is too coarse to stand in for small ones.
-        let is_fine = |trial: &Trial| {
+        let is_fine = |trial: &HostSetTest| {
             trial.tier <= PAIRS
                 || trial
                     .runs
                     .iter()
                     .any(|&run| ledger.runs[run].reference.against != Against::Model)
         };
-        let was_meant_to_show = |trial: &Trial| {
+        let was_meant_to_show = |trial: &HostSetTest| {
             trial.tier <= PAIRS
                 || (!trial.is_bad() && trial.runs.iter().any(|&run| ledger.runs[run].gbs.is_none()))
         };
@@ -171,7 +171,7 @@ impl<'a> Coverage<'a> {
             } else if most_pass_small {
                 !own.any(|trial| trial.is_good() && is_fine(trial))
             } else {
-                own.clone().any(was_meant_to_show) && !own.any(Trial::is_good)
+                own.clone().any(was_meant_to_show) && !own.any(HostSetTest::is_good)
             };
             let shapes = ledger
                 .trials_of(host)
@@ -200,7 +200,7 @@ impl<'a> Coverage<'a> {
             if most_have(ledger, |trial| {
                 trial.test == place && trial.tier <= PAIRS && trial.is_good()
             }) {
-                let is_like = |trial: &Trial| {
+                let is_like = |trial: &HostSetTest| {
                     ledger.tests[trial.test].case.op == test.case.op
                         && ledger.scope(trial) >= test.scope
                 };

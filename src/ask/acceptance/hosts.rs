@@ -2,8 +2,8 @@
 
 use super::blame::Blame;
 use super::causes::Explainer;
-use super::coverage::Coverage;
-use super::trials::{Ledger, PAIRS, Trial};
+use super::coverage::HostCoverage;
+use super::trials::{HostSetTest, Ledger, PAIRS};
 use super::{HostStatus, HostVerdict};
 use crate::ask::check::Settled;
 use crate::base::error::excerpt;
@@ -18,13 +18,13 @@ const DEEPER: f64 = 0.85;
 struct Writer<'a> {
     ledger: &'a Ledger<'a>,
     blame: &'a Blame,
-    coverage: &'a Coverage<'a>,
+    coverage: &'a HostCoverage<'a>,
 }
 
 impl<'a> Writer<'a> {
-    fn evidence(&self, host: usize, trials: &[&Trial]) -> Vec<String> {
+    fn evidence(&self, host: usize, trials: &[&HostSetTest]) -> Vec<String> {
         let ledger = self.ledger;
-        let sentence = |trial: &&Trial| {
+        let sentence = |trial: &&HostSetTest| {
             let run = trial.runs.iter().find(|&&run| ledger.runs[run].is_bad());
             let run = trial.bad.first().or(run).unwrap_or(&trial.runs[0]);
             let repeats = match trial.runs.len() {
@@ -42,7 +42,8 @@ impl<'a> Writer<'a> {
 
     /// The hosts and parts to which a host's bad runs are put down.
     fn excuses(&self, host: usize) -> Option<String> {
-        let (ledger, blame) = (self.ledger, self.blame);
+        let ledger = self.ledger;
+        let blame = self.blame;
         let bad = || ledger.trials_of(host).filter(|trial| trial.is_bad());
         let blamed = blame.failed.keys().chain(blame.suspected.keys()).copied();
         let hosts =
@@ -59,10 +60,10 @@ impl<'a> Writer<'a> {
     }
 
     /// A host's pairs that are much worse than the failed partner's others, where it has passed none like them.
-    fn deeper_pairs(&self, host: usize) -> Vec<&'a Trial> {
+    fn deeper_pairs(&self, host: usize) -> Vec<&'a HostSetTest> {
         let ledger = self.ledger;
-        let share = |trial: &Trial| ledger.worst(trial).share().unwrap_or(0.0);
-        let is_deeper = |trial: &Trial, partner: usize| {
+        let share = |trial: &HostSetTest| ledger.worst(trial).share().unwrap_or(0.0);
+        let is_deeper = |trial: &HostSetTest, partner: usize| {
             let others = ledger.trials_of(partner).filter(|own| {
                 own.is_bad() && (own.test, own.tier) == (trial.test, PAIRS) && !own.has(host)
             });
@@ -88,7 +89,7 @@ impl<'a> Writer<'a> {
             ledger.trials_of(host).filter(|trial| trial.is_good()).map(|trial| trial.passes).sum();
         let lack = self.coverage.gaps.get(&host).map(|gap| gap.reason.clone());
         let excuses = self.excuses(host);
-        let is_odd = |trial: &&Trial| {
+        let is_odd = |trial: &&HostSetTest| {
             let is_forgiven =
                 trial.is_good() && trial.runs.iter().any(|&run| ledger.runs[run].is_bad());
             is_forgiven
@@ -105,7 +106,9 @@ impl<'a> Writer<'a> {
     }
 
     fn verdict(&self, host: usize, explainer: &mut Explainer) -> HostVerdict {
-        let (ledger, blame, roster) = (self.ledger, self.blame, self.ledger.roster);
+        let ledger = self.ledger;
+        let blame = self.blame;
+        let roster = self.ledger.roster;
         let listed = blame.failed.get(&host).or(blame.suspected.get(&host));
         let against = listed.map_or_else(
             || self.deeper_pairs(host),
@@ -138,7 +141,8 @@ impl<'a> Writer<'a> {
         if !against.is_empty() {
             let explanation = explainer.explain(host, &against);
             verdict.reasons.extend(explanation.sentence);
-            (verdict.cause, verdict.adapter) = (Some(explanation.cause), explanation.adapter);
+            verdict.cause = Some(explanation.cause);
+            verdict.adapter = explanation.adapter;
         } else if verdict.reasons.is_empty() {
             (verdict.status, verdict.reasons) = self.without_blame(host);
         }
@@ -149,7 +153,7 @@ impl<'a> Writer<'a> {
 pub fn verdicts(
     ledger: &Ledger,
     blame: &Blame,
-    coverage: &Coverage,
+    coverage: &HostCoverage,
     settled: &Settled,
     model: Model,
 ) -> Vec<HostVerdict> {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Finding;
-use super::runs::{Against, Outcome, Reference, Run, Scope, Test};
-use crate::ask::baseline::{Band, Likeness, MIN_PEERS, Noise, pools};
+use super::runs::{Against, FleetRun, LoadClass, Reference, RunStatus, Scope};
+use crate::ask::baseline::{Likeness, MIN_PEERS, NoisePrior, PeerBand, pools};
 use crate::ask::check::Settled;
 use crate::base::units::counted;
 use crate::model::cluster::Reach;
@@ -17,17 +17,17 @@ const WIDEST_GAP: f64 = 0.1;
 /// Two levels that are this far apart keep the cluster from passing.
 const FAILING_GAP: f64 = 0.08;
 /// Runs above the rest make a level of their own from this share of them, and this count.
-const LEAST_UPPER_LEVEL: (f64, usize) = (0.02, 3);
+const MIN_UPPER_LEVEL: (f64, usize) = (0.02, 3);
 /// What so many sets of hosts share is of the cluster, though they are not most of it.
 const MANY_SETS: usize = 8;
 /// A run with no peers has the cluster's shortfall if it keeps this much of the share that the others have.
 const LIKE_SHORTFALL: f64 = 0.75;
 /// Fewer slow runs than this share of their peers, or than this count, make no level of their own.
-const LEAST_LEVEL: (f64, usize) = (0.25, 4);
+const MIN_LEVEL: (f64, usize) = (0.25, 4);
 
-struct Judge<'a, 'b> {
-    runs: &'b mut [Run<'a>],
-    tests: &'b [Test<'a>],
+struct LevelJudge<'a, 'b> {
+    runs: &'b mut [FleetRun<'a>],
+    tests: &'b [LoadClass<'a>],
     settled: &'b Settled,
     findings: Vec<Finding>,
     /// The scope of each shortfall that is common, and the share of the prediction that is left.
@@ -35,18 +35,19 @@ struct Judge<'a, 'b> {
 }
 
 pub fn judge<'a>(
-    runs: &mut [Run<'a>],
-    tests: &[Test<'a>],
+    runs: &mut [FleetRun<'a>],
+    tests: &[LoadClass<'a>],
     cases: &[&Case],
     settled: &Settled,
 ) -> Vec<Finding> {
     let mut of_case = vec![Vec::new(); cases.len()];
-    (0..runs.len())
-        .filter(|&run| runs[run].gbs.is_some())
-        .for_each(|run| of_case[runs[run].place].push(run));
+    for run in (0..runs.len()).filter(|&run| runs[run].gbs.is_some()) {
+        of_case[runs[run].place].push(run);
+    }
     let in_pool =
         |pool: Vec<usize>| Vec::from_iter(pool.iter().flat_map(|&place| &of_case[place]).copied());
-    let mut judge = Judge { runs, tests, settled, findings: Vec::new(), shortfalls: Vec::new() };
+    let mut judge =
+        LevelJudge { runs, tests, settled, findings: Vec::new(), shortfalls: Vec::new() };
     let mut alone = Vec::new();
     for mut pool in pools(cases, &settled.expected).into_iter().map(in_pool) {
         judge.set_aside_impossible(&mut pool);
@@ -60,12 +61,12 @@ pub fn judge<'a>(
         judge.by_own_threshold(pool);
         judge.by_curve(pool);
     }
-    judge.doubt_frozen();
+    judge.undecide_frozen();
     judge.common_failures();
     judge.findings
 }
 
-impl Judge<'_, '_> {
+impl LevelJudge<'_, '_> {
     fn find(&mut self, kind: &str, fails: bool, runs: &[usize], text: String) {
         let cases = Vec::from_iter(
             runs.iter().map(|&run| self.runs[run].case.index).collect::<BTreeSet<_>>(),
@@ -94,20 +95,20 @@ impl Judge<'_, '_> {
         (sets.len(), runs().take(1).flat_map(|run| &run.hosts).any(is_shared))
     }
 
-    fn band(&self, runs: &[usize]) -> Band {
+    fn band(&self, runs: &[usize]) -> PeerBand {
         let figures = runs.iter().filter_map(|&run| self.runs[run].gbs);
-        Band::of(figures, Noise::of(self.runs[runs[0]].case))
+        PeerBand::of(figures, NoisePrior::of(self.runs[runs[0]].case))
             .with_margin(self.settled.policy.margin)
     }
 
     /// A slow majority would be its own peers, so a few runs that are clearly faster come first.
-    fn upper_band(&self, runs: &[usize]) -> Band {
+    fn upper_band(&self, runs: &[usize]) -> PeerBand {
         let band = self.band(runs);
         let edge = band.median * (band.median / band.floor).powi(2);
         let above =
             Vec::from_iter(runs.iter().copied().filter(|&run| self.runs[run].gbs > Some(edge)));
-        let is_level = above.len() as f64 >= LEAST_UPPER_LEVEL.0 * runs.len() as f64
-            && self.spread(&above).0 >= LEAST_UPPER_LEVEL.1;
+        let is_level = above.len() as f64 >= MIN_UPPER_LEVEL.0 * runs.len() as f64
+            && self.spread(&above).0 >= MIN_UPPER_LEVEL.1;
         if is_level { self.band(&above) } else { band }
     }
 
@@ -120,24 +121,27 @@ impl Judge<'_, '_> {
             && (sets >= MANY_SETS || 2 * hosts.len() > self.settled.roster.names.len())
     }
 
-    fn hold(&mut self, runs: &[usize], reference: impl Fn(&Run) -> Reference) {
+    fn hold(&mut self, runs: &[usize], reference: impl Fn(&FleetRun) -> Reference) {
         for &run in runs {
             let run = &mut self.runs[run];
             run.reference = reference(run);
-            run.outcome =
-                if run.gbs < Some(run.reference.floor) { Outcome::Slow } else { Outcome::Passed };
+            run.outcome = if run.gbs < Some(run.reference.floor) {
+                RunStatus::Slow
+            } else {
+                RunStatus::Passed
+            };
         }
     }
 
     /// The command that would show whether a run's hardware is what was guessed.
-    fn doubt(&self, run: usize) -> Option<String> {
-        let doubt = self.settled.doubts.get(&self.runs[run].case.index)?;
-        doubt.is_of_measurement().then(|| doubt.settled_by.clone())
+    fn uncertainty(&self, run: usize) -> Option<String> {
+        let uncertainty = self.settled.uncertainties.get(&self.runs[run].case.index)?;
+        uncertainty.is_of_measurement().then(|| uncertainty.settled_by.clone())
     }
 
     /// Where most runs beat the ceiling it is the description that is wrong, and they are still each other's peers.
     fn set_aside_impossible(&mut self, pool: &mut Vec<usize>) {
-        let ceiling = |run: &Run| self.settled.expected[run.place].ceiling_gbs;
+        let ceiling = |run: &FleetRun| self.settled.expected[run.place].ceiling_gbs;
         let (above, rest): (Vec<usize>, Vec<usize>) =
             pool.iter().partition(|&&run| self.runs[run].gbs > Some(ceiling(&self.runs[run])));
         let Some(first) = above.first().map(|&run| &self.runs[run]) else { return };
@@ -149,9 +153,9 @@ impl Judge<'_, '_> {
         );
         self.find("inconsistent", true, &above, text);
         if above.len() < rest.len() {
-            above
-                .iter()
-                .for_each(|&run| self.runs[run].outcome = Outcome::Silent("is above its ceiling"));
+            for &run in above.iter() {
+                self.runs[run].outcome = RunStatus::Silent("is above its ceiling");
+            }
             *pool = rest;
         }
     }
@@ -161,7 +165,8 @@ impl Judge<'_, '_> {
         if self.spread(pool).0 < 2 {
             return false;
         }
-        let (band, first) = (self.upper_band(pool), &self.runs[pool[0]]);
+        let band = self.upper_band(pool);
+        let first = &self.runs[pool[0]];
         // A margin of the user's is meant for the peers' median, and says nothing of the model's error.
         let by_model = self.settled.policy.by_model().rule(first.case, &self.settled.roster);
         let own = match first.reference {
@@ -191,7 +196,7 @@ impl Judge<'_, '_> {
         true
     }
 
-    fn shortfall(&mut self, pool: &[usize], band: Band, own: Reference) {
+    fn shortfall(&mut self, pool: &[usize], band: PeerBand, own: Reference) {
         let typical = Vec::from_iter(pool.iter().copied().filter(|&run| !self.runs[run].is_bad()));
         let first = &self.runs[typical[0]];
         self.shortfalls.push((self.tests[first.test].scope, band.median / own.gbs));
@@ -205,7 +210,7 @@ impl Judge<'_, '_> {
         );
         let (kind, next) = match (
             first.case.proven_faults.first(),
-            typical.iter().find_map(|&run| self.doubt(run)),
+            typical.iter().find_map(|&run| self.uncertainty(run)),
         ) {
             (Some(fault), _) => ("shortfall", format!("A log proves {}.", fault.kind)),
             (None, Some(command)) => (
@@ -223,13 +228,14 @@ impl Judge<'_, '_> {
     fn second_level(&mut self, pool: &[usize], least_by_model: f64) {
         let (slow, fast): (Vec<usize>, Vec<usize>) =
             pool.iter().partition(|&&run| self.runs[run].is_bad());
-        if slow.len() < LEAST_LEVEL.1
-            || (slow.len() as f64) < LEAST_LEVEL.0 * pool.len() as f64
+        if slow.len() < MIN_LEVEL.1
+            || (slow.len() as f64) < MIN_LEVEL.0 * pool.len() as f64
             || self.spread(&slow).1
         {
             return;
         }
-        let (roster, runs) = (&self.settled.roster, &*self.runs);
+        let roster = &self.settled.roster;
+        let runs = &*self.runs;
         let crossing = |some: &[usize]| {
             some.iter().filter(|&&run| roster.reach(runs[run].case) == Some(Reach::Spine)).count()
                 as f64
@@ -240,7 +246,8 @@ impl Judge<'_, '_> {
         let among_cleared =
             slow.iter().filter(|&&run| tested(run).all(|own| cleared.contains(&own))).count();
         let is_scattered = roster.leaves.len() < 2 && 2 * among_cleared > slow.len();
-        let (lower, upper) = (self.band(&slow), runs[slow[0]].reference.gbs);
+        let lower = self.band(&slow);
+        let upper = runs[slow[0]].reference.gbs;
         let all: BTreeSet<(usize, usize)> = pool.iter().flat_map(|&run| tested(run)).collect();
         let is_most = 3 * cleared.len() < all.len()
             && lower.median >= least_by_model
@@ -296,9 +303,9 @@ impl Judge<'_, '_> {
             );
             return self.find("slow-sizes", true, &slow, text);
         }
-        slow.into_iter()
-            .zip(stretches)
-            .for_each(|(run, stretch)| self.runs[run].outcome = Outcome::SlowSizes(stretch));
+        for (run, stretch) in slow.into_iter().zip(stretches) {
+            self.runs[run].outcome = RunStatus::SlowSizes(stretch);
+        }
     }
 
     /// Runs whose sweep ends at a size of its own, or whose library is of another version, have peers in the others' rows.
@@ -310,8 +317,10 @@ impl Judge<'_, '_> {
         else {
             return false;
         };
-        let (case, roster) = (first.case, &self.settled.roster);
-        let (size, kind) = (case.sizes[case.largest_row()], Likeness::of_curve(case));
+        let case = first.case;
+        let roster = &self.settled.roster;
+        let size = case.sizes[case.largest_row()];
+        let kind = Likeness::of_curve(case);
         let is_like = |other: &&&Case| {
             (other.op, other.nodes) == (case.op, case.nodes)
                 && other.hosts != case.hosts
@@ -329,7 +338,8 @@ impl Judge<'_, '_> {
         if figures.len() < MIN_PEERS.max(2 * pool.len()) || case.statistic != Statistic::Largest {
             return false;
         }
-        let band = Band::of(figures, Noise::of(case)).with_margin(self.settled.policy.margin);
+        let band =
+            PeerBand::of(figures, NoisePrior::of(case)).with_margin(self.settled.policy.margin);
         self.hold(pool, |_| Reference {
             against: Against::Peers,
             gbs: band.median,
@@ -339,37 +349,38 @@ impl Judge<'_, '_> {
     }
 
     /// A slip of the hand in a file of thresholds must not pass a host, nor fail one.
-    fn doubt_frozen(&mut self) {
-        let mut doubts = BTreeMap::<String, Vec<usize>>::new();
+    fn undecide_frozen(&mut self) {
+        let mut uncertainties = BTreeMap::<String, Vec<usize>>::new();
         for (place, run) in self.runs.iter().enumerate() {
-            if let Some(doubt) =
-                self.settled.rule(run.case).doubt(&self.settled.expected[run.place])
+            if let Some(uncertainty) =
+                self.settled.rule(run.case).uncertainty(&self.settled.expected[run.place])
             {
-                doubts.entry(doubt).or_default().push(place);
+                uncertainties.entry(uncertainty).or_default().push(place);
             }
         }
-        for (doubt, runs) in doubts {
-            self.find("inconsistent", true, &runs, format!("For {}, {doubt}.", self.named(&runs)));
+        for (uncertainty, runs) in uncertainties {
+            self.find("inconsistent", true, &runs, format!("For {}, {uncertainty}.", self.named(&runs)));
         }
     }
 
     fn by_own_threshold(&mut self, pool: &[usize]) {
         for &run in pool {
-            let (own, doubt) = (&self.runs[run], self.doubt(run));
+            let own = &self.runs[run];
+            let uncertainty = self.uncertainty(run);
             let is_common = |&(scope, share): &(Scope, f64)| {
                 scope <= self.tests[own.test].scope && own.share() >= Some(LIKE_SHORTFALL * share)
             };
-            self.runs[run].outcome = match doubt {
+            self.runs[run].outcome = match uncertainty {
                 _ if own.gbs >= Some(own.reference.floor) => {
                     continue;
                 }
                 _ if self.shortfalls.iter().any(is_common) => {
-                    Outcome::Silent("has the shortfall that all runs have")
+                    RunStatus::Silent("has the shortfall that all runs have")
                 }
                 Some(command) if own.reference.against == Against::Model => {
-                    Outcome::Doubtful(command)
+                    RunStatus::Doubtful(command)
                 }
-                _ => Outcome::Slow,
+                _ => RunStatus::Slow,
             };
         }
     }
@@ -386,7 +397,7 @@ impl Judge<'_, '_> {
             let failed = Vec::from_iter(
                 all.iter()
                     .copied()
-                    .filter(|&run| matches!(self.runs[run].outcome, Outcome::Failed(_))),
+                    .filter(|&run| matches!(self.runs[run].outcome, RunStatus::Failed(_))),
             );
             // The logs of runs that fail early have a shape of their own, so they must be on most hosts too.
             let hosts: BTreeSet<&usize> =
@@ -410,9 +421,9 @@ impl Judge<'_, '_> {
                     self.runs[failed[0]].in_words(None, &self.settled.roster)
                 );
                 self.find("failures", true, &failed, text);
-                failed.iter().for_each(|&run| {
-                    self.runs[run].outcome = Outcome::Silent("failed, as nearly all like it did")
-                });
+                for &run in failed.iter() {
+                    self.runs[run].outcome = RunStatus::Silent("failed, as nearly all like it did");
+                }
             }
         }
     }

@@ -27,7 +27,7 @@ use crate::model::cause::CauseKind;
 use crate::model::cluster::Roster;
 use crate::sim::predict::Model;
 use blame::Blame;
-use coverage::Coverage;
+use coverage::HostCoverage;
 use trials::Ledger;
 
 /// How a scenario of runs to repeat begins.
@@ -181,7 +181,8 @@ pub fn no_runs() -> Error {
 }
 
 pub fn accept(settled: &Settled, model: Model) -> Result<Acceptance> {
-    let (cases, roster) = (settled.scenario.runnable_cases()?, &settled.roster);
+    let cases = settled.scenario.runnable_cases()?;
+    let roster = &settled.roster;
     let (mut runs, tests) = runs::gather(&cases, settled);
     if runs.is_empty() {
         return Err(no_runs());
@@ -194,7 +195,7 @@ pub fn accept(settled: &Settled, model: Model) -> Result<Acceptance> {
     let ledger = Ledger::new(runs, tests, roster);
     let blame = Blame::of(&ledger);
     findings.extend(blame.findings(&ledger));
-    let coverage = Coverage::of(&ledger, &settled.scenario);
+    let coverage = HostCoverage::of(&ledger, &settled.scenario);
     let hosts = hosts::verdicts(&ledger, &blame, &coverage, settled, model);
     findings.extend(coverage.findings(&ledger, &hosts, &settled.scenario));
     let retest = retest::runs(&ledger, &blame, &coverage, &hosts, &settled.scenario.setup);
@@ -235,7 +236,8 @@ fn slurm_names(roster: &Roster) -> Vec<String> {
 }
 
 fn notes(ledger: &Ledger, settled: &Settled) -> Vec<String> {
-    let (roster, fabric) = (ledger.roster, &settled.scenario.setup.fabric);
+    let roster = ledger.roster;
+    let fabric = &settled.scenario.setup.fabric;
     let setup = &settled.scenario.setup;
     let may_have_racks = setup.assumes("node.nvlink_domain_nodes")
         && !settled.scenario.catalog().rack_sizes(&setup.node.gpu_name).is_empty();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Part;
 use super::runs::Scope;
-use super::trials::{Ledger, Trial};
+use super::trials::{HostSetTest, Ledger};
 use crate::ask::diagnose::rail_of;
 use crate::model::cluster::{Group, Roster};
 
@@ -15,22 +15,22 @@ const MIN_HOSTS: usize = 3;
 
 /// Which of the runs that have a host in a leaf or a rack. Of two that explain as much, the first is named.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Extent {
+enum RunScope {
     All,
     Leaving,
     Inside,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum SharedPart {
     /// One rail, on every host.
     Rail,
-    Rack(usize, Extent),
-    Leaf(usize, Extent),
+    Rack(usize, RunScope),
+    Leaf(usize, RunScope),
 }
 
 pub struct BadPart {
-    place: Place,
+    place: SharedPart,
     /// The rail to which its bad runs were held, if they all were to one.
     rail: Option<String>,
     /// The bad trials that show it.
@@ -39,7 +39,7 @@ pub struct BadPart {
     passes: usize,
 }
 
-impl Place {
+impl SharedPart {
     fn group(self, roster: &Roster) -> Option<&Group> {
         match self {
             Self::Rail => None,
@@ -57,20 +57,21 @@ impl Place {
     }
 
     /// Those that a trial's traffic goes through.
-    fn on_way_of(trial: &Trial, ledger: &Ledger) -> Vec<Self> {
-        let (roster, scope) = (ledger.roster, ledger.scope(trial));
+    fn on_path_of(trial: &HostSetTest, ledger: &Ledger) -> Vec<Self> {
+        let roster = ledger.roster;
+        let scope = ledger.scope(trial);
         let mut places = Vec::from_iter(
             (scope == Scope::Network && rail(trial, ledger).is_some()).then_some(Self::Rail),
         );
-        let mut add = |group_of: &[Option<usize>], place: fn(usize, Extent) -> Self| {
+        let mut add = |group_of: &[Option<usize>], place: fn(usize, RunScope) -> Self| {
             let groups: BTreeSet<Option<usize>> =
                 trial.hosts.iter().map(|&host| group_of[host]).collect();
-            let extent = if groups.len() == 1 { Extent::Inside } else { Extent::Leaving };
+            let extent = if groups.len() == 1 { RunScope::Inside } else { RunScope::Leaving };
             places.extend(
                 groups
                     .into_iter()
                     .flatten()
-                    .flat_map(|group| [place(group, Extent::All), place(group, extent)]),
+                    .flat_map(|group| [place(group, RunScope::All), place(group, extent)]),
             );
         };
         if scope > Scope::Node {
@@ -83,7 +84,7 @@ impl Place {
     }
 }
 
-fn rail(trial: &Trial, ledger: &Ledger) -> Option<String> {
+fn rail(trial: &HostSetTest, ledger: &Ledger) -> Option<String> {
     let case = ledger.tests[trial.test].case;
     rail_of(case).filter(|_| case.setup.rails.count() > 1)
 }
@@ -92,19 +93,19 @@ impl BadPart {
     /// The part that explains most of the bad ones among some trials of one tier.
     pub fn likeliest(trials: &[usize], ledger: &Ledger) -> Option<Self> {
         let (mut through, mut passed) =
-            (BTreeMap::<(usize, Place), Vec<usize>>::new(), BTreeMap::<usize, usize>::new());
+            (BTreeMap::<(usize, SharedPart), Vec<usize>>::new(), BTreeMap::<usize, usize>::new());
         for &place in trials {
             let trial = &ledger.trials[place];
-            Place::on_way_of(trial, ledger)
-                .into_iter()
-                .for_each(|own| through.entry((trial.test, own)).or_default().push(place));
+            for own in SharedPart::on_path_of(trial, ledger) {
+                through.entry((trial.test, own)).or_default().push(place);
+            }
             *passed.entry(trial.test).or_default() += usize::from(trial.is_good());
         }
-        let candidate = |((test, place), own): ((usize, Place), Vec<usize>)| {
+        let candidate = |((test, place), own): ((usize, SharedPart), Vec<usize>)| {
             let (bad, good): (Vec<usize>, Vec<usize>) =
                 own.iter().partition(|&&trial| ledger.trials[trial].is_bad());
             // A rail's runs are a test of their own, and were found slow beside those of other rails.
-            let has_contrast = if place == Place::Rail {
+            let has_contrast = if place == SharedPart::Rail {
                 passed.iter().any(|own| *own.0 != test && *own.1 > 0)
             } else {
                 passed[&test] > good.len()
@@ -123,16 +124,16 @@ impl BadPart {
     /// The rack or leaf that one bad trial fills. A leaf needs each of those hosts to have passed in smaller runs.
     pub fn filled_by(place: usize, ledger: &Ledger) -> Option<Self> {
         let trial = &ledger.trials[place];
-        let fills = |own: &Place| {
+        let fills = |own: &SharedPart| {
             let is_inside = match own {
-                Place::Rack(_, extent) => {
-                    *extent == Extent::Inside && ledger.scope(trial) == Scope::Rack
+                SharedPart::Rack(_, extent) => {
+                    *extent == RunScope::Inside && ledger.scope(trial) == Scope::Rack
                 }
-                Place::Leaf(_, extent) => {
-                    *extent == Extent::Inside
+                SharedPart::Leaf(_, extent) => {
+                    *extent == RunScope::Inside
                         && trial.hosts.iter().all(|&host| ledger.is_cleared(host, trial))
                 }
-                Place::Rail => false,
+                SharedPart::Rail => false,
             };
             let is_whole = |group: &Group| {
                 group.hosts.len() < ledger.roster.names.len()
@@ -140,7 +141,7 @@ impl BadPart {
             };
             is_inside && own.group(ledger.roster).is_some_and(is_whole)
         };
-        let found = Place::on_way_of(trial, ledger).into_iter().find(fills)?;
+        let found = SharedPart::on_path_of(trial, ledger).into_iter().find(fills)?;
         Some(Self { place: found, rail: rail(trial, ledger), trials: vec![place], passes: 0 })
     }
 
@@ -161,25 +162,30 @@ impl BadPart {
         None
     }
 
-    pub fn explains(&self, trial: &Trial, ledger: &Ledger) -> bool {
+    pub fn explains(&self, trial: &HostSetTest, ledger: &Ledger) -> bool {
         let inside =
             trial.hosts.iter().filter(|&&host| self.place.holds(host, ledger.roster)).count();
         let scope = ledger.scope(trial);
-        let is_on_way = match self.place {
-            Place::Leaf(..) | Place::Rail if scope != Scope::Network => false,
-            Place::Rack(_, Extent::Inside) | Place::Leaf(_, Extent::Inside) => inside > 1,
-            Place::Rack(_, Extent::Leaving) | Place::Leaf(_, Extent::Leaving) => {
+        let is_on_path = match self.place {
+            SharedPart::Leaf(..) | SharedPart::Rail if scope != Scope::Network => false,
+            SharedPart::Rack(_, RunScope::Inside) | SharedPart::Leaf(_, RunScope::Inside) => {
+                inside > 1
+            }
+            SharedPart::Rack(_, RunScope::Leaving) | SharedPart::Leaf(_, RunScope::Leaving) => {
                 (1..trial.hosts.len()).contains(&inside)
             }
             _ => inside > 0 && scope > Scope::Node,
         };
-        is_on_way
+        is_on_path
             && (self.rail.is_none() || rail(trial, ledger).is_none_or(|own| Some(own) == self.rail))
     }
 
     /// Whether runs among its own hosts would show it.
     pub fn shows_inside(&self) -> bool {
-        !matches!(self.place, Place::Rack(_, Extent::Leaving) | Place::Leaf(_, Extent::Leaving))
+        !matches!(
+            self.place,
+            SharedPart::Rack(_, RunScope::Leaving) | SharedPart::Leaf(_, RunScope::Leaving)
+        )
     }
 
     /// The hosts that are kept out of service for it. A rail that is bad everywhere singles out none.
@@ -194,7 +200,7 @@ impl BadPart {
             Some(nic.name.as_str()) == self.rail.as_deref().map(|own| own.trim_end_matches(":1"))
         });
         match (self.place, self.place.group(ledger.roster)) {
-            (Place::Rack(..), Some(rack)) => ("rack", rack.name.clone()),
+            (SharedPart::Rack(..), Some(rack)) => ("rack", rack.name.clone()),
             (_, Some(leaf)) => (
                 "leaf",
                 rail.and_then(|rail| leaf.switches.get(rail)).unwrap_or(&leaf.name).clone(),
@@ -204,11 +210,15 @@ impl BadPart {
     }
 
     pub fn described(&self, ledger: &Ledger) -> Part {
-        let (roster, trials) =
-            (ledger.roster, || self.trials.iter().map(|&trial| &ledger.trials[trial]));
-        let way = match self.place {
-            Place::Rack(_, Extent::Leaving) | Place::Leaf(_, Extent::Leaving) => "that leave it",
-            Place::Rack(_, Extent::Inside) | Place::Leaf(_, Extent::Inside) => "inside it",
+        let roster = ledger.roster;
+        let trials = || self.trials.iter().map(|&trial| &ledger.trials[trial]);
+        let path = match self.place {
+            SharedPart::Rack(_, RunScope::Leaving) | SharedPart::Leaf(_, RunScope::Leaving) => {
+                "that leave it"
+            }
+            SharedPart::Rack(_, RunScope::Inside) | SharedPart::Leaf(_, RunScope::Inside) => {
+                "inside it"
+            }
             _ => "through it",
         };
         let example =
@@ -216,7 +226,7 @@ impl BadPart {
         let mut reason = match (self.trials.len(), self.passes) {
             (1, 0) => format!("The run on its hosts is bad: {example}."),
             (bad, good) => format!(
-                "{bad} of the {} runs {way} are bad, and like runs elsewhere are not. For example, {example}.",
+                "{bad} of the {} runs {path} are bad, and like runs elsewhere are not. For example, {example}.",
                 bad + good
             ),
         };
@@ -244,18 +254,18 @@ impl BadPart {
     }
 }
 
-impl Place {
+impl SharedPart {
     fn widened(self) -> Self {
         match self {
             Self::Rail => Self::Rail,
-            Self::Rack(rack, _) => Self::Rack(rack, Extent::All),
-            Self::Leaf(leaf, _) => Self::Leaf(leaf, Extent::All),
+            Self::Rack(rack, _) => Self::Rack(rack, RunScope::All),
+            Self::Leaf(leaf, _) => Self::Leaf(leaf, RunScope::All),
         }
     }
 }
 
 /// Whether most of a place's hosts are bad in most of their trials, and no one host is in all of those.
-fn is_mostly_bad(place: Place, trials: &[usize], ledger: &Ledger) -> bool {
+fn is_mostly_bad(place: SharedPart, trials: &[usize], ledger: &Ledger) -> bool {
     let mut counts = BTreeMap::<usize, [f64; 2]>::new();
     let trials = || trials.iter().map(|&trial| &ledger.trials[trial]);
     let Some(first_bad) = trials().find(|trial| trial.is_bad()) else { return false };

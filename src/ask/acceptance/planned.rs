@@ -143,7 +143,9 @@ pub fn assign_rounds(runs: &mut [PlannedRun], roster: &Roster, setup: &Setup) {
         let round = rounds.iter().position(has_room).unwrap_or(rounds.len());
         rounds.resize_with(rounds.len().max(round + 1), Default::default);
         rounds[round].0.extend(hosts);
-        leaves.into_iter().for_each(|leaf| *rounds[round].1.entry(leaf).or_default() += 1);
+        for leaf in leaves {
+            *rounds[round].1.entry(leaf).or_default() += 1;
+        }
         run.round = round + 1;
     }
     runs.sort_by_key(|run| run.round);

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::Blame;
-use super::coverage::{Coverage, commonest};
+use super::coverage::{HostCoverage, commonest};
 use super::parts::BadPart;
 use super::planned::{PlannedRun, assign_rounds};
-use super::runs::{Outcome, Scope};
-use super::trials::{Ledger, PAIRS, Trial};
+use super::runs::{RunStatus, Scope};
+use super::trials::{HostSetTest, Ledger, PAIRS};
 use super::{HostStatus, HostVerdict};
 use crate::model::scenario::Setup;
 
-struct Planner<'a> {
+struct RetestPlanner<'a> {
     ledger: &'a Ledger<'a>,
     hosts: &'a [HostVerdict],
     runs: Vec<PlannedRun>,
@@ -20,7 +20,7 @@ struct Planner<'a> {
     loads: Vec<usize>,
 }
 
-impl Planner<'_> {
+impl RetestPlanner<'_> {
     fn add(&mut self, purpose: &str, test: usize, mut hosts: Vec<usize>, has_curve: bool) {
         hosts.sort_unstable();
         if self.planned.insert((test, hosts.clone())) {
@@ -70,10 +70,10 @@ impl Planner<'_> {
     }
 
     /// One run is enough for each suspect: if it passes, another has the blame, and if not, that is its second bad run.
-    fn settle_suspect(&mut self, host: usize, trial: &Trial) {
+    fn settle_suspect(&mut self, host: usize, trial: &HostSetTest) {
         let (ledger, name) = (self.ledger, &self.hosts[host].host);
         let has_curve =
-            trial.is_bad() && matches!(ledger.worst(trial).outcome, Outcome::SlowSizes(_));
+            trial.is_bad() && matches!(ledger.worst(trial).outcome, RunStatus::SlowSizes(_));
         let again = "whether it is bad again, in three repeats";
         let has_others = self.hosts.len() > 2;
         if trial.tier >= PAIRS
@@ -130,7 +130,7 @@ impl Planner<'_> {
     }
 
     /// Two to a run, since most will pass.
-    fn test_untested(&mut self, coverage: &Coverage) {
+    fn test_untested(&mut self, coverage: &HostCoverage) {
         for &case in &coverage.missing {
             let hosts = self.ledger.roster.hosts_of(case);
             if hosts.iter().all(|&host| self.hosts[host].status != HostStatus::Fail) {
@@ -167,11 +167,11 @@ impl Planner<'_> {
 pub fn runs(
     ledger: &Ledger,
     blame: &Blame,
-    coverage: &Coverage,
+    coverage: &HostCoverage,
     hosts: &[HostVerdict],
     setup: &Setup,
 ) -> Vec<PlannedRun> {
-    let mut planner = Planner {
+    let mut planner = RetestPlanner {
         ledger,
         hosts,
         runs: Vec::new(),

@@ -26,7 +26,7 @@ pub enum Scope {
 }
 
 /// Runs that load the same parts of a host. Passing one says nothing of another.
-pub struct Test<'a> {
+pub struct LoadClass<'a> {
     /// Its smallest run that finished, if any did.
     pub case: &'a Case,
     pub scope: Scope,
@@ -48,7 +48,7 @@ pub struct Reference {
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Outcome {
+pub enum RunStatus {
     Passed,
     Slow,
     /// Slow only on hardware that was guessed; with the command that would settle that.
@@ -59,7 +59,7 @@ pub enum Outcome {
     Silent(&'static str),
 }
 
-pub struct Run<'a> {
+pub struct FleetRun<'a> {
     /// Its case's place among those that can be run.
     pub place: usize,
     pub case: &'a Case,
@@ -69,7 +69,7 @@ pub struct Run<'a> {
     pub test: usize,
     pub gbs: Option<f64>,
     pub reference: Reference,
-    pub outcome: Outcome,
+    pub outcome: RunStatus,
 }
 
 impl Scope {
@@ -83,7 +83,7 @@ impl Scope {
     }
 }
 
-impl Test<'_> {
+impl LoadClass<'_> {
     /// Whether it takes all of a node's GPUs and NICs.
     pub fn is_of_whole_nodes(&self) -> bool {
         let names_one_nic =
@@ -92,9 +92,9 @@ impl Test<'_> {
     }
 }
 
-impl Run<'_> {
+impl FleetRun<'_> {
     pub fn is_bad(&self) -> bool {
-        !matches!(self.outcome, Outcome::Passed | Outcome::Silent(_))
+        !matches!(self.outcome, RunStatus::Passed | RunStatus::Silent(_))
     }
 
     /// What it measured, over its reference.
@@ -105,8 +105,8 @@ impl Run<'_> {
     /// Whether it is too bad to be chance.
     pub fn is_clearly_bad(&self) -> bool {
         match &self.outcome {
-            Outcome::Failed(_) => true,
-            Outcome::Slow => {
+            RunStatus::Failed(_) => true,
+            RunStatus::Slow => {
                 self.share() < Some((self.reference.floor / self.reference.gbs).powf(CLEAR_LOSS))
             }
             _ => false,
@@ -114,7 +114,7 @@ impl Run<'_> {
     }
 
     pub fn gave_wrong_values(&self) -> bool {
-        matches!(&self.outcome, Outcome::Failed(why) if why.contains("wrong values"))
+        matches!(&self.outcome, RunStatus::Failed(why) if why.contains("wrong values"))
     }
 
     /// The host that an error in its log names.
@@ -125,7 +125,7 @@ impl Run<'_> {
     /// As a sentence, seen from one of its hosts or from none.
     pub fn in_words(&self, from: Option<usize>, roster: &Roster) -> String {
         let others = roster.named(self.hosts.iter().copied().filter(|&host| Some(host) != from));
-        let company = match (from, &others[..]) {
+        let peers = match (from, &others[..]) {
             (Some(_), []) if self.case.nodes == 1 => "alone".into(),
             (_, []) => format!("on {} x {}", self.case.nodes, self.case.gpus.len()),
             (Some(_), _) => format!("with {}", excerpt(&compress_hosts(&others))),
@@ -133,8 +133,8 @@ impl Run<'_> {
         };
         let rail =
             crate::ask::diagnose::rail_of(self.case).filter(|_| self.case.setup.rails.count() > 1);
-        let (gbs, Reference { against, gbs: usual, .. }) =
-            (self.gbs.unwrap_or(0.0), self.reference);
+        let gbs = self.gbs.unwrap_or(0.0);
+        let Reference { against, gbs: usual, .. } = self.reference;
         let against = match against {
             Against::Peers => "of its peers",
             Against::Frozen => "that was frozen",
@@ -145,14 +145,14 @@ impl Run<'_> {
             100.0 * (1.0 - gbs / usual)
         );
         let what = match &self.outcome {
-            Outcome::Passed => format!("gave {gbs:.2}"),
-            Outcome::Slow => slow,
-            Outcome::Doubtful(command) => {
+            RunStatus::Passed => format!("gave {gbs:.2}"),
+            RunStatus::Slow => slow,
+            RunStatus::Doubtful(command) => {
                 format!("{slow} on hardware that was guessed; `{command}` settles that")
             }
-            Outcome::SlowSizes(stretch) => stretch.to_string(),
-            Outcome::Failed(why) => format!("failed: {}", excerpt(why.trim_end_matches('.'))),
-            Outcome::Silent(why) => (*why).into(),
+            RunStatus::SlowSizes(stretch) => stretch.to_string(),
+            RunStatus::Failed(why) => format!("failed: {}", excerpt(why.trim_end_matches('.'))),
+            RunStatus::Silent(why) => (*why).into(),
         };
         let log = if self.log.is_empty() {
             format!("case {}", self.case.index)
@@ -160,15 +160,15 @@ impl Run<'_> {
             excerpt(self.log)
         };
         let rail = rail.map_or(String::new(), |rail| format!(" over {rail}"));
-        format!("{} {company}{rail} {what} ({log})", self.case.op.name())
+        format!("{} {peers}{rail} {what} ({log})", self.case.op.name())
     }
 
     pub fn judged(&self, roster: &Roster) -> JudgedRun {
         let verdict = match self.outcome {
-            Outcome::Passed => "healthy",
-            Outcome::Slow | Outcome::SlowSizes(_) => "slow",
-            Outcome::Failed(_) => "failed",
-            Outcome::Doubtful(_) | Outcome::Silent(_) => "undecided",
+            RunStatus::Passed => "healthy",
+            RunStatus::Slow | RunStatus::SlowSizes(_) => "slow",
+            RunStatus::Failed(_) => "failed",
+            RunStatus::Doubtful(_) | RunStatus::Silent(_) => "undecided",
         };
         let against = match self.reference.against {
             Against::Peers => "peers",
@@ -236,8 +236,12 @@ fn hosts_of(case: &Case, log: &str, roster: &Roster) -> Vec<usize> {
 }
 
 /// Every run, as yet held only against its case's own threshold; and the tests.
-pub fn gather<'a>(cases: &[&'a Case], settled: &Settled) -> (Vec<Run<'a>>, Vec<Test<'a>>) {
-    let (roster, mut runs) = (&settled.roster, Vec::new());
+pub fn gather<'a>(
+    cases: &[&'a Case],
+    settled: &Settled,
+) -> (Vec<FleetRun<'a>>, Vec<LoadClass<'a>>) {
+    let roster = &settled.roster;
+    let mut runs = Vec::new();
     for (place, (&case, expected)) in cases.iter().zip(&settled.expected).enumerate() {
         let rule = settled.rule(case);
         let against = if rule.is_frozen() { Against::Frozen } else { Against::Model };
@@ -248,7 +252,7 @@ pub fn gather<'a>(cases: &[&'a Case], settled: &Settled) -> (Vec<Run<'a>>, Vec<T
         };
         let first_log = case.files.logs.first().map_or("", String::as_str);
         let mut add = |log: &'a str, gbs, outcome| {
-            runs.push(Run {
+            runs.push(FleetRun {
                 place,
                 case,
                 log,
@@ -263,12 +267,13 @@ pub fn gather<'a>(cases: &[&'a Case], settled: &Settled) -> (Vec<Run<'a>>, Vec<T
             Some(why)
                 if why.contains("DUE TO PREEMPTION") || why.contains("DUE TO JOB REQUEUE") =>
             {
-                add(first_log, None, Outcome::Silent("was stopped by the scheduler"));
+                add(first_log, None, RunStatus::Silent("was stopped by the scheduler"));
             }
-            Some(why) => add(first_log, None, Outcome::Failed(why.clone())),
-            None if expected.busbw_gbs > 0.0 => {
-                case.runs().into_iter().for_each(|(gbs, log)| add(log, Some(gbs), Outcome::Passed))
-            }
+            Some(why) => add(first_log, None, RunStatus::Failed(why.clone())),
+            None if expected.busbw_gbs > 0.0 => case
+                .runs()
+                .into_iter()
+                .for_each(|(gbs, log)| add(log, Some(gbs), RunStatus::Passed)),
             None => {}
         }
     }
@@ -276,9 +281,11 @@ pub fn gather<'a>(cases: &[&'a Case], settled: &Settled) -> (Vec<Run<'a>>, Vec<T
     (runs, tests)
 }
 
-fn assign_tests<'a>(runs: &mut [Run<'a>], roster: &Roster) -> Vec<Test<'a>> {
-    let (mut tests, mut counts, mut known) = (Vec::<Test>::new(), Vec::new(), BTreeMap::new());
-    let (finished, failed): (Vec<&mut Run>, Vec<&mut Run>) =
+fn assign_tests<'a>(runs: &mut [FleetRun<'a>], roster: &Roster) -> Vec<LoadClass<'a>> {
+    let mut tests = Vec::<LoadClass>::new();
+    let mut counts = Vec::new();
+    let mut known = BTreeMap::new();
+    let (finished, failed): (Vec<&mut FleetRun>, Vec<&mut FleetRun>) =
         runs.iter_mut().partition(|run| run.gbs.is_some());
     for run in finished.into_iter().chain(failed) {
         let case = run.case;
@@ -315,7 +322,7 @@ fn assign_tests<'a>(runs: &mut [Run<'a>], roster: &Roster) -> Vec<Test<'a>> {
         );
         run.test = likest.unwrap_or_else(|| *known.entry(key).or_insert(tests.len()));
         if run.test == tests.len() {
-            tests.push(Test { case, scope });
+            tests.push(LoadClass { case, scope });
             counts.push(0);
         }
         counts[run.test] += 1;

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::runs::{Outcome, Run, Scope, Test};
+use super::runs::{FleetRun, LoadClass, RunStatus, Scope};
 use crate::model::cluster::Roster;
 
 /// The tier of pairs. That of single nodes is 0, and each further one has groups up to twice as large.
 pub const PAIRS: u32 = 1;
 
-pub struct Trial {
+pub struct HostSetTest {
     pub test: usize,
     pub tier: u32,
     /// In rising order.
@@ -21,7 +21,7 @@ pub struct Trial {
     pub is_partial: bool,
 }
 
-impl Trial {
+impl HostSetTest {
     pub fn is_bad(&self) -> bool {
         !self.bad.is_empty()
     }
@@ -36,11 +36,11 @@ impl Trial {
 }
 
 pub struct Ledger<'a> {
-    pub runs: Vec<Run<'a>>,
-    pub tests: Vec<Test<'a>>,
+    pub runs: Vec<FleetRun<'a>>,
+    pub tests: Vec<LoadClass<'a>>,
     pub roster: &'a Roster,
     /// Smallest first.
-    pub trials: Vec<Trial>,
+    pub trials: Vec<HostSetTest>,
     /// By host, the places of its trials.
     pub of_host: Vec<Vec<usize>>,
     /// By host, test and tier: the trials that it passed.
@@ -48,7 +48,7 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(runs: Vec<Run<'a>>, tests: Vec<Test<'a>>, roster: &'a Roster) -> Self {
+    pub fn new(runs: Vec<FleetRun<'a>>, tests: Vec<LoadClass<'a>>, roster: &'a Roster) -> Self {
         let mut repeats = BTreeMap::<_, Vec<usize>>::new();
         for (place, run) in runs.iter().enumerate() {
             let nodes = run.case.nodes.max(run.hosts.len());
@@ -67,8 +67,8 @@ impl<'a> Ledger<'a> {
             bad.sort_by(|&a, &b| {
                 runs[a].share().unwrap_or(0.0).total_cmp(&runs[b].share().unwrap_or(0.0))
             });
-            let passes = own.iter().filter(|&&run| runs[run].outcome == Outcome::Passed).count();
-            trials.push(Trial {
+            let passes = own.iter().filter(|&&run| runs[run].outcome == RunStatus::Passed).count();
+            trials.push(HostSetTest {
                 test,
                 tier,
                 hosts: hosts.clone(),
@@ -79,7 +79,8 @@ impl<'a> Ledger<'a> {
             });
         }
         forgive_chance(&mut trials, &runs);
-        let (mut of_host, mut passed) = (vec![Vec::new(); roster.names.len()], BTreeMap::new());
+        let mut of_host = vec![Vec::new(); roster.names.len()];
+        let mut passed = BTreeMap::new();
         for (place, trial) in trials.iter().enumerate() {
             for &host in &trial.hosts {
                 of_host[host].push(place);
@@ -90,35 +91,36 @@ impl<'a> Ledger<'a> {
         Self { runs, tests, roster, trials, of_host, passed }
     }
 
-    pub fn trials_of(&self, host: usize) -> impl Iterator<Item = &Trial> + Clone {
+    pub fn trials_of(&self, host: usize) -> impl Iterator<Item = &HostSetTest> + Clone {
         self.of_host[host].iter().map(|&trial| &self.trials[trial])
     }
 
-    pub fn scope(&self, trial: &Trial) -> Scope {
+    pub fn scope(&self, trial: &HostSetTest) -> Scope {
         self.tests[trial.test].scope
     }
 
     /// How many trials like this one a host has passed.
-    pub fn like_passes(&self, host: usize, trial: &Trial) -> usize {
+    pub fn like_passes(&self, host: usize, trial: &HostSetTest) -> usize {
         self.passed.get(&(host, trial.test, trial.tier)).copied().unwrap_or(0)
     }
 
     /// Whether a host has passed what a trial asks of it. A larger run clears nobody, because it can hide a loss.
-    pub fn is_cleared(&self, host: usize, trial: &Trial) -> bool {
-        let is_smaller = |own: &&Trial| {
+    pub fn is_cleared(&self, host: usize, trial: &HostSetTest) -> bool {
+        let is_smaller = |own: &&HostSetTest| {
             (PAIRS..trial.tier).contains(&own.tier) && self.scope(own) >= self.scope(trial)
         };
         self.like_passes(host, trial) > 0
-            || (trial.tier > PAIRS && self.trials_of(host).filter(is_smaller).any(Trial::is_good))
+            || (trial.tier > PAIRS
+                && self.trials_of(host).filter(is_smaller).any(HostSetTest::is_good))
     }
 
     /// Whether a trial takes most of the cluster, and so tells no host from the rest.
-    pub fn is_at_full_scale(&self, trial: &Trial) -> bool {
+    pub fn is_at_full_scale(&self, trial: &HostSetTest) -> bool {
         trial.tier > PAIRS && 2 * trial.hosts.len() > self.roster.names.len()
     }
 
     /// The host that an error in a bad trial's logs names.
-    pub fn accused(&self, trial: &Trial) -> Option<usize> {
+    pub fn accused(&self, trial: &HostSetTest) -> Option<usize> {
         trial
             .bad
             .iter()
@@ -127,12 +129,12 @@ impl<'a> Ledger<'a> {
     }
 
     /// Of a bad trial.
-    pub fn worst(&self, trial: &Trial) -> &Run<'a> {
+    pub fn worst(&self, trial: &HostSetTest) -> &FleetRun<'a> {
         &self.runs[trial.bad[0]]
     }
 
     /// Each once.
-    pub fn logs<'t>(&self, trials: impl IntoIterator<Item = &'t Trial>) -> Vec<String> {
+    pub fn logs<'t>(&self, trials: impl IntoIterator<Item = &'t HostSetTest>) -> Vec<String> {
         let mut seen = BTreeSet::new();
         let runs = trials.into_iter().flat_map(|trial| trial.bad.iter().chain(&trial.runs));
         runs.map(|&run| self.runs[run].log)
@@ -143,9 +145,9 @@ impl<'a> Ledger<'a> {
 }
 
 /// A bad run is put down to chance once enough repeats of it have passed; but not wrong values, nor a host that is far out with two partners.
-fn forgive_chance(trials: &mut [Trial], runs: &[Run]) {
+fn forgive_chance(trials: &mut [HostSetTest], runs: &[FleetRun]) {
     let mut companies = BTreeMap::<usize, BTreeSet<Vec<usize>>>::new();
-    let is_far_out = |trial: &Trial| trial.bad.iter().any(|&run| runs[run].is_clearly_bad());
+    let is_far_out = |trial: &HostSetTest| trial.bad.iter().any(|&run| runs[run].is_clearly_bad());
     for trial in trials.iter().filter(|trial| trial.passes > 0 && is_far_out(trial)) {
         trial
             .hosts

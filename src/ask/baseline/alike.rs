@@ -30,7 +30,9 @@ impl<'a> Sites<'a> {
     /// Equal for cases whose nodes lie alike to each other. `racks` are the sizes that an NVLink domain may have.
     fn pattern(&self, case: &Case, racks: &[usize]) -> Vec<usize> {
         let (Some(cluster), Some(hosts)) = (&self.cluster, &case.hosts) else { return Vec::new() };
-        let (spec, fabric, names) = (&case.setup.fabric, &cluster.fabric, Vec::from_iter(hosts));
+        let spec = &case.setup.fabric;
+        let fabric = &cluster.fabric;
+        let names = Vec::from_iter(hosts);
         let listed: Option<Vec<usize>> =
             hosts.iter().map(|host| self.places.get(host.as_str()).copied()).collect();
         let nodes = listed
@@ -41,7 +43,8 @@ impl<'a> Sites<'a> {
         if (spec.routing == Routing::Static && nodes.len() > 2) || !case.setup.faults.is_empty() {
             return nodes;
         }
-        let (mut seen, mut pattern) = (BTreeMap::new(), Vec::new());
+        let mut seen = BTreeMap::new();
+        let mut pattern = Vec::new();
         let mut in_order_met = |level: usize, part: usize| {
             let next = seen.len();
             *seen.entry((level, part)).or_insert(next)
@@ -60,9 +63,9 @@ impl<'a> Sites<'a> {
                     pattern.extend([fabric.ends(port.uplink).1.index(), rate as usize]);
                 }
             }
-            let leaf = fabric.leaf_of(nic(0)).and_then(|leaf| fabric.switch(leaf)?.block);
-            let blocks = std::iter::successors(leaf, |&block| fabric.blocks[block].parent);
-            pattern.extend(blocks.map(|block| in_order_met(0, block)));
+            let leaf = fabric.leaf_of(nic(0)).and_then(|leaf| fabric.switch(leaf)?.pod);
+            let blocks = std::iter::successors(leaf, |&pod| fabric.pods[pod].parent);
+            pattern.extend(blocks.map(|pod| in_order_met(0, pod)));
         }
         pattern
     }
@@ -70,7 +73,8 @@ impl<'a> Sites<'a> {
 
 /// For each case, the place of the first that the model cannot tell from it.
 pub fn first_alike(cases: &[&Case], model: Model) -> Vec<usize> {
-    let (mut sites, mut firsts) = (BTreeMap::new(), BTreeMap::new());
+    let mut sites = BTreeMap::new();
+    let mut firsts = BTreeMap::new();
     let first = |place: usize| {
         let case = cases[place];
         let sites = sites.entry(&case.setup_key).or_insert_with(|| Sites::of(&case.setup));

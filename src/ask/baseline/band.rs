@@ -3,7 +3,7 @@
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// Reruns of one case differ by this much, however alike some figures happen to be.
-pub const LEAST_SPREAD: f64 = 0.012;
+pub const MIN_SPREAD: f64 = 0.012;
 /// Turns a median absolute deviation into a normal distribution's standard deviation.
 pub const MAD_TO_SIGMA: f64 = 1.4826;
 /// What is believed of the noise before any run is seen counts as so many runs.
@@ -11,7 +11,7 @@ const PRIOR_RUNS: f64 = 4.0;
 
 /// What is believed of some kind of figure's noise. All of it is guessed.
 #[derive(Clone, Copy)]
-pub struct Noise {
+pub struct NoisePrior {
     /// The usual standard deviation, in logarithms.
     pub usual_spread: f64,
     /// No smaller loss is held against a run, because hosts that are all healthy differ a little.
@@ -20,10 +20,10 @@ pub struct Noise {
     pub false_reject: f64,
 }
 
-impl Noise {
+impl NoisePrior {
     /// Of a run's busbw at a large size.
     pub const LARGE: Self =
-        Self { usual_spread: LEAST_SPREAD, least_margin: 0.04, false_reject: 0.001 };
+        Self { usual_spread: MIN_SPREAD, least_margin: 0.04, false_reject: 0.001 };
     /// Of one at a small or middling size, where the host's own timing shows.
     pub const SMALL: Self = Self { usual_spread: 0.05, least_margin: 0.15, false_reject: 0.001 };
     /// Of each row in a stretch of a curve. Several must be low together.
@@ -32,7 +32,7 @@ impl Noise {
 
 /// Figures are busbw in GB/s.
 #[derive(Clone, Copy, Debug)]
-pub struct Band {
+pub struct PeerBand {
     pub median: f64,
     /// The standard deviation, in logarithms.
     pub spread: f64,
@@ -42,17 +42,19 @@ pub struct Band {
     pub count: usize,
 }
 
-impl Band {
+impl PeerBand {
     /// One bad node in four spoils half the pairs, and a bad leaf more, so the search starts near
     /// the top and widens only as far as the figures there are spread. There must be one above 0.
-    pub fn of(figures: impl IntoIterator<Item = f64>, noise: Noise) -> Self {
+    pub fn of(figures: impl IntoIterator<Item = f64>, noise: NoisePrior) -> Self {
         let mut logs: Vec<f64> =
             figures.into_iter().filter(|&gbs| gbs > 0.0).map(f64::ln).collect();
         logs.sort_by(f64::total_cmp);
         let least = -(-noise.least_margin).ln_1p();
         let from_top = (logs.len() / 10).max(usize::from(logs.len() > 4));
-        let (mut centre, mut width) = (logs[logs.len() - 1 - from_top], least);
-        let (mut kept, mut squares) = (&logs[..0], 0.0);
+        let mut centre = logs[logs.len() - 1 - from_top];
+        let mut width = least;
+        let mut kept = &logs[..0];
+        let mut squares = 0.0;
         for _ in 0..32 {
             let start = logs.partition_point(|&log| log < centre - width);
             let window = &logs[start..logs.partition_point(|&log| log <= centre + width)];
@@ -64,7 +66,8 @@ impl Band {
             squares = kept.iter().map(|log| (log - centre).powi(2)).sum::<f64>();
             width = least.max(3.0 * (squares / (kept.len() - 1).max(1) as f64).sqrt());
         }
-        let (count, freedom) = (kept.len() as f64, PRIOR_RUNS + kept.len() as f64 - 1.0);
+        let count = kept.len() as f64;
+        let freedom = PRIOR_RUNS + kept.len() as f64 - 1.0;
         let spread = ((PRIOR_RUNS * noise.usual_spread.powi(2) + squares) / freedom).sqrt();
         let students = StudentsT::new(0.0, 1.0, freedom).expect("these are valid");
         let margin =
@@ -96,7 +99,8 @@ mod tests {
 
     #[test]
     fn slow_runs_do_not_drag_it_down_though_they_are_most() {
-        let band = Band::of(around(400.0, 0.01, 25).chain(around(368.0, 0.01, 75)), Noise::LARGE);
+        let band =
+            PeerBand::of(around(400.0, 0.01, 25).chain(around(368.0, 0.01, 75)), NoisePrior::LARGE);
         assert!(
             (band.median - 400.0).abs() < 1.0 && (380.0..385.0).contains(&band.floor),
             "{band:?}"
@@ -105,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_noisy_site_gets_a_wide_margin() {
-        let band = Band::of(around(400.0, 0.06, 100), Noise::LARGE);
+        let band = PeerBand::of(around(400.0, 0.06, 100), NoisePrior::LARGE);
         assert!((band.spread - 0.06).abs() < 0.005 && band.count > 97, "{band:?}");
     }
 }

@@ -8,7 +8,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Band, Expected, Likeness, MIN_PEERS, Noise, Policy, Rule};
+use super::{Expected, Likeness, MIN_PEERS, NoisePrior, PeerBand, Policy, Rule};
 use crate::base::units::Bytes;
 use crate::model::cluster::{Reach, Roster};
 use crate::model::scenario::Case;
@@ -19,7 +19,7 @@ const MIN_ROWS: usize = 3;
 /// Sizes that take so many times as long count though they are one fewer, or the runs are too few to show their own spread.
 const GROSS_SLOWDOWN: f64 = 1.75;
 /// A profile is fitted on a few sizes of each run, and misses others by this share however well it does on those.
-const LEAST_PROFILE_MARGIN: f64 = 1.0 / 3.0;
+const MIN_PROFILE_MARGIN: f64 = 1.0 / 3.0;
 
 /// By size: the usual busbw, and the least that passes.
 pub type Floors = BTreeMap<Bytes, (f64, f64)>;
@@ -49,7 +49,8 @@ impl fmt::Display for SlowSizes {
             "frozen" => "the frozen runs did",
             _ => "the site's profile predicts",
         };
-        let (from, to) = (Bytes(self.from_bytes), Bytes(self.to_bytes));
+        let from = Bytes(self.from_bytes);
+        let to = Bytes(self.to_bytes);
         write!(f, "takes {:.1} times as long as {against}, from {from} to {to}", self.slowdown)
     }
 }
@@ -84,7 +85,7 @@ pub fn floors_of<'a>(cases: impl Iterator<Item = &'a Case>, fewest: usize) -> Fl
         by_size.entry(size).or_default().push(gbs);
     }
     let floor = |(size, all): (Bytes, Vec<f64>)| {
-        let band = Band::of(all, Noise::ROW);
+        let band = PeerBand::of(all, NoisePrior::ROW);
         let most = if band.count < MIN_PEERS { band.median / GROSS_SLOWDOWN } else { band.median };
         (band.count >= fewest).then_some((size, (band.median, band.floor.min(most))))
     };
@@ -93,11 +94,10 @@ pub fn floors_of<'a>(cases: impl Iterator<Item = &'a Case>, fewest: usize) -> Fl
 
 /// Only where the profile was fitted to this site's own runs.
 fn floors_by_profile(rows: &[Prediction]) -> Floors {
-    let rule = Rule::among(1, Noise::ROW.false_reject);
+    let rule = Rule::among(1, NoisePrior::ROW.false_reject);
     let floor = |row: &Prediction| {
-        let least = rule
-            .threshold_gbs(&Expected::at(row))
-            .min(row.busbw_gbs * (1.0 - LEAST_PROFILE_MARGIN));
+        let least =
+            rule.threshold_gbs(&Expected::at(row)).min(row.busbw_gbs * (1.0 - MIN_PROFILE_MARGIN));
         (Bytes(row.size_bytes), (row.busbw_gbs, least))
     };
     rows.iter()
@@ -169,7 +169,9 @@ pub fn slow_sizes(
                 None if case.files.repeats.is_empty() => Vec::new(),
                 None => curves(case).into_iter().filter_map(of_repeat).collect(),
             };
-            found.extend((!slow.is_empty()).then_some((case.index, slow)));
+            if !slow.is_empty() {
+                found.insert(case.index, slow);
+            }
         }
     }
     found

@@ -5,26 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::curve::floors_of;
 use super::frozen::{Entry, Frozen};
 use super::peers::figures;
-use super::{Band, Basis, MIN_PEERS, Noise, Policy, pools};
+use super::{MIN_PEERS, NoisePrior, PeerBand, Policy, ThresholdBasis, pools};
 use crate::model::profile::rounded;
 
 /// One for each kind of case: with `from_fleet`, from its runs where there are enough; and else as `policy` has it.
 /// Returns too, by case, why its kind gets none.
 pub fn freeze(
-    basis: &Basis,
+    basis: &ThresholdBasis,
     policy: &Policy,
     from_fleet: bool,
 ) -> (Frozen, BTreeMap<usize, String>) {
-    let Basis { cases, expected, roster, unexplained, .. } = basis;
-    let (mut entries, mut refused) = (Vec::new(), BTreeMap::new());
+    let ThresholdBasis { cases, expected, roster, unexplained, .. } = basis;
+    let mut entries = Vec::new();
+    let mut refused = BTreeMap::new();
     for mut pool in pools(cases, expected) {
         pool.retain(|&place| !unexplained.contains_key(&cases[place].index));
         let Some(&first) = pool.first() else { continue };
-        let (rule, figures) = (policy.rule(cases[first], roster), figures(cases, &pool));
+        let rule = policy.rule(cases[first], roster);
+        let figures = figures(cases, &pool);
         let least = rule.threshold_gbs(&expected[first]);
         let mut entry = Entry::new(cases[first], rule.reference_gbs(&expected[first]), least);
         if from_fleet && figures.len() >= MIN_PEERS {
-            let band = Band::of(figures, Noise::of(cases[first])).with_margin(policy.margin);
+            let band =
+                PeerBand::of(figures, NoisePrior::of(cases[first])).with_margin(policy.margin);
             // A margin of the user's is meant for the fleet's median, and says nothing of the model's error.
             let strict = policy.by_model().rule(cases[first], roster);
             if band.median < strict.threshold_gbs(&expected[first]) {
@@ -32,8 +35,9 @@ pub fn freeze(
                 refused.extend(pool.iter().map(|&place| (cases[place].index, why.to_owned())));
                 continue;
             } else if band.count >= MIN_PEERS {
-                (entry.median_gbs, entry.threshold_gbs, entry.runs) =
-                    (band.median, band.floor, band.count);
+                entry.median_gbs = band.median;
+                entry.threshold_gbs = band.floor;
+                entry.runs = band.count;
             }
         }
         let passing = pool

@@ -27,7 +27,7 @@ pub struct Likeness<'a> {
     flows: Vec<(usize, usize, Option<Bytes>, u64)>,
     shift: usize,
     servers: usize,
-    has_company: bool,
+    is_concurrent: bool,
 }
 
 impl<'a> Likeness<'a> {
@@ -58,7 +58,7 @@ impl<'a> Likeness<'a> {
                 .collect(),
             shift: case.shift,
             servers: case.servers,
-            has_company: case.is_concurrent(),
+            is_concurrent: case.is_concurrent(),
         }
     }
 

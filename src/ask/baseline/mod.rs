@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use alike::{first_alike, predict_alike};
-pub use band::{Band, LEAST_SPREAD, MAD_TO_SIGMA, Noise};
+pub use band::{MAD_TO_SIGMA, MIN_SPREAD, NoisePrior, PeerBand};
 pub use curve::{SlowSizes, slow_sizes};
 pub use expected::{Expected, judged_row};
 pub use fleet::freeze;
@@ -125,7 +125,7 @@ pub struct Threshold {
 }
 
 /// What thresholds are set from: the design's cases, and all else by their places.
-pub struct Basis<'a> {
+pub struct ThresholdBasis<'a> {
     pub scenario: &'a Scenario,
     pub cases: Vec<&'a Case>,
     pub expected: &'a [Expected],
@@ -136,18 +136,19 @@ pub struct Basis<'a> {
 
 /// `judged` gives the row that a case is judged on.
 pub fn thresholds(
-    basis: &Basis,
+    basis: &ThresholdBasis,
     judged: impl Fn(usize) -> Prediction,
     policy: &Policy,
     model: Model,
 ) -> Baseline {
-    let Basis { scenario, cases, expected, roster, unexplained } = basis;
+    let ThresholdBasis { scenario, cases, expected, roster, unexplained } = basis;
     let mut firsts = BTreeMap::new();
     let threshold = |place: usize| {
-        let (case, expected) = (cases[place], &expected[place]);
+        let case = cases[place];
+        let expected = &expected[place];
         let rule = policy.rule(case, roster);
-        let (threshold_gbs, reference_gbs) =
-            (rule.threshold_gbs(expected), rule.reference_gbs(expected));
+        let threshold_gbs = rule.threshold_gbs(expected);
+        let reference_gbs = rule.reference_gbs(expected);
         let is_of_fleet =
             rule.is_frozen() && policy.frozen_for(case, roster).is_some_and(|own| own.runs > 0);
         let is_offered = expected.busbw_gbs > 0.0 && !unexplained.contains_key(&case.index);
@@ -184,7 +185,7 @@ pub fn thresholds(
             reference_gbs,
             library: case.setup.library.name.clone(),
             dtype: case.data_type.name.into(),
-            redop: case.op.adds().then(|| name_of(case.operator, &Operator::NAMES).into()),
+            redop: case.op.reduces().then(|| name_of(case.operator, &Operator::NAMES).into()),
         })
     };
     let withheld = |case: &&Case| {
@@ -218,6 +219,6 @@ fn rail_threshold_gbit_s(scenario: &Scenario, policy: &Policy, model: Model) -> 
         slot.min(nic.rate.gbit_s() * term("nic_efficiency"))
     };
     let least = setup.rails.nics.iter().map(gbit_s).reduce(f64::min)?;
-    let margin = policy.margin.unwrap_or(Noise::LARGE.least_margin);
+    let margin = policy.margin.unwrap_or(NoisePrior::LARGE.least_margin);
     (setup.rails.link.rdma && !setup.assumes("rails.rate")).then_some(least * (1.0 - margin))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Band, Expected, Likeness, Noise};
+use super::{Expected, Likeness, NoisePrior, PeerBand};
 use crate::model::profile::LARGE_SIZE;
 use crate::model::scenario::Case;
 
@@ -42,7 +42,7 @@ pub struct Outlier {
     pub measured_gbs: f64,
 }
 
-impl Noise {
+impl NoisePrior {
     /// Of the figure that a case is judged on.
     pub fn of(case: &Case) -> Self {
         if case.sizes[case.largest_row()] >= LARGE_SIZE { Self::LARGE } else { Self::SMALL }
@@ -58,14 +58,17 @@ pub fn pools(cases: &[&Case], expected: &[Expected]) -> Vec<Vec<usize>> {
             kinds.entry(Likeness::of_figure(case)).or_default().push(place);
         }
     }
-    let (gbs, mut pools) = (|place: &usize| expected[*place].busbw_gbs, Vec::new());
+    let gbs = |place: &usize| expected[*place].busbw_gbs;
+    let mut pools = Vec::new();
     for mut places in kinds.into_values() {
         places.sort_by(|a, b| gbs(a).total_cmp(&gbs(b)));
         pools.extend(
             places.chunk_by(|a, b| gbs(b) <= gbs(a) * SAME_PREDICTION).map(<[usize]>::to_vec),
         );
     }
-    pools.iter_mut().for_each(|pool| pool.sort_unstable());
+    for pool in pools.iter_mut() {
+        pool.sort_unstable();
+    }
     pools.sort();
     pools
 }
@@ -83,7 +86,7 @@ pub fn peers(cases: &[&Case], expected: &[Expected], margin: Option<f64>) -> Vec
     let compare = |mut pool: Vec<usize>| {
         pool.retain(|&place| cases[place].hosts.is_some() && cases[place].measured().is_some());
         let figures = Some(figures(cases, &pool)).filter(|all| all.len() >= MIN_PEERS)?;
-        let band = Band::of(figures, Noise::of(cases[pool[0]])).with_margin(margin);
+        let band = PeerBand::of(figures, NoisePrior::of(cases[pool[0]])).with_margin(margin);
         let outlier = |&place: &usize| {
             let case = cases[place];
             let measured_gbs = case.measured().filter(|&gbs| gbs < band.floor)?;

@@ -112,7 +112,7 @@ impl Rule {
     }
 
     /// Why a frozen threshold looks mistyped, if it does.
-    pub fn doubt(self, expected: &Expected) -> Option<String> {
+    pub fn uncertainty(self, expected: &Expected) -> Option<String> {
         let Self::Frozen { median_gbs, threshold_gbs } = self else { return None };
         if median_gbs > expected.ceiling_gbs && expected.busbw_gbs > 0.0 {
             Some(format!(

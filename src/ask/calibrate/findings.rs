@@ -4,12 +4,12 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::links::Shift;
+use super::links::PriorShift;
 use super::{Fitted, site_profile};
 use crate::ask::accuracy::{Ratios, errors_of};
-use crate::ask::fit::problem::{CURVE_SCALE, PEAK_SCALE, Run};
-use crate::ask::fit::sketch::Sketch;
+use crate::ask::fit::problem::{CURVE_SCALE, FitRun, PEAK_SCALE};
 use crate::ask::fit::solve;
+use crate::ask::fit::surrogate::Surrogate;
 use crate::base::error::Result;
 use crate::base::units::{Bytes, trimmed};
 use crate::model::profile::{Errors, LARGE_SIZE, Profile, RANGE_Z};
@@ -22,7 +22,7 @@ const DETERMINED: f64 = 0.7;
 const FAULTY: f64 = 2.5;
 /// A run looks like a fault when the shipped fit is this far above it.
 const FAR_BELOW_PERCENT: f64 = 35.0;
-const MOST_RANKS_ON_CURVES: usize = 128;
+const MAX_RANKS_ON_CURVES: usize = 128;
 
 /// A site's terms, and how well they predict.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -106,20 +106,20 @@ pub struct NextRun {
 pub(super) fn report(
     fitted: &Fitted,
     scenario: &Scenario,
-    shifts: &[Shift],
+    shifts: &[PriorShift],
     mut warnings: Vec<String>,
     model: Model,
 ) -> Result<Calibration> {
     let problem = &fitted.problem;
-    let both = |(run, logs): (&Run, &Vec<f64>)| {
+    let both = |(run, logs): (&FitRun, &Vec<f64>)| {
         Ok((ratios(run, model)?, ratios(run, Model::new(model.catalog, &problem.profile(logs)))?))
     };
     let compared: Vec<(Ratios, Ratios)> =
         problem.runs.par_iter().zip(&fitted.left_out).map(both).collect::<Result<_>>()?;
     let (before, after): (Vec<Ratios>, Vec<Ratios>) = compared.into_iter().unzip();
-    let run_error = |(place, run): (usize, &Run)| {
-        let (case, percent) =
-            (run.case(), |ratios: &Ratios| 100.0 * (ratios[ratios.len() - 1].1 - 1.0));
+    let run_error = |(place, run): (usize, &FitRun)| {
+        let case = run.case();
+        let percent = |ratios: &Ratios| 100.0 * (ratios[ratios.len() - 1].1 - 1.0);
         RunError {
             case: case.index,
             op: case.op.name().into(),
@@ -150,8 +150,9 @@ pub(super) fn report(
             run.case
         )
     }));
-    let parameters: Vec<Estimate> =
-        (0..problem.terms.len()).map(|term| estimate(fitted, term, shifts, model)).collect();
+    let parameters: Vec<Estimate> = (0..problem.parameters.len())
+        .map(|parameter| estimate(fitted, parameter, shifts, model))
+        .collect();
     warnings.extend(parameters.iter().filter(|own| own.looks_faulty).map(|own| {
         let value = own.value.map_or("far off".into(), |value| trimmed(value, 3));
         format!(
@@ -172,8 +173,8 @@ pub(super) fn report(
 }
 
 /// Predicted over measured busbw. A large job's curve is slow to simulate, so it gives only its end.
-fn ratios(run: &Run, model: Model) -> Result<Ratios> {
-    let first = if run.case().ranks() > MOST_RANKS_ON_CURVES { run.rows.len() - 1 } else { 0 };
+fn ratios(run: &FitRun, model: Model) -> Result<Ratios> {
+    let first = if run.case().ranks() > MAX_RANKS_ON_CURVES { run.rows.len() - 1 } else { 0 };
     let ratio = |row: usize| {
         Ok((
             run.rows[row].0,
@@ -183,27 +184,27 @@ fn ratios(run: &Run, model: Model) -> Result<Ratios> {
     (first..run.rows.len()).map(ratio).collect()
 }
 
-fn estimate(fitted: &Fitted, place: usize, shifts: &[Shift], model: Model) -> Estimate {
-    let (term, log, sigma) = (
-        &fitted.problem.terms[place],
-        fitted.logs[place],
-        fitted.covariance[(place, place)].sqrt(),
-    );
-    let prior = model.profile.values.get(&term.key).copied().unwrap_or(term.prior.log.exp());
-    let slowness = (log - prior.ln()) / term.parameter.spread
-        * if term.parameter.is_speed(term.name) { -1.0 } else { 1.0 };
+fn estimate(fitted: &Fitted, place: usize, shifts: &[PriorShift], model: Model) -> Estimate {
+    let parameter = &fitted.problem.parameters[place];
+    let log = fitted.logs[place];
+    let sigma = fitted.covariance[(place, place)].sqrt();
+    let prior =
+        model.profile.values.get(&parameter.key).copied().unwrap_or(parameter.prior.log.exp());
+    let slowness = (log - prior.ln()) / parameter.spec.spread
+        * if parameter.spec.is_speed(parameter.name) { -1.0 } else { 1.0 };
     // A term that the runs have pulled far from its prior is no longer held by it.
-    let doubt_before = term.prior.spread.max((log - term.prior.log).abs() / 2.0);
-    let determined =
-        sigma < DETERMINED * doubt_before || shifts.iter().any(|shift| shift.term == term.name);
+    let spread_before = parameter.prior.spread.max((log - parameter.prior.log).abs() / 2.0);
+    let determined = sigma < DETERMINED * spread_before
+        || shifts.iter().any(|shift| shift.parameter == parameter.name);
     let at = |z: f64| {
-        determined
-            .then(|| (log + z * sigma).clamp(term.prior.bounds[0], term.prior.bounds[1]).exp())
+        determined.then(|| {
+            (log + z * sigma).clamp(parameter.prior.bounds[0], parameter.prior.bounds[1]).exp()
+        })
     };
     Estimate {
-        name: term.key.clone(),
-        meaning: term.parameter.meaning.clone(),
-        unit: term.parameter.prior.unit.clone(),
+        name: parameter.key.clone(),
+        meaning: parameter.spec.meaning.clone(),
+        unit: parameter.spec.prior.unit.clone(),
         prior,
         status: if determined { "determined" } else { "not determined" }.into(),
         value: at(0.0),
@@ -217,18 +218,19 @@ fn estimate(fitted: &Fitted, place: usize, shifts: &[Shift], model: Model) -> Es
 fn next_run(fitted: &Fitted, scenario: &Scenario, model: Model) -> Option<NextRun> {
     let probe = scenario.probe().ok()?;
     let profiles: Vec<Profile> = (0..fitted.logs.len())
-        .map(|term| fitted.problem.profile(&Sketch::nudged(&fitted.logs, term)))
+        .map(|parameter| fitted.problem.profile(&Surrogate::nudged(&fitted.logs, parameter)))
         .collect();
-    let doubt = |run: Trial| {
-        let (case, size) = (probe.case_with(0, &run.keys()).ok()?, Bytes(run.size_bytes));
+    let uncertainty = |run: Trial| {
+        let case = probe.case_with(0, &run.keys()).ok()?;
+        let size = Bytes(run.size_bytes);
         let lone_case = LoneCase::new(&case, model.catalog, model.seed).ok()?;
         let log_time = |profile: &Profile| {
             model.check_in().ok()?;
             Some(lone_case.estimate(size, Model::new(model.catalog, profile)).ok()?.micros().ln())
         };
         let here = log_time(&fitted.problem.profile(&fitted.logs))?;
-        let slope = |(term, profile): (usize, &Profile)| {
-            Some((term, (log_time(profile)? - here) / Sketch::NUDGE))
+        let slope = |(parameter, profile): (usize, &Profile)| {
+            Some((parameter, (log_time(profile)? - here) / Surrogate::NUDGE))
         };
         let sigma = solve::variance(
             &fitted.covariance,
@@ -242,6 +244,7 @@ fn next_run(fitted: &Fitted, scenario: &Scenario, model: Model) -> Option<NextRu
     };
     let mut trials = Trial::on_hardware_of(probe.cases[0].as_ref().ok()?);
     trials.retain(|trial| trial.env.len() < 2);
-    let doubts: Vec<(f64, NextRun)> = trials.into_par_iter().filter_map(doubt).collect();
-    doubts.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
+    let uncertainties: Vec<(f64, NextRun)> =
+        trials.into_par_iter().filter_map(uncertainty).collect();
+    uncertainties.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
 }

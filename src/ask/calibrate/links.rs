@@ -12,7 +12,7 @@ use crate::read::Found;
 /// What perftest gets of a healthy link, once the packets' headers are allowed for.
 const HEALTHY_SHARE: f64 = 0.98;
 /// The switches on the longest way through two tiers.
-const USUAL_HOPS: f64 = 3.0;
+const DEFAULT_HOPS: f64 = 3.0;
 
 /// The results of perftest and of `measure rdma`.
 #[derive(Clone, Debug, Default)]
@@ -23,13 +23,13 @@ pub struct LinkTests {
 }
 
 /// How a measurement moves a term's prior.
-pub struct Shift {
-    pub term: &'static str,
+pub struct PriorShift {
+    pub parameter: &'static str,
     factor: f64,
     added: f64,
 }
 
-impl Shift {
+impl PriorShift {
     pub fn applied_to(&self, usual: f64) -> f64 {
         usual * self.factor + self.added
     }
@@ -56,7 +56,8 @@ impl LinkTests {
 
     /// Each tested rail's share of what a healthy one gives, with its name.
     pub fn shares(&self, setup: &Setup) -> Vec<(f64, String)> {
-        let (rails, mtu) = (&setup.rails, setup.fabric.mtu.as_f64());
+        let rails = &setup.rails;
+        let mtu = setup.fabric.mtu.as_f64();
         let healthy = HEALTHY_SHARE * mtu / (mtu + f64::from(*rails.link.header));
         let nic = |device: &Option<String>| {
             rails.nics.iter().find(|nic| Some(&nic.name) == device.as_ref())
@@ -75,19 +76,24 @@ impl LinkTests {
     }
 
     /// A library deals its data evenly over the rails, so the slowest sets the pace.
-    pub fn shifts(&self, setup: &Setup, warnings: &mut Vec<String>) -> Vec<Shift> {
-        let (shares, mut shifts) = (self.shares(setup), Vec::new());
+    pub fn shifts(&self, setup: &Setup, warnings: &mut Vec<String>) -> Vec<PriorShift> {
+        let shares = self.shares(setup);
+        let mut shifts = Vec::new();
         if let Some((least, name)) = shares.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
             if shares.iter().any(|(share, _)| *share > 1.1 * least) {
                 warnings.push(format!("{name} gives {}% of a healthy NIC's rate, and others more; all are taken to be as slow", trimmed(100.0 * least, 0)));
             }
-            shifts.push(Shift { term: "nic_efficiency", factor: least.min(1.0), added: 0.0 });
+            shifts.push(PriorShift {
+                parameter: "nic_efficiency",
+                factor: least.min(1.0),
+                added: 0.0,
+            });
         }
         if !self.latencies_us.is_empty() && setup.rails.count() > 0 {
             let described = *setup.rails.link.nic_delay
-                + USUAL_HOPS * (setup.fabric.link_delay + setup.fabric.switch_delay).micros();
+                + DEFAULT_HOPS * (setup.fabric.link_delay + setup.fabric.switch_delay).micros();
             let added = (Data::new(self.latencies_us.clone()).median() - described).max(0.0);
-            shifts.push(Shift { term: "nic_latency", factor: 1.0, added });
+            shifts.push(PriorShift { parameter: "nic_latency", factor: 1.0, added });
         }
         shifts
     }

@@ -17,9 +17,9 @@ pub use links::LinkTests;
 
 use crate::ask::accuracy;
 use crate::ask::baseline::Likeness;
-use crate::ask::fit::problem::{CURVE_SCALE, PEAK_SCALE, Point, Problem, Run};
-use crate::ask::fit::sketch::Powers;
+use crate::ask::fit::problem::{CURVE_SCALE, FitPoint, FitRun, PEAK_SCALE, Problem};
 use crate::ask::fit::solve::{self, Prior};
+use crate::ask::fit::surrogate::Powers;
 use crate::base::error::{Error, Result, folded};
 use crate::model::ceiling::Ceiling;
 use crate::model::cluster::{Allocation, Cluster};
@@ -32,16 +32,16 @@ const SITE_SPREAD: f64 = 0.4;
 /// The sizes of one sweep err together, so only a few of them are evidence.
 const CURVE_POINTS: usize = 6;
 /// The usual scale of the noise counts as this many points, against the site's own.
-const USUAL_NOISE_WEIGHT: f64 = 1.0;
+const DEFAULT_NOISE_WEIGHT: f64 = 1.0;
 /// The scale of the Student t that best stands for normal noise, over its standard deviation.
 const T_SCALE: f64 = 0.95;
 /// A run is wild if the others miss its peak, or the middle of its curve, by these logarithms.
 const WILD: [f64; 2] = [0.25, 0.7];
-const FEWEST_RUNS_TO_JUDGE: usize = 5;
+const MIN_RUNS_TO_JUDGE: usize = 5;
 /// More runs than this are left out in groups, and not one by one.
-const MOST_FOLDS: usize = 48;
+const MAX_FOLDS: usize = 48;
 /// Of more runs than this, a sample is fitted.
-const MOST_RUNS: usize = 256;
+const MAX_RUNS: usize = 256;
 
 /// The best fit to a site.
 struct Fitted<'a> {
@@ -54,7 +54,8 @@ struct Fitted<'a> {
 }
 
 pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result<Calibration> {
-    let (mut warnings, mut problem) = (Vec::new(), Problem::new(model.catalog, model.progress));
+    let mut warnings = Vec::new();
+    let mut problem = Problem::new(model.catalog, model.progress);
     let shifts = tests.shifts(&scenario.setup, &mut warnings);
     let cases = usable_cases(scenario, &mut warnings);
     if cases.is_empty() && shifts.is_empty() {
@@ -69,7 +70,7 @@ pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result
         let bounds = parameter.site_bounds(name);
         let centre = shifts
             .iter()
-            .find(|shift| shift.term == name)
+            .find(|shift| shift.parameter == name)
             .map_or(usual, |shift| shift.applied_to(usual));
         Prior {
             log: centre.clamp(bounds[0], bounds[1]).ln(),
@@ -80,8 +81,8 @@ pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result
         }
     };
     for name in model.catalog.parameter.keys() {
-        problem.term(
-            predict::classes(&scenario.setup).term(model.catalog, name).0,
+        problem.parameter(
+            predict::classes(&scenario.setup).key_and_prior(model.catalog, name).0,
             name,
             prior(&scenario.setup, name),
         );
@@ -125,10 +126,9 @@ fn usable_cases<'a>(scenario: &'a Scenario, warnings: &mut Vec<String>) -> Vec<&
         warnings.push(format!("case {} is not used: {why}", case.index));
     }
     let sample = sample(&cases);
-    warnings.extend(
-        (sample.len() < cases.len())
-            .then(|| format!("of {} runs, {} are used", cases.len(), sample.len())),
-    );
+    if sample.len() < cases.len() {
+        warnings.push(format!("of {} runs, {} are used", cases.len(), sample.len()));
+    }
     sample
 }
 
@@ -139,13 +139,15 @@ fn sample<'a>(cases: &[&'a Case]) -> Vec<&'a Case> {
         (0..count).map(move |pick| &items[pick * items.len() / count])
     }
     let mut kinds = BTreeMap::<Likeness, Vec<&Case>>::new();
-    cases.iter().for_each(|&case| kinds.entry(Likeness::of(case)).or_default().push(case));
+    for &case in cases.iter() {
+        kinds.entry(Likeness::of(case)).or_default().push(case);
+    }
     let kinds: Vec<Vec<&Case>> = kinds.into_values().collect();
     let fits =
-        |each: &usize| kinds.iter().map(|like| like.len().min(*each)).sum::<usize>() <= MOST_RUNS;
-    let each = (1..=MOST_RUNS).take_while(fits).last().unwrap_or(1);
+        |each: &usize| kinds.iter().map(|like| like.len().min(*each)).sum::<usize>() <= MAX_RUNS;
+    let each = (1..=MAX_RUNS).take_while(fits).last().unwrap_or(1);
     let mut sample: Vec<&Case> =
-        spaced(&kinds, MOST_RUNS).flat_map(|like| spaced(like, each)).copied().collect();
+        spaced(&kinds, MAX_RUNS).flat_map(|like| spaced(like, each)).copied().collect();
     sample.sort_by_key(|case| case.index);
     sample
 }
@@ -159,7 +161,7 @@ fn beats_ceiling(case: &Case) -> bool {
 }
 
 /// A run's peak, and a few sizes spread over its curve.
-fn points_of(problem: &Problem, run: usize) -> Vec<Point> {
+fn points_of(problem: &Problem, run: usize) -> Vec<FitPoint> {
     let rows = &problem.runs[run].rows;
     let has_peak = rows[rows.len() - 1].0 >= LARGE_SIZE;
     let on_curve = rows.len() - usize::from(has_peak);
@@ -168,18 +170,18 @@ fn points_of(problem: &Problem, run: usize) -> Vec<Point> {
     let peak = has_peak.then_some((rows.len() - 1, PEAK_SCALE));
     peak.into_iter()
         .chain(curve)
-        .map(|(row, scale)| Point { run, row, scale, weight: 1.0 })
+        .map(|(row, scale)| FitPoint { run, row, scale, weight: 1.0 })
         .collect()
 }
 
-fn is_peak(problem: &Problem, point: &Point) -> bool {
+fn is_peak(problem: &Problem, point: &FitPoint) -> bool {
     let rows = &problem.runs[point.run].rows;
     point.row + 1 == rows.len() && rows[point.row].0 >= LARGE_SIZE
 }
 
 impl<'a> Fitted<'a> {
     /// The runs that were not set aside, with their places.
-    fn kept_runs(&self) -> impl Iterator<Item = (usize, &Run<'a>)> {
+    fn kept_runs(&self) -> impl Iterator<Item = (usize, &FitRun<'a>)> {
         self.problem.runs.iter().enumerate().filter(|(place, _)| !self.wild.contains(place))
     }
 }
@@ -202,7 +204,7 @@ fn fit(mut problem: Problem) -> Result<Fitted> {
 }
 
 fn leave_each_out(problem: &Problem) -> Vec<Vec<f64>> {
-    let folds = problem.runs.len().min(MOST_FOLDS);
+    let folds = problem.runs.len().min(MAX_FOLDS);
     let fits: Vec<Vec<f64>> = (0..folds)
         .into_par_iter()
         .map(|fold| problem.solve(|point| point.run % folds != fold))
@@ -212,7 +214,8 @@ fn leave_each_out(problem: &Problem) -> Vec<Vec<f64>> {
 
 /// The runs that the others cannot explain; none if those are so many that they may be the truth.
 fn wild_runs(problem: &Problem) -> Vec<usize> {
-    let (data, fits) = (problem.data(|_| true), leave_each_out(problem));
+    let data = problem.data(|_| true);
+    let fits = leave_each_out(problem);
     let is_wild = |&run: &usize| {
         let powers = Powers::new(&fits[run]);
         [true, false].into_iter().zip(WILD).any(|(peak, allowed)| {
@@ -226,22 +229,24 @@ fn wild_runs(problem: &Problem) -> Vec<usize> {
         })
     };
     let wild: Vec<usize> = (0..problem.runs.len()).filter(is_wild).collect();
-    if FEWEST_RUNS_TO_JUDGE * wild.len() <= problem.runs.len() { wild } else { Vec::new() }
+    if MIN_RUNS_TO_JUDGE * wild.len() <= problem.runs.len() { wild } else { Vec::new() }
 }
 
 /// Sets the scales of peaks and of curves from the site's own misses.
 fn learn_noise(problem: &mut Problem, logs: &[f64]) {
-    let (data, powers) = (problem.data(|_| true), Powers::new(logs));
+    let data = problem.data(|_| true);
+    let powers = Powers::new(logs);
     let covariance = solve::covariance(&data, &problem.priors(), logs);
     let peaks: Vec<bool> = problem.points.iter().map(|point| is_peak(problem, point)).collect();
     let scales = [(false, CURVE_SCALE), (true, PEAK_SCALE)].map(|(peak, usual)| {
-        let (mut squares, mut freedom) = (USUAL_NOISE_WEIGHT * usual * usual, USUAL_NOISE_WEIGHT);
+        let mut squares = DEFAULT_NOISE_WEIGHT * usual * usual;
+        let mut freedom = DEFAULT_NOISE_WEIGHT;
         for (datum, _) in
             data.iter().zip(&peaks).filter(|(datum, own)| **own == peak && datum.weight > 0.0)
         {
             squares += datum.miss(&powers).abs().min(3.0 * datum.scale).powi(2);
             // A point that the fit bends to tells less of the noise.
-            let leverage = solve::variance(&covariance, &datum.sketch.slopes(&powers))
+            let leverage = solve::variance(&covariance, &datum.surrogate.slopes(&powers))
                 / (datum.scale / T_SCALE).powi(2);
             freedom += 1.0 - leverage.min(1.0);
         }

@@ -59,7 +59,9 @@ pub(super) fn text(
         env!("CARGO_PKG_VERSION")
     );
     let mut scoped = String::new();
-    for ((own, term), log) in parameters.iter().zip(&fitted.problem.terms).zip(&fitted.logs) {
+    for ((own, parameter), log) in
+        parameters.iter().zip(&fitted.problem.parameters).zip(&fitted.logs)
+    {
         let interval = own.low.zip(own.high).map_or(own.status.clone(), |(low, high)| {
             format!("90% interval {} to {}", rounded(low), rounded(high))
         });
@@ -71,11 +73,11 @@ pub(super) fn text(
                 own.unit
             )
         };
-        let moved = (log - term.prior.log).abs();
-        if moved < 1e-3 || moved > CARRIED * term.prior.spread {
+        let moved = (log - parameter.prior.log).abs();
+        if moved < 1e-3 || moved > CARRIED * parameter.prior.spread {
             text += &line(*log, &format!("; {interval}"));
         } else {
-            text += &line(term.prior.log, "");
+            text += &line(parameter.prior.log, "");
             scoped += &line(*log, &format!("; {interval}"));
         }
     }

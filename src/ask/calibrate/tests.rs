@@ -46,8 +46,9 @@ fn site(random: &mut Random) -> (Profile, Vec<String>) {
     let mut truth = Profile { left_out: Default::default(), ..(*Profile::shipped()).clone() };
     for (key, value) in &mut truth.values {
         let name = key.split('.').next().unwrap();
-        let (term, bounds) = (&CATALOG.parameter[name], CATALOG.parameter[name].site_bounds(name));
-        *value = (*value * (SITE_SPREAD * term.spread * normal(random)).exp())
+        let (parameter, bounds) =
+            (&CATALOG.parameter[name], CATALOG.parameter[name].site_bounds(name));
+        *value = (*value * (SITE_SPREAD * parameter.spread * normal(random)).exp())
             .clamp(bounds[0], bounds[1]);
     }
     let sizes = [1 << 10, 1 << 16, 1 << 20, 1 << 24, 1 << 32];
@@ -120,5 +121,5 @@ fn a_sample_of_many_runs_has_every_kind() {
     let taken = sample(&cases);
     let count = |op: &str| taken.iter().filter(|case| case.op.name() == op).count();
     assert_eq!(["all_reduce", "alltoall", "sendrecv"].map(count), [127, 127, 1]);
-    assert_eq!(sample(&cases[..MOST_RUNS]).len(), MOST_RUNS);
+    assert_eq!(sample(&cases[..MAX_RUNS]).len(), MAX_RUNS);
 }

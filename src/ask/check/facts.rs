@@ -46,7 +46,8 @@ pub fn rate(gbit_s: f64) -> Value {
 
 /// As `--set` would give it.
 pub fn value_of(key: &str, setup: &Setup) -> Value {
-    let (node, rails) = (&setup.node, &setup.rails);
+    let node = &setup.node;
+    let rails = &setup.rails;
     match key {
         "node.gpu" => node.gpu_name.as_str().into(),
         "node.gpus" => node.gpus.into(),

@@ -13,12 +13,12 @@ use serde::Serialize;
 
 pub use facts::{Fact, Standing, of_cluster as facts};
 pub use needs::{Need, Upgrade};
-pub use plausible::{Doubt, Possibility, SHOW_GPU_MODELS, Settled, settle};
+pub use plausible::{Possibility, SHOW_GPU_MODELS, Settled, Uncertainty, settle};
 pub use screen::{Unjudged, screened, unjudged};
 pub use verdict::{MeasuredVerdict, Runs, TargetVerdict, word};
 
 use crate::ask::baseline::{
-    self, Baseline, Basis, Expected, Likeness, Policy, Rule, SlowSizes, judged_row,
+    self, Baseline, Expected, Likeness, Policy, Rule, SlowSizes, ThresholdBasis, judged_row,
 };
 use crate::base::error::{Error, Result, excerpt};
 use crate::model::profile::LARGE_SIZE;
@@ -132,16 +132,18 @@ impl Expected {
         let fits = |gbs: f64| {
             target > self.ceiling_gbs && (self.low_gbs..=self.ceiling_gbs).contains(&gbs)
         };
-        match () {
-            () if fits(target / 8.0) => Some(format!(
+        if fits(target / 8.0) {
+            Some(format!(
                 "the target of {target} makes sense only in bits: as Gb/s it is {:.2} GB/s",
                 target / 8.0
-            )),
-            () if fits(target / 2.0) && is_hopeless => Some(format!(
+            ))
+        } else if fits(target / 2.0) && is_hopeless {
+            Some(format!(
                 "the target of {target} makes sense only as both directions added: one way is {:.2} GB/s",
                 target / 2.0
-            )),
-            () => None,
+            ))
+        } else {
+            None
         }
     }
 }
@@ -155,7 +157,7 @@ impl Settled {
     pub fn verdict_on_figure(&self, case: &Case, expected: &Expected) -> Option<MeasuredVerdict> {
         if case.failed.is_some() {
             Some(MeasuredVerdict::Failed)
-        } else if self.doubts.get(&case.index).is_some_and(Doubt::is_of_measurement) {
+        } else if self.uncertainties.get(&case.index).is_some_and(Uncertainty::is_of_measurement) {
             Some(MeasuredVerdict::Undecided)
         } else {
             Claims::of(case, self.rule(case)).measured_verdict(expected)
@@ -175,7 +177,7 @@ impl Settled {
 
     /// With `from_fleet`, the site's own runs set the thresholds where there are enough of them.
     pub fn baseline(&self, policy: &Policy, from_fleet: bool, model: Model) -> Result<Baseline> {
-        let mut basis = Basis {
+        let mut basis = ThresholdBasis {
             scenario: &self.scenario,
             cases: self.scenario.runnable_cases()?,
             expected: &self.expected,
@@ -200,7 +202,7 @@ impl Settled {
                 _ if self.rule(case).is_frozen() => continue,
                 Some(MeasuredVerdict::Undecided) => format!(
                     "whether its run is healthy hangs on hardware that was guessed; `{}` settles that",
-                    self.doubts[&case.index].settled_by
+                    self.uncertainties[&case.index].settled_by
                 ),
                 Some(MeasuredVerdict::Inconsistent) => {
                     "its run is above the ceiling, so the log or the description is wrong".into()
@@ -279,9 +281,9 @@ impl Judge<'_> {
         row.logs = Some(case.files.logs.clone());
         row.tables.clone_from(&case.files.tables);
         row.facts = facts::of_run(self.design, case);
-        if let Some(doubt) = self.settled.doubts.get(&case.index) {
-            row.hangs_on = Some(doubt.hangs_on.clone());
-            row.settled_by = Some(doubt.settled_by.clone());
+        if let Some(uncertainty) = self.settled.uncertainties.get(&case.index) {
+            row.hangs_on = Some(uncertainty.hangs_on.clone());
+            row.settled_by = Some(uncertainty.settled_by.clone());
         }
         self.judge_measurement(case, &expected, row);
         self.judge_target(case, &expected, best_run, row);
@@ -335,7 +337,8 @@ impl Judge<'_> {
             row.meets_target = Some(measured >= target);
             row.gap_percent = Some(100.0 * (measured / target - 1.0));
         }
-        let is_undecided = self.settled.doubts.get(&case.index).is_some_and(Doubt::is_of_target);
+        let is_undecided =
+            self.settled.uncertainties.get(&case.index).is_some_and(Uncertainty::is_of_target);
         row.target_verdict =
             match Claims::of(case, self.settled.rule(case)).target_verdict(expected) {
                 _ if is_undecided => Some(TargetVerdict::Undecided),

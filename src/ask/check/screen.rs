@@ -76,13 +76,16 @@ pub fn screened(scenario: Scenario) -> Result<Scenario> {
     } else {
         scenario.with_guesses(&Keys::new(), &guesses)?
     };
-    refusals.into_iter().for_each(|(index, why)| scenario.set_aside(index, why));
+    for (index, why) in refusals {
+        scenario.set_aside(index, why);
+    }
     Ok(scenario)
 }
 
 /// Where nodes differ, no other node can stand in for a host that the fabric lacks.
 fn unlisted_host(case: &Case) -> Option<Error> {
-    let (fabric, hosts) = (&case.setup.fabric, case.hosts.as_ref()?);
+    let fabric = &case.setup.fabric;
+    let hosts = case.hosts.as_ref()?;
     let nodes_differ =
         (fabric.topology == Topology::Graph && case.nodes > 1) || !case.setup.groups.is_empty();
     let is_missing = |host: &&String| listed_places(&[host], &fabric.hosts).is_none();

@@ -38,8 +38,8 @@ pub fn draw(host: &Host, device: NodeIndex, [own, rest]: [&str; 2]) -> Vec<Strin
         ),
         other => other.to_string(),
     };
-    let (mut lines, children) =
-        (vec![format!("{own}{name}")], below(host, device).collect::<Vec<_>>());
+    let mut lines = vec![format!("{own}{name}")];
+    let children = below(host, device).collect::<Vec<_>>();
     for (place, &(child, rate)) in children.iter().enumerate() {
         let leads = if place + 1 == children.len() { ["`- ", "   "] } else { ["+- ", "|  "] }
             .map(|lead| format!("{rest}{lead}"));

@@ -137,8 +137,10 @@ pub struct Rail {
 
 pub fn describe(scenario: &Scenario) -> Result<Description> {
     let setup = &scenario.setup;
-    let (node, rails) = (&setup.node, &setup.rails);
-    let (transport, buffers) = (&setup.fabric.transport, Buffers(setup));
+    let node = &setup.node;
+    let rails = &setup.rails;
+    let transport = &setup.fabric.transport;
+    let buffers = Buffers(setup);
     let largest = scenario.cases.iter().flatten().map(|case| case.nodes).max().unwrap_or(1);
     let fabric = Cluster::build(setup, largest, 0)?.fabric;
     let host = Host::new(node, rails, &[]);

@@ -64,7 +64,9 @@ pub fn advice(design: &Scenario, case: &Case, now: &Prediction, model: Model) ->
             .map(|name| (CauseKind::Algorithm, env("ALGO", name)))
             .to_vec(),
     };
-    tries.extend(setup.fabric.sharp.then(|| (CauseKind::SharpUnused, env("COLLNET_ENABLE", "1"))));
+    if setup.fabric.sharp {
+        tries.push((CauseKind::SharpUnused, env("COLLNET_ENABLE", "1")));
+    }
     if setup.fabric.routing == Routing::Ecmp {
         tries.extend(
             [env("IB_QPS_PER_CONNECTION", "8"), keys([("fabric.routing", "adaptive".into())])]

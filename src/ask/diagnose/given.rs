@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::rank::{Inquiry, most_gain};
+use super::rank::{CauseSearch, most_gain};
 use super::suspects::suspects;
-use super::{Cause, Effect, Run};
+use super::{Cause, DiagnosedRun, Effect};
 use crate::ask::baseline::{Expected, Likeness};
 use crate::ask::check::{Possibility, Settled};
 use crate::base::error::folded;
@@ -15,7 +15,10 @@ use crate::model::scenario::{Case, Scenario, overrides};
 
 /// A cause for each kind of fault that the log of a slow run proves; and the runs, of which those
 /// that such a fault fully explains are no longer slow.
-pub fn proven_faults<'a>(runs: &[Run<'a>], inquiry: &Inquiry) -> (Vec<Cause>, Vec<Run<'a>>) {
+pub fn proven_faults<'a>(
+    runs: &[DiagnosedRun<'a>],
+    inquiry: &CauseSearch,
+) -> (Vec<Cause>, Vec<DiagnosedRun<'a>>) {
     let mut runs = runs.to_vec();
     let mut with_fault = BTreeMap::new();
     let mut by_kind = BTreeMap::<FaultKind, Cause>::new();
@@ -63,22 +66,24 @@ fn what_it_shows(kind: FaultKind) -> &'static str {
 }
 
 /// The plausible hardware on which most of the undecided runs would be healthy.
-pub fn other_hardware(runs: &[Run], settled: &Settled) -> Option<Cause> {
+pub fn other_hardware(runs: &[DiagnosedRun], settled: &Settled) -> Option<Cause> {
     let undecided = || {
         runs.iter()
             .filter(|run| run.is_undecided)
-            .map(|run| (run, &settled.doubts[&run.case.index]))
+            .map(|run| (run, &settled.uncertainties[&run.case.index]))
     };
     let (first_run, first) = undecided().next()?;
-    let mut excused = BTreeMap::<Vec<String>, Vec<(&Run, &Possibility)>>::new();
-    for (run, doubt) in undecided() {
-        doubt
-            .excuses()
-            .for_each(|own| excused.entry(overrides(&own.set)).or_default().push((run, own)));
+    let mut excused = BTreeMap::<Vec<String>, Vec<(&DiagnosedRun, &Possibility)>>::new();
+    for (run, uncertainty) in undecided() {
+        for own in uncertainty.excuses() {
+            excused.entry(overrides(&own.set)).or_default().push((run, own));
+        }
     }
     // Of those that excuse as many, the likeliest; they come in that order.
-    let in_order =
-        undecided().take(16).flat_map(|(_, doubt)| doubt.excuses()).map(|own| overrides(&own.set));
+    let in_order = undecided()
+        .take(16)
+        .flat_map(|(_, uncertainty)| uncertainty.excuses())
+        .map(|own| overrides(&own.set));
     let best = in_order
         .reduce(|best, next| if excused[&next].len() > excused[&best].len() { next } else { best });
     let (place, effects): (String, Vec<Effect>) = match &best {

@@ -29,7 +29,7 @@ pub struct Culprit {
 
 /// Broad parts come last, so that of two that explain the same runs the narrower is named.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Extent {
+enum Breadth {
     Node,
     RailOfNode,
     WholeRail,
@@ -37,7 +37,7 @@ enum Extent {
     Uplinks,
 }
 
-impl Extent {
+impl Breadth {
     fn kind(self) -> &'static str {
         match self {
             Self::Node => "node",
@@ -48,7 +48,7 @@ impl Extent {
 }
 
 /// With its name.
-type Part = (Extent, String);
+type NamedPart = (Breadth, String);
 
 /// The leaf of each listed host's first rail.
 fn leaves(setup: &Setup) -> BTreeMap<&str, String> {
@@ -83,21 +83,26 @@ pub fn rail_of(case: &Case) -> Option<String> {
 
 /// `runs` are cases with hosts, and whether each is slow.
 pub fn locate(runs: &[(&Case, bool)], setup: &Setup) -> Vec<Culprit> {
-    let (leaves, mut parts) = (leaves(setup), BTreeMap::<Part, BTreeSet<usize>>::new());
+    let (leaves, mut parts) = (leaves(setup), BTreeMap::<NamedPart, BTreeSet<usize>>::new());
     for (run, (case, _)) in runs.iter().enumerate() {
-        let (hosts, rail) = (case.hosts.as_deref().unwrap_or_default(), rail_of(case));
-        let mut add = |part: Part| _ = parts.entry(part).or_default().insert(run);
+        let hosts = case.hosts.as_deref().unwrap_or_default();
+        let rail = rail_of(case);
+        let mut add = |part: NamedPart| _ = parts.entry(part).or_default().insert(run);
         let own_leaves: BTreeSet<&String> =
             hosts.iter().filter_map(|host| leaves.get(host.as_str())).collect();
         for host in hosts {
-            add((Extent::Node, host.clone()));
-            rail.iter().for_each(|rail| add((Extent::RailOfNode, format!("{rail} of {host}"))));
+            add((Breadth::Node, host.clone()));
+            for rail in rail.iter() {
+                add((Breadth::RailOfNode, format!("{rail} of {host}")));
+            }
         }
-        rail.iter().for_each(|rail| add((Extent::WholeRail, format!("{rail} of every node"))));
+        for rail in rail.iter() {
+            add((Breadth::WholeRail, format!("{rail} of every node")));
+        }
         for leaf in &own_leaves {
-            add((Extent::Leaf, leaf.to_string()));
+            add((Breadth::Leaf, leaf.to_string()));
             (own_leaves.len() > 1)
-                .then(|| add((Extent::Uplinks, format!("the uplinks of {leaf}"))));
+                .then(|| add((Breadth::Uplinks, format!("the uplinks of {leaf}"))));
         }
     }
     let mut culprits = Vec::new();
@@ -112,7 +117,7 @@ pub fn locate(runs: &[(&Case, bool)], setup: &Setup) -> Vec<Culprit> {
                 && own.len() < open.len())
             .then_some((slow, own.len()))
         };
-        let blamed: Vec<(&Part, (Vec<usize>, usize))> =
+        let blamed: Vec<(&NamedPart, (Vec<usize>, usize))> =
             parts.iter().filter_map(|(part, own)| Some((part, slow_runs(own)?))).collect();
         let Some((part @ (extent, name), (slow, _))) = blamed
             .iter()

@@ -26,13 +26,13 @@ use crate::model::cause::CauseKind;
 use crate::model::scenario::{Case, Scenario};
 use crate::read::Clue;
 use crate::sim::predict::{self, Evidence, Model, Trial};
-use rank::Inquiry;
+use rank::CauseSearch;
 
 const HEALTHY: &str = "healthy";
 /// Advice is sought for at most this many kinds of case.
-const MOST_ADVISED: usize = 24;
+const MAX_ADVISED: usize = 24;
 /// Causes are sought for at most this many culprits.
-const MOST_EXPLAINED: usize = 16;
+const MAX_EXPLAINED: usize = 16;
 /// An RDMA test below this share of a healthy rate is evidence of a slow rail.
 const SLOW_LINK: f64 = 0.85;
 
@@ -125,7 +125,7 @@ pub struct NextTest {
 }
 
 #[derive(Clone)]
-struct Run<'a> {
+struct DiagnosedRun<'a> {
     case: &'a Case,
     measured: f64,
     expected: Expected,
@@ -144,7 +144,7 @@ impl Diagnosis {
     }
 }
 
-impl Run<'_> {
+impl DiagnosedRun<'_> {
     fn effect(&self, busbw_gbs: f64) -> Effect {
         Effect {
             case: self.case.index,
@@ -192,7 +192,8 @@ pub fn diagnose(
     model: Model,
 ) -> Result<Diagnosis> {
     let scenario = &settled.scenario;
-    let (design, model) = (scenario.with_proven_faults(), model.plain());
+    let design = scenario.with_proven_faults();
+    let model = model.plain();
     let cases = design.runnable_cases()?;
     if cases.iter().all(|case| case.measured().is_none() && case.failed.is_none()) {
         return Err(Error::bad_input(
@@ -211,7 +212,7 @@ pub fn diagnose(
         let slowest = case.runs().into_iter().map(|run| run.0).fold(median, f64::min);
         let rule = settled.rule(case);
         let threshold = rule.threshold_gbs(expected);
-        runs.push(Run {
+        runs.push(DiagnosedRun {
             case,
             // Of unstable runs, it is the slowest that needs a cause.
             measured: if median < threshold || slowest >= threshold { median } else { slowest },
@@ -223,7 +224,7 @@ pub fn diagnose(
         });
     }
     let (culprits, outliers) = outliers::by_contrast(&mut runs, &scenario.setup);
-    let inquiry = Inquiry { design: &design, clues: &all_clues(scenario, clues, tests), model };
+    let inquiry = CauseSearch { design: &design, clues: &all_clues(scenario, clues, tests), model };
     let (mut causes, unaccounted) = given::proven_faults(&runs, &inquiry);
     causes.extend(given::other_hardware(&runs, settled));
     causes.extend(sought_causes(&unaccounted, &culprits, &outliers, &inquiry));
@@ -235,12 +236,12 @@ pub fn diagnose(
         .filter(|(_, case)| advice::suits(case) && seen.insert(Likeness::with_devices(case)));
     let healthy = design.without_faults();
     let advice = advised
-        .take(MOST_ADVISED)
+        .take(MAX_ADVISED)
         .flat_map(|(place, case)| {
             advice::advice(&healthy, case, &settled.rows(place, case)[case.largest_row()], model)
         })
         .collect();
-    let cases_that = |holds: fn(&Run) -> bool| -> Vec<usize> {
+    let cases_that = |holds: fn(&DiagnosedRun) -> bool| -> Vec<usize> {
         runs.iter().filter(|run| holds(run)).map(|run| run.case.index).collect()
     };
     let mut slow_cases = cases_that(|run| run.is_slow && !run.is_undecided);
@@ -286,14 +287,14 @@ pub fn diagnose(
 
 /// Each culprit's likeliest cause, then the causes of the slow runs that are left.
 fn sought_causes(
-    runs: &[Run],
+    runs: &[DiagnosedRun],
     culprits: &[Culprit],
     outliers: &[OddRun],
-    inquiry: &Inquiry,
+    inquiry: &CauseSearch,
 ) -> Vec<Cause> {
     let mut causes = Vec::new();
-    for culprit in culprits.iter().take(MOST_EXPLAINED) {
-        let own: Vec<&Run> = runs
+    for culprit in culprits.iter().take(MAX_EXPLAINED) {
+        let own: Vec<&DiagnosedRun> = runs
             .iter()
             .filter(|run| run.is_slow && culprit.cases.contains(&run.case.index))
             .collect();
@@ -309,11 +310,12 @@ fn sought_causes(
             );
         }
     }
-    let is_explained =
-        |run: &&Run| culprits.iter().any(|culprit| culprit.cases.contains(&run.case.index));
-    let mut rest: Vec<&Run> = runs.iter().filter(|run| !is_explained(run)).collect();
+    let is_explained = |run: &&DiagnosedRun| {
+        culprits.iter().any(|culprit| culprit.cases.contains(&run.case.index))
+    };
+    let mut rest: Vec<&DiagnosedRun> = runs.iter().filter(|run| !is_explained(run)).collect();
     // An outlier has a trouble of its own, which must not blur the one that the others share.
-    let is_typical = |run: &&Run| outliers.iter().all(|odd| odd.case != run.case.index);
+    let is_typical = |run: &&DiagnosedRun| outliers.iter().all(|odd| odd.case != run.case.index);
     if rest.iter().any(|run| run.is_slow && is_typical(run)) {
         rest.retain(is_typical);
     }
@@ -336,14 +338,14 @@ fn all_clues(scenario: &Scenario, clues: &[Clue], tests: &LinkTests) -> Vec<Clue
     for (share, name) in &shares {
         let text = format!("RDMA on {name} gives {:.0}% of a healthy rate", 100.0 * share);
         // One good rail clears no other.
-        clues.extend(
-            (*share < SLOW_LINK || shares.len() >= scenario.setup.rails.count()).then_some(Clue {
+        if *share < SLOW_LINK || shares.len() >= scenario.setup.rails.count() {
+            clues.push(Clue {
                 cause: CauseKind::SlowRail,
                 supports: *share < SLOW_LINK,
                 log: None,
                 text,
-            }),
-        );
+            });
+        }
     }
     clues
 }
@@ -354,8 +356,12 @@ fn remark(
     verdict: Option<MeasuredVerdict>,
     settled: &Settled,
 ) -> Option<String> {
-    let (name, Expected { high_gbs, ceiling_gbs, .. }) = (case.name(), expected);
-    let is_undecided = settled.doubts.get(&case.index).is_some_and(|doubt| doubt.is_of_target());
+    let name = case.name();
+    let Expected { high_gbs, ceiling_gbs, .. } = expected;
+    let is_undecided = settled
+        .uncertainties
+        .get(&case.index)
+        .is_some_and(|uncertainty| uncertainty.is_of_target());
     let target = case.target_gbs.filter(|&target| !is_undecided && case.measured() < Some(target));
     let runs = case.runs();
     Some(match (&case.failed, verdict, target) {

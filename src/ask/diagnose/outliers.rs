@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use statrs::statistics::{Data, Median, OrderStatistics};
 
-use super::Run;
+use super::DiagnosedRun;
 use super::locate::{Culprit, locate};
 use crate::ask::baseline::{Expected, Likeness, peers};
 use crate::model::scenario::{Case, Setup};
@@ -33,24 +33,26 @@ pub struct OddRun {
 }
 
 /// The culprits, and the runs that stand out with no culprit. Both become slow, whatever the hardware.
-pub fn by_contrast(runs: &mut [Run], setup: &Setup) -> (Vec<Culprit>, Vec<OddRun>) {
-    let hosted: Vec<&Run> = runs.iter().filter(|run| run.case.hosts.is_some()).collect();
+pub fn by_contrast(runs: &mut [DiagnosedRun], setup: &Setup) -> (Vec<Culprit>, Vec<OddRun>) {
+    let hosted: Vec<&DiagnosedRun> = runs.iter().filter(|run| run.case.hosts.is_some()).collect();
     let (cases, expected): (Vec<&Case>, Vec<Expected>) =
         hosted.iter().map(|run| (run.case, run.expected.clone())).unzip();
     let groups = peers(&cases, &expected, None);
     let behind_peers: BTreeSet<usize> =
         groups.iter().flat_map(|own| &own.outliers).map(|own| own.case).collect();
 
-    let mut kinds = BTreeMap::<Likeness, Vec<&Run>>::new();
-    hosted.iter().for_each(|run| kinds.entry(Likeness::of(run.case)).or_default().push(run));
-    let share = |run: &Run| run.measured / run.expected.busbw_gbs;
+    let mut kinds = BTreeMap::<Likeness, Vec<&DiagnosedRun>>::new();
+    for run in hosted.iter() {
+        kinds.entry(Likeness::of(run.case)).or_default().push(run);
+    }
+    let share = |run: &DiagnosedRun| run.measured / run.expected.busbw_gbs;
     let some_run_is_healthy = hosted.iter().any(|run| !run.is_slow);
     let mut contrasted = BTreeSet::new();
     let mut odd_runs = Vec::new();
     for like in kinds.values() {
         let better =
             Data::new(like.iter().map(|run| share(run)).collect::<Vec<_>>()).upper_quartile();
-        let (odd, typical): (Vec<&Run>, Vec<&Run>) =
+        let (odd, typical): (Vec<&DiagnosedRun>, Vec<&DiagnosedRun>) =
             like.iter().partition(|run| share(run) < STANDS_OUT * better);
         let has_contrast =
             if like.len() > 1 { like.iter().any(|run| !run.is_slow) } else { some_run_is_healthy };
@@ -84,7 +86,8 @@ pub fn by_contrast(runs: &mut [Run], setup: &Setup) -> (Vec<Culprit>, Vec<OddRun
     odd_runs.retain(|odd| !blamed.contains(&odd.case));
     blamed.extend(odd_runs.iter().map(|odd| odd.case));
     for run in runs.iter_mut().filter(|run| blamed.contains(&run.case.index)) {
-        (run.is_slow, run.is_undecided) = (true, false);
+        run.is_slow = true;
+        run.is_undecided = false;
     }
     (culprits, odd_runs)
 }

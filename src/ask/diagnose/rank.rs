@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::given::{given_runs, has_setting};
 use super::suspects::{Form, Suspect, suspects};
-use super::{Cause, Effect, NextTest, Run};
+use super::{Cause, DiagnosedRun, Effect, NextTest};
 use crate::ask::baseline::Likeness;
 use crate::base::units::Bytes;
 use crate::model::cause::CauseKind;
@@ -14,7 +14,7 @@ use crate::read::Clue;
 use crate::sim::predict::{self, Model, Trial};
 
 /// More runs than this add time and no knowledge; the slowest and the most varied are taken.
-const MOST_RUNS: usize = 12;
+const MAX_RUNS: usize = 12;
 /// A fault's own model is rougher than the healthy one: it may be off by this part of its effect.
 const ROUGHNESS: f64 = 0.12;
 /// A site may be much closer to the model than the published ones: parts of their error, and how likely each is.
@@ -28,12 +28,12 @@ const CLUE_ODDS: f64 = 30.0;
 const ALIKE: f64 = 0.04;
 /// A test must part two causes by more than this.
 const APART: f64 = 0.12;
-const MOST_CAUSES: usize = 7;
+const MAX_CAUSES: usize = 7;
 /// Where no measurement vouches for the model, the causes share this weight. The rest is for its own error.
 const UNVALIDATED_WEIGHT: f64 = 0.5;
 
 /// One figure that was measured.
-struct Figure {
+struct MeasuredFigure {
     measured: f64,
     sigma: f64,
     /// The sizes of one sweep err together.
@@ -41,13 +41,13 @@ struct Figure {
 }
 
 /// A run, and which of its rows are looked at: its own figure first.
-struct Sample<'a> {
-    run: &'a Run<'a>,
+struct SampledRun<'a> {
+    run: &'a DiagnosedRun<'a>,
     sizes: Option<Vec<Bytes>>,
-    figures: Vec<Figure>,
+    figures: Vec<MeasuredFigure>,
 }
 
-struct Candidate<'a> {
+struct WeighedSuspect<'a> {
     suspect: &'a Suspect,
     form: Form,
     /// By sample, then by figure.
@@ -55,7 +55,7 @@ struct Candidate<'a> {
     log_weight: f64,
 }
 
-pub struct Inquiry<'a> {
+pub struct CauseSearch<'a> {
     pub design: &'a Scenario,
     pub clues: &'a [Clue],
     pub model: Model<'a>,
@@ -71,8 +71,8 @@ pub fn log_sum(logs: impl Iterator<Item = f64> + Clone) -> f64 {
     most + logs.map(|log| (log - most).exp()).sum::<f64>().ln()
 }
 
-impl<'a> Sample<'a> {
-    fn of(run: &'a Run<'a>, model: Model) -> Self {
+impl<'a> SampledRun<'a> {
+    fn of(run: &'a DiagnosedRun<'a>, model: Model) -> Self {
         let case = run.case;
         let sigma = |size: Bytes| {
             let [low, high] = model.profile.band(predict::kind_of(case, size, false));
@@ -80,7 +80,7 @@ impl<'a> Sample<'a> {
         };
         let largest = case.sizes[case.largest_row()];
         let mut figures =
-            vec![Figure { measured: run.measured, sigma: sigma(largest), weight: 1.0 }];
+            vec![MeasuredFigure { measured: run.measured, sigma: sigma(largest), weight: 1.0 }];
         let sizes = (case.statistic == Statistic::Largest && !case.is_concurrent()).then(|| {
             let mut sizes = vec![largest];
             for most in [Bytes::kib(4), Bytes::mib(16)] {
@@ -93,7 +93,7 @@ impl<'a> Sample<'a> {
                     continue;
                 };
                 if measured > 0.0 && !sizes.contains(&size) {
-                    figures.push(Figure { measured, sigma: sigma(size), weight: 0.5 });
+                    figures.push(MeasuredFigure { measured, sigma: sigma(size), weight: 0.5 });
                     sizes.push(size);
                 }
             }
@@ -103,14 +103,14 @@ impl<'a> Sample<'a> {
     }
 }
 
-impl Inquiry<'_> {
+impl CauseSearch<'_> {
     fn model_for(&self, form: &Form) -> Model<'_> {
         Model { seed: self.model.seed.wrapping_add(form.seed), seeds: Some(1), ..self.model }
     }
 
-    fn predict(&self, samples: &[Sample], form: &Form) -> Option<Vec<Vec<f64>>> {
+    fn predict(&self, samples: &[SampledRun], form: &Form) -> Option<Vec<Vec<f64>>> {
         let model = self.model_for(form);
-        let figures = |sample: &Sample| {
+        let figures = |sample: &SampledRun| {
             let rows = model
                 .what_if(self.design, sample.run.case, &form.keys, sample.sizes.as_deref())
                 .ok()?;
@@ -126,7 +126,7 @@ impl Inquiry<'_> {
     fn clues_on<'c>(
         &'c self,
         suspect: &'c Suspect,
-        samples: &'c [Sample],
+        samples: &'c [SampledRun],
     ) -> impl Iterator<Item = &'c Clue> {
         let is_of_slow_run = |log: &String| {
             samples.iter().any(|own| own.run.is_slow && own.run.case.files.logs.contains(log))
@@ -137,9 +137,9 @@ impl Inquiry<'_> {
     }
 
     /// Likeliest first.
-    pub fn causes(&self, runs: &[&Run]) -> Vec<Cause> {
-        let samples: Vec<Sample> =
-            chosen(runs).into_iter().map(|run| Sample::of(run, self.model)).collect();
+    pub fn causes(&self, runs: &[&DiagnosedRun]) -> Vec<Cause> {
+        let samples: Vec<SampledRun> =
+            chosen(runs).into_iter().map(|run| SampledRun::of(run, self.model)).collect();
         let widest = samples
             .iter()
             .map(|sample| sample.run.case)
@@ -147,17 +147,15 @@ impl Inquiry<'_> {
             .expect("a run is slow");
         let as_designed = Form::default();
         let is_sampled = samples.iter().any(|sample| predict::is_tried_by_sample(sample.run.case));
-        let (suspects, healthy) = (
-            suspects(widest, is_sampled),
-            self.predict(&samples, &as_designed).unwrap_or_default(),
-        );
-        let mut candidates: Vec<Candidate> = suspects
+        let suspects = suspects(widest, is_sampled);
+        let healthy = self.predict(&samples, &as_designed).unwrap_or_default();
+        let mut candidates: Vec<WeighedSuspect> = suspects
             .par_iter()
             .with_max_len(1)
             .filter_map(|suspect| self.weigh(suspect, &samples, &healthy))
             .collect();
         let of_any_loss = |effect: f64| {
-            let density = |(figure, healthy): (&Figure, f64)| {
+            let density = |(figure, healthy): (&MeasuredFigure, f64)| {
                 figure.weight
                     * log_density((figure.measured / healthy).ln(), effect.hypot(figure.sigma))
             };
@@ -175,7 +173,7 @@ impl Inquiry<'_> {
         let total =
             log_sum(candidates.iter().map(|own| own.log_weight).chain([unknown]).chain(staged));
         candidates.sort_by(|a, b| b.log_weight.total_cmp(&a.log_weight));
-        candidates.truncate(MOST_CAUSES);
+        candidates.truncate(MAX_CAUSES);
         let mut trials = Trial::on_hardware_of(widest);
         trials.retain(|trial| {
             trial.size_bytes >= LARGE_SIZE.0
@@ -185,13 +183,13 @@ impl Inquiry<'_> {
         let weight = if is_validated { 1.0 } else { UNVALIDATED_WEIGHT };
         let outcomes: Vec<Vec<Option<f64>>> =
             candidates.par_iter().map(|own| self.outcomes(&own.form, &trials)).collect();
-        let cause = |(place, own): (usize, &Candidate)| {
-            let is_alike = |other: &&Candidate| {
+        let cause = |(place, own): (usize, &WeighedSuspect)| {
+            let is_alike = |other: &&WeighedSuspect| {
                 let pairs = own.predicted.iter().zip(&other.predicted);
                 other.suspect.cause != own.suspect.cause
                     && pairs.into_iter().all(|(a, b)| (a[0] / b[0]).ln().abs() < ALIKE)
             };
-            let effect = |(sample, own): (&Sample, &Vec<f64>)| sample.run.effect(own[0]);
+            let effect = |(sample, own): (&SampledRun, &Vec<f64>)| sample.run.effect(own[0]);
             let effects: Vec<Effect> = samples.iter().zip(&own.predicted).map(effect).collect();
             Cause {
                 cause: own.suspect.cause.into(),
@@ -252,17 +250,17 @@ impl Inquiry<'_> {
     fn weigh<'s>(
         &self,
         suspect: &'s Suspect,
-        samples: &[Sample],
+        samples: &[SampledRun],
         healthy: &[Vec<f64>],
-    ) -> Option<Candidate<'s>> {
+    ) -> Option<WeighedSuspect<'s>> {
         let weigh = |form: &Form| {
             let predicted = self.predict(samples, form)?;
-            let slows = |(sample, (own, healthy)): (&Sample, (&Vec<f64>, &Vec<f64>))| {
+            let slows = |(sample, (own, healthy)): (&SampledRun, (&Vec<f64>, &Vec<f64>))| {
                 sample.run.is_slow && own[0] < healthy[0] * (1.0 - ALIKE)
             };
             samples.iter().zip(predicted.iter().zip(healthy)).any(slows).then_some(())?;
             let fit = |&(closeness, chance): &(f64, f64)| {
-                let density = |((figure, own), healthy): ((&Figure, f64), &f64)| {
+                let density = |((figure, own), healthy): ((&MeasuredFigure, f64), &f64)| {
                     figure.weight
                         * log_density(
                             (figure.measured / own).ln(),
@@ -275,14 +273,14 @@ impl Inquiry<'_> {
                         .map(density)
                         .sum::<f64>()
             };
-            Some(Candidate {
+            Some(WeighedSuspect {
                 suspect,
                 form: form.clone(),
                 log_weight: log_sum(CLOSENESS.iter().map(fit)),
                 predicted,
             })
         };
-        let forms: Vec<Candidate> = suspect.forms.par_iter().filter_map(weigh).collect();
+        let forms: Vec<WeighedSuspect> = suspect.forms.par_iter().filter_map(weigh).collect();
         let clues = self.clues_on(suspect, samples);
         // One clue for it outweighs any against.
         let odds = match clues.map(|clue| clue.supports).max() {
@@ -296,11 +294,12 @@ impl Inquiry<'_> {
         forms
             .into_iter()
             .reduce(|best, next| if next.log_weight > best.log_weight + 1e-6 { next } else { best })
-            .map(|best| Candidate { log_weight, ..best })
+            .map(|best| WeighedSuspect { log_weight, ..best })
     }
 
     fn outcomes(&self, form: &Form, trials: &[Trial]) -> Vec<Option<f64>> {
-        let (probe, model) = (self.design.probe(), self.model_for(form));
+        let probe = self.design.probe();
+        let model = self.model_for(form);
         let outcome = |trial: &Trial| {
             let probe = probe.as_ref().ok()?;
             let mut keys = trial.keys();
@@ -321,9 +320,9 @@ fn is_run_of(trial: &Trial, case: &Case) -> bool {
 }
 
 fn figures<'a>(
-    samples: &'a [Sample],
+    samples: &'a [SampledRun],
     predicted: &'a [Vec<f64>],
-) -> impl Iterator<Item = (&'a Figure, f64)> {
+) -> impl Iterator<Item = (&'a MeasuredFigure, f64)> {
     samples.iter().flat_map(|sample| &sample.figures).zip(predicted.iter().flatten().copied())
 }
 
@@ -335,23 +334,23 @@ pub fn most_gain(effects: &[Effect]) -> f64 {
 }
 
 /// Of each shape, the run in the middle; then the slowest of those, and some from across the rest.
-fn chosen<'a>(runs: &[&'a Run<'a>]) -> Vec<&'a Run<'a>> {
-    let share = |run: &&Run| run.measured / run.expected.busbw_gbs;
-    let shape = |run: &&Run<'a>| (Likeness::with_devices(run.case), run.is_slow);
+fn chosen<'a>(runs: &[&'a DiagnosedRun<'a>]) -> Vec<&'a DiagnosedRun<'a>> {
+    let share = |run: &&DiagnosedRun| run.measured / run.expected.busbw_gbs;
+    let shape = |run: &&DiagnosedRun<'a>| (Likeness::with_devices(run.case), run.is_slow);
     let mut runs = runs.to_vec();
     runs.sort_by(|a, b| shape(a).cmp(&shape(b)).then(share(a).total_cmp(&share(b))));
-    let mut kinds: Vec<&Run> =
+    let mut kinds: Vec<&DiagnosedRun> =
         runs.chunk_by(|a, b| shape(a) == shape(b)).map(|same| same[same.len() / 2]).collect();
     kinds.sort_by(|a, b| b.is_slow.cmp(&a.is_slow).then(share(a).total_cmp(&share(b))));
-    let rest = kinds.split_off(kinds.len().min(MOST_RUNS / 2));
-    kinds.extend(rest.iter().step_by(rest.len().div_ceil(MOST_RUNS / 2).max(1)));
+    let rest = kinds.split_off(kinds.len().min(MAX_RUNS / 2));
+    kinds.extend(rest.iter().step_by(rest.len().div_ceil(MAX_RUNS / 2).max(1)));
     kinds
 }
 
 /// The run that parts a candidate from the likeliest of its rivals.
 fn next_test(
     own: usize,
-    candidates: &[Candidate],
+    candidates: &[WeighedSuspect],
     trials: &[Trial],
     outcomes: &[Vec<Option<f64>>],
 ) -> Option<NextTest> {

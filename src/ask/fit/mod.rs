@@ -2,21 +2,21 @@
 
 mod bands;
 pub mod problem;
-pub mod sketch;
 pub mod solve;
+pub mod surrogate;
 
 use rayon::prelude::*;
 
 use crate::ask::accuracy::{self, Ratios, System};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::units::Bytes;
-use crate::model::catalog::{Catalog, Sharing};
+use crate::model::catalog::{Catalog, FittedPer};
 use crate::model::profile::SizeClass;
-use crate::model::profile::{LARGE_SIZE, LeftOut, Profile, rounded};
+use crate::model::profile::{HeldOutFit, LARGE_SIZE, Profile, rounded};
 use crate::sim::predict::BottleneckKind;
 use crate::sim::predict::{self, LoneCase, Model};
 use bands::{Residuals, bands};
-use problem::{CURVE_SCALE, PEAK_SCALE, Point, Problem, Run};
+use problem::{CURVE_SCALE, FitPoint, FitRun, PEAK_SCALE, Problem};
 use solve::Prior;
 
 /// Classes differ from each other by this part of the doubt about all of them.
@@ -24,7 +24,7 @@ const CLASS_SPREAD: f64 = 0.7;
 /// A system's peaks, and its curves, each count as at most this many independent runs.
 const RUNS_PER_SYSTEM: f64 = 8.0;
 /// Curves on more ranks than this are scored but not fitted, because they are slow to simulate.
-const MOST_RANKS_ON_CURVES: usize = 96;
+const MAX_RANKS_ON_CURVES: usize = 96;
 
 /// `progress` is told the name of each step.
 pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Result<Profile> {
@@ -33,7 +33,9 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
     let fitted = problem.fit()?;
     let written = |logs: &[f64]| {
         let mut profile = problem.profile(logs);
-        profile.values.values_mut().for_each(|value| *value = rounded(*value));
+        for value in profile.values.values_mut() {
+            *value = rounded(*value);
+        }
         profile
     };
     let mut profile = written(&fitted);
@@ -49,7 +51,7 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
             Model::new(catalog, &without),
         )
     };
-    let scored: Vec<(LeftOut, Residuals)> =
+    let scored: Vec<(HeldOutFit, Residuals)> =
         present.par_iter().with_max_len(1).map(leave_out).collect::<Result<_>>()?;
     let bands_but = |place: Option<usize>| {
         bands(
@@ -64,9 +66,11 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
     profile.bands = bands_but(None);
     for (place, (&system, (left_out, _))) in present.iter().zip(&scored).enumerate() {
         let bands = bands_but(Some(place)).into_values().collect();
-        profile.left_out.insert(systems[system].0.clone(), LeftOut { bands, ..left_out.clone() });
+        profile
+            .left_out
+            .insert(systems[system].0.clone(), HeldOutFit { bands, ..left_out.clone() });
     }
-    for case in problem.runs.iter().filter(|run| !run.lone_case.departs()).map(Run::case) {
+    for case in problem.runs.iter().filter(|run| !run.lone_case.departs()).map(FitRun::case) {
         let most = profile.validated_nodes.entry(predict::domain_key(case)).or_default();
         *most = case.nodes.max(*most);
     }
@@ -77,11 +81,12 @@ fn problem<'a>(systems: &'a [System], catalog: &'a Catalog) -> Result<Problem<'a
     let mut problem = Problem::new(catalog, None);
     let prior = |problem: &mut Problem<'a>, name: &'a str, expected: f64| {
         let parameter = &catalog.parameter[name];
-        let (spread, bounds) = (parameter.spread, parameter.bounds.map(f64::ln));
+        let spread = parameter.spread;
+        let bounds = parameter.bounds.map(f64::ln);
         let shared =
             Prior { log: parameter.prior.ln(), spread, bounds, parent: None, is_loose: false };
-        let parent = matches!(parameter.per, Sharing::Family | Sharing::Link)
-            .then(|| problem.term(name.into(), name, shared));
+        let parent = matches!(parameter.per, FittedPer::Family | FittedPer::Link)
+            .then(|| problem.parameter(name.into(), name, shared));
         Prior {
             log: expected.ln(),
             parent,
@@ -114,29 +119,35 @@ fn explained_from(system: &str) -> Bytes {
 
 /// Adds the peaks of one system's runs, and every other size of their curves.
 fn add_points(problem: &mut Problem, first_run: usize, least: Bytes) {
-    let (mut peaks, mut curves) = (Vec::new(), Vec::new());
+    let mut peaks = Vec::new();
+    let mut curves = Vec::new();
     let runs = problem.runs.iter().enumerate().skip(first_run);
     for (index, run) in runs.filter(|(_, run)| !run.lone_case.departs()) {
         for (back, row) in (0..run.rows.len()).rev().enumerate().step_by(2) {
             if back == 0 && run.rows[row].0 >= LARGE_SIZE {
                 peaks.push((index, row));
-            } else if run.rows[row].0 >= least && run.case().ranks() <= MOST_RANKS_ON_CURVES {
+            } else if run.rows[row].0 >= least && run.case().ranks() <= MAX_RANKS_ON_CURVES {
                 curves.push((index, row));
             }
         }
     }
     for (rows, scale) in [(peaks, PEAK_SCALE), (curves, CURVE_SCALE)] {
         let weight = (RUNS_PER_SYSTEM / rows.len() as f64).min(1.0);
-        problem.points.extend(rows.into_iter().map(|(run, row)| Point { run, row, scale, weight }));
+        problem.points.extend(rows.into_iter().map(|(run, row)| FitPoint {
+            run,
+            row,
+            scale,
+            weight,
+        }));
     }
 }
 
 /// One system's runs, simulated in full. Of its large sizes, only each run's largest is a residual.
 fn score<'a>(
-    runs: impl Iterator<Item = &'a Run<'a>>,
+    runs: impl Iterator<Item = &'a FitRun<'a>>,
     least: Bytes,
     model: Model,
-) -> Result<(LeftOut, Residuals)> {
+) -> Result<(HeldOutFit, Residuals)> {
     let (mut all, mut residuals): (Vec<Ratios>, _) = (Vec::new(), Residuals::new());
     for run in runs {
         let ratio = |(row, &(size, measured)): (usize, &(Bytes, f64))| {
@@ -148,13 +159,15 @@ fn score<'a>(
             );
             let counts =
                 size >= least && (kind.size != SizeClass::Large || row + 1 == run.rows.len());
-            residuals.extend(counts.then_some((kind, measured / predicted.busbw_gbs)));
+            if counts {
+                residuals.push((kind, measured / predicted.busbw_gbs));
+            }
             Ok((size, predicted.busbw_gbs / measured))
         };
         all.push(run.rows.iter().enumerate().map(ratio).collect::<Result<_>>()?);
     }
     let errors = accuracy::errors_of(&all);
-    let left_out = LeftOut {
+    let left_out = HeldOutFit {
         peak_percent: errors.peak_percent.map(rounded),
         curve_percent: errors.curve_percent.map(rounded),
         values: model.profile.values.values().copied().collect(),

@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::sketch::{Powers, Sketch};
 use super::solve::{self, Datum, Prior};
+use super::surrogate::{Powers, Surrogate};
 use crate::ask::accuracy;
 use crate::base::error::Result;
 use crate::base::progress::{Progress, check_in};
@@ -17,26 +17,26 @@ use crate::sim::predict::{self, LoneCase, Model};
 pub const PEAK_SCALE: f64 = 0.025;
 pub const CURVE_SCALE: f64 = 0.12;
 /// A sketch is drawn again where it is off by this part of its point's scale.
-const SKETCH_ERROR: f64 = 0.1;
+const SURROGATE_ERROR: f64 = 0.1;
 const ROUNDS: usize = 8;
 
-pub struct Term<'a> {
+pub struct FittedParameter<'a> {
     pub key: String,
     pub name: &'a str,
-    pub parameter: &'a Parameter,
+    pub spec: &'a Parameter,
     pub prior: Prior,
 }
 
-pub struct Run<'a> {
+pub struct FitRun<'a> {
     pub system: usize,
     pub lone_case: LoneCase<'a>,
     /// Sizes and their busbw, largest last.
     pub rows: Vec<(Bytes, f64)>,
-    pub terms: Vec<usize>,
+    pub parameters: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Point {
+pub struct FitPoint {
     pub run: usize,
     pub row: usize,
     pub scale: f64,
@@ -46,14 +46,14 @@ pub struct Point {
 pub struct Problem<'a> {
     pub catalog: &'a Catalog,
     pub progress: Option<&'a dyn Progress>,
-    pub terms: Vec<Term<'a>>,
-    pub runs: Vec<Run<'a>>,
-    pub points: Vec<Point>,
+    pub parameters: Vec<FittedParameter<'a>>,
+    pub runs: Vec<FitRun<'a>>,
+    pub points: Vec<FitPoint>,
     /// By point.
-    sketches: Vec<Sketch>,
+    surrogates: Vec<Surrogate>,
 }
 
-impl Run<'_> {
+impl FitRun<'_> {
     pub fn case(&self) -> &Case {
         self.lone_case.case
     }
@@ -69,18 +69,23 @@ impl<'a> Problem<'a> {
         Self {
             catalog,
             progress,
-            terms: Vec::new(),
+            parameters: Vec::new(),
             runs: Vec::new(),
             points: Vec::new(),
-            sketches: Vec::new(),
+            surrogates: Vec::new(),
         }
     }
 
     /// A term's place; it is added if it is new.
-    pub fn term(&mut self, key: String, name: &'a str, prior: Prior) -> usize {
-        self.terms.iter().position(|term| term.key == key).unwrap_or_else(|| {
-            self.terms.push(Term { key, name, parameter: &self.catalog.parameter[name], prior });
-            self.terms.len() - 1
+    pub fn parameter(&mut self, key: String, name: &'a str, prior: Prior) -> usize {
+        self.parameters.iter().position(|parameter| parameter.key == key).unwrap_or_else(|| {
+            self.parameters.push(FittedParameter {
+                key,
+                name,
+                spec: &self.catalog.parameter[name],
+                prior,
+            });
+            self.parameters.len() - 1
         })
     }
 
@@ -91,40 +96,46 @@ impl<'a> Problem<'a> {
         lone_case: LoneCase<'a>,
         mut prior: impl FnMut(&mut Self, &'a str, f64) -> Prior,
     ) {
-        let (case, catalog) = (lone_case.case, self.catalog);
+        let case = lone_case.case;
+        let catalog = self.catalog;
         let rows = accuracy::measurements(case)
             .into_iter()
             .map(|(_, size, busbw)| (size, busbw))
             .collect();
-        let term = |name: &'a String| {
-            let (key, expected) = predict::classes(&case.setup).term(catalog, name);
+        let parameter = |name: &'a String| {
+            let (key, expected) = predict::classes(&case.setup).key_and_prior(catalog, name);
             let prior = prior(self, name, expected);
-            self.term(key, name, prior)
+            self.parameter(key, name, prior)
         };
-        let terms = catalog.parameter.keys().map(term).collect();
-        self.runs.push(Run { system, lone_case, rows, terms });
+        let parameters = catalog.parameter.keys().map(parameter).collect();
+        self.runs.push(FitRun { system, lone_case, rows, parameters });
     }
 
     pub fn priors(&self) -> Vec<Prior> {
-        self.terms.iter().map(|term| term.prior).collect()
+        self.parameters.iter().map(|parameter| parameter.prior).collect()
     }
 
     /// The terms, given their logarithms.
     pub fn profile(&self, logs: &[f64]) -> Profile {
-        let values =
-            self.terms.iter().zip(logs).map(|(term, log)| (term.key.clone(), log.exp())).collect();
+        let values = self
+            .parameters
+            .iter()
+            .zip(logs)
+            .map(|(parameter, log)| (parameter.key.clone(), log.exp()))
+            .collect();
         Profile { format: FORMAT, values, ..Profile::default() }
     }
 
     /// Simulates where the sketches lead, and mends them there, until they are true at the best fit.
     pub fn fit(&mut self) -> Result<Vec<f64>> {
-        let mut logs: Vec<f64> = self.terms.iter().map(|term| term.prior.log).collect();
-        if !self.sketches.is_empty() {
+        let mut logs: Vec<f64> =
+            self.parameters.iter().map(|parameter| parameter.prior.log).collect();
+        if !self.surrogates.is_empty() {
             logs = self.solve(|_| true);
         }
-        self.sketches.resize(self.points.len(), Sketch::default());
+        self.surrogates.resize(self.points.len(), Surrogate::default());
         for _ in 0..ROUNDS {
-            if self.mend_sketches(&logs)? == 0 {
+            if self.refine_surrogates(&logs)? == 0 {
                 break;
             }
             logs = self.solve(|_| true);
@@ -133,11 +144,13 @@ impl<'a> Problem<'a> {
     }
 
     /// Returns how many needed it.
-    fn mend_sketches(&mut self, logs: &[f64]) -> Result<usize> {
-        let (profile, powers) = (self.profile(logs), Powers::new(logs));
-        let nudged: Vec<Profile> =
-            (0..logs.len()).map(|term| self.profile(&Sketch::nudged(logs, term))).collect();
-        let mend = |(point, sketch): (&Point, &mut Sketch)| {
+    fn refine_surrogates(&mut self, logs: &[f64]) -> Result<usize> {
+        let profile = self.profile(logs);
+        let powers = Powers::new(logs);
+        let nudged: Vec<Profile> = (0..logs.len())
+            .map(|parameter| self.profile(&Surrogate::nudged(logs, parameter)))
+            .collect();
+        let refine = |(point, surrogate): (&FitPoint, &mut Surrogate)| {
             let run = &self.runs[point.run];
             let time = |profile: &Profile| {
                 check_in(self.progress)?;
@@ -146,37 +159,38 @@ impl<'a> Problem<'a> {
                     .estimate(run.rows[point.row].0, Model::new(self.catalog, profile))?
                     .micros())
             };
-            let (here, allowed) = (time(&profile)?, SKETCH_ERROR * point.scale);
-            if (sketch.time(&powers) / here - 1.0).abs() <= allowed {
+            let here = time(&profile)?;
+            let allowed = SURROGATE_ERROR * point.scale;
+            if (surrogate.time(&powers) / here - 1.0).abs() <= allowed {
                 return Ok(0);
             }
             let near: Vec<(usize, f64)> = run
-                .terms
+                .parameters
                 .par_iter()
-                .map(|&term| Ok((term, time(&nudged[term])?)))
+                .map(|&parameter| Ok((parameter, time(&nudged[parameter])?)))
                 .collect::<Result<_>>()?;
-            sketch.add(&powers, here, &near, allowed);
+            surrogate.add(&powers, here, &near, allowed);
             Ok(1)
         };
-        self.points.par_iter().zip(&mut self.sketches).map(mend).sum()
+        self.points.par_iter().zip(&mut self.surrogates).map(refine).sum()
     }
 
     /// By point. Those that `keeps` refuses weigh nothing.
-    pub fn data(&self, keeps: impl Fn(&Point) -> bool) -> Vec<Datum<'_>> {
-        let datum = |(point, sketch)| {
-            let &Point { run, row, scale, weight } = point;
+    pub fn data(&self, keeps: impl Fn(&FitPoint) -> bool) -> Vec<Datum<'_>> {
+        let datum = |(point, surrogate)| {
+            let &FitPoint { run, row, scale, weight } = point;
             Datum {
-                sketch,
+                surrogate,
                 measured_us: self.runs[run].measured_us(row),
                 scale,
                 weight: if keeps(point) { weight } else { 0.0 },
             }
         };
-        self.points.iter().zip(&self.sketches).map(datum).collect()
+        self.points.iter().zip(&self.surrogates).map(datum).collect()
     }
 
     /// The best fit to some of the points, by their sketches. It starts from the priors, so it owes nothing to the others.
-    pub fn solve(&self, keeps: impl Fn(&Point) -> bool) -> Vec<f64> {
+    pub fn solve(&self, keeps: impl Fn(&FitPoint) -> bool) -> Vec<f64> {
         solve::best(&self.data(keeps), &self.priors())
     }
 }

@@ -5,13 +5,13 @@
 
 use nalgebra::{DMatrix, DVector};
 
-use super::sketch::{Powers, Sketch};
+use super::surrogate::{Powers, Surrogate};
 
 const DEGREES_OF_FREEDOM: f64 = 4.0;
 /// The loss forgives large misses, so it starts with wide scales, which leave it fewer false valleys.
 const WIDENINGS: [f64; 3] = [4.0, 2.0, 1.0];
 const SLACK: f64 = 30.0;
-const MOST_STEPS: usize = 30;
+const MAX_STEPS: usize = 30;
 /// A smaller fall in the loss is no progress.
 const SETTLED: f64 = 0.02;
 
@@ -28,13 +28,13 @@ pub struct Prior {
 }
 
 pub struct Datum<'a> {
-    pub sketch: &'a Sketch,
+    pub surrogate: &'a Surrogate,
     pub measured_us: f64,
     pub scale: f64,
     pub weight: f64,
 }
 
-struct Search<'a> {
+struct Minimizer<'a> {
     data: &'a [Datum<'a>],
     priors: &'a [Prior],
     widening: f64,
@@ -59,14 +59,16 @@ pub fn best(data: &[Datum], priors: &[Prior]) -> Vec<f64> {
 
 /// The nearest least loss, and where it is.
 fn descend(data: &[Datum], priors: &[Prior], widening: f64, logs: Vec<f64>) -> (Vec<f64>, f64) {
-    let mut search = Search { data, priors, widening, logs: logs.clone(), loss: f64::INFINITY };
+    let mut search = Minimizer { data, priors, widening, logs: logs.clone(), loss: f64::INFINITY };
     search.try_at(logs);
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         let before = search.loss;
         search.step_together();
         // Where the resource that binds changes, the loss has a crease, on which such steps stall.
         if before - search.loss < SETTLED {
-            (0..priors.len()).for_each(|term| search.step_alone(term));
+            for parameter in 0..priors.len() {
+                search.step_alone(parameter);
+            }
         }
         if before - search.loss < SETTLED {
             break;
@@ -77,7 +79,7 @@ fn descend(data: &[Datum], priors: &[Prior], widening: f64, logs: Vec<f64>) -> (
 
 impl Datum<'_> {
     pub fn miss(&self, powers: &Powers) -> f64 {
-        (self.sketch.time(powers) / self.measured_us).ln()
+        (self.surrogate.time(powers) / self.measured_us).ln()
     }
 }
 
@@ -90,9 +92,9 @@ fn t_weight(miss: f64, scale: f64) -> f64 {
     (DEGREES_OF_FREEDOM + 1.0) / (DEGREES_OF_FREEDOM * scale * scale + miss * miss)
 }
 
-fn strain(priors: &[Prior], logs: &[f64], term: usize) -> f64 {
-    let moved = |term: usize| logs[term] - priors[term].log;
-    moved(term) - priors[term].parent.map_or(0.0, moved)
+fn prior_residual(priors: &[Prior], logs: &[f64], parameter: usize) -> f64 {
+    let moved = |parameter: usize| logs[parameter] - priors[parameter].log;
+    moved(parameter) - priors[parameter].parent.map_or(0.0, moved)
 }
 
 fn normal_equations(
@@ -101,25 +103,31 @@ fn normal_equations(
     logs: &[f64],
     widening: f64,
 ) -> (DMatrix<f64>, DVector<f64>) {
-    let (powers, count) = (Powers::new(logs), logs.len());
-    let (mut curvature, mut gradient) = (DMatrix::zeros(count, count), DVector::zeros(count));
+    let powers = Powers::new(logs);
+    let count = logs.len();
+    let mut curvature = DMatrix::zeros(count, count);
+    let mut gradient = DVector::zeros(count);
     let mut add = |slopes: &[(usize, f64)], miss: f64, weight: f64| {
-        for &(term, slope) in slopes {
-            gradient[term] += weight * slope * miss;
-            slopes.iter().for_each(|&(other, its_slope)| {
-                curvature[(term, other)] += weight * slope * its_slope
-            });
+        for &(parameter, slope) in slopes {
+            gradient[parameter] += weight * slope * miss;
+            for &(other, its_slope) in slopes.iter() {
+                curvature[(parameter, other)] += weight * slope * its_slope;
+            }
         }
     };
-    for (term, prior) in priors.iter().enumerate() {
-        let slopes: Vec<_> =
-            prior.parent.map(|parent| (parent, -1.0)).into_iter().chain([(term, 1.0)]).collect();
-        let strain = strain(priors, logs, term);
+    for (parameter, prior) in priors.iter().enumerate() {
+        let slopes: Vec<_> = prior
+            .parent
+            .map(|parent| (parent, -1.0))
+            .into_iter()
+            .chain([(parameter, 1.0)])
+            .collect();
+        let prior_residual = prior_residual(priors, logs, parameter);
         add(
             &slopes,
-            strain,
+            prior_residual,
             if prior.is_loose {
-                2.0 / (2.0 * prior.spread.powi(2) + strain * strain)
+                2.0 / (2.0 * prior.spread.powi(2) + prior_residual * prior_residual)
             } else {
                 prior.spread.powi(-2)
             },
@@ -128,7 +136,7 @@ fn normal_equations(
     for datum in data {
         let miss = datum.miss(&powers);
         add(
-            &datum.sketch.slopes(&powers),
+            &datum.surrogate.slopes(&powers),
             miss,
             datum.weight * t_weight(miss, datum.scale * widening),
         );
@@ -144,24 +152,29 @@ pub fn covariance(data: &[Datum], priors: &[Prior], logs: &[f64]) -> DMatrix<f64
     curvature.cholesky().expect("the priors make it positive definite").inverse()
 }
 
-impl Search<'_> {
+impl Minimizer<'_> {
     /// Moves there, within the bounds, if that is better.
     fn try_at(&mut self, mut logs: Vec<f64>) -> bool {
-        logs.iter_mut()
-            .zip(self.priors)
-            .for_each(|(log, prior)| *log = log.clamp(prior.bounds[0], prior.bounds[1]));
+        for (log, prior) in logs.iter_mut().zip(self.priors) {
+            *log = log.clamp(prior.bounds[0], prior.bounds[1]);
+        }
         let powers = Powers::new(&logs);
         let misses = self.data.iter().map(|datum| {
             datum.weight * t_loss(datum.miss(&powers) / (datum.scale * self.widening))
         });
-        let strains = self.priors.iter().enumerate().map(|(term, prior)| {
-            let strain = strain(self.priors, &logs, term) / prior.spread;
-            if prior.is_loose { 2.0 * (strain * strain / 2.0).ln_1p() } else { strain * strain }
+        let prior_residuals = self.priors.iter().enumerate().map(|(parameter, prior)| {
+            let prior_residual = prior_residual(self.priors, &logs, parameter) / prior.spread;
+            if prior.is_loose {
+                2.0 * (prior_residual * prior_residual / 2.0).ln_1p()
+            } else {
+                prior_residual * prior_residual
+            }
         });
-        let loss = misses.chain(strains).sum();
+        let loss = misses.chain(prior_residuals).sum();
         let is_better = loss < self.loss;
         if is_better {
-            (self.logs, self.loss) = (logs, loss);
+            self.logs = logs;
+            self.loss = loss;
         }
         is_better
     }
@@ -170,8 +183,9 @@ impl Search<'_> {
     fn step_together(&mut self) {
         let (curvature, gradient) =
             normal_equations(self.data, self.priors, &self.logs, self.widening);
-        let stiffness =
-            DVector::from_fn(self.logs.len(), |term, _| self.priors[term].spread.powi(-2));
+        let stiffness = DVector::from_fn(self.logs.len(), |parameter, _| {
+            self.priors[parameter].spread.powi(-2)
+        });
         for damping in [0.0, 1.0, 10.0, 100.0, 1000.0] {
             let damped = &curvature + DMatrix::from_diagonal(&stiffness) * damping;
             let step =
@@ -182,11 +196,11 @@ impl Search<'_> {
         }
     }
 
-    fn step_alone(&mut self, term: usize) {
+    fn step_alone(&mut self, parameter: usize) {
         for spreads in [0.5, -0.5, 0.05, -0.05] {
             let moved = |logs: &[f64]| {
                 let mut logs = logs.to_vec();
-                logs[term] += spreads * self.priors[term].spread;
+                logs[parameter] += spreads * self.priors[parameter].spread;
                 logs
             };
             while self.try_at(moved(&self.logs)) {}

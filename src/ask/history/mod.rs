@@ -15,8 +15,8 @@ use crate::base::error::{Error, Result};
 use crate::base::units::{Bytes, whereabouts};
 use crate::model::scenario::{Case, Scenario};
 use crate::sim::predict::Model;
-use noise::{Noise, median};
-use series::Series;
+use noise::{RunNoise, median};
+use series::BenchmarkHistory;
 
 /// How folders of runs differ, from the first to the last.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -99,8 +99,9 @@ pub fn changes(folders: &[(String, &Scenario)], model: Model) -> Result<Changes>
             "no two of the folders hold a run of the same operation, nodes, GPUs and size",
         ));
     }
-    let noise = Noise::of(&all);
-    let (first, last) = (scenarios[0], scenarios[scenarios.len() - 1]);
+    let noise = RunNoise::of(&all);
+    let first = scenarios[0];
+    let last = scenarios[scenarios.len() - 1];
     let mut found = Changes {
         changes: Vec::new(),
         differences: hardware_differences(first, last)?,
@@ -115,7 +116,8 @@ pub fn changes(folders: &[(String, &Scenario)], model: Model) -> Result<Changes>
     };
     let has_other_hardware = !found.differences.is_empty();
     for series in &all {
-        let (before, after) = (series.runs[0].case, series.runs[series.runs.len() - 1].case);
+        let before = series.runs[0].case;
+        let after = series.runs[series.runs.len() - 1].case;
         let own = run_differences(before, after);
         // A default in one folder and a fact in the other would show as a change that never was.
         let is_modelled =
@@ -145,10 +147,16 @@ fn percent(log_ratio: f64) -> f64 {
     100.0 * log_ratio.exp_m1()
 }
 
-fn change(series: &Series, rows: Range<usize>, noise: &Noise, folders: &[String]) -> Change {
+fn change(
+    series: &BenchmarkHistory,
+    rows: Range<usize>,
+    noise: &RunNoise,
+    folders: &[String],
+) -> Change {
     let shifts: Vec<f64> =
         (0..series.runs.len()).map(|run| noise.shift(series, run, rows.clone())).collect();
-    let (last, bound) = (shifts.len() - 1, noise.bound(&series.sizes[rows.clone()]));
+    let last = shifts.len() - 1;
+    let bound = noise.bound(&series.sizes[rows.clone()]);
     let shows_it = |run: &usize| shifts[*run] * shifts[last].signum() > bound;
     let since = (1..=last).rev().take_while(shows_it).last().unwrap_or(last);
     let case = series.runs[last].case;
@@ -167,7 +175,7 @@ fn change(series: &Series, rows: Range<usize>, noise: &Noise, folders: &[String]
 }
 
 /// Losses in a middle folder that the last one does not have.
-fn passing_losses(series: &Series, noise: &Noise, folders: &[String]) -> Vec<String> {
+fn passing_losses(series: &BenchmarkHistory, noise: &RunNoise, folders: &[String]) -> Vec<String> {
     let last = series.runs.len() - 1;
     let loss = |run: usize| {
         let has_passed = |rows: &Range<usize>| {
@@ -219,7 +227,9 @@ fn hardware_differences(first: &Scenario, last: &Scenario) -> Result<Vec<Differe
 fn run_differences(before: &Case, after: &Case) -> Vec<Difference> {
     let mut all = Vec::new();
     let mut add = |key: String, [first, second]: [Value; 2]| {
-        all.extend((first != second).then_some(Difference { key, first, second }));
+        if first != second {
+            all.push(Difference { key, first, second });
+        }
     };
     let both = [before, after];
     if both.iter().all(|case| !case.setup.assumes("library.version")) {

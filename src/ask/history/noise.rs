@@ -9,21 +9,21 @@ use std::ops::Range;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::{Data, Median};
 
-use super::series::Series;
-use crate::ask::baseline::{LEAST_SPREAD, MAD_TO_SIGMA};
+use super::series::BenchmarkHistory;
+use crate::ask::baseline::{MAD_TO_SIGMA, MIN_SPREAD};
 use crate::base::units::Bytes;
 use crate::model::profile::LARGE_SIZE;
 
 /// How often folders that did not change may show a change.
 const FALSE_ALARM: f64 = 0.01;
 /// One row differs from the next by at least this much, below the large sizes and at them. Both are guessed.
-const LEAST_ROW_SPREAD: [f64; 2] = [0.03, 0.005];
+const MIN_ROW_SPREAD: [f64; 2] = [0.03, 0.005];
 /// Fewer samples than this say nothing of a spread.
 const MIN_SAMPLES: usize = 5;
 /// The tails of real noise are heavier than a normal distribution's.
 const DEGREES_OF_FREEDOM: f64 = 30.0;
 
-pub struct Noise {
+pub struct RunNoise {
     /// The standard deviation of what all sizes of a run share.
     of_runs: f64,
     /// That of a single size, below the large sizes and at them.
@@ -50,9 +50,9 @@ fn spread(samples: Vec<f64>) -> f64 {
     MAD_TO_SIGMA * median(samples.into_iter().map(f64::abs).collect()) * (1.0 + 3.0 / count as f64)
 }
 
-impl Noise {
+impl RunNoise {
     /// From how each folder differs from the one before: between like runs, and between neighbouring sizes.
-    pub fn of(all: &[Series]) -> Self {
+    pub fn of(all: &[BenchmarkHistory]) -> Self {
         let mut steps = [Vec::new(), Vec::new()];
         let mut by_kind = BTreeMap::<_, Vec<f64>>::new();
         for (series, pair) in
@@ -65,7 +65,8 @@ impl Noise {
             }
             // Its rows' own noise is counted apart, so a run's level is taken over all its large sizes.
             let large = series.sizes.iter().position(|&size| size >= LARGE_SIZE).unwrap_or(0);
-            let (case, level) = (pair[1].case, median(ratios[large..].to_vec()));
+            let case = pair[1].case;
+            let level = median(ratios[large..].to_vec());
             by_kind.entry((pair[1].folder, case.op, case.nodes)).or_default().push(level);
         }
         let mut of_runs = Vec::new();
@@ -79,11 +80,8 @@ impl Noise {
         let distribution = StudentsT::new(0.0, 1.0, DEGREES_OF_FREEDOM).expect("these are valid");
         let [small, large] = steps.map(spread);
         Self {
-            of_runs: spread(of_runs).max(SQRT_2 * LEAST_SPREAD),
-            of_rows: [
-                small.max(SQRT_2 * LEAST_ROW_SPREAD[0]),
-                large.max(SQRT_2 * LEAST_ROW_SPREAD[1]),
-            ],
+            of_runs: spread(of_runs).max(SQRT_2 * MIN_SPREAD),
+            of_rows: [small.max(SQRT_2 * MIN_ROW_SPREAD[0]), large.max(SQRT_2 * MIN_ROW_SPREAD[1])],
             reach: -distribution.inverse_cdf(tail),
         }
     }
@@ -107,7 +105,7 @@ impl Noise {
     }
 
     /// The mean over some rows, of one run against the first.
-    pub fn shift(&self, series: &Series, run: usize, rows: Range<usize>) -> f64 {
+    pub fn shift(&self, series: &BenchmarkHistory, run: usize, rows: Range<usize>) -> f64 {
         let ratio = |row: usize| series.runs[run].levels[row] - series.runs[0].levels[row];
         let weighed: f64 =
             rows.clone().map(|row| ratio(row) * self.weight(series.sizes[row])).sum();
@@ -115,7 +113,7 @@ impl Noise {
     }
 
     /// The ranges of rows in which one run is beyond chance from the first.
-    pub fn changed_ranges(&self, series: &Series, run: usize) -> Vec<Range<usize>> {
+    pub fn changed_ranges(&self, series: &BenchmarkHistory, run: usize) -> Vec<Range<usize>> {
         let mut ranges = Vec::new();
         self.cut(series, run, 0..series.sizes.len(), &mut ranges);
         ranges.retain(|rows| {
@@ -125,14 +123,20 @@ impl Noise {
     }
 
     /// Cuts rows at their clearest step, until each part moved as one.
-    fn cut(&self, series: &Series, run: usize, rows: Range<usize>, parts: &mut Vec<Range<usize>>) {
+    fn cut(
+        &self,
+        series: &BenchmarkHistory,
+        run: usize,
+        rows: Range<usize>,
+        parts: &mut Vec<Range<usize>>,
+    ) {
         let clarity = |at: usize| {
             let [below, above] = [rows.start..at, at..rows.end];
-            let doubt = self.variance(&series.sizes[below.clone()])
+            let uncertainty = self.variance(&series.sizes[below.clone()])
                 + self.variance(&series.sizes[above.clone()]);
             let step = (self.shift(series, run, below) - self.shift(series, run, above)).abs();
             // A step that a whole run could take by chance is not worth telling.
-            if step > self.of_runs * self.reach { step / doubt.sqrt() } else { 0.0 }
+            if step > self.of_runs * self.reach { step / uncertainty.sqrt() } else { 0.0 }
         };
         let steps = (rows.start + 1..rows.end).map(|at| (clarity(at), at));
         // The clearest of many steps must pass a higher bar than a single one.

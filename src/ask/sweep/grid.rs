@@ -7,35 +7,35 @@ use crate::base::units::trimmed;
 use crate::model::scenario::{Case, Scenario, Variant, parse_size};
 use crate::sim::predict::Model;
 
-const MOST_POINTS: usize = 1_000_000;
+const MAX_POINTS: usize = 1_000_000;
 /// The one key that is not the scenario's.
 const SEED: &str = "seed";
 
 /// A key, and its values as they were typed.
 #[derive(Clone, Debug)]
-pub struct Axis {
+pub struct VariedKey {
     pub key: String,
     pub values: Vec<String>,
 }
 
-pub struct Grid<'a> {
+pub struct SweepGrid<'a> {
     pub scenario: &'a Scenario,
     pub variants: Vec<&'a Variant>,
-    pub axes: Vec<Axis>,
+    pub axes: Vec<VariedKey>,
 }
 
 /// One point, before it is run.
 #[derive(Default)]
-pub struct Setting<'a> {
+pub struct PointSetting<'a> {
     pub variant: Option<&'a Variant>,
     varied: Vec<(&'a str, &'a str)>,
 }
 
 fn too_many() -> Error {
-    Error::bad_input(format!("the sweep is past the limit of {MOST_POINTS} points"))
+    Error::bad_input(format!("the sweep is past the limit of {MAX_POINTS} points"))
 }
 
-impl Axis {
+impl VariedKey {
     /// Reads `KEY=A,B,...`, where each entry is a value or a range.
     fn parse(text: &str) -> Result<Self> {
         let place = format!("--vary {}", excerpt(text));
@@ -46,7 +46,8 @@ impl Axis {
             )
             .at(&place));
         };
-        let (key, mut values) = (key.trim(), Vec::new());
+        let key = key.trim();
+        let mut values = Vec::new();
         for entry in entries(list) {
             match entry.split_once("..").filter(|_| entry.starts_with(|c: char| c.is_ascii_digit()))
             {
@@ -65,7 +66,8 @@ impl Axis {
 
 /// Splits at the commas that are outside brackets and quotes.
 fn entries(list: &str) -> impl Iterator<Item = &str> {
-    let (mut depth, mut quote) = (0, None);
+    let mut depth = 0;
+    let mut quote = None;
     let splits = move |c: char| {
         match (quote, c) {
             (Some(open), _) => quote = (open != c).then_some(open),
@@ -100,7 +102,8 @@ fn range(key: &str, first: &str, rest: &str, values: &mut Vec<String>) -> Result
         );
         Ok((number.trim().parse().map_err(|_| wrong())?, unit.into()))
     };
-    let ((first, unit), (last, last_unit)) = (read(first)?, read(last)?);
+    let (first, unit) = read(first)?;
+    let (last, last_unit) = read(last)?;
     let factor = step
         .trim()
         .strip_prefix(['x', 'X', '*'])
@@ -115,7 +118,7 @@ fn range(key: &str, first: &str, rest: &str, values: &mut Vec<String>) -> Result
         || steps.is_nan()
     {
         return Err(wrong());
-    } else if values.len() as f64 + steps >= MOST_POINTS as f64 {
+    } else if values.len() as f64 + steps >= MAX_POINTS as f64 {
         return Err(too_many());
     }
     let value = |index: i32| {
@@ -128,7 +131,7 @@ fn range(key: &str, first: &str, rest: &str, values: &mut Vec<String>) -> Result
     Ok(())
 }
 
-impl<'a> Grid<'a> {
+impl<'a> SweepGrid<'a> {
     /// `variants` names those to run; all are run if it is absent.
     pub fn new(
         scenario: &'a Scenario,
@@ -148,13 +151,13 @@ impl<'a> Grid<'a> {
         })?;
         let mut grid = Self { scenario, variants, axes: Vec::new() };
         for text in vary {
-            let axis = Axis::parse(text)?;
+            let axis = VariedKey::parse(text)?;
             if grid.axes.iter().any(|earlier| folded(&earlier.key) == folded(&axis.key)) {
                 return Err(Error::bad_input(format!(
                     "`{}` is varied twice; list its values once",
                     excerpt(&axis.key)
                 )));
-            } else if grid.count().saturating_mul(axis.values.len()) > MOST_POINTS {
+            } else if grid.count().saturating_mul(axis.values.len()) > MAX_POINTS {
                 return Err(too_many());
             }
             grid.axes.push(axis);
@@ -165,7 +168,7 @@ impl<'a> Grid<'a> {
             ));
         }
         // A misspelt key would spoil every point, so it is an error of the whole.
-        match grid.cases(&Setting { variant: None, ..grid.setting(0) }) {
+        match grid.cases(&PointSetting { variant: None, ..grid.setting(0) }) {
             Err(error) if error.is_unknown_key() => {
                 Err(Error::bad_input(error.message()).at(&"--vary"))
             }
@@ -179,21 +182,21 @@ impl<'a> Grid<'a> {
     }
 
     /// The last key varies fastest, and the variant slowest.
-    pub fn setting(&self, mut index: usize) -> Setting<'_> {
+    pub fn setting(&self, mut index: usize) -> PointSetting<'_> {
         let mut varied = Vec::new();
         for axis in self.axes.iter().rev() {
             varied.insert(0, (axis.key.as_str(), axis.values[index % axis.values.len()].as_str()));
             index /= axis.values.len();
         }
-        Setting { variant: self.variants.get(index).copied(), varied }
+        PointSetting { variant: self.variants.get(index).copied(), varied }
     }
 
-    pub fn cases(&self, setting: &Setting) -> Result<Vec<Case>> {
+    pub fn cases(&self, setting: &PointSetting) -> Result<Vec<Case>> {
         self.scenario.cases_under(setting.variant, &setting.overrides())
     }
 }
 
-impl<'a> Setting<'a> {
+impl<'a> PointSetting<'a> {
     /// With further keys and their values.
     pub fn and(mut self, keys: &'a [(String, String)]) -> Self {
         self.varied.extend(keys.iter().map(|(key, value)| (key.as_str(), value.as_str())));
@@ -251,7 +254,7 @@ mod tests {
             ("case.size=512..2K", "512 1024 2048"),
             ("a=[0,1],'x,y',2:1", "[0,1] 'x,y' 2:1"),
         ] {
-            assert_eq!(Axis::parse(text).unwrap().values.join(" "), values);
+            assert_eq!(VariedKey::parse(text).unwrap().values.join(" "), values);
         }
         for text in [
             "a",
@@ -265,7 +268,7 @@ mod tests {
             "a=1..99999999999",
             "a=1..4:xnan",
         ] {
-            assert!(Axis::parse(text).is_err(), "{text}");
+            assert!(VariedKey::parse(text).is_err(), "{text}");
         }
     }
 }

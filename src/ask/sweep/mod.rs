@@ -10,14 +10,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use grid::Grid;
+pub use grid::SweepGrid;
 pub use hardware::Hardware;
 pub use search::{Design, Search, search};
 
 use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::sim::predict::{self, Model, Prediction};
-use grid::Setting;
+use grid::PointSetting;
 
 /// A scenario under each of some settings.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -94,8 +94,12 @@ impl Point {
     }
 }
 
-impl Grid<'_> {
-    fn try_point(&self, setting: &Setting, model: Model) -> Result<(Vec<Prediction>, Option<f64>)> {
+impl SweepGrid<'_> {
+    fn try_point(
+        &self,
+        setting: &PointSetting,
+        model: Model,
+    ) -> Result<(Vec<Prediction>, Option<f64>)> {
         let cases = self.cases(setting)?;
         let cases: Vec<_> = cases.iter().collect();
         let rows = setting.seeded(model)?.predict_all(&cases)?;
@@ -103,9 +107,9 @@ impl Grid<'_> {
         Ok((rows.concat(), step_us))
     }
 
-    fn point(&self, setting: &Setting, model: Model) -> Point {
-        let (outcome, variant) =
-            (self.try_point(setting, model), setting.variant.map(|variant| variant.name.clone()));
+    fn point(&self, setting: &PointSetting, model: Model) -> Point {
+        let outcome = self.try_point(setting, model);
+        let variant = setting.variant.map(|variant| variant.name.clone());
         let error = outcome.as_ref().err().map(|error| error.message().into());
         let (results, step_us) = outcome.unwrap_or_default();
         Point { variant, set: setting.keys(), results, change_percent: Vec::new(), step_us, error }
@@ -136,7 +140,7 @@ impl Grid<'_> {
     pub fn base(&self, model: Model) -> Point {
         let within = model.progress.map(WithinPoint);
         let progress = within.as_ref().map(|own| own as &dyn Progress);
-        self.point(&Setting::default(), Model { progress, ..model })
+        self.point(&PointSetting::default(), Model { progress, ..model })
     }
 
     /// Holds all its points against the base. If none ran, that is an error of the whole.

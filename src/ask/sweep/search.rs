@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::grid::{Grid, Setting};
+use super::grid::{PointSetting, SweepGrid};
 use super::hardware::Hardware;
 use super::upgrades;
 use crate::ask::baseline::Expected;
@@ -72,9 +72,9 @@ pub fn search(
     let usual =
         [format!("rails.count=1..{}", (2 * scenario.setup.node.gpus).clamp(4, MAX_PER_NODE))];
     let is_default = vary.is_empty() && variants.is_empty();
-    let grid = Grid::new(scenario, if is_default { &usual } else { vary }, Some(variants))?;
+    let grid = SweepGrid::new(scenario, if is_default { &usual } else { vary }, Some(variants))?;
     let upgraded = if is_default { upgrades::worth_trying(&grid, model.seed) } else { Vec::new() };
-    let designs = Grid::each(0..grid.count() + upgraded.len(), model, |index, model| {
+    let designs = SweepGrid::each(0..grid.count() + upgraded.len(), model, |index, model| {
         let setting = &match index.checked_sub(grid.count()) {
             Some(extra) => grid.setting(upgraded[extra].0).and(&upgraded[extra].1),
             None => grid.setting(index),
@@ -99,7 +99,8 @@ pub fn search(
     let mut order: Vec<usize> =
         (0..designs.len()).filter(|&place| designs[place].error.is_none()).collect();
     order.sort_by(|&a, &b| size(a).partial_cmp(&size(b)).expect("prices and rates are numbers"));
-    let (mut best_for_the_money, mut best) = (Vec::new(), 0.0);
+    let mut best_for_the_money = Vec::new();
+    let mut best = 0.0;
     for &place in &order {
         if let Some(mean) = designs[place].mean_percent.filter(|&mean| mean > best * BETTER) {
             best_for_the_money.push(place);
@@ -117,8 +118,8 @@ pub fn search(
 }
 
 fn judge(
-    grid: &Grid,
-    setting: &Setting,
+    grid: &SweepGrid,
+    setting: &PointSetting,
     prices: Option<&PriceList>,
     model: Model,
 ) -> Result<Design> {

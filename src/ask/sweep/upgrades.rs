@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::grid::{Grid, Setting};
+use super::grid::{PointSetting, SweepGrid};
 use crate::model::ceiling::{Ceiling, Upgrade};
 use crate::model::cluster::Cluster;
 use crate::model::scenario::Setup;
@@ -14,7 +14,7 @@ const MIN_LIFT: f64 = 1.005;
 type Typed = Vec<(String, String)>;
 
 /// Points of the grid, each with an upgrade under which some target's ceiling rises and allows it.
-pub fn worth_trying(grid: &Grid, seed: u64) -> Vec<(usize, Typed)> {
+pub fn worth_trying(grid: &SweepGrid, seed: u64) -> Vec<(usize, Typed)> {
     let nodes = grid.scenario.cases.iter().flatten().map(|case| case.nodes).max().unwrap_or(1);
     let upgrades = combinations(&grid.scenario.setup, nodes);
     if upgrades.is_empty() {
@@ -58,7 +58,7 @@ fn combinations(setup: &Setup, nodes: usize) -> Vec<Typed> {
 }
 
 /// For each target, its ceiling over it. Absent if the design cannot be built.
-fn headroom(grid: &Grid, setting: &Setting, seed: u64) -> Option<Vec<f64>> {
+fn headroom(grid: &SweepGrid, setting: &PointSetting, seed: u64) -> Option<Vec<f64>> {
     let mut ratios = Vec::new();
     for case in &grid.cases(setting).ok()? {
         let Some(target) = case.target_gbs else { continue };

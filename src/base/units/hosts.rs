@@ -12,7 +12,8 @@ pub fn expand_hosts(list: &str, most: usize) -> Result<Vec<String>> {
             excerpt(list)
         ))
     };
-    let (mut hosts, mut in_brackets) = (Vec::new(), false);
+    let mut hosts = Vec::new();
+    let mut in_brackets = false;
     let ends_a_name = |c: char| {
         in_brackets = c == '[' || (in_brackets && c != ']');
         c == ',' && !in_brackets
@@ -45,8 +46,9 @@ fn numbers(ranges: &str, most: usize) -> Option<Vec<String>> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (width, first, last) =
-            (first.len(), first.parse::<u32>().ok()?, last.parse::<u32>().ok()?);
+        let width = first.len();
+        let first = first.parse::<u32>().ok()?;
+        let last = last.parse::<u32>().ok()?;
         (width <= 16 && numbers.len() + (last.checked_sub(first)? as usize) < most).then_some(())?;
         numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
     }

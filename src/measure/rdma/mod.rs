@@ -29,7 +29,7 @@ pub enum Verb {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Test {
+pub enum RdmaTest {
     /// One way, on each rail alone
     Bandwidth,
     /// One message at a time, on each rail alone
@@ -73,7 +73,7 @@ pub struct Class {
 
 #[derive(Args, Clone)]
 #[group(id = "rdma")]
-pub struct Options {
+pub struct RdmaOptions {
     /// This peer's ports in the order of the rails, as in mlx5_0,mlx5_1:2 [default: the fastest active ones]
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     rails: Vec<String>,
@@ -99,7 +99,7 @@ pub struct Options {
     listen: IpAddr,
     /// [default: all that the peers and rails allow]
     #[arg(long, value_enum, value_delimiter = ',', value_name = "LIST")]
-    tests: Vec<Test>,
+    tests: Vec<RdmaTest>,
     /// For bandwidth and latency
     #[arg(
         long,
@@ -126,7 +126,7 @@ pub struct Options {
     token_on_stdin: bool,
 }
 
-impl Options {
+impl RdmaOptions {
     /// The defaults, on the first of some hosts.
     pub fn between(hosts: &[String]) -> Result<Self> {
         let mut hosts = super::plain_hosts(hosts)?;
@@ -139,7 +139,7 @@ impl Options {
 }
 
 #[cfg(not(feature = "rdma"))]
-pub fn measure(_: &Options, _: &mut super::Session) -> Result<()> {
+pub fn measure(_: &RdmaOptions, _: &mut super::Session) -> Result<()> {
     Err(Error::bad_input(
         "this railcast was built without RDMA; install cmake, libclang-dev, pkg-config, libnl-route-3-dev and libibverbs-dev, then `cargo install --path . --features rdma`",
     ))

@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Test, Verb};
+use super::{RdmaTest, Verb};
 use crate::base::units::{Bytes, trimmed};
 use crate::read::{Found, is_trouble};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Timed {
-    pub test: Test,
+    pub test: RdmaTest,
     pub verb: Verb,
     pub queue_pairs: usize,
     /// `host`, or `gpu`.
     pub memory: String,
     /// Each flow's two ends, as `host port`.
     pub flows: Vec<[String; 2]>,
-    pub points: Vec<Point>,
+    pub points: Vec<TimedSize>,
     /// By `host port`, what each counter rose by.
     pub counters: BTreeMap<String, BTreeMap<String, u64>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Point {
+pub struct TimedSize {
     pub size_bytes: u64,
     /// In each sample of each flow.
     pub messages: u64,
@@ -55,13 +55,13 @@ impl Timed {
 
     pub fn add_to(&self, found: &mut Found) {
         found.say(format!("RDMA {:?} by {:?}: {}", self.test, self.verb, self.in_words()));
-        let is_of_a_rail = self.test == Test::Bandwidth && self.verb == Verb::Write;
+        let is_of_a_rail = self.test == RdmaTest::Bandwidth && self.verb == Verb::Write;
         let port = self.flows.first().and_then(|ends| ends[0].rsplit(' ').next()).map(String::from);
         let largest = Bytes(self.points.last().map_or(0, |point| point.size_bytes));
         found.add_rdma_peak(self.peak().filter(|_| is_of_a_rail).map(|peak| peak.0), largest, port);
-        if self.test == Test::Latency
+        if self.test == RdmaTest::Latency
             && self.verb != Verb::Read
-            && let Some(&Point { time_us: Some(time_us), size_bytes, .. }) = self.points.first()
+            && let Some(&TimedSize { time_us: Some(time_us), size_bytes, .. }) = self.points.first()
         {
             found.add_rdma_latency(time_us, Bytes(size_bytes));
         }

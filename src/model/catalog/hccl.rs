@@ -10,7 +10,7 @@ pub type Splits = Figure<[[u16; 2]; 5]>;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rules {
+pub struct HcclRules {
     pub scratch: Figure<u32>,
     pub longest_loop: Figure<u32>,
     /// Up to this many bytes a rank, the algorithm with the fewest steps is taken.
@@ -22,7 +22,7 @@ pub struct Rules {
     pub aicpu_splits: Splits,
 }
 
-impl Rules {
+impl HcclRules {
     pub(super) fn check(&self) -> Result<()> {
         self.scratch.check("hccl.scratch", "MiB", 1.0, 1e6)?;
         self.longest_loop.check("hccl.longest_loop", "MiB", 1.0, 1e6)?;

@@ -100,7 +100,8 @@ pub struct Gpu {
     /// Chips that share a slot, behind a PCIe switch of their own.
     pub chips_per_card: Option<Figure<u16>>,
     /// Whether its NVSwitch can add and multicast.
-    pub switch_adds: Option<Figure<bool>>,
+    #[serde(rename = "switch_adds")]
+    pub switch_reduces: Option<Figure<bool>>,
     /// Whether a healthy system that the fit knows has it.
     #[serde(default)]
     pub is_measured: bool,
@@ -127,7 +128,7 @@ pub struct Platform {
 /// What adding blocks costs.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Memory {
+pub struct GpuMemoryRates {
     pub rate: Figure<f64>,
     pub cache: Figure<f64>,
     pub cache_rate: Figure<f64>,
@@ -161,7 +162,7 @@ pub type Presets = BTreeMap<String, BTreeMap<String, Figure<toml::Value>>>;
 /// Who shares one value of a fitted term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Sharing {
+pub enum FittedPer {
     Gpu,
     Family,
     Link,
@@ -173,7 +174,7 @@ pub enum Sharing {
 #[serde(deny_unknown_fields)]
 pub struct Parameter {
     pub meaning: String,
-    pub per: Sharing,
+    pub per: FittedPer,
     pub prior: Figure<f64>,
     pub spread: f64,
     pub bounds: [f64; 2],
@@ -208,14 +209,14 @@ pub struct Catalog {
     pub congestion: Presets,
     pub wiring: BTreeMap<String, Figure<Vec<[u16; 3]>>>,
     /// By GPU family.
-    pub memory: BTreeMap<String, Memory>,
-    /// For its usual release; [`Self::beliefs`] gives any other.
-    pub nccl: nccl::Beliefs,
-    nccl_change: Vec<release::Change>,
+    pub memory: BTreeMap<String, GpuMemoryRates>,
+    /// For its usual release; [`Self::tuning`] gives any other.
+    pub nccl: nccl::TuningModel,
+    nccl_change: Vec<release::ReleaseChange>,
     /// All of it, as it was written.
     #[serde(skip)]
     written: toml::Table,
-    pub hccl: hccl::Rules,
+    pub hccl: hccl::HcclRules,
     pub parameter: BTreeMap<String, Parameter>,
     /// No user's file changed it, so it is what the fit was made with.
     #[serde(skip)]

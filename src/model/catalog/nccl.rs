@@ -14,7 +14,7 @@ type InsideOutside = Figure<[f64; 2]>;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Beliefs {
+pub struct TuningModel {
     pub pcie_lane: Figure<f64>,
     pub intel_root_charge: Figure<f64>,
     pub tree_base: ByProtocol,
@@ -57,7 +57,8 @@ pub struct Rules {
     pub nvls_least_gpus: Figure<u8>,
     pub nvls_gathers: Figure<bool>,
     pub nvls_tree_chunks: Figure<[std::num::NonZeroU16; 2]>,
-    pub nvls_tree_belief: Figure<NvlsTreeBelief>,
+    #[serde(rename = "nvls_tree_belief")]
+    pub nvls_tree_model: Figure<NvlsTreeFormula>,
     /// On Blackwell with x86 CPUs.
     pub derates_nvls_tree: Figure<bool>,
     pub pat_share: Figure<f64>,
@@ -71,9 +72,10 @@ pub struct Rules {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum NvlsTreeBelief {
+pub enum NvlsTreeFormula {
     Flat,
-    ByRung,
+    #[serde(rename = "by-rung")]
+    BySpeedTable,
     Capped,
 }
 
@@ -103,8 +105,10 @@ pub struct Generation {
     pub capability: Figure<u32>,
     pub nvlink_share: Figure<f64>,
     /// The channel rates that the search tries, fastest first.
-    pub node_ladder: Figure<Vec<f64>>,
-    pub net_ladder: Figure<Vec<f64>>,
+    #[serde(rename = "node_ladder")]
+    pub node_speeds: Figure<Vec<f64>>,
+    #[serde(rename = "net_ladder")]
+    pub net_speeds: Figure<Vec<f64>>,
     pub tree_cap: Figure<[f64; 3]>,
     pub tree_ll128_cap: Figure<[f64; 3]>,
     pub ring_ll128_cap: Figure<f64>,
@@ -124,7 +128,7 @@ impl Generation {
     }
 }
 
-impl Beliefs {
+impl TuningModel {
     /// What NCCL expects of a PCIe link: the same for each Gen3 lane's worth of its line rate.
     pub fn pcie_rate(&self, line_gbs: f64) -> f64 {
         const GEN3_LANE_GBS: f64 = 0.985;
@@ -139,10 +143,10 @@ impl Beliefs {
 
     pub(super) fn check(&self) -> Result<()> {
         self.rules.most_channels.check("nccl.rules.most_channels", "channels", 4.0, 128.0)?;
-        let descends = |ladder: &[f64]| {
-            ladder.last().is_some_and(|&last| last > 0.0) && ladder.is_sorted_by(|a, b| a > b)
+        let descends = |speeds: &[f64]| {
+            speeds.last().is_some_and(|&last| last > 0.0) && speeds.is_sorted_by(|a, b| a > b)
         };
-        if self.generation.values().all(|g| descends(&g.node_ladder) && descends(&g.net_ladder)) {
+        if self.generation.values().all(|g| descends(&g.node_speeds) && descends(&g.net_speeds)) {
             return Ok(());
         }
         Err(Error::bad_input("each of NCCL's ladders must list positive rates, fastest first"))

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::Catalog;
-use super::nccl::Beliefs;
+use super::nccl::TuningModel;
 use crate::base::error::{Error, Result, excerpt};
 
 /// Major, minor and patch. One written with no patch is the last of its series.
@@ -38,7 +38,7 @@ impl FromStr for Release {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Change {
+pub(super) struct ReleaseChange {
     before: Option<String>,
     from: Option<String>,
     library: Option<String>,
@@ -47,7 +47,7 @@ pub(super) struct Change {
     set: toml::Table,
 }
 
-impl Change {
+impl ReleaseChange {
     fn fits(&self, library: &str, release: Release) -> Result<bool> {
         let bound = |text: &Option<String>| {
             text.as_ref().map(|text| format!("{text}.0").parse::<Release>()).transpose()
@@ -57,9 +57,9 @@ impl Change {
             && self.library.as_ref().is_none_or(|name| name == library))
     }
 
-    fn apply(&self, beliefs: &mut toml::Value) -> Result<()> {
+    fn apply(&self, tuning: &mut toml::Value) -> Result<()> {
         for (name, value) in &self.set {
-            let figure = name.split('.').try_fold(&mut *beliefs, |table, key| table.get_mut(key));
+            let figure = name.split('.').try_fold(&mut *tuning, |table, key| table.get_mut(key));
             let figure = figure.and_then(toml::Value::as_table_mut).ok_or_else(|| {
                 Error::bad_input(format!(
                     "`nccl_change` sets `{}`, which is no figure of `nccl`",
@@ -75,10 +75,12 @@ impl Change {
 
 impl Catalog {
     /// What a release of NCCL or RCCL believes.
-    pub fn beliefs(&self, library: &str, release: Release) -> Result<Cow<'_, Beliefs>> {
+    pub fn tuning(&self, library: &str, release: Release) -> Result<Cow<'_, TuningModel>> {
         let mut changes = Vec::new();
         for change in &self.nccl_change {
-            changes.extend(change.fits(library, release)?.then_some(change));
+            if change.fits(library, release)? {
+                changes.push(change);
+            }
         }
         if changes.is_empty() {
             Ok(Cow::Borrowed(&self.nccl))
@@ -87,13 +89,13 @@ impl Catalog {
         }
     }
 
-    fn changed(&self, changes: &[&Change]) -> Result<Beliefs> {
+    fn changed(&self, changes: &[&ReleaseChange]) -> Result<TuningModel> {
         let mut table = self.written["nccl"].clone();
         changes.iter().try_for_each(|change| change.apply(&mut table))?;
-        let beliefs: Beliefs = table
+        let tuning: TuningModel = table
             .try_into()
             .map_err(|error| Error::bad_input(excerpt(&format!("`nccl_change`: {error}"))))?;
-        beliefs.check().map(|()| beliefs)
+        tuning.check().map(|()| tuning)
     }
 
     pub(super) fn check_changes(&self) -> Result<()> {

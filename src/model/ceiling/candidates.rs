@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use petgraph::unionfind::UnionFind;
 
-use super::network::Network;
+use super::network::CapacityGraph;
 
 /// Up to this many leaf groups, every way of parting them is tried.
 const MAX_GROUPS_IN_FULL: usize = 10;
@@ -14,7 +14,7 @@ const MAX_GROUPS_IN_FULL: usize = 10;
 pub type Groups = Vec<usize>;
 
 /// Ways to divide all the groups: each alone, and then as the switches up to each tier join them.
-pub fn partitions(network: &Network) -> Vec<Vec<Groups>> {
+pub fn partitions(network: &CapacityGraph) -> Vec<Vec<Groups>> {
     let mut by_height: Vec<(usize, [usize; 2])> = Vec::new();
     for trunk in &network.trunks {
         let [lower, upper] = trunk.ends;
@@ -44,7 +44,7 @@ pub fn partitions(network: &Network) -> Vec<Vec<Groups>> {
 }
 
 /// For each switch, the groups that it reaches by going only down. Each such set comes once.
-pub fn under_switches(network: &Network) -> BTreeSet<Groups> {
+pub fn under_switches(network: &CapacityGraph) -> BTreeSet<Groups> {
     let count = network.groups.len();
     let mut switches: Vec<usize> = (count..network.heights.len()).collect();
     switches.sort_by_key(|&switch| network.heights[switch]);
@@ -71,7 +71,7 @@ pub fn under_switches(network: &Network) -> BTreeSet<Groups> {
 }
 
 /// Every way to part a few groups in two; none for many.
-pub fn all_of_few(network: &Network) -> Option<Vec<Groups>> {
+pub fn all_of_few(network: &CapacityGraph) -> Option<Vec<Groups>> {
     let count = network.groups.len();
     if count > MAX_GROUPS_IN_FULL {
         return None;
@@ -83,7 +83,7 @@ pub fn all_of_few(network: &Network) -> Option<Vec<Groups>> {
 /// Orders of the groups whose beginnings may lie behind a narrow cut: by their distance from one
 /// group, and by how much nearer they are to it than to the farthest. With each order come the
 /// lengths to try.
-pub fn sweeps(network: &Network, from: usize) -> [(Groups, Vec<usize>); 2] {
+pub fn sweeps(network: &CapacityGraph, from: usize) -> [(Groups, Vec<usize>); 2] {
     let distances = |group: usize| -> Vec<i64> {
         let hops = network.hops_from(group).into_iter();
         hops.map(|hops| hops.map_or(i64::from(u32::MAX), |hops| hops as i64)).collect()

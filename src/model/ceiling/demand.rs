@@ -42,7 +42,9 @@ pub fn of_raw_traffic(case: &Case, inside: &[usize], size: Bytes) -> [f64; 2] {
 
 /// `inside` is in rising order.
 fn in_one_call(case: &Case, inside: &[usize]) -> [f64; 2] {
-    let (ranks, division, has_root) = (case.group_size(), &case.division, inside[0] == 0);
+    let ranks = case.group_size();
+    let division = &case.division;
+    let has_root = inside[0] == 0;
     let own = match division.is_even() {
         true => inside.len() as f64 / ranks as f64,
         false => inside.iter().map(|&rank| division.share(ranks, rank, rank)).sum(),

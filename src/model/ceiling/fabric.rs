@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::candidates::{self, Groups};
 use super::min_cut::{Crossing, MinCut};
-use super::network::Network;
+use super::network::CapacityGraph;
 use super::{Cut, MARGIN, demand};
 use crate::base::units::{Bytes, NodeId, Rate};
 use crate::model::cluster::Cluster;
@@ -16,10 +16,10 @@ const MAX_WORK: usize = 1 << 29;
 /// The steps spent on each further search, in a fabric whose sets do not nest.
 const MAX_SEARCH_WORK: usize = 1 << 23;
 
-struct Search<'a> {
+struct CutSearch<'a> {
     case: &'a Case,
     size: Bytes,
-    network: &'a Network,
+    network: &'a CapacityGraph,
     min_cut: MinCut<'a>,
     tried: BTreeMap<Groups, Vec<Crossing>>,
     /// The least algbw so far, and the groups that it is for.
@@ -27,8 +27,8 @@ struct Search<'a> {
 }
 
 pub fn cuts(case: &Case, nodes: &[NodeId], cluster: &Cluster, size: Bytes) -> Vec<Cut> {
-    let Some(network) = Network::of(nodes, cluster) else { return Vec::new() };
-    let mut search = Search {
+    let Some(network) = CapacityGraph::of(nodes, cluster) else { return Vec::new() };
+    let mut search = CutSearch {
         case,
         size,
         network: &network,
@@ -44,7 +44,7 @@ pub fn cuts(case: &Case, nodes: &[NodeId], cluster: &Cluster, size: Bytes) -> Ve
     for groups in candidates::under_switches(&network) {
         search.try_cut(&groups, MAX_WORK);
     }
-    let is_graph = cluster.fabric.blocks.is_empty();
+    let is_graph = cluster.fabric.pods.is_empty();
     if is_graph || search.tried.len() > nested {
         search.look_further();
     }
@@ -61,7 +61,7 @@ pub fn cuts(case: &Case, nodes: &[NodeId], cluster: &Cluster, size: Bytes) -> Ve
 }
 
 /// The rate of each cable, fastest first.
-fn rates(network: &Network, trunks: impl Iterator<Item = usize>) -> Vec<Rate> {
+fn rates(network: &CapacityGraph, trunks: impl Iterator<Item = usize>) -> Vec<Rate> {
     let mut rates = Vec::new();
     for trunk in trunks {
         for &(rate, count) in &network.trunks[trunk].cables {
@@ -72,7 +72,7 @@ fn rates(network: &Network, trunks: impl Iterator<Item = usize>) -> Vec<Rate> {
     rates
 }
 
-impl Search<'_> {
+impl CutSearch<'_> {
     /// In rising order.
     fn ranks(&self, groups: &[usize]) -> Vec<usize> {
         let gpus = self.case.gpus.len();
@@ -164,7 +164,7 @@ impl Search<'_> {
         let place = match switches[..] {
             [] if count == 1 => return format!("node {first}"),
             [] => return format!("the {count} nodes that are cabled like node {first}"),
-            _ if are_leaves && ranks[0] == 0 && count > 1 && !cluster.fabric.blocks.is_empty() => {
+            _ if are_leaves && ranks[0] == 0 && count > 1 && !cluster.fabric.pods.is_empty() => {
                 "on the first node's leaves".into()
             }
             [one] => format!("behind {}", name(one)),
@@ -201,7 +201,7 @@ impl Search<'_> {
 
 /// An alltoall's bytes load every cable that they pass, so the sum over all switches can be tighter
 /// than any one cut. In a Clos it never is: there it is a mean of the cuts round the blocks.
-fn over_all_cables(case: &Case, network: &Network) -> Option<Cut> {
+fn over_all_cables(case: &Case, network: &CapacityGraph) -> Option<Cut> {
     if network.groups.len() * network.trunks.len() > MAX_SEARCH_WORK {
         return None;
     }

@@ -2,7 +2,7 @@
 //! petgraph's, each search touches only the part of the network near those groups, so that
 //! thousands of cuts in a large fabric cost about as much as a few passes over it.
 
-use super::network::Network;
+use super::network::CapacityGraph;
 
 const UNREACHED: usize = usize::MAX;
 
@@ -14,7 +14,7 @@ pub struct Crossing {
 }
 
 pub struct MinCut<'a> {
-    network: &'a Network,
+    network: &'a CapacityGraph,
     /// By trunk, in whole kB/s, so that a full one is recognised exactly.
     capacity: Vec<i64>,
     /// By trunk, from its first end to its second.
@@ -29,7 +29,7 @@ pub struct MinCut<'a> {
 }
 
 impl<'a> MinCut<'a> {
-    pub fn new(network: &'a Network) -> Self {
+    pub fn new(network: &'a CapacityGraph) -> Self {
         Self {
             network,
             capacity: network.trunks.iter().map(|own| (own.gbs() * 1e6).ceil() as i64).collect(),

@@ -62,7 +62,7 @@ impl Ceiling {
                 (!sharp).then(|| domain_share(case, nodes, cluster)),
             ));
             let switches_add =
-                sharp || cluster.hosts.kinds.iter().any(|host| host.node.switch_adds());
+                sharp || cluster.hosts.kinds.iter().any(|host| host.node.switch_reduces());
             cuts.extend(among(
                 case,
                 "GPU",
@@ -92,7 +92,8 @@ impl Ceiling {
     /// The arithmetic, for a call of one size.
     pub fn in_words(&self, case: &Case, size: Bytes) -> String {
         let Cut { inside, demand, inwards, links } = &self.cut;
-        let (bytes, verb) = (size.as_f64() * demand, if *inwards { "receive" } else { "send" });
+        let bytes = size.as_f64() * demand;
+        let verb = if *inwards { "receive" } else { "send" };
         let groups = links.chunk_by(|a, b| a == b).map(|same| match same {
             [one] => one.to_string(),
             _ => format!("{} x {}", same.len(), same[0]),
@@ -117,7 +118,8 @@ pub fn least_traffic(case: &Case, nodes: &[NodeId], cluster: &Cluster) -> f64 {
     } else if case.op == Op::AllReduce {
         return 2.0 * domain_share(case, nodes, cluster) * domains.count() as f64;
     }
-    let (mut ranks, mut totals) = (0.., [0.0; 2]);
+    let mut ranks = 0..;
+    let mut totals = [0.0; 2];
     for domain in domains {
         let inside: Vec<usize> = ranks.by_ref().take(domain.len() * case.gpus.len()).collect();
         let [out, into] = demand::across(case, &inside);

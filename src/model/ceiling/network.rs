@@ -11,7 +11,7 @@ use crate::model::cluster::{Cluster, Fabric};
 
 /// Its first vertices are leaf groups, and the rest are switches. In a Clos, one vertex stands for
 /// all the switches of a tier that serve the same leaves.
-pub struct Network {
+pub struct CapacityGraph {
     /// The places in the case of the nodes that are cabled to the same leaves. An NVLink domain is
     /// never divided, because its GPUs can forward to each other's rails.
     pub groups: Vec<Vec<usize>>,
@@ -38,7 +38,7 @@ impl Trunk {
 /// A switch's number among the merged ones.
 fn merged(fabric: &Fabric, switch: NodeIndex) -> usize {
     let index = fabric.switch_index(switch).expect("it is a switch");
-    fabric.switches[index].block.unwrap_or(index)
+    fabric.switches[index].pod.unwrap_or(index)
 }
 
 /// The leaf and the rate of each live port of some nodes.
@@ -57,7 +57,7 @@ fn live_ports(nodes: &[NodeId], cluster: &Cluster) -> Vec<(usize, Rate)> {
     ports
 }
 
-impl Network {
+impl CapacityGraph {
     /// Absent if the nodes are all on the same leaves, so that no cut of the fabric parts them.
     pub fn of(nodes: &[NodeId], cluster: &Cluster) -> Option<Self> {
         let fabric = &cluster.fabric;
@@ -84,11 +84,11 @@ impl Network {
 
         let first = groups.len();
         let mut heights = vec![0; first];
-        if fabric.blocks.is_empty() {
+        if fabric.pods.is_empty() {
             heights.extend(fabric.switches.iter().map(|switch| switch.tier + 1));
         }
-        for block in &fabric.blocks {
-            heights.push(fabric.switch(block.switches[0])?.tier + 1);
+        for pod in &fabric.pods {
+            heights.push(fabric.switch(pod.switches[0])?.tier + 1);
         }
         let neighbours = vec![Vec::new(); heights.len()];
         let mut network = Self { groups, heights, trunks: Vec::new(), neighbours };
@@ -137,7 +137,7 @@ impl Network {
 
     pub fn switch_name(&self, vertex: usize, fabric: &Fabric) -> String {
         let index = vertex - self.groups.len();
-        if fabric.blocks.is_empty() {
+        if fabric.pods.is_empty() {
             fabric.switches[index].name.clone()
         } else {
             fabric.block_name(index)

@@ -37,15 +37,18 @@ impl Set {
 
 impl Sets {
     pub fn of(case: &Case, nodes: &[NodeId], cluster: &Cluster) -> Self {
-        let (mut sets, gpus, wants_all) =
-            (Self::default(), case.gpus.len(), !case.division.is_even());
-        let (mut shapes, mut exits, mut seen, mut place) =
-            (BTreeMap::new(), Vec::new(), BTreeSet::new(), 0);
+        let mut sets = Self::default();
+        let gpus = case.gpus.len();
+        let wants_all = !case.division.is_even();
+        let mut shapes = BTreeMap::new();
+        let mut exits = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut place = 0;
         for domain in nodes.chunk_by(|&a, &b| cluster.domain(a) == cluster.domain(b)) {
             let mut own_shapes = Vec::new();
             for &node in domain {
-                let (rates, graph) =
-                    (nic_rates(node, cluster).collect::<Vec<_>>(), &cluster.host(node).graph);
+                let rates = nic_rates(node, cluster).collect::<Vec<_>>();
+                let graph = &cluster.host(node).graph;
                 let key = (
                     cluster.hosts.kind(node, 0),
                     rates.iter().map(|rate| rate.gbs().to_bits()).collect::<Vec<_>>(),
@@ -94,7 +97,9 @@ impl Sets {
         let mut below = vec![BTreeSet::new(); graph.node_count()];
         for device in graph.node_indices().filter(|&device| !is_idle(case, graph[device])) {
             let above = node.climb(device).0.into_iter().map(|link| node.ends(link).1);
-            above.chain([device]).for_each(|top| _ = below[top.index()].insert(device));
+            for top in above.chain([device]) {
+                below[top.index()].insert(device);
+            }
         }
         for (top, within) in graph.node_indices().zip(&below) {
             let held =
@@ -156,7 +161,8 @@ fn narrowest_exit(case: &Case, node: &NodeGraph, nic_rates: &[Rate]) -> Vec<Rate
             }
         },
     );
-    let (source, sink) = (network.add_node(()), network.add_node(()));
+    let source = network.add_node(());
+    let sink = network.add_node(());
     for &gpu in &case.gpus {
         network.add_edge(source, node.gpu(gpu), u64::MAX >> 9);
     }

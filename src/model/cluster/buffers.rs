@@ -34,12 +34,12 @@ impl Buffers<'_> {
 
     /// All that can still arrive on a link after its switch has decided to pause it.
     pub fn headroom_needed(&self, cable: Cable) -> Bytes {
-        let blind = cable.delay
+        let in_flight = cable.delay
             + cable.delay
             + self.0.fabric.switch_delay
             + self.pause_reaction(cable.rate);
         let bytes = 2.0 * self.largest_packet().as_f64()
-            + blind.as_f64() / cable.rate.picos_per_byte()
+            + in_flight.as_f64() / cable.rate.picos_per_byte()
             + IN_THE_PORT;
         Bytes(bytes.ceil() as u64)
     }
@@ -49,7 +49,8 @@ impl Buffers<'_> {
     }
 
     pub fn size(&self) -> Bytes {
-        let (fabric, buffer) = (&self.0.fabric, &self.0.fabric.transport.buffer);
+        let fabric = &self.0.fabric;
+        let buffer = &self.0.fabric.transport.buffer;
         let share = buffer.capacity.map_or(1.0, |capacity| {
             fabric.switch_ports as f64 * fabric.uplink_rate.gbs() / capacity.gbs()
         });

@@ -2,12 +2,12 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::fabric::{Block, Cable, Fabric, Port, Switch};
+use super::fabric::{Cable, CabledPort, Fabric, Pod, Switch};
 use crate::base::error::{Error, Result};
 use crate::base::random::Random;
 use crate::model::scenario::{FabricSpec, Placement, Topology};
 
-struct Builder<'a> {
+struct ClosBuilder<'a> {
     spec: &'a FabricSpec,
     fabric: Fabric,
     /// How many leaves, spines and cores have been named.
@@ -22,7 +22,7 @@ pub fn build(
     seed: u64,
 ) -> Result<Fabric> {
     let planes = if spec.topology == Topology::DualPlane { 2 } else { 1 };
-    let mut builder = Builder {
+    let mut builder = ClosBuilder {
         spec,
         fabric: Fabric::of_nics(nodes, rails, planes, spec.switch_delay),
         named: [0; 3],
@@ -68,19 +68,20 @@ pub fn build(
         } else {
             (slot / per_group, slot % per_group)
         };
-        let (rail, plane) = (index / planes % rails, index % planes);
+        let rail = index / planes % rails;
+        let plane = index % planes;
         let Some(rate) = rates(index / planes / rails, rail) else { continue };
         let (island, rail) =
             if spec.topology == Topology::RailOnly { (rail, 0) } else { (plane, rail) };
         let leaf = island * per_island + group * leaves_per_group + rail / rails_per_leaf;
-        let switch = builder.fabric.blocks[leaf].switches[0];
+        let switch = builder.fabric.pods[leaf].switches[0];
         let uplink = builder.fabric.join(
             NodeIndex::new(index / planes),
             switch,
             Cable { rate: rate.scaled(1.0 / planes as f64), delay: spec.link_delay },
         );
         let address = (leaf * per_group + place) * rails_per_leaf + rail % rails_per_leaf;
-        builder.fabric.ports[index] = Some(Port { uplink, address: address as u32 });
+        builder.fabric.ports[index] = Some(CabledPort { uplink, address: address as u32 });
     }
     if !one_switch {
         leaves
@@ -91,9 +92,9 @@ pub fn build(
 }
 
 /// Whether this many blocks need another tier between them and the top.
-fn needs_middle(spec: &FabricSpec, tier: usize, blocks: usize) -> bool {
+fn needs_middle(spec: &FabricSpec, tier: usize, pods: usize) -> bool {
     let most = if tier == 1 { spec.max_leaves_in_two_tiers } else { spec.switch_ports };
-    blocks > most || spec.tiers.is_some_and(|tiers| tier + 1 < tiers)
+    pods > most || spec.tiers.is_some_and(|tiers| tier + 1 < tiers)
 }
 
 /// For each tier between the leaves and the top, how many blocks are under each of its own.
@@ -110,17 +111,17 @@ fn middle_tiers(spec: &FabricSpec, leaves: usize, leaves_per_group: usize) -> Ve
 }
 
 /// The same, where each run of `unit` blocks stays together, or is shared evenly if it is too long.
-fn divided(spec: &FabricSpec, mut blocks: usize, mut unit: usize) -> Vec<Vec<usize>> {
+fn divided(spec: &FabricSpec, mut pods: usize, mut unit: usize) -> Vec<Vec<usize>> {
     let mut tiers = Vec::new();
-    while needs_middle(spec, tiers.len() + 1, blocks) {
+    while needs_middle(spec, tiers.len() + 1, pods) {
         let parts = unit.div_ceil(spec.spine_downlinks);
         let sizes: Vec<usize> = if parts == 1 {
             let size = spec.spine_downlinks / unit * unit;
-            (0..blocks).step_by(size).map(|first| size.min(blocks - first)).collect()
+            (0..pods).step_by(size).map(|first| size.min(pods - first)).collect()
         } else {
-            (0..blocks / unit * parts).map(|part| (unit + part % parts) / parts).collect()
+            (0..pods / unit * parts).map(|part| (unit + part % parts) / parts).collect()
         };
-        blocks = sizes.len();
+        pods = sizes.len();
         unit = parts;
         tiers.push(sizes);
     }
@@ -139,23 +140,24 @@ fn cables_above(spec: &FabricSpec, leaves: usize, middle: &[Vec<usize>]) -> f64 
     cables
 }
 
-impl Builder<'_> {
+impl ClosBuilder<'_> {
     fn add_block(&mut self, tier: usize, count: usize) -> usize {
-        let (block, kind) = (self.fabric.blocks.len(), tier.min(2));
+        let pod = self.fabric.pods.len();
+        let kind = tier.min(2);
         let names = (self.named[kind]..)
             .take(count)
             .map(|number| format!("{}{number}", ["leaf", "spine", "core"][kind]));
         let switches = names
-            .map(|name| self.fabric.add_switch(Switch { tier, name, block: Some(block) }))
+            .map(|name| self.fabric.add_switch(Switch { tier, name, pod: Some(pod) }))
             .collect();
         self.named[kind] += count;
-        self.fabric.blocks.push(Block {
+        self.fabric.pods.push(Pod {
             switches,
             parent: None,
             uplinks: 0,
             leaves: usize::from(tier == 0),
         });
-        block
+        pod
     }
 
     fn add_tiers(&mut self, mut level: Vec<usize>, middle: &[Vec<usize>]) -> Result<()> {
@@ -208,23 +210,23 @@ impl Builder<'_> {
     /// Adds the switches above some blocks. Like-numbered switches of those blocks deal their
     /// uplinks round one `set` of upper switches.
     fn add_parent(&mut self, tier: usize, children: &[usize], uplinks: usize, set: usize) -> usize {
-        let width = self.fabric.blocks[children[0]].switches.len();
+        let width = self.fabric.pods[children[0]].switches.len();
         let parent = self.add_block(tier, width * set);
         let cable = Cable { rate: self.spec.uplink_rate, delay: self.spec.link_delay };
         for &child in children {
             for (position, uplink) in
                 (0..width).flat_map(|position| (0..uplinks).map(move |uplink| (position, uplink)))
             {
-                let blocks = &self.fabric.blocks;
+                let pods = &self.fabric.pods;
                 self.fabric.join(
-                    blocks[child].switches[position],
-                    blocks[parent].switches[position * set + uplink % set],
+                    pods[child].switches[position],
+                    pods[parent].switches[position * set + uplink % set],
                     cable,
                 );
             }
-            (self.fabric.blocks[child].parent, self.fabric.blocks[child].uplinks) =
-                (Some(parent), width * uplinks);
-            self.fabric.blocks[parent].leaves += self.fabric.blocks[child].leaves;
+            self.fabric.pods[child].parent = Some(parent);
+            self.fabric.pods[child].uplinks = width * uplinks;
+            self.fabric.pods[parent].leaves += self.fabric.pods[child].leaves;
         }
         parent
     }

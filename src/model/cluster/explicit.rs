@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use petgraph::graph::NodeIndex;
 
-use super::fabric::{Cable, Fabric, Port, Switch};
+use super::fabric::{Cable, CabledPort, Fabric, Switch};
 use crate::base::error::{Error, Result};
 use crate::model::scenario::{CableSpec, EndSpec, FabricSpec};
 
@@ -27,7 +27,7 @@ pub fn build(
                 .map(|rail| NodeIndex::new(node * rails + rail))
                 .collect(),
             EndSpec::Switch(name) => vec![*named.entry(name).or_insert_with(|| {
-                fabric.add_switch(Switch { tier: usize::MAX, name: name.clone(), block: None })
+                fabric.add_switch(Switch { tier: usize::MAX, name: name.clone(), pod: None })
             })],
         });
         ends.sort();
@@ -44,7 +44,8 @@ pub fn build(
                 ends[1][0],
                 Cable { rate, delay: listed.delay.unwrap_or(spec.link_delay) },
             );
-            if is_nic && fabric.ports[lower.index()].replace(Port { uplink, address: 0 }).is_some()
+            if is_nic
+                && fabric.ports[lower.index()].replace(CabledPort { uplink, address: 0 }).is_some()
             {
                 return Err(Error::bad_input(format!(
                     "`fabric.links` gives {} more than one cable",
@@ -61,7 +62,9 @@ pub fn build(
         .collect();
     cabled.sort();
     for (&(_, nic), address) in cabled.iter().zip(0..) {
-        fabric.ports[nic].iter_mut().for_each(|port| port.address = address);
+        for port in fabric.ports[nic].iter_mut() {
+            port.address = address;
+        }
     }
     // A switch's tier is how far it is from the nearest leaf.
     let mut reached: VecDeque<(NodeIndex, usize)> =

@@ -22,12 +22,12 @@ pub struct Switch {
     pub tier: usize,
     pub name: String,
     /// Absent in an explicit graph.
-    pub block: Option<usize>,
+    pub pod: Option<usize>,
 }
 
 /// The switches of one tier that serve the same leaves. Each leaf is a block of its own.
 #[derive(Clone, Debug)]
-pub struct Block {
+pub struct Pod {
     pub switches: Vec<NodeIndex>,
     /// The block that its uplinks lead to.
     pub parent: Option<usize>,
@@ -45,7 +45,7 @@ pub struct Epoch {
 
 /// Where a NIC's port is cabled.
 #[derive(Clone, Copy, Debug)]
-pub struct Port {
+pub struct CabledPort {
     pub uplink: EdgeIndex,
     /// Its number among all ports, counted leaf by leaf.
     pub address: u32,
@@ -57,7 +57,7 @@ pub struct Fabric {
     pub graph: DiGraph<(), Cable>,
     pub switches: Vec<Switch>,
     /// Empty for an explicit graph.
-    pub blocks: Vec<Block>,
+    pub pods: Vec<Pod>,
     /// The first starts at time 0.
     pub epochs: Vec<Epoch>,
     pub nodes: usize,
@@ -66,7 +66,7 @@ pub struct Fabric {
     pub planes: usize,
     pub switch_delay: Picos,
     /// By node, rail and plane.
-    pub(super) ports: Vec<Option<Port>>,
+    pub(super) ports: Vec<Option<CabledPort>>,
 }
 
 impl Fabric {
@@ -79,7 +79,9 @@ impl Fabric {
             ports: vec![None; nodes * rails * planes],
             ..Self::default()
         };
-        (0..nodes * rails).for_each(|_| _ = fabric.graph.add_node(()));
+        for _ in 0..nodes * rails {
+            fabric.graph.add_node(());
+        }
         fabric
     }
 
@@ -118,11 +120,11 @@ impl Fabric {
         self.switch_index(vertex).map(|index| &self.switches[index])
     }
 
-    pub fn port(&self, nic: Endpoint, plane: usize) -> Option<Port> {
+    pub fn port(&self, nic: Endpoint, plane: usize) -> Option<CabledPort> {
         self.ports[self.nic(nic).index() * self.planes + plane]
     }
 
-    pub fn ports_of(&self, nic: Endpoint) -> impl Iterator<Item = Port> {
+    pub fn ports_of(&self, nic: Endpoint) -> impl Iterator<Item = CabledPort> {
         (0..self.planes).filter_map(move |plane| self.port(nic, plane))
     }
 
@@ -180,8 +182,8 @@ impl Fabric {
         format!("{} to {}{number}", self.vertex_name(from), self.vertex_name(to))
     }
 
-    pub fn block_name(&self, block: usize) -> String {
-        match &self.blocks[block].switches[..] {
+    pub fn block_name(&self, pod: usize) -> String {
+        match &self.pods[pod].switches[..] {
             [first, .., last] => {
                 format!("{}-{}", self.vertex_name(*first), self.vertex_name(*last))
             }

@@ -11,18 +11,20 @@ use super::node::reverse;
 use crate::base::error::{Error, Result, excerpt, folded, nearest};
 use crate::base::random::Random;
 use crate::base::units::NodeId;
-use crate::model::scenario::{Amount, Fault, Target};
+use crate::model::scenario::{Amount, Fault, FaultTarget};
 
 pub fn epochs(fabric: &Fabric, faults: &[Fault], seed: u64) -> Result<Vec<Epoch>> {
     let mut in_order: Vec<&Fault> = faults.iter().collect();
     in_order.sort_by_key(|fault| fault.at);
-    let (mut epochs, mut epoch, names) = (Vec::new(), Epoch::default(), Names::of(fabric));
+    let mut epochs = Vec::new();
+    let mut epoch = Epoch::default();
+    let names = Names::of(fabric);
     for fault in in_order {
         if fault.at > epoch.from {
             epochs.push(epoch.clone());
             epoch.from = fault.at;
         }
-        let share = if matches!(fault.target, Target::Rail { .. }) {
+        let share = if matches!(fault.target, FaultTarget::Rail { .. }) {
             1.0 / fabric.planes as f64
         } else {
             1.0
@@ -53,16 +55,16 @@ pub fn epochs(fabric: &Fabric, faults: &[Fault], seed: u64) -> Result<Vec<Epoch>
 fn links_hit(names: &Names, fault: &Fault, before: &Epoch, seed: u64) -> Result<Vec<EdgeIndex>> {
     let fabric = names.fabric;
     match &fault.target {
-        Target::Inside { .. } => Ok(Vec::new()),
-        Target::Rail { node: Some(node), .. } if *node >= fabric.nodes => Ok(Vec::new()),
-        Target::Rail { node, rail } => {
+        FaultTarget::Inside { .. } => Ok(Vec::new()),
+        FaultTarget::Rail { node: Some(node), .. } if *node >= fabric.nodes => Ok(Vec::new()),
+        FaultTarget::Rail { node, rail } => {
             let nodes = node.map_or(0..fabric.nodes, |node| node..node + 1);
             Ok(nodes
                 .flat_map(|node| fabric.ports_of((NodeId::new(node), *rail)))
                 .map(|port| port.uplink)
                 .collect())
         }
-        &Target::Random { spines: true, amount } => {
+        &FaultTarget::Random { spines: true, amount } => {
             let spines = fabric
                 .graph
                 .node_indices()
@@ -74,7 +76,7 @@ fn links_hit(names: &Names, fault: &Fault, before: &Epoch, seed: u64) -> Result<
                 .map(|link| link.id())
                 .collect())
         }
-        &Target::Random { spines: false, amount } => pick(
+        &FaultTarget::Random { spines: false, amount } => pick(
             fabric
                 .graph
                 .edge_indices()
@@ -85,10 +87,10 @@ fn links_hit(names: &Names, fault: &Fault, before: &Epoch, seed: u64) -> Result<
             "links between switches",
             seed,
         ),
-        Target::Switch(name) => {
+        FaultTarget::Switch(name) => {
             Ok(fabric.graph.edges(names.switch(name)?).map(|link| link.id()).collect())
         }
-        Target::Cables { ends: [from, to], count } => {
+        FaultTarget::Cables { ends: [from, to], count } => {
             let between = fabric.graph.edges_connecting(names.switch(from)?, names.switch(to)?);
             let mut links: Vec<EdgeIndex> = between.map(|link| link.id()).collect();
             if links.is_empty() {

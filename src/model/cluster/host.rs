@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::node::NodeGraph;
 use crate::base::error::{Error, Result};
 use crate::base::units::{NodeId, Picos};
-use crate::model::scenario::{NodeSpec, Rails, Setup, Target, Trouble};
+use crate::model::scenario::{FaultTarget, NodeSpec, Rails, Setup, Trouble};
 
-const MOST_KINDS: usize = 4096;
+const MAX_KINDS: usize = 4096;
 
 /// One kind of node.
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ impl Host {
             seen: NodeGraph::build(node, rails, &visible, false),
             gdr: rails.gdr && !sockets && !troubles.contains(&Trouble::GdrOff),
             sockets,
-            nvls: node.switch_adds() && !troubles.contains(&Trouble::NvlsOff),
+            nvls: node.switch_reduces() && !troubles.contains(&Trouble::NvlsOff),
             slowdown: vec![1.0; node.gpus],
             delay: vec![Picos::ZERO; node.gpus],
         };
@@ -78,7 +78,7 @@ impl Hosts {
         // By the node that they are on, if it is just one.
         let mut troubles: BTreeMap<Option<usize>, Vec<(Picos, Trouble)>> = BTreeMap::new();
         for fault in &setup.faults {
-            if let Target::Inside { node, trouble } = fault.target {
+            if let FaultTarget::Inside { node, trouble } = fault.target {
                 troubles.entry(node).or_default().push((fault.at, trouble));
             }
         }
@@ -88,11 +88,13 @@ impl Hosts {
             let struck = listed.flatten().filter(|own| own.0 <= time).map(|own| own.1);
             let key = (setup.build_of(node), struck.collect());
             match keys.iter().position(|known| *known == key).unwrap_or(keys.len()) {
-                MOST_KINDS => Err(Error::bad_input(format!(
-                    "the nodes and their faults are past the limit of {MOST_KINDS} kinds"
+                MAX_KINDS => Err(Error::bad_input(format!(
+                    "the nodes and their faults are past the limit of {MAX_KINDS} kinds"
                 ))),
                 place => {
-                    keys.extend((place == keys.len()).then_some(key));
+                    if place == keys.len() {
+                        keys.push(key);
+                    }
                     Ok(place as u16)
                 }
             }

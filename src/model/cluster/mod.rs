@@ -13,7 +13,7 @@ mod roster;
 use std::sync::Arc;
 
 pub use buffers::{Buffers, QUANTUM, WRITE_HEADER};
-pub use fabric::{Block, Cable, Endpoint, Fabric};
+pub use fabric::{Cable, Endpoint, Fabric, Pod};
 pub use host::{Host, Hosts};
 pub use node::{Device, Distance, Links, Medium, NodeGraph, reverse};
 pub use picture::Drawing;
@@ -23,8 +23,8 @@ use crate::base::error::{Error, Result};
 use crate::base::units::{NodeId, Picos, Rate, short_host};
 use crate::model::scenario::{Case, MAX_GPUS, Setup, Topology};
 
-const MOST_NICS: usize = 1 << 22;
-const MOST_CABLES: f64 = (1 << 24) as f64;
+const MAX_NICS: usize = 1 << 22;
+const MAX_CABLES: f64 = (1 << 24) as f64;
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -47,12 +47,13 @@ type NicRates<'a> = &'a dyn Fn(usize, usize) -> Option<Rate>;
 impl Cluster {
     /// The cluster of a setup, with `nodes` nodes unless its fabric has a size of its own.
     pub fn build(setup: &Setup, nodes: usize, seed: u64) -> Result<Self> {
-        let (spec, nodes) = (&setup.fabric, setup.fabric.nodes.unwrap_or(nodes));
+        let spec = &setup.fabric;
+        let nodes = setup.fabric.nodes.unwrap_or(nodes);
         let builds: Vec<_> = setup.builds().map(|(_, rails)| &rails.nics).collect();
         let rails = builds.iter().map(|nics| nics.len()).max().unwrap_or(0);
-        if nodes * rails > MOST_NICS {
+        if nodes * rails > MAX_NICS {
             return Err(Error::bad_input(format!(
-                "{nodes} nodes of {rails} rails are past the limit of {MOST_NICS} NICs"
+                "{nodes} nodes of {rails} rails are past the limit of {MAX_NICS} NICs"
             )));
         }
         let rates: NicRates =
@@ -100,9 +101,9 @@ impl Cluster {
         };
         let mut nodes: Vec<Vec<NodeId>> = cases.iter().map(nodes_of).collect();
         if setup.node.nvlink_domain_nodes > 1 {
-            nodes.iter_mut().for_each(|nodes| {
-                nodes.sort_by_key(|node| node.index() / setup.node.nvlink_domain_nodes)
-            });
+            for nodes in nodes.iter_mut() {
+                nodes.sort_by_key(|node| node.index() / setup.node.nvlink_domain_nodes);
+            }
         }
         let mut needed = nodes.iter().flatten().map(|node| node.index() + 1).max().unwrap_or(1);
         let most = setup.fabric.nodes.unwrap_or(MAX_GPUS / setup.node.gpus);
@@ -124,9 +125,9 @@ impl Cluster {
 }
 
 fn check_cables(between_switches: f64) -> Result<()> {
-    match between_switches > MOST_CABLES {
+    match between_switches > MAX_CABLES {
         true => Err(Error::bad_input(format!(
-            "the fabric is past the limit of {MOST_CABLES} cables between switches"
+            "the fabric is past the limit of {MAX_CABLES} cables between switches"
         ))),
         false => Ok(()),
     }

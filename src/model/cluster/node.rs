@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::base::units::{GpuId, NicId, Rate};
 use crate::model::catalog::Interconnect;
-use crate::model::scenario::{Branch, Holds, NodeSpec, Rails, Trouble};
+use crate::model::scenario::{Holds, NodeSpec, PcieBranch, Rails, Trouble};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -93,7 +93,8 @@ pub fn reverse(link: EdgeIndex) -> EdgeIndex {
 
 impl NodeGraph {
     pub fn build(spec: &NodeSpec, rails: &Rails, troubles: &[Trouble], acs: bool) -> Self {
-        let (gpus, sockets) = (vec![NodeIndex::end(); spec.gpus], spec.sockets.len());
+        let gpus = vec![NodeIndex::end(); spec.gpus];
+        let sockets = spec.sockets.len();
         let mut slots = Slots { gpus: gpus.clone(), ..Slots::default() };
         let mut node = Self {
             graph: DiGraph::new(),
@@ -107,11 +108,13 @@ impl NodeGraph {
         let mut cpus = Vec::new();
         for branches in &spec.sockets {
             let cpu = node.add(Device::Cpu(cpus.len()));
-            cpus.iter().for_each(|&other| {
-                _ = node.join(other, cpu, Medium::BetweenSockets, spec.socket_rate.gbs())
-            });
+            for &other in cpus.iter() {
+                node.join(other, cpu, Medium::BetweenSockets, spec.socket_rate.gbs());
+            }
             cpus.push(cpu);
-            branches.iter().for_each(|branch| node.add_branch(spec, branch, [cpu; 3], &mut slots));
+            for branch in branches.iter() {
+                node.add_branch(spec, branch, [cpu; 3], &mut slots);
+            }
         }
         node.add_nics(spec, rails, troubles, &slots);
         node.add_gpu_links(spec);
@@ -147,7 +150,7 @@ impl NodeGraph {
     fn add_branch<'a>(
         &mut self,
         spec: &NodeSpec,
-        branch: &'a Branch,
+        branch: &'a PcieBranch,
         [cpu, slot, parent]: [NodeIndex; 3],
         slots: &mut Slots<'a>,
     ) {
@@ -173,7 +176,9 @@ impl NodeGraph {
                 [cpu, slot, self.hang(Device::Card(slots.cards - 1), parent, Medium::Pcie, pcie)]
             }
         };
-        branch.children().iter().for_each(|child| self.add_branch(spec, child, above, slots));
+        for child in branch.children().iter() {
+            self.add_branch(spec, child, above, slots);
+        }
     }
 
     fn add_nics(&mut self, spec: &NodeSpec, rails: &Rails, troubles: &[Trouble], slots: &Slots) {
@@ -199,7 +204,8 @@ impl NodeGraph {
 
     fn add_gpu_links(&mut self, spec: &NodeSpec) {
         if spec.interconnect == Interconnect::NvSwitch {
-            let (switch, gbs) = (self.add(Device::NvSwitch), spec.link_count() * spec.link_gbs());
+            let switch = self.add(Device::NvSwitch);
+            let gbs = spec.link_count() * spec.link_gbs();
             self.switch_link = self
                 .gpus
                 .clone()
@@ -238,7 +244,8 @@ impl NodeGraph {
                 let left = Rate::from_gbs(rate.map_or(self.graph[up].rate.gbs() / 2.0, |rate| {
                     rate.gbs().min(self.graph[up].rate.gbs())
                 }));
-                (self.graph[up].rate, self.graph[reverse(up)].rate) = (left, left);
+                self.graph[up].rate = left;
+                self.graph[reverse(up)].rate = left;
             }
         }
     }
@@ -308,7 +315,8 @@ impl NodeGraph {
 
     /// The shortest path between two devices that uses no NVLink.
     pub fn host_path(&self, from: NodeIndex, to: NodeIndex) -> Links {
-        let ((mut up, near_cpu), (mut down, far_cpu)) = (self.climb(from), self.climb(to));
+        let (mut up, near_cpu) = self.climb(from);
+        let (mut down, far_cpu) = self.climb(to);
         // Under ACS no switch turns traffic round, but a GPU still reaches a port of its own.
         let turns_early = !self.acs || up.ends_with(&down) || down.ends_with(&up);
         while turns_early && !up.is_empty() && up.last() == down.last() {
@@ -333,12 +341,16 @@ impl NodeGraph {
         let crosses = |medium: Medium| path.iter().any(|&link| self.graph[link].medium == medium);
         let meets_cpu =
             path.iter().any(|&link| matches!(self.graph[self.ends(link).1], Device::Cpu(_)));
-        match () {
-            () if crosses(Medium::BetweenSockets) => Distance::AcrossSockets,
-            () if crosses(Medium::C2c) => Distance::OverC2c,
-            () if meets_cpu => Distance::ThroughCpu,
-            () if path.len() > 2 => Distance::SeveralSwitches,
-            () => Distance::SameSwitch,
+        if crosses(Medium::BetweenSockets) {
+            Distance::AcrossSockets
+        } else if crosses(Medium::C2c) {
+            Distance::OverC2c
+        } else if meets_cpu {
+            Distance::ThroughCpu
+        } else if path.len() > 2 {
+            Distance::SeveralSwitches
+        } else {
+            Distance::SameSwitch
         }
     }
 }

@@ -8,7 +8,7 @@ use petgraph::visit::EdgeRef;
 use super::{Device, Fabric, Host};
 
 /// A larger fabric is drawn in part: the first few of each row.
-const MOST_IN_A_ROW: usize = 32;
+const MAX_IN_A_ROW: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Drawing {
@@ -46,9 +46,9 @@ impl Drawing {
         let mut rows: Vec<usize> = vertices.iter().map(|vertex| vertex.row).collect();
         rows.sort_unstable();
         rows.dedup();
-        vertices
-            .iter_mut()
-            .for_each(|vertex| vertex.row = rows.partition_point(|&row| row < vertex.row));
+        for vertex in vertices.iter_mut() {
+            vertex.row = rows.partition_point(|&row| row < vertex.row);
+        }
         Self {
             title: title.into(),
             vertices,
@@ -76,13 +76,15 @@ impl Drawing {
     }
 
     pub fn of_fabric(fabric: &Fabric, busy: impl Fn(EdgeIndex) -> f64) -> Self {
-        let (tiers, nodes) = (fabric.tiers(), fabric.nodes.min(MOST_IN_A_ROW));
+        let tiers = fabric.tiers();
+        let nodes = fabric.nodes.min(MAX_IN_A_ROW);
         let mut vertices: Vec<Vertex> =
             (0..nodes).map(|node| Vertex { name: format!("node{node}"), row: tiers }).collect();
-        let (mut counts, mut drawn) = (vec![0; tiers], BTreeMap::new());
+        let mut counts = vec![0; tiers];
+        let mut drawn = BTreeMap::new();
         for (index, switch) in fabric.switches.iter().enumerate() {
             counts[switch.tier] += 1;
-            if counts[switch.tier] <= MOST_IN_A_ROW {
+            if counts[switch.tier] <= MAX_IN_A_ROW {
                 drawn.insert(fabric.nic_count() + index, vertices.len());
                 vertices.push(Vertex { name: switch.name.clone(), row: tiers - 1 - switch.tier });
             }

@@ -46,9 +46,12 @@ pub enum Reach {
 
 impl Roster {
     pub fn of(scenario: &Scenario) -> Self {
-        let (setup, mut roster) = (&scenario.setup, Self::default());
+        let setup = &scenario.setup;
+        let mut roster = Self::default();
         let of_cases = || scenario.cases.iter().flatten().flat_map(|case| &case.hosts).flatten();
-        setup.fabric.hosts.iter().for_each(|name| _ = roster.add(name));
+        for name in setup.fabric.hosts.iter() {
+            roster.add(name);
+        }
         if let Some(nodes) = setup.fabric.nodes.filter(|_| roster.names.is_empty()) {
             roster.add_by_number(of_cases(), nodes);
         }
@@ -58,9 +61,13 @@ impl Roster {
             let list = if stated.is_rack { &mut roster.racks } else { &mut roster.leaves };
             list.push(Group { name: stated.name.clone(), hosts, switches: Vec::new() });
         }
-        of_cases().for_each(|name| _ = roster.add(name));
+        for name in of_cases() {
+            roster.add(name);
+        }
         for (index, ..) in scenario.unusable_cases() {
-            scenario.hosts_named_by(index).iter().for_each(|name| _ = roster.add(name));
+            for name in scenario.hosts_named_by(index).iter() {
+                roster.add(name);
+            }
         }
         if roster.leaves.is_empty() {
             roster.leaves = leaves(setup, placed);
@@ -116,7 +123,9 @@ impl Roster {
         if fits && all.iter().filter(|name| short.contains(*name)).count() == short.len() {
             for name in &all {
                 let host = self.add(name);
-                self.inferred.extend((!short.contains(name)).then_some(host));
+                if !short.contains(name) {
+                    self.inferred.insert(host);
+                }
             }
             self.is_placed_by_number = true;
         }
@@ -161,7 +170,9 @@ impl Roster {
 fn places_in(groups: &[Group], hosts: usize) -> Vec<Option<usize>> {
     let mut places = vec![None; hosts];
     for (place, group) in groups.iter().enumerate().rev() {
-        group.hosts.iter().for_each(|&host| places[host] = Some(place));
+        for &host in group.hosts.iter() {
+            places[host] = Some(place);
+        }
     }
     places
 }
@@ -171,7 +182,8 @@ fn leaves(setup: &Setup, nodes: usize) -> Vec<Group> {
     let Some(cluster) = (nodes > 0).then(|| Cluster::build(setup, nodes, 0).ok()).flatten() else {
         return Vec::new();
     };
-    let (fabric, mut groups) = (&cluster.fabric, BTreeMap::new());
+    let fabric = &cluster.fabric;
+    let mut groups = BTreeMap::new();
     for node in 0..nodes.min(fabric.nodes) {
         let leaf = |rail: usize| fabric.leaf_of((NodeId::new(node), NicId::new(rail)));
         let Some(first) = leaf(0) else { continue };

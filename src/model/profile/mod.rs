@@ -16,7 +16,7 @@ pub use band::{BandKind, LinkClass, OpClass, SizeClass};
 
 use crate::base::error::{Result, unknown};
 use crate::base::units::Bytes;
-use crate::model::catalog::{Catalog, Sharing};
+use crate::model::catalog::{Catalog, FittedPer};
 
 pub const FORMAT: u32 = 1;
 /// From this size up bandwidth decides a result, and predictions are much closer.
@@ -47,12 +47,12 @@ pub struct Profile {
     pub calibrated_nodes: BTreeMap<String, usize>,
     /// By system: the fit that left it out.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub left_out: BTreeMap<String, LeftOut>,
+    pub left_out: BTreeMap<String, HeldOutFit>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct LeftOut {
+pub struct HeldOutFit {
     /// That system's errors when the fit was made, by which a stale fit is noticed.
     pub peak_percent: Option<f64>,
     pub curve_percent: Option<f64>,
@@ -81,16 +81,16 @@ pub struct Classes<'a> {
 
 impl Classes<'_> {
     /// The key of a term in [`Profile::values`], and its prior.
-    pub fn term(&self, catalog: &Catalog, term: &str) -> (String, f64) {
-        let parameter = &catalog.parameter[term];
+    pub fn key_and_prior(&self, catalog: &Catalog, name: &str) -> (String, f64) {
+        let parameter = &catalog.parameter[name];
         let class = match parameter.per {
-            Sharing::Gpu => self.gpu,
-            Sharing::Family => self.family,
-            Sharing::Link => self.link,
-            Sharing::All => return (term.into(), *parameter.prior),
+            FittedPer::Gpu => self.gpu,
+            FittedPer::Family => self.family,
+            FittedPer::Link => self.link,
+            FittedPer::All => return (name.into(), *parameter.prior),
         };
         let prior = parameter.class_priors.get(class).unwrap_or(&parameter.prior);
-        ([term, class].join("."), *prior)
+        ([name, class].join("."), *prior)
     }
 }
 
@@ -145,11 +145,11 @@ impl Profile {
         }
     }
 
-    pub fn value(&self, catalog: &Catalog, classes: Classes, term: &str) -> f64 {
-        let (key, prior) = classes.term(catalog, term);
+    pub fn value(&self, catalog: &Catalog, classes: Classes, name: &str) -> f64 {
+        let (key, prior) = classes.key_and_prior(catalog, name);
         self.values.get(&key).copied().unwrap_or_else(|| {
-            let parameter = &catalog.parameter[term];
-            let moved = self.values.get(term).map_or(1.0, |shared| shared / *parameter.prior);
+            let parameter = &catalog.parameter[name];
+            let moved = self.values.get(name).map_or(1.0, |shared| shared / *parameter.prior);
             (prior * moved).min(parameter.bounds[1])
         })
     }

@@ -4,7 +4,7 @@ use toml::de::DeTable;
 
 use super::{Band, FORMAT, Profile};
 use crate::base::error::{Error, Result, excerpt, unknown};
-use crate::model::catalog::{Catalog, Sharing};
+use crate::model::catalog::{Catalog, FittedPer};
 
 /// `under` is the profile that it will be laid over.
 pub fn read(text: &str, under: &Profile, catalog: &Catalog) -> Result<Profile> {
@@ -58,17 +58,17 @@ fn check_value(key: &str, value: f64, catalog: &Catalog) -> Result<()> {
     let known = catalog.parameter.keys().map(String::as_str);
     let parameter = catalog.parameter.get(name).ok_or_else(|| unknown("term", name, known))?;
     let (what, mut classes): (&str, Vec<&str>) = match parameter.per {
-        Sharing::Gpu => ("GPU", catalog.gpu.keys().map(String::as_str).collect()),
-        Sharing::Family => ("GPU family", catalog.gpu.values().map(|gpu| &*gpu.family).collect()),
-        Sharing::Link => ("link", catalog.link.keys().map(String::as_str).collect()),
-        Sharing::All => ("", Vec::new()),
+        FittedPer::Gpu => ("GPU", catalog.gpu.keys().map(String::as_str).collect()),
+        FittedPer::Family => ("GPU family", catalog.gpu.values().map(|gpu| &*gpu.family).collect()),
+        FittedPer::Link => ("link", catalog.link.keys().map(String::as_str).collect()),
+        FittedPer::All => ("", Vec::new()),
     };
     classes.sort_unstable();
     classes.dedup();
     // The value of a misspelt class would never be looked up.
     if let Some(class) = class.filter(|class| !classes.contains(class)) {
         return Err(match parameter.per {
-            Sharing::All => Error::bad_input(format!("`{name}` has one value for all hardware")),
+            FittedPer::All => Error::bad_input(format!("`{name}` has one value for all hardware")),
             _ => unknown(what, class, classes),
         });
     }

@@ -35,7 +35,8 @@ impl Map {
 
     /// Every switch's distance in links from one of them.
     pub fn distances(&self, target: usize) -> &[u16] {
-        let (group, count) = (target / AT_ONCE, self.links.len());
+        let group = target / AT_ONCE;
+        let count = self.links.len();
         &self.distances[group].get_or_init(|| self.search(group * AT_ONCE))
             [target % AT_ONCE * count..][..count]
     }
@@ -43,22 +44,25 @@ impl Map {
     /// Breadth first, with a bit for each target from `first` on.
     fn search(&self, first: usize) -> Vec<u16> {
         let count = self.links.len();
-        let (mut distances, mut seen) =
-            (vec![UNREACHABLE; AT_ONCE.min(count - first) * count], vec![0u64; count]);
+        let mut distances = vec![UNREACHABLE; AT_ONCE.min(count - first) * count];
+        let mut seen = vec![0u64; count];
         let mut frontier: Vec<(usize, u64)> =
             (first..count).take(AT_ONCE).map(|target| (target, 1 << (target - first))).collect();
-        let (mut arriving, mut touched) = (vec![0u64; count], Vec::new());
+        let mut arriving = vec![0u64; count];
+        let mut touched = Vec::new();
         for distance in 0..UNREACHABLE {
             for &(switch, targets) in &frontier {
                 seen[switch] |= targets;
                 let each = std::iter::successors(Some(targets), |left| {
                     Some(left & (left - 1)).filter(|&left| left > 0)
                 });
-                each.for_each(|left| {
-                    distances[left.trailing_zeros() as usize * count + switch] = distance
-                });
+                for left in each {
+                    distances[left.trailing_zeros() as usize * count + switch] = distance;
+                }
                 for &(_, next) in &self.links[switch] {
-                    touched.extend((arriving[next as usize] == 0).then_some(next as usize));
+                    if arriving[next as usize] == 0 {
+                        touched.push(next as usize);
+                    }
                     arriving[next as usize] |= targets;
                 }
             }

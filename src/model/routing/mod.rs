@@ -11,7 +11,7 @@ use distances::Map;
 use petgraph::graph::{EdgeIndex, NodeIndex};
 
 pub use sharp::SharpTree;
-pub use spread::Pool;
+pub use spread::UplinkPool;
 
 use crate::base::error::{Error, Result};
 use crate::base::random::{below, mix};
@@ -45,12 +45,13 @@ pub struct Router {
     pub pools_damage: bool,
     /// These two are by epoch.
     maps: Vec<OnceLock<Map>>,
-    pool_rates: Vec<OnceLock<Vec<uplinks::Uplinks>>>,
+    pool_rates: Vec<OnceLock<Vec<uplinks::UplinksLeft>>>,
 }
 
 impl Router {
     pub fn new(fabric: Arc<Fabric>, spec: &FabricSpec, seed: u64) -> Self {
-        let (routing, polarized) = (spec.routing, spec.polarized);
+        let routing = spec.routing;
+        let polarized = spec.polarized;
         Self {
             maps: fabric.epochs.iter().map(|_| OnceLock::new()).collect(),
             pool_rates: vec![OnceLock::new(); fabric.epochs.len()],
@@ -134,8 +135,8 @@ impl Router {
             return Ok(Links::from_slice(&[access.up, access.down]));
         }
         let distances = self.distances(access.leaves[1], epoch);
-        let (mut path, mut switch) =
-            (Links::from_slice(&[access.up]), self.index(access.leaves[0]));
+        let mut path = Links::from_slice(&[access.up]);
+        let mut switch = self.index(access.leaves[0]);
         let mut offered = Vec::new();
         while distances[switch] != 0 {
             offered.clear();
@@ -163,10 +164,8 @@ impl Router {
         let mut divisor = 1usize;
         self.path_by(pair, epoch, |switch, offered| {
             let next = self.index(self.fabric.ends(offered[0]).1);
-            let (count, climbs) = (
-                offered.len(),
-                self.fabric.switches[next].tier > self.fabric.switches[switch].tier,
-            );
+            let count = offered.len();
+            let climbs = self.fabric.switches[next].tier > self.fabric.switches[switch].tier;
             let digit = address / if climbs { divisor } else { (divisor / count).max(1) };
             divisor = divisor.saturating_mul(if climbs { count } else { 1 });
             digit % count

@@ -12,7 +12,7 @@ use crate::model::scenario::{Streams, Transport};
 
 /// A link of a tree, pointing towards its root.
 #[derive(Clone, Copy, Debug)]
-pub struct Branch {
+pub struct TreeLink {
     pub link: EdgeIndex,
     /// The branch that leaves its upper end; none at the root.
     pub parent: Option<usize>,
@@ -21,7 +21,7 @@ pub struct Branch {
 #[derive(Clone, Debug)]
 pub struct SharpTree {
     /// The members' own links come first, in the members' order.
-    pub branches: Vec<Branch>,
+    pub branches: Vec<TreeLink>,
     /// For each branch, the first member below it.
     pub first_below: Vec<usize>,
     pub members: BTreeMap<Endpoint, usize>,
@@ -42,7 +42,8 @@ impl Router {
         sets: &[Vec<Endpoint>],
         transport: &Transport,
     ) -> Result<Vec<TreeId>, String> {
-        let (first, sharp) = (self.trees.len(), transport.sharp);
+        let first = self.trees.len();
+        let sharp = transport.sharp;
         if first + sets.len() > sharp.trees {
             return Err(format!("the fabric allows only {} SHARP trees", sharp.trees));
         }
@@ -106,10 +107,10 @@ impl Router {
         own_links: &[EdgeIndex],
         root: NodeIndex,
         is_free: &dyn Fn(&EdgeIndex) -> bool,
-    ) -> Option<(Vec<Branch>, Vec<usize>)> {
+    ) -> Option<(Vec<TreeLink>, Vec<usize>)> {
         let distances = self.distances(root, 0);
-        let mut branches: Vec<Branch> =
-            own_links.iter().map(|&link| Branch { link, parent: None }).collect();
+        let mut branches: Vec<TreeLink> =
+            own_links.iter().map(|&link| TreeLink { link, parent: None }).collect();
         let mut first_below: Vec<usize> = (0..branches.len()).collect();
         let mut leaving = BTreeMap::from([(root, None)]);
         for member in 0..own_links.len() {
@@ -127,7 +128,7 @@ impl Router {
                 branches[branch].parent = Some(branches.len());
                 branch = branches.len();
                 leaving.insert(switch, Some(branch));
-                branches.push(Branch { link, parent: None });
+                branches.push(TreeLink { link, parent: None });
                 first_below.push(member);
             }
         }

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use petgraph::graph::{EdgeIndex, NodeIndex};
 use smallvec::SmallVec;
 
-use super::uplinks::{self, Uplinks};
+use super::uplinks::{self, UplinksLeft};
 use super::{Access, QueuePair, Router};
 use crate::base::error::Result;
 use crate::model::scenario::Routing;
 
 /// All the uplinks of one block, in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pool {
-    pub block: usize,
+pub struct UplinkPool {
+    pub pod: usize,
     pub upward: bool,
 }
 
@@ -21,7 +21,7 @@ impl Router {
     /// Whether each block's uplinks are always equally loaded, and so act as one pooled link.
     pub fn is_pooled(&self) -> bool {
         self.routing.is_per_packet()
-            && !self.fabric.blocks.is_empty()
+            && !self.fabric.pods.is_empty()
             && (self.pools_damage || !self.is_damaged())
     }
 
@@ -41,22 +41,20 @@ impl Router {
     }
 
     /// By block.
-    pub fn uplinks(&self, epoch: usize) -> &[Uplinks] {
+    pub fn uplinks(&self, epoch: usize) -> &[UplinksLeft] {
         self.pool_rates[epoch].get_or_init(|| uplinks::left(self, epoch))
     }
 
     /// How many leaves send through a link between switches.
     fn leaves_sharing(&self, link: EdgeIndex) -> f64 {
-        self.pool_of(link).map_or(1.0, |pool| self.fabric.blocks[pool.block].leaves as f64)
+        self.pool_of(link).map_or(1.0, |pool| self.fabric.pods[pool.pod].leaves as f64)
     }
 
     /// The blocks above a leaf, its own first, that have uplinks.
     pub fn blocks_above(&self, leaf: NodeIndex) -> impl Iterator<Item = usize> {
-        let blocks = &self.fabric.blocks;
-        std::iter::successors(self.fabric.switches[self.index(leaf)].block, |&block| {
-            blocks[block].parent
-        })
-        .filter(|&block| blocks[block].parent.is_some())
+        let pods = &self.fabric.pods;
+        std::iter::successors(self.fabric.switches[self.index(leaf)].pod, |&pod| pods[pod].parent)
+            .filter(|&pod| pods[pod].parent.is_some())
     }
 
     /// The pools between a queue pair's leaves.
@@ -65,9 +63,9 @@ impl Router {
         pair: QueuePair,
         access: Access,
         epoch: usize,
-    ) -> Result<SmallVec<[Pool; 6]>> {
+    ) -> Result<SmallVec<[UplinkPool; 6]>> {
         let [mut near, mut far] =
-            access.leaves.map(|leaf| self.fabric.switches[self.index(leaf)].block);
+            access.leaves.map(|leaf| self.fabric.switches[self.index(leaf)].pod);
         let mut pools = SmallVec::new();
         while let (Some(from), Some(to)) = (near, far) {
             if from == to {
@@ -75,22 +73,26 @@ impl Router {
             }
             if [from, to]
                 .iter()
-                .any(|&block| self.pools_damage && self.uplinks(epoch)[block].worth < 1e-9)
+                .any(|&pod| self.pools_damage && self.uplinks(epoch)[pod].capacity < 1e-9)
             {
                 break;
             }
-            pools.extend([Pool { block: from, upward: true }, Pool { block: to, upward: false }]);
-            [near, far] = [from, to].map(|block| self.fabric.blocks[block].parent);
+            pools.extend([
+                UplinkPool { pod: from, upward: true },
+                UplinkPool { pod: to, upward: false },
+            ]);
+            [near, far] = [from, to].map(|pod| self.fabric.pods[pod].parent);
         }
         Err(self.no_route(pair, epoch))
     }
 
     /// The pool of a link between switches of a generated fabric.
-    pub fn pool_of(&self, link: EdgeIndex) -> Option<Pool> {
+    pub fn pool_of(&self, link: EdgeIndex) -> Option<UplinkPool> {
         let (from, to) = self.fabric.ends(link);
-        let (from, to) = (self.fabric.switch(from)?, self.fabric.switch(to)?);
+        let from = self.fabric.switch(from)?;
+        let to = self.fabric.switch(to)?;
         let upward = from.tier < to.tier;
-        Some(Pool { block: if upward { from.block? } else { to.block? }, upward })
+        Some(UplinkPool { pod: if upward { from.pod? } else { to.pod? }, upward })
     }
 
     /// The share of a queue pair's bytes on each link between its leaves. Spraying is blind, and
@@ -99,14 +101,18 @@ impl Router {
     pub fn shares(&self, pair: QueuePair, epoch: usize) -> Result<Vec<(EdgeIndex, f64)>> {
         let access = self.access(pair, epoch)?;
         let distances = self.distances(access.leaves[1], epoch);
-        let (start, end) = (self.index(access.leaves[0]), self.index(access.leaves[1]));
+        let start = self.index(access.leaves[0]);
+        let end = self.index(access.leaves[1]);
         let mut switches = vec![start];
-        let (mut flow, mut inputs) = (BTreeMap::from([(start, 1.0)]), BTreeMap::new());
+        let mut flow = BTreeMap::from([(start, 1.0)]);
+        let mut inputs = BTreeMap::new();
         let mut next = 0;
         while let Some(&switch) = switches.get(next) {
             for (_, to) in self.onward(switch, distances, epoch) {
                 *inputs.entry(to).or_insert(0.0) += 1.0;
-                switches.extend(flow.insert(to as usize, 0.0).is_none().then_some(to as usize));
+                if flow.insert(to as usize, 0.0).is_none() {
+                    switches.push(to as usize);
+                }
             }
             next += 1;
         }

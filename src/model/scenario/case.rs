@@ -10,19 +10,19 @@ use super::library::Setting;
 use super::overrides::Override;
 use super::provenance::CaseFiles;
 use super::setup::Setup;
-use super::split::Split;
+use super::split::RankSplit;
 use super::{division, keys};
 use crate::base::error::{Error, Result, excerpt, folded};
 use crate::base::units::{Bytes, GpuId, Picos, whereabouts};
 use crate::model::operation::{DataType, Division, Op, Operator};
 use crate::model::scenario::LibraryKind;
 
-const USUAL_SIZE: Bytes = Bytes::mib(8 << 10);
+const DEFAULT_SIZE: Bytes = Bytes::mib(8 << 10);
 
 /// How the caveat begins of a run whose log ends before its last size.
 pub const CUT_SHORT: &str = "its log stops at";
 
-const MOST_GPUS_IN_A_DOMAIN: usize = 576;
+const MAX_GPUS_IN_A_DOMAIN: usize = 576;
 
 /// What a case's target and measurement are, over several sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +72,7 @@ pub struct Case {
     pub shift: usize,
     /// The GPUs that take part on every node, in the order of their ranks.
     pub gpus: Vec<GpuId>,
-    pub split: Option<Split>,
+    pub split: Option<RankSplit>,
     /// The nodes and GPUs of one copy, as they were written. The fields above hold all copies.
     pub shape: [usize; 2],
     /// How often a training step makes this call.
@@ -154,7 +154,7 @@ impl Case {
             .into_iter()
             .flatten()
             .max();
-        let split = if op.is_raw() { None } else { Split::read(&setup.library, ranks)? };
+        let split = if op.is_raw() { None } else { RankSplit::read(&setup.library, ranks)? };
         let group_size = ranks / split.as_ref().map_or(1, |split| split.groups);
         let (division, matrix_size) = division::read(section, op, group_size, &setup.library)?;
         let (sizes, measured_us) =
@@ -210,7 +210,7 @@ impl Case {
                 .unwrap_or(DataType::FLOAT),
             operator: section
                 .read("redop", |f| f.choice(&Operator::NAMES))?
-                .filter(|_| op.adds())
+                .filter(|_| op.reduces())
                 .unwrap_or(Operator::Sum),
             servers: section.read("servers", |f| f.count(1..=4096))?.unwrap_or(1),
             algorithm: section.read("algorithm", setting)?,
@@ -240,7 +240,8 @@ impl Case {
         if self.split.is_some() || self.hosts.is_some() || self.op.is_raw() {
             return Err(copies.error("cannot go with `hosts`, NCCL_TESTS_SPLIT or raw traffic"));
         }
-        let (setup, [nodes, gpus]) = (&self.setup, self.shape);
+        let setup = &self.setup;
+        let [nodes, gpus] = self.shape;
         let in_a_node = if names_gpus {
             1
         } else {
@@ -266,7 +267,8 @@ impl Case {
             },
         };
         if side_by_side * sets > 1 {
-            self.split = Some(copies.blame(Split::of_copies(self.shape, side_by_side, sets))?);
+            self.split =
+                Some(copies.blame(RankSplit::of_copies(self.shape, side_by_side, sets))?);
             self.gpus.extend((gpus..gpus * side_by_side).map(GpuId::new));
             self.nodes *= sets;
         }
@@ -419,7 +421,9 @@ fn read_flow(whole: Field, ranks: usize) -> Result<RawFlow> {
             .filter(|&rank| rank < ranks)
             .ok_or_else(|| field.error(format!("must be a rank from 0 to {}", ranks - 1)))
     };
-    let (from, to, size) = (rank("from")?, rank("to")?, flow.read("size", Field::size)?);
+    let from = rank("from")?;
+    let to = rank("to")?;
+    let size = flow.read("size", Field::size)?;
     if from == to || size == Some(Bytes(0)) {
         return Err(whole.error("has a flow of no bytes, or from a rank to itself"));
     }
@@ -436,7 +440,8 @@ fn read_matching<T: Ord>(list: Field, count: Option<Field>, entries: Vec<T>) -> 
     }
     match count {
         Some(count) if count.count(1..=usize::MAX)? != entries.len() => {
-            let (name, value) = (count.name(), excerpt(&count.text()?));
+            let name = count.name();
+            let value = excerpt(&count.text()?);
             Err(list.error(format!("lists {}, but `{name}` is {value}", entries.len())))
         }
         _ => Ok(entries),
@@ -458,11 +463,9 @@ fn read_nodes(section: Section, setup: &mut Setup) -> Result<(usize, Option<Vec<
         Some(most) if nodes > most => {
             Error::bad_input(format!("the case has {nodes} nodes, but `fabric.nodes` is {most}"))
         }
-        _ if nodes.min(setup.node.nvlink_domain_nodes) * setup.node.gpus
-            > MOST_GPUS_IN_A_DOMAIN =>
-        {
+        _ if nodes.min(setup.node.nvlink_domain_nodes) * setup.node.gpus > MAX_GPUS_IN_A_DOMAIN => {
             Error::bad_input(format!(
-                "the case is past the limit of {MOST_GPUS_IN_A_DOMAIN} GPUs in one NVLink domain"
+                "the case is past the limit of {MAX_GPUS_IN_A_DOMAIN} GPUs in one NVLink domain"
             ))
         }
         _ if nodes > setup.node.nvlink_domain_nodes && setup.rails.count() == 0 => {
@@ -531,8 +534,10 @@ fn read_sizes(
         }
         (_, Some(sizes)) => Ok((sizes.clone(), times)),
         (_, None) => {
-            assumed.extend(implied.is_none().then(|| "case.size".into()));
-            Ok((vec![implied.unwrap_or(USUAL_SIZE)], None))
+            if implied.is_none() {
+                assumed.push("case.size".into());
+            }
+            Ok((vec![implied.unwrap_or(DEFAULT_SIZE)], None))
         }
     }
 }

@@ -7,9 +7,9 @@ use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::operation::{Division, Op};
 
-const MOST_ROWS: usize = 1 << 40;
+const MAX_ROWS: usize = 1 << 40;
 /// One list for all the ranks stands for a matrix, which takes memory.
-const MOST_MATRIX_RANKS: usize = 8192;
+const MAX_MATRIX_RANKS: usize = 8192;
 pub const SKEW_VARIABLE: &str = "NCCL_TESTS_ALLTOALLV_SPREAD";
 
 /// How a case is divided, and its size if a matrix gives that.
@@ -23,7 +23,8 @@ pub(super) fn read(
         .iter()
         .filter_map(|key| section.get(key))
         .collect();
-    let (matrix, skew) = (section.get("matrix"), section.get("skew"));
+    let matrix = section.get("matrix");
+    let skew = section.get("skew");
     let is_gathering = matches!(op, Op::AllGather | Op::ReduceScatter);
     let takes = |field: &Field| match field.key() {
         "rows" => is_gathering || op.is_exchange(),
@@ -60,7 +61,7 @@ pub(super) fn read(
 }
 
 fn row_count(entry: Field) -> Result<u64> {
-    Ok(entry.count(0..=MOST_ROWS)? as u64)
+    Ok(entry.count(0..=MAX_ROWS)? as u64)
 }
 
 fn of_rows(section: Section, is_gathering: bool, ranks: usize) -> Result<Division> {
@@ -70,7 +71,7 @@ fn of_rows(section: Section, is_gathering: bool, ranks: usize) -> Result<Divisio
             .get(key)
             .filter(|field| !matches!(&field.item.value, Value::List(list) if list.is_empty()))
     };
-    let rows = section.read("rows", |f| Ok((f, f.count(1..=MOST_ROWS)? as u64)))?;
+    let rows = section.read("rows", |f| Ok((f, f.count(1..=MAX_ROWS)? as u64)))?;
     let splits = match (listed("splits"), rows) {
         (Some(field), _) if is_gathering => Some((field, vec![one_list(field, ranks, row_count)?])),
         (Some(field), _) => Some((field, lists(field, ranks, row_count)?)),
@@ -93,8 +94,8 @@ fn of_rows(section: Section, is_gathering: bool, ranks: usize) -> Result<Divisio
         let expected = lists(field, ranks, row_count)?;
         let even = rows.map_or(expected[0][0], |(_, rows)| rows / ranks as u64);
         for (from, to) in (0..ranks).flat_map(|from| (0..ranks).map(move |to| (from, to))) {
-            let (sent, expected) =
-                (splits.as_ref().map_or(even, |(_, lists)| lists[from][to]), expected[to][from]);
+            let sent = splits.as_ref().map_or(even, |(_, lists)| lists[from][to]);
+            let expected = expected[to][from];
             if sent != expected {
                 return Err(field.error(format!("disagrees with the senders: rank {from} sends {sent} rows to rank {to}, which expects {expected}")));
             }
@@ -123,8 +124,8 @@ fn one_list(field: Field, ranks: usize, read: fn(Field) -> Result<u64>) -> Resul
 /// A list for each rank, or one for them all.
 fn lists(field: Field, ranks: usize, read: fn(Field) -> Result<u64>) -> Result<Vec<Vec<u64>>> {
     let entries = field.list(Ok)?;
-    if ranks > MOST_MATRIX_RANKS {
-        Err(field.error(format!("is past the limit of {MOST_MATRIX_RANKS} ranks")))
+    if ranks > MAX_MATRIX_RANKS {
+        Err(field.error(format!("is past the limit of {MAX_MATRIX_RANKS} ranks")))
     } else if !entries.iter().any(|entry| matches!(entry.item.value, Value::List(_))) {
         Ok(vec![one_list(field, ranks, read)?; ranks])
     } else if entries.len() != ranks {

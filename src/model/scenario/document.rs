@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use crate::base::error::{Error, Result, excerpt, printable};
 
 #[derive(Debug)]
-pub struct Source {
+pub struct SourceFile {
     name: String,
     text: String,
 }
@@ -19,7 +19,7 @@ pub struct Source {
 #[derive(Clone, Debug)]
 pub enum Origin {
     File {
-        source: Arc<Source>,
+        source: Arc<SourceFile>,
         offset: usize,
     },
     Override {
@@ -52,11 +52,11 @@ pub enum Value {
     Flag(bool),
     /// Shared, because every case starts from a copy of the document.
     List(Arc<Vec<Item>>),
-    Table(Table),
+    Table(ItemTable),
 }
 
 /// Keys are in lower case.
-pub type Table = BTreeMap<String, Item>;
+pub type ItemTable = BTreeMap<String, Item>;
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -66,7 +66,7 @@ pub struct Item {
 
 impl Item {
     pub fn empty_table(origin: &Origin) -> Self {
-        Self { value: Value::Table(Table::new()), origin: origin.clone() }
+        Self { value: Value::Table(ItemTable::new()), origin: origin.clone() }
     }
 
     pub fn from_json(value: &serde_json::Value, origin: &Origin) -> Self {
@@ -99,7 +99,7 @@ impl Item {
         }
     }
 
-    pub fn table_mut(&mut self, name: &str) -> Result<&mut Table> {
+    pub fn table_mut(&mut self, name: &str) -> Result<&mut ItemTable> {
         match &mut self.value {
             Value::Table(table) => Ok(table),
             _ => {
@@ -125,7 +125,7 @@ pub fn parse(name: &str, text: &str) -> Result<Item> {
 }
 
 fn parse_strictly(name: &str, text: String) -> Result<Item> {
-    let source = Arc::new(Source { name: name.into(), text });
+    let source = Arc::new(SourceFile { name: name.into(), text });
     let origin = |offset: usize| Origin::File { source: source.clone(), offset };
     let root = DeTable::parse(&source.text).map_err(|error| {
         let place = origin(error.span().map_or(0, |span| span.start));
@@ -173,7 +173,7 @@ fn convert(spanned: Spanned<DeValue>, origin_at: &dyn Fn(usize) -> Origin) -> Re
 }
 
 fn convert_table(table: DeTable, origin_at: &dyn Fn(usize) -> Origin) -> Result<Value> {
-    let mut entries = Table::new();
+    let mut entries = ItemTable::new();
     for (key, value) in table {
         if entries.insert(normal_key(key.get_ref()), convert(value, origin_at)?).is_some() {
             let message = format!("`{}` is given twice, in two spellings", excerpt(key.get_ref()));

@@ -12,13 +12,13 @@ use crate::base::names::names;
 use crate::base::units::{GpuId, NicId, Picos, Rate};
 use crate::model::catalog::Interconnect;
 
-const MOST_FAULTS: usize = 1 << 16;
+const MAX_FAULTS: usize = 1 << 16;
 /// The cluster's whole state is kept for each moment at which a fault strikes.
-const MOST_MOMENTS: usize = 256;
+const MAX_MOMENTS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Fault {
-    pub target: Target,
+    pub target: FaultTarget,
     /// What is left of each cable that it hits; none for a dead one.
     pub rate: Option<Rate>,
     pub at: Picos,
@@ -27,7 +27,7 @@ pub struct Fault {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Target {
+pub enum FaultTarget {
     /// On one node, or else on every node.
     Rail {
         node: Option<usize>,
@@ -225,7 +225,7 @@ impl Fault {
                 Some(_) => return Err(field.error("must be a count, or from 0% to 100%")),
                 None => Amount::Count(field.count(0..=usize::MAX)?),
             };
-            let target = Target::Random { spines: field.key() == RANDOM_KEYS[1], amount };
+            let target = FaultTarget::Random { spines: field.key() == RANDOM_KEYS[1], amount };
             let fault = Self {
                 target,
                 rate: None,
@@ -252,7 +252,7 @@ impl Fault {
         ];
         let (kind, trouble) = field.choice(&provable.map(|choice| (choice.0.name(), choice)))?;
         Ok(Self {
-            target: Target::Inside { node: None, trouble },
+            target: FaultTarget::Inside { node: None, trouble },
             rate: None,
             at: Picos::ZERO,
             origin: field.origin().clone(),
@@ -263,19 +263,21 @@ impl Fault {
     /// The one node that it is on, if it names one.
     pub fn node(&self) -> Option<usize> {
         match self.target {
-            Target::Rail { node, .. } | Target::Inside { node, .. } => node,
-            Target::Switch(_) | Target::Cables { .. } | Target::Random { .. } => None,
+            FaultTarget::Rail { node, .. } | FaultTarget::Inside { node, .. } => node,
+            FaultTarget::Switch(_) | FaultTarget::Cables { .. } | FaultTarget::Random { .. } => {
+                None
+            }
         }
     }
 
     pub(super) fn read_all(list: Field, spec: &NodeSpec, rails: &Rails) -> Result<Vec<Self>> {
-        if list.list(Ok)?.len() > MOST_FAULTS {
-            return Err(list.error(format!("is past the limit of {MOST_FAULTS} faults")));
+        if list.list(Ok)?.len() > MAX_FAULTS {
+            return Err(list.error(format!("is past the limit of {MAX_FAULTS} faults")));
         }
         let faults = list.list(|fault| Self::read(fault, spec, rails))?;
         match faults.iter().map(|fault| fault.at).collect::<BTreeSet<_>>().len() {
-            ..=MOST_MOMENTS => Ok(faults),
-            _ => Err(list.error(format!("is past the limit of {MOST_MOMENTS} different times"))),
+            ..=MAX_MOMENTS => Ok(faults),
+            _ => Err(list.error(format!("is past the limit of {MAX_MOMENTS} different times"))),
         }
     }
 
@@ -290,14 +292,14 @@ impl Fault {
         if let Some((_, field)) = whole.entries()?.find(|(key, _)| is_foreign(key)) {
             return Err(field.error(format!("is not a key of `{kind}`")));
         }
-        let (at, origin) =
-            (section.read("at", Field::time)?.unwrap_or_default(), whole.origin().clone());
+        let at = section.read("at", Field::time)?.unwrap_or_default();
+        let origin = whole.origin().clone();
         let name = |key| section.read(key, |f| Ok(f.text()?.to_lowercase()));
         let node = section.read("node", |f| f.count(0..=super::MAX_GPUS))?;
         let rail = section.read("rail", |f| rails.index(f))?;
         if let Some(trouble) = kind.trouble(section, spec, rail)? {
             return Ok(Self {
-                target: Target::Inside { node, trouble },
+                target: FaultTarget::Inside { node, trouble },
                 rate: None,
                 at,
                 origin,
@@ -308,10 +310,10 @@ impl Fault {
             if f.text()? == "all" { Ok(usize::MAX) } else { f.count(1..=4096) }
         })?;
         let target = match (rail, name("switch")?, name("from")?.zip(name("to")?)) {
-            (Some(rail), None, None) if count.is_none() => Target::Rail { node, rail },
+            (Some(rail), None, None) if count.is_none() => FaultTarget::Rail { node, rail },
             _ if kind != FaultKind::LinkDown => return Err(whole.error("needs a `rail`, and may have a `node`")),
-            (None, Some(switch), None) if node.or(count).is_none() => Target::Switch(switch),
-            (None, None, Some(ends)) if node.is_none() => Target::Cables { ends: ends.into(), count: count.unwrap_or(1) },
+            (None, Some(switch), None) if node.or(count).is_none() => FaultTarget::Switch(switch),
+            (None, None, Some(ends)) if node.is_none() => FaultTarget::Cables { ends: ends.into(), count: count.unwrap_or(1) },
             _ => return Err(whole.error("needs just one of: `from` and `to` (switches such as \"leaf0\"), a `switch`, or a `rail`")),
         };
         let rate = section.read("rate", |f| match f.rate()? {

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::document::{Item, Origin, Table, Value};
-use super::keys::{Keys, TABLES};
+use super::document::{Item, ItemTable, Origin, Value};
+use super::keys::{TABLES, TableKeys};
 use crate::base::error::{Error, Result, choose, excerpt, unknown};
 use crate::base::units::{Bytes, Picos, Rate, expand_hosts};
 
@@ -14,11 +14,11 @@ pub const MAX_SIZE: Bytes = Bytes(1 << 40);
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
     name: &'static str,
-    entries: Option<&'a Table>,
+    entries: Option<&'a ItemTable>,
 }
 
 impl<'a> Section<'a> {
-    pub fn open(item: Option<&'a Item>, keys: &Keys) -> Result<Self> {
+    pub fn open(item: Option<&'a Item>, keys: &TableKeys) -> Result<Self> {
         let name = keys.table;
         let entries = item.map(|item| Field::top(name, item).table()).transpose()?;
         for (key, item) in entries.into_iter().flatten() {
@@ -30,7 +30,7 @@ impl<'a> Section<'a> {
         Ok(Self { name, entries })
     }
 
-    pub fn section(self, keys: &Keys) -> Result<Self> {
+    pub fn section(self, keys: &TableKeys) -> Result<Self> {
         Self::open(self.get(keys.table).map(|field| field.item), keys)
     }
 
@@ -65,7 +65,7 @@ impl<'a> Section<'a> {
     }
 }
 
-fn unknown_key(field: &Field, keys: &Keys) -> Error {
+fn unknown_key(field: &Field, keys: &TableKeys) -> Error {
     match TABLES.iter().find(|other| other.known.contains(&field.key)) {
         Some(home) => Error::bad_input(format!(
             "unknown key `{}`; did you mean `{}.{}`?",
@@ -157,7 +157,8 @@ impl<'a> Field<'a> {
     }
 
     pub fn count(self, range: RangeInclusive<usize>) -> Result<usize> {
-        let (least, most) = (*range.start(), *range.end());
+        let least = *range.start();
+        let most = *range.end();
         match self.text()?.trim_end_matches(".0").parse::<i128>() {
             Ok(count) if count < least as i128 => Err(self.expected(format!("at least {least}"))),
             Ok(count) if count > most as i128 => {
@@ -217,7 +218,7 @@ impl<'a> Field<'a> {
         Ok(hosts)
     }
 
-    pub fn table(self) -> Result<&'a Table> {
+    pub fn table(self) -> Result<&'a ItemTable> {
         match &self.item.value {
             Value::Table(table) => Ok(table),
             _ => Err(self.expected("a table")),

@@ -1,12 +1,12 @@
 //! Every key of the scenario format.
 
 /// The keys of one table.
-pub struct Keys {
+pub struct TableKeys {
     pub table: &'static str,
     pub known: &'static [&'static str],
 }
 
-pub const TOP: Keys = Keys {
+pub const TOP: TableKeys = TableKeys {
     table: "",
     known: &[
         "format",
@@ -24,7 +24,7 @@ pub const TOP: Keys = Keys {
     ],
 };
 
-pub const SOURCE: Keys = Keys {
+pub const SOURCE: TableKeys = TableKeys {
     table: "source",
     known: &[
         "url",
@@ -42,7 +42,7 @@ pub const SOURCE: Keys = Keys {
     ],
 };
 
-pub const NODE: Keys = Keys {
+pub const NODE: TableKeys = TableKeys {
     table: "node",
     known: &[
         "machine",
@@ -61,17 +61,19 @@ pub const NODE: Keys = Keys {
     ],
 };
 
-pub const RAILS: Keys =
-    Keys { table: "rails", known: &["count", "rate", "link", "near_gpu", "gdr", "ports", "pcie"] };
+pub const RAILS: TableKeys = TableKeys {
+    table: "rails",
+    known: &["count", "rate", "link", "near_gpu", "gdr", "ports", "pcie"],
+};
 
-pub const BRANCH: Keys = Keys { table: "node.tree", known: &["holds", "pcie"] };
+pub const BRANCH: TableKeys = TableKeys { table: "node.tree", known: &["holds", "pcie"] };
 
-pub const NIC: Keys =
-    Keys { table: "nic", known: &["name", "rate", "link", "near_gpu", "ports", "pcie"] };
+pub const NIC: TableKeys =
+    TableKeys { table: "nic", known: &["name", "rate", "link", "near_gpu", "ports", "pcie"] };
 
-pub const NODE_GROUP: Keys = Keys { table: "node_group", known: &["nodes", "set"] };
+pub const NODE_GROUP: TableKeys = TableKeys { table: "node_group", known: &["nodes", "set"] };
 
-pub const FABRIC: Keys = Keys {
+pub const FABRIC: TableKeys = TableKeys {
     table: "fabric",
     known: &[
         "nodes",
@@ -142,10 +144,10 @@ pub const FABRIC: Keys = Keys {
     ],
 };
 
-pub const CABLE: Keys =
-    Keys { table: "fabric.links", known: &["from", "to", "count", "rate", "delay"] };
+pub const CABLE: TableKeys =
+    TableKeys { table: "fabric.links", known: &["from", "to", "count", "rate", "delay"] };
 
-pub const FAULT: Keys = Keys {
+pub const FAULT: TableKeys = TableKeys {
     table: "fault",
     known: &[
         "kind", "node", "rail", "rate", "at", "switch", "from", "to", "links", "gpu", "pcie",
@@ -153,18 +155,19 @@ pub const FAULT: Keys = Keys {
     ],
 };
 
-pub const VARIANT: Keys = Keys { table: "variant", known: &["name", "set"] };
+pub const VARIANT: TableKeys = TableKeys { table: "variant", known: &["name", "set"] };
 
-pub const FLOW: Keys = Keys { table: "case.flows", known: &["from", "to", "size", "start"] };
+pub const FLOW: TableKeys =
+    TableKeys { table: "case.flows", known: &["from", "to", "size", "start"] };
 
-pub const REPEAT: Keys = Keys { table: "case.repeats", known: &["log", "measured_us"] };
+pub const REPEAT: TableKeys = TableKeys { table: "case.repeats", known: &["log", "measured_us"] };
 
-pub const ERROR: Keys =
-    Keys { table: "case.error", known: &["host", "adapter", "text", "place", "local"] };
+pub const ERROR: TableKeys =
+    TableKeys { table: "case.error", known: &["host", "adapter", "text", "place", "local"] };
 
-pub const HOST_GROUP: Keys = Keys { table: "source.leaves", known: &["name", "hosts"] };
+pub const HOST_GROUP: TableKeys = TableKeys { table: "source.leaves", known: &["name", "hosts"] };
 
-pub const LIBRARY: Keys = Keys {
+pub const LIBRARY: TableKeys = TableKeys {
     table: "library",
     known: &[
         "name",
@@ -185,7 +188,7 @@ pub const LIBRARY: Keys = Keys {
     ],
 };
 
-pub const CASE: Keys = Keys {
+pub const CASE: TableKeys = TableKeys {
     table: "case",
     known: &[
         "op",
@@ -233,4 +236,4 @@ pub const CASE: Keys = Keys {
     ],
 };
 
-pub const TABLES: [&Keys; 6] = [&CASE, &NODE, &RAILS, &FABRIC, &LIBRARY, &SOURCE];
+pub const TABLES: [&TableKeys; 6] = [&CASE, &NODE, &RAILS, &FABRIC, &LIBRARY, &SOURCE];

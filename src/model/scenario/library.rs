@@ -130,7 +130,9 @@ impl LibrarySpec {
             let version = f.text()?.trim_start_matches(['v', 'V']).to_owned();
             Ok((f.blame(version.parse())?, version))
         })?;
-        assumed.extend((version.is_none() && is_nccl).then(|| "library.version".into()));
+        if version.is_none() && is_nccl {
+            assumed.push("library.version".into());
+        }
         let (release, version) = version
             .map_or_else(|| Ok((library.version.parse()?, library.version.clone())), Result::Ok)?;
         let mut env = BTreeMap::new();

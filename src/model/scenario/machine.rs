@@ -1,6 +1,6 @@
 //! `node.machine`: a server or instance type that gives `[node]` and `[rails]` their defaults.
 
-use super::document::{Item, Origin, Table, Value};
+use super::document::{Item, ItemTable, Origin, Value};
 use super::field::Section;
 use super::keys;
 use crate::base::error::{Result, name_of};
@@ -16,7 +16,7 @@ pub(super) fn filled_in(
     let Some(field) = top.section(&keys::NODE)?.get("machine") else { return Ok(None) };
     let (name, machine) = field.blame(catalog.find_machine(&field.text()?))?;
     let origin = Origin::Preset(format!("[machine.{name}]").into());
-    let fill = |table: &mut Table, key: &str, value: String| {
+    let fill = |table: &mut ItemTable, key: &str, value: String| {
         let is_new = !table.contains_key(key);
         table
             .entry(key.into())

@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 pub use case::{CUT_SHORT, Case, RawFlow, Shortcuts, Statistic};
 pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, Routing, Topology};
-pub use fault::{Amount, Fault, FaultKind, Target, Trouble};
+pub use fault::{Amount, Fault, FaultKind, FaultTarget, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use library::{HcclEngine, LibraryKind, LibrarySpec, PlainCosts, Setting};
 pub use node::{CpuKind, MAX_PER_NODE, NodeSpec};
@@ -38,7 +38,7 @@ pub use rails::{LinkKind, Nic, Rails};
 pub use schema::schema;
 pub use setup::Setup;
 pub use transport::{Congestion, Dcqcn, FlowControl, Streams, Transport};
-pub use tree::{Branch, Holds};
+pub use tree::{Holds, PcieBranch};
 pub use variant::Variant;
 
 use crate::base::error::{Error, Result};
@@ -159,7 +159,9 @@ impl Scenario {
     /// The cluster as it was designed: with no fault.
     pub fn without_faults(&self) -> Self {
         let mut design = self.clone();
-        design.cases.iter_mut().flatten().for_each(|case| case.setup.faults.clear());
+        for case in design.cases.iter_mut().flatten() {
+            case.setup.faults.clear();
+        }
         design.template.faults = Faults::None;
         design
     }

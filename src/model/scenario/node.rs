@@ -1,7 +1,7 @@
 //! What a node is made of: the `[node]` table.
 
 use super::field::{Field, Section};
-use super::tree::{self, Branch};
+use super::tree::{self, PcieBranch};
 use crate::base::error::{Error, Result};
 use crate::base::units::{GpuId, Rate};
 use crate::model::catalog::{self, Catalog, Gpu, Interconnect, Platform};
@@ -22,7 +22,7 @@ pub struct NodeSpec {
     pub pcie: Rate,
     pub socket_rate: Rate,
     /// What hangs from each CPU.
-    pub sockets: Vec<Vec<Branch>>,
+    pub sockets: Vec<Vec<PcieBranch>>,
     pub mesh: Vec<MeshLink>,
     /// PCIe switches send all traffic between devices by way of the CPU.
     pub acs: bool,
@@ -218,7 +218,8 @@ impl NodeSpec {
     }
 
     fn listed_mesh(&self, field: Field) -> Result<Vec<MeshLink>> {
-        let (mut used, mut seen) = (vec![0.0; self.gpus], std::collections::BTreeSet::new());
+        let mut used = vec![0.0; self.gpus];
+        let mut seen = std::collections::BTreeSet::new();
         field.list(|entry| {
             let (a, b, count) = match entry.list(Ok)?[..] {
                 [a, b] => (self.gpu_index(a)?, self.gpu_index(b)?, 1.0),
@@ -286,9 +287,9 @@ impl NodeSpec {
     }
 
     /// Whether an NVSwitch joins the GPUs and can add.
-    pub fn switch_adds(&self) -> bool {
+    pub fn switch_reduces(&self) -> bool {
         self.interconnect == Interconnect::NvSwitch
-            && self.gpu.switch_adds.as_ref().is_some_and(|adds| **adds)
+            && self.gpu.switch_reduces.as_ref().is_some_and(|reduces| **reduces)
     }
 }
 

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 
 use super::document;
 use super::field::{Field, Section};
-use super::keys::Keys;
+use super::keys::TableKeys;
 use crate::base::error::{Error, Result};
 use crate::base::units::Rate;
 
-const PARTS: Keys = Keys { table: "prices", known: &["switch", "nic", "cable", "optic"] };
+const PARTS: TableKeys = TableKeys { table: "prices", known: &["switch", "nic", "cable", "optic"] };
 
 /// By part: each rate with its price. No rate stands for any.
 pub type PriceList = BTreeMap<&'static str, Vec<(Option<Rate>, f64)>>;
 
 pub fn read_prices(name: &str, text: &str) -> Result<PriceList> {
     let root = document::parse(name, text)?;
-    let (section, mut list) = (Section::open(Some(&root), &PARTS)?, PriceList::new());
+    let section = Section::open(Some(&root), &PARTS)?;
+    let mut list = PriceList::new();
     let price =
         |field: Field| if field.text()?.parse() == Ok(0.0) { Ok(0.0) } else { field.positive() };
     for &part in PARTS.known {

@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result, excerpt, folded};
 use crate::base::units::{GpuId, NicId, Rate};
 use crate::model::catalog::{self, Catalog, LinkType};
 
-const MOST_PORTS: usize = 16;
+const MAX_PORTS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Rails {
@@ -97,7 +97,7 @@ impl Rails {
             let rate = field("rate")
                 .map_or(Ok(Rate::from_gbit_s(*node.platform.usual_nic)), Field::rate)?;
             let (link_name, link) = read_link(field("link"), node, catalog)?;
-            let ports = field("ports").map_or(Ok(1), |f| f.count(1..=MOST_PORTS))?;
+            let ports = field("ports").map_or(Ok(1), |f| f.count(1..=MAX_PORTS))?;
             let pcie = field("pcie").map(|f| f.pcie(node.pcie)).transpose()?;
             let table = tables.get(index).copied().unwrap_or(absent);
             let name = table.read("name", Field::text)?.unwrap_or(format!("rail{index}"));
@@ -119,10 +119,9 @@ impl Rails {
                     .and_then(fewest))
                 .or(is_added.then(|| (0..node.gpus).map(GpuId::new).collect()).and_then(fewest))
                 .unwrap_or_else(|| {
-                    assumed.extend(
-                        (!assumed.iter().any(|key| key == "rails.near_gpu"))
-                            .then(|| "rails.near_gpu".into()),
-                    );
+                    if !assumed.iter().any(|key| key == "rails.near_gpu") {
+                        assumed.push("rails.near_gpu".into());
+                    }
                     GpuId::new(index * node.gpus / count.max(1))
                 });
             nics.push(Nic {
@@ -143,7 +142,7 @@ impl Rails {
             gdr => Ok(gdr),
         })?;
         nics.truncate(count);
-        let named = node.sockets.iter().flat_map(|socket| tree::walk(socket));
+        let named = node.sockets.iter().flat_map(|socket| tree::descendants(socket));
         for branch in named.filter(|_| !resized) {
             if let Holds::Nic(name) = &branch.holds
                 && nics.iter().all(|nic| nic.name != *name)

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::keys::{self, Keys};
+use super::keys::{self, TableKeys};
 use super::{FaultKind, Routing, Statistic, Topology, transport::FlowControl};
 use crate::model::catalog::{Catalog, Interconnect};
 use crate::model::operation::{DataType, Op, Operator};
@@ -48,7 +48,7 @@ pub fn schema(catalog: &Catalog) -> Value {
             _ => return None,
         })
     };
-    let table = |keys: &Keys| {
+    let table = |keys: &TableKeys| {
         let property = |&key: &&str| {
             (
                 key.to_owned(),

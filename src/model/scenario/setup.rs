@@ -15,7 +15,7 @@ use crate::base::error::Result;
 use crate::base::units::Rate;
 use crate::model::catalog::Catalog;
 
-const MOST_GROUPS: usize = 1024;
+const MAX_GROUPS: usize = 1024;
 
 /// With every default filled in.
 #[derive(Clone, Debug)]
@@ -48,7 +48,10 @@ impl Setup {
         let [node, rails, fabric, library] =
             [&keys::NODE, &keys::RAILS, &keys::FABRIC, &keys::LIBRARY]
                 .map(|keys| top.section(keys));
-        let (node, _, fabric, library) = (node?, rails?, fabric?, library?);
+        let node = node?;
+        let _ = rails?;
+        let fabric = fabric?;
+        let library = library?;
         let node = NodeSpec::read(node, catalog, &mut assumed)?;
         let rails = Rails::read(top, &node, resized, catalog, &mut assumed)?;
         let groups =
@@ -121,8 +124,8 @@ fn read_groups(
     resized: bool,
     catalog: &Catalog,
 ) -> Result<Vec<NodeGroup>> {
-    if list.list(Ok)?.len() > MOST_GROUPS {
-        return Err(list.error(format!("is past the limit of {MOST_GROUPS} groups")));
+    if list.list(Ok)?.len() > MAX_GROUPS {
+        return Err(list.error(format!("is past the limit of {MAX_GROUPS} groups")));
     }
     let mut plain = root.clone();
     plain.table_mut("")?.retain(|key, _| ["node", "rails", "nic"].contains(&key.as_str()));
@@ -134,7 +137,8 @@ fn read_groups(
             );
         };
         set.table()?;
-        let (changes, mut root) = (Override::under("", set.item), plain.clone());
+        let changes = Override::under("", set.item);
+        let mut root = plain.clone();
         if !changes.iter().all(Override::is_for_one_node) {
             return Err(set.error(
                 "may set only keys of `node` and `rails`, and `nic`; but not the NVLink domain",

@@ -7,10 +7,10 @@ use super::library::LibrarySpec;
 use crate::base::error::{Error, Result, excerpt};
 
 pub const VARIABLES: [&str; 2] = ["NCCL_TESTS_SPLIT_MASK", "NCCL_TESTS_SPLIT"];
-const MOST_GROUPS: usize = 1 << 15;
+const MAX_GROUPS: usize = 1 << 15;
 
-type Operator = fn(usize, usize) -> Option<usize>;
-const OPERATORS: [([&str; 2], Operator); 4] = [
+type SplitOperator = fn(usize, usize) -> Option<usize>;
+const OPERATORS: [([&str; 2], SplitOperator); 4] = [
     (["and", "&"], |rank, value| Some(rank & value)),
     (["or", "|"], |rank, value| Some(rank | value)),
     (["mod", "%"], usize::checked_rem),
@@ -18,13 +18,13 @@ const OPERATORS: [([&str; 2], Operator); 4] = [
 ];
 
 #[derive(Clone, Debug)]
-pub struct Split {
+pub struct RankSplit {
     /// Each rank's group, and its rank within that.
     pub of_rank: Arc<[(u32, u32)]>,
     pub groups: usize,
 }
 
-impl Split {
+impl RankSplit {
     /// Copies of a group of `nodes` x `gpus`: `side_by_side` on each set of nodes, and `sets` of those.
     pub(super) fn of_copies(
         [nodes, gpus]: [usize; 2],
@@ -32,13 +32,14 @@ impl Split {
         sets: usize,
     ) -> Result<Self> {
         let groups = side_by_side * sets;
-        if groups > MOST_GROUPS {
+        if groups > MAX_GROUPS {
             return Err(Error::bad_input(format!(
-                "{groups} copies are past the limit of {MOST_GROUPS}"
+                "{groups} copies are past the limit of {MAX_GROUPS}"
             )));
         }
         let place = |rank: usize| {
-            let (node, gpu) = (rank / (gpus * side_by_side), rank % (gpus * side_by_side));
+            let node = rank / (gpus * side_by_side);
+            let gpu = rank % (gpus * side_by_side);
             (
                 (node / nodes * side_by_side + gpu / gpus) as u32,
                 (node % nodes * gpus + gpu % gpus) as u32,
@@ -74,19 +75,20 @@ impl Split {
             *members += 1;
             (*group, *members - 1)
         };
-        let (of_rank, groups) = ((0..ranks).map(join).collect(), counts.len());
+        let of_rank = (0..ranks).map(join).collect();
+        let groups = counts.len();
         if counts.values().any(|&(_, members)| members as usize * groups != ranks) {
             return Err(refusal(format!(
                 "cuts {ranks} ranks into groups of different sizes, which have no one busbw"
             )));
-        } else if groups > MOST_GROUPS {
-            return Err(refusal(format!("makes {groups} groups, past the limit of {MOST_GROUPS}")));
+        } else if groups > MAX_GROUPS {
+            return Err(refusal(format!("makes {groups} groups, past the limit of {MAX_GROUPS}")));
         }
         Ok(Some(Self { of_rank, groups }))
     }
 }
 
-fn parse(name: &str, text: &str) -> Option<(Operator, usize)> {
+fn parse(name: &str, text: &str) -> Option<(SplitOperator, usize)> {
     if name == VARIABLES[0] {
         return Some((
             OPERATORS[0].1,

@@ -155,7 +155,8 @@ impl Template {
         let health = top.section(&keys::SOURCE)?.read("health", Field::text)?;
         let mut setup = Setup::read(&root, resized, &self.catalog)?;
         self.mark_guesses(&mut setup, &[], &stated);
-        let (mut cases, mut setups) = (Vec::new(), BTreeMap::new());
+        let mut cases = Vec::new();
+        let mut setups = BTreeMap::new();
         for index in 0..self.cases.len() {
             let case = match self.unusable.get(&index) {
                 Some(error) => Err(error.clone()),
@@ -227,7 +228,8 @@ impl Template {
         };
         let mut case = Case::read(index, top.section(&keys::CASE)?, &item.origin, setup)
             .map_err(|e| e.at(&item.origin))?;
-        (case.is_written, case.setup_key) = (self.is_written(index), setup_key);
+        case.is_written = self.is_written(index);
+        case.setup_key = setup_key;
         if self.faults != Faults::None {
             case.setup.faults.extend(case.proven_faults.iter().cloned());
         }

@@ -1,6 +1,6 @@
 //! What switches and NICs do with packets: keys of the `[fabric]` table, laid over presets.
 
-use super::document::{Item, Origin, Table, Value};
+use super::document::{Item, ItemTable, Origin, Value};
 use super::field::{Field, Section};
 use super::rails::Rails;
 use crate::base::error::{Error, Result, choose};
@@ -105,7 +105,7 @@ pub struct Sharp {
 /// The user's keys over the presets'.
 struct Knobs<'a> {
     section: Section<'a>,
-    presets: Table,
+    presets: ItemTable,
 }
 
 impl Knobs<'_> {
@@ -171,7 +171,7 @@ impl Transport {
         catalog: &Catalog,
         assumed: &mut Vec<String>,
     ) -> Result<Self> {
-        let mut knobs = Knobs { section, presets: Table::new() };
+        let mut knobs = Knobs { section, presets: ItemTable::new() };
         for (key, usual, presets) in [
             ("switch", rails.link.switch.as_str(), &catalog.switch),
             ("nic", "connectx-7", &catalog.nic),
@@ -259,7 +259,8 @@ impl Congestion {
                 knobs.reference(key, "ecn_rate")?.map_or(1.0, |rate| rails.rate.gbs() / rate.gbs());
             Ok(Bytes((knobs.get(key, Field::size)?.as_f64() * scale) as u64))
         };
-        let (ecn_min, ecn_max) = (threshold("ecn_min")?, threshold("ecn_max")?);
+        let ecn_min = threshold("ecn_min")?;
+        let ecn_max = threshold("ecn_max")?;
         if ecn_min > ecn_max {
             return Err(Error::bad_input(format!(
                 "`fabric.ecn_min` ({ecn_min}) is above `fabric.ecn_max` ({ecn_max})"

@@ -46,7 +46,8 @@ fn set(adapter: &mut Adapter, key: &str, value: &str) {
 /// A file may list a port for several hosts. The best of them shows the design.
 fn set_best(found: &mut Found, port: &str, key: &str, value: &str) {
     let adapter = found.adapter(port);
-    let (active, gbit_s) = (adapter.active, adapter.gbit_s);
+    let active = adapter.active;
+    let gbit_s = adapter.gbit_s;
     set(adapter, key, value);
     let differs = active.is_some_and(|own| Some(own) != adapter.active);
     let rates = gbit_s.zip(adapter.gbit_s).filter(|(first, second)| first != second);
@@ -73,14 +74,13 @@ impl Reader for AdapterReader {
         found.lists_some_adapters |= names_a_device || is_cut;
         self.is_after_port &= line.is_empty();
         if line.starts_with("CA '") {
-            (self.device, self.port) = (quoted().map(String::from), None);
+            self.device = quoted().map(String::from);
+            self.port = None;
         } else if line.starts_with("Infiniband device '") {
-            (self.device, self.port) = (
-                None,
-                quoted()
-                    .zip(line.split_whitespace().nth(4))
-                    .map(|(device, port)| port_name(device, port)),
-            );
+            self.device = None;
+            self.port = quoted()
+                .zip(line.split_whitespace().nth(4))
+                .map(|(device, port)| port_name(device, port));
         } else if line.starts_with("ibpanic:") {
             found.lists_some_adapters = true;
             found.warn("ibstat failed part of the way, so the list of adapters is cut short");
@@ -133,8 +133,8 @@ impl AdapterReader {
             set(found.adapter(&port_name(&parts[1], &parts[2])), "state", &parts[3]);
         } else if line.contains("/ports/") || line.contains("/device/") {
             let parts = pattern!(r"^(?:\S*/)?([^/\s]+)/(?:ports/(\d+)/(state|rate|link_layer)|device/(numa_node|uevent)):\s*(.*)").captures(line)?;
-            let (port, key) =
-                (parts.get(2).map_or("1", |port| port.as_str()), parts.get(3).or(parts.get(4))?);
+            let port = parts.get(2).map_or("1", |port| port.as_str());
+            let key = parts.get(3).or(parts.get(4))?;
             set(found.adapter(&port_name(&parts[1], port)), key.as_str(), &parts[5]);
         } else if line.starts_with("device") && line.ends_with("node GUID") {
             self.lists_devices = true;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::Reader;
 use super::text::{guid, number, pattern};
-use crate::read::cables::{Cabling, End, Speed};
-use crate::read::found::{Found, Subject};
+use crate::read::cables::{CableEnd, Cabling, Speed};
+use crate::read::found::{FactTopic, Found};
 
-const MOST_ENDS: usize = 1 << 21;
+const MAX_ENDS: usize = 1 << 21;
 
 /// A switch or an adapter, and one of its ports.
 type Socket = (u64, u16);
@@ -16,8 +16,8 @@ type Socket = (u64, u16);
 #[derive(Default)]
 pub struct CablingReader {
     /// The switch or adapter whose block this is.
-    current: Option<End>,
-    ends: BTreeMap<Socket, (End, Socket, Speed)>,
+    current: Option<CableEnd>,
+    ends: BTreeMap<Socket, (CableEnd, Socket, Speed)>,
     unused_ports: usize,
 }
 
@@ -48,20 +48,20 @@ fn speed_of_lane(text: &str) -> Option<Speed> {
 impl CablingReader {
     fn add(
         &mut self,
-        own: End,
+        own: CableEnd,
         port: &str,
         peer: (Option<u64>, &str),
         speed: Option<Speed>,
     ) -> Option<()> {
         let cable = (own.clone(), (peer.0?, peer.1.parse().ok()?), speed?);
-        (self.ends.len() < MOST_ENDS).then_some(())?;
+        (self.ends.len() < MAX_ENDS).then_some(())?;
         self.ends.insert((own.id, port.parse().ok()?), cable).map(drop)
     }
 
     fn discovered(&mut self, line: &str) -> Option<()> {
         if line.starts_with('[') {
             let parts = pattern!(r#"^\[(\d+)\](?:\[[^\]]*\])?(?:\(([0-9a-f]+)\))?\s*"[SH]-([0-9a-f]+)"\[(\d+)\].*\s(\d+)x([A-Z]+(?:10)?)"#).captures(line)?;
-            let own = End {
+            let own = CableEnd {
                 port_guid: parts.get(2).and_then(|own| guid(own.as_str())),
                 ..self.current.clone()?
             };
@@ -74,7 +74,7 @@ impl CablingReader {
         }
         let parts = pattern!(r#"^(Switch|Ca)\s+\d+\s+"[SH]-([0-9a-f]+)"\s*#\s*"([^"]*)""#)
             .captures(line)?;
-        self.current = Some(End {
+        self.current = Some(CableEnd {
             id: guid(&parts[2])?,
             is_switch: &parts[1] == "Switch",
             name: parts[3].trim().into(),
@@ -89,7 +89,7 @@ impl CablingReader {
         );
         let parts = form.captures(line)?;
         self.unused_ports += usize::from(parts.get(6).is_none());
-        let own = End {
+        let own = CableEnd {
             id: guid(&parts[3])?,
             is_switch: &parts[1] == "SW",
             name: parts.get(8)?.as_str().into(),
@@ -106,13 +106,14 @@ impl CablingReader {
         self.unused_ports += usize::from(parts.get(6).is_none());
         let port_guid = parts.get(1).and_then(|own| guid(own.as_str()));
         // In the one-line form only the number of its ports tells a switch, which is settled at the end.
-        let named = parts.get(2).map(|name| End {
+        let named = parts.get(2).map(|name| CableEnd {
             id: 0,
             is_switch: false,
             name: name.as_str().trim().into(),
             port_guid,
         });
-        let own = End { id: parts[3].parse().ok()?, port_guid, ..named.or(self.current.clone())? };
+        let own =
+            CableEnd { id: parts[3].parse().ok()?, port_guid, ..named.or(self.current.clone())? };
         self.add(
             own,
             &parts[4],
@@ -126,7 +127,7 @@ impl Reader for CablingReader {
     fn line(&mut self, line: &str, found: &mut Found) {
         let line = line.trim();
         let heading = |name: &str, is_switch: bool| {
-            Some(End {
+            Some(CableEnd {
                 id: 0,
                 is_switch,
                 name: name.trim().trim_end_matches(':').into(),
@@ -150,15 +151,18 @@ impl Reader for CablingReader {
             found.warn("a part of the fabric did not answer, so it may be missing");
         }
         if !self.ends.is_empty() {
-            found.mark(Subject::Fabric);
+            found.mark(FactTopic::Fabric);
         }
     }
 
     fn finish(&mut self, found: &mut Found) {
         let has_many_ports = |id: u64| self.ends.range((id, 0)..=(id, u16::MAX)).nth(2).is_some();
-        let end =
-            |own: &End| End { is_switch: own.is_switch || has_many_ports(own.id), ..own.clone() };
-        let (mut cables, mut halves) = (Vec::new(), 0);
+        let end = |own: &CableEnd| CableEnd {
+            is_switch: own.is_switch || has_many_ports(own.id),
+            ..own.clone()
+        };
+        let mut cables = Vec::new();
+        let mut halves = 0;
         for (key, (own, peer, speed)) in &self.ends {
             match self.ends.get(peer) {
                 Some((other, ..)) if key < peer => cables.push(([end(own), end(other)], *speed)),
@@ -174,7 +178,9 @@ impl Reader for CablingReader {
         if !cables.is_empty() {
             let cabling = Cabling::new(cables);
             found.say(format!("{}; {} unused ports", cabling.in_words(), self.unused_ports));
-            cabling.oddities().into_iter().for_each(|oddity| found.warn(oddity));
+            for oddity in cabling.oddities() {
+                found.warn(oddity);
+            }
             found.cabling = Some(cabling);
         }
     }

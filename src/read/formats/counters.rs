@@ -36,7 +36,7 @@ impl CounterReader {
         } else {
             (key.into(), value.into())
         };
-        let has_room = self.readings.len() < Found::MOST;
+        let has_room = self.readings.len() < Found::MAX;
         match self
             .readings
             .iter_mut()

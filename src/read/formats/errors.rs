@@ -10,7 +10,7 @@ use crate::read::found::Found;
 
 /// How directly an error points at the host that it names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Weight {
+enum Directness {
     /// Its process was the one that failed, for some reason.
     Process,
     /// A transfer of its adapter failed, which the other end can cause too.
@@ -22,24 +22,24 @@ enum Weight {
 #[derive(Default)]
 pub struct ErrorReader {
     /// By section of the file: the weightiest errors, one for each host.
-    sections: BTreeMap<usize, (Weight, Vec<LoggedError>)>,
+    sections: BTreeMap<usize, (Directness, Vec<LoggedError>)>,
 }
 
 /// What a line says of one host: how directly, its name, and the words without any label that a launcher put before them.
-type Report<'a> = (Weight, &'a str, &'a str);
+type HostReport<'a> = (Directness, &'a str, &'a str);
 
 /// A warning of NCCL's own, which starts `host:pid:tid [gpu]`.
-fn of_library(line: &str) -> Option<Report<'_>> {
+fn of_library(line: &str) -> Option<HostReport<'_>> {
     let (head, message) = line.split_once("CCL WARN")?;
     let host = pattern!(r"([A-Za-z0-9][\w.-]*):\d+:\d+ \[-?\d+\]").captures(head)?.get(1)?.as_str();
     let is_of_port =
         pattern!(r"(?i)async.*event.*(port error|fatal|catastrophic)").is_match(message);
     if is_of_port || is_of_gpu(message) {
-        Some((Weight::Hardware, host, message))
+        Some((Directness::Hardware, host, message))
     } else {
         pattern!(r"(?i)got completion|completed with error|ibv_\w+ failed|send failed")
             .is_match(message)
-            .then_some((Weight::Transfer, host, message))
+            .then_some((Directness::Transfer, host, message))
     }
 }
 
@@ -51,8 +51,8 @@ fn is_of_gpu(message: &str) -> bool {
 }
 
 /// A line of nccl-tests, of a launcher or of the adapter's driver.
-fn of_launch(line: &str) -> Option<Report<'_>> {
-    let report = |weight: Weight, parts: regex::Captures| {
+fn of_launch(line: &str) -> Option<HostReport<'_>> {
+    let report = |weight: Directness, parts: regex::Captures| {
         let host = parts.iter().skip(1).flatten().next()?;
         Some((weight, &line[host.range()], &line[parts.get(0)?.start()..]))
     };
@@ -67,15 +67,18 @@ fn of_launch(line: &str) -> Option<Report<'_>> {
         r"on node ([\w.-]+) exited on signal (?:4|6|7|8|11)\b|srun: error: ([\w.-]+): tasks? [\d,-]+: (?:Segmentation|Bus error|Aborted|Out Of Memory)|\[([\w.-]+):\d+ *:\d+(?::\d+)?\] Caught signal"
     );
     if let Some(parts) = lost.captures(line) {
-        report(if line.contains("Task launch") { Weight::Process } else { Weight::Hardware }, parts)
+        report(
+            if line.contains("Task launch") { Directness::Process } else { Directness::Hardware },
+            parts,
+        )
     } else if let Some(parts) = unreachable.captures(line) {
-        report(Weight::Process, parts)
+        report(Directness::Process, parts)
     } else if let Some(parts) = transfer.captures(line) {
-        report(Weight::Transfer, parts)
+        report(Directness::Transfer, parts)
     } else if let Some(parts) = test.captures(line).filter(|_| !line.contains("remote process")) {
-        report(if is_of_gpu(line) { Weight::Hardware } else { Weight::Process }, parts)
+        report(if is_of_gpu(line) { Directness::Hardware } else { Directness::Process }, parts)
     } else {
-        report(Weight::Process, crash.captures(line)?)
+        report(Directness::Process, crash.captures(line)?)
     }
 }
 
@@ -100,7 +103,8 @@ impl ErrorReader {
         let Some((weight, host, words)) = named else { return };
         let (most, errors) = self.sections.entry(section).or_insert((weight, Vec::new()));
         if weight > *most {
-            (*most, *errors) = (weight, Vec::new());
+            *most = weight;
+            *errors = Vec::new();
         }
         let known = errors.iter_mut().find(|own| short_host(&own.host) == short_host(host));
         if weight < *most {
@@ -114,7 +118,7 @@ impl ErrorReader {
                 adapter: adapter_in(line),
                 text: excerpt(words.trim()),
                 place: found.place(found.line),
-                is_local: weight == Weight::Hardware,
+                is_local: weight == Directness::Hardware,
             });
         }
     }

@@ -2,7 +2,7 @@
 
 use super::Reader;
 use super::text::{bus, generation, number, pair, pattern};
-use crate::read::found::{Found, Subject};
+use crate::read::found::{FactTopic, Found};
 
 #[derive(Default)]
 pub struct GpuReader {
@@ -39,15 +39,17 @@ impl Reader for GpuReader {
                 .and_then(|(index, rest)| index.parse().ok().zip(rest.split_once(" (UUID")))
             {
                 let gpu = found.gpu(index);
-                (self.current, gpu.product, gpu.links) =
-                    (Some(gpu.index), Some(product.into()), None);
+                self.current = Some(gpu.index);
+                gpu.product = Some(product.into());
+                gpu.links = None;
             }
             return;
         } else if let Some(index) = line.strip_prefix("Card ").and_then(|index| index.parse().ok())
         {
             self.current = Some(index);
         } else if let Some(count) = line.strip_prefix("Attached GPUs").and_then(pair) {
-            (self.attached, self.blocks) = (number(count.1), 0);
+            self.attached = number(count.1);
+            self.blocks = 0;
         }
         let Some(index) = self.current else { return };
         let Some((key, value)) = pair(line).filter(|(_, value)| !value.is_empty()) else {
@@ -71,7 +73,7 @@ impl Reader for GpuReader {
             }
             // A GPU that shares NVLink with no other host has a cluster id of zeros.
             (_, "ClusterUUID") if value != "N/A" && value.contains(|c| !"0-".contains(c)) => {
-                found.mark(Subject::Domain);
+                found.mark(FactTopic::Domain);
                 found.domain_nodes.get_or_insert(0);
             }
             (_, "NVML") if value.contains("inactive") => found.gpu(index).links = Some((0, 0.0)),

@@ -27,7 +27,7 @@ const MAX_COMMAND: usize = 1 << 15;
 
 /// A command that starts a benchmark.
 #[derive(Clone, Debug, Default)]
-pub struct Launch {
+pub struct LaunchLine {
     pub line: usize,
     pub op: Option<Op>,
     /// Its own settings. Those that were exported before it are the [`LaunchReader`]'s.
@@ -107,7 +107,7 @@ fn words_of(text: &str) -> Vec<String> {
 
 impl LaunchReader {
     /// Returns the benchmark's command that ends on this line, if one does.
-    pub fn line(&mut self, line: &str, number: usize) -> Option<Launch> {
+    pub fn line(&mut self, line: &str, number: usize) -> Option<LaunchLine> {
         let line = line.trim();
         let (mut text, first_line) = self.continued.take().unwrap_or((String::new(), number));
         if let Some(start) = line.strip_suffix('\\').filter(|_| text.len() < MAX_COMMAND) {
@@ -127,7 +127,7 @@ impl LaunchReader {
         if text.contains("CCL_") {
             let setting = pattern!(r#"\b([NR]CCL_[A-Z0-9_]+)=["']?([\w^=,:/.${}-]*[\w}])"#);
             for parts in setting.captures_iter(&text) {
-                if is_setting(&parts[1]) && self.seen.len() < Found::MOST {
+                if is_setting(&parts[1]) && self.seen.len() < Found::MAX {
                     self.seen.insert((parts[1].into(), parts[2].into()));
                 }
             }
@@ -145,7 +145,7 @@ impl LaunchReader {
             let statement: Vec<&str> =
                 statement.into_iter().filter(|word| !["", "&&", "do"].contains(word)).collect();
             if let Some(own) = self.launch(&statement) {
-                launch = Some(Launch { line: first_line, may_be_comment, ..own });
+                launch = Some(LaunchLine { line: first_line, may_be_comment, ..own });
             } else if !may_be_comment {
                 self.export(&statement, first_line);
             }
@@ -186,11 +186,11 @@ impl LaunchReader {
         };
         for (name, value) in changes {
             let value = value.and_then(|value| self.resolved(value));
-            if is_kept(name) && self.exports.len() < Found::MOST {
+            if is_kept(name) && self.exports.len() < Found::MAX {
                 self.exports.push((line, name.into(), value.clone()));
             }
             match value {
-                Some(value) if self.variables.len() < Found::MOST => {
+                Some(value) if self.variables.len() < Found::MAX => {
                     self.variables.insert(name.into(), value)
                 }
                 _ => self.variables.remove(name),
@@ -198,7 +198,7 @@ impl LaunchReader {
         }
     }
 
-    fn launch(&self, words: &[&str]) -> Option<Launch> {
+    fn launch(&self, words: &[&str]) -> Option<LaunchLine> {
         let found = words.iter().enumerate().find_map(|(place, word)| {
             assignment(word).is_none().then_some(())?;
             Some((place, program(word)?))
@@ -209,7 +209,7 @@ impl LaunchReader {
             return None;
         }
         let end = found.map_or(words.len(), |(place, _)| place);
-        let mut launch = Launch { op: found.map(|(_, (op, _))| op), ..Launch::default() };
+        let mut launch = LaunchLine { op: found.map(|(_, (op, _))| op), ..LaunchLine::default() };
         launch.arguments = words.iter().skip(end + 1).map(|&word| word.into()).collect();
         let after = |flags: &[&str], words: &[&str]| {
             let pair = words

@@ -7,15 +7,15 @@ use petgraph::unionfind::UnionFind;
 
 use super::Reader;
 use super::text::{number, number_after, pair, pattern};
-use crate::read::found::{Found, Subject};
-use crate::read::layout::{Device, Layout, Links, Placed};
+use crate::read::found::{FactTopic, Found};
+use crate::read::layout::{NodeLayout, Placed, ShownDevice, ShownLinks};
 
-const MOST_ROWS: usize = 512;
+const MAX_ROWS: usize = 512;
 const GPU_KINDS: [(&str, Option<&str>); 3] =
     [("GPU", None), ("MLU", Some("MLU")), ("NPU", Some("NPU"))];
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Cell {
+enum MatrixCell {
     Itself,
     OneSwitch,
     Switches,
@@ -27,7 +27,7 @@ enum Cell {
     Xgmi,
 }
 
-impl Cell {
+impl MatrixCell {
     fn read(word: &str) -> Option<Self> {
         Some(match word {
             "X" => Self::Itself,
@@ -45,7 +45,7 @@ impl Cell {
 
 struct MatrixRow {
     name: String,
-    cells: Vec<Cell>,
+    cells: Vec<MatrixCell>,
     /// Its NUMA node or, failing that, its CPUs.
     affinity: Option<String>,
 }
@@ -73,14 +73,14 @@ impl Reader for MatrixReader {
         {
             self.numa.insert(gpu.into(), node.to_string());
         } else if let Some(row) = read_row(&unfused(line)) {
-            found.mark(Subject::Layout);
-            if row.cells[0] == Cell::Itself {
+            found.mark(FactTopic::Layout);
+            if row.cells[0] == MatrixCell::Itself {
                 self.abandon(found);
             }
             self.rows.push(row);
             if self.rows.len() == self.rows[0].cells.len() {
                 let is_square = |(place, row): (usize, &MatrixRow)| {
-                    row.cells.len() == self.rows.len() && row.cells[place] == Cell::Itself
+                    row.cells.len() == self.rows.len() && row.cells[place] == MatrixCell::Itself
                 };
                 if self.rows.iter().enumerate().all(is_square) && self.whole.len() < 16 {
                     self.whole.push(std::mem::take(&mut self.rows));
@@ -110,14 +110,15 @@ fn unfused(line: &str) -> Cow<'_, str> {
 fn read_row(line: &str) -> Option<MatrixRow> {
     let mut words = line.split_ascii_whitespace();
     let name = words.next().filter(|name| {
-        name.starts_with(|c: char| c.is_ascii_alphabetic()) && Cell::read(name).is_none()
+        name.starts_with(|c: char| c.is_ascii_alphabetic()) && MatrixCell::read(name).is_none()
     })?;
     // rocm-smi has 0 for a GPU itself, in this table and in two tables of numbers.
     let is_rocm = name.starts_with("GPU") && (line.contains("XGMI") || line.contains("PCIE"));
-    let cell =
-        |word: &str| if is_rocm && word == "0" { Some(Cell::Itself) } else { Cell::read(word) };
-    let cells: Vec<Cell> = words.clone().map_while(cell).take(MOST_ROWS).collect();
-    cells.contains(&Cell::Itself).then_some(())?;
+    let cell = |word: &str| {
+        if is_rocm && word == "0" { Some(MatrixCell::Itself) } else { MatrixCell::read(word) }
+    };
+    let cells: Vec<MatrixCell> = words.clone().map_while(cell).take(MAX_ROWS).collect();
+    cells.contains(&MatrixCell::Itself).then_some(())?;
     // The NUMA node is the second column after the cells, or the only one if that of CPUs is empty.
     let mut tail: Vec<&str> = words.skip(cells.len()).take(3).collect();
     if tail.len() > 1 && tail[tail.len() - 1] == "N/A" || tail.len() == 3 {
@@ -134,7 +135,7 @@ impl MatrixReader {
         }
     }
 
-    fn layout(&self, rows: &[MatrixRow]) -> Layout {
+    fn layout(&self, rows: &[MatrixRow]) -> NodeLayout {
         let kind = GPU_KINDS.iter().find(|(prefix, _)| rows[0].name.starts_with(prefix));
         let gpus = rows
             .iter()
@@ -144,23 +145,27 @@ impl MatrixReader {
             (0..rows.len()).flat_map(|a| (a + 1..rows.len()).map(move |b| (a, b, rows[a].cells[b])))
         };
         let is_mlu = kind.is_some_and(|kind| kind.0 == "MLU");
-        let within = |level: Cell| {
+        let within = |level: MatrixCell| {
             let mut sets = UnionFind::new(rows.len());
             // The two chips of a card share its slot, which their direct link hides.
-            let on_one_card = |a: usize, b: usize, cell: Cell| {
-                is_mlu && level > Cell::OneSwitch && a / 2 == b / 2 && cell > Cell::Sockets
+            let on_one_card = |a: usize, b: usize, cell: MatrixCell| {
+                is_mlu
+                    && level > MatrixCell::OneSwitch
+                    && a / 2 == b / 2
+                    && cell > MatrixCell::Sockets
             };
             pairs()
                 .filter(|&(a, b, cell)| cell <= level || on_one_card(a, b, cell))
                 .for_each(|(a, b, _)| _ = sets.union(a, b));
             sets.into_labeling()
         };
-        let (inner, outer, by_path) =
-            (within(Cell::OneSwitch), within(Cell::Switches), within(Cell::OneCpu));
+        let inner = within(MatrixCell::OneSwitch);
+        let outer = within(MatrixCell::Switches);
+        let by_path = within(MatrixCell::OneCpu);
         let affinity = |gpu: usize| rows[gpu].affinity.as_ref().or(self.numa.get(&gpu));
         let numa_of_gpu = |gpu: usize| match affinity(gpu) {
             Some(own) => (0..gpus).position(|other| affinity(other) == Some(own)).unwrap_or(0),
-            None if pairs().any(|(_, b, cell)| b < gpus && cell > Cell::Sockets) => 0,
+            None if pairs().any(|(_, b, cell)| b < gpus && cell > MatrixCell::Sockets) => 0,
             None => by_path[gpu],
         };
         let place = |(index, row): (usize, &MatrixRow)| {
@@ -168,16 +173,20 @@ impl MatrixReader {
                 .reduce(|best, gpu| if row.cells[gpu] < row.cells[best] { gpu } else { best });
             let name = self.nic_names.get(&row.name).unwrap_or(&row.name);
             Placed {
-                device: if index < gpus { Device::Gpu(index) } else { Device::Nic(name.clone()) },
+                device: if index < gpus {
+                    ShownDevice::Gpu(index)
+                } else {
+                    ShownDevice::Nic(name.clone())
+                },
                 numa: nearest.map_or(0, numa_of_gpu) as i64,
                 switches: vec![outer[index] as u64, inner[index] as u64],
             }
         };
-        let count = |cell: Cell| {
-            if let Cell::Direct(count) = cell {
+        let count = |cell: MatrixCell| {
+            if let MatrixCell::Direct(count) = cell {
                 Some(count)
             } else {
-                (cell == Cell::Xgmi).then_some(1)
+                (cell == MatrixCell::Xgmi).then_some(1)
             }
         };
         let direct: Vec<[usize; 3]> = pairs()
@@ -188,13 +197,13 @@ impl MatrixReader {
         let is_switched = direct.len() == gpus * gpus.saturating_sub(1) / 2
             && direct.iter().all(|pair| pair[2] == direct[0][2] && pair[2] * (gpus - 1) > 18);
         let links = match direct.first() {
-            None => Links::None,
-            Some(pair) if is_switched => Links::Switched(pair[2]),
-            Some(_) => Links::Direct(direct),
+            None => ShownLinks::None,
+            Some(pair) if is_switched => ShownLinks::Switched(pair[2]),
+            Some(_) => ShownLinks::Direct(direct),
         };
         let hint = kind
             .and_then(|kind| kind.1)
-            .or(pairs().any(|pair| pair.2 == Cell::Xgmi).then_some("XGMI"));
-        Layout { rank: 0, devices: rows.iter().enumerate().map(place).collect(), links, hint }
+            .or(pairs().any(|pair| pair.2 == MatrixCell::Xgmi).then_some("XGMI"));
+        NodeLayout { rank: 0, devices: rows.iter().enumerate().map(place).collect(), links, hint }
     }
 }

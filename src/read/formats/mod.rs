@@ -17,7 +17,7 @@ mod targets;
 mod text;
 mod xml;
 
-use super::found::{Found, Run};
+use super::found::{Found, LoggedRun};
 use crate::base::error::Result;
 
 pub use launch::is_setting;
@@ -142,7 +142,8 @@ impl Readers {
             }
             return;
         }
-        let (labelled, line) = (line, text::unnumbered(text::unlabelled(line)));
+        let labelled = line;
+        let line = text::unnumbered(text::unlabelled(line));
         if let Some(launch) = self.launches.line(line, self.found.line) {
             self.runs.launched(launch);
         }
@@ -152,13 +153,17 @@ impl Readers {
         }
         self.runs.line(line, &mut self.found);
         self.table.line(self.found.line, line);
-        self.others.iter_mut().for_each(|reader| reader.line(line, &mut self.found));
+        for reader in self.others.iter_mut() {
+            reader.line(line, &mut self.found);
+        }
     }
 
     fn finish(mut self) -> Result<Found> {
         // What is settled only now is on no one line.
         self.found.line = 0;
-        self.others.iter_mut().for_each(|reader| reader.finish(&mut self.found));
+        for reader in self.others.iter_mut() {
+            reader.finish(&mut self.found);
+        }
         let sections = self.log.finish(&mut self.found);
         self.runs.finish(&sections, &self.launches, &self.errors, &mut self.found);
         self.launches.finish(&mut self.found);
@@ -170,10 +175,10 @@ impl Readers {
             .filter(|_| !self.found.is_usable() && self.found.summary.is_empty())
         {
             self.found.say("a run that failed at its launch");
-            self.found.runs.push(Run {
+            self.found.runs.push(LoggedRun {
                 failure: Some(error.text.clone()),
                 error: Some(error),
-                ..Run::default()
+                ..LoggedRun::default()
             });
         }
         if !self.has_text {

@@ -10,7 +10,7 @@ use super::launch::is_setting;
 use super::text::{number, number_after, pattern, unlabelled};
 use crate::base::units::trimmed;
 use crate::model::operation::Op;
-use crate::read::found::{Communicator, Env, Found, Log, RunFacts, Subject};
+use crate::read::found::{Env, FactTopic, Found, Log, LoggedCommunicator, RunFacts};
 use crate::read::lists::joined;
 
 static MARK: LazyLock<Finder> = LazyLock::new(|| Finder::new("CCL "));
@@ -28,7 +28,7 @@ const CALLS: [(&str, Op); 5] = [
 ];
 
 /// Its ports' names, its link, and its Gb/s.
-type Device = (Vec<String>, Option<&'static str>, Option<f64>);
+type LoggedNic = (Vec<String>, Option<&'static str>, Option<f64>);
 
 /// How often each text was seen.
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Votes {
     fn add(&mut self, text: &str) {
         if let Some(count) = self.0.get_mut(text) {
             *count += 1;
-        } else if self.0.len() < Found::MOST && text.len() <= 256 {
+        } else if self.0.len() < Found::MAX && text.len() <= 256 {
             self.0.insert(text.into(), 1);
         }
     }
@@ -58,14 +58,14 @@ impl Votes {
 
 /// The lines that belong to one run.
 #[derive(Default)]
-struct Section {
+struct LogSection {
     facts: RunFacts,
     version: Votes,
     /// `NAME=value`.
     env: Votes,
 }
 
-impl Section {
+impl LogSection {
     fn finish(self) -> RunFacts {
         // RCCL also prints the version of NCCL that it follows.
         let of_rccl = self.version.0.keys().find(|text| text.starts_with('R'));
@@ -89,7 +89,7 @@ pub struct LogReader {
     number: usize,
     /// That of the last warning.
     warning: usize,
-    present: Section,
+    present: LogSection,
     /// By their numbers, the sections before it.
     earlier: Vec<RunFacts>,
     log: Log,
@@ -100,7 +100,7 @@ pub struct LogReader {
     /// What it says of its communicators, graphs, tuning and choices, in words.
     facts: Votes,
     /// By NCCL's number.
-    devices: BTreeMap<u16, Device>,
+    devices: BTreeMap<u16, LoggedNic>,
     used: BTreeSet<u16>,
     /// For each of those, the first rank that reached it by GDR.
     first_ranks: BTreeMap<u16, usize>,
@@ -129,7 +129,7 @@ impl LogReader {
         }
         if rest.starts_with("version") {
             self.note_version(line);
-            found.mark(Subject::Library);
+            found.mark(FactTopic::Library);
             return None;
         }
         self.lines += 1;
@@ -139,10 +139,10 @@ impl LogReader {
         if let Some(message) = rest.strip_prefix("INFO") {
             self.message(message.trim());
             if self.present.facts.version_line == found.line {
-                found.mark(Subject::Library);
+                found.mark(FactTopic::Library);
             }
             if !self.devices.is_empty() || self.log.link.is_some() {
-                found.mark(Subject::Adapters);
+                found.mark(FactTopic::Adapters);
             }
         }
         let Some(head) =
@@ -254,7 +254,8 @@ impl LogReader {
         let simple = text.split('|').skip(3).step_by(3).filter_map(|cell| cell.split_once('/'));
         for (name, (latency, algbw)) in self.columns.iter().zip(simple) {
             if number::<f64>(algbw) > Some(0.0) {
-                let (latency, algbw) = (latency.trim(), algbw.trim());
+                let latency = latency.trim();
+                let algbw = algbw.trim();
                 self.facts
                     .add(&format!("expects all_reduce by {name} at {latency} us and {algbw} GB/s"));
             }
@@ -294,11 +295,12 @@ impl LogReader {
         if let Some((ranks, nodes)) = count(" nRanks ").zip(count(" nNodes ")) {
             self.facts.add(&format!("{ranks} ranks on {nodes} nodes"));
             let facts = &mut self.present.facts;
-            let (ranks, nodes) = (ranks as usize, nodes as usize);
+            let ranks = ranks as usize;
+            let nodes = nodes as usize;
             let local_ranks = count(" localRanks ").unwrap_or(0) as usize;
             if nodes > 0 {
                 facts.communicator =
-                    facts.communicator.max(Some(Communicator { ranks, nodes, local_ranks }));
+                    facts.communicator.max(Some(LoggedCommunicator { ranks, nodes, local_ranks }));
             }
             facts.uses_mnnvl |= count(" MNNVL ") == Some(1);
             keep_first(&mut facts.domain_line, self.number);
@@ -448,8 +450,9 @@ fn together(sections: &[RunFacts]) -> RunFacts {
     let mut env = Env::new();
     for own in sections.iter().rev() {
         if own.version.is_some() {
-            (all.library, all.version, all.version_line) =
-                (own.library, own.version.clone(), own.version_line);
+            all.library = own.library;
+            all.version = own.version.clone();
+            all.version_line = own.version_line;
         }
         if !own.env.is_empty() {
             env.extend(own.env.clone());
@@ -461,11 +464,13 @@ fn together(sections: &[RunFacts]) -> RunFacts {
             all.connection_line = own.connection_line;
         }
         if own.has_nvls >= all.has_nvls {
-            (all.has_nvls, all.nvls_line) = (own.has_nvls, own.nvls_line);
+            all.has_nvls = own.has_nvls;
+            all.nvls_line = own.nvls_line;
         }
         if own.communicator >= all.communicator {
-            (all.communicator, all.uses_mnnvl, all.domain_line) =
-                (own.communicator, own.uses_mnnvl, own.domain_line);
+            all.communicator = own.communicator;
+            all.uses_mnnvl = own.uses_mnnvl;
+            all.domain_line = own.domain_line;
         }
         all.has_debug |= own.has_debug;
         all.sharp |= own.sharp;

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use super::Reader;
 use super::text::{bus, generation, number_after, pair, pattern};
-use crate::read::found::{Bus, Found, Slot, Subject};
-use crate::read::layout::{Device, Layout, Placed};
+use crate::read::found::{Bus, FactTopic, Found, Slot};
+use crate::read::layout::{NodeLayout, Placed, ShownDevice};
 
 #[derive(Default)]
 struct Function {
@@ -47,7 +47,7 @@ impl Function {
 impl Reader for PciReader {
     fn line(&mut self, line: &str, found: &mut Found) {
         if line.contains("NVIDIA Corporation") {
-            found.mark(Subject::Gpu);
+            found.mark(FactTopic::Gpu);
         }
         let text = line.trim();
         if text.starts_with(['-', '+', '|', '\\']) {
@@ -62,7 +62,7 @@ impl Reader for PciReader {
         {
             // A device's other functions say nothing more of it, but bridges may be any function.
             self.in_block = (&parts[2] == "0" || parts[3].contains("bridge"))
-                && self.functions.len() < Found::MOST;
+                && self.functions.len() < Found::MAX;
             return self.functions.extend(self.in_block.then(|| Function {
                 bus: bus(&parts[1]),
                 name: parts[3].into(),
@@ -111,7 +111,8 @@ impl Reader for PciReader {
             }
             is_twin
         });
-        let (mut layout, mut redirects) = (Layout { rank: 2, ..Layout::default() }, Vec::new());
+        let mut layout = NodeLayout { rank: 2, ..NodeLayout::default() };
+        let mut redirects = Vec::new();
         for (own, bus) in self
             .functions
             .iter()
@@ -120,14 +121,16 @@ impl Reader for PciReader {
         {
             let device = if own.is_gpu() {
                 let gpu = found.gpu(layout.gpus());
-                (gpu.bus, gpu.slot) = (Some(bus), own.slot);
+                gpu.bus = Some(bus);
+                gpu.slot = own.slot;
                 let name = own.name.split_once(": ").map_or(own.name.as_str(), |(_, name)| name);
                 gpu.product.get_or_insert(name.split(" (").next().unwrap_or(name).into());
-                Device::Gpu(gpu.index)
+                ShownDevice::Gpu(gpu.index)
             } else if own.is_nic() {
                 let adapter = found.adapter(&format!("nic-{bus}"));
-                (adapter.bus, adapter.slot) = (Some(bus), own.slot);
-                Device::Nic(adapter.name.clone())
+                adapter.bus = Some(bus);
+                adapter.slot = own.slot;
+                ShownDevice::Nic(adapter.name.clone())
             } else {
                 continue;
             };
@@ -159,7 +162,9 @@ impl Reader for PciReader {
         } else if self.denied {
             found.warn("ACS and link widths are unknown; run `sudo lspci -vvv`");
         }
-        found.layouts.extend((layout.gpus() > 0).then_some(layout));
+        if layout.gpus() > 0 {
+            found.layouts.push(layout);
+        }
     }
 }
 
@@ -181,7 +186,7 @@ impl PciReader {
             let Some(&(_, domain, number)) = self.opened.last() else { return };
             let below = hex(5).map(|first| first..=hex(6).unwrap_or(first));
             self.opened.extend(hex(5).map(|first| (column, domain, first)));
-            if (below.is_some() || hex(4) == Some(0)) && self.functions.len() < Found::MOST {
+            if (below.is_some() || hex(4) == Some(0)) && self.functions.len() < Found::MAX {
                 let name = parts.get(7).map_or("", |name| name.as_str()).trim().into();
                 self.functions.push(Function {
                     bus: hex(3).map(|device| Bus { domain, number, device }),

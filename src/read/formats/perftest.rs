@@ -9,7 +9,7 @@ use crate::read::found::Found;
 const GBIT_PER_MIB: f64 = 8.0 * 1_048_576.0 / 1e9;
 
 #[derive(Clone, Default)]
-struct Sweep {
+struct PerftestSweep {
     title: String,
     device: Option<String>,
     /// Gb/s for each of its figures; none for a latency.
@@ -19,8 +19,8 @@ struct Sweep {
 
 #[derive(Default)]
 pub struct PerftestReader {
-    next: Sweep,
-    sweeps: Vec<Sweep>,
+    next: PerftestSweep,
+    sweeps: Vec<PerftestSweep>,
     in_table: bool,
     json_size: Option<u64>,
 }
@@ -35,13 +35,13 @@ impl Reader for PerftestReader {
                 pattern!(r"Device\s*:\s*(\S+)").captures(line).map(|parts| parts[1].into());
         } else if line.trim_start_matches('#').starts_with("bytes")
             && line.contains("iterations")
-            && self.sweeps.len() < Found::MOST
+            && self.sweeps.len() < Found::MAX
         {
             let unit = line
                 .contains("BW")
                 .then(|| if line.contains("Gb/sec") { 1.0 } else { GBIT_PER_MIB });
             // A server and a client that print into one stream repeat the header before the first size comes again.
-            self.sweeps.push(Sweep { unit, ..self.next.clone() });
+            self.sweeps.push(PerftestSweep { unit, ..self.next.clone() });
             self.in_table = true;
         } else if line.starts_with("Completion with error") {
             found.warn("perftest failed part of the way; its table is used as far as it goes");
@@ -54,13 +54,13 @@ impl Reader for PerftestReader {
                 }
                 ("MsgSize", size) => self.json_size = number(size),
                 // Its bandwidth names no unit, but its message rate is in millions.
-                ("MsgRate", rate) if self.sweeps.len() < Found::MOST => {
+                ("MsgRate", rate) if self.sweeps.len() < Found::MAX => {
                     let row = self
                         .json_size
                         .take()
                         .zip(number::<f64>(rate))
                         .map(|(size, rate)| (Bytes(size), size as f64 * rate * 8e-3));
-                    self.sweeps.extend(row.map(|row| Sweep {
+                    self.sweeps.extend(row.map(|row| PerftestSweep {
                         unit: Some(1.0),
                         rows: vec![row],
                         ..self.next.clone()
@@ -72,7 +72,7 @@ impl Reader for PerftestReader {
     }
 
     fn finish(&mut self, found: &mut Found) {
-        for Sweep { title, device, unit, rows } in
+        for PerftestSweep { title, device, unit, rows } in
             self.sweeps.drain(..).filter(|sweep| !sweep.rows.is_empty())
         {
             let peak = rows.iter().map(|row| row.1).fold(0.0, f64::max);
@@ -107,7 +107,7 @@ impl PerftestReader {
                 .get(if self.sweeps[last].unit.is_some() { 3 } else { 4 })
                 .filter(|_| figures.len() >= 5)?,
         );
-        let goes_on = |earlier: &Sweep| {
+        let goes_on = |earlier: &PerftestSweep| {
             earlier.rows.len() > 1 && earlier.rows.last().is_some_and(|before| before.0 <= row.0)
         };
         if last > 0
@@ -119,7 +119,7 @@ impl PerftestReader {
         }
         self.sweeps
             .last_mut()
-            .filter(|sweep| sweep.rows.len() < Found::MOST)
+            .filter(|sweep| sweep.rows.len() < Found::MAX)
             .map(|sweep| sweep.rows.push(row))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Reader;
 use crate::base::units::expand_hosts;
 use crate::model::scenario::{HostGroup, MAX_GPUS};
-use crate::read::found::{Found, Subject};
+use crate::read::found::{FactTopic, Found};
 
 #[derive(Default)]
 pub struct SlurmReader {
@@ -46,13 +46,13 @@ impl Reader for SlurmReader {
                 }
                 ("blocksizes" | "blocksize", _) => {
                     // The smallest block is what a site gives Slurm for one NVLink domain.
-                    found.mark(Subject::Domain);
+                    found.mark(FactTopic::Domain);
                     found.domain_nodes = super::text::number(value).filter(|&nodes| nodes > 0);
                     self.block_sizes = Some(value.into());
                 }
                 ("switches", Ok(names)) => self.children.extend(names),
                 ("nodes", Ok(names)) => {
-                    found.mark(Subject::Fabric);
+                    found.mark(FactTopic::Fabric);
                     self.hosts += names.len();
                     let (is_rack, name) = self.group.clone();
                     found.host_groups.push(HostGroup { is_rack, name, hosts: names });
@@ -64,12 +64,10 @@ impl Reader for SlurmReader {
     }
 
     fn finish(&mut self, found: &mut Found) {
-        let (switches, roots, leaves, hosts) = (
-            self.switches.len(),
-            self.switches.difference(&self.children).count(),
-            found.host_groups.len(),
-            self.hosts,
-        );
+        let switches = self.switches.len();
+        let roots = self.switches.difference(&self.children).count();
+        let leaves = found.host_groups.len();
+        let hosts = self.hosts;
         if switches > 0 {
             found.say(format!(
                 "Slurm: {switches} switches, {roots} roots, {leaves} leaves, {hosts} nodes"

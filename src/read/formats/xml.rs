@@ -6,14 +6,14 @@ use quick_xml::events::{BytesStart, Event};
 
 use super::Reader;
 use super::text::{bus, generation, guid};
-use crate::read::found::{Bus, Found, Slot, Subject};
-use crate::read::layout::{Device, Layout, Links, Placed};
+use crate::read::found::{Bus, FactTopic, Found, Slot};
+use crate::read::layout::{NodeLayout, Placed, ShownDevice, ShownLinks};
 use crate::read::lists::joined;
 
 const LONGEST: usize = 8 << 20;
 const DEEPEST: usize = 16;
 /// No GPU has more.
-const MOST_LINKS: usize = 18;
+const MAX_LINKS: usize = 18;
 const RDMA_NAMES: [&str; 7] = ["mlx", "ib", "roce", "rdma", "bnxt", "ionic", "efa"];
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Reader for XmlReader {
             && self.text.len() < LONGEST
         {
             if starts("<system") {
-                found.mark(Subject::Layout);
+                found.mark(FactTopic::Layout);
             }
             self.text.extend([line, "\n"]);
             if line.contains("</system>") || line.contains("</graphs>") {
@@ -39,7 +39,8 @@ impl Reader for XmlReader {
 
     fn finish(&mut self, found: &mut Found) {
         let text = std::mem::take(&mut self.text);
-        let (mut reader, mut system) = (quick_xml::Reader::from_str(&text), System::default());
+        let mut reader = quick_xml::Reader::from_str(&text);
+        let mut system = XmlSystem::default();
         let mut is_whole = false;
         for _ in 0..1 << 16 {
             match reader.read_event() {
@@ -76,7 +77,7 @@ struct Pci {
 }
 
 #[derive(Default)]
-struct System {
+struct XmlSystem {
     numa: i64,
     path: Vec<Pci>,
     /// Elements too deep to be kept.
@@ -95,8 +96,8 @@ fn value(tag: &BytesStart, name: &str) -> String {
         .map_or(String::new(), |attribute| attribute.value.into())
 }
 
-impl System {
-    fn place(&mut self, device: Device) {
+impl XmlSystem {
+    fn place(&mut self, device: ShownDevice) {
         let bridges = self
             .path
             .iter()
@@ -180,10 +181,12 @@ impl System {
             .map(|speed| f64::from(speed) / 1e3);
         adapter.link = (!is_rdma).then_some("tcp");
         if let Some(pci) = self.path.last_mut() {
-            (adapter.bus, adapter.slot, pci.has_nets) = (pci.bus, pci.slot, true);
+            adapter.bus = pci.bus;
+            adapter.slot = pci.slot;
+            pci.has_nets = true;
             adapter.link = adapter.link.or((pci.class == "0x020700").then_some("ib"));
         }
-        self.place(Device::Nic(name));
+        self.place(ShownDevice::Nic(name));
     }
 
     fn close(&mut self, name: &str, found: &mut Found) {
@@ -197,16 +200,17 @@ impl System {
             && let Some(pci) = self.path.pop()
         {
             if pci.class.starts_with("0x03") || pci.class.starts_with("0x12") {
-                self.place(Device::Gpu(self.gpus.len()));
+                self.place(ShownDevice::Gpu(self.gpus.len()));
                 self.gpus.push((pci.gpu, pci));
             } else if let Some(bus) =
                 pci.bus.filter(|_| pci.class.starts_with("0x02") && !pci.has_nets)
             {
                 let name = format!("nic-{bus}");
                 let adapter = found.adapter(&name);
-                (adapter.bus, adapter.slot, adapter.link) =
-                    (pci.bus, pci.slot, (pci.class == "0x020700").then_some("ib"));
-                self.place(Device::Nic(name));
+                adapter.bus = pci.bus;
+                adapter.slot = pci.slot;
+                adapter.link = (pci.class == "0x020700").then_some("ib");
+                self.place(ShownDevice::Nic(name));
             }
         }
     }
@@ -216,10 +220,10 @@ impl System {
         let mut order: Vec<usize> = (0..self.gpus.len().min(512)).collect();
         order.sort_by_key(|&met| (self.gpus[met].0, self.gpus[met].1.bus));
         self.devices.retain_mut(|placed| match &mut placed.device {
-            Device::Gpu(gpu) => {
+            ShownDevice::Gpu(gpu) => {
                 order.iter().position(|met| met == gpu).map(|index| *gpu = index).is_some()
             }
-            Device::Nic(_) => true,
+            ShownDevice::Nic(_) => true,
         });
         for (index, pci) in order.iter().map(|&met| &self.gpus[met].1).enumerate() {
             let gpu = found.gpu(index);
@@ -239,22 +243,22 @@ impl System {
             .filter_map(|&(from, to, count)| Some(((index(from)?, index(to)?), count)));
         let direct: BTreeMap<(usize, usize), usize> =
             direct.filter(|((from, to), _)| from < to).collect();
-        if switched > MOST_LINKS {
-            found.warn(format!("a GPU's NVLinks add up to {switched}, so the file has been edited; {MOST_LINKS} are taken"));
+        if switched > MAX_LINKS {
+            found.warn(format!("a GPU's NVLinks add up to {switched}, so the file has been edited; {MAX_LINKS} are taken"));
         }
-        let links = match () {
-            () if switched > 0 => Links::Switched(switched.min(MOST_LINKS)),
-            () if !direct.is_empty() => Links::Direct(
+        let links = if switched > 0 {
+            ShownLinks::Switched(switched.min(MAX_LINKS))
+        } else if !direct.is_empty() {
+            ShownLinks::Direct(
                 direct.into_iter().map(|((from, to), count)| [from, to, count]).collect(),
-            ),
-            () if self.gpus.iter().any(|gpu| gpu.0.is_some()) => Links::None,
-            () => Links::Unknown,
+            )
+        } else if self.gpus.iter().any(|gpu| gpu.0.is_some()) {
+            ShownLinks::None
+        } else {
+            ShownLinks::Unknown
         };
-        found.layouts.extend((!order.is_empty()).then_some(Layout {
-            rank: 1,
-            devices: self.devices,
-            links,
-            hint: None,
-        }));
+        if !order.is_empty() {
+            found.layouts.push(NodeLayout { rank: 1, devices: self.devices, links, hint: None });
+        }
     }
 }

@@ -81,23 +81,24 @@ pub struct Costs {
 
 impl Costs {
     pub fn new(profile: &Profile, catalog: &Catalog, host: &Host, library: &LibrarySpec) -> Self {
-        let on_link = |link: &str, term: &str| match catalog.parameter[term].prior.unit.as_str() {
+        let on_link = |link: &str, name: &str| match catalog.parameter[name].prior.unit.as_str() {
             "us" if !library.host_costs => 0.0,
             "GB/s" if !library.host_costs => BOUNDLESS_GBS,
             _ if !library.host_costs => 1.0,
             _ => profile.value(
                 catalog,
                 Classes { gpu: &host.node.gpu_name, family: &host.node.gpu.family, link },
-                term,
+                name,
             ),
         };
-        let ratio = |term: &str| on_link(&host.rails.link_name, term);
+        let ratio = |name: &str| on_link(&host.rails.link_name, name);
         let nics = host.rails.nics.chunk_by(|a, b| a.link == b.link).flat_map(|same| {
             let [efficiency, latency] =
-                ["nic_efficiency", "nic_latency"].map(|term| on_link(&same[0].link, term));
+                ["nic_efficiency", "nic_latency"].map(|name| on_link(&same[0].link, name));
             vec![NicCosts { efficiency, latency: Delay::from_micros(latency) }; same.len()]
         });
-        let (plain, memory) = (library.plain, &catalog.memory[&host.node.gpu.family]);
+        let plain = library.plain;
+        let memory = &catalog.memory[&host.node.gpu.family];
         let merge_rate =
             plain.merge_rate.or(library.host_costs.then(|| Rate::from_gbs(*memory.rate)));
         // A rate that the user gave is not the GPU's, so neither is the cache.
@@ -112,8 +113,8 @@ impl Costs {
             cache: plain.merge_cache.unwrap_or(usual_cache),
             width: plain.merge_width.unwrap_or(usize::MAX),
         });
-        let time = |term: &str| Delay::from_micros(ratio(term));
-        let per_byte = |term: &str| Rate::from_gbs(ratio(term)).byte_cost();
+        let time = |name: &str| Delay::from_micros(ratio(name));
+        let per_byte = |name: &str| Rate::from_gbs(ratio(name)).byte_cost();
         let nvlink_efficiency = ratio("nvlink_efficiency") * ratio("model_efficiency");
         let between_sockets_efficiency = ratio("between_sockets_efficiency");
         let pcie_efficiency = ratio("pcie_efficiency");

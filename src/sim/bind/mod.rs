@@ -19,7 +19,7 @@ use crate::base::error::Result;
 use crate::base::units::{
     ByteCost, Bytes, CommunicatorId, Delay, OperationId, Picos, Place, Rank, TreeId,
 };
-use crate::model::routing::{Access, Pool, QueuePair};
+use crate::model::routing::{Access, QueuePair, UplinkPool};
 use crate::sim::schedule::{End, Schedule, Task, Transfer, Via};
 use crate::sim::site::Site;
 use node::BoundGpu;
@@ -150,7 +150,7 @@ pub enum FabricModel<'a> {
 /// The links between switches, for transfers whose real receiver is not simulated.
 pub trait Uplinks {
     /// The further resources that it loads, each named after the pool that it is a share of.
-    fn shares(&self) -> Vec<Pool>;
+    fn shares(&self) -> Vec<UplinkPool>;
 
     /// Adds the loads of one queue pair, and returns how many links it crosses.
     fn load(&self, binder: &Binder, route: Redirection, phase: &mut Vec<Load>) -> Result<usize>;
@@ -282,7 +282,8 @@ impl Bind for Binder<'_> {
         let at = |rank: Rank| self.gpu(call, transfer, rank, epoch);
         match (transfer.from, transfer.to, transfer.via) {
             (End::Gpu(from), End::Gpu(to), via) => {
-                let (from, to) = (at(from), at(to));
+                let from = at(from);
+                let to = at(to);
                 if !matches!(transfer.copy.task, Task::Raw { .. } | Task::Plain { .. }) {
                     from.copy_out(transfer, path);
                 }

@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::random::{below, mix};
 use crate::base::units::{ByteCost, Delay, NicId, Rate, TreeId};
 use crate::model::cluster::{Links, reverse};
-use crate::model::routing::{Pool, QueuePair};
+use crate::model::routing::{QueuePair, UplinkPool};
 use crate::model::scenario::Routing;
 use crate::sim::schedule::{Blocks, NetRoute, NicUse, Protocol, Task, Transfer};
 
@@ -24,7 +24,9 @@ pub struct FlowletRoutes {
 
 /// Each of a transfer's queue pairs carries an equal part.
 fn divide(loads: &mut [Load], pairs: usize) {
-    loads.iter_mut().for_each(|load| *load = load.scaled(1.0 / pairs as f64));
+    for load in loads.iter_mut() {
+        *load = load.scaled(1.0 / pairs as f64);
+    }
 }
 
 impl Binder<'_> {
@@ -38,7 +40,8 @@ impl Binder<'_> {
     ) -> Result<()> {
         let (pairs, stripe) = self.queue_pairs(transfer, route, [from, to]);
         let used = &pairs[..pairs.len().min(transfer.slices as usize * stripe)];
-        let (share, start) = (self.wire_ratio(transfer), path.forward.len());
+        let share = self.wire_ratio(transfer);
+        let start = path.forward.len();
         let mut flight = Delay::ZERO;
         for &pair in used {
             flight = flight.max(self.load_route(
@@ -233,13 +236,13 @@ impl Binder<'_> {
         }
     }
 
-    pub fn load_pool(&self, pool: Pool, share: f64, epoch: usize) -> Load {
+    pub fn load_pool(&self, pool: UplinkPool, share: f64, epoch: usize) -> Load {
         let rate = self
             .site
             .setup
             .fabric
             .uplink_rate
-            .scaled(self.site.router.uplinks(epoch)[pool.block].worth);
+            .scaled(self.site.router.uplinks(epoch)[pool.pod].capacity);
         Load::new(self.resources.of_pool(pool), rate.byte_cost() * share)
     }
 
@@ -252,7 +255,8 @@ impl Binder<'_> {
         epoch: usize,
         phase: &mut Vec<Load>,
     ) -> Result<Delay> {
-        let (router, fabric) = (&self.site.router, &self.site.cluster.fabric);
+        let router = &self.site.router;
+        let fabric = &self.site.cluster.fabric;
         let mut whole = |links: &[EdgeIndex]| -> Delay {
             phase.extend(links.iter().map(|&link| self.load_cable(link, share, epoch)));
             links.iter().fold(Delay::ZERO, |sum, &link| sum + fabric.flight(link).into())
@@ -295,7 +299,9 @@ impl Binder<'_> {
             let in_turn = (0..offered.len()).map(|step| (first + step) % offered.len());
             in_turn.min_by_key(|&choice| users.get(&offered[choice])).expect("a link is offered")
         })?;
-        links.iter().for_each(|&link| *users.entry(link).or_default() += 1);
+        for &link in links.iter() {
+            *users.entry(link).or_default() += 1;
+        }
         taken.insert((pair, epoch), links.clone());
         Ok(links)
     }
@@ -318,7 +324,8 @@ impl Binder<'_> {
         for branch in tree.climb(member) {
             let up = tree.branches[branch].link;
             if fabric.rate(up, epoch).is_none() {
-                let (node, link) = (end.node, fabric.link_name(up));
+                let node = end.node;
+                let link = fabric.link_name(up);
                 return Err(Error::bad_input(format!(
                     "no route from node {node}, rail {} to the root of its SHARP tree: {link} is down",
                     using.nic

@@ -100,7 +100,8 @@ impl BoundGpu<'_> {
 
     /// To a GPU of the same node, or of one that NVLink reaches.
     pub fn within_domain(self, transfer: &Transfer, to: Self, path: &mut Path) {
-        let (graph, wire) = (&self.host.graph, transfer.copy.protocol.wire_ratio());
+        let graph = &self.host.graph;
+        let wire = transfer.copy.protocol.wire_ratio();
         match transfer.via {
             Via::OwnMemory => (path.latency, path.credit_latency) = (Delay::ZERO, Delay::ZERO),
             Via::NvLink => self.over_nvlink(transfer, to, path),
@@ -195,7 +196,9 @@ impl BoundGpu<'_> {
         let graph = &self.host.graph;
         let (mut links, cpu) = graph.climb(graph.gpu(self.gpu));
         if direction == Direction::In {
-            links.iter_mut().for_each(|link| *link = reverse(*link));
+            for link in links.iter_mut() {
+                *link = reverse(*link);
+            }
         }
         let first = phase.len();
         self.load_links(&links, wire, phase);
@@ -224,7 +227,8 @@ impl BoundGpu<'_> {
         mut per_byte: ByteCost,
         [write, phase]: [&mut Vec<Load>; 2],
     ) {
-        let (graph, gdr) = (&self.host.graph, using.gdr && self.host.gdr);
+        let graph = &self.host.graph;
+        let gdr = using.gdr && self.host.gdr;
         let memory = match (gdr, direction) {
             (true, _) => graph.gpu(self.gpu),
             (false, Direction::Out) => self.stage(direction, wire, write),

@@ -4,7 +4,7 @@ use petgraph::graph::EdgeIndex;
 
 use crate::base::units::{GpuId, NicId, NodeId, id};
 use crate::model::cluster::{Cluster, NodeGraph};
-use crate::model::routing::Pool;
+use crate::model::routing::UplinkPool;
 
 id!(/** An index into [`Resources`]. */ ResourceId(u32));
 
@@ -19,9 +19,9 @@ pub enum Resource {
     OfNode(NodeId, NodePart),
     /// One direction of a cable of the fabric.
     Cable(EdgeIndex),
-    Pool(Pool),
+    Pool(UplinkPool),
     /// A share of the uplinks of all pods like this one.
-    PoolShare(Pool),
+    PoolShare(UplinkPool),
 }
 
 impl Resource {
@@ -53,7 +53,7 @@ pub struct Resources {
     first_cable: usize,
     first_pool: usize,
     first_share: usize,
-    shares: Vec<Pool>,
+    shares: Vec<UplinkPool>,
 }
 
 impl Resources {
@@ -63,13 +63,14 @@ impl Resources {
         nodes: usize,
         channels: usize,
         pooled: bool,
-        shares: Vec<Pool>,
+        shares: Vec<UplinkPool>,
     ) -> Self {
         let most = |count: fn(&NodeGraph) -> usize| {
             cluster.hosts.kinds.iter().map(|host| count(&host.graph)).max().unwrap_or(0)
         };
-        let (gpus, nics, fabric) =
-            (most(NodeGraph::gpu_count), cluster.fabric.rails, &cluster.fabric);
+        let gpus = most(NodeGraph::gpu_count);
+        let nics = cluster.fabric.rails;
+        let fabric = &cluster.fabric;
         let counts = [
             most(|node| node.graph.edge_count()),
             2 * nics,
@@ -85,7 +86,7 @@ impl Resources {
         let (cables, pools) = if pooled {
             (
                 (2 * nodes * nics * fabric.planes).min(fabric.graph.edge_count()),
-                2 * fabric.blocks.len(),
+                2 * fabric.pods.len(),
             )
         } else {
             (fabric.graph.edge_count(), 0)
@@ -125,8 +126,8 @@ impl Resources {
         ResourceId::new(self.first_cable + link.index())
     }
 
-    pub fn of_pool(&self, pool: Pool) -> ResourceId {
-        ResourceId::new(self.first_pool + 2 * pool.block + usize::from(pool.upward))
+    pub fn of_pool(&self, pool: UplinkPool) -> ResourceId {
+        ResourceId::new(self.first_pool + 2 * pool.pod + usize::from(pool.upward))
     }
 
     /// It must have a number here.
@@ -142,11 +143,12 @@ impl Resources {
         if let Some(share) = id.index().checked_sub(self.first_share) {
             return Resource::PoolShare(self.shares[share]);
         } else if let Some(pool) = id.index().checked_sub(self.first_pool) {
-            return Resource::Pool(Pool { block: pool / 2, upward: pool % 2 == 1 });
+            return Resource::Pool(UplinkPool { pod: pool / 2, upward: pool % 2 == 1 });
         } else if let Some(cable) = id.index().checked_sub(self.first_cable) {
             return Resource::Cable(EdgeIndex::new(cable));
         }
-        let (node, within) = (id.index() / self.starts[6], id.index() % self.starts[6]);
+        let node = id.index() / self.starts[6];
+        let within = id.index() % self.starts[6];
         let kind = self.starts.partition_point(|&start| start <= within) - 1;
         let offset = within - self.starts[kind];
         let direction = [Direction::Out, Direction::In][offset % 2];

@@ -204,7 +204,8 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
 
 /// The rate at which a transfer's window lets it go, given the time of a slice on each phase.
 fn window_cap(transfer: &Transfer, path: &Path, [write, forward]: [f64; 2]) -> f64 {
-    let (window, period) = (u32::from(transfer.window), write.max(forward));
+    let window = u32::from(transfer.window);
+    let period = write.max(forward);
     let round_trip = write + forward + path.latency.0 + path.credit_latency.0;
     // Each full window waits a round trip; the last needs only to be sent.
     let waits = (transfer.slices - 1) / window;

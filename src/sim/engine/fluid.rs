@@ -60,7 +60,8 @@ impl<T> Fluid<T> {
             let flow = &mut self.flows[id.index()];
             flow.bytes_left =
                 (flow.bytes_left - flow.rate * (now - flow.updated).as_f64()).max(0.0);
-            (flow.rate, flow.updated) = (rate, now);
+            flow.rate = rate;
+            flow.updated = now;
             // Rounded up, so that nothing beats its rate; the small allowance is for rounding error.
             flow.finish = now + Picos((flow.bytes_left / rate - 1e-3).ceil() as u64);
             self.finishes.push(Reverse((flow.finish, id)));

@@ -101,7 +101,9 @@ pub fn stage_flows(
     let add = |(index, stage): (usize, &Work)| bound.add(stage, |hop, path| bind(index, hop, path));
     let ranges: Vec<Range<usize>> = stages.iter().enumerate().map(add).collect::<Result<_>>()?;
     if overlap == Overlap::Least {
-        ranges.iter().for_each(|range| bound.hash_route(range.clone()));
+        for range in ranges.iter() {
+            bound.hash_route(range.clone());
+        }
     }
     bound.time_phases(overlap, tally);
     Ok(stages
@@ -152,11 +154,11 @@ impl BoundStages {
         let loads = self.hops[stage.clone()]
             .iter()
             .flat_map(|hop| hop.loads(&self.loads, 0..2).iter().skip(1));
-        let way = loads.fold(0, |way, load| mix(way ^ u64::from(load.resource.0)));
+        let route = loads.fold(0, |route, load| mix(route ^ u64::from(load.resource.0)));
         self.hops[stage]
             .iter_mut()
             .zip(0..)
-            .for_each(|(hop, place)| hop.route_hash = way.wrapping_add(place));
+            .for_each(|(hop, place)| hop.route_hash = route.wrapping_add(place));
     }
 
     /// First slices at one depth move at about the same moment, so those are the ones that compete.

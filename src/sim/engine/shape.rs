@@ -79,7 +79,8 @@ impl StageShape {
             Course::Cycle { crossings, lag } => (crossings, *lag),
         };
         // Each hop crossed after the first takes the place of `lag` periods.
-        let (step, hops) = (period * f64::from(lag), crossings.len());
+        let step = period * f64::from(lag);
+        let hops = crossings.len();
         let most = ((slices - 1) / lag + 1) as usize;
         let lap_gain = crossings.iter().sum::<f64>() - hops as f64 * step;
         let laps = if lap_gain > 0.0 { (most / hops).saturating_sub(1) } else { 0 };
@@ -92,7 +93,8 @@ impl StageShape {
 /// The largest sum of between one and `longest` consecutive values.
 fn best_run(values: impl Iterator<Item = f64>, longest: usize) -> f64 {
     let mut lowest_sums = VecDeque::from([(0, 0.0)]);
-    let (mut sum, mut best) = (0.0, f64::NEG_INFINITY);
+    let mut sum = 0.0;
+    let mut best = f64::NEG_INFINITY;
     for (end, value) in (1..).zip(values) {
         sum += value;
         if lowest_sums[0].0 + longest < end {

@@ -95,7 +95,8 @@ impl MaxMinSolver {
             FlowId::new(self.flows.len() - 1)
         });
         let flow = &mut self.flows[id.index()];
-        (flow.cap, flow.rate) = (cap, 0.0);
+        flow.cap = cap;
+        flow.rate = 0.0;
         for load in loads {
             let users = &mut self.resources[load.resource.index()].users;
             users.push((id, flow.uses.len() as u32));

@@ -42,7 +42,7 @@ enum SliceEvent {
 }
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum SliceStep {
     Write,
     Forward,
     /// The receiver's side, which runs beside the wire and holds no sender back.
@@ -68,7 +68,7 @@ pub struct SliceEngine<'a, B, T = NoTransport> {
     pub(super) transport: T,
     stepper: Stepper,
     connections: Vec<Connection>,
-    fluid: Fluid<(TransferId, Phase)>,
+    fluid: Fluid<(TransferId, SliceStep)>,
     events: EventQueue<SliceEvent>,
     usage: UsageMeter,
     now: Picos,
@@ -120,7 +120,7 @@ impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> 
                 }
                 Signal::Send { id, slice } => {
                     self.connect(id, slice)?;
-                    self.start_phase(id, Phase::Write)?;
+                    self.start_phase(id, SliceStep::Write)?;
                 }
             }
         }
@@ -188,7 +188,7 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         }
     }
 
-    fn start_phase(&mut self, id: TransferId, phase: Phase) -> Result<()> {
+    fn start_phase(&mut self, id: TransferId, phase: SliceStep) -> Result<()> {
         let Connection { path, slice_bytes, .. } = &self.connections[id.index()];
         let loads = [&path.write, &path.forward, &path.receive][phase as usize];
         if loads.is_empty() {
@@ -199,18 +199,18 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         Ok(())
     }
 
-    fn finish_phase(&mut self, id: TransferId, phase: Phase) -> Result<()> {
+    fn finish_phase(&mut self, id: TransferId, phase: SliceStep) -> Result<()> {
         let connection = &mut self.connections[id.index()];
         match phase {
-            Phase::Write => {
+            SliceStep::Write => {
                 connection.written += 1;
                 self.stepper.left(id);
             }
-            Phase::Forward => connection.forwarded += 1,
-            Phase::Receive => {
+            SliceStep::Forward => connection.forwarded += 1,
+            SliceStep::Receive => {
                 connection.received += 1;
                 if connection.received < connection.launched {
-                    self.start_phase(id, Phase::Receive)?;
+                    self.start_phase(id, SliceStep::Receive)?;
                 }
             }
         }
@@ -231,8 +231,8 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             Some(_) => self.transport.send(id, self.now)?,
             None => connection.carried += 1,
         }
-        self.start_phase(id, Phase::Forward)?;
-        if receiver_was_idle { self.start_phase(id, Phase::Receive) } else { Ok(()) }
+        self.start_phase(id, SliceStep::Forward)?;
+        if receiver_was_idle { self.start_phase(id, SliceStep::Receive) } else { Ok(()) }
     }
 
     fn arrive_if_whole(&mut self, id: TransferId, now: Picos) {

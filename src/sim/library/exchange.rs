@@ -35,7 +35,8 @@ impl Exchange {
 
 impl Rounds for Exchange {
     fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round> {
-        let (rank, before) = (rank.index(), sends.len());
+        let rank = rank.index();
+        let before = sends.len();
         let piece = |from: usize, to: usize| {
             Some((self.bytes)(from, to).share(first.into(), self.loops.into()))
                 .filter(|bytes| bytes.0 > 0)

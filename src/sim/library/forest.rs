@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::sim::schedule::{Hop, Merge, Transfer};
+use crate::sim::schedule::{Hop, OnArrival, Transfer};
 
 pub type After = SmallVec<[Range<u32>; 2]>;
 
@@ -20,7 +20,7 @@ pub fn sum_up(
     hops: &mut Vec<Hop>,
     parents: &[Option<usize>],
     ready: &mut [After],
-    send: &impl Fn(usize, usize, Merge) -> Transfer,
+    send: &impl Fn(usize, usize, OnArrival) -> Transfer,
 ) -> Vec<usize> {
     let mut waiting = vec![0; parents.len()];
     parents.iter().flatten().for_each(|&parent| waiting[parent] += 1);
@@ -28,10 +28,13 @@ pub fn sum_up(
     for next in 0..parents.len() {
         let vertex = order[next];
         let Some(parent) = parents[vertex] else { continue };
-        let hop = push(hops, send(vertex, parent, Merge::Add), std::mem::take(&mut ready[vertex]));
+        let hop =
+            push(hops, send(vertex, parent, OnArrival::Reduce), std::mem::take(&mut ready[vertex]));
         ready[parent].push(hop);
         waiting[parent] -= 1;
-        order.extend((waiting[parent] == 0).then_some(parent));
+        if waiting[parent] == 0 {
+            order.push(parent);
+        }
     }
     order
 }
@@ -42,11 +45,11 @@ pub fn spread_down(
     parents: &[Option<usize>],
     order: &[usize],
     ready: &mut [After],
-    send: &impl Fn(usize, usize, Merge) -> Transfer,
+    send: &impl Fn(usize, usize, OnArrival) -> Transfer,
 ) {
     for &vertex in order.iter().rev() {
         if let Some(parent) = parents[vertex] {
-            let hop = push(hops, send(parent, vertex, Merge::Replace), ready[parent].clone());
+            let hop = push(hops, send(parent, vertex, OnArrival::Replace), ready[parent].clone());
             ready[vertex].push(hop);
         }
     }
@@ -56,7 +59,7 @@ pub fn sum_and_spread(
     hops: &mut Vec<Hop>,
     parents: &[Option<usize>],
     mut ready: Vec<After>,
-    send: impl Fn(usize, usize, Merge) -> Transfer,
+    send: impl Fn(usize, usize, OnArrival) -> Transfer,
 ) -> Vec<After> {
     let order = sum_up(hops, parents, &mut ready, &send);
     spread_down(hops, parents, &order, &mut ready, &send);

@@ -10,7 +10,7 @@ use super::{Note, Planner, check_pairs};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::algorithm::Algorithm;
-use crate::model::catalog::hccl::Rules;
+use crate::model::catalog::hccl::HcclRules;
 use crate::model::cluster::Cluster;
 use crate::model::operation::Op;
 use crate::model::scenario::{Case, HcclEngine};
@@ -66,14 +66,18 @@ impl DataShare {
 }
 
 impl Hccl {
-    pub fn new(case: &Case, group: &RankGroup, cluster: &Cluster, rules: &Rules) -> Result<Self> {
+    pub fn new(
+        case: &Case,
+        group: &RankGroup,
+        cluster: &Cluster,
+        rules: &HcclRules,
+    ) -> Result<Self> {
         let mut notes = Vec::new();
-        let (plain_ranks, library) = (
-            PlainRanks::new(case, group, cluster, &[SCRATCH_VARIABLE], &mut notes)?,
-            &case.setup.library,
-        );
-        let (ranks, per_server, ports) =
-            (plain_ranks.ranks, plain_ranks.per_server(), plain_ranks.ports());
+        let plain_ranks = PlainRanks::new(case, group, cluster, &[SCRATCH_VARIABLE], &mut notes)?;
+        let library = &case.setup.library;
+        let ranks = plain_ranks.ranks;
+        let per_server = plain_ranks.per_server();
+        let ports = plain_ranks.ports();
         let splits =
             if library.engine == HcclEngine::Ccu { &rules.ccu_splits } else { &rules.aicpu_splits };
         let listed = [Op::AllGather, Op::AllReduce, Op::ReduceScatter, Op::AllToAll, Op::AllToAllV]
@@ -131,8 +135,8 @@ impl Hccl {
     /// What runs at this size, and its tracks.
     fn choose(&self, size: Bytes) -> (Algorithm, Vec<DataShare>) {
         let PlainRanks { op, ranks, .. } = self.plain_ranks;
-        let (is_large, one_server) =
-            (size.0 > self.small_block.0 * ranks as u64, self.per_server == ranks);
+        let is_large = size.0 > self.small_block.0 * ranks as u64;
+        let one_server = self.per_server == ranks;
         let algorithm = match self.asked {
             Some(asked) => asked,
             None if self.splits_unasked && is_large => Algorithm::Concurrent,
@@ -195,10 +199,8 @@ impl Hccl {
             1
         };
         (0..ports).map(move |port| {
-            let (make_transfer, by_port) =
-                (plain_ranks.make_transfer(track.path, port), move |bytes: Bytes| {
-                    bytes.share(port as u64, ports as u64)
-                });
+            let make_transfer = plain_ranks.make_transfer(track.path, port);
+            let by_port = move |bytes: Bytes| bytes.share(port as u64, ports as u64);
             if plain_ranks.op.is_point_to_point() {
                 return vec![plain_ranks.exchange(
                     size,

@@ -24,7 +24,7 @@ use crate::sim::site::Site;
 use crate::sim::workload::RankGroup;
 
 /// Where every rank sends to every other, each pair is simulated.
-pub const MOST_RANKS_IN_PAIRS: usize = 8192;
+pub const MAX_RANKS_IN_PAIRS: usize = 8192;
 
 /// A group of ranks whose library has looked at the cluster, and is ready to plan their calls.
 pub struct Communicator {
@@ -108,7 +108,8 @@ impl Communicator {
         }
         let mut nccl_calls: Vec<Cow<Case>> = Vec::new();
         for &op in ops {
-            let (call, cluster) = (case.calling(op), &site.cluster);
+            let call = case.calling(op);
+            let cluster = &site.cluster;
             let planner: Box<dyn Planner> = match case.setup.library.kind {
                 _ if op.is_raw() => Box::new(raw::Raw::new(&call, group, site)?),
                 LibraryKind::Nccl | LibraryKind::Rccl => {
@@ -168,7 +169,8 @@ impl Communicator {
 }
 
 fn notes_on_hardware(case: &Case) -> Vec<Note> {
-    let (library, node) = (&case.setup.library, &case.setup.node);
+    let library = &case.setup.library;
+    let node = &case.setup.node;
     let mut notes = Vec::new();
     if node.gpu.library != library.name && library.kind != LibraryKind::Textbook {
         notes.push(Note::departure(format!(
@@ -194,9 +196,9 @@ fn notes_on_hardware(case: &Case) -> Vec<Note> {
 }
 
 pub fn check_pairs(what: &str, ranks: usize) -> Result<()> {
-    if ranks > MOST_RANKS_IN_PAIRS {
+    if ranks > MAX_RANKS_IN_PAIRS {
         return Err(Error::unsupported(format!(
-            "{what} past the limit of {MOST_RANKS_IN_PAIRS} GPUs"
+            "{what} past the limit of {MAX_RANKS_IN_PAIRS} GPUs"
         )));
     }
     Ok(())

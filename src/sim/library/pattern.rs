@@ -3,7 +3,7 @@
 //! Each pattern is written for the way in, which adds. Run backwards, with every send turned round,
 //! it copies out again: reduce_scatter becomes all_gather.
 
-use crate::sim::schedule::Merge;
+use crate::sim::schedule::OnArrival;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pattern {
@@ -57,13 +57,13 @@ pub struct Move {
     pub peer: usize,
     pub sends: bool,
     pub span: Span,
-    pub merge: Merge,
+    pub on_arrival: OnArrival,
     /// How many blocks the receiver adds at once, and how many of those are arriving.
     pub sum_of: [usize; 2],
 }
 
 fn send(peer: usize, span: Span) -> Move {
-    Move { peer, sends: true, span, merge: Merge::Add, sum_of: [2, 1] }
+    Move { peer, sends: true, span, on_arrival: OnArrival::Reduce, sum_of: [2, 1] }
 }
 
 fn receive(peer: usize, span: Span) -> Move {
@@ -71,17 +71,17 @@ fn receive(peer: usize, span: Span) -> Move {
 }
 
 fn copied(step: Move) -> Move {
-    Move { merge: Merge::Replace, ..step }
+    Move { on_arrival: OnArrival::Replace, ..step }
 }
 
 /// How members are cut down to a power of two.
-struct Fold {
+struct Remainder {
     kept: usize,
     extra: usize,
     neighbours: bool,
 }
 
-impl Fold {
+impl Remainder {
     fn new(members: usize, neighbours: bool) -> Self {
         let kept = 1 << members.ilog2();
         Self { kept, extra: members - kept, neighbours }
@@ -116,12 +116,13 @@ impl Pattern {
     }
 
     pub fn steps(self, members: usize) -> usize {
-        let (halvings, folds) = (members.ilog2() as usize, usize::from(!members.is_power_of_two()));
+        let halvings = members.ilog2() as usize;
+        let extra_steps = usize::from(!members.is_power_of_two());
         match self {
             Self::Ring => members - 1,
             Self::Mesh | Self::Root | Self::Servers { .. } => 1,
-            Self::Nhr | Self::Halving { whole: true } => halvings + folds,
-            Self::Halving { whole: false } | Self::Butterfly => halvings + 2 * folds,
+            Self::Nhr | Self::Halving { whole: true } => halvings + extra_steps,
+            Self::Halving { whole: false } | Self::Butterfly => halvings + 2 * extra_steps,
         }
     }
 
@@ -141,16 +142,18 @@ impl Pattern {
             }
             Self::Nhr => {
                 let distance = 1 << step;
-                let (count, stride) =
-                    ((members - 1 + distance) / (2 * distance), members - 2 * distance % members);
+                let count = (members - 1 + distance) / (2 * distance);
+                let stride = members - 2 * distance % members;
                 let ending_at = |first: usize| Span { first, count, stride };
                 vec![
                     send(back(distance), ending_at(back(distance))),
                     receive((me + distance) % members, ending_at(me)),
                 ]
             }
-            Self::Halving { whole } => self.folded(Fold::new(members, whole), me, step),
-            Self::Butterfly => self.folded(Fold::new(members, true), me, step),
+            Self::Halving { whole } => {
+                self.with_remainder(Remainder::new(members, whole), me, step)
+            }
+            Self::Butterfly => self.with_remainder(Remainder::new(members, true), me, step),
             Self::Root if me == 0 => {
                 others(members).map(|peer| copied(receive(peer, Span::one(peer)))).collect()
             }
@@ -173,10 +176,11 @@ impl Pattern {
         }
     }
 
-    fn folded(self, fold: Fold, me: usize, step: usize) -> Vec<Move> {
-        let (width, (place, mate)) = (self.width(fold.kept + fold.extra), fold.role(me));
+    fn with_remainder(self, remainder: Remainder, me: usize, step: usize) -> Vec<Move> {
+        let width = self.width(remainder.kept + remainder.extra);
+        let (place, mate) = remainder.role(me);
         let all = Span::like(0, 1, width);
-        let bit = match step.checked_sub(fold.extra.min(1)) {
+        let bit = match step.checked_sub(remainder.extra.min(1)) {
             None => {
                 return Vec::from_iter(mate.map(|mate| {
                     if place.is_some() { receive(mate, all) } else { send(mate, all) }
@@ -185,17 +189,17 @@ impl Pattern {
             Some(halvings) => 1 << halvings,
         };
         match (place, mate) {
-            (Some(place), _) if bit < fold.kept => {
+            (Some(place), _) if bit < remainder.kept => {
                 let half = |place: usize| {
                     if self == Self::Butterfly { all } else { Span::like(place, 2 * bit, width) }
                 };
-                let peer = fold.member(place ^ bit);
+                let peer = remainder.member(place ^ bit);
                 vec![send(peer, half(place ^ bit)), receive(peer, half(place))]
             }
-            (Some(_), Some(mate)) if bit == fold.kept => {
+            (Some(_), Some(mate)) if bit == remainder.kept => {
                 vec![copied(send(mate, Span::one(mate % width)))]
             }
-            (None, Some(mate)) if bit == fold.kept => {
+            (None, Some(mate)) if bit == remainder.kept => {
                 vec![copied(receive(mate, Span::one(me % width)))]
             }
             _ => Vec::new(),

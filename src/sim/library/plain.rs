@@ -12,13 +12,13 @@ use crate::model::cluster::{Cluster, Distance, Host};
 use crate::model::operation::{Division, Op, Operator};
 use crate::model::scenario::{BENCHMARK_VARIABLES, Case};
 use crate::sim::schedule::{
-    Blocks, Copying, End, Merge, NetRoute, NicUse, Protocol, Round, Rounds, Stage, Stream, Task,
-    Transfer, Via,
+    Blocks, Copying, End, NetRoute, NicUse, OnArrival, Protocol, Round, Rounds, Stage, Stream,
+    Task, Transfer, Via,
 };
 use crate::sim::workload::RankGroup;
 
 /// The most messages that one transfer is cut into.
-const MOST_MESSAGES: u64 = 1 << 31;
+const MAX_MESSAGES: u64 = 1 << 31;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PathChoice {
@@ -56,7 +56,8 @@ pub struct PlainRanks {
 
 impl Exits {
     fn new(host: &Host) -> Self {
-        let (graph, gpus) = (&host.seen, (0..host.node.gpus).map(GpuId::new));
+        let graph = &host.seen;
+        let gpus = (0..host.node.gpus).map(GpuId::new);
         let distance =
             |gpu: GpuId, device| graph.distance(&graph.host_path(graph.gpu(gpu), device));
         let inside = |from: GpuId, to: GpuId| {
@@ -164,7 +165,8 @@ impl PlainRanks {
         choice: PathChoice,
         port: usize,
     ) -> Transfer {
-        let (near, far) = (&self.places[from], &self.places[to]);
+        let near = &self.places[from];
+        let far = &self.places[to];
         let via = if (choice == PathChoice::Fabric && from != to) || near.domain != far.domain {
             let [out, into] = [near, far].map(|place| place.exits.nics[place.gpu.index()][port]);
             let sockets = near.exits.sockets || far.exits.sockets;
@@ -186,7 +188,7 @@ impl PlainRanks {
             from: End::Gpu(Rank::new(from)),
             to: End::Gpu(Rank::new(to)),
             bytes,
-            slices: self.message.map_or(1, |message| bytes.0.div_ceil(message.0).min(MOST_MESSAGES))
+            slices: self.message.map_or(1, |message| bytes.0.div_ceil(message.0).min(MAX_MESSAGES))
                 as u32,
             window: 1,
             via,
@@ -241,7 +243,8 @@ struct Divide {
 
 impl Rounds for Divide {
     fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round> {
-        let (plain_ranks, rank) = (&self.plain_ranks, rank.index());
+        let plain_ranks = &self.plain_ranks;
+        let rank = rank.index();
         let bytes = match plain_ranks.op {
             _ if first > 0 || rank >= plain_ranks.ranks => return None,
             Op::ReduceScatter => {
@@ -260,7 +263,7 @@ impl Rounds for Divide {
         pass.copy.task = Task::Plain { blocks: 1, arrivals: 1 };
         sends.push(Transfer {
             slices: 1,
-            blocks: Blocks::Parts { first: 0, count: 0, merge: Merge::Replace },
+            blocks: Blocks::Parts { first: 0, count: 0, on_arrival: OnArrival::Replace },
             ..pass
         });
         Some(Round { number: 0, receives: 1 })
@@ -281,7 +284,9 @@ pub fn asked<T: Copy + PartialEq>(
     }
     let possible: Vec<&str> =
         names.iter().filter(|(_, known)| possible.contains(known)).map(|&(name, _)| name).collect();
-    let (library, op, asked) = (&case.setup.library.name, case.op.name(), excerpt(&setting.value));
+    let library = &case.setup.library.name;
+    let op = case.op.name();
+    let asked = excerpt(&setting.value);
     Err(Error::bad_input(format!(
         "{library} cannot run {op} by `{asked}` on these GPUs and NICs; it can by {}",
         possible.join(", ")

@@ -23,11 +23,12 @@ pub struct Raw {
 
 impl Raw {
     pub fn new(case: &Case, group: &RankGroup, site: &Site) -> Result<Self> {
-        let (ranks, rails) = (case.ranks(), &case.setup.rails);
+        let ranks = case.ranks();
+        let rails = &case.setup.rails;
         let mut nics: Vec<NicId> = Vec::new();
         for (rank, &(node, gpu)) in group.ranks().iter().enumerate() {
-            let (own, neighbours) =
-                (&site.cluster.host(node).rails, &nics[rank - rank % case.gpus.len()..]);
+            let own = &site.cluster.host(node).rails;
+            let neighbours = &nics[rank - rank % case.gpus.len()..];
             let cost = |nic: &NicId| {
                 (
                     own.nics[nic.index()].near_gpu.0.abs_diff(gpu.0),
@@ -66,7 +67,8 @@ impl Raw {
 
 /// A random order of two or more in which none keeps its place.
 fn derangement(count: usize, seed: u64) -> Vec<usize> {
-    let (mut random, mut order) = (Random::new(!seed), (0..count).collect::<Vec<_>>());
+    let mut random = Random::new(!seed);
+    let mut order = (0..count).collect::<Vec<_>>();
     while order.iter().enumerate().any(|(place, &item)| place == item) {
         random.shuffle(&mut order);
     }

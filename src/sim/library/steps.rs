@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pattern::{Move, Pattern};
 use crate::base::units::{Bytes, Rank};
 use crate::model::operation::{Division, Op};
-use crate::sim::schedule::{Blocks, Merge, Round, Rounds, Task, Transfer};
+use crate::sim::schedule::{Blocks, OnArrival, Round, Rounds, Task, Transfer};
 
 /// Makes the transfer of so many bytes from one rank to another.
 pub type MakeTransfer = Arc<dyn Fn(usize, usize, Bytes) -> Transfer + Send + Sync>;
@@ -71,9 +71,11 @@ impl Program {
 
     /// A rank's moves at one step, with ranks for peers, and the level that they are on.
     fn moves(&self, rank: usize, mut step: usize) -> (Vec<Move>, Level) {
-        let (server, local) = (rank / self.per_server, rank % self.per_server);
+        let server = rank / self.per_server;
+        let local = rank % self.per_server;
         for &Phase { pattern, level, backwards } in &self.phases {
-            let (members, steps) = (self.members(level), pattern.steps(self.members(level)));
+            let members = self.members(level);
+            let steps = pattern.steps(self.members(level));
             if step >= steps {
                 step -= steps;
                 continue;
@@ -89,8 +91,11 @@ impl Program {
                 } else {
                     own.peer * self.per_server + local
                 };
-                (own.sends, own.merge) =
-                    if backwards { (!own.sends, Merge::Replace) } else { (own.sends, own.merge) };
+                (own.sends, own.on_arrival) = if backwards {
+                    (!own.sends, OnArrival::Replace)
+                } else {
+                    (own.sends, own.on_arrival)
+                };
             }
             return (moves, level);
         }
@@ -99,7 +104,8 @@ impl Program {
 
     /// The parts that a move carries. A block between servers is one part; one inside is a part for each server.
     fn parts_of(&self, rank: usize, own: Move, level: Level) -> impl Iterator<Item = usize> {
-        let (each, width) = (self.per_server, self.parts / self.per_server);
+        let each = self.per_server;
+        let width = self.parts / self.per_server;
         let is_inside = level == Level::Inside;
         own.span.blocks(if is_inside { each } else { width }).flat_map(move |block| match is_inside
         {
@@ -168,21 +174,23 @@ impl Steps {
 
 impl Rounds for Steps {
     fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round> {
-        let (rank, steps) = (rank.index(), self.program.steps() as u32);
+        let rank = rank.index();
+        let steps = self.program.steps() as u32;
         (first..steps * self.loops).find_map(|round| {
-            let ((moves, level), before, mut receives) =
-                (self.program.moves(rank, (round % steps) as usize), sends.len(), 0);
+            let (moves, level) = self.program.moves(rank, (round % steps) as usize);
+            let before = sends.len();
+            let mut receives = 0;
             for own in moves {
                 match self.bytes(rank, own, level, round / steps) {
                     Bytes(0) => {}
                     _ if !own.sends => receives += 1,
                     bytes => {
                         let mut send = Transfer {
-                            blocks: Blocks::Listed { round, merge: own.merge },
+                            blocks: Blocks::Listed { round, on_arrival: own.on_arrival },
                             ..(self.make_transfer)(rank, own.peer, bytes)
                         };
-                        if let (Task::Plain { blocks, arrivals }, Merge::Add) =
-                            (&mut send.copy.task, own.merge)
+                        if let (Task::Plain { blocks, arrivals }, OnArrival::Reduce) =
+                            (&mut send.copy.task, own.on_arrival)
                         {
                             [*blocks, *arrivals] = own.sum_of.map(|count| count as u32);
                         }
@@ -196,8 +204,8 @@ impl Rounds for Steps {
 
     fn carried(&self, from: Rank, to: Rank, round: u32) -> Vec<(u32, u32, Bytes)> {
         let steps = self.program.steps() as u32;
-        let ((moves, level), turn) =
-            (self.program.moves(from.index(), (round % steps) as usize), round / steps);
+        let (moves, level) = self.program.moves(from.index(), (round % steps) as usize);
+        let turn = round / steps;
         let sent = moves.into_iter().filter(|own| own.sends && own.peer == to.index());
         let parts = sent.flat_map(|own| self.program.parts_of(from.index(), own, level));
         parts

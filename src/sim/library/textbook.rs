@@ -15,7 +15,7 @@ use crate::model::algorithm::Algorithm::{
 use crate::model::cluster::Cluster;
 use crate::model::operation::Op;
 use crate::model::scenario::Case;
-use crate::sim::schedule::{Blocks, Merge, Ring, Schedule, Stage, Task, Transfer};
+use crate::sim::schedule::{Blocks, OnArrival, Ring, Schedule, Stage, Task, Transfer};
 use crate::sim::workload::RankGroup;
 
 const ALGORITHMS: [(&str, Algorithm); 6] = Algorithm::with_names([
@@ -51,8 +51,8 @@ pub struct Textbook {
 impl Textbook {
     pub fn new(case: &Case, group: &RankGroup, cluster: &Cluster) -> Result<Self> {
         let mut notes = Vec::new();
-        let (plain_ranks, possible) =
-            (PlainRanks::new(case, group, cluster, &[], &mut notes)?, possible(case.op));
+        let plain_ranks = PlainRanks::new(case, group, cluster, &[], &mut notes)?;
+        let possible = possible(case.op);
         let algorithm = plain::asked(case, &ALGORITHMS, possible)?.unwrap_or(possible[0]);
         let is_regular = case.division.is_even()
             && plain_ranks.message.is_none()
@@ -81,36 +81,47 @@ impl Textbook {
     }
 
     /// One hop of a ring or a pipeline, into a sum of `blocks` blocks.
-    fn hop(&self, from: usize, to: usize, bytes: Bytes, merge: Merge, blocks: usize) -> Transfer {
+    fn hop(
+        &self,
+        from: usize,
+        to: usize,
+        bytes: Bytes,
+        on_arrival: OnArrival,
+        blocks: usize,
+    ) -> Transfer {
         let mut send = self.plain_ranks.transfer(from, to, bytes, PathChoice::Nearest, 0);
-        if merge == Merge::Add {
+        if on_arrival == OnArrival::Reduce {
             send.copy.task = Task::Plain { blocks: blocks as u32, arrivals: blocks as u32 - 1 };
         }
-        Transfer { blocks: Blocks::Parts { first: 0, count: 1, merge }, ..send }
+        Transfer { blocks: Blocks::Parts { first: 0, count: 1, on_arrival }, ..send }
     }
 
     fn rings(&self, size: Bytes) -> Vec<Stage> {
         let PlainRanks { op, ranks, .. } = self.plain_ranks;
-        let (steps, part) = (ranks as u32 - 1, size.0.div_ceil(ranks as u64));
-        let ring = |merge: Merge| {
-            let adds = merge == Merge::Add;
+        let steps = ranks as u32 - 1;
+        let part = size.0.div_ceil(ranks as u64);
+        let ring = |on_arrival: OnArrival| {
+            let reduces = on_arrival == OnArrival::Reduce;
             let blocks = Blocks::Rotating {
-                behind: adds.into(),
+                behind: reduces.into(),
                 steps,
-                adding_steps: if adds { steps } else { 0 },
+                reducing_steps: if reduces { steps } else { 0 },
             };
             let hop = |from: usize| Transfer {
                 slices: steps,
                 blocks,
-                ..self.hop(from, (from + 1) % ranks, Bytes(part * u64::from(steps)), merge, 2)
+                ..self.hop(from, (from + 1) % ranks, Bytes(part * u64::from(steps)), on_arrival, 2)
             };
             Stage::Ring(Ring { hops: (0..ranks).map(hop).collect(), lag: 1 })
         };
-        let halves = [(Merge::Add, op != Op::AllGather), (Merge::Replace, op != Op::ReduceScatter)];
+        let halves = [
+            (OnArrival::Reduce, op != Op::AllGather),
+            (OnArrival::Replace, op != Op::ReduceScatter),
+        ];
         halves
             .into_iter()
             .filter(|&(_, is_needed)| is_needed)
-            .map(|(merge, _)| ring(merge))
+            .map(|(on_arrival, _)| ring(on_arrival))
             .collect()
     }
 
@@ -119,16 +130,17 @@ impl Textbook {
         let PlainRanks { op, ranks, .. } = self.plain_ranks;
         let parents: Vec<Option<usize>> =
             (0..ranks).map(|rank| Some(rank.checked_sub(1)? / children)).collect();
-        let send = |from: usize, to: usize, merge: Merge| {
+        let send = |from: usize, to: usize, on_arrival: OnArrival| {
             self.hop(
                 from,
                 to,
                 size,
-                merge,
+                on_arrival,
                 1 + children.min(ranks.saturating_sub(children * to + 1)),
             )
         };
-        let (mut hops, mut ready) = (Vec::new(), vec![After::new(); ranks]);
+        let mut hops = Vec::new();
+        let mut ready = vec![After::new(); ranks];
         let order = match op {
             Op::Broadcast => (0..ranks).rev().collect(),
             _ => forest::sum_up(&mut hops, &parents, &mut ready, &send),
@@ -140,8 +152,8 @@ impl Textbook {
     }
 
     fn stages(&self, size: Bytes) -> Vec<Stage> {
-        let (plain_ranks, make_transfer) =
-            (&self.plain_ranks, self.plain_ranks.make_transfer(PathChoice::Nearest, 0));
+        let plain_ranks = &self.plain_ranks;
+        let make_transfer = self.plain_ranks.make_transfer(PathChoice::Nearest, 0);
         let pattern = match (self.algorithm, plain_ranks.op) {
             (_, op) if op.is_point_to_point() => {
                 return vec![plain_ranks.exchange(size, |bytes| bytes, 1, make_transfer)];

@@ -22,14 +22,18 @@ pub(super) fn find(case: &Case, prediction: &mut Prediction, model: Model) -> Re
         ))
     };
     // The slower share sets the time, so that falls and then rises: a golden-section search finds the turn.
-    let (mut low, mut high) = (0.0, 1.0);
-    let (mut left, mut right) = (time(1.0 - GOLDEN)?, time(GOLDEN)?);
+    let mut low = 0.0;
+    let mut high = 1.0;
+    let mut left = time(1.0 - GOLDEN)?;
+    let mut right = time(GOLDEN)?;
     while high - low > PRECISION {
         if left.0 <= right.0 {
-            (high, right) = (right.1, left);
+            high = right.1;
+            right = left;
             left = time(high - GOLDEN * (high - low))?;
         } else {
-            (low, left) = (left.1, right);
+            low = left.1;
+            left = right;
             right = time(low + GOLDEN * (high - low))?;
         }
     }

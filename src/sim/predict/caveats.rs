@@ -10,7 +10,7 @@ use crate::model::operation::Op;
 use crate::model::profile::{
     BandKind, LARGE_SIZE, LinkClass, MIDDLE_SIZE, OpClass, Profile, SizeClass,
 };
-use crate::model::scenario::{Case, LibraryKind, LinkKind, Routing, Target};
+use crate::model::scenario::{Case, FaultTarget, LibraryKind, LinkKind, Routing};
 
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
 const MAY_EVEN_RAILS: [&str; 2] = ["NCCL_PXN_DISABLE=1", "NCCL_NCHANNELS_PER_NET_PEER=16"];
@@ -88,7 +88,8 @@ pub(super) fn evidence(
 
 /// The defaults that bear on what limits this run.
 pub(super) fn key_defaults(case: &Case, explanation: &Explanation, engine: Engine) -> Vec<String> {
-    let (node, rails) = (&case.setup.node, &case.setup.rails);
+    let node = &case.setup.node;
+    let rails = &case.setup.rails;
     let uses_nics = explanation.rail_bytes.iter().any(|&bytes| bytes > 0) || case.op.is_raw();
     let crosses_leaves = explanation.uses(BottleneckKind::Fabric);
     let bottleneck = explanation.bottleneck();
@@ -118,7 +119,8 @@ pub(super) fn notes(
     flows: Option<&[FlowTime]>,
     engine: Engine,
 ) -> Vec<String> {
-    let (setup, rails) = (&case.setup, &explanation.rail_bytes);
+    let setup = &case.setup;
+    let rails = &explanation.rail_bytes;
     if rails.iter().all(|&bytes| bytes == 0) && !case.op.is_raw() {
         return Vec::new();
     }
@@ -131,12 +133,12 @@ pub(super) fn notes(
     }
     let crosses_leaves = explanation.uses(BottleneckKind::Fabric);
     if !crosses_leaves
-        && setup.faults.iter().any(|fault| matches!(fault.target, Target::Random { .. }))
+        && setup.faults.iter().any(|fault| matches!(fault.target, FaultTarget::Random { .. }))
     {
         notes.push("no traffic passes between switches, so those that are down change nothing; see fabric.placement".into());
     }
-    let (busiest, total) =
-        (rails.iter().copied().max().unwrap_or(0) as f64, rails.iter().sum::<u64>() as f64);
+    let busiest = rails.iter().copied().max().unwrap_or(0) as f64;
+    let total = rails.iter().sum::<u64>() as f64;
     if case.op == Op::AllToAll
         && setup.library.kind == LibraryKind::Nccl
         && case.gpus.len() == setup.node.gpus
@@ -163,7 +165,8 @@ fn beyond_fluid(
     explanation: &Explanation,
     flows: &[FlowTime],
 ) -> Option<&'static str> {
-    let (setup, bottleneck) = (&case.setup, explanation.bottleneck());
+    let setup = &case.setup;
+    let bottleneck = explanation.bottleneck();
     let mut receivers = BTreeSet::new();
     let flows_meet = flows.iter().any(|flow| !receivers.insert(flow.to));
     let sends_to_one = case.op == Op::Gather

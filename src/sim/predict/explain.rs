@@ -117,7 +117,8 @@ impl Explanation {
         time: Picos,
         channels: usize,
     ) -> Self {
-        let (cluster, resources) = (&binder.site.cluster, &binder.resources);
+        let cluster = &binder.site.cluster;
+        let resources = &binder.resources;
         let mut busiest: Vec<(BottleneckKind, Resource, Usage)> = Vec::new();
         for (id, &usage) in usage.iter().enumerate().filter(|(_, usage)| usage.busy.0 > 0.0) {
             let resource = resources.resource(ResourceId::new(id));
@@ -244,16 +245,16 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
             return (
                 format!(
                     "a sample of links like those {way} {}",
-                    cluster.fabric.block_name(pool.block)
+                    cluster.fabric.block_name(pool.pod)
                 ),
                 None,
             );
         }
         Resource::Pool(pool) => {
-            let block = &cluster.fabric.blocks[pool.block];
+            let block = &cluster.fabric.pods[pool.pod];
             let way = if pool.upward { "up from" } else { "down to" };
             let name =
-                format!("{} links {way} {}", block.uplinks, cluster.fabric.block_name(pool.block));
+                format!("{} links {way} {}", block.uplinks, cluster.fabric.block_name(pool.pod));
             return (name, Some(case.setup.fabric.uplink_rate.scaled(block.uplinks as f64)));
         }
     };

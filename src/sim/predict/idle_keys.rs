@@ -66,11 +66,11 @@ pub(super) fn notes(
 
 /// Pods of whole leaf groups may be less oversubscribed than their spines' ports suggest.
 fn on_spare_ports(spec: &FabricSpec, fabric: &Fabric) -> Option<String> {
-    let pod = fabric.blocks.first()?.parent?;
-    let above = fabric.blocks[pod].parent?;
-    let pods = fabric.blocks.iter().filter(|block| block.parent == Some(above));
+    let pod = fabric.pods.first()?.parent?;
+    let above = fabric.pods[pod].parent?;
+    let pods = fabric.pods.iter().filter(|pod| pod.parent == Some(above));
     let used = pods.map(|pod| pod.leaves).max()?;
-    if used == spec.spine_downlinks || used == fabric.blocks[above].leaves {
+    if used == spec.spine_downlinks || used == fabric.pods[above].leaves {
         return None;
     }
     Some(format!(
@@ -147,10 +147,10 @@ fn is_in_one_pod(nodes: &[NodeId], fabric: &Fabric) -> bool {
     let mut pods = BTreeSet::new();
     for &node in nodes {
         for port in (0..fabric.rails).flat_map(|rail| fabric.ports_of((node, NicId::new(rail)))) {
-            let leaf = fabric.switch(fabric.ends(port.uplink).1).and_then(|leaf| leaf.block);
-            pods.insert(leaf.and_then(|leaf| fabric.blocks[leaf].parent));
+            let leaf = fabric.switch(fabric.ends(port.uplink).1).and_then(|leaf| leaf.pod);
+            pods.insert(leaf.and_then(|leaf| fabric.pods[leaf].parent));
         }
     }
     // Each plane, and each rail of a rail-only fabric, has pods of its own.
-    pods.len() <= fabric.blocks.iter().filter(|block| block.parent.is_none()).count()
+    pods.len() <= fabric.pods.iter().filter(|pod| pod.parent.is_none()).count()
 }

@@ -83,14 +83,17 @@ impl Simulation<'_> {
 /// With nothing to run behind, background cases run once.
 fn keep_a_foreground(workload: &mut Workload) {
     if workload.jobs.iter().all(|job| job.is_background) {
-        workload.jobs.iter_mut().for_each(|job| job.is_background = false);
+        for job in workload.jobs.iter_mut() {
+            job.is_background = false;
+        }
     }
 }
 
 /// What the resources that a job uses carry during one of its iterations: all of its own traffic,
 /// and its part of the others', which is taken to be even over the run.
 fn usage_during_job(place: usize, run: &TimedRun, solo: &SoloRun) -> Vec<Usage> {
-    let (job, resources) = (run.outcome.jobs[place], &run.binder.resources);
+    let job = run.outcome.jobs[place];
+    let resources = &run.binder.resources;
     let part_of_run = job.time.as_f64() / run.outcome.end.max(Picos(1)).as_f64();
     let own_part = 1.0 - job.iterations as f64 * part_of_run;
     let mut usage = vec![Usage::default(); run.outcome.usage.len()];

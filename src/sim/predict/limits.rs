@@ -11,10 +11,10 @@ use crate::sim::library;
 use crate::sim::reduce;
 use crate::sim::run::{MAX_REPEATS, PlannedWorkload};
 
-const MOST_SLICES: f64 = 5e7;
-const MOST_RANKS_IN_SLICES: usize = 1 << 15;
+const MAX_SLICES: f64 = 5e7;
+const MAX_RANKS_IN_SLICES: usize = 1 << 15;
 /// Over all the repeats of background cases, on the flow engine.
-const MOST_REPEATED_TRANSFERS: f64 = 1e8;
+const MAX_REPEATED_TRANSFERS: f64 = 1e8;
 /// What a slice costs the packet engine, in packet hops.
 const HOPS_PER_SLICE: f64 = 30.0;
 
@@ -51,15 +51,16 @@ impl Simulation<'_> {
         let Some(longest) = foreground.map(|(_, solo)| solo.time).max() else { return Ok(()) };
         let mut work = 0.0;
         for (id, operation, _) in planned.workload.calls() {
-            let (job, ranks) = (operation.job.index(), operation.ranks.len());
+            let job = operation.job.index();
+            let ranks = operation.ranks.len();
             let schedule = &planned.schedules[id.index()];
             if !jobs[job].is_background || schedule.streams.is_empty() {
                 continue;
             }
             let slices = || schedule.total(ranks, |send| send.slices.into());
             let (each, limit) = match model.engine {
-                Engine::Flow => (schedule.total(ranks, |_| 1.0), MOST_REPEATED_TRANSFERS),
-                Engine::Slice => (slices(), MOST_SLICES),
+                Engine::Flow => (schedule.total(ranks, |_| 1.0), MAX_REPEATED_TRANSFERS),
+                Engine::Slice => (slices(), MAX_SLICES),
                 Engine::Packet => {
                     (self.hops(packet::network_bytes(schedule, ranks), slices()), model.max_hops)
                 }
@@ -91,12 +92,12 @@ impl Simulation<'_> {
             ))
         };
         let ranks: usize = self.cases.iter().map(|placed| placed.case.ranks()).sum();
-        if ranks > MOST_RANKS_IN_SLICES {
-            return Err(refusal(format!("{ranks} GPUs"), MOST_RANKS_IN_SLICES.to_string()));
+        if ranks > MAX_RANKS_IN_SLICES {
+            return Err(refusal(format!("{ranks} GPUs"), MAX_RANKS_IN_SLICES.to_string()));
         }
         let slices = self.plan_whole(self.workload(sizes)).slice_count();
-        if slices > MOST_SLICES {
-            return Err(refusal(format!("{slices:.1e} slices"), format!("{MOST_SLICES:.0e}")));
+        if slices > MAX_SLICES {
+            return Err(refusal(format!("{slices:.1e} slices"), format!("{MAX_SLICES:.0e}")));
         }
         Ok(())
     }

@@ -35,15 +35,15 @@ use crate::base::units::{Bytes, Picos};
 use crate::model::catalog::Catalog;
 use crate::model::operation::Op;
 use crate::model::profile::Profile;
-use crate::model::scenario::{Case, Placement, Routing, Target};
-use crate::sim::library::MOST_RANKS_IN_PAIRS;
+use crate::model::scenario::{Case, FaultTarget, Placement, Routing};
+use crate::sim::library::MAX_RANKS_IN_PAIRS;
 
 /// Runs on more ranks than this go one at a time, to save memory.
-const MOST_RANKS_IN_PARALLEL: usize = 1 << 16;
+const MAX_RANKS_IN_PARALLEL: usize = 1 << 16;
 /// Where the seed matters: the seeds run for up to so many ranks.
-const USUAL_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (8192, 3)];
-const MOST_SEEDS: usize = 10_000;
-pub const USUAL_MAX_HOPS: f64 = 1e11;
+const DEFAULT_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (8192, 3)];
+const MAX_SEEDS: usize = 10_000;
+pub const DEFAULT_MAX_HOPS: f64 = 1e11;
 
 /// How a schedule is timed.
 #[derive(
@@ -88,7 +88,8 @@ pub struct Model<'a> {
 
 impl<'a> Model<'a> {
     pub fn new(catalog: &'a Catalog, profile: &'a Profile) -> Self {
-        let (engine, max_hops) = (Engine::Flow, USUAL_MAX_HOPS);
+        let engine = Engine::Flow;
+        let max_hops = DEFAULT_MAX_HOPS;
         Self {
             catalog,
             profile,
@@ -130,7 +131,7 @@ impl<'a> Model<'a> {
         let may_be_refused = |place: &usize| {
             self.engine != Engine::Flow
                 || (cases[*place].op.is_exchange()
-                    && cases[*place].group_size() > MOST_RANKS_IN_PAIRS)
+                    && cases[*place].group_size() > MAX_RANKS_IN_PAIRS)
         };
         for concurrent in concurrent_sets
             .iter()
@@ -146,7 +147,9 @@ impl<'a> Model<'a> {
         for (set, predicted) in
             concurrent_sets.iter().zip(in_parallel(cases, &concurrent_sets, run)?)
         {
-            set.iter().zip(predicted).for_each(|(&place, own)| rows[place] = own);
+            for (&place, own) in set.iter().zip(predicted) {
+                rows[place] = own;
+            }
         }
         Ok(rows)
     }
@@ -187,23 +190,24 @@ impl<'a> Model<'a> {
                 .setup
                 .faults
                 .iter()
-                .any(|fault| matches!(fault.target, Target::Random { .. }));
+                .any(|fault| matches!(fault.target, FaultTarget::Random { .. }));
         let varies_with_seed = |case: &&Case| {
             case.op == Op::Permutation
                 || case.setup.library.plain.jitter.0 > 0
                 || (is_hashed_or_random && case.nodes > 1)
         };
         let count = match self.seeds {
-            Some(count) if (1..=MOST_SEEDS).contains(&count) => count,
+            Some(count) if (1..=MAX_SEEDS).contains(&count) => count,
             Some(count) => {
                 return Err(Error::bad_input(format!(
-                    "{count} seeds are outside the limits of 1 to {MOST_SEEDS}"
+                    "{count} seeds are outside the limits of 1 to {MAX_SEEDS}"
                 )));
             }
             None if self.engine != Engine::Flow || !cases.iter().any(varies_with_seed) => 1,
-            None => {
-                USUAL_SEEDS.iter().find(|&&(most, _)| ranks <= most).map_or(1, |&(_, seeds)| seeds)
-            }
+            None => DEFAULT_SEEDS
+                .iter()
+                .find(|&&(most, _)| ranks <= most)
+                .map_or(1, |&(_, seeds)| seeds),
         };
         Ok((0..count as u64)
             .map(|index| if index == 0 { self.seed } else { mix(mix(self.seed) ^ index) })
@@ -242,7 +246,7 @@ fn in_parallel<T: Sync, U: Send>(
     items: &[T],
     run: impl Fn(&T) -> Result<U> + Sync + Send,
 ) -> Result<Vec<U>> {
-    let is_large = cases.iter().any(|case| case.ranks() > MOST_RANKS_IN_PARALLEL);
+    let is_large = cases.iter().any(|case| case.ranks() > MAX_RANKS_IN_PARALLEL);
     if is_large || items.len() == 1 {
         return items.iter().map(run).collect();
     }
@@ -252,7 +256,8 @@ fn in_parallel<T: Sync, U: Send>(
 /// The median seed's result, with its range widened by the variance over seeds.
 fn median(mut runs: Vec<&Prediction>) -> Prediction {
     runs.sort_by(|a, b| b.time_us.total_cmp(&a.time_us));
-    let (middle, tail) = (runs[(runs.len() - 1) / 2], runs.len() / 20);
+    let middle = runs[(runs.len() - 1) / 2];
+    let tail = runs.len() / 20;
     if runs.len() == 1 || middle.busbw_gbs == 0.0 {
         return middle.clone();
     }

@@ -20,8 +20,8 @@ use crate::sim::schedule::{self, Postcondition};
 use crate::sim::site::Site;
 use crate::sim::workload::{Call, PlacedCase, Workload};
 
-const MOST_CASES: usize = 1024;
-const MOST_GROUPS: usize = 1 << 16;
+const MAX_CASES: usize = 1024;
+const MAX_GROUPS: usize = 1 << 16;
 
 /// Cases that run at once, under one seed.
 pub struct Simulation<'a> {
@@ -71,9 +71,9 @@ impl RunPlan {
 impl<'a> Simulation<'a> {
     pub fn new(cases: &[&'a Case], catalog: &Catalog, seed: u64) -> Result<Self> {
         let groups: usize = cases.iter().map(|case| case.ranks() / case.group_size()).sum();
-        if cases.len() > MOST_CASES || groups > MOST_GROUPS {
+        if cases.len() > MAX_CASES || groups > MAX_GROUPS {
             return Err(Error::bad_input(format!(
-                "{} cases that run together are past the limit of {MOST_CASES}, or of {MOST_GROUPS} groups",
+                "{} cases that run together are past the limit of {MAX_CASES}, or of {MAX_GROUPS} groups",
                 cases.len()
             )));
         }
@@ -230,7 +230,8 @@ impl<'a> Simulation<'a> {
         plan: &'b RunPlan,
         model: Model<'b>,
     ) -> Result<TimedRun<'b>> {
-        let (planned, progress) = (plan.planned(), model.progress);
+        let planned = plan.planned();
+        let progress = model.progress;
         match model.engine {
             Engine::Flow => {
                 let mut timed = self.run_flows(workload, plan, model)?;

@@ -13,7 +13,8 @@ pub struct SizeSweep {
 impl SizeSweep {
     /// From `first`, multiplying by `factor`, up to `last`. Sizes are written like `8` or `8G`.
     pub fn new(first: &str, last: &str, factor: u64) -> Result<Self> {
-        let (first, last) = (parse_size(first)?, parse_size(last)?);
+        let first = parse_size(first)?;
+        let last = parse_size(last)?;
         if factor < 2 {
             return Err(Error::bad_input(format!(
                 "the step factor (-f) must be at least 2, not {factor}"

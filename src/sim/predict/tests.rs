@@ -147,7 +147,7 @@ proptest! {
         let case = case(&overrides);
         let hopeful = |(name, term): (&String, &crate::model::catalog::Parameter)| {
             let more_is_faster = name.ends_with("efficiency") || name.ends_with("rate");
-            (classes(&case.setup).term(&CATALOG, name).0, term.bounds[usize::from(more_is_faster)])
+            (classes(&case.setup).key_and_prior(&CATALOG, name).0, term.bounds[usize::from(more_is_faster)])
         };
         let profile = Profile { values: CATALOG.parameter.iter().map(hopeful).collect(), ..Profile::default() };
         let result = &Model::new(&CATALOG, &profile).predict_all(&[&case]).unwrap()[0][0];

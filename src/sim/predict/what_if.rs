@@ -13,20 +13,18 @@ use crate::model::operation::Op;
 use crate::model::scenario::{Case, Keys, Scenario, Shortcuts, keys};
 
 /// An exchange among this many ranks takes seconds once it is not symmetric.
-const FEWEST_RANKS_SAMPLED: usize = 256;
+const MIN_RANKS_SAMPLED: usize = 256;
 
 /// Whether a case is sampled when it is tried under many faults or settings.
 pub fn is_tried_by_sample(case: &Case) -> bool {
-    case.op.is_exchange()
-        && case.ranks() >= FEWEST_RANKS_SAMPLED
-        && case.shortcuts == Shortcuts::Auto
+    case.op.is_exchange() && case.ranks() >= MIN_RANKS_SAMPLED && case.shortcuts == Shortcuts::Auto
 }
 
 /// What to say of those among some cases, if there are any.
 pub fn note_on_trials(cases: &[&Case]) -> Option<String> {
     cases.iter().any(|case| is_tried_by_sample(case)).then(|| {
         format!(
-            "an inexact shortcut (sampled) is taken where an alltoall of {FEWEST_RANKS_SAMPLED} GPUs or more is tried under other faults or settings; case.shortcuts=none avoids it"
+            "an inexact shortcut (sampled) is taken where an alltoall of {MIN_RANKS_SAMPLED} GPUs or more is tried under other faults or settings; case.shortcuts=none avoids it"
         )
     })
 }
@@ -50,7 +48,8 @@ pub struct Trial {
 impl Trial {
     /// Runs that stress different parts of a case's hardware.
     pub(crate) fn on_hardware_of(case: &Case) -> Vec<Self> {
-        let (gpus, large) = (case.setup.node.gpus, Bytes::mib(4 << 10));
+        let gpus = case.setup.node.gpus;
+        let large = Bytes::mib(4 << 10);
         let nodes = case.setup.node.nvlink_domain_nodes + 1;
         let trial =
             |op: Op, nodes: usize, use_gpus: std::ops::Range<usize>, size: Bytes, env: &[&str]| {

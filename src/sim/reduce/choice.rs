@@ -5,22 +5,22 @@ use rustc_hash::FxHashMap;
 use crate::base::units::{NicId, NodeId};
 use crate::model::routing::Router;
 use crate::model::scenario::{Routing, Shortcuts};
-use crate::sim::library::{MOST_RANKS_IN_PAIRS, Shortcut};
+use crate::sim::library::{MAX_RANKS_IN_PAIRS, Shortcut};
 use crate::sim::site::Site;
 use crate::sim::workload::PlacedCase;
 
 /// The rounds of the two runs from which a sampled call's time is drawn.
 pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
 /// Smaller calls are quick as they are.
-const FEWEST_RANKS_FOR_SYMMETRY: usize = 65;
+const MIN_RANKS_FOR_SYMMETRY: usize = 65;
 /// On more NICs than this, following each share of traffic round dead links takes too long.
-const MOST_NICS_UNPOOLED: usize = 2048;
+const MAX_NICS_UNPOOLED: usize = 2048;
 
 /// Whether each pod's live uplinks are to be taken as one link, though some are down or slow.
 pub fn pools_damage(cases: &[PlacedCase], router: &Router) -> bool {
     let allows = |placed: &PlacedCase| match placed.case.shortcuts {
         Shortcuts::Sample => true,
-        Shortcuts::Auto => router.fabric.nic_count() > MOST_NICS_UNPOOLED,
+        Shortcuts::Auto => router.fabric.nic_count() > MAX_NICS_UNPOOLED,
         Shortcuts::None => false,
     };
     cases.iter().all(allows) && router.is_damaged()
@@ -30,8 +30,8 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
     let placed = lone_regular_case(site, cases).ok()?;
     let case = placed.case;
     match case.shortcuts {
-        Shortcuts::Auto if case.ranks() <= MOST_RANKS_IN_PAIRS => {
-            if !case.op.is_exchange() || case.ranks() < FEWEST_RANKS_FOR_SYMMETRY {
+        Shortcuts::Auto if case.ranks() <= MAX_RANKS_IN_PAIRS => {
+            if !case.op.is_exchange() || case.ranks() < MIN_RANKS_FOR_SYMMETRY {
                 return None;
             }
             period(site, &placed.nodes).map(|nodes| Shortcut::Symmetry { nodes })
@@ -52,7 +52,7 @@ fn lone_regular_case<'a, 'b>(
     match cases {
         [only] if only.case.split.is_some() => Err("it is split"),
         [_] if fabric.epochs.len() > 1 => Err("a fault comes in mid-run"),
-        [_] if fabric.blocks.is_empty() => Err("its fabric is given as a graph"),
+        [_] if fabric.pods.is_empty() => Err("its fabric is given as a graph"),
         [only] => Ok(only),
         _ => Err("it runs beside other cases"),
     }
@@ -90,24 +90,24 @@ fn period(site: &Site, nodes: &[NodeId]) -> Option<usize> {
     if !is_even {
         return None;
     }
-    let blocks = |place: usize| {
+    let pods = |place: usize| {
         let ports = (0..fabric.rails)
             .flat_map(move |rail| fabric.ports_of((nodes[place], NicId::new(rail))));
         ports.flat_map(|port| router.blocks_above(fabric.ends(port.uplink).1))
     };
-    let first: Vec<usize> = blocks(0).collect();
-    let period = (1..nodes.len())
-        .take_while(|&place| blocks(place).any(|block| first.contains(&block)))
-        .count()
-        + 1;
+    let first: Vec<usize> = pods(0).collect();
+    let period =
+        (1..nodes.len()).take_while(|&place| pods(place).any(|pod| first.contains(&pod))).count()
+            + 1;
     // Each block must be of one copy, and stand for just one block of the first.
-    let (mut originals, mut copies) = (FxHashMap::default(), FxHashMap::default());
+    let mut originals = FxHashMap::default();
+    let mut copies = FxHashMap::default();
     let repeats = (0..nodes.len()).all(|place| {
-        blocks(place).zip(blocks(place % period)).all(|(own, original)| {
+        pods(place).zip(pods(place % period)).all(|(own, original)| {
             let like = (place / period, original);
             *originals.entry(own).or_insert(like) == like
                 && *copies.entry(like).or_insert(own) == own
-                && fabric.blocks[own].uplinks == fabric.blocks[original].uplinks
+                && fabric.pods[own].uplinks == fabric.pods[original].uplinks
         })
     });
     (repeats && nodes.len().is_multiple_of(period)).then_some(period)

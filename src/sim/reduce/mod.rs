@@ -116,7 +116,9 @@ impl Reduced {
             Picos::nearest((span + each * (all - kept)).max(busiest.min(span * all / kept)));
         outcome.end = outcome.end - outcome.transferring + whole;
         outcome.transferring = whole;
-        outcome.jobs.iter_mut().for_each(|job| job.time = outcome.end);
+        for job in outcome.jobs.iter_mut() {
+            job.time = outcome.end;
+        }
     }
 
     /// Each inexact shortcut in it, and what that did.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::error::Result;
 use crate::base::random::{below, mix};
 use crate::base::units::{NicId, NodeId, Place};
-use crate::model::routing::{Pool, QueuePair};
+use crate::model::routing::{QueuePair, UplinkPool};
 use crate::model::scenario::{Routing, Topology};
 use crate::sim::bind::{Binder, Load, Redirection, ResourceId, Uplinks};
 use crate::sim::site::Site;
@@ -27,7 +27,7 @@ struct Tier {
     rails: usize,
     /// The links in each set, as a count and as what they are worth.
     slots: usize,
-    worth: f64,
+    capacity: f64,
     /// The pace of the busiest link against the others', where hashing can hit it alone.
     slowest: f64,
 }
@@ -50,7 +50,7 @@ fn hosts(ranks: &[Place]) -> impl Iterator<Item = NodeId> {
 fn tiers(site: &Site, whole: &[Place], sample: &[Place]) -> Vec<Tier> {
     let Site { router, setup, .. } = site;
     let fabric = &router.fabric;
-    let mut ports_below = vec![(0, 0.0); fabric.blocks.len()];
+    let mut ports_below = vec![(0, 0.0); fabric.pods.len()];
     let ports = |node: NodeId| {
         (0..fabric.rails).flat_map(move |rail| fabric.ports_of((node, NicId::new(rail))))
     };
@@ -58,27 +58,28 @@ fn tiers(site: &Site, whole: &[Place], sample: &[Place]) -> Vec<Tier> {
         router
             .blocks_above(fabric.ends(port.uplink).1)
             .enumerate()
-            .for_each(|(tier, block)| ports_below[block] = (tier, ports_below[block].1 + 1.0));
+            .for_each(|(tier, pod)| ports_below[pod] = (tier, ports_below[pod].1 + 1.0));
     }
-    let (live, sampled_ports) = (router.uplinks(0), hosts(sample).flat_map(ports).count() as f64);
+    let live = router.uplinks(0);
+    let sampled_ports = hosts(sample).flat_map(ports).count() as f64;
     let tier = |tier: usize| {
-        let blocks = (0..live.len())
-            .filter(|&block| ports_below[block].0 == tier && ports_below[block].1 > 0.0);
-        let pace = blocks.clone().map(|block| live[block].pace).fold(1.0, f64::min);
-        let (worst, each) = blocks
-            .map(|block| (block, live[block].worth / ports_below[block].1))
+        let pods =
+            (0..live.len()).filter(|&pod| ports_below[pod].0 == tier && ports_below[pod].1 > 0.0);
+        let rate_share = pods.clone().map(|pod| live[pod].rate_share).fold(1.0, f64::min);
+        let (worst, each) = pods
+            .map(|pod| (pod, live[pod].capacity / ports_below[pod].1))
             .min_by(|a, b| a.1.total_cmp(&b.1))?;
         let rails =
             if tier == 0 && setup.fabric.topology != Topology::Tor { fabric.rails } else { 1 };
-        let worth = each * sampled_ports / rails as f64;
+        let capacity = each * sampled_ports / rails as f64;
         let (slots, slowest) = match router.routing {
             Routing::Ecmp => {
-                let usual_pace = live[worst].worth / fabric.blocks[worst].uplinks as f64;
-                ((worth.round() as usize).max(1), (pace / usual_pace).min(1.0))
+                let usual_share = live[worst].capacity / fabric.pods[worst].uplinks as f64;
+                ((capacity.round() as usize).max(1), (rate_share / usual_share).min(1.0))
             }
             _ => (1, 1.0),
         };
-        Some(Tier { worst, rails, slots, worth, slowest })
+        Some(Tier { worst, rails, slots, capacity, slowest })
     };
     (0..).map_while(tier).collect()
 }
@@ -98,10 +99,11 @@ impl SharedUplinks {
 }
 
 impl Uplinks for SharedUplinks {
-    fn shares(&self) -> Vec<Pool> {
+    fn shares(&self) -> Vec<UplinkPool> {
         let of_tier = |tier: &Tier| {
-            let (block, count) = (tier.worst, tier.resources());
-            (0..count).map(move |place| Pool { block, upward: 2 * place >= count })
+            let pod = tier.worst;
+            let count = tier.resources();
+            (0..count).map(move |place| UplinkPool { pod, upward: 2 * place >= count })
         };
         self.tiers.iter().flatten().flat_map(of_tier).collect()
     }
@@ -122,7 +124,7 @@ impl Uplinks for SharedUplinks {
                     router
                         .blocks_above(leaf)
                         .take(height)
-                        .map(|block| binder.load_pool(Pool { block, upward }, wire_ratio, 0)),
+                        .map(|pod| binder.load_pool(UplinkPool { pod, upward }, wire_ratio, 0)),
                 );
                 continue;
             };
@@ -142,11 +144,11 @@ impl Uplinks for SharedUplinks {
                     let rate = binder.site.setup.fabric.uplink_rate.scaled(links);
                     phase.push(Load::new(resource, rate.byte_cost() * wire_ratio));
                 };
-                load(below(mix(hash), tier.slots), tier.worth / tier.slots as f64);
+                load(below(mix(hash), tier.slots), tier.capacity / tier.slots as f64);
                 // A sample has too few flows to give the busiest link its true part by hashing,
                 // so every flow of the first set is held to that link's pace.
                 if set == 0 && tier.slowest < 1.0 {
-                    load(tier.slots, tier.worth * tier.slowest);
+                    load(tier.slots, tier.capacity * tier.slowest);
                 }
                 first += tier.resources();
             }

@@ -241,8 +241,12 @@ impl<'a, B: Bind> Driver<'a, B> {
     fn abandon(&mut self, time: Picos) {
         self.last_arrival = self.last_arrival.max(time);
         self.foreground_end = self.last_arrival;
-        self.jobs.iter_mut().for_each(|job| job.ends = vec![self.last_arrival]);
-        self.stream_finishes.iter_mut().for_each(|own| own.fill(self.last_arrival));
+        for job in self.jobs.iter_mut() {
+            job.ends = vec![self.last_arrival];
+        }
+        for own in self.stream_finishes.iter_mut() {
+            own.fill(self.last_arrival);
+        }
     }
 
     fn into_outcome(mut self, engine: &mut impl TransferEngine<'a>) -> Result<Outcome> {

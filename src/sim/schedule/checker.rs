@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Blocks, End, Merge, Released, Schedule, Scheduler, Signal, Stage, Stepper, Transfer, TransferId,
+    Blocks, End, OnArrival, Released, Schedule, Scheduler, Signal, Stage, Stepper, Transfer,
+    TransferId,
 };
 use crate::base::error::{Error, Result};
 use crate::base::random::{Random, mix};
@@ -36,7 +37,7 @@ struct Piece {
 /// A slice on its way.
 struct Parcel {
     values: Vec<(Piece, u64)>,
-    merge: Merge,
+    on_arrival: OnArrival,
 }
 
 #[derive(Default)]
@@ -116,9 +117,9 @@ fn run_stream(
                         *delivered.entry((from.0, to.0)).or_default() += transfer.slice_bytes();
                     }
                     let parcel = match transfer.blocks {
-                        Blocks::Listed { round, merge } => Parcel {
+                        Blocks::Listed { round, on_arrival } => Parcel {
                             values: data.pack_listed(id, transfer, stages, round, slice),
-                            merge,
+                            on_arrival,
                         },
                         _ => data.pack(transfer, stages, stepper.position(id), slice),
                     };
@@ -155,22 +156,24 @@ impl StreamData {
         position: usize,
         slice: u32,
     ) -> Parcel {
-        let (pieces, merge): (Vec<Piece>, _) = match transfer.blocks {
+        let (pieces, on_arrival): (Vec<Piece>, _) = match transfer.blocks {
             Blocks::Message | Blocks::Redirected { .. } | Blocks::Listed { .. } => {
-                (Vec::new(), Merge::Replace)
+                (Vec::new(), OnArrival::Replace)
             }
-            Blocks::Parts { first, count, merge } => {
-                ((first..first + count).map(|part| Piece { part, number: slice }).collect(), merge)
-            }
+            Blocks::Parts { first, count, on_arrival } => (
+                (first..first + count).map(|part| Piece { part, number: slice }).collect(),
+                on_arrival,
+            ),
             Blocks::Input { parts } => {
-                ((0..parts).map(|part| Piece { part, number: slice }).collect(), Merge::Add)
+                ((0..parts).map(|part| Piece { part, number: slice }).collect(), OnArrival::Reduce)
             }
-            Blocks::Rotating { behind, steps, adding_steps } => {
+            Blocks::Rotating { behind, steps, reducing_steps } => {
                 let ring = stages.iter().find_map(|stage| {
                     if let Stage::Ring(ring) = stage { Some(ring) } else { None }
                 });
                 let ring = ring.expect("only a ring rotates");
-                let (loops, step) = (slice / ring.lag / steps, slice / ring.lag % steps);
+                let loops = slice / ring.lag / steps;
+                let step = slice / ring.lag % steps;
                 let back = (usize::from(behind) + step as usize) % ring.hops.len();
                 let End::Gpu(owner) =
                     ring.hops[(position + ring.hops.len() - back) % ring.hops.len()].from
@@ -178,7 +181,10 @@ impl StreamData {
                     unreachable!("a ring joins ranks")
                 };
                 let piece = Piece { part: owner.0, number: loops * ring.lag + slice % ring.lag };
-                (vec![piece], if step < adding_steps { Merge::Add } else { Merge::Replace })
+                (
+                    vec![piece],
+                    if step < reducing_steps { OnArrival::Reduce } else { OnArrival::Replace },
+                )
             }
         };
         for &piece in &pieces {
@@ -197,7 +203,7 @@ impl StreamData {
             }
             _ => (piece, self.value(transfer.from, piece)),
         };
-        Parcel { values: pieces.into_iter().map(take).collect(), merge }
+        Parcel { values: pieces.into_iter().map(take).collect(), on_arrival }
     }
 
     /// Listed blocks are read when the first slice leaves, and travel with the last.
@@ -231,7 +237,8 @@ impl StreamData {
 
     fn unpack(&mut self, to: End, parcel: Parcel) {
         for (piece, value) in parcel.values {
-            let before = if parcel.merge == Merge::Add { self.value(to, piece) } else { 0 };
+            let before =
+                if parcel.on_arrival == OnArrival::Reduce { self.value(to, piece) } else { 0 };
             self.held.insert((to, piece), before.wrapping_add(value));
         }
     }

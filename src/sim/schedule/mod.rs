@@ -267,13 +267,13 @@ pub enum Task {
 #[derive(Clone, Copy, Debug)]
 pub enum Blocks {
     /// Slice k carries piece k of each of these parts.
-    Parts { first: u32, count: u32, merge: Merge },
+    Parts { first: u32, count: u32, on_arrival: OnArrival },
     /// Slice k hands over piece k of every part of the sender's own input, to be added elsewhere.
     Input { parts: u32 },
     /// In step j of each loop, the part of the rank `behind + j` places back along the ring.
-    Rotating { behind: u8, steps: u32, adding_steps: u32 },
+    Rotating { behind: u8, steps: u32, reducing_steps: u32 },
     /// What its [`Rounds`] say that it carries.
-    Listed { round: u32, merge: Merge },
+    Listed { round: u32, on_arrival: OnArrival },
     /// The sender's own block for the receiver.
     Message,
     /// The sender's block for a rank that is not simulated, which another receives in its place.
@@ -281,7 +281,7 @@ pub enum Blocks {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Merge {
-    Add,
+pub enum OnArrival {
+    Reduce,
     Replace,
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ask::acceptance::{Acceptance, HostStatus, HostVerdict, JudgedRun};
-use crate::write::grid::{Cell, Grid};
+use crate::write::grid::{CellGrid, GridCell};
 
 /// A matrix with more rows than this is wider than a page.
 const MAX_SIDE: usize = 36;
@@ -16,7 +16,7 @@ fn group(host: &HostVerdict) -> Option<&str> {
     host.rack.as_deref().or(host.leaf.as_deref())
 }
 
-pub fn map(acceptance: &Acceptance) -> Grid {
+pub fn map(acceptance: &Acceptance) -> CellGrid {
     let cell = |host: &HostVerdict| {
         let (tone, mark) = match host.status {
             HostStatus::Pass => ("pass", ""),
@@ -29,9 +29,10 @@ pub fn map(acceptance: &Acceptance) -> Grid {
         } else {
             mark.into()
         };
-        Cell { tone, text, tip: format!("{}: {tone}", host.host) }
+        GridCell { tone, text, tip: format!("{}: {tone}", host.host) }
     };
-    let (mut rows, mut places) = (Vec::<(String, Vec<Cell>)>::new(), BTreeMap::new());
+    let mut rows = Vec::<(String, Vec<GridCell>)>::new();
+    let mut places = BTreeMap::new();
     for (number, host) in acceptance.hosts.iter().enumerate() {
         let place = *places.entry(group(host).ok_or(number / ROW)).or_insert(rows.len());
         if place == rows.len() {
@@ -46,7 +47,7 @@ pub fn map(acceptance: &Acceptance) -> Grid {
     let caption = format!(
         "Hosts by {by}. Blue passes, × fails, ? is suspect and – is untested. Point at one for its name."
     );
-    Grid { caption, columns: Vec::new(), rows }
+    CellGrid { caption, columns: Vec::new(), rows }
 }
 
 fn pairs(acceptance: &Acceptance) -> impl Iterator<Item = &JudgedRun> {
@@ -63,18 +64,20 @@ fn matrix<'a>(
     names: Vec<&'a str>,
     runs: impl Iterator<Item = ([&'a str; 2], &'a JudgedRun)>,
     pick: fn(usize) -> usize,
-) -> Grid {
+) -> CellGrid {
     let mut between = BTreeMap::<[&str; 2], Vec<&JudgedRun>>::new();
-    runs.for_each(|([a, b], run)| between.entry([a.min(b), a.max(b)]).or_default().push(run));
-    between.values_mut().for_each(|runs| {
+    for ([a, b], run) in runs {
+        between.entry([a.min(b), a.max(b)]).or_default().push(run);
+    }
+    for runs in between.values_mut() {
         runs.sort_by(|a, b| {
             (a.verdict == "healthy")
                 .cmp(&(b.verdict == "healthy"))
                 .then(percent(a).total_cmp(&percent(b)))
-        })
-    });
+        });
+    }
     let cell = |a: &str, b: &str| {
-        let Some(runs) = between.get(&[a.min(b), a.max(b)]) else { return Cell::default() };
+        let Some(runs) = between.get(&[a.min(b), a.max(b)]) else { return GridCell::default() };
         let run = runs[pick(runs.len())];
         let tone = match run.verdict.as_str() {
             "healthy" => "pass",
@@ -83,15 +86,15 @@ fn matrix<'a>(
             _ => "fail",
         };
         let text = run.measured_gbs.map_or("×".into(), |_| format!("{:.0}", percent(run)));
-        Cell { tone, text, tip: format!("{a} and {b}: {}", run.log) }
+        GridCell { tone, text, tip: format!("{a} and {b}: {}", run.log) }
     };
     let rows =
         names.iter().map(|a| (a.to_string(), names.iter().map(|b| cell(a, b)).collect())).collect();
-    Grid { caption, columns: names.into_iter().map(String::from).collect(), rows }
+    CellGrid { caption, columns: names.into_iter().map(String::from).collect(), rows }
 }
 
 /// Of a large fleet: the hosts with faults of their own, worst first, each with its partners.
-pub fn of_hosts(acceptance: &Acceptance) -> Option<Grid> {
+pub fn of_hosts(acceptance: &Acceptance) -> Option<CellGrid> {
     let mut partners = BTreeMap::<&str, BTreeSet<&str>>::new();
     for run in pairs(acceptance) {
         for (host, other) in [(0, 1), (1, 0)] {
@@ -108,9 +111,9 @@ pub fn of_hosts(acceptance: &Acceptance) -> Option<Grid> {
         hosts.sort_by_key(|host| host.status);
     }
     for host in hosts.iter().map(|host| host.host.as_str()) {
-        let company = partners[host].iter().copied().take(if is_whole { 0 } else { 3 });
+        let peers = partners[host].iter().copied().take(if is_whole { 0 } else { 3 });
         let new =
-            Vec::from_iter([host].into_iter().chain(company).filter(|name| !names.contains(name)));
+            Vec::from_iter([host].into_iter().chain(peers).filter(|name| !names.contains(name)));
         if names.len() + new.len() <= MAX_SIDE {
             names.extend(new);
         }
@@ -128,7 +131,7 @@ pub fn of_hosts(acceptance: &Acceptance) -> Option<Grid> {
 }
 
 /// For a fleet that is too large to show pair by pair. Of many leaves, it has those with most bad runs.
-pub fn of_leaves(acceptance: &Acceptance) -> Option<Grid> {
+pub fn of_leaves(acceptance: &Acceptance) -> Option<CellGrid> {
     let group_of: BTreeMap<&str, &str> = acceptance
         .hosts
         .iter()
@@ -140,10 +143,10 @@ pub fn of_leaves(acceptance: &Acceptance) -> Option<Grid> {
         })
     };
     let mut bad = BTreeMap::<&str, usize>::new();
-    runs().for_each(|(ends, run)| {
+    for (ends, run) in runs() {
         ends.iter()
-            .for_each(|end| *bad.entry(end).or_default() += usize::from(run.verdict != "healthy"))
-    });
+            .for_each(|end| *bad.entry(end).or_default() += usize::from(run.verdict != "healthy"));
+    }
     let mut worst = Vec::from_iter(bad.keys().copied());
     worst.sort_by_key(|name| std::cmp::Reverse(bad[name]));
     let mut shown: BTreeSet<&str> = worst.into_iter().take(MAX_SIDE).collect();

@@ -2,7 +2,7 @@
 
 mod grids;
 
-use super::chart::{Axis, Chart, Lines, Scale, Series, Style};
+use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::table::Table;
 use super::{Page, Render, and_list, counted};
 use crate::ask::acceptance::{Acceptance, HostStatus, HostVerdict};
@@ -128,7 +128,7 @@ impl Acceptance {
                     .filter(|(_, run)| (run.verdict == "healthy") == is_healthy),
             );
             let shown = runs.iter().step_by(runs.len().div_ceil(MAX_DOTS).max(1));
-            Series::new(
+            ChartSeries::new(
                 name,
                 Style::Dots,
                 colour,
@@ -137,7 +137,7 @@ impl Acceptance {
                 }),
             )
         };
-        Chart::Lines(Lines {
+        Chart::Lines(LineChart {
             title: "Each run against its reference".into(),
             x: Axis::new("run", Scale::Linear),
             y: Axis::new("busbw (% of the reference)", Scale::Linear),

@@ -18,7 +18,8 @@ fn quoted(word: String) -> String {
 
 /// With no hosts, mpirun takes those of the Slurm job that it is in.
 fn launcher(row: &Threshold) -> Vec<String> {
-    let (nodes, each) = (row.prediction.nodes, row.prediction.gpus_per_node);
+    let nodes = row.prediction.nodes;
+    let each = row.prediction.gpus_per_node;
     let line = format!("mpirun -np {} --map-by ppr:{each}:node --bind-to none", nodes * each);
     let slots = Vec::from_iter(row.hosts.iter().map(|host| format!("{host}:{each}"))).join(",");
     let hosts = (nodes > 1 && !slots.is_empty() && !slots.starts_with('-'))

@@ -70,8 +70,8 @@ impl Baseline {
                 && row.is_float_sum()
         };
         let line = |row: &Threshold| {
-            let (least, size) =
-                (floor(row.threshold_gbs), Bytes(row.prediction.size_bytes).exactly());
+            let least = floor(row.threshold_gbs);
+            let size = Bytes(row.prediction.size_bytes).exactly();
             match row.library.as_str() {
                 "rccl" => format!("* || check_rccl_allreduce {least} 1 {size}\n"),
                 _ => format!("* || check_nccl_allreduce {least} 1 {size} $NCCL_TOPO_FILE\n"),

@@ -60,7 +60,8 @@ fn metrics<'a>(baseline: &'a Baseline, label: Option<&str>) -> Result<Vec<Metric
             row.env.len(),
         )
     });
-    let (mut metrics, mut taken) = (Vec::new(), BTreeSet::new());
+    let mut metrics = Vec::new();
+    let mut taken = BTreeSet::new();
     for row in rows {
         let own = &row.prediction;
         let (program, stock) =
@@ -119,15 +120,16 @@ fn rule(name: &str, test: Option<(&str, &str)>, metrics: &[String]) -> String {
 }
 
 fn rules_for(metric: &Metric) -> String {
-    let (row, own) = (metric.row, &metric.row.prediction);
+    let row = metric.row;
+    let own = &metric.row.prediction;
     let name = format!("railcast_case_{}", own.case);
     let lead = format!(
         "      # {} must run {} of {} on {} x {} GPUs.\n",
         metric.benchmark, own.op, row.dtype, own.nodes, own.gpus_per_node
     );
     let rules = if own.nodes == 1 {
-        let (metrics, margin) =
-            ([metric.name("_")], format!("lambda x:x<-{:.6}", row.detects_loss_percent / 100.0));
+        let metrics = [metric.name("_")];
+        let margin = format!("lambda x:x<-{:.6}", row.detects_loss_percent / 100.0);
         rule(&name, Some(("variance", &margin)), &metrics)
             + &rule(&format!("{name}_ran"), Some(("failure_check", "lambda x:x<=0")), &metrics)
     } else {

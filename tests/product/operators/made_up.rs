@@ -164,12 +164,18 @@ impl Run {
 pub fn matrix(gpus: usize, nvlink: &str, nics_beside: &[usize]) -> String {
     let places: Vec<usize> = (0..gpus).chain(nics_beside.iter().copied()).collect();
     let name = |at: usize| if at < gpus { format!("GPU{at}") } else { format!("NIC{}", at - gpus) };
-    let cell = |a: usize, b: usize| match () {
-        () if a == b => " X ",
-        () if a < gpus && b < gpus => nvlink,
-        () if places[a] == places[b] => "PIX",
-        () if 2 * places[a] / gpus == 2 * places[b] / gpus => "NODE",
-        () => "SYS",
+    let cell = |a: usize, b: usize| {
+        if a == b {
+            " X "
+        } else if a < gpus && b < gpus {
+            nvlink
+        } else if places[a] == places[b] {
+            "PIX"
+        } else if 2 * places[a] / gpus == 2 * places[b] / gpus {
+            "NODE"
+        } else {
+            "SYS"
+        }
     };
     let all = || 0..places.len();
     let mut text = format!(

@@ -33,7 +33,7 @@ const JSON_KEYS: &str = "range_basis false_reject parameters nvlink_domain_nodes
                          base differences median models runs commands drain";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum OutputKind {
     Csv,
     Html,
     Markdown,
@@ -53,7 +53,7 @@ pub enum Kind {
     Retest,
 }
 
-impl Kind {
+impl OutputKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Csv => "a CSV file of results",

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::ask::acceptance::causes::{Effect, effects, shares_left};
+use crate::ask::acceptance::causes::{FaultEffect, effects, shares_left};
 use crate::ask::acceptance::planned::PlannedRun;
-use crate::ask::baseline::{Expected, LEAST_SPREAD, MIN_PEERS, Noise, Policy};
+use crate::ask::baseline::{Expected, MIN_PEERS, MIN_SPREAD, NoisePrior, Policy};
 use crate::base::error::Result;
 use crate::base::units::Bytes;
 use crate::model::cause::CauseKind;
@@ -19,7 +19,7 @@ use crate::model::scenario::{Scenario, keys};
 use crate::sim::predict::{Model, Prediction};
 
 /// A loss is caught for sure if it is past the margin by twice the noise.
-const BEYOND_NOISE: f64 = 2.0 * LEAST_SPREAD;
+const BEYOND_NOISE: f64 = 2.0 * MIN_SPREAD;
 const LINKS_DOWN: [(&str, &str); 3] = [
     ("1", "one link between switches"),
     ("10%", "10% of the links between switches"),
@@ -62,8 +62,9 @@ pub fn ops_for_pairs(site: &Scenario, size: Bytes, model: Model) -> Vec<Op> {
             "set": { "node": { "nvlink_domain_nodes": 1 } },
         });
         let design = site.with_one_case("a pair", &pair).ok()?;
-        let is_caught = |own: &Effect| {
-            own.share.is_some_and(|share| 1.0 - share >= Noise::LARGE.least_margin + BEYOND_NOISE)
+        let is_caught = |own: &FaultEffect| {
+            own.share
+                .is_some_and(|share| 1.0 - share >= NoisePrior::LARGE.least_margin + BEYOND_NOISE)
         };
         // Runs on one node see those of NVLink.
         let all = effects(&design, design.cases[0].as_ref().ok()?, model).0;
@@ -99,18 +100,19 @@ pub fn catches(
     policy: &Policy,
     model: Model,
 ) -> Result<Vec<Catch>> {
-    let (cases, roster) = (design.runnable_cases()?, Roster::of(design));
+    let cases = design.runnable_cases()?;
+    let roster = Roster::of(design);
     let mut kinds = BTreeMap::<_, Vec<usize>>::new();
     for (place, run) in runs.iter().enumerate() {
         kinds.entry((run.hosts.len().min(3), &run.purpose, &run.op)).or_default().push(place);
     }
     let mut best = Vec::<Catch>::new();
     for ((nodes, purpose, op), like) in kinds {
-        let (case, expected) =
-            (cases[like[0]], Expected::of(cases[like[0]], &predictions[like[0]]));
+        let case = cases[like[0]];
+        let expected = Expected::of(cases[like[0]], &predictions[like[0]]);
         let rule = policy.rule(case, &roster);
         let margin = match like.len() >= MIN_PEERS && !rule.is_frozen() {
-            true => policy.margin.unwrap_or(Noise::LARGE.least_margin),
+            true => policy.margin.unwrap_or(NoisePrior::LARGE.least_margin),
             false => 1.0 - rule.threshold_gbs(&expected) / rule.reference_gbs(&expected),
         };
         let mut shares = Vec::new();

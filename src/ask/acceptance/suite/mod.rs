@@ -58,7 +58,8 @@ fn seconds(case: &Case, rows: &[Prediction]) -> f64 {
 
 /// The hardware, with every host listed.
 fn with_hosts(scenario: &Scenario, notes: &mut Vec<String>) -> Result<toml::Table> {
-    let (fabric, mut hardware) = (&scenario.setup.fabric, scenario.hardware()?);
+    let fabric = &scenario.setup.fabric;
+    let mut hardware = scenario.hardware()?;
     let mut names = Roster::of(scenario).names;
     let of_cases = scenario.cases.iter().flatten().map(|case| case.nodes).max();
     let count = fabric.nodes.or(of_cases).unwrap_or(0).max(names.len());

@@ -41,7 +41,7 @@ fn across(groups: &[Vec<usize>], partners: usize) -> Vec<Pair> {
         for [one, other] in meetings.into_iter().map(|own| own.map(|group| &groups[group])) {
             pairs.extend(
                 (0..one.len().max(other.len()))
-                    .map(|seat| [one[seat % one.len()], other[(seat + round) % other.len()]]),
+                    .map(|place| [one[place % one.len()], other[(place + round) % other.len()]]),
             );
         }
     }
@@ -58,8 +58,10 @@ pub fn runs(roster: &Roster, setup: &Setup, pair_ops: &[Op], size: Bytes) -> Vec
     let mut groups = Vec::from_iter(named.iter().map(|group| group.hosts.clone()));
     groups.push(all.iter().copied().filter(|&host| group_of[host].is_none()).collect());
     groups.retain(|hosts| !hosts.is_empty());
-    let (has_racks, has_network) = (!roster.racks.is_empty(), setup.rails.count() > 0);
-    let (mut runs, mut planned) = (Vec::new(), BTreeSet::new());
+    let has_racks = !roster.racks.is_empty();
+    let has_network = setup.rails.count() > 0;
+    let mut runs = Vec::new();
+    let mut planned = BTreeSet::new();
     let mut add = |purpose: &str, op: Op, hosts: &[usize], sizes: &[Bytes]| {
         let hosts: BTreeSet<usize> = hosts.iter().copied().collect();
         if hosts.len() * setup.node.gpus > 1 && planned.insert((op, hosts.clone())) {
@@ -67,7 +69,9 @@ pub fn runs(roster: &Roster, setup: &Setup, pair_ops: &[Op], size: Bytes) -> Vec
         }
     };
 
-    all.iter().for_each(|&host| add("each node", Op::AllReduce, &[host], &sweep));
+    for &host in all.iter() {
+        add("each node", Op::AllReduce, &[host], &sweep);
+    }
     let is_divided = groups.len() > 1 && has_network;
     let (near, far) = if has_racks {
         ("pairs inside a rack", "pairs across racks")
@@ -79,7 +83,9 @@ pub fn runs(roster: &Roster, setup: &Setup, pair_ops: &[Op], size: Bytes) -> Vec
     let outside = if has_racks { PARTNERS } else { PARTNERS - inside };
     for hosts in groups.iter().filter(|_| has_racks || has_network) {
         for &op in if has_racks { &[Op::AllReduce] } else { pair_ops } {
-            among(hosts, inside).iter().for_each(|pair| add(near, op, pair, &sweep));
+            for pair in among(hosts, inside).iter() {
+                add(near, op, pair, &sweep);
+            }
         }
     }
     let has_loner = groups.iter().any(|hosts| hosts.len() == 1);

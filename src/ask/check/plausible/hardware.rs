@@ -117,7 +117,8 @@ impl<'a> Open<'a> {
 
     /// Whether a node could have so many GPUs, by what is stated and by the GPUs that the runs used.
     fn may_have(&self, gpus: usize) -> bool {
-        let (node, rails) = (&self.setup.node, &self.setup.rails);
+        let node = &self.setup.node;
+        let rails = &self.setup.rails;
         let holds = |case: &&Case| {
             !case.setup.assumes("case.gpus_per_node")
                 && case.gpus.iter().all(|gpu| gpu.index() < gpus)
@@ -302,7 +303,8 @@ impl<'a> Open<'a> {
         };
         // Servers of cards often have only the office's Ethernet.
         if self.is_imported_card() && rate_is_open && self.narrowed("rails.rate").is_none() {
-            let (count, link) = (counts[counts.len() - 1], links[links.len() - 1]);
+            let count = counts[counts.len() - 1];
+            let link = links[links.len() - 1];
             usual.extend([25.0, 10.0].map(|gbit_s| Nics { count, gbit_s, link }));
         }
         if link_is_open && count_is_open && self.cases.iter().any(uses_sockets) {

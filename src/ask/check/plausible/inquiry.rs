@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::doubt::{self, Judged};
 use super::hardware::{Build, Open};
-use super::run::Weight;
-use super::trials::{Outcome, Trials};
-use super::{Doubt, Findings, MEASUREMENT, SHOW_GPU_MODELS, Subject, TARGET};
+use super::run::ReadingRank;
+use super::trials::{BuildOutcome, Trials};
+use super::uncertainty::{self, JudgedOutcome};
+use super::{Findings, JudgedCase, MEASUREMENT, SHOW_GPU_MODELS, TARGET, Uncertainty};
 use crate::ask::baseline::{Expected, Rule};
 use crate::ask::check::facts::value_of;
 use crate::ask::check::verdict::{Claims, Excess, MeasuredVerdict, TargetVerdict, word};
@@ -17,10 +17,10 @@ use crate::sim::predict::Model;
 /// misses, all but one are less.
 const UNMEASURED_MISS: f64 = 1.5;
 /// On a node that no file shows, a run is slow only if fewer than this share of healthy ones are as slow.
-const UNSEEN_FALSE_REJECT: f64 = 0.01;
+const UNVALIDATED_FALSE_REJECT: f64 = 0.01;
 
 /// The cases of one cluster, and the builds that their runs allow.
-pub struct Inquiry<'a> {
+pub struct HardwareSearch<'a> {
     cases: Vec<&'a Case>,
     trials: Trials<'a>,
     is_imported: bool,
@@ -37,19 +37,20 @@ pub struct Inquiry<'a> {
 
 /// What the cases of one kind share.
 #[derive(Clone, Copy)]
-struct Peers<'a> {
+struct GroupEvidence<'a> {
     /// Their outcomes under each allowed build.
-    by_build: &'a [Vec<Outcome>],
-    unlikely: &'a [Outcome],
+    by_build: &'a [Vec<BuildOutcome>],
+    unlikely: &'a [BuildOutcome],
     /// The best of their measurements.
     best_gbs: f64,
 }
 
-impl<'a> Inquiry<'a> {
-    pub(super) fn new(design: &'a Scenario, cases: &[Subject<'a>], model: Model<'a>) -> Self {
+impl<'a> HardwareSearch<'a> {
+    pub(super) fn new(design: &'a Scenario, cases: &[JudgedCase<'a>], model: Model<'a>) -> Self {
         let plain: Vec<&Case> = cases.iter().map(|own| own.case).collect();
         let open = Open::new(design, &plain);
-        let (builds, has_stand_in) = (open.builds(), open.has_stand_in());
+        let builds = open.builds();
+        let has_stand_in = open.has_stand_in();
         let with_version = plain.iter().filter(|case| !case.setup.assumes("library.version"));
         let mut versions: BTreeSet<String> =
             with_version.map(|case| case.setup.library.version.clone()).collect();
@@ -107,7 +108,8 @@ impl<'a> Inquiry<'a> {
         if worst >= Excess::AboveCeiling && builds.iter().any(|build| build.is_rare) {
             let (rare, its_worst) = self.best_of(self.under_ceilings(builds.iter().collect()));
             if its_worst < worst {
-                (self.allowed, self.unlikely) = (rare, Vec::new());
+                self.allowed = rare;
+                self.unlikely = Vec::new();
             }
         }
     }
@@ -130,12 +132,12 @@ impl<'a> Inquiry<'a> {
     fn best_of(&mut self, mut builds: Vec<&Build>) -> (Vec<Build>, Excess) {
         let mut worst = Excess::None;
         for kind in 0..self.trials.kinds.len() {
-            self.trials.run(kind, &builds, Weight::Equal);
+            self.trials.run(kind, &builds, ReadingRank::Equal);
             let unexplained = builds
                 .iter()
                 .copied()
                 .filter(|build| self.trials.excess(kind, build)[1] > Excess::None);
-            self.trials.run(kind, &unexplained.collect::<Vec<_>>(), Weight::LastResort);
+            self.trials.run(kind, &unexplained.collect::<Vec<_>>(), ReadingRank::LastResort);
             let least = builds
                 .iter()
                 .map(|build| self.trials.excess(kind, build))
@@ -148,15 +150,16 @@ impl<'a> Inquiry<'a> {
     }
 
     /// The outcomes of a kind that one of its cases allows: those that count, and those that may excuse it.
-    fn allowed_by(claims: Claims, by_build: &[Vec<Outcome>]) -> [Vec<&Outcome>; 2] {
-        let (mut firm, mut excuses) = (Vec::new(), Vec::new());
+    fn allowed_by(claims: Claims, by_build: &[Vec<BuildOutcome>]) -> [Vec<&BuildOutcome>; 2] {
+        let mut firm = Vec::new();
+        let mut excuses = Vec::new();
         for outcomes in by_build {
             let least = outcomes.iter().map(|own| claims.excess(&own.expected)).min();
             let allowed = outcomes.iter().filter(|own| Some(claims.excess(&own.expected)) == least);
             excuses
                 .extend(outcomes.iter().filter(|own| Some(claims.excess(&own.expected)) != least));
             for (place, outcome) in allowed.enumerate() {
-                let counts = place == 0 || outcome.weight == Weight::Equal;
+                let counts = place == 0 || outcome.weight == ReadingRank::Equal;
                 if counts { firm.push(outcome) } else { excuses.push(outcome) }
             }
         }
@@ -164,12 +167,16 @@ impl<'a> Inquiry<'a> {
     }
 
     /// Each verdict on a case under some outcomes: on its target, then on its measurement.
-    fn judge<'o>(&self, claims: Claims, outcomes: &[&'o Outcome]) -> [Vec<Judged<'o>>; 2] {
-        let on_target = |&outcome: &&'o Outcome| {
+    fn judge<'o>(
+        &self,
+        claims: Claims,
+        outcomes: &[&'o BuildOutcome],
+    ) -> [Vec<JudgedOutcome<'o>>; 2] {
+        let on_target = |&outcome: &&'o BuildOutcome| {
             let verdict = claims.target_verdict(&outcome.expected)?;
             Some((outcome, word(verdict), verdict == TargetVerdict::Impossible))
         };
-        let on_measurement = |&outcome: &&'o Outcome| {
+        let on_measurement = |&outcome: &&'o BuildOutcome| {
             let verdict = claims.measured_verdict(&outcome.expected)?;
             Some((
                 outcome,
@@ -183,7 +190,7 @@ impl<'a> Inquiry<'a> {
         ]
     }
 
-    fn outcomes(&self, kind: usize) -> Vec<Vec<Outcome>> {
+    fn outcomes(&self, kind: usize) -> Vec<Vec<BuildOutcome>> {
         self.allowed.iter().map(|build| self.trials.outcomes(kind, build)).collect()
     }
 
@@ -199,11 +206,19 @@ impl<'a> Inquiry<'a> {
                 verdicts.iter().any(|all| !all.is_empty() && all.iter().all(|own| own.2))
             };
             if self.trials.kinds[kind].cases.iter().any(always_fails) {
-                self.trials.run(kind, &self.allowed.iter().collect::<Vec<_>>(), Weight::LastResort);
-                self.trials.run(kind, &self.unlikely.iter().collect::<Vec<_>>(), Weight::Equal);
+                self.trials.run(
+                    kind,
+                    &self.allowed.iter().collect::<Vec<_>>(),
+                    ReadingRank::LastResort,
+                );
+                self.trials.run(
+                    kind,
+                    &self.unlikely.iter().collect::<Vec<_>>(),
+                    ReadingRank::Equal,
+                );
             }
             let by_build = self.outcomes(kind);
-            let unlikely: Vec<Outcome> =
+            let unlikely: Vec<BuildOutcome> =
                 self.unlikely.iter().flat_map(|build| self.trials.outcomes(kind, build)).collect();
             let cases = &self.trials.kinds[kind].cases;
             let best_gbs = cases.iter().filter_map(|own| own.1.median_gbs()).fold(0.0, f64::max);
@@ -211,7 +226,7 @@ impl<'a> Inquiry<'a> {
                 self.add_case(
                     case,
                     claims,
-                    Peers { by_build: &by_build, unlikely: &unlikely, best_gbs },
+                    GroupEvidence { by_build: &by_build, unlikely: &unlikely, best_gbs },
                     findings,
                 );
             }
@@ -245,7 +260,7 @@ impl<'a> Inquiry<'a> {
         measured_gbs: f64,
         expected: &Expected,
     ) -> Option<&'static str> {
-        let strict = Rule::among(1, UNSEEN_FALSE_REJECT).threshold_gbs(expected);
+        let strict = Rule::among(1, UNVALIDATED_FALSE_REJECT).threshold_gbs(expected);
         if !self.is_imported {
             None
         } else if self.is_unmeasured && measured_gbs * UNMEASURED_MISS >= expected.busbw_gbs {
@@ -256,7 +271,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn add_case(&self, case: &Case, claims: Claims, peers: Peers, findings: &mut Findings) {
+    fn add_case(&self, case: &Case, claims: Claims, peers: GroupEvidence, findings: &mut Findings) {
         let [firm, excuses] = Self::allowed_by(claims, peers.by_build);
         let Some(&likeliest) = firm.first() else { return };
         let mut notes = Vec::new();
@@ -283,7 +298,7 @@ impl<'a> Inquiry<'a> {
         let blind_spot = self.blind_spot(case, median, &likeliest.expected).filter(|_| is_typical);
         let is_met = case.target_gbs.is_some_and(|target| peers.best_gbs >= target);
 
-        let mut doubt = Doubt::default();
+        let mut uncertainty = Uncertainty::default();
         let all = [(on_target, target_excuses, TARGET), (on_run, run_excuses, MEASUREMENT)];
         for (mut judged, excuses, of) in all {
             let Some((_, verdict, likeliest_fails)) = judged.first().cloned() else { continue };
@@ -297,16 +312,16 @@ impl<'a> Inquiry<'a> {
                     .filter(|_| of == MEASUREMENT && verdict == word(MeasuredVerdict::Slow)),
             };
             if is_split && (likeliest_fails || self.is_imported) {
-                doubt.hangs_on.extend(doubt::possibilities(case, of, &judged));
-                doubt.settled_by = doubt::settling_command(case, &doubt.hangs_on);
+                uncertainty.hangs_on.extend(uncertainty::possibilities(case, of, &judged));
+                uncertainty.settled_by = uncertainty::settling_command(case, &uncertainty.hangs_on);
             } else if let Some(key) = unknown.filter(|_| likeliest_fails) {
                 // The one possibility that is known cannot condemn hardware that may differ from its model.
-                let mut known = doubt::possibilities(case, of, &judged[..1]);
+                let mut known = uncertainty::possibilities(case, of, &judged[..1]);
                 known[0].set = keys([(key, value_of(key, &case.setup))]);
-                doubt.hangs_on.extend(known);
-                doubt.settled_by = match key {
-                    "node.gpu" => doubt::rerun_command(case),
-                    _ => doubt::settling_command(case, &doubt.hangs_on),
+                uncertainty.hangs_on.extend(known);
+                uncertainty.settled_by = match key {
+                    "node.gpu" => uncertainty::rerun_command(case),
+                    _ => uncertainty::settling_command(case, &uncertainty.hangs_on),
                 };
             } else if let Some(other) = judged
                 .iter()
@@ -318,10 +333,10 @@ impl<'a> Inquiry<'a> {
         }
         findings.notes.entry(case.index).or_default().extend(notes);
         if self.has_stand_in {
-            doubt.settled_by = SHOW_GPU_MODELS.into();
+            uncertainty.settled_by = SHOW_GPU_MODELS.into();
         }
-        if !doubt.hangs_on.is_empty() {
-            findings.doubts.insert(case.index, doubt);
+        if !uncertainty.hangs_on.is_empty() {
+            findings.uncertainties.insert(case.index, uncertainty);
         }
     }
 }

@@ -1,16 +1,16 @@
 //! No verdict rests on a guess. Each is tried under the plausible values of what is not known,
 //! less those that the runs rule out, and stands only if they agree.
 
-mod doubt;
 mod hardware;
 mod inquiry;
 mod run;
 mod trials;
+mod uncertainty;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use doubt::Possibility;
+pub use uncertainty::Possibility;
 
 use super::verdict::{Claims, Excess, MeasuredVerdict, TargetVerdict};
 use crate::ask::baseline::{self, Expected, Policy, SlowSizes, judged_row};
@@ -18,7 +18,7 @@ use crate::base::error::Result;
 use crate::model::cluster::Roster;
 use crate::model::scenario::{Case, Keys, Scenario};
 use crate::sim::predict::{Model, Prediction};
-use inquiry::Inquiry;
+use inquiry::HardwareSearch;
 
 const TARGET: &str = "target";
 const MEASUREMENT: &str = "measurement";
@@ -35,7 +35,7 @@ pub struct Settled {
     /// The same by size. Like cases may share their rows.
     predictions: Vec<Arc<Vec<Prediction>>>,
     /// By case, for those with a verdict that hangs on a guess.
-    pub doubts: BTreeMap<usize, Doubt>,
+    pub uncertainties: BTreeMap<usize, Uncertainty>,
     /// By case, for those that are slow over a stretch of sizes.
     pub slow_sizes: BTreeMap<usize, Vec<SlowSizes>>,
     notes: BTreeMap<usize, Vec<String>>,
@@ -64,7 +64,7 @@ impl Settled {
 
 /// A case, its prediction, and what it is judged on.
 #[derive(Clone, Copy)]
-struct Subject<'a> {
+struct JudgedCase<'a> {
     case: &'a Case,
     expected: &'a Expected,
     claims: Claims,
@@ -73,12 +73,12 @@ struct Subject<'a> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Doubt {
+pub struct Uncertainty {
     pub hangs_on: Vec<Possibility>,
     pub settled_by: String,
 }
 
-impl Doubt {
+impl Uncertainty {
     pub fn is_of_target(&self) -> bool {
         self.hangs_on.iter().any(|own| own.of == TARGET)
     }
@@ -98,24 +98,25 @@ impl Doubt {
 struct Findings {
     shared_guess: Keys,
     case_guesses: BTreeMap<usize, Keys>,
-    doubts: BTreeMap<usize, Doubt>,
+    uncertainties: BTreeMap<usize, Uncertainty>,
     notes: BTreeMap<usize, Vec<String>>,
 }
 
 /// Judges against the design, so that a fault never becomes the baseline.
 pub fn settle(scenario: &Scenario, policy: &Policy, model: Model) -> Result<Settled> {
     let design = scenario.without_faults();
-    let (cases, mut roster) = (design.runnable_cases()?, Roster::of(&design));
+    let cases = design.runnable_cases()?;
+    let mut roster = Roster::of(&design);
     let mut predictions = baseline::predict_alike(&cases, model)?;
     let mut expected = reduced(&cases, &predictions);
 
     // Runs share their hardware unless they name different GPUs.
-    let mut clusters = BTreeMap::<&str, Vec<Subject>>::new();
+    let mut clusters = BTreeMap::<&str, Vec<JudgedCase>>::new();
     for ((&case, expected), first_alike) in
         cases.iter().zip(&expected).zip(baseline::first_alike(&cases, model))
     {
         let claims = Claims::of(case, policy.rule(case, &roster));
-        clusters.entry(&case.setup.node.gpu_name).or_default().push(Subject {
+        clusters.entry(&case.setup.node.gpu_name).or_default().push(JudgedCase {
             case,
             expected,
             claims,
@@ -124,18 +125,19 @@ pub fn settle(scenario: &Scenario, policy: &Policy, model: Model) -> Result<Sett
     }
     let mut findings = Findings::default();
     for subjects in clusters.values() {
-        let is_amiss = |&Subject { claims, expected, .. }: &Subject| {
+        let is_amiss = |&JudgedCase { claims, expected, .. }: &JudgedCase| {
             claims.excess(expected) > Excess::None
                 || claims.measured_verdict(expected).is_some_and(MeasuredVerdict::is_slow)
                 || claims.target_verdict(expected) == Some(TargetVerdict::Impossible)
         };
         // The user's own defaults are doubted only where they give a failing verdict.
         if design.provenance().is_imported || subjects.iter().any(is_amiss) {
-            Inquiry::new(&design, subjects, model).add_to(&mut findings, clusters.len() == 1);
+            HardwareSearch::new(&design, subjects, model)
+                .add_to(&mut findings, clusters.len() == 1);
         }
     }
 
-    let Findings { shared_guess, case_guesses, doubts, mut notes } = findings;
+    let Findings { shared_guess, case_guesses, uncertainties, mut notes } = findings;
     drop(design);
     let scenario = if shared_guess.is_empty() && case_guesses.is_empty() {
         scenario.clone()
@@ -144,7 +146,8 @@ pub fn settle(scenario: &Scenario, policy: &Policy, model: Model) -> Result<Sett
         let design = likeliest.without_faults();
         let cases = design.runnable_cases()?;
         predictions = baseline::predict_alike(&cases, model)?;
-        (expected, roster) = (reduced(&cases, &predictions), Roster::of(&design));
+        expected = reduced(&cases, &predictions);
+        roster = Roster::of(&design);
         likeliest
     };
     let cases = scenario.runnable_cases()?;
@@ -153,10 +156,16 @@ pub fn settle(scenario: &Scenario, policy: &Policy, model: Model) -> Result<Sett
         .filter(|case| policy.frozen.is_some() && !policy.rule(case, &roster).is_frozen())
     {
         let note = "no frozen threshold is for a run of this GPU, shape, size and settings, so the model's is used";
-        notes.entry(case.index).or_default().extend(case.failed.is_none().then(|| note.into()));
+        let own_notes = notes.entry(case.index).or_default();
+        if case.failed.is_none() {
+            own_notes.push(note.into());
+        }
     }
     for (case, expected) in cases.iter().zip(&expected).filter(|_| policy.frozen.is_some()) {
-        notes.entry(case.index).or_default().extend(policy.rule(case, &roster).doubt(expected));
+        notes
+            .entry(case.index)
+            .or_default()
+            .extend(policy.rule(case, &roster).uncertainty(expected));
     }
     let slow_sizes = baseline::slow_sizes(&cases, &predictions, &roster, policy);
     Ok(Settled {
@@ -165,7 +174,7 @@ pub fn settle(scenario: &Scenario, policy: &Policy, model: Model) -> Result<Sett
         policy: policy.clone(),
         expected,
         predictions,
-        doubts,
+        uncertainties,
         slow_sizes,
         notes,
     })

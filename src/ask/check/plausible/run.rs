@@ -13,7 +13,7 @@ const BLACKWELL_RELEASES: usize = 1;
 
 /// When a reading counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
+pub enum ReadingRank {
     /// It is as plausible as the case itself.
     Equal,
     /// It can account for a run that is slow or too fast, but it accuses none.
@@ -27,19 +27,20 @@ pub fn readings(
     scenario: &Scenario,
     case: &Case,
     versions: &BTreeSet<String>,
-) -> Vec<(Keys, Weight)> {
+) -> Vec<(Keys, ReadingRank)> {
     let setup = &case.setup;
     let is_imported = scenario.provenance().is_imported;
-    let doubt = if is_imported { Weight::Equal } else { Weight::Excuse };
+    let uncertainty = if is_imported { ReadingRank::Equal } else { ReadingRank::Excuse };
     let is_open = |own: &&Keys| own.keys().all(|key| !scenario.is_overridden(&key.to_lowercase()));
-    let mut readings: Vec<(Keys, Weight)> =
-        case.files.plausible.iter().filter(is_open).map(|own| (own.clone(), doubt)).collect();
+    let mut readings: Vec<(Keys, ReadingRank)> =
+        case.files.plausible.iter().filter(is_open).map(|own| (own.clone(), uncertainty)).collect();
 
     if setup.assumes(VERSION) && setup.library.kind == LibraryKind::Nccl && is_imported {
         let of_others =
             versions.iter().filter(|version| **version != setup.library.version).take(4);
         readings.extend(
-            of_others.map(|version| (keys([(VERSION, version.as_str().into())]), Weight::Equal)),
+            of_others
+                .map(|version| (keys([(VERSION, version.as_str().into())]), ReadingRank::Equal)),
         );
         let count = if setup.node.gpu.family.starts_with("blackwell") {
             BLACKWELL_RELEASES
@@ -49,21 +50,24 @@ pub fn readings(
         readings.extend(
             RELEASES[..count]
                 .iter()
-                .map(|&version| (keys([(VERSION, version.into())]), Weight::Excuse)),
+                .map(|&version| (keys([(VERSION, version.into())]), ReadingRank::Excuse)),
         );
     }
-    let may_have_sharp = setup.assumes("fabric.sharp") && case.op.adds() && case.nodes > 2;
+    let may_have_sharp = setup.assumes("fabric.sharp") && case.op.reduces() && case.nodes > 2;
     let with_sharp = keys([
         ("fabric.sharp", true.into()),
         ("library.net_plugin", true.into()),
         ("library.env.NCCL_COLLNET_ENABLE", "1".into()),
     ]);
     match setup.library.env.get("NCCL_COLLNET_ENABLE").filter(|_| may_have_sharp) {
-        Some(asked) if asked.value != "0" => readings.push((with_sharp, doubt)),
-        None if may_have_sharp && is_imported => readings.push((with_sharp, Weight::LastResort)),
+        Some(asked) if asked.value != "0" => readings.push((with_sharp, uncertainty)),
+        None if may_have_sharp && is_imported => {
+            readings.push((with_sharp, ReadingRank::LastResort))
+        }
         _ => {}
     }
-    let (gpus, rails) = (setup.node.gpus, setup.rails.count());
+    let gpus = setup.node.gpus;
+    let rails = setup.rails.count();
     if is_imported
         && setup.assumes("rails.near_gpu")
         && !setup.assumes("rails.count")
@@ -72,8 +76,8 @@ pub fn readings(
         // Servers with fewer NICs than GPUs mostly fill the first slots, of the node or of each socket.
         let per_socket =
             (0..rails).map(|rail| rail % rails.div_ceil(2) + rail / rails.div_ceil(2) * gpus / 2);
-        readings.push((keys([("rails.near_gpu", per_socket.collect())]), Weight::Excuse));
-        readings.push((keys([("rails.near_gpu", (0..rails).collect())]), Weight::Excuse));
+        readings.push((keys([("rails.near_gpu", per_socket.collect())]), ReadingRank::Excuse));
+        readings.push((keys([("rails.near_gpu", (0..rails).collect())]), ReadingRank::Excuse));
     }
     // NCCL lists only the NICs that it was let see.
     let is_read = !setup.assumes("rails.count") && !scenario.is_overridden("rails.count");
@@ -83,9 +87,10 @@ pub fn readings(
         counts
             .into_iter()
             .flatten()
-            .map(|count| (keys([("rails.count", count.clone())]), Weight::LastResort)),
+            .map(|count| (keys([("rails.count", count.clone())]), ReadingRank::LastResort)),
     );
-    readings.extend(fewer_nics(case).filter(|_| is_imported).map(|keys| (keys, Weight::Excuse)));
+    readings
+        .extend(fewer_nics(case).filter(|_| is_imported).map(|keys| (keys, ReadingRank::Excuse)));
     readings.sort_by_key(|reading| reading.1);
     readings
 }
@@ -93,7 +98,8 @@ pub fn readings(
 /// On part of a mesh, RCCL has been measured to get what one NIC fewer than it has GPUs would give.
 /// The model lacks the reason, and only the debug log shows which NICs a run took.
 fn fewer_nics(case: &Case) -> Option<Keys> {
-    let (setup, used) = (&case.setup, case.gpus.len());
+    let setup = &case.setup;
+    let used = case.gpus.len();
     let is_open = setup.library.kind == LibraryKind::Rccl
         && case.nodes > 1
         && (2..setup.node.gpus).contains(&used)

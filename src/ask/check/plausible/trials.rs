@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use super::Subject;
+use super::JudgedCase;
 use super::hardware::Build;
-use super::run::{Weight, readings};
+use super::run::{ReadingRank, readings};
 use crate::ask::baseline::{Expected, Likeness};
 use crate::ask::check::facts::value_of;
 use crate::ask::check::verdict::{Claims, Excess};
@@ -14,18 +14,18 @@ use crate::model::scenario::{Case, Keys, Scenario, Statistic, overrides};
 use crate::sim::predict::{Model, WhatIf};
 
 /// Cases that every build predicts alike.
-pub struct Kind<'a> {
+pub struct LikeCases<'a> {
     pub cases: Vec<(&'a Case, Claims)>,
     /// The first is the case as it stands.
-    pub readings: Vec<(Keys, Weight)>,
+    pub readings: Vec<(Keys, ReadingRank)>,
 }
 
 /// A kind under one build and one reading.
 #[derive(Clone)]
-pub struct Outcome {
+pub struct BuildOutcome {
     pub build: Keys,
     pub reading: Keys,
-    pub weight: Weight,
+    pub weight: ReadingRank,
     pub expected: Expected,
 }
 
@@ -33,7 +33,7 @@ pub struct Trials<'a> {
     design: &'a Scenario,
     model: Model<'a>,
     /// Smallest first, so that most builds are ruled out before a large case is simulated.
-    pub kinds: Vec<Kind<'a>>,
+    pub kinds: Vec<LikeCases<'a>>,
     /// By kind and overrides; none where that cannot run.
     known: BTreeMap<(usize, Vec<String>), Option<Expected>>,
 }
@@ -41,26 +41,31 @@ pub struct Trials<'a> {
 impl<'a> Trials<'a> {
     pub(super) fn new(
         design: &'a Scenario,
-        subjects: &[Subject<'a>],
+        subjects: &[JudgedCase<'a>],
         versions: &BTreeSet<String>,
         model: Model<'a>,
     ) -> Self {
-        let mut like = BTreeMap::<_, Vec<Subject>>::new();
+        let mut like = BTreeMap::<_, Vec<JudgedCase>>::new();
         for &subject in subjects.iter().filter(|own| !own.claims.is_empty()) {
             let case = subject.case;
-            let doubts: Vec<Vec<String>> = case.files.plausible.iter().map(overrides).collect();
-            let key = (case.ranks(), Likeness::with_devices(case), subject.first_alike, doubts);
+            let uncertainties: Vec<Vec<String>> =
+                case.files.plausible.iter().map(overrides).collect();
+            let key =
+                (case.ranks(), Likeness::with_devices(case), subject.first_alike, uncertainties);
             like.entry(key).or_default().push(subject);
         }
         let mut trials =
             Self { design, model: model.plain(), kinds: Vec::new(), known: BTreeMap::new() };
         for cases in like.into_values() {
-            let Subject { case: first, expected, .. } = cases[0];
+            let JudgedCase { case: first, expected, .. } = cases[0];
             trials.known.insert((trials.kinds.len(), Vec::new()), Some(expected.clone()));
-            trials.kinds.push(Kind {
+            trials.kinds.push(LikeCases {
                 cases: cases.iter().map(|own| (own.case, own.claims)).collect(),
-                readings: [vec![(Keys::new(), Weight::Equal)], readings(design, first, versions)]
-                    .concat(),
+                readings: [
+                    vec![(Keys::new(), ReadingRank::Equal)],
+                    readings(design, first, versions),
+                ]
+                .concat(),
             });
         }
         trials
@@ -82,7 +87,7 @@ impl<'a> Trials<'a> {
     }
 
     /// Simulates a kind under each build, and each reading up to a weight.
-    pub fn run(&mut self, kind: usize, builds: &[&Build], most: Weight) {
+    pub fn run(&mut self, kind: usize, builds: &[&Build], most: ReadingRank) {
         let readings = self.kinds[kind].readings.iter().filter(|reading| reading.1 <= most);
         let mut new = BTreeMap::new();
         for (reading, _) in readings {
@@ -112,11 +117,11 @@ impl<'a> Trials<'a> {
     }
 
     /// What has been simulated of a kind under one build, in order of weight.
-    pub fn outcomes(&self, kind: usize, build: &Build) -> Vec<Outcome> {
-        let outcome = |(reading, weight): &(Keys, Weight)| {
+    pub fn outcomes(&self, kind: usize, build: &Build) -> Vec<BuildOutcome> {
+        let outcome = |(reading, weight): &(Keys, ReadingRank)| {
             let key = (kind, overrides(&self.changes(kind, build, reading)));
             let expected = self.known.get(&key)?.clone()?;
-            Some(Outcome {
+            Some(BuildOutcome {
                 build: build.keys_for(self.case(kind)),
                 reading: reading.clone(),
                 weight: *weight,
@@ -129,7 +134,7 @@ impl<'a> Trials<'a> {
     /// For the run of a kind that a build explains worst: how well it does with and without last resorts.
     pub fn excess(&self, kind: usize, build: &Build) -> [Excess; 2] {
         let outcomes = self.outcomes(kind, build);
-        [Weight::LastResort, Weight::Excuse].map(|most| {
+        [ReadingRank::LastResort, ReadingRank::Excuse].map(|most| {
             let best = |claims: Claims| {
                 let counted = outcomes.iter().filter(|own| own.weight <= most);
                 counted.map(|own| claims.excess(&own.expected)).min().unwrap_or(Excess::Unrunnable)
@@ -149,7 +154,7 @@ impl<'a> Trials<'a> {
             Some(ceiling.map_or(f64::INFINITY, |own| own.busbw_gbs))
         };
         let mut readings =
-            self.kinds[kind].readings.iter().filter(|own| own.1 < Weight::LastResort);
+            self.kinds[kind].readings.iter().filter(|own| own.1 < ReadingRank::LastResort);
         fastest == 0.0 || readings.any(|own| ceiling(&own.0) >= Some(fastest))
     }
 }

@@ -24,9 +24,9 @@ pub struct Invitation {
 }
 
 /// It closes when it is dropped, which the other end takes as the order to stop.
-pub struct Line(TcpStream);
+pub struct ControlConnection(TcpStream);
 
-impl Drop for Line {
+impl Drop for ControlConnection {
     fn drop(&mut self) {
         _ = self.0.shutdown(Shutdown::Both);
     }
@@ -50,7 +50,7 @@ fn take<const N: usize>(mut stream: &TcpStream) -> io::Result<[u8; N]> {
     stream.read_exact(&mut bytes).map(|()| bytes)
 }
 
-impl Line {
+impl ControlConnection {
     /// The peer proves itself first, so a stranger at the port learns nothing that rests on the token.
     pub fn open(mut stream: TcpStream, token: &str, is_leader: bool) -> io::Result<Self> {
         stream
@@ -105,12 +105,11 @@ pub fn join(
     invitation: impl Fn() -> Option<Invitation>,
     may_be_stale: bool,
     limit: Duration,
-) -> Result<Line> {
-    let (start, mut why) = (
-        Instant::now(),
+) -> Result<ControlConnection> {
+    let start = Instant::now();
+    let mut why =
         "the leader left no invitation in the folder, which must be shared; or else give --leader"
-            .to_owned(),
-    );
+            .to_owned();
     while start.elapsed() < limit {
         if let Some(Invitation { host, port, token }) = invitation() {
             let connect = || {
@@ -123,7 +122,7 @@ pub fn join(
                     .next()
                     .ok_or(failure)
             };
-            match connect().and_then(|stream| Line::open(stream, &token, false)) {
+            match connect().and_then(|stream| ControlConnection::open(stream, &token, false)) {
                 Ok(line) => return Ok(line),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !may_be_stale => {
                     return Err(Error::failed(format!(

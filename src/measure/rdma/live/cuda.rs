@@ -41,7 +41,9 @@ pub struct GpuMemory {
 
 impl GpuMemory {
     pub fn new(gpu: u8, size: usize) -> Result<Self, String> {
-        let (mut device, mut file, size) = (0, -1, size.next_multiple_of(PAGE));
+        let mut device = 0;
+        let mut file = -1;
+        let size = size.next_multiple_of(PAGE);
         let mut memory = Self { start: 0, context: std::ptr::null_mut(), dmabuf: None };
         call!(cuInit(0 => u32))?;
         call!(cuDeviceGet(&mut device => *mut c_int, gpu.into() => c_int))?;

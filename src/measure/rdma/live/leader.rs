@@ -7,25 +7,25 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use statrs::statistics::{Data, Median};
 
-use super::control::{Line, PAUSE};
-use super::messages::{Order, Peer, Reply, Sample};
-use super::plan::{self, Plan};
+use super::control::{ControlConnection, PAUSE};
+use super::messages::{Order, Peer, Reply, TimedSample};
+use super::plan::{self, TestPlan};
 use crate::base::error::{Error, Result, excerpt};
-use crate::measure::folder::{Subject, trouble};
-use crate::measure::rdma::timed::Point;
-use crate::measure::rdma::{Options, Test, Timed};
+use crate::measure::folder::{RunSubject, trouble};
+use crate::measure::rdma::timed::TimedSize;
+use crate::measure::rdma::{RdmaOptions, RdmaTest, Timed};
 use crate::measure::{Session, Tell};
 
 const SAMPLES: usize = 3;
-const MOST_ROUNDS: u64 = 1000;
-const MOST_MESSAGES: u64 = 1 << 22;
+const MAX_ROUNDS: u64 = 1000;
+const MAX_MESSAGES: u64 = 1 << 22;
 /// Callers that have not yet proved themselves.
-const MOST_CALLERS: usize = 256;
+const MAX_CALLERS: usize = 256;
 /// Peers time out first, because they know more of why.
 const SLACK: Duration = Duration::from_secs(5);
 
-pub struct Team {
-    lines: Vec<Line>,
+pub struct PeerGroup {
+    lines: Vec<ControlConnection>,
     peers: Vec<Peer>,
     /// Each peer's rank, by the order in which they came.
     ranks: Vec<usize>,
@@ -34,7 +34,7 @@ pub struct Team {
     samples: u64,
 }
 
-impl Team {
+impl PeerGroup {
     /// `expected` is how many peers there are, and their hosts if those are known.
     pub fn gather(
         listener: TcpListener,
@@ -43,19 +43,24 @@ impl Team {
         limit: Duration,
         tell: Tell,
     ) -> Result<Self> {
-        let ((replier, replies), (usher, callers), start) = (channel(), channel(), Instant::now());
-        let (mut lines, mut peers, mut waiting) = (Vec::new(), Vec::<(usize, Peer)>::new(), 0);
+        let (replier, replies) = channel();
+        let (usher, callers) = channel();
+        let start = Instant::now();
+        let mut lines = Vec::new();
+        let mut peers = Vec::<(usize, Peer)>::new();
+        let mut waiting = 0;
         let broken =
             |error: std::io::Error| Error::failed(format!("the control port failed: {error}"));
         listener.set_nonblocking(true).map_err(broken)?;
         while peers.len() < expected.0 {
             // Each caller has a thread, so that a silent one holds nobody up.
             for (stream, address) in
-                std::iter::from_fn(|| listener.accept().ok()).take(MOST_CALLERS - waiting)
+                std::iter::from_fn(|| listener.accept().ok()).take(MAX_CALLERS - waiting)
             {
-                let (usher, token) = (usher.clone(), token.to_owned());
+                let usher = usher.clone();
+                let token = token.to_owned();
                 std::thread::spawn(move || {
-                    usher.send((address, Line::open(stream, &token, true))).ok()
+                    usher.send((address, ControlConnection::open(stream, &token, true))).ok()
                 });
                 waiting += 1;
             }
@@ -67,7 +72,8 @@ impl Team {
                         address.ip()
                     )),
                     Ok(line) => {
-                        let (replier, place) = (replier.clone(), lines.len());
+                        let replier = replier.clone();
+                        let place = lines.len();
                         line.listen(move |reply| _ = replier.send((place, reply)))
                             .map_err(broken)?;
                         lines.push(Some(line));
@@ -97,7 +103,7 @@ impl Team {
     }
 
     /// Gives each peer its order, and waits for all their replies.
-    fn ask(&self, plan: &Plan, order: impl Fn(usize) -> Order) -> Result<Vec<Reply>> {
+    fn ask(&self, plan: &TestPlan, order: impl Fn(usize) -> Order) -> Result<Vec<Reply>> {
         let blame = |rank: usize, what: &str| {
             let mut rails: Vec<&str> =
                 plan.flows.iter().map(|flow| self.peers[rank].rails[flow.rail].as_str()).collect();
@@ -137,9 +143,14 @@ impl Team {
     }
 
     /// Each flow's time, and those of the first flow's rounds.
-    fn sample(&mut self, plan: &Plan, size: usize, messages: u64) -> Result<(Vec<f64>, Vec<f64>)> {
+    fn sample(
+        &mut self,
+        plan: &TestPlan,
+        size: usize,
+        messages: u64,
+    ) -> Result<(Vec<f64>, Vec<f64>)> {
         self.samples += 1;
-        self.ask(plan, |_| Order::Arm(Sample { size, messages, seed: self.samples }))?;
+        self.ask(plan, |_| Order::Arm(TimedSample { size, messages, seed: self.samples }))?;
         let mut times: Vec<_> = self
             .ask(plan, |_| Order::Go)?
             .into_iter()
@@ -151,11 +162,11 @@ impl Team {
     }
 
     /// How many messages last about `wanted`. Finding out warms everything up.
-    fn messages_for(&mut self, plan: &Plan, size: usize, wanted: Duration) -> Result<u64> {
+    fn messages_for(&mut self, plan: &TestPlan, size: usize, wanted: Duration) -> Result<u64> {
         let (least, most) = if plan.has_rounds() {
-            (4, MOST_ROUNDS)
+            (4, MAX_ROUNDS)
         } else {
-            (2 * plan.queue_pairs as u64, MOST_MESSAGES)
+            (2 * plan.queue_pairs as u64, MAX_MESSAGES)
         };
         let mut messages = least;
         loop {
@@ -167,8 +178,8 @@ impl Team {
         }
     }
 
-    fn point(&mut self, plan: &Plan, size: usize, wanted: Duration) -> Result<Point> {
-        let messages = if plan.test == Test::StartUp {
+    fn point(&mut self, plan: &TestPlan, size: usize, wanted: Duration) -> Result<TimedSize> {
+        let messages = if plan.test == RdmaTest::StartUp {
             // Its count is fixed, so this sample only warms up.
             let pieces = (plan.largest() / size) as u64;
             self.sample(plan, size, pieces).map(|_| pieces)?
@@ -186,7 +197,7 @@ impl Team {
                 None,
                 Some(
                     Data::new(samples_us.concat()).median()
-                        / if plan.test == Test::Latency { 2.0 } else { 1.0 },
+                        / if plan.test == RdmaTest::Latency { 2.0 } else { 1.0 },
                 ),
             )
         } else {
@@ -195,10 +206,10 @@ impl Team {
                     .median();
             (Some((8 * size * plan.flows.len()) as f64 * messages as f64 / time_us / 1e3), None)
         };
-        Ok(Point { size_bytes: size as u64, messages, gbit_s, time_us, samples_us })
+        Ok(TimedSize { size_bytes: size as u64, messages, gbit_s, time_us, samples_us })
     }
 
-    fn ends(&self, plan: &Plan) -> Vec<[String; 2]> {
+    fn ends(&self, plan: &TestPlan) -> Vec<[String; 2]> {
         plan.flows
             .iter()
             .map(|flow| {
@@ -213,7 +224,7 @@ impl Team {
         if self.peers.iter().any(|peer| peer.on_gpu) { "gpu" } else { "host" }.into()
     }
 
-    fn time(&mut self, plan: &Plan, wanted: Duration) -> Result<Timed> {
+    fn time(&mut self, plan: &TestPlan, wanted: Duration) -> Result<Timed> {
         let prepared = self.ask(plan, |rank| Order::Prepare {
             rank,
             plan: plan.clone(),
@@ -255,7 +266,7 @@ impl Team {
         })
     }
 
-    fn run_plans(&mut self, options: &Options, session: &mut Session) -> Result<()> {
+    fn run_plans(&mut self, options: &RdmaOptions, session: &mut Session) -> Result<()> {
         let rails = self.peers[0].rails.len();
         if let Some(odd) = self.peers.iter().find(|peer| peer.rails.len() != rails) {
             return Err(Error::failed(format!(
@@ -273,10 +284,13 @@ impl Team {
                 excerpt(&odd.host)
             ));
         }
-        for &test in if options.tests.is_empty() { Test::value_variants() } else { &options.tests }
+        for &test in
+            if options.tests.is_empty() { RdmaTest::value_variants() } else { &options.tests }
         {
             let plans = plan::of(test, options, self.peers.len(), rails);
-            session.done.missing.extend(plans.is_empty().then(|| plan::too_few(test)));
+            if plans.is_empty() {
+                session.done.missing.push(plan::too_few(test));
+            }
             for plan in plans {
                 let settings = format!(
                     "{} memory, sizes {:?}, samples of {:?}",
@@ -291,7 +305,7 @@ impl Team {
                     .collect();
                 let stored = session.folder.take_text(
                     &format!("rdma/{}.json", plan.name),
-                    Subject::Rdma,
+                    RunSubject::Rdma,
                     &command,
                     || {
                         (session.tell)(&format!("timing {}", plan.name));
@@ -308,10 +322,12 @@ impl Team {
         Ok(())
     }
 
-    pub fn run(mut self, options: &Options, session: &mut Session) -> Result<()> {
+    pub fn run(mut self, options: &RdmaOptions, session: &mut Session) -> Result<()> {
         let outcome = self.run_plans(options, session);
         let last = Order::Stop(outcome.as_ref().err().map(|error| error.message().into()));
-        self.lines.iter().for_each(|line| _ = line.send(&last));
+        for line in self.lines.iter() {
+            line.send(&last);
+        }
         outcome
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Plan;
+use super::plan::TestPlan;
 
 /// All that the other end of a flow needs to reach this one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct Peer {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Sample {
+pub struct TimedSample {
     pub size: usize,
     pub messages: u64,
     /// Makes its data unlike that of any other.
@@ -40,9 +40,9 @@ pub struct Sample {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Prepare { rank: usize, plan: Plan, peers: Vec<Peer>, limit: Duration },
+    Prepare { rank: usize, plan: TestPlan, peers: Vec<Peer>, limit: Duration },
     Connect(Vec<(EndId, Address)>),
-    Arm(Sample),
+    Arm(TimedSample),
     Go,
     Verify,
     Finish,

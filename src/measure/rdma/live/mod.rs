@@ -14,7 +14,7 @@ use std::net::{IpAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::{Class, Options};
+use super::{Class, RdmaOptions};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::measure::AtomicFile;
@@ -23,7 +23,7 @@ use crate::measure::process::{Running, for_a_shell};
 use crate::measure::{Session, host_name, plain_hosts};
 use control::Invitation;
 
-const MOST_PEERS: usize = 64;
+const MAX_PEERS: usize = 64;
 const LARGEST: Bytes = Bytes::mib(1024);
 const TOKEN: &str = "RAILCAST_TOKEN";
 const SHORTEST_TOKEN: usize = 16;
@@ -44,7 +44,7 @@ fn launched() -> Option<(usize, usize)> {
         .filter(|&(_, count)| count > 1)
 }
 
-fn given_token(options: &Options) -> Result<Option<String>> {
+fn given_token(options: &RdmaOptions) -> Result<Option<String>> {
     let token = if options.token_on_stdin {
         std::io::stdin().lines().next().and_then(|line| line.ok())
     } else {
@@ -58,7 +58,7 @@ fn given_token(options: &Options) -> Result<Option<String>> {
     }
 }
 
-pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
+pub fn measure(options: &RdmaOptions, session: &mut Session) -> Result<()> {
     if options.first.0 == 0 || options.first > options.last || options.last > LARGEST {
         return Err(Error::bad_input(format!(
             "sizes must rise from 1 B to at most the limit of {LARGEST}"
@@ -66,15 +66,15 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
     } else if options.sample * 2 > options.timeout {
         return Err(Error::bad_input("--timeout must be at least twice --sample"));
     }
-    let (ports, token, meeting) = (
-        rails::choose(options, &mut session.done.missing)?,
-        given_token(options)?,
-        session.folder.path().join(MEETING),
-    );
-    session.done.missing.extend(
-        (!options.gpus.is_empty())
-            .then(|| "a check of GPU memory by dmabuf, which has never run on hardware".into()),
-    );
+    let ports = rails::choose(options, &mut session.done.missing)?;
+    let token = given_token(options)?;
+    let meeting = session.folder.path().join(MEETING);
+    if !options.gpus.is_empty() {
+        session
+            .done
+            .missing
+            .push("a check of GPU memory by dmabuf, which has never run on hardware".into());
+    }
     let rank = launched().map_or(usize::from(options.leader.is_some()), |(rank, _)| rank);
     if rank == 0 {
         return lead(options, ports, token, &meeting, session);
@@ -104,8 +104,8 @@ pub fn measure(options: &Options, session: &mut Session) -> Result<()> {
 }
 
 fn lead(
-    options: &Options,
-    ports: Vec<rails::Rail>,
+    options: &RdmaOptions,
+    ports: Vec<rails::LiveRail>,
     token: Option<String>,
     meeting: &Path,
     session: &mut Session,
@@ -116,10 +116,8 @@ fn lead(
         .or((!hosts.is_empty()).then_some(hosts.len()))
         .or(launched().map(|(_, count)| count))
         .unwrap_or(2);
-    if !(2..=MOST_PEERS).contains(&peers) {
-        return Err(Error::bad_input(format!(
-            "it takes from 2 peers to the limit of {MOST_PEERS}"
-        )));
+    if !(2..=MAX_PEERS).contains(&peers) {
+        return Err(Error::bad_input(format!("it takes from 2 peers to the limit of {MAX_PEERS}")));
     }
     let bound = TcpListener::bind((options.listen, options.port))
         .and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
@@ -164,14 +162,14 @@ fn lead(
                 options,
             )
         });
-        let team = leader::Team::gather(
+        let group = leader::PeerGroup::gather(
             listener,
             &invitation.token,
             (peers, &hosts),
             options.timeout,
             session.tell,
         )?;
-        team.run(options, session)
+        group.run(options, session)
     })
 }
 
@@ -191,7 +189,7 @@ fn class_flags(Class { tclass, sl, pkey_index, gid_index }: Class) -> Vec<String
     always.into_iter().chain(gid_index.map(|index| format!("--gid-index={index}"))).collect()
 }
 
-fn start_by_ssh(host: &str, invitation: &Invitation, options: &Options) -> Result<Running> {
+fn start_by_ssh(host: &str, invitation: &Invitation, options: &RdmaOptions) -> Result<Running> {
     let start = || {
         let mut remote = vec![
             std::env::current_exe()?.display().to_string(),

@@ -3,11 +3,11 @@
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::measure::rdma::{Options, Test, Verb};
+use crate::measure::rdma::{RdmaOptions, RdmaTest, Verb};
 
 /// Tests of many peers hold a buffer for each, so their messages are no larger than this.
 const LARGEST_IN_A_GROUP: usize = 1 << 20;
-const MOST_PIECES: usize = 1 << 16;
+const MAX_PIECES: usize = 1 << 16;
 const SIGNAL: usize = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,9 +23,9 @@ pub struct Flow {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Plan {
+pub struct TestPlan {
     pub name: String,
-    pub test: Test,
+    pub test: RdmaTest,
     pub verb: Verb,
     pub queue_pairs: usize,
     pub flows: Vec<Flow>,
@@ -39,7 +39,7 @@ impl Flow {
     }
 }
 
-impl Plan {
+impl TestPlan {
     /// Whether it goes in rounds, and not as streams.
     pub fn has_rounds(&self) -> bool {
         !self.flows[0].after.is_empty()
@@ -63,7 +63,7 @@ fn gated(from: usize, to: usize, after: impl IntoIterator<Item = usize>, lag: u6
 }
 
 /// The flows of each form of a test, with a word for the form.
-fn forms(test: Test, peers: usize, rails: usize) -> Vec<(String, Vec<Flow>)> {
+fn forms(test: RdmaTest, peers: usize, rails: usize) -> Vec<(String, Vec<Flow>)> {
     let by_rail = |flows: &dyn Fn(usize) -> Vec<Flow>| {
         (0..rails).map(|rail| (format!("rail{rail}"), flows(rail))).collect()
     };
@@ -78,18 +78,18 @@ fn forms(test: Test, peers: usize, rails: usize) -> Vec<(String, Vec<Flow>)> {
             .collect()
     };
     match test {
-        Test::Bandwidth => by_rail(&|rail| vec![stream(0, 1, rail)]),
-        Test::Latency => by_rail(&|rail| vec![Flow { rail, ..gated(0, 1, [0], 1) }]),
-        Test::Duplex => by_rail(&|rail| vec![stream(0, 1, rail), stream(1, 0, rail)]),
-        Test::QueuePairs | Test::StartUp => vec![("rail0".into(), vec![stream(0, 1, 0)])],
-        Test::AllRails => (rails > 1)
+        RdmaTest::Bandwidth => by_rail(&|rail| vec![stream(0, 1, rail)]),
+        RdmaTest::Latency => by_rail(&|rail| vec![Flow { rail, ..gated(0, 1, [0], 1) }]),
+        RdmaTest::Duplex => by_rail(&|rail| vec![stream(0, 1, rail), stream(1, 0, rail)]),
+        RdmaTest::QueuePairs | RdmaTest::StartUp => vec![("rail0".into(), vec![stream(0, 1, 0)])],
+        RdmaTest::AllRails => (rails > 1)
             .then(|| {
                 (format!("{rails}-rails"), (0..rails).map(|rail| stream(0, 1, rail)).collect())
             })
             .into_iter()
             .collect(),
-        Test::Incast => by_width(2, &|n| (1..=n).map(|from| stream(from, 0, 0)).collect()),
-        Test::Exchange => by_width(2, &|n| {
+        RdmaTest::Incast => by_width(2, &|n| (1..=n).map(|from| stream(from, 0, 0)).collect()),
+        RdmaTest::Exchange => by_width(2, &|n| {
             (0..=n)
                 .flat_map(|from| {
                     (0..=n).filter(move |&to| to != from).map(move |to| stream(from, to, 0))
@@ -97,40 +97,43 @@ fn forms(test: Test, peers: usize, rails: usize) -> Vec<(String, Vec<Flow>)> {
                 .collect()
         }),
         // The leader signals to each, and waits for all their answers.
-        Test::Slowest => by_width(1, &|n| {
+        RdmaTest::Slowest => by_width(1, &|n| {
             let signals = (1..=n).map(|to| Flow { is_signal: true, ..gated(0, to, n..2 * n, 1) });
             signals.chain((1..=n).map(|from| gated(from, 0, [from - 1], 0))).collect()
         }),
-        Test::Relay => by_width(1, &|n| {
+        RdmaTest::Relay => by_width(1, &|n| {
             (0..=n)
                 .map(|from| {
                     gated(from, (from + 1) % (n + 1), [(from + n) % (n + 1)], u64::from(from == 0))
                 })
                 .collect()
         }),
-        Test::FanOut => by_width(1, &|n| (1..=n).map(|to| gated(0, to, 0..n, 1)).collect()),
+        RdmaTest::FanOut => by_width(1, &|n| (1..=n).map(|to| gated(0, to, 0..n, 1)).collect()),
     }
 }
 
 /// The plans of a test; none if it needs more peers or rails.
-pub fn of(test: Test, options: &Options, peers: usize, rails: usize) -> Vec<Plan> {
-    let (first, last) = (options.first.0 as usize, options.last.0 as usize);
+pub fn of(test: RdmaTest, options: &RdmaOptions, peers: usize, rails: usize) -> Vec<TestPlan> {
+    let first = options.first.0 as usize;
+    let last = options.last.0 as usize;
     let sweep = || {
         std::iter::successors(Some(first), |size| Some(size * 4))
             .take_while(|&size| size < last)
             .chain([last])
     };
     let (verbs, mut sizes) = match test {
-        Test::Bandwidth | Test::Latency => (options.verbs.clone(), sweep().collect()),
-        Test::Duplex | Test::QueuePairs | Test::AllRails => (vec![Verb::Write], sweep().collect()),
-        Test::StartUp => {
-            (vec![Verb::Write], sweep().filter(|size| last / size <= MOST_PIECES).collect())
+        RdmaTest::Bandwidth | RdmaTest::Latency => (options.verbs.clone(), sweep().collect()),
+        RdmaTest::Duplex | RdmaTest::QueuePairs | RdmaTest::AllRails => {
+            (vec![Verb::Write], sweep().collect())
         }
-        Test::Incast | Test::Exchange | Test::FanOut => {
+        RdmaTest::StartUp => {
+            (vec![Verb::Write], sweep().filter(|size| last / size <= MAX_PIECES).collect())
+        }
+        RdmaTest::Incast | RdmaTest::Exchange | RdmaTest::FanOut => {
             (vec![Verb::Write], vec![first.min(LARGEST_IN_A_GROUP), last.min(LARGEST_IN_A_GROUP)])
         }
         // Only a send tells its receiver that it has come.
-        Test::Slowest | Test::Relay => {
+        RdmaTest::Slowest | RdmaTest::Relay => {
             (vec![Verb::Send], vec![first.min(LARGEST_IN_A_GROUP), last.min(LARGEST_IN_A_GROUP)])
         }
     };
@@ -138,7 +141,7 @@ pub fn of(test: Test, options: &Options, peers: usize, rails: usize) -> Vec<Plan
     let mut plans = Vec::new();
     for (form, flows) in forms(test, peers, rails) {
         for (&verb, &queue_pairs) in verbs.iter().flat_map(|verb| {
-            if test == Test::QueuePairs { &[2, 4, 8][..] } else { &[1] }
+            if test == RdmaTest::QueuePairs { &[2, 4, 8][..] } else { &[1] }
                 .iter()
                 .map(move |count| (verb, count))
         }) {
@@ -148,7 +151,7 @@ pub fn of(test: Test, options: &Options, peers: usize, rails: usize) -> Vec<Plan
                 name(verb),
                 if queue_pairs > 1 { format!("-{queue_pairs}") } else { String::new() }
             );
-            plans.push(Plan {
+            plans.push(TestPlan {
                 name,
                 test,
                 verb,
@@ -161,10 +164,10 @@ pub fn of(test: Test, options: &Options, peers: usize, rails: usize) -> Vec<Plan
     plans
 }
 
-pub fn too_few(test: Test) -> String {
+pub fn too_few(test: RdmaTest) -> String {
     format!(
         "{}: it takes {}",
         name(test),
-        if test == Test::AllRails { "two rails" } else { "three peers" }
+        if test == RdmaTest::AllRails { "two rails" } else { "three peers" }
     )
 }

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use crate::base::error::{Error, Result, unknown};
 use crate::measure::host_name;
-use crate::measure::ports::{NO_DEVICE, Port, names_in};
-use crate::measure::rdma::{Class, Options};
+use crate::measure::ports::{AdapterPort, NO_DEVICE, names_in};
+use crate::measure::rdma::{Class, RdmaOptions};
 
 #[derive(Clone)]
-pub struct Rail {
-    pub port: Port,
+pub struct LiveRail {
+    pub port: AdapterPort,
     /// For RoCE. InfiniBand goes by LID.
     pub gid: Option<(u8, [u8; 16])>,
     pub gpu: Option<u8>,
     pub class: Class,
 }
 
-impl Port {
+impl AdapterPort {
     fn read(&self, file: &str) -> String {
         std::fs::read_to_string(self.path(file)).unwrap_or_default().trim().into()
     }
@@ -50,8 +50,8 @@ impl Port {
 
     /// Moves this thread to the port's own CPUs, if it may, so that the buffers it then registers are near the port.
     pub fn draw_near(&self) -> Option<()> {
-        let (list, mut cpus) =
-            (self.read("../../device/local_cpulist"), rustix::thread::CpuSet::new());
+        let list = self.read("../../device/local_cpulist");
+        let mut cpus = rustix::thread::CpuSet::new();
         for range in list.split(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             (first.parse().ok()?
@@ -72,12 +72,12 @@ impl Port {
 }
 
 /// `left_out` is told of each port that is passed over.
-pub fn choose(options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Rail>> {
-    let all = Port::all();
+pub fn choose(options: &RdmaOptions, left_out: &mut Vec<String>) -> Result<Vec<LiveRail>> {
+    let all = AdapterPort::all();
     if all.is_empty() {
         return Err(Error::bad_input(NO_DEVICE));
     }
-    let worth = |port: &Port| {
+    let worth = |port: &AdapterPort| {
         (
             port.read("rate").split([' ', '.']).next().and_then(|rate| rate.parse::<u32>().ok()),
             port.is_infiniband(),
@@ -85,14 +85,14 @@ pub fn choose(options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Rail>
     };
     let (best, names): (_, Vec<String>) = (
         all.iter().filter(|port| port.is_active()).map(worth).max(),
-        all.iter().map(Port::name).collect(),
+        all.iter().map(AdapterPort::name).collect(),
     );
     let named = |name: &String| {
         all.iter()
             .find(|port| port.name() == name.trim_end_matches(":1"))
             .ok_or_else(|| unknown("port", name, names.iter().map(String::as_str)))
     };
-    let ports: Vec<&Port> = match &options.rails[..] {
+    let ports: Vec<&AdapterPort> = match &options.rails[..] {
         [] => all.iter().filter(|port| port.is_active() && Some(worth(port)) == best).collect(),
         listed => listed.iter().map(named).collect::<Result<_>>()?,
     };
@@ -108,7 +108,7 @@ pub fn choose(options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Rail>
             port.read("rate")
         )
     }));
-    let fault = |port: &Port, what: &str| {
+    let fault = |port: &AdapterPort, what: &str| {
         Error::failed(format!("{} on {} {what}", port.name(), host_name()))
     };
     if let Some(port) = ports
@@ -133,7 +133,7 @@ pub fn choose(options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Rail>
     let usable = ibverbs::devices().map_err(|error| {
         Error::bad_input(format!("libibverbs finds no device: {error}; load the ib_uverbs module"))
     })?;
-    let rail = |(place, port): (usize, &Port)| {
+    let rail = |(place, port): (usize, &AdapterPort)| {
         if !usable.iter().any(|device| {
             device.name().is_some_and(|name| name.to_bytes() == port.device.as_bytes())
         }) {
@@ -143,7 +143,7 @@ pub fn choose(options: &Options, left_out: &mut Vec<String>) -> Result<Vec<Rail>
             port.best_gid(options.class.gid_index)
                 .ok_or_else(|| fault(port, "has no GID; give its interface an address"))
         });
-        Ok(Rail {
+        Ok(LiveRail {
             port: port.clone(),
             gid: gid.transpose()?,
             gpu: options.gpus.get(place).copied(),

@@ -14,7 +14,7 @@ use ibverbs_sys::*;
 
 use super::cuda::GpuMemory;
 use super::messages::Address;
-use super::rails::Rail;
+use super::rails::LiveRail;
 use crate::measure::rdma::Verb;
 
 /// Requests that a queue holds.
@@ -23,16 +23,16 @@ pub const DEPTH: usize = 256;
 const ACK_TIMEOUT: u8 = 18;
 
 /// A failure is in words, to be sent to the leader.
-pub type Attempt<T> = Result<T, String>;
+pub type VerbsResult<T> = Result<T, String>;
 
-struct Handle<T>(*mut T, unsafe extern "C" fn(*mut T) -> c_int);
+struct VerbsHandle<T>(*mut T, unsafe extern "C" fn(*mut T) -> c_int);
 
-impl<T> Handle<T> {
+impl<T> VerbsHandle<T> {
     fn new(
         what: &str,
         made: *mut T,
         destroy: unsafe extern "C" fn(*mut T) -> c_int,
-    ) -> Attempt<Self> {
+    ) -> VerbsResult<Self> {
         if made.is_null() {
             Err(refusal(what, Error::last_os_error()))
         } else {
@@ -41,7 +41,7 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> Drop for Handle<T> {
+impl<T> Drop for VerbsHandle<T> {
     fn drop(&mut self) {
         unsafe { self.1(self.0) };
     }
@@ -63,41 +63,42 @@ fn refusal(what: &str, error: Error) -> String {
     }
 }
 
-fn done(what: &str, code: c_int) -> Attempt<()> {
+fn done(what: &str, code: c_int) -> VerbsResult<()> {
     if code == 0 { Ok(()) } else { Err(refusal(what, Error::from_raw_os_error(code))) }
 }
 
 // In both of these, fields are dropped in the order written.
-pub struct Device {
-    domain: Handle<ibv_pd>,
-    context: Handle<ibv_context>,
-    rail: Rail,
+pub struct VerbsDevice {
+    domain: VerbsHandle<ibv_pd>,
+    context: VerbsHandle<ibv_context>,
+    rail: LiveRail,
     port: ibv_port_attr,
     /// How many reads may be under way.
     reads: u8,
 }
 
-pub struct Endpoint {
-    queue_pairs: Vec<Handle<ibv_qp>>,
-    completions: Handle<ibv_cq>,
-    region: Handle<ibv_mr>,
-    memory: Memory,
-    device: Rc<Device>,
+pub struct QueuePairs {
+    queue_pairs: Vec<VerbsHandle<ibv_qp>>,
+    completions: VerbsHandle<ibv_cq>,
+    region: VerbsHandle<ibv_mr>,
+    memory: MessageMemory,
+    device: Rc<VerbsDevice>,
     start: u64,
     size: usize,
     /// The other end's buffer and key.
     remote: (u64, u32),
 }
 
-enum Memory {
+enum MessageMemory {
     Host(memmap2::MmapRaw),
     Gpu(GpuMemory),
 }
 
-impl Device {
-    pub fn open(rail: &Rail) -> Attempt<Self> {
-        let (mut count, mut port, mut limits) =
-            (0, ibv_port_attr::default(), ibv_device_attr::default());
+impl VerbsDevice {
+    pub fn open(rail: &LiveRail) -> VerbsResult<Self> {
+        let mut count = 0;
+        let mut port = ibv_port_attr::default();
+        let mut limits = ibv_device_attr::default();
         unsafe {
             let list = ibv_get_device_list(&mut count);
             done(
@@ -112,7 +113,7 @@ impl Device {
                 .iter()
                 .find(is_ours)
                 .map_or(null_mut(), |&device| ibv_open_device(device));
-            let context = Handle::new("open the device", opened, ibv_close_device);
+            let context = VerbsHandle::new("open the device", opened, ibv_close_device);
             ibv_free_device_list(list);
             let context = context?;
             done(
@@ -120,8 +121,11 @@ impl Device {
                 ibv_query_port(context.0, rail.port.number, (&raw mut port).cast()),
             )?;
             done("query the device", ibv_query_device(context.0, &mut limits))?;
-            let domain =
-                Handle::new("make a protection domain", ibv_alloc_pd(context.0), ibv_dealloc_pd)?;
+            let domain = VerbsHandle::new(
+                "make a protection domain",
+                ibv_alloc_pd(context.0),
+                ibv_dealloc_pd,
+            )?;
             Ok(Self {
                 domain,
                 context,
@@ -141,10 +145,10 @@ fn access() -> u32 {
 }
 
 fn modify(
-    queue_pair: &Handle<ibv_qp>,
+    queue_pair: &VerbsHandle<ibv_qp>,
     mut attributes: ibv_qp_attr,
     mask: ibv_qp_attr_mask,
-) -> Attempt<()> {
+) -> VerbsResult<()> {
     done("connect", unsafe {
         ibv_modify_qp(
             queue_pair.0,
@@ -154,29 +158,29 @@ fn modify(
     })
 }
 
-impl Endpoint {
-    pub fn new(device: Rc<Device>, queue_pairs: usize, size: usize) -> Attempt<Self> {
+impl QueuePairs {
+    pub fn new(device: Rc<VerbsDevice>, queue_pairs: usize, size: usize) -> VerbsResult<Self> {
         let memory = match device.rail.gpu {
-            Some(gpu) => Memory::Gpu(GpuMemory::new(gpu, size)?),
-            None => Memory::Host(
+            Some(gpu) => MessageMemory::Gpu(GpuMemory::new(gpu, size)?),
+            None => MessageMemory::Host(
                 memmap2::MmapMut::map_anon(size)
                     .map_err(|error| refusal("allocate a buffer", error))?
                     .into(),
             ),
         };
         // Without relaxed ordering, some CPUs take writes at a fraction of the link's rate. Older drivers ignore it.
-        let (domain, flags) =
-            (device.domain.0, access() | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING.0);
+        let domain = device.domain.0;
+        let flags = access() | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING.0;
         let (start, region) = match &memory {
-            Memory::Host(map) => (map.as_ptr() as u64, unsafe {
+            MessageMemory::Host(map) => (map.as_ptr() as u64, unsafe {
                 ibv_reg_mr_iova2(domain, map.as_mut_ptr().cast(), size, map.as_ptr() as u64, flags)
             }),
-            Memory::Gpu(gpu) => (gpu.start, unsafe {
+            MessageMemory::Gpu(gpu) => (gpu.start, unsafe {
                 ibv_reg_dmabuf_mr(domain, 0, size, gpu.start, gpu.dmabuf(), flags as c_int)
             }),
         };
-        let region = Handle::new("register a buffer", region, ibv_dereg_mr)?;
-        let completions = Handle::new(
+        let region = VerbsHandle::new("register a buffer", region, ibv_dereg_mr)?;
+        let completions = VerbsHandle::new(
             "make a completion queue",
             unsafe { ibv_create_cq(device.context.0, DEPTH as c_int, null_mut(), null_mut(), 0) },
             ibv_destroy_cq,
@@ -197,14 +201,14 @@ impl Endpoint {
             ..Default::default()
         };
         let queue_pair = |_| {
-            Handle::new(
+            VerbsHandle::new(
                 "make a queue pair",
                 unsafe { ibv_create_qp(domain, &mut { wanted }) },
                 ibv_destroy_qp,
             )
         };
         Ok(Self {
-            queue_pairs: (0..queue_pairs).map(queue_pair).collect::<Attempt<_>>()?,
+            queue_pairs: (0..queue_pairs).map(queue_pair).collect::<VerbsResult<_>>()?,
             completions,
             region,
             memory,
@@ -230,9 +234,9 @@ impl Endpoint {
         }
     }
 
-    pub fn connect(&mut self, other: &Address) -> Attempt<()> {
+    pub fn connect(&mut self, other: &Address) -> VerbsResult<()> {
         use {ibv_qp_attr_mask as Mask, ibv_qp_state::*};
-        let Device { rail, port, reads, .. } = &*self.device;
+        let VerbsDevice { rail, port, reads, .. } = &*self.device;
         let mut route = ibv_ah_attr {
             dlid: other.lid,
             sl: rail.class.sl,
@@ -241,8 +245,10 @@ impl Endpoint {
         };
         if let Some((index, _)) = rail.gid {
             route.grh.traffic_class = rail.class.tclass;
-            (route.is_global, route.grh.dgid, route.grh.sgid_index, route.grh.hop_limit) =
-                (1, ibv_gid { raw: other.gid }, index, 64);
+            route.is_global = 1;
+            route.grh.dgid = ibv_gid { raw: other.gid };
+            route.grh.sgid_index = index;
+            route.grh.hop_limit = 64;
         }
         for (queue_pair, &theirs) in self.queue_pairs.iter().zip(&other.queue_pairs) {
             let all = ibv_qp_attr {
@@ -284,7 +290,7 @@ impl Endpoint {
     }
 
     /// A message of the buffer's first `size` bytes; or, with no verb, a receive into them.
-    pub fn post(&mut self, queue_pair: usize, verb: Option<Verb>, size: usize) -> Attempt<()> {
+    pub fn post(&mut self, queue_pair: usize, verb: Option<Verb>, size: usize) -> VerbsResult<()> {
         let queue_pair = self.queue_pairs[queue_pair].0;
         let (mut part, verbs) = unsafe {
             (
@@ -322,7 +328,7 @@ impl Endpoint {
     }
 
     /// How many requests have finished since the last call.
-    pub fn poll(&mut self) -> Attempt<u64> {
+    pub fn poll(&mut self) -> VerbsResult<u64> {
         let mut finished = [ibv_wc::default(); 16];
         let count = unsafe {
             (*self.device.context.0).ops.poll_cq.expect("every driver has it")(
@@ -341,20 +347,24 @@ impl Endpoint {
         }
     }
 
-    pub fn fill(&mut self, data: &[u8]) -> Attempt<()> {
+    pub fn fill(&mut self, data: &[u8]) -> VerbsResult<()> {
         assert!(data.len() <= self.size);
         match &self.memory {
-            Memory::Host(map) => unsafe { map.as_mut_ptr().copy_from(data.as_ptr(), data.len()) },
-            Memory::Gpu(gpu) => gpu.fill(data)?,
+            MessageMemory::Host(map) => unsafe {
+                map.as_mut_ptr().copy_from(data.as_ptr(), data.len())
+            },
+            MessageMemory::Gpu(gpu) => gpu.fill(data)?,
         }
         Ok(())
     }
 
-    pub fn contents(&mut self, size: usize) -> Attempt<Vec<u8>> {
+    pub fn contents(&mut self, size: usize) -> VerbsResult<Vec<u8>> {
         let mut data = vec![0; size.min(self.size)];
         match &self.memory {
-            Memory::Host(map) => unsafe { map.as_ptr().copy_to(data.as_mut_ptr(), data.len()) },
-            Memory::Gpu(gpu) => gpu.read(&mut data)?,
+            MessageMemory::Host(map) => unsafe {
+                map.as_ptr().copy_to(data.as_mut_ptr(), data.len())
+            },
+            MessageMemory::Gpu(gpu) => gpu.read(&mut data)?,
         }
         Ok(data)
     }

@@ -5,24 +5,24 @@ use std::rc::Rc;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use super::control::Line;
-use super::messages::{EndId, Order, Peer, Reply, Sample};
-use super::plan::Plan;
-use super::rails::Rail;
-use super::verbs::{Attempt, DEPTH, Device, Endpoint};
+use super::control::ControlConnection;
+use super::messages::{EndId, Order, Peer, Reply, TimedSample};
+use super::plan::TestPlan;
+use super::rails::LiveRail;
+use super::verbs::{DEPTH, QueuePairs, VerbsDevice, VerbsResult};
 use crate::base::error::{Error, Result, printable};
 use crate::base::random::Random;
 use crate::measure::host_name;
-use crate::measure::rdma::{Options, Verb};
+use crate::measure::rdma::{RdmaOptions, Verb};
 
 /// Enough to fill any link's round trip.
 const IN_FLIGHT: usize = 4 << 20;
 /// Idle polls between looks at the clock and the control connection.
 const PATIENCE: u32 = 1024;
 
-struct End {
+struct ConnectionEnd {
     id: EndId,
-    endpoint: Endpoint,
+    endpoint: QueuePairs,
     /// For messages: `mlx5_0 to n02 mlx5_0`.
     name: String,
     posted: u64,
@@ -30,23 +30,27 @@ struct End {
 }
 
 /// This peer's part in one plan.
-struct Part {
-    plan: Plan,
-    ends: Vec<End>,
-    sample: Sample,
+struct PeerRole {
+    plan: TestPlan,
+    ends: Vec<ConnectionEnd>,
+    sample: TimedSample,
     before: Vec<BTreeMap<String, u64>>,
 }
 
 fn pattern(seed: u64, flow: usize, size: usize) -> Vec<u8> {
-    let (mut random, mut bytes) = (Random::new(seed << 16 | flow as u64), vec![0; size]);
-    bytes
-        .chunks_mut(8)
-        .for_each(|word| word.copy_from_slice(&random.next().to_le_bytes()[..word.len()]));
+    let mut random = Random::new(seed << 16 | flow as u64);
+    let mut bytes = vec![0; size];
+    for word in bytes.chunks_mut(8) {
+        word.copy_from_slice(&random.next().to_le_bytes()[..word.len()]);
+    }
     bytes
 }
 
-impl End {
-    fn attempt<T>(&mut self, action: impl FnOnce(&mut Endpoint) -> Attempt<T>) -> Attempt<T> {
+impl ConnectionEnd {
+    fn attempt<T>(
+        &mut self,
+        action: impl FnOnce(&mut QueuePairs) -> VerbsResult<T>,
+    ) -> VerbsResult<T> {
         action(&mut self.endpoint).map_err(|why| format!("{}: {why}", self.name))
     }
 
@@ -61,13 +65,15 @@ impl End {
     }
 }
 
-impl Part {
-    fn new(plan: Plan, rank: usize, peers: &[Peer], rails: &[Rail]) -> Attempt<Self> {
-        let (mut ends, mut devices) = (Vec::new(), BTreeMap::new());
+impl PeerRole {
+    fn new(plan: TestPlan, rank: usize, peers: &[Peer], rails: &[LiveRail]) -> VerbsResult<Self> {
+        let mut ends = Vec::new();
+        let mut devices = BTreeMap::new();
         for (index, flow) in
             plan.flows.iter().enumerate().filter(|(_, flow)| flow.peers.contains(&rank))
         {
-            let (starts, rail) = (flow.peers[0] == rank, &rails[flow.rail]);
+            let starts = flow.peers[0] == rank;
+            let rail = &rails[flow.rail];
             let other = &peers[flow.peers[usize::from(starts)]];
             let name = format!(
                 "rail {}, {} to {} {}",
@@ -77,12 +83,14 @@ impl Part {
                 other.rails[flow.rail]
             );
             rail.port.draw_near();
-            let device =
-                devices.entry(flow.rail).or_insert_with(|| Device::open(rail).map(Rc::new)).clone();
+            let device = devices
+                .entry(flow.rail)
+                .or_insert_with(|| VerbsDevice::open(rail).map(Rc::new))
+                .clone();
             let endpoint = device.and_then(|device| {
-                Endpoint::new(device, plan.queue_pairs, flow.size(plan.largest()))
+                QueuePairs::new(device, plan.queue_pairs, flow.size(plan.largest()))
             });
-            ends.push(End {
+            ends.push(ConnectionEnd {
                 id: (index, starts),
                 endpoint: endpoint.map_err(|why| format!("{name}: {why}"))?,
                 name,
@@ -93,12 +101,12 @@ impl Part {
         Ok(Self {
             plan,
             ends,
-            sample: Sample { size: 0, messages: 0, seed: 0 },
+            sample: TimedSample { size: 0, messages: 0, seed: 0 },
             before: rails.iter().map(|rail| rail.port.counters()).collect(),
         })
     }
 
-    fn arm(&mut self, sample: Sample) -> Attempt<()> {
+    fn arm(&mut self, sample: TimedSample) -> VerbsResult<()> {
         self.sample = sample;
         for place in 0..self.ends.len() {
             let end = &mut self.ends[place];
@@ -106,9 +114,12 @@ impl Part {
                 pattern(sample.seed, end.id.0, self.plan.flows[end.id.0].size(sample.size));
             // Every byte of a sink starts wrong.
             if !end.is_source(self.plan.verb) {
-                data.iter_mut().for_each(|byte| *byte = !*byte);
+                for byte in data.iter_mut() {
+                    *byte = !*byte;
+                }
             }
-            (end.posted, end.done) = (0, 0);
+            end.posted = 0;
+            end.done = 0;
             end.attempt(|endpoint| endpoint.fill(&data))?;
             while !self.ends[place].id.1 && self.post(place)? {}
         }
@@ -116,9 +127,11 @@ impl Part {
     }
 
     /// Posts an end's next message or receive, if it may go.
-    fn post(&mut self, place: usize) -> Attempt<bool> {
-        let (end, verb) = (&self.ends[place], self.plan.verb);
-        let (flow, (_, starts)) = (&self.plan.flows[end.id.0], end.id);
+    fn post(&mut self, place: usize) -> VerbsResult<bool> {
+        let end = &self.ends[place];
+        let verb = self.plan.verb;
+        let flow = &self.plan.flows[end.id.0];
+        let (_, starts) = end.id;
         let size = flow.size(self.sample.size);
         // Receives are posted further ahead than sends, so that one is seldom missing.
         let window = if starts {
@@ -126,37 +139,42 @@ impl Part {
         } else {
             DEPTH
         };
-        let is_due =
-            |other: &End| !flow.after.contains(&other.id.0) || other.done + flow.lag > end.posted;
+        let is_due = |other: &ConnectionEnd| {
+            !flow.after.contains(&other.id.0) || other.done + flow.lag > end.posted
+        };
         let may_go =
             end.has_work(verb) && end.posted < self.sample.messages.min(end.done + window as u64);
         if !may_go || (starts && !flow.after.is_empty() && !self.ends.iter().all(is_due)) {
             return Ok(false);
         }
-        let (end, turn) = (&mut self.ends[place], self.plan.queue_pairs);
+        let end = &mut self.ends[place];
+        let turn = self.plan.queue_pairs;
         let queue_pair = end.posted as usize % turn;
         end.posted += 1;
         end.attempt(|endpoint| endpoint.post(queue_pair, starts.then_some(verb), size))
             .map(|()| true)
     }
 
-    fn go(&mut self, limit: Duration, is_called_off: impl Fn() -> bool) -> Attempt<Reply> {
-        let (start, mut idle, mut rounds) = (Instant::now(), 0, Vec::new());
+    fn go(&mut self, limit: Duration, is_called_off: impl Fn() -> bool) -> VerbsResult<Reply> {
+        let start = Instant::now();
+        let mut idle = 0;
+        let mut rounds = Vec::new();
         let micros = || start.elapsed().as_secs_f64() * 1e6;
-        let (mut times, messages, verb) =
-            (vec![0.0; self.ends.len()], self.sample.messages, self.plan.verb);
+        let mut times = vec![0.0; self.ends.len()];
+        let messages = self.sample.messages;
+        let verb = self.plan.verb;
         while let Some(late) =
             self.ends.iter().position(|end| end.has_work(verb) && end.done < messages)
         {
             idle += 1;
             for (place, time) in times.iter_mut().enumerate() {
                 while self.post(place)? {
-                    rounds.extend(
-                        (self.ends[place].id == (0, true) && self.plan.has_rounds()).then(micros),
-                    );
+                    if self.ends[place].id == (0, true) && self.plan.has_rounds() {
+                        rounds.push(micros());
+                    }
                 }
                 let end = &mut self.ends[place];
-                let finished = end.attempt(Endpoint::poll)?;
+                let finished = end.attempt(QueuePairs::poll)?;
                 end.done += finished;
                 if finished > 0 && end.done == messages {
                     *time = micros();
@@ -187,7 +205,7 @@ impl Part {
         ))
     }
 
-    fn verify(&mut self) -> Attempt<()> {
+    fn verify(&mut self) -> VerbsResult<()> {
         self.ends.iter_mut().filter(|end| !end.is_source(self.plan.verb)).try_for_each(|end| {
             let sent = pattern(
                 self.sample.seed,
@@ -211,8 +229,8 @@ impl Part {
         })
     }
 
-    fn counters(&self, rails: &[Rail]) -> Reply {
-        let rises = |(rail, before): (&Rail, &BTreeMap<String, u64>)| {
+    fn counters(&self, rails: &[LiveRail]) -> Reply {
+        let rises = |(rail, before): (&LiveRail, &BTreeMap<String, u64>)| {
             let rise = |(name, after): (String, u64)| {
                 Some((
                     name.clone(),
@@ -229,12 +247,12 @@ impl Part {
 }
 
 fn obey(
-    line: &Line,
+    line: &ControlConnection,
     orders: &Receiver<Option<Order>>,
-    rails: &[Rail],
+    rails: &[LiveRail],
     mut limit: Duration,
-) -> Attempt<()> {
-    let mut part = None::<Part>;
+) -> VerbsResult<()> {
+    let mut part = None::<PeerRole>;
     loop {
         // The leader may itself be waiting for another peer.
         let order = orders
@@ -246,7 +264,7 @@ fn obey(
             (Order::Stop(Some(why)), _) => return Err(format!("the leader stopped: {why}")),
             (Order::Prepare { rank, plan, peers, limit: theirs }, _) => {
                 limit = theirs;
-                let ends = &part.insert(Part::new(plan, rank, &peers, rails)?).ends;
+                let ends = &part.insert(PeerRole::new(plan, rank, &peers, rails)?).ends;
                 Reply::Addresses(ends.iter().map(|end| (end.id, end.endpoint.address())).collect())
             }
             (_, None) => return Err("the leader's orders are out of turn".into()),
@@ -268,7 +286,12 @@ fn obey(
     }
 }
 
-pub fn follow(line: Line, rank: usize, rails: Vec<Rail>, options: &Options) -> Result<()> {
+pub fn follow(
+    line: ControlConnection,
+    rank: usize,
+    rails: Vec<LiveRail>,
+    options: &RdmaOptions,
+) -> Result<()> {
     let (sender, orders) = channel();
     let hello = Peer {
         rank,

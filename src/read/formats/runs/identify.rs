@@ -1,6 +1,6 @@
 //! Works out a run's operation and ranks, which older logs do not name.
 
-use super::Table;
+use super::PartialRun;
 use super::row::Printed;
 use crate::base::error::folded;
 use crate::base::units::trimmed;
@@ -8,7 +8,7 @@ use crate::model::operation::Op;
 use crate::model::profile::LARGE_SIZE;
 use crate::model::scenario::CUT_SHORT;
 use crate::model::scenario::MAX_GPUS;
-use crate::read::found::{Found, Run};
+use crate::read::found::{Found, LoggedRun};
 
 /// Half of the last digit of a bandwidth.
 const ROUNDING: f64 = 0.0051;
@@ -31,12 +31,12 @@ fn factor(rows: &[Printed]) -> Option<[f64; 2]> {
 }
 
 /// The operations that the columns and figures allow, likeliest first.
-fn possible(table: &Table) -> Vec<Op> {
+fn possible(table: &PartialRun) -> Vec<Op> {
     use Op::*;
     let Some(last) = table.rows.last().filter(|_| !table.is_hccl) else {
         return vec![AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast, Reduce];
     };
-    let adds = last.operator.as_ref().is_some_and(|name| name != "none");
+    let reduces = last.operator.as_ref().is_some_and(|name| name != "none");
     let blocks = last
         .element()
         .map_or(1.0, |element| last.row.size.as_f64() / (last.count as f64 * element.bytes as f64));
@@ -48,7 +48,7 @@ fn possible(table: &Table) -> Vec<Op> {
                 && (1.5..1e7).contains(&blocks)
                 && table.rows.iter().all(|row| row.busbw <= Some(row.algbw))));
     let has_root = last.root.is_some_and(|root| root >= 0);
-    match (is_divided, adds) {
+    match (is_divided, reduces) {
         (true, true) => vec![ReduceScatter],
         (true, false)
             if last.checks_one_way
@@ -69,7 +69,7 @@ fn possible(table: &Table) -> Vec<Op> {
 }
 
 /// The ranks that give the printed ratio of busbw to algbw: those listed if they do, else the roundest number.
-fn ranks(table: &Table, op: Op) -> Option<usize> {
+fn ranks(table: &PartialRun, op: Op) -> Option<usize> {
     let listed = table
         .launch
         .as_ref()
@@ -93,7 +93,7 @@ fn ranks(table: &Table, op: Op) -> Option<usize> {
         .or(listed)
 }
 
-impl Table {
+impl PartialRun {
     /// Whether the list of ranks is whole, as far as the figures can show.
     pub(super) fn has_every_rank(&self) -> bool {
         let op = self.named.unwrap_or_else(|| possible(self)[0]);
@@ -126,7 +126,7 @@ impl Table {
     }
 }
 
-pub fn run(table: &Table, found: &mut Found) -> Option<Run> {
+pub fn run(table: &PartialRun, found: &mut Found) -> Option<LoggedRun> {
     let failure = table.failure();
     if table.rows.is_empty() && failure.is_none() {
         if table.columns.is_some() || table.has_settings {
@@ -160,7 +160,7 @@ pub fn run(table: &Table, found: &mut Found) -> Option<Run> {
             possible[0]
         });
     let ranks = ranks(table, op);
-    let mut run = Run { op, ranks, other_ops, ..Run::default() };
+    let mut run = LoggedRun { op, ranks, other_ops, ..LoggedRun::default() };
     table.place(&mut run);
     if run.hosts.is_empty() && run.nodes.is_none() {
         let launched_on = table.launch.as_ref().and_then(|launch| launch.hosts);
@@ -169,10 +169,8 @@ pub fn run(table: &Table, found: &mut Found) -> Option<Run> {
     }
     let hosts = &run.hosts;
     let peak = table.rows.iter().map(|row| row.busbw.unwrap_or(row.algbw)).fold(0.0, f64::max);
-    let (count, nodes) = (
-        ranks.map_or("?".into(), |ranks| ranks.to_string()),
-        if hosts.is_empty() { "?".into() } else { hosts.len().to_string() },
-    );
+    let count = ranks.map_or("?".into(), |ranks| ranks.to_string());
+    let nodes = if hosts.is_empty() { "?".into() } else { hosts.len().to_string() };
     let verdict = if failure.is_some() { ", failed" } else { "" };
     let kind = if table.is_hccl { "algbw" } else { "busbw" };
     found.say(format!(
@@ -197,7 +195,7 @@ pub fn run(table: &Table, found: &mut Found) -> Option<Run> {
         ));
     }
     let first = table.rows.first();
-    Some(Run {
+    Some(LoggedRun {
         library: table.is_hccl.then_some("hccl"),
         product: table.product.clone(),
         data_type: first

@@ -8,15 +8,15 @@ use super::identify::op_in;
 use super::ranks::Rank;
 use super::row::{Printed, time_us};
 use super::settings::version_of;
-use super::{MOST_RANKS, Table};
+use super::{MAX_RANKS, PartialRun};
 use crate::base::units::Bytes;
 use crate::model::scenario::MAX_SIZE;
-use crate::read::formats::launch::{Launch, is_setting};
+use crate::read::formats::launch::{LaunchLine, is_setting};
 use crate::read::formats::text::bus;
-use crate::read::found::{Found, Row};
+use crate::read::found::{Found, TimedRow};
 
 /// Each object at the start of a text. Words may follow them.
-pub fn read_all(text: &str, found: &mut Found) -> Vec<Table> {
+pub fn read_all(text: &str, found: &mut Found) -> Vec<PartialRun> {
     let mut tables = Vec::new();
     let mut damage = None;
     for file in serde_json::Deserializer::from_str(text).into_iter() {
@@ -48,7 +48,7 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn read(file: &Value) -> Option<Table> {
+fn read(file: &Value) -> Option<PartialRun> {
     let config = file.get("config")?;
     let results = file.get("results")?.as_array()?;
     let devices = list(&config["devices"]);
@@ -74,21 +74,21 @@ fn read(file: &Value) -> Option<Table> {
         error => error.map(String::from),
     };
     let of_experiment = || op_in(results.first()?["experiment_name"].as_str()?);
-    Some(Table {
+    Some(PartialRun {
         named: arguments.first().and_then(|program| op_in(program)).or_else(of_experiment),
         ranks: ranks(config),
         product: devices.first().and_then(|first| first["device_info"].as_str()).map(String::from),
         largest: config["maximum_bytes"].as_u64().map(Bytes),
         version: file["nccl_version"].as_u64().map(|code| (version_of(code), 0)),
         env: Some(settings.map(|(name, value)| (name.into(), value.into())).collect()),
-        launch: Some(Launch { arguments, ..Launch::default() }),
+        launch: Some(LaunchLine { arguments, ..LaunchLine::default() }),
         uses_graphs: config["graph"].as_u64() > Some(0),
         has_settings: true,
         is_excerpt: rows.len() < results.len(),
         rows,
         has_footer,
         failure,
-        ..Table::default()
+        ..PartialRun::default()
     })
 }
 
@@ -101,7 +101,7 @@ fn ranks(config: &Value) -> BTreeMap<usize, Rank> {
     let each =
         if processes.len() == devices.len() { count("ngpus") * count("nthreads") } else { 1 };
     let mut ranks = BTreeMap::new();
-    for (place, listed) in devices.iter().enumerate().take(MOST_RANKS / each) {
+    for (place, listed) in devices.iter().enumerate().take(MAX_RANKS / each) {
         let host = listed["hostname"].as_str();
         let device = listed["device"].as_u64().filter(|&index| index < 1000);
         let (Some(host), Some(device)) = (host, device) else { continue };
@@ -132,10 +132,11 @@ fn row(result: &Value) -> Option<Printed> {
             half["alg_bw"].as_f64().unwrap_or(0.0),
         ))
     };
-    let (apart, in_place) = (&result["out_of_place"], &result["in_place"]);
+    let apart = &result["out_of_place"];
+    let in_place = &result["in_place"];
     let first = if apart.is_null() { in_place } else { apart };
     Some(Printed {
-        row: Row { size, time_us: time(first)?, in_place_us: time(in_place) },
+        row: TimedRow { size, time_us: time(first)?, in_place_us: time(in_place) },
         count: result["count"].as_u64().unwrap_or(0),
         data_type: result["type"].as_str().unwrap_or("float").into(),
         operator: result["redop"].as_str().map(String::from),

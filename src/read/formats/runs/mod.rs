@@ -9,21 +9,21 @@ mod settings;
 use std::collections::BTreeMap;
 
 use super::errors::ErrorReader;
-use super::launch::{Launch, LaunchReader};
+use super::launch::{LaunchLine, LaunchReader};
 use super::text::{bus, number_after, pattern};
 use crate::base::error::excerpt;
 use crate::base::units::Bytes;
 use crate::model::operation::Op;
-use crate::read::found::{Env, Found, RunFacts, Subject};
+use crate::read::found::{Env, FactTopic, Found, RunFacts};
 use ranks::Rank;
 use row::Printed;
 
-const MOST_RANKS: usize = 1 << 20;
+const MAX_RANKS: usize = 1 << 20;
 const LONGEST_JSON: usize = 64 << 20;
 
 /// A run as far as it has been read.
 #[derive(Clone, Default)]
-struct Table {
+struct PartialRun {
     named: Option<Op>,
     is_hccl: bool,
     has_settings: bool,
@@ -40,7 +40,7 @@ struct Table {
     section: usize,
     /// The first of the tables that were printed at once with it.
     batch: usize,
-    launch: Option<Launch>,
+    launch: Option<LaunchLine>,
     /// The version that its header gives, and that line.
     version: Option<(String, usize)>,
     /// All its settings, where it lists them itself.
@@ -52,13 +52,13 @@ struct Table {
 
 #[derive(Default)]
 pub struct RunReader {
-    tables: Vec<Table>,
+    tables: Vec<PartialRun>,
     /// The first of the tables that are being printed at once. Mostly there is one.
     first_open: usize,
     /// A row into which NCCL's own lines have cut.
     partial: String,
     /// The commands whose output has not come yet.
-    launches: Vec<Launch>,
+    launches: Vec<LaunchLine>,
     /// The version in a header whose table has not begun.
     version: Option<(String, usize)>,
     /// A section holds one run, with the debug lines before it and in it.
@@ -75,10 +75,10 @@ impl RunReader {
         self.section
     }
 
-    pub fn launched(&mut self, launch: Launch) {
+    pub fn launched(&mut self, launch: LaunchLine) {
         self.end_section();
         self.first_open = self.tables.len();
-        if self.launches.len() < Found::MOST {
+        if self.launches.len() < Found::MAX {
             self.launches.push(launch);
         }
     }
@@ -126,13 +126,15 @@ impl RunReader {
             of_json
                 .into_iter()
                 .zip(self.tables.len()..)
-                .map(|(table, batch)| Table { batch, ..table }),
+                .map(|(table, batch)| PartialRun { batch, ..table }),
         );
         let tables = std::mem::take(&mut self.tables);
         let is_alone = tables.len() == 1;
         for batch in tables.chunk_by(|a, b| a.batch == b.batch) {
             let caveat = ranks::unjoined_processes(batch);
-            caveat.iter().for_each(|caveat| found.warn(caveat));
+            for caveat in caveat.iter() {
+                found.warn(caveat);
+            }
             for table in batch {
                 // Of jobs that print at once, the rows of one may be taken for another's.
                 if table.rows.is_empty() && table.failure.is_none() && caveat.is_some() {
@@ -157,7 +159,7 @@ impl RunReader {
         }
     }
 
-    fn begin(&mut self) -> &mut Table {
+    fn begin(&mut self) -> &mut PartialRun {
         self.end_row();
         let open = &self.tables[self.first_open..];
         // Processes on one host each may all print their heads before any prints a row.
@@ -174,13 +176,13 @@ impl RunReader {
         let last_launch =
             self.tables.last().and_then(|table| table.launch.clone()).filter(|_| repeats);
         let version = self.version.take();
-        self.tables.push(Table {
+        self.tables.push(PartialRun {
             line: self.line,
             section: self.section,
             batch: self.first_open,
             launch: last_launch,
             version,
-            ..Table::default()
+            ..PartialRun::default()
         });
         self.tables.last_mut().expect("just added")
     }
@@ -190,7 +192,8 @@ impl RunReader {
         let Some(table) = self.tables.last_mut().filter(|table| table.rows.is_empty()) else {
             return;
         };
-        let fits = |launch: &Launch| table.named.zip(launch.op).is_none_or(|(own, its)| own == its);
+        let fits =
+            |launch: &LaunchLine| table.named.zip(launch.op).is_none_or(|(own, its)| own == its);
         let waiting = self.launches.iter().enumerate().filter(|(_, launch)| fits(launch));
         let best = waiting.max_by_key(|(_, launch)| (!launch.may_be_comment, launch.line));
         if let Some((place, _)) = best {
@@ -205,7 +208,7 @@ impl RunReader {
     }
 
     /// The last table, unless `is_past` says that it is already past this point.
-    fn current(&mut self, is_past: impl Fn(&Table) -> bool) -> &mut Table {
+    fn current(&mut self, is_past: impl Fn(&PartialRun) -> bool) -> &mut PartialRun {
         self.end_row();
         if self.tables.last().is_none_or(|table| !table.rows.is_empty() || is_past(table)) {
             self.begin();
@@ -227,15 +230,15 @@ impl RunReader {
                 }
                 let code = number_after(line, "ccl-library=");
                 self.version = code.map(|code| (settings::version_of(code), self.line));
-                found.mark(Subject::Library);
+                found.mark(FactTopic::Library);
             }
             ("nThread", _) => {
                 let table = self.current(|table| table.has_settings);
-                (table.has_settings, table.largest) =
-                    (true, number_after(line, "maxBytes").map(Bytes));
+                table.has_settings = true;
+                table.largest = number_after(line, "maxBytes").map(Bytes);
                 table.uses_graphs = number_after(line, "graph:") > Some(0);
             }
-            ("Rank", _) => _ = self.rank(line).inspect(|()| found.mark(Subject::Gpu)),
+            ("Rank", _) => _ = self.rank(line).inspect(|()| found.mark(FactTopic::Gpu)),
             ("size", "count") | ("bytes", "N") => {
                 self.end_row();
                 let open = &self.tables[self.first_open..];
@@ -245,7 +248,9 @@ impl RunReader {
                 }
                 let columns =
                     Some([line.contains("redop") || line.contains(" op "), line.contains("root")]);
-                self.tables[self.first_open..].iter_mut().for_each(|table| table.columns = columns);
+                for table in self.tables[self.first_open..].iter_mut() {
+                    table.columns = columns;
+                }
             }
             (first, _) if first.starts_with("data_size(Bytes)") => {
                 self.current(|_| false).is_hccl = true
@@ -268,7 +273,9 @@ impl RunReader {
                 }
             }
             (first, _) if is_elision(first) => {
-                self.tables.last_mut().into_iter().for_each(|table| table.is_excerpt = true);
+                if let Some(table) = self.tables.last_mut() {
+                    table.is_excerpt = true;
+                }
             }
             _ if is_fatal(line) => {
                 self.end_row();
@@ -282,7 +289,7 @@ impl RunReader {
 
     fn rank(&mut self, line: &str) -> Option<()> {
         let parts = pattern!(r"^Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+(\d{1,3})\s+\[([^\]]*)\]\s*(.*)").captures(line)?;
-        let number = parts[1].parse().ok().filter(|&rank| rank < MOST_RANKS)?;
+        let number = parts[1].parse().ok().filter(|&rank| rank < MAX_RANKS)?;
         let rank = Rank {
             host: parts[3].into(),
             device: parts[4].parse().ok()?,
@@ -307,8 +314,10 @@ impl RunReader {
             let table = self
                 .tables
                 .last_mut()
-                .filter(|table| table.is_hccl && table.rows.len() < Found::MOST);
-            table.into_iter().for_each(|table| table.rows.extend(Printed::of_hccl(line)));
+                .filter(|table| table.is_hccl && table.rows.len() < Found::MAX);
+            if let Some(table) = table {
+                table.rows.extend(Printed::of_hccl(line));
+            }
             return;
         } else if Printed::begins(line) {
             self.end_row();
@@ -322,8 +331,8 @@ impl RunReader {
     }
 
     fn end_row(&mut self) {
-        let (text, columns) =
-            (std::mem::take(&mut self.partial), self.tables.last().and_then(|table| table.columns));
+        let text = std::mem::take(&mut self.partial);
+        let columns = self.tables.last().and_then(|table| table.columns);
         let Some(row) = Printed::of_nccl(&text, columns) else {
             // A run that hangs may have printed the start of its first row.
             if let Some(table) = self.tables.last_mut() {
@@ -331,7 +340,7 @@ impl RunReader {
             }
             return;
         };
-        let last_size = |table: &Table| table.rows.last().map(|before| before.row.size);
+        let last_size = |table: &PartialRun| table.rows.last().map(|before| before.row.size);
         match self.tables.last() {
             _ if self.first_open == self.tables.len() => {
                 self.begin();
@@ -343,10 +352,12 @@ impl RunReader {
                     && self.tables.len() - self.first_open == 1)
                     && self.tables.len() < 1 << 16 =>
             {
-                let again = Table { rows: Vec::new(), has_footer: false, ..last.clone() };
-                self.tables.last_mut().into_iter().for_each(|last| last.has_footer = true);
+                let again = PartialRun { rows: Vec::new(), has_footer: false, ..last.clone() };
+                if let Some(last) = self.tables.last_mut() {
+                    last.has_footer = true;
+                }
                 let table = self.begin();
-                *table = Table { batch: table.batch, ..again };
+                *table = PartialRun { batch: table.batch, ..again };
             }
             _ => {}
         }
@@ -359,7 +370,9 @@ impl RunReader {
             .find(is_behind)
             .filter(|_| last_size(&self.tables[last]) >= Some(row.row.size) && row.row.size.0 > 0);
         let rows = &mut self.tables[taker.unwrap_or(last)].rows;
-        rows.extend((rows.len() < Found::MOST).then_some(row));
+        if rows.len() < Found::MAX {
+            rows.push(row);
+        }
     }
 }
 

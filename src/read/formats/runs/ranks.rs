@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Table;
-use crate::read::found::{Bus, Run};
+use super::PartialRun;
+use crate::read::found::{Bus, LoggedRun};
 
 #[derive(Clone, Debug)]
 pub struct Rank {
@@ -16,7 +16,7 @@ pub struct Rank {
     pub group: Option<u64>,
 }
 
-impl Table {
+impl PartialRun {
     pub(super) fn group_count(&self) -> usize {
         self.ranks.values().map(|rank| rank.group).collect::<BTreeSet<_>>().len()
     }
@@ -48,7 +48,7 @@ impl Table {
     }
 
     /// Fills in a run's hosts, nodes and GPUs, as far as the list shows them.
-    pub(super) fn place(&self, run: &mut Run) {
+    pub(super) fn place(&self, run: &mut LoggedRun) {
         let Some(first) = self.ranks.get(&0) else { return };
         let on_first: Vec<&Rank> =
             self.ranks.values().filter(|rank| rank.host == first.host).collect();
@@ -78,9 +78,9 @@ impl Table {
 }
 
 /// A warning, if the processes of one launch each ran a job of their own.
-pub fn unjoined_processes(batch: &[Table]) -> Option<String> {
-    let finished: Vec<&Table> = batch.iter().filter(|table| !table.rows.is_empty()).collect();
-    let is_on_one_host = |table: &&Table| {
+pub fn unjoined_processes(batch: &[PartialRun]) -> Option<String> {
+    let finished: Vec<&PartialRun> = batch.iter().filter(|table| !table.rows.is_empty()).collect();
+    let is_on_one_host = |table: &&PartialRun| {
         table.host_count() == 1 && table.ranks.contains_key(&0) && !table.is_excerpt
     };
     if finished.is_empty() || !finished.iter().all(is_on_one_host) {

@@ -4,11 +4,11 @@ use crate::base::error::choose;
 use crate::base::units::Bytes;
 use crate::model::operation::DataType;
 use crate::model::scenario::MAX_SIZE;
-use crate::read::found::Row;
+use crate::read::found::TimedRow;
 
 #[derive(Clone, Debug)]
 pub struct Printed {
-    pub row: Row,
+    pub row: TimedRow,
     pub count: u64,
     pub data_type: String,
     pub operator: Option<String>,
@@ -64,7 +64,7 @@ impl Printed {
         };
         let time = |half: usize| Some(time_us(size, figure(half, 0)?, figure(half, 1)?));
         Some(Self {
-            row: Row { size, time_us: time(0)?, in_place_us: time(1) },
+            row: TimedRow { size, time_us: time(0)?, in_place_us: time(1) },
             count: count.parse().ok()?,
             data_type: data_type.to_string(),
             operator,
@@ -84,7 +84,7 @@ impl Printed {
         let size = Bytes(size.parse().ok().filter(|&size| size <= MAX_SIZE.0)?);
         let time_us = time.parse().ok().filter(|time| (1e-3..1e12).contains(time))?;
         Some(Self {
-            row: Row { size, time_us, in_place_us: None },
+            row: TimedRow { size, time_us, in_place_us: None },
             count: 0,
             data_type: "float".into(),
             operator: None,

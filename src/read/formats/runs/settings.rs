@@ -1,8 +1,8 @@
 //! A run's version and settings, from its header and its command, under what NCCL itself printed.
 
-use super::Table;
+use super::PartialRun;
 use crate::read::formats::launch::{LaunchReader, take_visible_gpus};
-use crate::read::found::Run;
+use crate::read::found::LoggedRun;
 
 const SPLIT: &str = "NCCL_TESTS_SPLIT";
 
@@ -15,10 +15,11 @@ pub fn version_of(code: u64) -> String {
 }
 
 /// `is_alone` says that the file holds no other run.
-pub fn add(table: &Table, launches: &LaunchReader, is_alone: bool, run: &mut Run) {
+pub fn add(table: &PartialRun, launches: &LaunchReader, is_alone: bool, run: &mut LoggedRun) {
     let facts = &mut run.facts;
     if let Some((version, line)) = table.version.clone().filter(|_| facts.version.is_none()) {
-        (facts.version, facts.version_line) = (Some(version), line);
+        facts.version = Some(version);
+        facts.version_line = line;
     }
     let (mut env, mut line) = launches.exported_before(table.line);
     if let Some(launch) = table.launch.as_ref().filter(|launch| !launch.env.is_empty()) {
@@ -26,7 +27,8 @@ pub fn add(table: &Table, launches: &LaunchReader, is_alone: bool, run: &mut Run
         line = launch.line;
     }
     if let Some(own) = &table.env {
-        (env, line) = (own.clone(), table.line);
+        env = own.clone();
+        line = table.line;
     }
     let visible = take_visible_gpus(&mut env);
     if run.devices.iter().map(|device| device.0).eq(0..run.devices.len()) {

@@ -10,7 +10,7 @@ use crate::read::formats::text::pattern;
 const MAX_HOSTS: usize = 4096;
 
 /// A figure as it is written, before the table has shown what its separators mean.
-pub struct Figure {
+pub struct WrittenFigure {
     digits: String,
     /// What the cell says beside the number, such as its unit.
     pub facts: Facts,
@@ -25,7 +25,7 @@ pub fn is_missing(cell: &str) -> bool {
 }
 
 /// Reads `340`, `≥ 340 GB/s`, `340 ± 5`, `335.07 (99%)` and the like, or gives the cause.
-pub fn figure(cell: &str) -> Result<Figure, &'static str> {
+pub fn figure(cell: &str) -> Result<WrittenFigure, &'static str> {
     const NOT_A_BANDWIDTH: &str = "is not a bandwidth";
     let form = pattern!(
         r"(?xi) ^ (?<metric> bus\ ?bw | alg\ ?bw )? :?
@@ -40,7 +40,7 @@ pub fn figure(cell: &str) -> Result<Figure, &'static str> {
     }
     let metric = parts.name("metric").map_or("", |metric| metric.as_str());
     if parts["rest"].is_empty() && metric.is_empty() {
-        return Ok(Figure { digits, facts: Facts::default() });
+        return Ok(WrittenFigure { digits, facts: Facts::default() });
     }
     let aside = pattern!(r"(?:±|\+/?-) ?[0-9.,]+ ?%?|\([-+−]?[0-9.,]+ ?%\)|\[\^?[0-9]\]|^\.$");
     let rest = aside.replace_all(&parts["rest"], " ");
@@ -59,14 +59,14 @@ pub fn figure(cell: &str) -> Result<Figure, &'static str> {
             _ => return Err(NOT_A_BANDWIDTH),
         }
     }
-    Ok(Figure { digits, facts })
+    Ok(WrittenFigure { digits, facts })
 }
 
 pub fn is_figure(cell: &str) -> bool {
     figure(cell).is_ok()
 }
 
-impl Figure {
+impl WrittenFigure {
     /// The character that marks decimals, where this figure shows it.
     pub fn decimal_mark(&self) -> Option<char> {
         let at = self.digits.rfind(['.', ','])?;

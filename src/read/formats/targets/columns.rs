@@ -3,7 +3,7 @@
 use super::cells;
 use super::contents::values;
 use super::facts::{Facts, Said};
-use super::find::Table;
+use super::find::FoundTable;
 use super::heading::{Column, Role};
 use super::reading::{Refusal, name};
 use super::stated::flag;
@@ -17,7 +17,7 @@ use crate::read::formats::text::pattern;
 /// Gives warnings for the columns that it ignores. `bare_is_target` is the kind of a column of
 /// figures that says neither `Target` nor `Measured`.
 pub fn settle(
-    table: &Table,
+    table: &FoundTable,
     columns: &mut [Column],
     title: &Title,
     bare_is_target: bool,
@@ -32,7 +32,7 @@ pub fn settle(
 }
 
 struct Settling<'a> {
-    table: &'a Table,
+    table: &'a FoundTable,
     columns: &'a mut [Column],
     warnings: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use super::cells;
 use super::facts::{Facts, Said};
-use super::find::Table;
+use super::find::FoundTable;
 use super::heading::{Column, Role};
 use super::tokens::{Token, Tokens};
 use super::vocabulary::Word;
@@ -10,7 +10,7 @@ use crate::model::operation::Op;
 use crate::read::formats::text::pattern;
 
 /// The cells of a column that hold something, outside rows of totals.
-pub fn values<'a>(table: &'a Table, columns: &[Column]) -> Vec<Vec<&'a str>> {
+pub fn values<'a>(table: &'a FoundTable, columns: &[Column]) -> Vec<Vec<&'a str>> {
     let mut values = vec![Vec::new(); columns.len()];
     for row in table.rows.iter().filter(|row| !is_total(&row.cells, columns)) {
         for (cell, list) in row.cells.iter().zip(&mut values) {
@@ -27,7 +27,7 @@ fn facts_of(cell: &str) -> Facts {
 }
 
 /// Corrects the roles that a column's cells contradict or complete, and says which are targets.
-pub fn check_against_cells(table: &Table, columns: &mut [Column]) {
+pub fn check_against_cells(table: &FoundTable, columns: &mut [Column]) {
     let values = values(table, columns);
     for (column, values) in columns.iter_mut().zip(&values) {
         if !column.is_stated {

@@ -1,7 +1,7 @@
 //! Decides which of a file's tables hold targets, and what a refusal of one does to the file.
 
 use super::facts::Said;
-use super::find::{self, Table};
+use super::find::{self, FoundTable};
 use super::heading::{Column, Role};
 use super::reading::{self, Refusal};
 use super::split::Line;
@@ -14,14 +14,14 @@ use crate::base::error::{Error, Result, excerpt};
 use crate::read::found::Found;
 
 /// A text, or one sheet of a workbook.
-pub struct Page<'a> {
+pub struct TextOrSheet<'a> {
     pub sheet: Option<&'a str>,
     pub lines: Vec<Line>,
 }
 
-struct Candidate<'a> {
+struct TableCandidate<'a> {
     sheet: Option<&'a str>,
-    table: Table,
+    table: FoundTable,
     title: Title,
     columns: Vec<Column>,
 }
@@ -33,7 +33,12 @@ pub fn is_named_for_targets(found: &Found) -> bool {
 }
 
 /// With `is_given`, the user has said that the file holds targets, so a refusal is an error.
-pub fn read(pages: &[Page], stated: &[Stated], is_given: bool, found: &mut Found) -> Result<()> {
+pub fn read(
+    pages: &[TextOrSheet],
+    stated: &[Stated],
+    is_given: bool,
+    found: &mut Found,
+) -> Result<()> {
     let mut candidates = candidates(pages, stated);
     if is_given {
         check_stated(&candidates, stated).map_err(|error| error.at(&found.source))?;
@@ -41,7 +46,7 @@ pub fn read(pages: &[Page], stated: &[Stated], is_given: bool, found: &mut Found
     let file = File {
         is_given,
         is_named: is_named_for_targets(found),
-        has_target_columns: candidates.iter().any(Candidate::says_target),
+        has_target_columns: candidates.iter().any(TableCandidate::says_target),
     };
     let mut first_cause = None;
     for candidate in &mut candidates {
@@ -62,7 +67,7 @@ pub fn read(pages: &[Page], stated: &[Stated], is_given: bool, found: &mut Found
     Ok(())
 }
 
-fn candidates<'a>(pages: &[Page<'a>], stated: &[Stated]) -> Vec<Candidate<'a>> {
+fn candidates<'a>(pages: &[TextOrSheet<'a>], stated: &[Stated]) -> Vec<TableCandidate<'a>> {
     let mut candidates = Vec::new();
     for page in pages {
         let tables = find::tables(&page.lines, stated);
@@ -70,13 +75,13 @@ fn candidates<'a>(pages: &[Page<'a>], stated: &[Stated]) -> Vec<Candidate<'a>> {
         for (table, title) in tables.into_iter().zip(titles) {
             let mut columns = stated::columns(&table.header, stated);
             contents::check_against_cells(&table, &mut columns);
-            candidates.push(Candidate { sheet: page.sheet, table, title, columns });
+            candidates.push(TableCandidate { sheet: page.sheet, table, title, columns });
         }
     }
     candidates
 }
 
-fn check_stated(candidates: &[Candidate], stated: &[Stated]) -> Result<()> {
+fn check_stated(candidates: &[TableCandidate], stated: &[Stated]) -> Result<()> {
     for one in stated {
         let headers = candidates.iter().map(|candidate| &candidate.table.header);
         let matched: Vec<_> =
@@ -118,7 +123,7 @@ struct File {
     has_target_columns: bool,
 }
 
-impl Candidate<'_> {
+impl TableCandidate<'_> {
     fn place(&self, line: usize) -> String {
         match self.sheet {
             Some(sheet) => format!("sheet `{}`, row {line}", excerpt(sheet)),

@@ -256,7 +256,7 @@ impl Facts {
 
 /// A count and what it counts.
 #[derive(Clone, Copy)]
-struct Term {
+struct Quantity {
     count: usize,
     of: Option<Word>,
     /// Whether `x` and another count follow.
@@ -285,7 +285,7 @@ fn is_gpu_model(token: Option<&Token>) -> bool {
     matches!(token, Some(Token::Code(code)) if form.is_match(code))
 }
 
-fn terms(tokens: &Tokens) -> Vec<Term> {
+fn terms(tokens: &Tokens) -> Vec<Quantity> {
     let mut terms = Vec::new();
     for at in 0..tokens.0.len() {
         let Some(count) = count_at(tokens, at) else { continue };
@@ -319,7 +319,7 @@ fn terms(tokens: &Tokens) -> Vec<Term> {
         }
         let is_multiplied =
             tokens.word(next) == Some(Word::Times) && count_at(tokens, next + 1).is_some();
-        terms.push(Term { count, of, is_multiplied });
+        terms.push(Quantity { count, of, is_multiplied });
     }
     terms
 }

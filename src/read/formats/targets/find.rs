@@ -15,18 +15,18 @@ const MAX_SECTION_LINES: usize = 3;
 /// With more unknown words than this, a line is prose and not a section's name.
 const MAX_SECTION_WORDS: usize = 3;
 
-pub struct Row {
+pub struct TableRow {
     pub line: usize,
     pub cells: Vec<String>,
     /// The names of the sections that start at it.
     pub sections: Vec<String>,
 }
 
-pub struct Table {
+pub struct FoundTable {
     /// The number of its header's first line.
     pub line: usize,
     pub header: Vec<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<TableRow>,
     pub separator: Separator,
     /// Whether its headings run down the first column.
     pub is_transposed: bool,
@@ -37,8 +37,8 @@ pub struct Table {
     pub stray: Option<usize>,
 }
 
-pub fn tables(lines: &[Line], stated: &[Stated]) -> Vec<Table> {
-    let mut tables: Vec<Table> = Vec::new();
+pub fn tables(lines: &[Line], stated: &[Stated]) -> Vec<FoundTable> {
+    let mut tables: Vec<FoundTable> = Vec::new();
     let mut at = 0;
     while at < lines.len() {
         let Some(table) = table_at(lines, at, stated) else {
@@ -56,7 +56,7 @@ pub fn tables(lines: &[Line], stated: &[Stated]) -> Vec<Table> {
     tables
 }
 
-fn table_at(lines: &[Line], start: usize, stated: &[Stated]) -> Option<Table> {
+fn table_at(lines: &[Line], start: usize, stated: &[Stated]) -> Option<FoundTable> {
     let line = &lines[start];
     if line.is_rule() || line.is_log() {
         return None;
@@ -81,7 +81,7 @@ fn upright(
     separator: Separator,
     mut header: Vec<String>,
     stated: &[Stated],
-) -> Option<Table> {
+) -> Option<FoundTable> {
     if !has_only_headings(&header) {
         return None;
     }
@@ -97,7 +97,7 @@ fn upright(
         }
         if separator == Separator::Spaces && row.len() != header.len() {
             // It is kept as a row that does not fit, so that the table is refused.
-            misfits.push(Row { line: line.number, cells: row, sections: Vec::new() });
+            misfits.push(TableRow { line: line.number, cells: row, sections: Vec::new() });
         } else {
             header = header::joined(&header, &row);
         }
@@ -110,7 +110,7 @@ fn upright(
     let line = lines[start].number;
     let rows = Vec::new();
     let mut table =
-        Table { line, header, rows, separator, is_transposed: false, start, end, stray: None };
+        FoundTable { line, header, rows, separator, is_transposed: false, start, end, stray: None };
     add_rows(&mut table, lines, &columns);
     if table.rows.is_empty() {
         return None;
@@ -135,7 +135,7 @@ fn is_header(columns: &[Column], separator: Separator) -> bool {
         && 2 * known > columns.len()
 }
 
-fn add_rows(table: &mut Table, lines: &[Line], columns: &[Column]) {
+fn add_rows(table: &mut FoundTable, lines: &[Line], columns: &[Column]) {
     let mut sections = Vec::new();
     for (at, line) in lines.iter().enumerate().skip(table.end) {
         if line.follows_gap || line.is_log() {
@@ -156,7 +156,7 @@ fn add_rows(table: &mut Table, lines: &[Line], columns: &[Column]) {
         let is_adjacent = sections.is_empty() && !line.follows_blank && !table.rows.is_empty();
         if is_row(&cells, columns, table.separator, is_adjacent) {
             let sections = std::mem::take(&mut sections);
-            table.rows.push(Row { line: line.number, cells, sections });
+            table.rows.push(TableRow { line: line.number, cells, sections });
             table.end = at + 1;
         } else if sections.len() < MAX_SECTION_LINES
             && let Some(name) = section(line, &cells, table.separator)
@@ -283,7 +283,7 @@ fn transposed(
     separator: Separator,
     first: &[String],
     stated: &[Stated],
-) -> Option<Table> {
+) -> Option<FoundTable> {
     // A sheet's table need not start in its first column.
     let margin = first.iter().position(|cell| !cell.is_empty())?;
     if !header::is_sideways(&first[margin..]) {
@@ -323,8 +323,8 @@ fn transposed(
         let cells: Vec<String> =
             grid.iter().map(|cells| cells.get(at).cloned().unwrap_or_default()).collect();
         if filled(&cells) > 0 {
-            rows.push(Row { line, cells, sections: Vec::new() });
+            rows.push(TableRow { line, cells, sections: Vec::new() });
         }
     }
-    Some(Table { line, header, rows, separator, is_transposed: true, start, end, stray: None })
+    Some(FoundTable { line, header, rows, separator, is_transposed: true, start, end, stray: None })
 }

@@ -3,7 +3,7 @@
 use super::cells;
 use super::contents::values;
 use super::facts::{self, Facts, Said};
-use super::find::{Row, Table};
+use super::find::{FoundTable, TableRow};
 use super::heading::{Column, Role};
 use super::reading::name;
 use super::stated::flag;
@@ -57,7 +57,7 @@ fn is_other_subject(tokens: &Tokens) -> bool {
 }
 
 impl<'a> LabelReader<'a> {
-    pub fn new(table: &Table, columns: &'a [Column]) -> Self {
+    pub fn new(table: &FoundTable, columns: &'a [Column]) -> Self {
         let mut names_ops = Vec::new();
         let mut unanimous = Vec::new();
         for (column, mut values) in columns.iter().zip(values(table, columns)) {
@@ -108,7 +108,7 @@ impl<'a> LabelReader<'a> {
         self.sections.push(facts);
     }
 
-    pub fn read(&mut self, row: &Row) -> Labels {
+    pub fn read(&mut self, row: &TableRow) -> Labels {
         let mut labels = Labels {
             other_subject: self.other_section.clone(),
             unknown_section: self.unknown_section.clone(),
@@ -144,7 +144,7 @@ impl<'a> LabelReader<'a> {
     }
 
     /// What an empty cell stands for. With `is_sure`, it is left of all that the row does give.
-    fn repeated(&self, at: usize, is_sure: bool, row: &Row, labels: &mut Labels) -> String {
+    fn repeated(&self, at: usize, is_sure: bool, row: &TableRow, labels: &mut Labels) -> String {
         let role = &self.columns[at].role;
         let above = &self.above[at];
         if !is_condition(role) || above.is_empty() {

@@ -30,7 +30,7 @@ use std::collections::BTreeMap;
 
 use crate::base::error::{Error, Result};
 use crate::read::found::Found;
-use document::Page;
+use document::TextOrSheet;
 use lines::{Lines, MAX_LINES};
 use split::Line;
 use stated::Stated;
@@ -91,7 +91,7 @@ impl TableReader {
             return Ok(());
         }
         let lines = lines::with_quoted_breaks_joined(self.lines.kept);
-        document::read(&[Page { sheet: None, lines }], &stated, is_given, found)
+        document::read(&[TextOrSheet { sheet: None, lines }], &stated, is_given, found)
     }
 }
 
@@ -112,7 +112,7 @@ pub fn read_sheets(sheets: &[Sheet], hints: &TableHints, found: &mut Found) -> R
                 follows_gap: false,
             });
         }
-        pages.push(Page { sheet: Some(name), lines });
+        pages.push(TextOrSheet { sheet: Some(name), lines });
     }
     document::read(&pages, &hints.stated()?, hints.is_table, found)
 }

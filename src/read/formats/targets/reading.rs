@@ -1,7 +1,7 @@
 //! Tells the user how a table was read, or why it was not.
 
 use super::facts::Facts;
-use super::find::Table;
+use super::find::FoundTable;
 use super::heading::{Column, Role};
 use super::rows::Rows;
 use crate::base::error::excerpt;
@@ -40,7 +40,7 @@ pub fn name(columns: &[Column], at: usize) -> String {
 }
 
 /// Each column's role, unit and operation, and which were ignored.
-pub fn in_words(table: &Table, columns: &[Column], rows: &Rows) -> String {
+pub fn in_words(table: &FoundTable, columns: &[Column], rows: &Rows) -> String {
     let mut parts = Vec::new();
     let mut ignored = Vec::new();
     for (at, column) in columns.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::cells;
 use super::contents::is_total;
 use super::facts::{Facts, Said};
-use super::find::{Row, Table};
+use super::find::{FoundTable, TableRow};
 use super::heading::{Column, Role};
 use super::labels::{DEFAULT_GPUS_PER_NODE, LabelReader, Labels};
 use super::reading::{Refusal, name};
@@ -16,14 +16,14 @@ use super::tokens::Tokens;
 use super::units::Unit;
 use crate::base::error::excerpt;
 use crate::read::formats::text::pattern;
-use crate::read::found::{Shape, Target};
+use crate::read::found::{JobShape, TargetRow};
 
 /// No collective is this quick, so a size that needs it is not in bytes.
 const MIN_TIME_NS: f64 = 100.0;
 
 #[derive(Default)]
 pub struct Rows {
-    pub targets: Vec<Target>,
+    pub targets: Vec<TargetRow>,
     /// Each with its line.
     pub warnings: Vec<(usize, String)>,
     /// The lines of the rows of totals.
@@ -33,7 +33,7 @@ pub struct Rows {
 }
 
 pub fn read(
-    table: &Table,
+    table: &FoundTable,
     columns: &[Column],
     title: &Title,
     bare_is_target: bool,
@@ -59,7 +59,7 @@ pub fn read(
 }
 
 /// `2 nodes, 8 GPUs` may count each node's or all. Counts that grow past any node's are of all.
-fn total_the_gpus(targets: &mut [Target]) {
+fn total_the_gpus(targets: &mut [TargetRow]) {
     let counts: Vec<(usize, usize)> =
         targets.iter().filter_map(|target| target.shape.nodes.zip(target.shape.gpus)).collect();
     let grows = counts.iter().any(|&(_, gpus)| gpus > DEFAULT_GPUS_PER_NODE)
@@ -73,13 +73,13 @@ fn total_the_gpus(targets: &mut [Target]) {
     for target in targets {
         if let Some((nodes, gpus)) = target.shape.nodes.zip(target.shape.gpus) {
             target.shape =
-                Shape { nodes: Some(nodes), gpus_per_node: Some(gpus / nodes), gpus: None };
+                JobShape { nodes: Some(nodes), gpus_per_node: Some(gpus / nodes), gpus: None };
         }
     }
 }
 
 /// The character that marks decimals in a table's figures, if they show one and agree.
-fn decimal_mark(table: &Table, columns: &[Column]) -> Option<char> {
+fn decimal_mark(table: &FoundTable, columns: &[Column]) -> Option<char> {
     let mut marks = Vec::new();
     for row in &table.rows {
         for (cell, _) in row.cells.iter().zip(columns).filter(|(_, column)| column.is_figure()) {
@@ -91,18 +91,18 @@ fn decimal_mark(table: &Table, columns: &[Column]) -> Option<char> {
 }
 
 struct RowReader<'a> {
-    table: &'a Table,
+    table: &'a FoundTable,
     columns: &'a [Column],
     title: &'a Title,
     bare_is_target: bool,
     mark: Option<char>,
     rows: Rows,
     /// The first target of each column and case, with its row and its section.
-    seen: HashMap<String, (f64, &'a Row, Option<String>)>,
+    seen: HashMap<String, (f64, &'a TableRow, Option<String>)>,
 }
 
 impl<'a> RowReader<'a> {
-    fn check_width(&self, row: &Row) -> Result<(), Refusal> {
+    fn check_width(&self, row: &TableRow) -> Result<(), Refusal> {
         let width = self.columns.len();
         let headed =
             self.columns.iter().rposition(|column| !column.heading.is_empty()).unwrap_or(0);
@@ -123,7 +123,7 @@ impl<'a> RowReader<'a> {
         Err(Refusal::new(row.line, cause.into()))
     }
 
-    fn read_row(&mut self, row: &'a Row, labels: Labels) -> Result<(), Refusal> {
+    fn read_row(&mut self, row: &'a TableRow, labels: Labels) -> Result<(), Refusal> {
         if let Some(subject) = &labels.other_subject {
             let subject = excerpt(subject);
             let warning = format!(
@@ -214,11 +214,11 @@ impl<'a> RowReader<'a> {
 
     fn read_figure(
         &mut self,
-        row: &Row,
+        row: &TableRow,
         at: usize,
         facts: &Facts,
         labels: &Labels,
-    ) -> Result<Target, Refusal> {
+    ) -> Result<TargetRow, Refusal> {
         let cell = &row.cells[at];
         let refusal = |cause: &str| {
             let column = name(self.columns, at);
@@ -253,7 +253,7 @@ impl<'a> RowReader<'a> {
                 format!("is too fast for {} bytes; give the sizes' unit, as in {flag}", size.0);
             return Err(refusal(&cause));
         }
-        let target = Target {
+        let target = TargetRow {
             case: labels.case,
             op,
             shape,
@@ -275,7 +275,7 @@ impl<'a> RowReader<'a> {
     }
 
     /// A table whose first figure lacks its operation or its nodes may be about something else.
-    fn lacking(&self, row: &Row, cause: &str, flags: &str) -> Refusal {
+    fn lacking(&self, row: &TableRow, cause: &str, flags: &str) -> Refusal {
         let refusal = Refusal::new(
             row.line,
             format!("the row has figures, but {cause}; settle it with {flags}"),
@@ -285,11 +285,11 @@ impl<'a> RowReader<'a> {
 
     fn shape(
         &self,
-        row: &Row,
+        row: &TableRow,
         facts: &Facts,
         labels: &Labels,
         asker: &Asker,
-    ) -> Result<Shape, Refusal> {
+    ) -> Result<JobShape, Refusal> {
         let mut nodes = asker.get(&facts.nodes, "number of nodes", "2x8")?;
         let mut gpus_per_node = asker.get(&facts.gpus_per_node, "number of GPUs", "2x8")?;
         let gpus = asker.get(&facts.gpus, "number of GPUs", "2x8")?;
@@ -338,19 +338,19 @@ impl<'a> RowReader<'a> {
             let flags = unread.map_or(asker.flag("2x8"), |at| flag(self.columns, at, "nodes"));
             return Err(self.lacking(row, "does not say on how many nodes", &flags));
         }
-        Ok(Shape { nodes, gpus_per_node, gpus })
+        Ok(JobShape { nodes, gpus_per_node, gpus })
     }
 
     /// Two targets for one case may be for two kinds of hardware, of which only one is the user's.
     fn check_repeat(
         &mut self,
-        row: &'a Row,
+        row: &'a TableRow,
         at: usize,
-        target: &Target,
+        target: &TargetRow,
         labels: &Labels,
     ) -> Result<(), Refusal> {
         let gbs = target.target.unwrap_or_default();
-        let key = format!("{at} {:?}", Target { target: None, ..target.clone() });
+        let key = format!("{at} {:?}", TargetRow { target: None, ..target.clone() });
         let section = &labels.unknown_section;
         let (first_gbs, first, first_section) =
             self.seen.entry(key).or_insert((gbs, row, section.clone()));
@@ -379,7 +379,7 @@ impl<'a> RowReader<'a> {
                     | Role::Shape { .. }
                     | Role::Op
             );
-            let tokens = |row: &Row| Tokens::of(row.cells.get(at).map_or("", String::as_str));
+            let tokens = |row: &TableRow| Tokens::of(row.cells.get(at).map_or("", String::as_str));
             if is_unread && !column.is_stated && tokens(row) != tokens(first) {
                 let column = name(self.columns, at);
                 let flag = flag(self.columns, at, "ignore");
@@ -430,14 +430,17 @@ impl Asker<'_> {
 }
 
 /// Puts each of a row's measurements with the target that it is for.
-fn paired(mut targets: Vec<Target>, measurements: Vec<Target>) -> Vec<Target> {
-    let case = |target: &Target| {
-        format!("{:?}", Target { target: None, measured: None, statistic: None, ..target.clone() })
+fn paired(mut targets: Vec<TargetRow>, measurements: Vec<TargetRow>) -> Vec<TargetRow> {
+    let case = |target: &TargetRow| {
+        format!(
+            "{:?}",
+            TargetRow { target: None, measured: None, statistic: None, ..target.clone() }
+        )
     };
     for measurement in &measurements {
         let is_only =
             measurements.iter().filter(|other| case(other) == case(measurement)).count() == 1;
-        let fits = |target: &&mut Target| {
+        let fits = |target: &&mut TargetRow| {
             let is_open = target.statistic.is_none() || measurement.statistic.is_none();
             target.measured.is_none()
                 && case(target) == case(measurement)

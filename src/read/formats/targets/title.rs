@@ -2,7 +2,7 @@
 
 use super::cells::is_figure;
 use super::facts::{Facts, Said, is_algorithm_name};
-use super::find::Table;
+use super::find::FoundTable;
 use super::heading::{Column, Role};
 use super::split::{Line, Separator, tidy};
 use super::tokens::{Token, Tokens};
@@ -33,7 +33,7 @@ pub struct Title {
 }
 
 /// The title of each table. `name` is their sheet's.
-pub fn titles(lines: &[Line], tables: &[Table], name: Option<&str>) -> Vec<Title> {
+pub fn titles(lines: &[Line], tables: &[FoundTable], name: Option<&str>) -> Vec<Title> {
     let mut titles: Vec<Title> = Vec::new();
     let mut outline = Outline::default();
     let mut free = 0;

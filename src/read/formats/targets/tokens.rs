@@ -127,7 +127,7 @@ fn is_unspaced(c: char) -> bool {
     matches!(c, '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}') && c.is_alphabetic()
 }
 
-enum Piece {
+enum Lexeme {
     Token(Token),
     /// In lower case, and whether it touches the piece before it.
     Letters(String, bool),
@@ -135,7 +135,7 @@ enum Piece {
     Break,
 }
 
-fn pieces(text: &str) -> Vec<Piece> {
+fn pieces(text: &str) -> Vec<Lexeme> {
     let mut pieces = Vec::new();
     let mut rest = text;
     let mut touches = false;
@@ -145,15 +145,15 @@ fn pieces(text: &str) -> Vec<Piece> {
         } else if first.is_alphabetic() {
             letters(rest, touches, &mut pieces)
         } else {
-            let is_between_numbers = matches!(pieces.last(), Some(Piece::Token(Token::Number(_))))
+            let is_between_numbers = matches!(pieces.last(), Some(Lexeme::Token(Token::Number(_))))
                 || rest[first.len_utf8()..].trim_start().starts_with(|c: char| c.is_ascii_digit());
             match first {
-                '%' => pieces.push(Piece::Token(Token::Percent)),
-                '/' => pieces.push(Piece::Token(Token::Slash)),
-                '@' => pieces.push(Piece::Token(Token::Word(Word::At))),
-                '×' | '✕' => pieces.push(Piece::Token(Token::Word(Word::Times))),
-                '*' if is_between_numbers => pieces.push(Piece::Token(Token::Word(Word::Times))),
-                ',' | ';' | '(' | ')' | '+' | '&' | '、' => pieces.push(Piece::Break),
+                '%' => pieces.push(Lexeme::Token(Token::Percent)),
+                '/' => pieces.push(Lexeme::Token(Token::Slash)),
+                '@' => pieces.push(Lexeme::Token(Token::Word(Word::At))),
+                '×' | '✕' => pieces.push(Lexeme::Token(Token::Word(Word::Times))),
+                '*' if is_between_numbers => pieces.push(Lexeme::Token(Token::Word(Word::Times))),
+                ',' | ';' | '(' | ')' | '+' | '&' | '、' => pieces.push(Lexeme::Break),
                 _ => {}
             }
             first.len_utf8()
@@ -165,8 +165,8 @@ fn pieces(text: &str) -> Vec<Piece> {
 }
 
 /// Takes a number, with its unit if it has one, and gives the length that it took.
-fn number(text: &str, pieces: &mut Vec<Piece>) -> usize {
-    let mut push = |token| pieces.push(Piece::Token(token));
+fn number(text: &str, pieces: &mut Vec<Lexeme>) -> usize {
+    let mut push = |token| pieces.push(Lexeme::Token(token));
     // `2N`, `2Nx8` and `2N16G` count nodes and GPUs.
     if let Some(parts) = pattern!(r"(?i-u)^(\d+)n(?:\b|(x)|(\d+)g\b)").captures(text) {
         push(Token::Number(parts[1].parse().unwrap_or(0.0)));
@@ -216,9 +216,9 @@ fn number(text: &str, pieces: &mut Vec<Piece>) -> usize {
 }
 
 /// Takes a unit, a setting or a word, and gives the length that it took.
-fn letters(text: &str, touches: bool, pieces: &mut Vec<Piece>) -> usize {
+fn letters(text: &str, touches: bool, pieces: &mut Vec<Lexeme>) -> usize {
     if let Some((token, length)) = symbol(text) {
-        pieces.push(Piece::Token(token));
+        pieces.push(Lexeme::Token(token));
         return length;
     }
     let mut end = 0;
@@ -238,7 +238,7 @@ fn letters(text: &str, touches: bool, pieces: &mut Vec<Piece>) -> usize {
         end = at + c.len_utf8();
         last = c;
     }
-    pieces.push(Piece::Letters(text[..end].to_lowercase(), touches));
+    pieces.push(Lexeme::Letters(text[..end].to_lowercase(), touches));
     end
 }
 
@@ -273,12 +273,12 @@ fn symbol(text: &str) -> Option<(Token, usize)> {
 }
 
 /// The longest known phrase that some pieces start with, and how many of them it takes.
-fn phrase(pieces: &[Piece]) -> Option<(Word, usize)> {
+fn phrase(pieces: &[Lexeme]) -> Option<(Word, usize)> {
     let mut joined = String::new();
     let mut is_spaced = false;
     let mut longest = None;
     for (at, piece) in pieces.iter().take(MAX_PHRASE).enumerate() {
-        let Piece::Letters(letters, touches) = piece else { break };
+        let Lexeme::Letters(letters, touches) = piece else { break };
         joined.push_str(letters);
         is_spaced |= at > 0 && !touches;
         // Two short words may spell a third by chance.
@@ -291,7 +291,7 @@ fn phrase(pieces: &[Piece]) -> Option<(Word, usize)> {
     longest
 }
 
-fn phrases(pieces: &[Piece]) -> Vec<Token> {
+fn phrases(pieces: &[Lexeme]) -> Vec<Token> {
     let mut tokens = Vec::new();
     let mut at = 0;
     while at < pieces.len() {
@@ -305,9 +305,9 @@ fn phrases(pieces: &[Piece]) -> Vec<Token> {
             continue;
         }
         match &pieces[at] {
-            Piece::Token(token) => tokens.push(token.clone()),
-            Piece::Letters(letters, touches) => push_unlisted(letters, *touches, &mut tokens),
-            Piece::Break => {}
+            Lexeme::Token(token) => tokens.push(token.clone()),
+            Lexeme::Letters(letters, touches) => push_unlisted(letters, *touches, &mut tokens),
+            Lexeme::Break => {}
         }
         at += 1;
     }

@@ -24,11 +24,14 @@ impl Network<'_> {
             );
         }
         let cycle = waits_for.keys().find_map(|&start| {
-            let walk: Vec<u32> =
+            let waits: Vec<u32> =
                 std::iter::successors(Some(start), |link| waits_for.get(link).copied())
                     .take(waits_for.len() + 1)
                     .collect();
-            walk[1..].iter().position(|&link| link == start).map(|length| walk[..=length].to_vec())
+            waits[1..]
+                .iter()
+                .position(|&link| link == start)
+                .map(|length| waits[..=length].to_vec())
         })?;
         let names: Vec<String> = cycle
             .iter()

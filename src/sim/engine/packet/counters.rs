@@ -8,7 +8,7 @@ use super::network::Network;
 use crate::base::units::Picos;
 
 /// A history stops when it has this many figures.
-const MOST_FIGURES: usize = 20_000_000;
+const MAX_FIGURES: usize = 20_000_000;
 
 /// Totals over the whole fabric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -124,7 +124,7 @@ impl Network<'_> {
             );
             recorder.qps.push(self.qps.iter().map(|qp| qp.received_bytes).collect());
             let is_full =
-                recorder.ports.len() * (self.ports.len() + self.qps.len() + 16) >= MOST_FIGURES;
+                recorder.ports.len() * (self.ports.len() + self.qps.len() + 16) >= MAX_FIGURES;
             recorder.next_sample =
                 if is_full { u64::MAX } else { recorder.next_sample + recorder.interval };
         }

@@ -12,7 +12,7 @@ const PER_LINE: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u16)]
-pub enum Kind {
+pub enum EventKind {
     /// A packet reaches the far end of `link`.
     #[default]
     Packet,
@@ -44,7 +44,7 @@ pub struct Event {
     pub route: u32,
     /// Bytes on the wire.
     pub size: u32,
-    pub kind: Kind,
+    pub kind: EventKind,
     pub flags: u16,
 }
 
@@ -102,7 +102,8 @@ impl Store {
     /// The list must not be empty.
     #[inline(always)]
     pub fn pop(&mut self, list: &mut List) -> Event {
-        let (slot, event) = (list.head, self.slots[list.head as usize].by_field());
+        let slot = list.head;
+        let event = self.slots[list.head as usize].by_field();
         list.head += 1;
         if list.head == list.tail || list.head.is_multiple_of(CHUNK) {
             self.spare.push(slot - slot % CHUNK);

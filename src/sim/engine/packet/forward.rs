@@ -13,7 +13,7 @@ pub const UNFIXED: u32 = u32::MAX;
 
 /// Every switch's links towards one leaf. Empty until a queue pair needs it.
 #[derive(Default)]
-pub struct Table {
+pub struct ForwardingTable {
     starts: Vec<u32>,
     links: Vec<u32>,
 }
@@ -21,7 +21,9 @@ pub struct Table {
 impl Network<'_> {
     #[inline(always)]
     pub(super) fn arrive(&mut self, mut packet: Event, now: u64) {
-        let (link, size, qp) = (packet.link, packet.size.into(), packet.subject);
+        let link = packet.link;
+        let size = packet.size.into();
+        let qp = packet.subject;
         // The far end's own state is far away in memory, so it is looked at only when it must be.
         let at = |network: &Self| network.ingresses[link as usize].owner;
         let switches = self.tables.len() as u32;
@@ -57,14 +59,15 @@ impl Network<'_> {
 
     #[inline]
     fn choose(&mut self, qp: u32, switch: u32, now: u64) -> Option<u32> {
-        let (leaf, last_link) = (self.qps[qp as usize].leaf, self.qps[qp as usize].last_link);
+        let leaf = self.qps[qp as usize].leaf;
+        let last_link = self.qps[qp as usize].last_link;
         if switch == leaf {
             return Some(last_link);
         }
         if self.tables[leaf as usize].starts.is_empty() {
             self.fill_table(leaf as usize);
         }
-        let Table { starts, links } = &self.tables[leaf as usize];
+        let ForwardingTable { starts, links } = &self.tables[leaf as usize];
         let offered =
             &links[starts[switch as usize] as usize..starts[switch as usize + 1] as usize];
         if offered.len() < 2 {
@@ -72,7 +75,8 @@ impl Network<'_> {
         }
         let first = self.random.below(offered.len());
         let emptiest = || {
-            let (mut least, mut best) = (u64::MAX, offered[first]);
+            let mut least = u64::MAX;
+            let mut best = offered[first];
             for &link in offered[first..].iter().chain(&offered[..first]) {
                 match self.ports[link as usize].backlog(now) {
                     0 => return link,
@@ -99,7 +103,7 @@ impl Network<'_> {
 
     #[cold]
     fn fill_table(&mut self, leaf: usize) {
-        let mut table = Table { starts: vec![0], links: Vec::new() };
+        let mut table = ForwardingTable { starts: vec![0], links: Vec::new() };
         for links in self.router.table(NodeIndex::new(self.fabric.nic_count() + leaf), self.epoch) {
             table.links.extend(links.iter().map(|link| link.index() as u32));
             table.starts.push(table.links.len() as u32);

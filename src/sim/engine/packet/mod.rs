@@ -227,7 +227,8 @@ impl NicTransport for PacketNics<'_> {
 
     fn send(&mut self, id: TransferId, now: Picos) -> Result<()> {
         let wired = self.transfers[id.index()].as_mut().expect("it was opened");
-        let (slice, network) = (wired.sent, &mut self.network);
+        let slice = wired.sent;
+        let network = &mut self.network;
         let bytes = wired.bytes.share(slice.into(), wired.slices.into());
         wired.sent += 1;
         self.slices_under_way += 1;

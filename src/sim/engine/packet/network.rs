@@ -7,10 +7,10 @@ use prefetch_index::prefetch_index;
 use rustc_hash::FxHashMap;
 
 use super::counters::{Counters, Recorder};
-use super::event::{Kind, NONE};
-use super::forward::Table;
+use super::event::{EventKind, NONE};
+use super::forward::ForwardingTable;
 use super::nic::Qp;
-use super::port::{Ingress, Pool, Port};
+use super::port::{Ingress, Port, SharedBuffer};
 use super::sharp::Reduction;
 use super::wheel::Wheel;
 use crate::base::error::{Error, Result};
@@ -43,13 +43,13 @@ pub struct Network<'a> {
     /// What the far end of each of those holds of its packets.
     pub ingresses: Vec<Ingress>,
     /// The buffer of each switch, and then of each NIC.
-    pub pools: Vec<Pool>,
+    pub pools: Vec<SharedBuffer>,
     pub qps: Vec<Qp>,
     /// By NIC port: the queue pairs that have something to send.
     pub senders: Vec<VecDeque<u32>>,
     /// Fixed paths, one after another.
     pub paths: Vec<u32>,
-    pub tables: Vec<Table>,
+    pub tables: Vec<ForwardingTable>,
     /// By queue pair and switch: its last link, and when it last took it.
     pub flowlets: FxHashMap<(u32, u32), (u32, u64)>,
     pub reductions: Vec<Reduction>,
@@ -73,8 +73,9 @@ impl<'a> Network<'a> {
         seed: u64,
         history: Option<Picos>,
     ) -> Result<Self> {
-        let (fabric, transport, buffers) =
-            (&*router.fabric, &setup.fabric.transport, Buffers(setup));
+        let fabric = &*router.fabric;
+        let transport = &setup.fabric.transport;
+        let buffers = Buffers(setup);
         let packet = buffers.largest_packet();
         let shared = if transport.flow_control == FlowControl::Pfc {
             buffers.shared()
@@ -94,7 +95,8 @@ impl<'a> Network<'a> {
                 buffers.size()
             )));
         }
-        let (switches, links) = (fabric.switches.len(), fabric.graph.edge_count());
+        let switches = fabric.switches.len();
+        let links = fabric.graph.edge_count();
         let pool_of = |vertex: petgraph::graph::NodeIndex| {
             fabric.switch_index(vertex).unwrap_or(switches + vertex.index()) as u32
         };
@@ -114,7 +116,7 @@ impl<'a> Network<'a> {
             epoch: 0,
             ports: Vec::with_capacity(links),
             ingresses: Vec::with_capacity(links),
-            pools: vec![Pool::new(shared, transport.buffer.xoff); switches],
+            pools: vec![SharedBuffer::new(shared, transport.buffer.xoff); switches],
             qps: Vec::new(),
             senders: Vec::new(),
             paths: Vec::new(),
@@ -132,16 +134,19 @@ impl<'a> Network<'a> {
         };
         network.pools.extend(
             (0..fabric.nic_count())
-                .map(|_| Pool::new(transport.nic_buffer, Some(transport.nic_buffer))),
+                .map(|_| SharedBuffer::new(transport.nic_buffer, Some(transport.nic_buffer))),
         );
         for link in fabric.graph.edge_indices() {
-            let ((from, to), cable) = (fabric.ends(link), fabric.graph[link]);
+            let (from, to) = fabric.ends(link);
+            let cable = fabric.graph[link];
             let senders = if fabric.switch_index(from).is_some() {
                 NONE
             } else {
                 network.senders.len() as u32
             };
-            network.senders.extend((senders != NONE).then(VecDeque::new));
+            if senders != NONE {
+                network.senders.push(VecDeque::new());
+            }
             network.ports.push(Port::new(fabric.flight(link), transport.credit.0, senders));
             network.ingresses.push(Ingress::new(
                 pool_of(to),
@@ -165,9 +170,9 @@ impl<'a> Network<'a> {
             network.ports.last_mut().expect("just added").set_rate(Some(rate));
         }
         network.enter_epoch(0, 0)?;
-        (1..)
-            .zip(&fabric.epochs[1..])
-            .for_each(|(epoch, starts)| network.wheel.remind(starts.from.0, Kind::Fault, epoch));
+        for (epoch, starts) in (1..).zip(&fabric.epochs[1..]) {
+            network.wheel.remind(starts.from.0, EventKind::Fault, epoch);
+        }
         Ok(network)
     }
 
@@ -188,25 +193,26 @@ impl<'a> Network<'a> {
             if self.wheel.store.is_large() {
                 self.look_ahead();
             }
-            let (now, subject) = (event.time, event.subject);
+            let now = event.time;
+            let subject = event.subject;
             if now >= self.recorder.next_sample {
                 self.sample(now);
             }
             match event.kind {
-                Kind::Packet => self.arrive(event, now),
-                Kind::Wake => {
+                EventKind::Packet => self.arrive(event, now),
+                EventKind::Wake => {
                     self.ports[subject as usize].waking = false;
                     self.serve(subject, now);
                 }
-                Kind::Pause => self.pause(subject, now),
-                Kind::Resume => self.resume(subject, now),
-                Kind::Watchdog => self.watch(subject, now),
-                Kind::Pace => self.unpark(subject, now),
-                Kind::Nak => self.go_back(subject, now),
-                Kind::Timeout => self.time_out(subject, now),
-                Kind::CnpDue => self.send_cnp(subject, now),
-                Kind::Cnp => self.receive_cnp(subject, now),
-                Kind::Fault => self.enter_epoch(subject as usize, now)?,
+                EventKind::Pause => self.pause(subject, now),
+                EventKind::Resume => self.resume(subject, now),
+                EventKind::Watchdog => self.watch(subject, now),
+                EventKind::Pace => self.unpark(subject, now),
+                EventKind::Nak => self.go_back(subject, now),
+                EventKind::Timeout => self.time_out(subject, now),
+                EventKind::CnpDue => self.send_cnp(subject, now),
+                EventKind::Cnp => self.receive_cnp(subject, now),
+                EventKind::Fault => self.enter_epoch(subject as usize, now)?,
             }
         }
         Ok(self.deliveries.pop_front())
@@ -216,13 +222,13 @@ impl<'a> Network<'a> {
     #[inline(always)]
     fn look_ahead(&self) {
         let Some(far) = self.wheel.upcoming(6) else { return };
-        let port = if far.kind == Kind::Packet {
+        let port = if far.kind == EventKind::Packet {
             self.paths.get(far.route as usize).map_or(far.link, |&link| link)
         } else {
             far.subject
         };
         prefetch_index(&self.ports, port as usize);
-        let near = self.wheel.upcoming(2).filter(|near| near.kind == Kind::Wake);
+        let near = self.wheel.upcoming(2).filter(|near| near.kind == EventKind::Wake);
         if let Some(port) = near.and_then(|near| self.ports.get(near.subject as usize)) {
             self.wheel.store.prefetch_first(port.queue);
         }
@@ -232,7 +238,7 @@ impl<'a> Network<'a> {
     fn enter_epoch(&mut self, epoch: usize, now: u64) -> Result<()> {
         self.epoch = epoch;
         self.flowlets.clear();
-        self.tables = self.fabric.switches.iter().map(|_| Table::default()).collect();
+        self.tables = self.fabric.switches.iter().map(|_| ForwardingTable::default()).collect();
         for link in 0..self.fabric.graph.edge_count() {
             let rate = self.rate(link as u32);
             self.ports[link].set_rate(rate);

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use super::congestion::{self, CongestionControl};
-use super::event::{Event, Kind, NONE};
+use super::event::{Event, EventKind, NONE};
 use super::forward::UNFIXED;
 use super::network::{Delivery, Network};
 use super::port::MARKED;
@@ -32,7 +32,7 @@ pub enum Sink {
     #[default]
     Nic,
     /// The upper end of a branch of a SHARP tree.
-    Adder { reduction: u32, branch: u32 },
+    Reducer { reduction: u32, branch: u32 },
     /// Its lower end.
     Copier { reduction: u32, branch: u32 },
 }
@@ -100,9 +100,11 @@ impl Network<'_> {
         } else {
             UNFIXED
         };
-        let (state, last) = (&mut self.qps[qp as usize], links[links.len() - 1]);
-        (state.first_link, state.route, state.last_link) =
-            (links[0].index() as u32, route, last.index() as u32);
+        let state = &mut self.qps[qp as usize];
+        let last = links[links.len() - 1];
+        state.first_link = links[0].index() as u32;
+        state.route = route;
+        state.last_link = last.index() as u32;
         state.leaf =
             self.fabric.switch_index(self.fabric.ends(last).0).expect("a leaf is a switch") as u32;
         state.back = links.iter().map(|&link| self.fabric.flight(link).0).sum();
@@ -164,7 +166,7 @@ impl Network<'_> {
                 if allowed > now {
                     self.wheel.remind(
                         allowed.min(control.next_change().0.max(now + 1)),
-                        Kind::Pace,
+                        EventKind::Pace,
                         qp,
                     );
                     senders.pop_front();
@@ -195,7 +197,9 @@ impl Network<'_> {
         let sequence = state.next;
         state.next += 1;
         self.counters.retransmits += u64::from(sequence < state.sent);
-        (state.sent, state.last_sent, state.last_size) = (state.sent.max(state.next), now, size);
+        state.sent = state.sent.max(state.next);
+        state.last_sent = now;
+        state.last_size = size;
         if let Some(control) = &mut state.control {
             control.on_sent(size);
         }
@@ -213,14 +217,15 @@ impl Network<'_> {
 
     #[inline(always)]
     pub(super) fn receive(&mut self, packet: Event, now: u64) {
-        let (qp, sink) = (packet.subject, self.qps[packet.subject as usize].sink);
+        let qp = packet.subject;
+        let sink = self.qps[packet.subject as usize].sink;
         if self.transport.loss > 0.0 && self.random.unit() < self.transport.loss {
             return self.drop_packet(packet.by_field(), packet.link, now);
         }
         self.bytes_ended += u64::from(packet.size);
         match sink {
             Sink::Nic => {}
-            Sink::Adder { reduction, branch } => {
+            Sink::Reducer { reduction, branch } => {
                 if self.qps[qp as usize].is_waiting() {
                     self.advance(qp, now, false);
                 }
@@ -244,7 +249,7 @@ impl Network<'_> {
             state.ahead.push(Reverse(packet.sequence));
         } else if packet.sequence > state.expected {
             if !std::mem::replace(&mut state.nak_sent, true) {
-                self.wheel.remind(now + state.back, Kind::Nak, qp);
+                self.wheel.remind(now + state.back, EventKind::Nak, qp);
             }
             self.arm_timer(qp, now);
         }
@@ -255,7 +260,9 @@ impl Network<'_> {
     fn advance(&mut self, qp: u32, now: u64, deliver: bool) {
         let state = &mut self.qps[qp as usize];
         state.expected += 1;
-        (state.nak_sent, state.progressed, state.retries) = (false, now, 0);
+        state.nak_sent = false;
+        state.progressed = now;
+        state.retries = 0;
         while let Some(&Reverse(early)) =
             state.ahead.peek().filter(|early| early.0 <= state.expected)
         {
@@ -265,7 +272,9 @@ impl Network<'_> {
         while let Some(message) =
             state.messages.front().filter(|message| message.end <= state.expected)
         {
-            self.deliveries.extend(deliver.then_some(Delivery { time: now, tag: message.tag }));
+            if deliver {
+                self.deliveries.push_back(Delivery { time: now, tag: message.tag });
+            }
             state.messages.pop_front();
             state.sending = state.sending.saturating_sub(1);
         }
@@ -273,7 +282,8 @@ impl Network<'_> {
 
     pub(super) fn go_back(&mut self, qp: u32, now: u64) {
         let state = &mut self.qps[qp as usize];
-        (state.next, state.sending) = (state.expected, 0);
+        state.next = state.expected;
+        state.sending = 0;
         self.list(qp, now);
     }
 
@@ -281,22 +291,23 @@ impl Network<'_> {
     pub(super) fn arm_timer(&mut self, qp: u32, now: u64) {
         let state = &mut self.qps[qp as usize];
         if state.pair.is_some() && !std::mem::replace(&mut state.timer_armed, true) {
-            self.wheel.remind(now + self.transport.timeout.0, Kind::Timeout, qp);
+            self.wheel.remind(now + self.transport.timeout.0, EventKind::Timeout, qp);
         }
     }
 
     pub(super) fn time_out(&mut self, qp: u32, now: u64) {
-        let (state, timeout) = (&mut self.qps[qp as usize], self.transport.timeout.0);
+        let state = &mut self.qps[qp as usize];
+        let timeout = self.transport.timeout.0;
         if state.expected >= state.sent {
             state.timer_armed = false;
             return;
         } else if now < state.progressed + timeout {
-            return self.wheel.remind(state.progressed + timeout, Kind::Timeout, qp);
+            return self.wheel.remind(state.progressed + timeout, EventKind::Timeout, qp);
         }
         self.counters.timeouts += 1;
         state.retries += 1;
         if state.retries <= self.transport.retries {
-            self.wheel.remind(now + timeout, Kind::Timeout, qp);
+            self.wheel.remind(now + timeout, EventKind::Timeout, qp);
             return self.go_back(qp, now);
         }
         state.timer_armed = false;
@@ -312,7 +323,7 @@ impl Network<'_> {
     fn notice_mark(&mut self, qp: u32, now: u64) {
         let state = &mut self.qps[qp as usize];
         if !std::mem::replace(&mut state.cnp_waiting, true) {
-            self.wheel.remind(now.max(state.cnp_allowed), Kind::CnpDue, qp);
+            self.wheel.remind(now.max(state.cnp_allowed), EventKind::CnpDue, qp);
         }
     }
 
@@ -321,7 +332,7 @@ impl Network<'_> {
         state.cnp_waiting = false;
         state.cnp_allowed =
             now + self.transport.congestion.as_ref().map_or(0, |congestion| congestion.cnp_gap.0);
-        self.wheel.remind(now + state.back, Kind::Cnp, qp);
+        self.wheel.remind(now + state.back, EventKind::Cnp, qp);
     }
 
     pub(super) fn receive_cnp(&mut self, qp: u32, now: u64) {

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::event::{Event, Kind, List, NONE};
+use super::event::{Event, EventKind, List, NONE};
 use super::network::Network;
 use crate::base::units::{Bytes, Picos, Rate};
 use crate::model::cluster::{Cable, QUANTUM};
@@ -157,12 +157,12 @@ impl Ingress {
 
 /// A shared buffer.
 #[derive(Clone)]
-pub struct Pool {
+pub struct SharedBuffer {
     free: i64,
     fixed_threshold: Option<u64>,
 }
 
-impl Pool {
+impl SharedBuffer {
     pub fn new(size: Bytes, fixed_threshold: Option<Bytes>) -> Self {
         Self { free: size.0 as i64, fixed_threshold: fixed_threshold.map(|bytes| bytes.0) }
     }
@@ -234,8 +234,8 @@ impl Network<'_> {
     #[inline(always)]
     pub(super) fn return_credit(&mut self, link: u32, size: u64, now: u64) {
         if self.flow_control == FlowControl::Credit && link != NONE {
-            let (port, time) =
-                (&mut self.ports[link as usize], now + self.ingresses[link as usize].back);
+            let port = &mut self.ports[link as usize];
+            let time = now + self.ingresses[link as usize].back;
             port.returning.push_back((time, size.next_multiple_of(BLOCK) as u32));
             if port.stalled {
                 self.wake(link, time);
@@ -261,7 +261,7 @@ impl Network<'_> {
     #[inline(always)]
     pub(super) fn wake(&mut self, out: u32, time: u64) {
         if !std::mem::replace(&mut self.ports[out as usize].waking, true) {
-            self.wheel.remind(time, Kind::Wake, out);
+            self.wheel.remind(time, EventKind::Wake, out);
         }
     }
 
@@ -344,7 +344,8 @@ impl Network<'_> {
         } else if from == NONE || self.flow_control == FlowControl::Credit {
             return true;
         }
-        let (ingress, alpha) = (&mut self.ingresses[from as usize], self.transport.buffer.alpha);
+        let ingress = &mut self.ingresses[from as usize];
+        let alpha = self.transport.buffer.alpha;
         let pool = &mut self.pools[ingress.owner as usize];
         let fits = if self.flow_control == FlowControl::None {
             port.queued + size <= pool.threshold(port.queued, alpha)
@@ -356,7 +357,7 @@ impl Network<'_> {
             ingress.over += if fits { size } else { 0 };
             // Only a packet's leaving ends a pause, so an input that holds none is not paused.
             if ingress.held + ingress.over > 0 && !std::mem::replace(&mut ingress.pausing, true) {
-                self.wheel.remind(ingress.frame_due(now), Kind::Pause, from);
+                self.wheel.remind(ingress.frame_due(now), EventKind::Pause, from);
             }
             fits
         };
@@ -389,7 +390,7 @@ impl Network<'_> {
             };
             if ingress.pausing && ingress.over == 0 && (ingress.held == 0 || has_room()) {
                 ingress.pausing = false;
-                self.wheel.remind(ingress.frame_due(now), Kind::Resume, from);
+                self.wheel.remind(ingress.frame_due(now), EventKind::Resume, from);
             }
         }
         packet
@@ -404,13 +405,15 @@ impl Network<'_> {
 
     pub(super) fn pause(&mut self, out: u32, now: u64) {
         let port = &mut self.ports[out as usize];
-        (port.paused, port.halted, port.paused_since) = (true, true, now);
+        port.paused = true;
+        port.halted = true;
+        port.paused_since = now;
         port.pause_frames += 1;
         if let Some(patience) =
             self.transport.watchdog.filter(|_| port.senders == NONE && !port.watched)
         {
             port.watched = true;
-            self.wheel.remind(now + patience.0, Kind::Watchdog, out);
+            self.wheel.remind(now + patience.0, EventKind::Watchdog, out);
         }
     }
 
@@ -427,15 +430,16 @@ impl Network<'_> {
     /// A switch port that has been paused for too long drops what it holds, and for as long again
     /// all that it cannot send.
     pub(super) fn watch(&mut self, out: u32, now: u64) {
-        let (port, patience) =
-            (&mut self.ports[out as usize], self.transport.watchdog.unwrap_or_default().0);
+        let port = &mut self.ports[out as usize];
+        let patience = self.transport.watchdog.unwrap_or_default().0;
         port.watched = port.paused;
         if !port.paused {
             return;
         } else if now < port.paused_since + patience {
-            return self.wheel.remind(port.paused_since + patience, Kind::Watchdog, out);
+            return self.wheel.remind(port.paused_since + patience, EventKind::Watchdog, out);
         }
-        (port.watched, port.flushed_until) = (false, now + patience);
+        port.watched = false;
+        port.flushed_until = now + patience;
         self.counters.watchdog_flushes += 1;
         if self.counters.watchdog_flushes == 1 {
             let cause = self

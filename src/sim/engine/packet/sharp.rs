@@ -12,7 +12,7 @@ use crate::model::routing::SharpTree;
 
 /// A switch of a tree, or a member at the bottom of it.
 #[derive(Clone, Default)]
-struct Vertex {
+struct TreeVertex {
     children: Vec<u32>,
     summed: u32,
     /// For each packet from `summed` on, how many children have sent it.
@@ -21,7 +21,7 @@ struct Vertex {
 
 /// One channel's use of a tree. A vertex has the number of the branch above it; the root is last.
 pub struct Reduction {
-    vertices: Vec<Vertex>,
+    vertices: Vec<TreeVertex>,
     parents: Vec<u32>,
     /// By branch: its queue pair going up, and the one coming down.
     qps: Vec<[u32; 2]>,
@@ -36,16 +36,18 @@ pub struct Reduction {
 
 impl Network<'_> {
     pub fn open_reduction(&mut self, tree: &SharpTree) -> u32 {
-        let (reduction, root) = (self.reductions.len() as u32, tree.branches.len());
+        let reduction = self.reductions.len() as u32;
+        let root = tree.branches.len();
         let parents: Vec<u32> =
             tree.branches.iter().map(|branch| branch.parent.unwrap_or(root) as u32).collect();
-        let (mut vertices, mut qps) = (vec![Vertex::default(); root + 1], Vec::new());
+        let mut vertices = vec![TreeVertex::default(); root + 1];
+        let mut qps = Vec::new();
         let route = self.add_path([]);
         for (branch, link) in (0..).zip(tree.branches.iter().map(|branch| branch.link)) {
             vertices[parents[branch as usize] as usize].children.push(branch);
             qps.push([self.qps.len() as u32, self.qps.len() as u32 + 1]);
             self.qps.push(Qp::of_branch(
-                Sink::Adder { reduction, branch },
+                Sink::Reducer { reduction, branch },
                 link.index() as u32,
                 route,
             ));

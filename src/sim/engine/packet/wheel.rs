@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::event::{Event, Kind, List, Store};
+use super::event::{Event, EventKind, List, Store};
 
 const BUCKETS: usize = 1 << 12;
 
@@ -38,7 +38,7 @@ impl Wheel {
     }
 
     #[inline(always)]
-    pub fn remind(&mut self, time: u64, kind: Kind, subject: u32) {
+    pub fn remind(&mut self, time: u64, kind: EventKind, subject: u32) {
         self.schedule(Event { time, kind, subject, ..Event::default() });
     }
 

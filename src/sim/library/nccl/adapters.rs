@@ -52,14 +52,13 @@ fn listed(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Result<V
         .collect();
     nics.sort_by_key(|nic| rails.nics[nic.index()].near_gpu);
     if let Some(setting) = settings.adapters.as_ref().filter(|_| !settings.sockets) {
-        let (excluded, list) =
-            (setting.value.starts_with('^'), setting.value.trim_start_matches('^'));
-        let (exact, list) = (list.starts_with('='), list.trim_start_matches('='));
+        let excluded = setting.value.starts_with('^');
+        let list = setting.value.trim_start_matches('^');
+        let exact = list.starts_with('=');
+        let list = list.trim_start_matches('=');
         let listed = |nic: &NicId| {
-            let (name, typed) = (
-                rails.name(*nic),
-                list.split(',').filter_map(|port| port.trim().split(':').next()),
-            );
+            let name = rails.name(*nic);
+            let typed = list.split(',').filter_map(|port| port.trim().split(':').next());
             typed
                 .filter(|typed| !typed.is_empty())
                 .any(|typed| if exact { name == typed } else { name.starts_with(typed) })
@@ -75,8 +74,8 @@ fn listed(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Result<V
                 )));
             }
         } else {
-            let (value, first) =
-                (excerpt(&setting.value), rails.nics.first().map_or("rail0", |nic| &nic.name));
+            let value = excerpt(&setting.value);
+            let first = rails.nics.first().map_or("rail0", |nic| &nic.name);
             notes.push(Note::remark(format!(
                 "NCCL_IB_HCA={value} names none of the rails ({}...), so all are used",
                 excerpt(first)

@@ -1,19 +1,19 @@
 //! What the channels found so far have left of each link's expected rate.
 
-use super::topology::{PathKind, Reach, Topology};
+use super::topology::{DevicePath, NodeTopology, PathKind};
 
 /// Rounding that is forgiven when planning rates are added up.
 pub const SLACK: f64 = 1e-6;
 
 /// What is left of each link, then of each NIC inwards and outwards.
 pub struct Budget<'a> {
-    topology: &'a Topology,
+    topology: &'a NodeTopology,
     left: Vec<f64>,
     pub spent: Vec<(usize, f64)>,
 }
 
 impl<'a> Budget<'a> {
-    pub fn new(topology: &'a Topology) -> Self {
+    pub fn new(topology: &'a NodeTopology) -> Self {
         let nics = topology.nics.iter().flat_map(|nic| [nic.rate; 2]);
         Self {
             topology,
@@ -29,7 +29,9 @@ impl<'a> Budget<'a> {
     }
 
     pub fn undo(&mut self, mark: usize) {
-        self.spent.drain(mark..).rev().for_each(|(index, before)| self.left[index] = before);
+        for (index, before) in self.spent.drain(mark..).rev() {
+            self.left[index] = before;
+        }
     }
 
     /// Keeps what `attempt` spends only if it succeeds.
@@ -41,7 +43,7 @@ impl<'a> Budget<'a> {
         })
     }
 
-    fn follow(&mut self, reach: &Reach, rate: f64) -> bool {
+    fn follow(&mut self, reach: &DevicePath, rate: f64) -> bool {
         let charges = &self.topology.root_charges;
         let charge = |link: usize| if reach.kind == PathKind::Phb { charges[link] } else { 1.0 };
         reach.links.iter().all(|link| self.spend(link.index(), rate * charge(link.index())))
@@ -59,7 +61,7 @@ impl<'a> Budget<'a> {
             && self.follow(&topology.nics[nic].best[gpu], rate)
     }
 
-    pub fn walk(&mut self, order: &[usize], rate: f64) -> bool {
+    pub fn reserve_path(&mut self, order: &[usize], rate: f64) -> bool {
         order.windows(2).all(|pair| self.follow(self.topology.peer(pair[0], pair[1]), rate))
     }
 

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::{ChannelCall, Nccl, halved};
 use crate::base::units::Bytes;
 use crate::sim::library::forest::{After, push, spread_down, sum_up};
-use crate::sim::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
+use crate::sim::schedule::{Blocks, End, Hop, OnArrival, Stage, Task, Transfer, Via};
 
 impl Nccl {
     /// Sums what one GPU of every node holds, through the tree of one rail. `ready` says what each
@@ -18,12 +18,13 @@ impl Nccl {
         (gpu, nic): (usize, usize),
         ready: Vec<After>,
     ) -> Vec<After> {
-        let (layout, tree) = (&self.layout, End::Sharp(self.sharp_trees[&nic]));
+        let layout = &self.layout;
+        let tree = End::Sharp(self.sharp_trees[&nic]);
         let Blocks::Parts { first, count, .. } = like.blocks else {
             unreachable!("SHARP carries parts")
         };
-        let carrying = |count: u32, merge: Merge| Transfer {
-            blocks: Blocks::Parts { first, count, merge },
+        let carrying = |count: u32, on_arrival: OnArrival| Transfer {
+            blocks: Blocks::Parts { first, count, on_arrival },
             ..like
         };
         let [out, into] =
@@ -37,7 +38,7 @@ impl Nccl {
                     from: layout.rank((node, gpu)),
                     to: tree,
                     via: out,
-                    ..carrying(count, Merge::Add)
+                    ..carrying(count, OnArrival::Reduce)
                 },
                 after,
             );
@@ -45,7 +46,12 @@ impl Nccl {
         let all_up = start..hops.len() as u32;
         let summed = push(
             hops,
-            Transfer { from: tree, to: tree, via: Via::OwnMemory, ..carrying(0, Merge::Replace) },
+            Transfer {
+                from: tree,
+                to: tree,
+                via: Via::OwnMemory,
+                ..carrying(0, OnArrival::Replace)
+            },
             smallvec![all_up],
         );
         let down = |node: usize| {
@@ -53,7 +59,7 @@ impl Nccl {
                 from: tree,
                 to: layout.rank((node, gpu)),
                 via: into,
-                ..carrying(count, Merge::Replace)
+                ..carrying(count, OnArrival::Replace)
             };
             smallvec![push(hops, send, smallvec![summed.clone()])]
         };
@@ -62,58 +68,65 @@ impl Nccl {
 
     /// Sums along Tree's chain, whose first GPU talks to the switches.
     pub(super) fn collnet_chain(&self, call: ChannelCall) -> Stage {
-        let (layout, way) = (&self.layout, self.channels[call.channel].way);
-        let (graphs, gpus) = (layout.graphs(0), layout.widest());
+        let layout = &self.layout;
+        let path = self.channels[call.channel].path;
+        let graphs = layout.graphs(0);
+        let gpus = layout.widest();
         let rules = [(128, 64), (64, 8), (32, 1)]
             .map(|(kib, wanted)| (Bytes::kib(kib), (wanted * gpus) as f64));
         let slices = call.bytes.0.div_ceil(halved(Bytes::kib(256), call.bytes, &rules).0) as u32;
-        let like = |merge: Merge| {
+        let like = |on_arrival: OnArrival| {
             call.transfer(
                 call.bytes,
                 slices,
-                Blocks::Parts { first: 0, count: 1, merge },
+                Blocks::Parts { first: 0, count: 1, on_arrival },
                 Task::Pipelined,
             )
         };
-        let send =
-            |from: usize, to: usize, merge: Merge| self.along_chains(call, like(merge), from, to);
+        let send = |from: usize, to: usize, on_arrival: OnArrival| {
+            self.along_chains(call, like(on_arrival), from, to)
+        };
         let parents: Vec<Option<usize>> =
             (0..layout.ranks()).map(|vertex| (vertex % gpus > 0).then(|| vertex - 1)).collect();
-        let (mut hops, mut ready) = (Vec::new(), vec![After::new(); parents.len()]);
+        let mut hops = Vec::new();
+        let mut ready = vec![After::new(); parents.len()];
         let order = sum_up(&mut hops, &parents, &mut ready, &send);
         let at_heads = ready.iter().step_by(gpus).cloned().collect();
         let sums = self.through_sharp(
             &mut hops,
-            like(Merge::Add),
-            (graphs.chains[way][0], graphs.rings[way].nics[0]),
+            like(OnArrival::Reduce),
+            (graphs.chains[path][0], graphs.rings[path].nics[0]),
             at_heads,
         );
-        ready.iter_mut().step_by(gpus).zip(sums).for_each(|(head, sum)| *head = sum);
+        for (head, sum) in ready.iter_mut().step_by(gpus).zip(sums) {
+            *head = sum;
+        }
         spread_down(&mut hops, &parents, &order, &mut ready, &send);
         Stage::Pipeline(hops)
     }
 
     /// Every GPU sends each part straight to its head, and gets the sum straight back.
     pub(super) fn collnet_direct(&self, call: ChannelCall) -> Stage {
-        let (layout, topology, heads) =
-            (&self.layout, self.layout.topology(0), &self.layout.graphs(0).heads);
+        let layout = &self.layout;
+        let topology = self.layout.topology(0);
+        let heads = &self.layout.graphs(0).heads;
         let part = Bytes(call.bytes.0.div_ceil(heads.len() as u64));
         let slices = part.0.div_ceil(
             halved(Bytes::kib(512), part, &[(Bytes::kib(128), 128.0), (Bytes::kib(32), 16.0)]).0,
         ) as u32;
         let mut hops = Vec::new();
         for (head, first) in heads.iter().zip(0..) {
-            let like = |merge: Merge| {
+            let like = |on_arrival: OnArrival| {
                 call.transfer(
                     part,
                     slices,
-                    Blocks::Parts { first, count: 1, merge },
+                    Blocks::Parts { first, count: 1, on_arrival },
                     Task::Pipelined,
                 )
             };
-            let send = |node: usize, from: usize, to: usize, merge: Merge| {
+            let send = |node: usize, from: usize, to: usize, on_arrival: OnArrival| {
                 call.routed(
-                    like(merge),
+                    like(on_arrival),
                     layout.rank((node, from)),
                     layout.rank((node, to)),
                     topology.inside(from, to, call.channel),
@@ -122,20 +135,22 @@ impl Nccl {
             let others = || (0..topology.gpus.len()).filter(|&gpu| gpu != head.gpu);
             let gather = |node: usize| {
                 others()
-                    .map(|gpu| push(&mut hops, send(node, gpu, head.gpu, Merge::Add), After::new()))
+                    .map(|gpu| {
+                        push(&mut hops, send(node, gpu, head.gpu, OnArrival::Reduce), After::new())
+                    })
                     .collect()
             };
             let ready = (0..topology.nodes).map(gather).collect();
             let sums = self.through_sharp(
                 &mut hops,
-                like(Merge::Add),
+                like(OnArrival::Reduce),
                 (head.gpu, head.nic_for(call.channel)),
                 ready,
             );
             for (node, sum) in sums.into_iter().enumerate() {
-                others().for_each(|gpu| {
-                    _ = push(&mut hops, send(node, head.gpu, gpu, Merge::Replace), sum.clone())
-                });
+                for gpu in others() {
+                    push(&mut hops, send(node, head.gpu, gpu, OnArrival::Replace), sum.clone());
+                }
             }
         }
         Stage::Pipeline(hops)

@@ -4,9 +4,9 @@
 //! channels to the NICs in turn at each rate of NCCL's ladder, and keeps the best total.
 
 use super::budget::{Budget, SLACK};
-use super::search::Channel;
+use super::search::ChannelPath;
 use super::settings::CrossNic;
-use super::topology::{PathKind, Topology};
+use super::topology::{NodeTopology, PathKind};
 use crate::base::random::mix;
 
 /// How many partial orders are tried for one channel through a mesh.
@@ -16,8 +16,8 @@ const MESH_TRIES: u64 = 64;
 
 /// One attempt to fill the node with channels of one rate.
 #[derive(Clone, Copy)]
-struct Attempt<'a> {
-    topology: &'a Topology,
+struct ChannelFill<'a> {
+    topology: &'a NodeTopology,
     most_channels: usize,
     rate: f64,
     /// The worst paths by which a channel may go from GPU to GPU, and leave.
@@ -28,10 +28,11 @@ struct Attempt<'a> {
     salt: u64,
 }
 
-impl Attempt<'_> {
+impl ChannelFill<'_> {
     /// The most channels that the links and NICs could bear, however they were laid.
     fn bound(self) -> usize {
-        let (topology, gpus) = (self.topology, self.topology.gpus.len());
+        let topology = self.topology;
+        let gpus = self.topology.gpus.len();
         let bears = |rate: f64| (rate / self.rate + SLACK) as usize;
         let pairs = (0..gpus).flat_map(|from| (0..gpus).map(move |to| topology.peer(from, to)));
         let hops: usize =
@@ -46,7 +47,7 @@ impl Attempt<'_> {
     }
 
     /// A greedy fill of a mesh can strand links, so it is tried again while it could beat `to_beat` GB/s.
-    fn best_fill(self, to_beat: f64) -> Vec<Channel> {
+    fn best_fill(self, to_beat: f64) -> Vec<ChannelPath> {
         let mut best = self.fill();
         let is_tight =
             self.topology.is_mesh && self.worst_inside == PathKind::Nvl && !best.is_empty();
@@ -62,28 +63,30 @@ impl Attempt<'_> {
         best
     }
 
-    fn walk(self, budget: &mut Budget, order: &[usize]) -> bool {
+    fn reserve_path(self, budget: &mut Budget, order: &[usize]) -> bool {
         order.windows(2).all(|pair| self.topology.peer(pair[0], pair[1]).kind <= self.worst_inside)
-            && budget.walk(order, self.rate)
+            && budget.reserve_path(order, self.rate)
     }
 
-    fn fill(self) -> Vec<Channel> {
+    fn fill(self) -> Vec<ChannelPath> {
         let mut budget = Budget::new(self.topology);
-        let mut channels: Vec<Channel> = Vec::new();
+        let mut channels: Vec<ChannelPath> = Vec::new();
         let nics = working_nics(self.topology);
         loop {
             let before = channels.len();
             if self.topology.nodes == 1 {
-                let close = |budget: &mut Budget, last: usize| self.walk(budget, &[last, 0]);
+                let close =
+                    |budget: &mut Budget, last: usize| self.reserve_path(budget, &[last, 0]);
                 let order = budget.atomically(|budget| self.visit_all(budget, 0, None, &close));
-                channels.extend(order.map(|order| Channel {
+                channels.extend(order.map(|order| ChannelPath {
                     order,
                     nics: [0; 2],
                     partner: before,
                 }));
             }
             for pair in nics.chunks(if self.crossed { 2 } else { 1 }) {
-                let (at, ends) = (channels.len(), [pair[0], pair[pair.len() - 1]]);
+                let at = channels.len();
+                let ends = [pair[0], pair[pair.len() - 1]];
                 let placed = budget.atomically(|budget| {
                     let mut placed =
                         vec![self.place(budget, ends, &channels, at + pair.len() - 1)?];
@@ -108,18 +111,19 @@ impl Attempt<'_> {
     fn turned_round(
         self,
         budget: &mut Budget,
-        channel: &Channel,
+        channel: &ChannelPath,
         partner: usize,
-    ) -> Option<Channel> {
+    ) -> Option<ChannelPath> {
         let (order, nics): (Vec<usize>, _) =
             (channel.order.iter().rev().copied().collect(), [channel.nics[1], channel.nics[0]]);
-        let (first, last) = (order[0], order[order.len() - 1]);
+        let first = order[0];
+        let last = order[order.len() - 1];
         let fits = self.topology.is_mesh
             && self.topology.nics[nics[0]].direct[first].kind.is_near()
             && budget.enter(nics[0], first, self.rate)
-            && self.walk(budget, &order)
+            && self.reserve_path(budget, &order)
             && budget.leave(last, nics[1], self.rate);
-        fits.then_some(Channel { order, nics, partner })
+        fits.then_some(ChannelPath { order, nics, partner })
     }
 
     /// Finds a channel that enters and leaves by these NICs.
@@ -127,10 +131,11 @@ impl Attempt<'_> {
         self,
         budget: &mut Budget,
         nics: [usize; 2],
-        placed: &[Channel],
+        placed: &[ChannelPath],
         partner: usize,
-    ) -> Option<Channel> {
-        let (entry, exit) = (&self.topology.nics[nics[0]], &self.topology.nics[nics[1]]);
+    ) -> Option<ChannelPath> {
+        let entry = &self.topology.nics[nics[0]];
+        let exit = &self.topology.nics[nics[1]];
         let gpus = self.topology.gpus.len();
         let nearest = entry.direct.iter().map(|reach| reach.kind).min()?;
         let mut firsts: Vec<usize> =
@@ -154,7 +159,7 @@ impl Attempt<'_> {
                 budget.atomically(|budget| {
                     budget.enter(nics[0], first, self.rate).then_some(())?;
                     let order = self.visit_all(budget, first, Some(last), &leave)?;
-                    Some(Channel { order, nics, partner })
+                    Some(ChannelPath { order, nics, partner })
                 })
             })
         })
@@ -169,7 +174,8 @@ impl Attempt<'_> {
         finish: &dyn Fn(&mut Budget, usize) -> bool,
     ) -> Option<Vec<usize>> {
         let gpus = self.topology.gpus.len();
-        let (mut order, tree) = (vec![first], &self.topology.tree_order);
+        let mut order = vec![first];
+        let tree = &self.topology.tree_order;
         let start = tree.iter().position(|&gpu| gpu == first)?;
         order.extend(
             (1..gpus)
@@ -182,7 +188,7 @@ impl Attempt<'_> {
             true => {
                 self.reorder(budget, &mut order, 1..free, finish, &mut MESH_EFFORT.max(2 * gpus))
             }
-            false => self.walk(budget, &order) && finish(budget, order[gpus - 1]),
+            false => self.reserve_path(budget, &order) && finish(budget, order[gpus - 1]),
         };
         found.then_some(order)
     }
@@ -197,19 +203,21 @@ impl Attempt<'_> {
         effort: &mut usize,
     ) -> bool {
         if free.is_empty() {
-            return self.walk(budget, &order[free.end - 1..])
+            return self.reserve_path(budget, &order[free.end - 1..])
                 && finish(budget, order[order.len() - 1]);
         }
-        let (place, from) = (free.start, order[free.start - 1]);
+        let place = free.start;
+        let from = order[free.start - 1];
         let mut candidates: Vec<usize> = free.clone().collect();
         let merit = |&candidate: &usize| {
-            let (to, spare) = (order[candidate], budget.spare(from, order[candidate]).max(0.0));
-            let luck = if self.salt == 0 {
+            let to = order[candidate];
+            let spare = budget.spare(from, order[candidate]).max(0.0);
+            let tie_break = if self.salt == 0 {
                 0
             } else {
                 mix(mix(self.salt ^ (budget.spent.len() as u64) << 8) ^ to as u64)
             };
-            (self.topology.peer(from, to).kind, std::cmp::Reverse(spare.to_bits()), luck)
+            (self.topology.peer(from, to).kind, std::cmp::Reverse(spare.to_bits()), tie_break)
         };
         candidates.retain(|candidate| merit(candidate).0 <= self.worst_inside);
         candidates.sort_by_cached_key(merit);
@@ -218,7 +226,7 @@ impl Attempt<'_> {
             *effort = left;
             order.swap(place, candidate);
             let mark = budget.spent.len();
-            if self.walk(budget, &order[place - 1..=place])
+            if self.reserve_path(budget, &order[place - 1..=place])
                 && self.reorder(budget, order, place + 1..free.end, finish, effort)
             {
                 return true;
@@ -231,7 +239,7 @@ impl Attempt<'_> {
 }
 
 /// The NICs with a GPU of the job beside them or, failing that, the nearest ones.
-fn working_nics(topology: &Topology) -> Vec<usize> {
+fn working_nics(topology: &NodeTopology) -> Vec<usize> {
     let nearest = |nic: usize| {
         topology.nics[nic].direct.iter().map(|reach| reach.kind).min().expect("a job has a GPU")
     };
@@ -251,17 +259,17 @@ fn working_nics(topology: &Topology) -> Vec<usize> {
 }
 
 pub fn find_rings(
-    topology: &Topology,
+    topology: &NodeTopology,
     cross_nic: CrossNic,
     most_channels: usize,
-    ladder: &[f64],
-) -> (Vec<Channel>, f64) {
+    speeds: &[f64],
+) -> (Vec<ChannelPath>, f64) {
     let crossings: &[bool] = match cross_nic {
         CrossNic::Never => &[false],
         CrossNic::Freely => &[true, false],
         CrossNic::InPairs => &[false, true],
     };
-    let mut best: (Vec<Channel>, f64) = (Vec::new(), 0.0);
+    let mut best: (Vec<ChannelPath>, f64) = (Vec::new(), 0.0);
     let insides: &[PathKind] =
         if topology.is_mesh { &[PathKind::Nvl, PathKind::Sys] } else { &[PathKind::Sys] };
     let exits = [PathKind::Pxn, PathKind::Phb, PathKind::Sys]
@@ -270,12 +278,12 @@ pub fn find_rings(
     for (worst_exit, &worst_inside) in
         exits.flat_map(|exit| insides.iter().map(move |inside| (exit, inside)))
     {
-        for &rate in ladder {
+        for &rate in speeds {
             if rate < best.1 * 0.49 {
                 break;
             }
             for &crossed in crossings.iter().take(if topology.nodes > 1 { 2 } else { 1 }) {
-                let channels = Attempt {
+                let channels = ChannelFill {
                     topology,
                     most_channels,
                     rate,
@@ -297,5 +305,5 @@ pub fn find_rings(
     // Nothing fits even the slowest rate; NCCL then takes the GPUs in order.
     let nics = [0, topology.gpus.len() - 1]
         .map(|gpu| if topology.nodes > 1 { topology.local_nic(gpu, 0) } else { 0 });
-    (vec![Channel { order: (0..topology.gpus.len()).collect(), nics, partner: 0 }], 0.1)
+    (vec![ChannelPath { order: (0..topology.gpus.len()).collect(), nics, partner: 0 }], 0.1)
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::search::Graphs;
-use super::topology::{Gpu, JobFacts, Topology};
+use super::topology::{JobFacts, NodeTopology, SeenGpu};
 use crate::base::error::Result;
 use crate::base::units::{Place, Rank};
 use crate::model::cluster::Cluster;
@@ -15,7 +15,7 @@ pub type NodeGpu = (usize, usize);
 
 /// What nodes that are alike have in common.
 pub struct View {
-    pub topology: Topology,
+    pub topology: NodeTopology,
     pub graphs: Graphs,
 }
 
@@ -55,24 +55,26 @@ impl Layout {
         job: JobFacts,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
-        let (mut known, mut views, mut view_of, mut first_ranks) =
-            (FxHashMap::default(), Vec::new(), Vec::new(), vec![0]);
+        let mut known = FxHashMap::default();
+        let mut views = Vec::new();
+        let mut view_of = Vec::new();
+        let mut first_ranks = vec![0];
         for own in nodes_of(ranks, cluster) {
             let hosts = || own.chunk_by(|a, b| a.0 == b.0);
             let gpus = hosts()
                 .enumerate()
-                .flat_map(|(host, places)| places.iter().map(move |&(_, id)| Gpu { host, id }));
+                .flat_map(|(host, places)| places.iter().map(move |&(_, id)| SeenGpu { host, id }));
             let kinds: Vec<usize> =
                 hosts().map(|places| cluster.hosts.kind(places[0].0, 0)).collect();
             let view =
                 *known.entry((kinds, gpus.clone().collect::<Vec<_>>())).or_insert(views.len());
             if view == views.len() {
                 let hosts: Vec<_> = hosts().map(|places| cluster.host(places[0].0)).collect();
-                let topology = Topology::new(&hosts, gpus.collect(), job, notes)?;
+                let topology = NodeTopology::new(&hosts, gpus.collect(), job, notes)?;
                 let graphs = Graphs::search(
                     &topology,
                     job,
-                    job.beliefs.generation_of(&hosts[0].node.gpu.family)?,
+                    job.tuning.generation_of(&hosts[0].node.gpu.family)?,
                 );
                 views.push(View { topology, graphs });
             }
@@ -97,7 +99,7 @@ impl Layout {
         self.first_ranks[self.nodes()]
     }
 
-    pub fn topologies(&self) -> impl Iterator<Item = &Topology> {
+    pub fn topologies(&self) -> impl Iterator<Item = &NodeTopology> {
         self.views.iter().map(|view| &view.topology)
     }
 
@@ -106,7 +108,7 @@ impl Layout {
         self.topologies().map(|topology| topology.gpus.len()).max().unwrap_or(0)
     }
 
-    pub fn topology(&self, node: usize) -> &Topology {
+    pub fn topology(&self, node: usize) -> &NodeTopology {
         &self.views[self.view_of[node]].topology
     }
 

@@ -10,7 +10,7 @@ use super::topology::{PathKind, mirrored};
 use super::{ChannelCall, Nccl};
 use crate::base::units::{Bytes, Rank};
 use crate::model::algorithm::Algorithm;
-use crate::model::catalog::nccl::{Beliefs, PeerChannels};
+use crate::model::catalog::nccl::{PeerChannels, TuningModel};
 use crate::model::operation::{Division, Op};
 use crate::model::scenario::NodeSpec;
 use crate::sim::library::{PartialSchedule, Shortcut};
@@ -36,12 +36,14 @@ pub struct MessageChannels {
 impl MessageChannels {
     pub fn new(
         node: &NodeSpec,
-        beliefs: &Beliefs,
+        tuning: &TuningModel,
         layout: &Layout,
         settings: &Settings,
         channels: usize,
     ) -> Self {
-        let (topology, rules, ranks) = (layout.topology(0), &beliefs.rules, layout.ranks());
+        let topology = layout.topology(0);
+        let rules = &tuning.rules;
+        let ranks = layout.ranks();
         let nvlinks =
             node.mesh.iter().map(|link| link.count).fold(node.link_count(), f64::min) as usize;
         let total = channels.min(settings.most_p2p_channels).max(settings.least_p2p_channels);
@@ -65,7 +67,7 @@ impl MessageChannels {
                     .map(|rate| **rate)
                     .or(has_no_switch.then_some(node.pcie.gbs()));
                 let nics_to_fill = own_link.map_or(0, |gbs| {
-                    (beliefs.pcie_rate(gbs) / topology.nics[0].rate).ceil() as usize
+                    (tuning.pcie_rate(gbs) / topology.nics[0].rate).ceil() as usize
                 });
                 nics_to_fill.min(topology.local_nic_count(0)).max(if ranks > 2 * total {
                     1
@@ -106,7 +108,7 @@ struct MessagePart {
 }
 
 /// What every channel needs to turn a share into a transfer.
-struct Context {
+struct TransferContext {
     layout: Arc<Layout>,
     /// The ranks as a row for each node or, if nodes differ in size, all in one.
     grid: (usize, usize),
@@ -137,7 +139,8 @@ fn offsets(count: usize) -> impl Iterator<Item = usize> + Clone {
 impl Nccl {
     /// The nodes that stand for all, unless they would be most of them.
     pub(super) fn representatives(&self, shortcut: Shortcut) -> Option<Representatives> {
-        let (all, width) = (self.layout.nodes(), self.layout.width?);
+        let all = self.layout.nodes();
+        let width = self.layout.width?;
         let representatives = match shortcut {
             Shortcut::Symmetry { nodes } => {
                 Representatives { nodes: (0..nodes).collect(), rounds: usize::MAX }
@@ -167,13 +170,14 @@ impl Nccl {
         size: Bytes,
         representatives: Option<Representatives>,
     ) -> PartialSchedule {
-        let (layout, settings) = (&self.layout, &self.settings);
+        let layout = &self.layout;
+        let settings = &self.settings;
         let usual_chunk = match layout.nodes() {
             1 if layout.topology(0).all_nvlink() => Bytes::kib(512),
             1 => Bytes::kib(128),
             _ => settings.p2p_net_chunk,
         };
-        let context = Arc::new(Context {
+        let context = Arc::new(TransferContext {
             layout: layout.clone(),
             grid: layout.width.map_or((1, layout.ranks()), |width| (layout.nodes(), width)),
             size,
@@ -215,7 +219,8 @@ impl Nccl {
             .filter(|(_, batches)| !batches.is_empty())
             .map(stream)
             .collect();
-        let (block, width) = (context.largest_block(), context.grid.1);
+        let block = context.largest_block();
+        let width = context.grid.1;
         let (protocol, chunk) = context.framing(block, layout.nodes() > 1);
         let last_slice = chunk.min(block.share(0, context.parts(block).max(1) as u64));
         PartialSchedule {
@@ -233,7 +238,7 @@ impl Nccl {
     }
 }
 
-impl Context {
+impl TransferContext {
     fn block(&self, from: usize, to: usize) -> Bytes {
         self.division
             .as_ref()
@@ -263,7 +268,8 @@ impl Context {
 
     /// How many channels one message is cut over.
     fn parts(&self, block: Bytes) -> usize {
-        let (MessageChannels { total, per_peer, .. }, chunk) = (self.channels, self.chunk.0);
+        let MessageChannels { total, per_peer, .. } = self.channels;
+        let chunk = self.chunk.0;
         let (smallest, largest) =
             if self.layout.nodes() > 1 { (chunk / 2, chunk) } else { (chunk / 8, chunk * 32) };
         let fair = (total / self.layout.ranks().next_power_of_two()).clamp(1, per_peer);
@@ -276,8 +282,9 @@ impl Context {
 
     /// For each channel, its batches in the order in which it runs them.
     fn batches(&self) -> Vec<Vec<Vec<MessagePart>>> {
-        let ((rows, width), total, is_lone) =
-            (self.grid, self.channels.total, self.layout.nodes() == 1);
+        let (rows, width) = self.grid;
+        let total = self.channels.total;
+        let is_lone = self.layout.nodes() == 1;
         let parts = self.parts(self.largest_block());
         let mut channels: Vec<Vec<Vec<MessagePart>>> = vec![Vec::new(); total];
         let mut last_group = vec![usize::MAX; total];
@@ -318,7 +325,8 @@ impl Context {
 
     /// Where a message starts and ends, as node_gpus and as the schedule's ranks.
     fn ends(&self, sender: usize, offset: Offset) -> ([NodeGpu; 2], [End; 2], Blocks) {
-        let (layout, width) = (&self.layout, self.grid.1);
+        let layout = &self.layout;
+        let width = self.grid.1;
         let Some(Representatives { nodes, .. }) = &self.representatives else {
             let node_gpus = [sender, self.ahead(sender, offset)].map(|rank| layout.node_gpu(rank));
             return (node_gpus, node_gpus.map(|node_gpu| layout.rank(node_gpu)), Blocks::Message);
@@ -346,7 +354,8 @@ impl Context {
         channel: usize,
         peers: usize,
     ) -> Option<Transfer> {
-        let ((block, bytes), layout) = (self.bytes(sender, share)?, &self.layout);
+        let (block, bytes) = self.bytes(sender, share)?;
+        let layout = &self.layout;
         let ([from, to], ends, blocks) = self.ends(sender, share.offset);
         let is_local =
             if self.representatives.is_some() { share.offset.0 == 0 } else { from.0 == to.0 };
@@ -371,9 +380,11 @@ impl Context {
     /// The receiver always uses its own NIC. The sender, if it can, uses that of the GPU on its own
     /// host that has the receiver's number, which is on the same rail.
     fn across(&self, (node, from): NodeGpu, to: NodeGpu, channel: usize) -> Via {
-        let (near, far) = (self.layout.topology(node), self.layout.topology(to.0));
-        let same_rail =
-            near.twin(from, far.gpus[to.1].id).map(|twin| near.local_nic(twin, channel));
+        let near = self.layout.topology(node);
+        let far = self.layout.topology(to.0);
+        let same_rail = near
+            .same_gpu_as(from, far.gpus[to.1].id)
+            .map(|same_gpu_as| near.local_nic(same_gpu_as, channel));
         let (out, relay) = match same_rail.map(|nic| (self.pxn_level, nic, &near.nics[nic])) {
             Some((2, nic, rail))
                 if rail.owner.is_some_and(|owner| near.peer(from, owner).kind <= PathKind::Nvl) =>
@@ -393,14 +404,16 @@ impl Context {
 
 /// One channel on which every rank sends to, and receives from, the peer at each offset.
 struct AllToAll {
-    context: Arc<Context>,
+    context: Arc<TransferContext>,
     channel: usize,
     batches: Vec<Vec<MessagePart>>,
 }
 
 impl Rounds for AllToAll {
     fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round> {
-        let (context, rank, before) = (&self.context, rank.index(), sends.len());
+        let context = &self.context;
+        let rank = rank.index();
+        let before = sends.len();
         let is_even = context.division.as_ref().is_none_or(Division::is_even);
         self.batches.iter().zip(0..).skip(first as usize).find_map(|(batch, number)| {
             sends.extend(
@@ -422,7 +435,8 @@ struct Sparse(BTreeMap<(Rank, u32), (Vec<Transfer>, u32)>);
 
 impl Sparse {
     fn of(all: &AllToAll, op: Op) -> Self {
-        let (context, ranks) = (&all.context, all.context.layout.ranks());
+        let context = &all.context;
+        let ranks = all.context.layout.ranks();
         let senders = |offset: Offset| -> Vec<usize> {
             match op {
                 Op::Scatter => vec![0],

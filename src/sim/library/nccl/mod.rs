@@ -59,7 +59,7 @@ pub struct Nccl {
 /// A thread block on every GPU, with the way that it takes through each node.
 #[derive(Clone, Copy, Debug)]
 struct Channel {
-    way: usize,
+    path: usize,
     second_tree: bool,
 }
 
@@ -74,10 +74,8 @@ struct ChannelCall {
 impl ChannelCall {
     /// A transfer of this channel that goes nowhere yet.
     fn transfer(self, bytes: Bytes, slices: u32, blocks: Blocks, task: Task) -> Transfer {
-        let (nowhere, copy) = (
-            End::Gpu(Rank(0)),
-            Copying { channel: self.channel as u8, protocol: self.protocol, task },
-        );
+        let nowhere = End::Gpu(Rank(0));
+        let copy = Copying { channel: self.channel as u8, protocol: self.protocol, task };
         Transfer {
             from: nowhere,
             to: nowhere,

@@ -13,10 +13,10 @@ use crate::model::algorithm::Algorithm;
 use crate::model::operation::Op;
 use crate::sim::library::OmittedHops;
 use crate::sim::library::forest::{After, push, sum_and_spread};
-use crate::sim::schedule::{Blocks, End, Hop, Merge, Stage, Task, Transfer, Via};
+use crate::sim::schedule::{Blocks, End, Hop, OnArrival, Stage, Task, Transfer, Via};
 
 /// Builds the hops of one channel.
-struct Builder<'a> {
+struct HopBuilder<'a> {
     nccl: &'a Nccl,
     call: ChannelCall,
     tree: &'a Branches,
@@ -35,22 +35,25 @@ impl Nccl {
     ) -> Stage {
         let part = Bytes(call.bytes.0.div_ceil(self.layout.graphs(0).heads.len() as u64));
         let slices = part.0.div_ceil(self.nvls_chunk(part, algorithm).0) as u32;
-        let mut builder = Builder { nccl: self, call, tree, part, slices, hops: Vec::new() };
-        let (nodes, send) = (tree.nodes.len(), builder.between_heads());
+        let mut builder = HopBuilder { nccl: self, call, tree, part, slices, hops: Vec::new() };
+        let nodes = tree.nodes.len();
+        let send = builder.between_heads();
         omitted_hops.extend(tree.omitted_hops(
             self.layout.graphs(0).heads.len(),
-            move |part, node, (above, _), merge| {
-                if merge == Merge::Add {
-                    send(part, node, above, merge)
+            move |part, node, (above, _), on_arrival| {
+                if on_arrival == OnArrival::Reduce {
+                    send(part, node, above, on_arrival)
                 } else {
-                    send(part, above, node, merge)
+                    send(part, above, node, on_arrival)
                 }
             },
         ));
         // By head, then by node: what its copy of the sum waits for.
         let mut sums = vec![vec![After::new(); nodes]; self.layout.graphs(0).heads.len()];
         if self.op != Op::AllGather {
-            (0..nodes).for_each(|node| builder.sum_in_switch(node, &mut sums));
+            for node in 0..nodes {
+                builder.sum_in_switch(node, &mut sums);
+            }
         }
         if nodes > 1 {
             sums = sums
@@ -60,13 +63,17 @@ impl Nccl {
                 .collect();
         }
         if self.op != Op::ReduceScatter {
-            (0..nodes).for_each(|node| builder.multicast(node, &mut sums));
+            for node in 0..nodes {
+                builder.multicast(node, &mut sums);
+            }
         }
         Stage::Pipeline(builder.hops)
     }
 
     fn nvls_chunk(&self, part: Bytes, algorithm: Algorithm) -> Bytes {
-        let (usual, kib, nodes) = (self.settings.nvls_chunk, Bytes::kib, self.layout.nodes());
+        let usual = self.settings.nvls_chunk;
+        let kib = Bytes::kib;
+        let nodes = self.layout.nodes();
         if algorithm == Algorithm::NvlsTree {
             let own = self.nvls_tree_chunk;
             let most = self
@@ -88,9 +95,10 @@ impl Nccl {
     }
 }
 
-impl Builder<'_> {
-    fn transfer(&self, parts: Range<usize>, merge: Merge, task: Task) -> Transfer {
-        let blocks = Blocks::Parts { first: parts.start as u32, count: parts.len() as u32, merge };
+impl HopBuilder<'_> {
+    fn transfer(&self, parts: Range<usize>, on_arrival: OnArrival, task: Task) -> Transfer {
+        let blocks =
+            Blocks::Parts { first: parts.start as u32, count: parts.len() as u32, on_arrival };
         self.call.transfer(Bytes(self.part.0 * parts.len() as u64), self.slices, blocks, task)
     }
 
@@ -99,28 +107,28 @@ impl Builder<'_> {
         from: End,
         to: End,
         parts: Range<usize>,
-        merge: Merge,
+        on_arrival: OnArrival,
         after: After,
     ) -> Range<u32> {
         let task =
             if self.nccl.layout.nodes() > 1 { Task::NvlsAndNetwork } else { Task::Pipelined };
-        let send = self.call.routed(self.transfer(parts, merge, task), from, to, Via::NvLink);
+        let send = self.call.routed(self.transfer(parts, on_arrival, task), from, to, Via::NvLink);
         push(&mut self.hops, send, after)
     }
 
     /// Makes the hop of one part from a node's head to another's.
-    fn between_heads(&self) -> impl Fn(usize, usize, usize, Merge) -> Transfer + use<> {
-        let (layout, call, like) = (
-            self.nccl.layout.clone(),
-            self.call,
-            self.transfer(0..1, Merge::Add, Task::NvlsAndNetwork),
-        );
-        move |part, from, to, merge| {
+    fn between_heads(&self) -> impl Fn(usize, usize, usize, OnArrival) -> Transfer + use<> {
+        let layout = self.nccl.layout.clone();
+        let call = self.call;
+        let like = self.transfer(0..1, OnArrival::Reduce, Task::NvlsAndNetwork);
+        move |part, from, to, on_arrival| {
             let head = |node: usize| &layout.graphs(node).heads[part];
             let nics = [from, to].map(|node| head(node).nic_for(call.channel));
             let [from, to] = [from, to].map(|node| (node, head(node).gpu));
-            let like =
-                Transfer { blocks: Blocks::Parts { first: part as u32, count: 1, merge }, ..like };
+            let like = Transfer {
+                blocks: Blocks::Parts { first: part as u32, count: 1, on_arrival },
+                ..like
+            };
             call.routed(
                 like,
                 layout.rank(from),
@@ -132,20 +140,30 @@ impl Builder<'_> {
 
     fn sum_in_switch(&mut self, kept: usize, sums: &mut [Vec<After>]) {
         let node = self.tree.nodes[kept];
-        let (layout, heads) = (&self.nccl.layout, &self.nccl.layout.graphs(node).heads);
-        let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
+        let layout = &self.nccl.layout;
+        let heads = &self.nccl.layout.graphs(node).heads;
+        let switch = End::NvSwitch(NodeId::new(node));
+        let first = self.hops.len() as u32;
         for gpu in 0..layout.topology(node).gpus.len() {
-            self.hop(layout.rank((node, gpu)), switch, 0..heads.len(), Merge::Add, After::new());
+            self.hop(
+                layout.rank((node, gpu)),
+                switch,
+                0..heads.len(),
+                OnArrival::Reduce,
+                After::new(),
+            );
         }
         let input = Blocks::Input { parts: heads.len() as u32 };
-        self.hops[first as usize..].iter_mut().for_each(|hop| hop.send.blocks = input);
+        for hop in self.hops[first as usize..].iter_mut() {
+            hop.send.blocks = input;
+        }
         let all = first..self.hops.len() as u32;
         for (part, head) in heads.iter().enumerate() {
             let read = self.hop(
                 switch,
                 layout.rank((node, head.gpu)),
                 part..part + 1,
-                Merge::Add,
+                OnArrival::Reduce,
                 smallvec![all.clone()],
             );
             sums[part][kept].push(read);
@@ -158,10 +176,11 @@ impl Builder<'_> {
         part: usize,
         ready: Vec<After>,
     ) -> Vec<After> {
-        let (layout, call) = (&self.nccl.layout, self.call);
+        let layout = &self.nccl.layout;
+        let call = self.call;
         let head = |node: usize| &layout.graphs(node).heads[part];
         if algorithm == Algorithm::Nvls {
-            let like = self.transfer(part..part + 1, Merge::Add, Task::NvlsAndNetwork);
+            let like = self.transfer(part..part + 1, OnArrival::Reduce, Task::NvlsAndNetwork);
             return self.nccl.through_sharp(
                 &mut self.hops,
                 like,
@@ -169,24 +188,27 @@ impl Builder<'_> {
                 ready,
             );
         }
-        let (nodes, send) = (&self.tree.nodes, self.between_heads());
+        let nodes = &self.tree.nodes;
+        let send = self.between_heads();
         let parents: Vec<Option<usize>> =
             (0..nodes.len()).map(|kept| self.tree.parent(kept).map(|above| above.0)).collect();
-        sum_and_spread(&mut self.hops, &parents, ready, |from, to, merge| {
-            send(part, nodes[from], nodes[to], merge)
+        sum_and_spread(&mut self.hops, &parents, ready, |from, to, on_arrival| {
+            send(part, nodes[from], nodes[to], on_arrival)
         })
     }
 
     fn multicast(&mut self, kept: usize, sums: &mut [Vec<After>]) {
         let node = self.tree.nodes[kept];
-        let (layout, heads) = (&self.nccl.layout, &self.nccl.layout.graphs(node).heads);
-        let (switch, first) = (End::NvSwitch(NodeId::new(node)), self.hops.len() as u32);
+        let layout = &self.nccl.layout;
+        let heads = &self.nccl.layout.graphs(node).heads;
+        let switch = End::NvSwitch(NodeId::new(node));
+        let first = self.hops.len() as u32;
         for (part, head) in heads.iter().enumerate() {
             self.hop(
                 layout.rank((node, head.gpu)),
                 switch,
                 part..part + 1,
-                Merge::Replace,
+                OnArrival::Replace,
                 std::mem::take(&mut sums[part][kept]),
             );
         }
@@ -196,7 +218,7 @@ impl Builder<'_> {
                 switch,
                 layout.rank((node, gpu)),
                 0..heads.len(),
-                Merge::Replace,
+                OnArrival::Replace,
                 smallvec![all.clone()],
             );
         }

@@ -11,8 +11,9 @@ use crate::sim::schedule::{Blocks, Protocol, Stage, Task};
 
 impl Nccl {
     pub(super) fn pat(&self, call: ChannelCall) -> Stage {
-        let (layout, way, ranks) =
-            (self.layout.clone(), self.channels[call.channel].way, self.layout.ranks());
+        let layout = self.layout.clone();
+        let path = self.channels[call.channel].path;
+        let ranks = self.layout.ranks();
         let wanted = if self.op == Op::AllGather { 32.0 } else { 16.0 };
         let chunk =
             halved(self.settings.step(Protocol::Simple), call.bytes, &[(Bytes::kib(64), wanted)]);
@@ -20,7 +21,7 @@ impl Nccl {
             let via = layout.via(
                 (from, 0),
                 (to, 0),
-                [from, to].map(|node| layout.graphs(node).rings[way].nics[0]),
+                [from, to].map(|node| layout.graphs(node).rings[path].nics[0]),
                 call.channel,
             );
             let like = call.transfer(
@@ -31,10 +32,8 @@ impl Nccl {
             );
             call.routed(like, layout.rank((from, 0)), layout.rank((to, 0)), via)
         });
-        let (program, portions) = (
-            Program::new(self.op, Pattern::Nhr, ranks, 1),
-            Portions::new(&self.division, call.bytes, ranks),
-        );
+        let program = Program::new(self.op, Pattern::Nhr, ranks, 1);
+        let portions = Portions::new(&self.division, call.bytes, ranks);
         Stage::Rounds(Arc::new(Steps { program, portions, loops: 1, make_transfer }))
     }
 }

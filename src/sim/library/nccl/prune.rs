@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::tree::parent;
 use crate::sim::library::OmittedHops;
-use crate::sim::schedule::{Merge, Transfer};
+use crate::sim::schedule::{OnArrival, Transfer};
 
 /// Some nodes of one of the two trees, with the parent of each.
 #[derive(Clone)]
@@ -31,9 +31,9 @@ impl Branches {
         let above = |second: bool| move |&node: &usize| parent(node, all, second).map(|own| own.0);
         let mut children = vec![[0u8; 2]; all];
         for (node, tree) in (0..all).flat_map(|node| [(node, 0), (node, 1)]) {
-            parent(node, all, tree == 1)
-                .iter()
-                .for_each(|&(parent, lower)| children[parent][tree] += 1 + u8::from(lower));
+            for &(parent, lower) in parent(node, all, tree == 1).iter() {
+                children[parent][tree] += 1 + u8::from(lower);
+            }
         }
         let role = |node: usize| {
             (
@@ -44,7 +44,9 @@ impl Branches {
         };
         let examples: BTreeMap<_, usize> = (0..all).rev().map(|node| (role(node), node)).collect();
         let mut in_focus = vec![false; all];
-        examples.values().for_each(|&node| in_focus[node] = true);
+        for &node in examples.values() {
+            in_focus[node] = true;
+        }
         [false, true].map(|second| {
             let branch = |node: usize| std::iter::successors(Some(node), above(second));
             let deepest = (0..all).max_by_key(|&node| branch(node).count());
@@ -73,7 +75,7 @@ impl Branches {
     pub fn omitted_hops(
         &self,
         parts: usize,
-        send: impl Fn(usize, usize, (usize, bool), Merge) -> Transfer + Send + Sync + 'static,
+        send: impl Fn(usize, usize, (usize, bool), OnArrival) -> Transfer + Send + Sync + 'static,
     ) -> Option<OmittedHops> {
         let Self { nodes, all, second } = self.clone();
         (nodes.len() < all).then(|| -> OmittedHops {
@@ -83,9 +85,9 @@ impl Branches {
                     pruned.filter_map(|node| Some((node, parent(node, all, second)?)))
                 {
                     for part in 0..parts {
-                        [Merge::Add, Merge::Replace]
+                        [OnArrival::Reduce, OnArrival::Replace]
                             .into_iter()
-                            .for_each(|merge| visit(&send(part, node, above, merge)));
+                            .for_each(|on_arrival| visit(&send(part, node, above, on_arrival)));
                     }
                 }
             })

@@ -101,7 +101,8 @@ impl Settings {
         let most = usize::from(*rules.most_channels);
         let channels = 1..=most;
         // A case's `algorithm` wins over the variable, unless the command line set that.
-        let (own, variable) = (case.algorithm.as_ref(), env.get("NCCL_ALGO"));
+        let own = case.algorithm.as_ref();
+        let variable = env.get("NCCL_ALGO");
         let own_wins =
             own.is_some_and(|own| own.is_override() || !variable.is_some_and(Setting::is_override));
         let rail_only = case.setup.fabric.topology == Topology::RailOnly;
@@ -112,7 +113,8 @@ impl Settings {
         }
         let least_blocks = env.clamped("NCCL_MIN_CTAS", &channels)?.unwrap_or(1);
         let most_blocks = env.clamped("NCCL_MAX_CTAS", &channels)?.unwrap_or(most);
-        let (p2p_off, p2p_level) = (env.flag("NCCL_P2P_DISABLE")?, env.level("NCCL_P2P_LEVEL")?);
+        let p2p_off = env.flag("NCCL_P2P_DISABLE")?;
+        let p2p_level = env.level("NCCL_P2P_LEVEL")?;
         let socket_net = env.get("NCCL_NET").is_some_and(|net| folded(&net.value) == "socket");
         let settings = Self {
             algorithms: allowed(

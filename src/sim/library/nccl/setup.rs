@@ -8,12 +8,12 @@ use super::layout::{self, Layout};
 use super::messages::MessageChannels;
 use super::settings::{Allowed, Settings};
 use super::topology::{JobFacts, PathKind};
-use super::tuner::{Candidate, System};
+use super::tuner::{Candidate, Tuner};
 use super::{Channel, Nccl, adapters};
 use crate::base::error::{Error, Result, excerpt};
 use crate::base::units::{Bytes, TreeId};
 use crate::model::algorithm::Algorithm;
-use crate::model::catalog::nccl::{Beliefs, Generation, PeerChannels, Rules};
+use crate::model::catalog::nccl::{Generation, PeerChannels, Rules, TuningModel};
 use crate::model::catalog::{Catalog, Interconnect, Release};
 use crate::model::cluster::{Cluster, Host};
 use crate::model::operation::{Division, Op, Operator};
@@ -26,7 +26,7 @@ use crate::sim::site::Site;
 use crate::sim::workload::RankGroup;
 
 /// Uneven parts take a ring for each rank.
-const MOST_RANKS_WITH_SPLITS: usize = 256;
+const MAX_RANKS_WITH_SPLITS: usize = 256;
 
 impl Nccl {
     /// One communicator, tuned for each of some calls that differ only in their operation.
@@ -40,14 +40,15 @@ impl Nccl {
         calls.iter().try_for_each(|call| check_limits(call, group.rank_count))?;
         let Site { cluster, router, .. } = site;
         let library = &case.setup.library;
-        let beliefs = &*catalog.beliefs(&library.name, library.release)?;
-        let (rules, nodes) = (&beliefs.rules, layout::nodes_of(group.ranks(), cluster).count());
+        let tuning = &*catalog.tuning(&library.name, library.release)?;
+        let rules = &tuning.rules;
+        let nodes = layout::nodes_of(group.ranks(), cluster).count();
         let kinds: BTreeSet<usize> =
             group.ranks().iter().map(|&(node, _)| cluster.hosts.kind(node, 0)).collect();
         let hosts: Vec<&Host> = kinds.into_iter().map(|kind| &cluster.hosts.kinds[kind]).collect();
         let generations = hosts
             .iter()
-            .map(|host| beliefs.generation_of(&host.node.gpu.family))
+            .map(|host| tuning.generation_of(&host.node.gpu.family))
             .collect::<Result<Vec<_>>>()?;
         let generation = *generations
             .iter()
@@ -64,7 +65,7 @@ impl Nccl {
         let settings = by_call[0].0.clone();
         let mut notes = Vec::new();
         let health = &adapters::health(group.ranks(), cluster);
-        let job = JobFacts { nodes, settings: &settings, beliefs, health };
+        let job = JobFacts { nodes, settings: &settings, tuning, health };
         let layout = Layout::new(group.ranks(), cluster, job, &mut notes)?;
         let asker = calls.iter().zip(&by_call).find(|(call, own)| asks_for_collnet(call, &own.0));
         let trees = match asker.filter(|_| nodes > 1) {
@@ -82,10 +83,8 @@ impl Nccl {
             && layout.topologies().all(|topology| {
                 topology.all_nvlink() && topology.gpus.len() >= (*rules.nvls_least_gpus).into()
             });
-        let (usual_nvls, blocks) = (
-            usize::from(generation.nvls_channels[usize::from(nodes > 1)]),
-            &settings.thread_blocks,
-        );
+        let usual_nvls = usize::from(generation.nvls_channels[usize::from(nodes > 1)]);
+        let blocks = &settings.thread_blocks;
         let nvls_channels = if has_nvls {
             settings.nvls_channels.unwrap_or(usual_nvls).clamp(*blocks.start(), *blocks.end())
         } else {
@@ -100,7 +99,7 @@ impl Nccl {
             division: Division::Even,
             message_channels: MessageChannels::new(
                 &hosts[0].node,
-                beliefs,
+                tuning,
                 &layout,
                 &settings,
                 channels.len(),
@@ -132,14 +131,14 @@ impl Nccl {
                 nccl.note_on_messages(call, rules);
             } else {
                 let ll128 = *rules.ll128 && are_alike && nccl.ll128_is_safe(generation);
-                nccl.tune(call, nccl.system(call, hosts[0], beliefs, generation), ll128)?;
+                nccl.tune(call, nccl.system(call, hosts[0], tuning, generation), ll128)?;
             }
             Ok(nccl)
         };
         calls.iter().zip(by_call).map(tune).collect()
     }
 
-    fn tune(&mut self, case: &Case, system: System, ll128: bool) -> Result<()> {
+    fn tune(&mut self, case: &Case, system: Tuner, ll128: bool) -> Result<()> {
         let tuned = match case.op {
             Op::AllGather if !case.division.is_even() => Op::Broadcast,
             Op::ReduceScatter if !case.division.is_even() => Op::Reduce,
@@ -147,7 +146,7 @@ impl Nccl {
         };
         let possible = system.candidates(tuned);
         self.candidates = match self.permitted(possible.clone(), ll128) {
-            Err(_) if *system.beliefs.rules.falls_back_to_ring && case.algorithm.is_none() => {
+            Err(_) if *system.tuning.rules.falls_back_to_ring && case.algorithm.is_none() => {
                 self.notes.push(Note::remark(format!(
                     "NCCL_ALGO allows nothing for {}, so this release falls back to Ring",
                     case.op.name()
@@ -165,15 +164,18 @@ impl Nccl {
         &self,
         case: &Case,
         host: &Host,
-        beliefs: &'a Beliefs,
+        tuning: &'a TuningModel,
         generation: &'a Generation,
-    ) -> System<'a> {
-        let (graphs, node, gpus) = (self.layout.graphs(0), &host.node, self.layout.widest());
-        let (element, operator) = (case.data_type, case.operator);
+    ) -> Tuner<'a> {
+        let graphs = self.layout.graphs(0);
+        let node = &host.node;
+        let gpus = self.layout.widest();
+        let element = case.data_type;
+        let operator = case.operator;
         let has_sharp = !self.sharp_trees.is_empty() && operator != Operator::Product;
         // An NVSwitch sums most types, and compares only integers and half-size floats.
         let switch_can = match operator {
-            _ if !case.op.adds() => true,
+            _ if !case.op.reduces() => true,
             Operator::Sum => element.bytes >= 4 || (element.is_float && element.bytes == 2),
             Operator::Minimum | Operator::Maximum => {
                 if element.is_float {
@@ -185,10 +187,10 @@ impl Nccl {
             Operator::Product | Operator::Average => false,
         };
         let declared = host.rails.link.declared_latency.as_ref().filter(|_| !self.settings.sockets);
-        System {
-            beliefs,
+        Tuner {
+            tuning,
             generation,
-            cpu: &beliefs.cpu[&node.cpu],
+            cpu: &tuning.cpu[&node.cpu],
             nodes: self.layout.nodes(),
             gpus,
             ranks: self.layout.ranks(),
@@ -226,7 +228,8 @@ impl Nccl {
 
     /// The candidates that the hardware and the user's settings leave.
     fn permitted(&mut self, mut candidates: Vec<Candidate>, ll128: bool) -> Result<Vec<Candidate>> {
-        let (op, nodes) = (self.op.name(), self.layout.nodes());
+        let op = self.op.name();
+        let nodes = self.layout.nodes();
         if let Some(allowed) = &self.settings.algorithms {
             let falls_back = nodes > 1
                 && self.sharp_trees.is_empty()
@@ -237,7 +240,8 @@ impl Nccl {
                 let mut possible: Vec<&str> =
                     candidates.iter().map(|c| c.algorithm.name()).collect();
                 possible.dedup();
-                let (asked, gpus) = (excerpt(&allowed.setting.value), self.layout.widest());
+                let asked = excerpt(&allowed.setting.value);
+                let gpus = self.layout.widest();
                 let message = format!(
                     "NCCL cannot run {op} by `{asked}` on {nodes} x {gpus} of these GPUs; it can by {}",
                     possible.join(", ")
@@ -263,8 +267,9 @@ impl Nccl {
     fn ll128_is_safe(&self, generation: &Generation) -> bool {
         let worst = if generation.is_hopper_or_later() { PathKind::Pxn } else { PathKind::Pxb };
         self.layout.views.iter().all(|layout::View { topology, graphs }| {
-            let stays_close = |ring: &super::search::Channel| {
-                let (first, last) = (ring.order[0], ring.order[ring.order.len() - 1]);
+            let stays_close = |ring: &super::search::ChannelPath| {
+                let first = ring.order[0];
+                let last = ring.order[ring.order.len() - 1];
                 topology.nics[ring.nics[0]].direct[first].kind <= worst
                     && topology.nics[ring.nics[1]].best[last].kind <= worst
             };
@@ -278,9 +283,9 @@ fn check_limits(case: &Case, ranks: usize) -> Result<()> {
         Ok(())
     } else if case.op.is_exchange() {
         check_pairs("an uneven alltoall", ranks)
-    } else if ranks > MOST_RANKS_WITH_SPLITS {
+    } else if ranks > MAX_RANKS_WITH_SPLITS {
         Err(Error::unsupported(format!(
-            "`splits` in {} past the limit of {MOST_RANKS_WITH_SPLITS} GPUs",
+            "`splits` in {} past the limit of {MAX_RANKS_WITH_SPLITS} GPUs",
             case.setup.library.name
         )))
     } else {
@@ -344,8 +349,10 @@ fn run_channels(
     rules: &Rules,
     settings: &Settings,
 ) -> Vec<Channel> {
-    let (graphs, is_lone) = (layout.graphs(0), layout.nodes() == 1);
-    let (ways, both_trees) = (graphs.ring.channels, 2 * graphs.ring.channels);
+    let graphs = layout.graphs(0);
+    let is_lone = layout.nodes() == 1;
+    let ways = graphs.ring.channels;
+    let both_trees = 2 * graphs.ring.channels;
     let mut count = both_trees;
     if collnet && graphs.tree.inside > graphs.tree.net && layout.widest() > 1 {
         count += count / 2;
@@ -360,12 +367,13 @@ fn run_channels(
     count *= (usize::from(rules.repeats_up_to[usize::from(!is_lone)]) / count).max(1);
     let kept = count.min(settings.most_channels);
     let channel =
-        |index: usize| Channel { way: index % ways, second_tree: index % both_trees >= ways };
+        |index: usize| Channel { path: index % ways, second_tree: index % both_trees >= ways };
     (0..kept).cycle().take(kept.max(settings.least_channels)).map(channel).collect()
 }
 
 fn general_notes(case: &Case) -> Vec<Note> {
-    let (library, mut notes) = (&case.setup.library, Vec::new());
+    let library = &case.setup.library;
+    let mut notes = Vec::new();
     let Release(major, minor, _) = library.release.clamp(Release::OLDEST, Release::NEWEST);
     if (major, minor) != (library.release.0, library.release.1) {
         notes.push(Note::remark(format!(
@@ -373,8 +381,8 @@ fn general_notes(case: &Case) -> Vec<Note> {
             excerpt(&library.version)
         )));
     }
-    let (fabric, wants_collnet) =
-        (&case.setup.fabric, library.env.contains_key("NCCL_COLLNET_ENABLE"));
+    let fabric = &case.setup.fabric;
+    let wants_collnet = library.env.contains_key("NCCL_COLLNET_ENABLE");
     if fabric.sharp
         && case.nodes > 1
         && case.op == Op::AllReduce

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::tuner::{Graph, System};
+use super::tuner::{Graph, Tuner};
 use super::*;
 use crate::model::cluster::Cluster;
 use crate::sim::schedule::Postcondition;
@@ -60,8 +60,8 @@ fn verify(nccl: &Nccl, schedule: &Schedule, size: Bytes) -> crate::Result<()> {
 #[test]
 fn the_tuner_chooses_as_nccl_does_given_its_graphs() {
     for vector in vectors() {
-        let system = System {
-            beliefs: &CATALOG.nccl,
+        let system = Tuner {
+            tuning: &CATALOG.nccl,
             generation: &CATALOG.nccl.generation
                 [if vector["gpu"] == "h100" { "hopper" } else { "ampere" }],
             cpu: &CATALOG.nccl.cpu["intel"],
@@ -142,7 +142,7 @@ fn the_search_finds_the_graphs_and_channels_that_nccl_does() {
 #[test]
 fn rings_start_beside_their_nic_and_cross_only_to_gain_rate() {
     let order =
-        |ring: &search::Channel| ring.order.iter().map(usize::to_string).collect::<String>();
+        |ring: &search::ChannelPath| ring.order.iter().map(usize::to_string).collect::<String>();
     let four_rails = nccl("rails.near_gpu=[0,1,4,5]").layout.graphs(0).rings.clone();
     assert_eq!(
         four_rails[..4].iter().map(order).collect::<Vec<_>>(),

@@ -8,7 +8,7 @@ use super::adapters;
 use super::settings::Settings;
 use crate::base::error::Result;
 use crate::base::units::{GpuId, NicId};
-use crate::model::catalog::nccl::Beliefs;
+use crate::model::catalog::nccl::TuningModel;
 use crate::model::cluster::{Distance, Host, Links, Medium, reverse};
 use crate::model::scenario::CpuKind;
 use crate::sim::library::Note;
@@ -62,7 +62,7 @@ impl PathKind {
 
 /// A way from a GPU to another GPU or to a NIC.
 #[derive(Clone, Debug)]
-pub struct Reach {
+pub struct DevicePath {
     pub kind: PathKind,
     pub links: Links,
     /// What NCCL expects of it, in GB/s.
@@ -72,7 +72,7 @@ pub struct Reach {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Gpu {
+pub struct SeenGpu {
     /// Its host's place among those of this node.
     pub host: usize,
     pub id: GpuId,
@@ -80,15 +80,15 @@ pub struct Gpu {
 
 /// A NIC that NCCL may use.
 #[derive(Clone, Debug)]
-pub struct Nic {
+pub struct UsableNic {
     pub id: NicId,
-    pub beside: Gpu,
+    pub beside: SeenGpu,
     /// In GB/s.
     pub rate: f64,
     /// By GPU: without PXN, which is how data is always received.
-    pub direct: Vec<Reach>,
+    pub direct: Vec<DevicePath>,
     /// By GPU: the best way to send.
-    pub best: Vec<Reach>,
+    pub best: Vec<DevicePath>,
     /// The GPU that relays for the others.
     pub owner: Option<usize>,
 }
@@ -98,22 +98,22 @@ pub struct Nic {
 pub struct JobFacts<'a> {
     pub nodes: usize,
     pub settings: &'a Settings,
-    pub beliefs: &'a Beliefs,
+    pub tuning: &'a TuningModel,
     /// See [`adapters::health`].
     pub health: &'a [f64],
 }
 
 #[derive(Clone, Debug)]
-pub struct Topology {
+pub struct NodeTopology {
     /// In the whole job.
     pub nodes: usize,
-    pub gpus: Vec<Gpu>,
+    pub gpus: Vec<SeenGpu>,
     /// The GPUs in the order of the PCIe tree.
     pub tree_order: Vec<usize>,
     /// Whether NVLinks join GPUs directly, and not through a switch.
     pub is_mesh: bool,
     /// In the order of the PCIe tree.
-    pub nics: Vec<Nic>,
+    pub nics: Vec<UsableNic>,
     /// What NCCL expects of each link, host after host, in GB/s.
     pub link_rates: Vec<f64>,
     /// What a GPU's traffic through the CPU is charged on each link, over its size.
@@ -121,7 +121,7 @@ pub struct Topology {
     /// By host.
     first_links: Vec<usize>,
     /// By sender and receiver.
-    peers: Vec<Vec<(Reach, Option<Via>)>>,
+    peers: Vec<Vec<(DevicePath, Option<Via>)>>,
     /// By GPU: its local NICs, and how many of them it takes turns on.
     local_nics: Vec<(Vec<usize>, usize)>,
     gdr_reads: bool,
@@ -130,14 +130,14 @@ pub struct Topology {
     split: bool,
 }
 
-impl Topology {
+impl NodeTopology {
     pub fn new(
         hosts: &[&Host],
-        gpus: Vec<Gpu>,
+        gpus: Vec<SeenGpu>,
         job: JobFacts,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
-        let JobFacts { settings, beliefs, .. } = job;
+        let JobFacts { settings, tuning, .. } = job;
         let mut tree_order: Vec<usize> = (0..gpus.len()).collect();
         tree_order
             .sort_by_key(|&gpu| (gpus[gpu].host, hosts[gpus[gpu].host].seen.gpu(gpus[gpu].id)));
@@ -157,15 +157,16 @@ impl Topology {
             queue_pairs: settings.queue_pairs,
             split: settings.split_over_queue_pairs,
         };
-        hosts.iter().try_for_each(|host| topology.add_links(host, beliefs))?;
-        let (node, count) = (&hosts[0].node, topology.gpus.len());
+        hosts.iter().try_for_each(|host| topology.add_links(host, tuning))?;
+        let node = &hosts[0].node;
+        let count = topology.gpus.len();
         let usual_p2p = if node.cpu_kind() == CpuKind::Amd && count <= 2 {
             PathKind::Sys
         } else {
             PathKind::Pxb
         };
         let level = settings.p2p_level.unwrap_or(usual_p2p);
-        let row = |&from: &Gpu| {
+        let row = |&from: &SeenGpu| {
             topology
                 .gpus
                 .iter()
@@ -175,12 +176,12 @@ impl Topology {
         topology.peers = topology.gpus.iter().map(row).collect();
         topology.is_mesh = !node.mesh.is_empty()
             && topology.peers.iter().flatten().any(|(reach, _)| reach.kind == PathKind::Nvl);
-        let is_old = beliefs.generation_of(&node.gpu.family)?.is_before_ampere();
+        let is_old = tuning.generation_of(&node.gpu.family)?.is_before_ampere();
         topology.gdr_reads = settings.gdr_read.unwrap_or(!is_old || topology.all_nvlink());
         if job.nodes > 1 || topology.peers.iter().flatten().any(|(_, via)| via.is_none()) {
             for (place, host) in hosts.iter().enumerate() {
                 for (id, rate) in adapters::working(&host.rails, job.health, settings, notes)? {
-                    let beside = Gpu { host: place, id: host.rails.nics[id.index()].near_gpu };
+                    let beside = SeenGpu { host: place, id: host.rails.nics[id.index()].near_gpu };
                     let nic = topology.nic((id, rate), beside, host, settings);
                     topology.nics.push(nic);
                 }
@@ -190,18 +191,19 @@ impl Topology {
         Ok(topology)
     }
 
-    fn add_links(&mut self, host: &Host, beliefs: &Beliefs) -> Result<()> {
-        let (generation, cpu) = (beliefs.generation_of(&host.node.gpu.family)?, &host.node.cpu);
+    fn add_links(&mut self, host: &Host, tuning: &TuningModel) -> Result<()> {
+        let generation = tuning.generation_of(&host.node.gpu.family)?;
+        let cpu = &host.node.cpu;
         self.first_links.push(self.link_rates.len());
         for link in host.seen.graph.edge_weights() {
             self.link_rates.push(match link.medium {
                 Medium::NvLink => link.rate.gbs() * *generation.nvlink_share,
-                Medium::Pcie => beliefs.pcie_rate(link.rate.gbs()),
+                Medium::Pcie => tuning.pcie_rate(link.rate.gbs()),
                 Medium::C2c | Medium::OnChip => link.rate.gbs(),
-                Medium::BetweenSockets => *beliefs.cpu[cpu].socket_rate,
+                Medium::BetweenSockets => *tuning.cpu[cpu].socket_rate,
             });
             let is_charged = link.medium == Medium::Pcie && cpu.starts_with("intel");
-            self.root_charges.push(if is_charged { *beliefs.intel_root_charge } else { 1.0 });
+            self.root_charges.push(if is_charged { *tuning.intel_root_charge } else { 1.0 });
         }
         Ok(())
     }
@@ -214,20 +216,20 @@ impl Topology {
             .collect()
     }
 
-    fn reach(&self, kind: PathKind, links: Links, most: f64) -> Reach {
+    fn reach(&self, kind: PathKind, links: Links, most: f64) -> DevicePath {
         let rate = links.iter().map(|link| self.link_rates[link.index()]).fold(most, f64::min);
-        Reach { kind, links, rate, gdr: false, relay: None }
+        DevicePath { kind, links, rate, gdr: false, relay: None }
     }
 
     /// The way to a peer, and its transport: none if only the network is left.
     fn peer_reach(
         &self,
         hosts: &[&Host],
-        from: Gpu,
-        to: Gpu,
+        from: SeenGpu,
+        to: SeenGpu,
         level: PathKind,
         settings: &Settings,
-    ) -> (Reach, Option<Via>) {
+    ) -> (DevicePath, Option<Via>) {
         let node = &hosts[from.host].seen;
         let reach = |kind: PathKind, links: Links| {
             self.reach(kind, self.on_host(from.host, links), f64::INFINITY)
@@ -246,7 +248,7 @@ impl Topology {
         {
             return (reach(PathKind::Nvl, links), Some(Via::NvLink));
         }
-        let bridged = |relay: &Gpu| {
+        let bridged = |relay: &SeenGpu| {
             let links = node
                 .nvlink_path(from.id, relay.id)?
                 .into_iter()
@@ -269,9 +271,15 @@ impl Topology {
         (staged, settings.host_memory.then_some(Via::HostMemory))
     }
 
-    fn nic(&self, (id, rate): (NicId, f64), beside: Gpu, host: &Host, settings: &Settings) -> Nic {
+    fn nic(
+        &self,
+        (id, rate): (NicId, f64),
+        beside: SeenGpu,
+        host: &Host,
+        settings: &Settings,
+    ) -> UsableNic {
         let node = &host.seen;
-        let direct_from = |gpu: &Gpu| {
+        let direct_from = |gpu: &SeenGpu| {
             if gpu.host != beside.host {
                 return self.reach(PathKind::None, Links::new(), 0.0);
             }
@@ -280,9 +288,10 @@ impl Topology {
             let close_enough = kind <= settings.gdr_level
                 || (kind == PathKind::P2c && settings.gdr_level > PathKind::Loc);
             match host.gdr && !settings.sockets && close_enough {
-                true => {
-                    Reach { gdr: true, ..self.reach(kind, self.on_host(gpu.host, links), rate) }
-                }
+                true => DevicePath {
+                    gdr: true,
+                    ..self.reach(kind, self.on_host(gpu.host, links), rate)
+                },
                 false => self.reach(
                     kind.max(PathKind::Phb),
                     self.on_host(gpu.host, node.staged_path(node.gpu(gpu.id), node.nic(id))),
@@ -290,7 +299,7 @@ impl Topology {
                 ),
             }
         };
-        let direct: Vec<Reach> = self.gpus.iter().map(direct_from).collect();
+        let direct: Vec<DevicePath> = self.gpus.iter().map(direct_from).collect();
         let owned = |gpu: usize| self.nics.iter().filter(|nic| nic.owner == Some(gpu)).count();
         let near = (0..self.gpus.len()).filter(|&gpu| direct[gpu].kind.is_near());
         let owner =
@@ -310,11 +319,22 @@ impl Topology {
                     .chain(&direct[owner].links)
                     .copied()
                     .collect();
-                Reach { gdr: true, relay: Some(owner), ..self.reach(PathKind::Pxn, links, rate) }
+                DevicePath {
+                    gdr: true,
+                    relay: Some(owner),
+                    ..self.reach(PathKind::Pxn, links, rate)
+                }
             }
             _ => direct[gpu].clone(),
         };
-        Nic { id, beside, rate, best: (0..self.gpus.len()).map(best_from).collect(), direct, owner }
+        UsableNic {
+            id,
+            beside,
+            rate,
+            best: (0..self.gpus.len()).map(best_from).collect(),
+            direct,
+            owner,
+        }
     }
 
     fn find_local_nics(&self, gpu: usize) -> (Vec<usize>, usize) {
@@ -342,7 +362,7 @@ impl Topology {
         self.local_nics[gpu].1
     }
 
-    pub fn peer(&self, from: usize, to: usize) -> &Reach {
+    pub fn peer(&self, from: usize, to: usize) -> &DevicePath {
         &self.peers[from][to].0
     }
 
@@ -351,8 +371,8 @@ impl Topology {
     }
 
     /// The GPU on the same host as one, that has this number there.
-    pub fn twin(&self, gpu: usize, id: GpuId) -> Option<usize> {
-        self.gpus.iter().position(|other| *other == Gpu { id, ..self.gpus[gpu] })
+    pub fn same_gpu_as(&self, gpu: usize, id: GpuId) -> Option<usize> {
+        self.gpus.iter().position(|other| *other == SeenGpu { id, ..self.gpus[gpu] })
     }
 
     /// The transport between two GPUs of one node.
@@ -379,8 +399,8 @@ impl Topology {
     /// The way from a GPU, by a NIC and perhaps a relay, to a GPU behind another NIC.
     pub fn route(&self, from: usize, out: usize, relay: Option<usize>, into: NicUse) -> NetRoute {
         let Self { sockets, queue_pairs, split, .. } = *self;
-        let (out, relay) =
-            (self.sending(relay.unwrap_or(from), out), relay.map(|gpu| self.gpus[gpu].id));
+        let out = self.sending(relay.unwrap_or(from), out);
+        let relay = relay.map(|gpu| self.gpus[gpu].id);
         NetRoute { relay, out, into, sockets, queue_pairs, split, shared: false }
     }
 
@@ -395,8 +415,8 @@ pub fn mirrored(value: usize, span: usize) -> usize {
 }
 
 /// The positions of the paths with the best rate and, among those, the best kind.
-fn best_of<'a>(reaches: impl Iterator<Item = &'a Reach> + Clone) -> Vec<usize> {
-    let merit = |reach: &Reach| (reach.rate.to_bits(), std::cmp::Reverse(reach.kind));
+fn best_of<'a>(reaches: impl Iterator<Item = &'a DevicePath> + Clone) -> Vec<usize> {
+    let merit = |reach: &DevicePath| (reach.rate.to_bits(), std::cmp::Reverse(reach.kind));
     let best = reaches.clone().map(merit).max();
     reaches
         .enumerate()

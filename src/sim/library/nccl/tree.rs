@@ -6,7 +6,7 @@ use super::{ChannelCall, Nccl, halved};
 use crate::base::units::Bytes;
 use crate::sim::library::OmittedHops;
 use crate::sim::library::forest::{After, sum_and_spread};
-use crate::sim::schedule::{Blocks, Merge, Protocol, Stage, Task, Transfer};
+use crate::sim::schedule::{Blocks, OnArrival, Protocol, Stage, Task, Transfer};
 
 /// A node's parent in one of the two trees, and whether it is that parent's lower child.
 /// A leaf of one tree is, but for one node, an inner node of the other.
@@ -28,12 +28,12 @@ pub fn parent(node: usize, nodes: usize, second: bool) -> Option<(usize, bool)> 
 /// Between two places in the chains of some nodes.
 fn along_chains(
     layout: &Layout,
-    (call, way): (ChannelCall, usize),
+    (call, path): (ChannelCall, usize),
     like: Transfer,
     ends: [NodeGpu; 2],
 ) -> Transfer {
-    let [from, to] = ends.map(|(node, place)| (node, layout.graphs(node).chains[way][place]));
-    let nics = [from, to].map(|(node, _)| layout.graphs(node).rings[way].nics[0]);
+    let [from, to] = ends.map(|(node, place)| (node, layout.graphs(node).chains[path][place]));
+    let nics = [from, to].map(|(node, _)| layout.graphs(node).rings[path].nics[0]);
     call.routed(like, layout.rank(from), layout.rank(to), layout.via(from, to, nics, call.channel))
 }
 
@@ -44,11 +44,13 @@ impl Nccl {
         trees: &[Branches; 2],
         omitted_hops: &mut Vec<OmittedHops>,
     ) -> Stage {
-        let (layout, channel) = (self.layout.clone(), self.channels[call.channel]);
-        let (tree, balanced) =
-            (&trees[usize::from(channel.second_tree)], layout.graphs(0).balanced);
+        let layout = self.layout.clone();
+        let channel = self.channels[call.channel];
+        let tree = &trees[usize::from(channel.second_tree)];
+        let balanced = layout.graphs(0).balanced;
         // Vertices are numbered by node, then by place in the chain.
-        let (mut vertices, mut firsts) = (Vec::new(), Vec::new());
+        let mut vertices = Vec::new();
+        let mut firsts = Vec::new();
         for (kept, &node) in tree.nodes.iter().enumerate() {
             firsts.push(vertices.len());
             vertices
@@ -62,28 +64,29 @@ impl Nccl {
         };
         let parents: Vec<Option<usize>> = vertices.iter().enumerate().map(parent_of).collect();
         let slices = call.bytes.0.div_ceil(self.tree_chunk(call).0) as u32;
-        let send = move |from: NodeGpu, to: NodeGpu, merge: Merge| {
+        let send = move |from: NodeGpu, to: NodeGpu, on_arrival: OnArrival| {
             let like = call.transfer(
                 call.bytes,
                 slices,
-                Blocks::Parts { first: 0, count: 1, merge },
+                Blocks::Parts { first: 0, count: 1, on_arrival },
                 Task::Pipelined,
             );
-            along_chains(&layout, (call, channel.way), like, [from, to])
+            along_chains(&layout, (call, channel.path), like, [from, to])
         };
         let mut hops = Vec::with_capacity(2 * parents.len());
         sum_and_spread(
             &mut hops,
             &parents,
             vec![After::new(); parents.len()],
-            |from, to, merge| send(vertices[from].1, vertices[to].1, merge),
+            |from, to, on_arrival| send(vertices[from].1, vertices[to].1, on_arrival),
         );
-        omitted_hops.extend(tree.omitted_hops(1, move |_, node, (above, lower), merge| {
-            let (child, parent) = ((node, 0), (above, usize::from(lower && balanced)));
-            if merge == Merge::Add {
-                send(child, parent, merge)
+        omitted_hops.extend(tree.omitted_hops(1, move |_, node, (above, lower), on_arrival| {
+            let child = (node, 0);
+            let parent = (above, usize::from(lower && balanced));
+            if on_arrival == OnArrival::Reduce {
+                send(child, parent, on_arrival)
             } else {
-                send(parent, child, merge)
+                send(parent, child, on_arrival)
             }
         }));
         Stage::Pipeline(hops)
@@ -99,7 +102,7 @@ impl Nccl {
     ) -> Transfer {
         along_chains(
             &self.layout,
-            (call, self.channels[call.channel].way),
+            (call, self.channels[call.channel].path),
             like,
             [from, to].map(|vertex| self.layout.node_gpu(vertex)),
         )

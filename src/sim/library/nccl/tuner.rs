@@ -3,7 +3,7 @@
 
 use crate::base::units::Bytes;
 use crate::model::algorithm::Algorithm;
-use crate::model::catalog::nccl::{Beliefs, Cpu, Generation, NvlsTreeBelief};
+use crate::model::catalog::nccl::{Cpu, Generation, NvlsTreeFormula, TuningModel};
 use crate::model::operation::Op;
 use crate::sim::schedule::Protocol;
 
@@ -28,8 +28,8 @@ pub struct Graph {
 
 /// All that the tuner knows. An algorithm with no graph is not available.
 #[derive(Clone, Copy)]
-pub struct System<'a> {
-    pub beliefs: &'a Beliefs,
+pub struct Tuner<'a> {
+    pub tuning: &'a TuningModel,
     pub generation: &'a Generation,
     pub cpu: &'a Cpu,
     pub nodes: usize,
@@ -78,25 +78,25 @@ pub fn choose(candidates: &[Candidate], size: Bytes) -> Option<&Candidate> {
     candidates.iter().min_by(|a, b| a.time_us(size).total_cmp(&b.time_us(size)))
 }
 
-impl System<'_> {
+impl Tuner<'_> {
     /// Every pair that this system can run `op` with.
     pub fn candidates(&self, op: Op) -> Vec<Candidate> {
         let pairs = ALGORITHMS.iter().flat_map(|a| Protocol::NAMES.iter().map(|p| (a.1, p.1)));
         let candidate = |(algorithm, protocol): (Algorithm, Protocol)| {
             let (latency_us, algbw_gbs) = match algorithm {
-                Algorithm::Ring => self.ring_belief(op, protocol),
-                Algorithm::Tree if op == Op::AllReduce => self.tree_belief(protocol),
-                Algorithm::Pat if protocol == Protocol::Simple => self.pat_belief(op)?,
-                _ if protocol == Protocol::Simple => self.offload_belief(op, algorithm)?,
+                Algorithm::Ring => self.ring_model(op, protocol),
+                Algorithm::Tree if op == Op::AllReduce => self.tree_model(protocol),
+                Algorithm::Pat if protocol == Protocol::Simple => self.pat_model(op)?,
+                _ if protocol == Protocol::Simple => self.offload_model(op, algorithm)?,
                 _ => return None,
             };
-            let derates_nvls = *self.beliefs.rules.derates_nvls_tree
+            let derates_nvls = *self.tuning.rules.derates_nvls_tree
                 && *self.generation.capability >= 100
                 && !self.is_arm;
             let is_tree =
                 algorithm == Algorithm::Tree || (algorithm == Algorithm::NvlsTree && derates_nvls);
             let derating = if is_tree {
-                self.beliefs.tree_derating[protocol as usize].clone()
+                self.tuning.tree_derating[protocol as usize].clone()
             } else {
                 Vec::new()
             };
@@ -129,10 +129,11 @@ impl System<'_> {
         own + self.nic_latency * if protocol == Protocol::Simple { 2.0 } else { 1.0 }
     }
 
-    fn pat_belief(&self, op: Op) -> Option<(f64, f64)> {
-        let (share, ranks) = (*self.beliefs.rules.pat_share, self.ranks as f64);
+    fn pat_model(&self, op: Op) -> Option<(f64, f64)> {
+        let share = *self.tuning.rules.pat_share;
+        let ranks = self.ranks as f64;
         let step =
-            self.net(self.beliefs.tree_net[Protocol::Simple as usize], Protocol::Simple) / 3.5;
+            self.net(self.tuning.tree_net[Protocol::Simple as usize], Protocol::Simple) / 3.5;
         (self.pat
             && share > 0.0
             && self.gpus == 1
@@ -145,17 +146,19 @@ impl System<'_> {
         })
     }
 
-    fn nvls_tree_belief(&self, graph: Graph) -> Option<(f64, f64)> {
-        let (b, heads, nodes) = (self.beliefs, graph.channels as f64, self.nodes as f64);
+    fn nvls_tree_model(&self, graph: Graph) -> Option<(f64, f64)> {
+        let b = self.tuning;
+        let heads = graph.channels as f64;
+        let nodes = self.nodes as f64;
         let net = if self.nodes == 2 { graph.net } else { graph.net / 2.0 };
-        let (levels, algbw) = match *b.rules.nvls_tree_belief {
-            NvlsTreeBelief::Flat => {
+        let (levels, algbw) = match *b.rules.nvls_tree_model {
+            NvlsTreeFormula::Flat => {
                 (nodes - 1.0, 0.35 * self.total_rate(graph) * nodes / (nodes - 1.0))
             }
-            NvlsTreeBelief::ByRung => {
+            NvlsTreeFormula::BySpeedTable => {
                 (self.nodes.ilog2().into(), 5.0 / 6.0 * heads * graph.inside.min(net))
             }
-            NvlsTreeBelief::Capped => {
+            NvlsTreeFormula::Capped => {
                 let inside =
                     2.0 * *self.generation.nvls_share * graph.inside * (heads - 1.0) / heads;
                 let each =
@@ -168,9 +171,11 @@ impl System<'_> {
         })
     }
 
-    fn ring_belief(&self, op: Op, protocol: Protocol) -> (f64, f64) {
-        let (b, p) = (self.beliefs, protocol as usize);
-        let (ranks, nodes) = (self.ranks as f64, self.nodes as f64);
+    fn ring_model(&self, op: Op, protocol: Protocol) -> (f64, f64) {
+        let b = self.tuning;
+        let p = protocol as usize;
+        let ranks = self.ranks as f64;
+        let nodes = self.nodes as f64;
         let crossings =
             if *b.rules.counts_closing_hop && self.nodes > 1 { nodes } else { nodes - 1.0 };
         let (steps, net_steps) = match op {
@@ -212,8 +217,10 @@ impl System<'_> {
         (b.ring_base[p] + hops, busbw * ranks / steps)
     }
 
-    fn tree_belief(&self, protocol: Protocol) -> (f64, f64) {
-        let (b, p, channels) = (self.beliefs, protocol as usize, self.tree.channels as f64);
+    fn tree_model(&self, protocol: Protocol) -> (f64, f64) {
+        let b = self.tuning;
+        let p = protocol as usize;
+        let channels = self.tree.channels as f64;
         let simple = (0.92 * self.total_rate(self.tree))
             .min(channels * self.generation.tree_cap[self.scale()]);
         let ll128_share = if self.nodes == 1 { 7.0 / 9.0 } else { 15.0 / 16.0 };
@@ -231,8 +238,10 @@ impl System<'_> {
     }
 
     /// The algorithms in which a switch adds.
-    fn offload_belief(&self, op: Op, algorithm: Algorithm) -> Option<(f64, f64)> {
-        let (b, gpus, others) = (self.beliefs, self.gpus as f64, (self.gpus - 1) as f64);
+    fn offload_model(&self, op: Op, algorithm: Algorithm) -> Option<(f64, f64)> {
+        let b = self.tuning;
+        let gpus = self.gpus as f64;
+        let others = (self.gpus - 1) as f64;
         let nvls_hops = b.nvls[0] + if self.nodes > 1 { b.nvls[1] } else { 0.0 };
         match (algorithm, op) {
             (Algorithm::Nvls, Op::AllReduce) if self.nodes == 1 || self.collnet_chain.is_some() => {
@@ -246,7 +255,7 @@ impl System<'_> {
                 })
             }
             (Algorithm::NvlsTree, Op::AllReduce) if self.nodes > 1 => {
-                self.nvls_tree_belief(self.nvls?)
+                self.nvls_tree_model(self.nvls?)
             }
             (Algorithm::CollNetDirect, Op::AllReduce) => self.collnet_direct.map(|g| {
                 let latency = 2.0 * (others.min(1.0) * b.collnet_direct[0] + 0.4 * others)

@@ -8,7 +8,7 @@ use super::TableHints;
 use crate::base::error::Result;
 use crate::base::units::trimmed;
 use crate::read::formats::Reading;
-use crate::read::found::{Found, Target};
+use crate::read::found::{Found, TargetRow};
 
 fn read(text: &str, is_table: bool, columns: &[&str]) -> Result<Found> {
     let columns = columns.iter().map(|&column| column.into()).collect();
@@ -18,7 +18,7 @@ fn read(text: &str, is_table: bool, columns: &[&str]) -> Result<Found> {
 }
 
 /// As in `all_reduce 2x8 8 GiB 340 measured 330`.
-fn in_words(target: &Target) -> String {
+fn in_words(target: &TargetRow) -> String {
     let mut words = vec![target.op.name().to_owned()];
     let shape = target.shape;
     words.push(match (shape.nodes, shape.gpus_per_node, shape.gpus) {
@@ -30,8 +30,12 @@ fn in_words(target: &Target) -> String {
     words.extend(target.size.map(|size| size.to_string()));
     words.extend(target.target.map(|gbs| trimmed(gbs, 2)));
     words.extend(target.measured.map(|gbs| format!("measured {}", trimmed(gbs, 2))));
-    words.extend(target.is_algbw.then(|| "algbw".into()));
-    words.extend(target.in_place.then(|| "in-place".into()));
+    if target.is_algbw {
+        words.push("algbw".into());
+    }
+    if target.in_place {
+        words.push("in-place".into());
+    }
     words.extend(target.statistic.map(|statistic| format!("{statistic:?}")));
     words.extend(target.sharp.map(|is_on| format!("sharp={is_on}")));
     words.extend(target.env.iter().map(|(name, value)| format!("{name}={value}")));

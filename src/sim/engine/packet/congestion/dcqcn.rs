@@ -20,8 +20,9 @@ struct Rates {
 
 impl Rates {
     fn new(settings: Dcqcn, line_rate: Rate, now: Picos) -> Self {
-        let (line, timer_due, alpha_due) =
-            (line_rate.gbs(), now + settings.rate_timer, now + settings.alpha_period);
+        let line = line_rate.gbs();
+        let timer_due = now + settings.rate_timer;
+        let alpha_due = now + settings.alpha_period;
         Self {
             settings,
             line,
@@ -86,14 +87,14 @@ impl Published {
 
     fn rise(&mut self) {
         let Dcqcn { recovery_steps, additive, hyper, .. } = self.rates.settings;
-        let (least, most) = (
-            self.byte_stage.min(self.rates.timer_stage),
-            self.byte_stage.max(self.rates.timer_stage),
-        );
-        self.rates.rise(match () {
-            () if most < recovery_steps => 0.0,
-            () if least > recovery_steps => hyper.gbs() * f64::from(least - recovery_steps + 1),
-            () => additive.gbs(),
+        let least = self.byte_stage.min(self.rates.timer_stage);
+        let most = self.byte_stage.max(self.rates.timer_stage);
+        self.rates.rise(if most < recovery_steps {
+            0.0
+        } else if least > recovery_steps {
+            hyper.gbs() * f64::from(least - recovery_steps + 1)
+        } else {
+            additive.gbs()
         });
     }
 }
@@ -104,8 +105,9 @@ impl CongestionControl for Published {
         self.rates.forget(now);
         self.rates.cut(now);
         self.rates.remember();
-        (self.rates.alpha_due, self.byte_stage, self.bytes) =
-            (now + self.rates.settings.alpha_period, 0, 0);
+        self.rates.alpha_due = now + self.rates.settings.alpha_period;
+        self.byte_stage = 0;
+        self.bytes = 0;
     }
 
     fn on_sent(&mut self, bytes: u64) {
@@ -156,8 +158,8 @@ impl ConnectX {
         let rates = &mut self.rates;
         if self.alpha_wanted && rates.alpha_due <= now {
             rates.remember();
-            (rates.alpha_due, self.alpha_wanted) =
-                (rates.alpha_due + rates.settings.alpha_period, false);
+            rates.alpha_due = rates.alpha_due + rates.settings.alpha_period;
+            self.alpha_wanted = false;
         }
         rates.forget(now);
         while rates.timer_fires(now) {
@@ -187,7 +189,8 @@ impl CongestionControl for ConnectX {
             self.cut_due = self.cut_due
                 + Picos(((now - self.cut_due).0 / self.cut_gap.0 + 1) * self.cut_gap.0);
         }
-        (self.cut_wanted, self.alpha_wanted) = (true, true);
+        self.cut_wanted = true;
+        self.alpha_wanted = true;
     }
 
     fn on_sent(&mut self, _: u64) {}

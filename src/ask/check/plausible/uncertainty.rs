@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::trials::Outcome;
+use super::trials::BuildOutcome;
 use crate::ask::check::facts::{DOMAIN, value_of};
 use crate::model::scenario::{Case, Keys};
 
@@ -75,11 +75,11 @@ pub fn rerun_command(case: &Case) -> String {
 }
 
 /// An outcome's verdict, and whether that fails.
-pub type Judged<'a> = (&'a Outcome, String, bool);
+pub type JudgedOutcome<'a> = (&'a BuildOutcome, String, bool);
 
 /// The possibilities of a verdict that fails under some outcomes and passes under others, by the keys that matter.
-pub fn possibilities(case: &Case, of: &str, judged: &[Judged]) -> Vec<Possibility> {
-    let keys_of = |outcome: &Outcome| {
+pub fn possibilities(case: &Case, of: &str, judged: &[JudgedOutcome]) -> Vec<Possibility> {
+    let keys_of = |outcome: &BuildOutcome| {
         let mut keys = outcome.build.clone();
         keys.extend(outcome.reading.clone());
         keys

@@ -20,7 +20,7 @@ struct Regime {
 }
 
 #[derive(Clone, Default)]
-pub struct Sketch(Vec<Regime>);
+pub struct Surrogate(Vec<Regime>);
 
 impl Regime {
     fn time(&self, powers: &Powers) -> f64 {
@@ -28,13 +28,13 @@ impl Regime {
     }
 }
 
-impl Sketch {
+impl Surrogate {
     /// The change in a term's logarithm by which its share of the time is found.
     pub const NUDGE: f64 = 0.01;
 
-    pub fn nudged(logs: &[f64], term: usize) -> Vec<f64> {
+    pub fn nudged(logs: &[f64], parameter: usize) -> Vec<f64> {
         let mut logs = logs.to_vec();
-        logs[term] += Self::NUDGE;
+        logs[parameter] += Self::NUDGE;
         logs
     }
 
@@ -42,11 +42,11 @@ impl Sketch {
     /// longer here by more than `allowed` are wrong, and go.
     pub fn add(&mut self, powers: &Powers, here: f64, near: &[(usize, f64)], allowed: f64) {
         self.0.retain(|regime| regime.time(powers) <= here * (1.0 + allowed));
-        let cost = |&(term, time): &(usize, f64)| {
+        let cost = |&(parameter, time): &(usize, f64)| {
             let (power, growth) = if time > here {
-                (2 * term, Self::NUDGE.exp_m1())
+                (2 * parameter, Self::NUDGE.exp_m1())
             } else {
-                (2 * term + 1, (-Self::NUDGE).exp_m1())
+                (2 * parameter + 1, (-Self::NUDGE).exp_m1())
             };
             // No cost is more than the whole time; what seems so is a jump in the simulation.
             let share = ((time - here) / growth).min(here);
