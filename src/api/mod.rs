@@ -47,7 +47,7 @@ pub struct Options {
     pub explain: bool,
     /// Whether a prediction also runs each case under every algorithm that its library allows.
     pub compare_algorithms: bool,
-    /// How many seeds to run. By default the flow engine runs several where luck matters.
+    /// How many seeds to run. By default the flow engine runs several where results vary with the seed.
     pub seeds: Option<usize>,
     /// Whether a packet run gives the counters of every port.
     pub ports: bool,

@@ -26,7 +26,7 @@ pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {
     model.check_in().and(accuracy)
 }
 
-/// Fits the model's terms to the measured scenarios in a folder, or else to the shipped ones, and
+/// Fits the model's parameters to the measured scenarios in a folder, or else to the shipped ones, and
 /// returns the text of `models/fit.toml`. `progress` is told the name of each step.
 pub fn fit(folder: Option<&Path>, options: &Options, progress: &dyn Fn(&str)) -> Result<String> {
     const HEADER: &str = "# Written by `railcast fit`. Every figure here is fitted, to validation/measured/healthy.\n\

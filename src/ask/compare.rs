@@ -48,7 +48,7 @@ pub struct Entrant {
     pub time_us: f64,
     /// Its busbw.
     pub busbw_gbs: f64,
-    /// What binds it.
+    /// Its bottleneck.
     pub bottleneck: Bottleneck,
 }
 

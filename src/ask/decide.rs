@@ -196,7 +196,7 @@ pub fn decide(
     })
 }
 
-/// All of a few cases. Of many: those with a target or with company, and the first of each kind.
+/// All of a few cases. Of many: those with a target or concurrent jobs, and the first of each kind.
 fn worth_trying(cases: &[&Case]) -> BTreeSet<usize> {
     let mut kinds = BTreeSet::new();
     let mut tried = BTreeSet::new();

@@ -296,7 +296,7 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-    /// Fit the shipped terms again, after a change to the model
+    /// Fit the shipped parameters again, after a change to the model
     #[command(after_help = "Example: railcast fit > fit.toml && mv fit.toml models/")]
     Fit {
         /// A folder of scenarios with measurements [default: the shipped healthy systems]
@@ -434,7 +434,7 @@ pub struct Varied {
 
 #[derive(Args)]
 pub struct EngineFlags {
-    /// Show the load on each kind of link, what binds, and what would bind next
+    /// Show the load on each kind of link, the bottleneck, and what would limit it next
     #[arg(long)]
     explain: bool,
     /// How to time the transfers
@@ -443,7 +443,7 @@ pub struct EngineFlags {
     /// The seed of every random choice
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// How many seeds to run [default: several where luck matters; one for packets]
+    /// How many seeds to run [default: several where results vary with the seed; one for packets]
     #[arg(long, value_name = "N")]
     seeds: Option<usize>,
     /// Packets: give the counters of every port

@@ -50,7 +50,7 @@ pub enum Measure {
         #[command(flatten)]
         options: NcclOptions,
     },
-    /// Time the adding of 2 to 16 blocks on this CPU
+    /// Time the reduction of 2 to 16 blocks on this CPU
     #[command(after_help = "Example: railcast measure reduction -o measurements")]
     Reduction(ReductionOptions),
     /// All of those that this machine allows, with their defaults

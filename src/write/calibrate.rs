@@ -1,4 +1,4 @@
-//! A site's terms, the errors before and after, and what to measure next.
+//! A site's parameters, the errors before and after, and what to measure next.
 
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;

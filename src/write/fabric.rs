@@ -1,10 +1,10 @@
-//! What a result says of luck, of single flows, and of the fabric's counters.
+//! What a result says of the variance over seeds, of concurrent jobs, of single flows, and of the fabric's counters.
 
 use super::paragraph;
 use super::table::{Table, figure};
 use crate::base::units::Bytes;
 use crate::sim::engine::packet::{Counters, PortCounters};
-use crate::sim::predict::{FlowTime, Prediction, Spread};
+use crate::sim::predict::{FlowTime, Prediction, Sharing, Spread};
 
 /// The table shows this many ports; the JSON has them all.
 const PORTS_SHOWN: usize = 20;
@@ -13,18 +13,18 @@ const PORTS_SHOWN: usize = 20;
 pub(super) fn details(row: &Prediction) -> String {
     let lead = |what: &str| format!("  {what} at {}: ", Bytes(row.size_bytes));
     let mut text = String::new();
-    text.extend(
-        row.spread
-            .iter()
-            .filter(|spread| spread.min_gbs < spread.max_gbs)
-            .map(|spread| paragraph(&variance_over_seeds(spread), &lead("Luck"))),
-    );
-    text.extend(
-        row.flows.as_deref().and_then(finishes).map(|line| paragraph(&line, &lead("Flows"))),
-    );
-    text.extend(
-        row.counters.iter().map(|counters| paragraph(&totals(counters), &lead("Counters"))),
-    );
+    if let Some(spread) = row.spread.as_ref().filter(|spread| spread.min_gbs < spread.max_gbs) {
+        text += &paragraph(&variance_over_seeds(spread), &lead("Seeds"));
+    }
+    if let Some(sharing) = &row.sharing {
+        text += &paragraph(&slowdown(sharing), &lead("Slowdown"));
+    }
+    if let Some(finishes) = row.flows.as_deref().and_then(finishes) {
+        text += &paragraph(&finishes, &lead("Flows"));
+    }
+    if let Some(counters) = &row.counters {
+        text += &paragraph(&totals(counters), &lead("Counters"));
+    }
     text.extend(row.ports.as_deref().map(ports));
     if text.is_empty() { text } else { text + "\n" }
 }
@@ -36,6 +36,15 @@ fn variance_over_seeds(Spread { seeds, min_gbs, median_gbs, max_gbs }: &Spread) 
         figure(*max_gbs),
         figure(*median_gbs)
     )
+}
+
+fn slowdown(Sharing { alone_us, slowdown, repeats }: &Sharing) -> String {
+    let mut text =
+        format!("it takes {slowdown:.2} times the {} us that it takes alone", figure(*alone_us));
+    if *repeats > 1 {
+        text += &format!(", on average over {repeats} repeats");
+    }
+    text
 }
 
 fn finishes(flows: &[FlowTime]) -> Option<String> {

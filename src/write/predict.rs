@@ -116,8 +116,9 @@ fn split(row: &Prediction) -> Option<String> {
 
 pub(super) fn explanation(row: &Prediction, explanation: &Explanation) -> String {
     let Explanation { channels, links, rail_bytes, .. } = explanation;
+    let method = row.method.map_or(String::new(), |method| format!(", timed by {method}s"));
     let mut text = format!(
-        "  At {}: {} {} on {channels} channels. The busiest of each kind:\n",
+        "  At {}: {} {} on {channels} channels{method}. The busiest of each kind:\n",
         Bytes(row.size_bytes),
         row.algorithm,
         row.protocol

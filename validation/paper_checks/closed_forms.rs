@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::base::random::Random;
+use crate::base::units::Bytes;
 use crate::base::units::{NicId, NodeId, Picos};
 use crate::model::cluster::Cluster;
 use crate::model::routing::{QueuePair, Router};
@@ -32,11 +33,11 @@ fn a_port_under_poisson_arrivals_is_an_md1_queue() {
             .unwrap();
         let (mut now, mut waited) = (Picos::ZERO, 0.0);
         for _ in 0..PACKETS {
-            now = now + Picos::nearest(-(1.0 - random.unit()).ln() * SERVICE / load);
+            now += Picos::nearest(-(1.0 - random.unit()).ln() * SERVICE / load);
             while let Some(delivery) = network.next_delivery_unless(now, || false).unwrap() {
-                waited += (delivery.time - delivery.tag) as f64 - SERVICE;
+                waited += (delivery.time - Picos(delivery.tag)).as_f64() - SERVICE;
             }
-            network.post(qp, 4080, now.0, now).unwrap();
+            network.post(qp, Bytes(4080), now.0, now).unwrap();
         }
         let expected = load * SERVICE / (2.0 * (1.0 - load));
         gate_near(

@@ -359,7 +359,12 @@ impl LevelJudge<'_, '_> {
             }
         }
         for (uncertainty, runs) in uncertainties {
-            self.find("inconsistent", true, &runs, format!("For {}, {uncertainty}.", self.named(&runs)));
+            self.find(
+                "inconsistent",
+                true,
+                &runs,
+                format!("For {}, {uncertainty}.", self.named(&runs)),
+            );
         }
     }
 

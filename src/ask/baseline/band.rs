@@ -6,10 +6,10 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 pub const MIN_SPREAD: f64 = 0.012;
 /// Turns a median absolute deviation into a normal distribution's standard deviation.
 pub const MAD_TO_SIGMA: f64 = 1.4826;
-/// What is believed of the noise before any run is seen counts as so many runs.
+/// The prior of the noise counts as so many runs.
 const PRIOR_RUNS: f64 = 4.0;
 
-/// What is believed of some kind of figure's noise. All of it is guessed.
+/// The prior of some kind of figure's noise. All of it is guessed.
 #[derive(Clone, Copy)]
 pub struct NoisePrior {
     /// The usual standard deviation, in logarithms.

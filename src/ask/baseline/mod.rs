@@ -210,7 +210,7 @@ pub fn thresholds(
     }
 }
 
-/// A lone write is bound by the slowest NIC's port or by its slot. A guessed rate gives no threshold.
+/// A lone write is limited by the slowest NIC's port or by its slot. A guessed rate gives no threshold.
 fn rail_threshold_gbit_s(scenario: &Scenario, policy: &Policy, model: Model) -> Option<f64> {
     let setup = &scenario.setup;
     let term = |name: &str| model.profile.value(model.catalog, classes(setup), name);

@@ -16,21 +16,21 @@ use crate::model::profile::{Errors, LARGE_SIZE, Profile, RANGE_Z};
 use crate::model::scenario::Scenario;
 use crate::sim::predict::{LoneCase, Model, Trial};
 
-/// A term is determined when the runs leave less than this part of the doubt about it.
+/// A parameter is determined when the runs leave less than this part of the uncertainty of it.
 const DETERMINED: f64 = 0.7;
-/// A term looks like a fault when it is this many of its spreads on the slow side.
+/// A parameter looks like a fault when it is this many of its spreads on the slow side.
 const FAULTY: f64 = 2.5;
 /// A run looks like a fault when the shipped fit is this far above it.
 const FAR_BELOW_PERCENT: f64 = 35.0;
 const MAX_RANKS_ON_CURVES: usize = 128;
 
-/// A site's terms, and how well they predict.
+/// A site's parameters, and how well they predict.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Calibration {
     /// The scenario's name.
     pub name: Option<String>,
-    /// Every term of the site's hardware.
+    /// Every parameter of the site's hardware.
     pub parameters: Vec<Estimate>,
     /// The error on the site's runs before calibrating.
     pub before: Errors,
@@ -46,7 +46,7 @@ pub struct Calibration {
     pub profile: String,
 }
 
-/// One term.
+/// One parameter.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Estimate {
@@ -92,14 +92,14 @@ pub struct RunError {
     pub set_aside: bool,
 }
 
-/// The run about which the terms are most in doubt.
+/// The run about which the parameters are most uncertain.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct NextRun {
     /// The run.
     #[serde(flatten)]
     pub run: Trial,
-    /// Half the 90% interval of its time, from the terms alone.
+    /// Half the 90% interval of its time, from the parameters alone.
     pub doubt_percent: f64,
 }
 
@@ -192,7 +192,7 @@ fn estimate(fitted: &Fitted, place: usize, shifts: &[PriorShift], model: Model) 
         model.profile.values.get(&parameter.key).copied().unwrap_or(parameter.prior.log.exp());
     let slowness = (log - prior.ln()) / parameter.spec.spread
         * if parameter.spec.is_speed(parameter.name) { -1.0 } else { 1.0 };
-    // A term that the runs have pulled far from its prior is no longer held by it.
+    // A parameter that the runs have pulled far from its prior is no longer held by it.
     let spread_before = parameter.prior.spread.max((log - parameter.prior.log).abs() / 2.0);
     let determined = sigma < DETERMINED * spread_before
         || shifts.iter().any(|shift| shift.parameter == parameter.name);
@@ -214,7 +214,7 @@ fn estimate(fitted: &Fitted, place: usize, shifts: &[PriorShift], model: Model) 
     }
 }
 
-/// Where the doubt about the terms is greatest against the noise of one run.
+/// Where the uncertainty of the parameters is greatest against the noise of one run.
 fn next_run(fitted: &Fitted, scenario: &Scenario, model: Model) -> Option<NextRun> {
     let probe = scenario.probe().ok()?;
     let profiles: Vec<Profile> = (0..fitted.logs.len())

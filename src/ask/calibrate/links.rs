@@ -1,4 +1,4 @@
-//! What plain RDMA tests say of the terms of a NIC.
+//! What plain RDMA tests say of the parameters of a NIC.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::read::Found;
 
 /// What perftest gets of a healthy link, once the packets' headers are allowed for.
 const HEALTHY_SHARE: f64 = 0.98;
-/// The switches on the longest way through two tiers.
+/// The switches on the longest path through two tiers.
 const DEFAULT_HOPS: f64 = 3.0;
 
 /// The results of perftest and of `measure rdma`.
@@ -22,7 +22,7 @@ pub struct LinkTests {
     latencies_us: Vec<f64>,
 }
 
-/// How a measurement moves a term's prior.
+/// How a measurement moves a parameter's prior.
 pub struct PriorShift {
     pub parameter: &'static str,
     factor: f64,
@@ -75,7 +75,7 @@ impl LinkTests {
         self.peaks.iter().filter_map(share).collect()
     }
 
-    /// A library deals its data evenly over the rails, so the slowest sets the pace.
+    /// A library deals its data evenly over the rails, so the slowest sets the rate.
     pub fn shifts(&self, setup: &Setup, warnings: &mut Vec<String>) -> Vec<PriorShift> {
         let shares = self.shares(setup);
         let mut shifts = Vec::new();

@@ -1,4 +1,4 @@
-//! Fits the terms to one site's own runs, with the shipped fit as the prior.
+//! Fits the parameters to one site's own runs, with the shipped fit as the prior.
 
 mod findings;
 mod links;
@@ -27,7 +27,7 @@ use crate::model::profile::LARGE_SIZE;
 use crate::model::scenario::{Case, Scenario, Setup, Statistic};
 use crate::sim::predict::{self, LoneCase, Model};
 
-/// Sites of one class differ by this part of the doubt about a term before any measurement.
+/// Sites of one class differ by this part of the uncertainty of a parameter before any measurement.
 const SITE_SPREAD: f64 = 0.4;
 /// The sizes of one sweep err together, so only a few of them are evidence.
 const CURVE_POINTS: usize = 6;

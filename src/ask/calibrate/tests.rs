@@ -1,4 +1,4 @@
-//! Calibration on made-up sites, whose terms are known.
+//! Calibration on made-up sites, whose parameters are known.
 
 use statrs::distribution::{ContinuousCDF, Normal};
 
@@ -41,7 +41,7 @@ fn times(shape: &str, sizes: &[u64], profile: &Profile) -> Vec<f64> {
         .collect()
 }
 
-/// Terms drawn as sites differ, and a noisy run of each shape.
+/// Parameters drawn as sites differ, and a noisy run of each shape.
 fn site(random: &mut Random) -> (Profile, Vec<String>) {
     let mut truth = Profile { left_out: Default::default(), ..(*Profile::shipped()).clone() };
     for (key, value) in &mut truth.values {

@@ -17,7 +17,7 @@ const WORTH_TRYING: f64 = 1.1;
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Advice {
-    /// What it mends: `pxn-skew`, `ecmp-collision`, `channels`, `algorithm`, `nvls-off`, `nics-unused` or `sharp-unused`.
+    /// What it fixes: `pxn-skew`, `ecmp-collision`, `channels`, `algorithm`, `nvls-off`, `nics-unused` or `sharp-unused`.
     pub cause: String,
     /// The case.
     pub case: usize,

@@ -77,7 +77,7 @@ pub struct Cause {
     pub set: Vec<String>,
     /// What it would do to each run that was weighed, slowest first.
     pub effects: Vec<Effect>,
-    /// The most that mending it could gain in any of them.
+    /// The most that fixing it could gain in any of them.
     pub gain_percent: f64,
     /// Causes that give the same figures in these runs.
     pub tied_with: Vec<String>,

@@ -1,4 +1,4 @@
-//! Fits the shipped terms to measured systems, and finds the error on each system when left out.
+//! Fits the shipped parameters to measured systems, and finds the error on each system when held out.
 
 mod bands;
 pub mod problem;
@@ -19,7 +19,7 @@ use bands::{Residuals, bands};
 use problem::{CURVE_SCALE, FitPoint, FitRun, PEAK_SCALE, Problem};
 use solve::Prior;
 
-/// Classes differ from each other by this part of the doubt about all of them.
+/// Classes differ from each other by this part of the uncertainty of all of them.
 const CLASS_SPREAD: f64 = 0.7;
 /// A system's peaks, and its curves, each count as at most this many independent runs.
 const RUNS_PER_SYSTEM: f64 = 8.0;

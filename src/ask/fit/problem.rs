@@ -1,4 +1,4 @@
-//! The measurements to be fitted, the terms that they bear on, and sketches of the one in the other.
+//! The measurements to be fitted, the parameters that they bear on, and surrogate models of the one in the other.
 
 use rayon::prelude::*;
 
@@ -16,7 +16,7 @@ use crate::sim::predict::{self, LoneCase, Model};
 /// The misses expected of a good model, at a case's largest size and along its curve.
 pub const PEAK_SCALE: f64 = 0.025;
 pub const CURVE_SCALE: f64 = 0.12;
-/// A sketch is drawn again where it is off by this part of its point's scale.
+/// A surrogate model is refined where it is off by this part of its point's scale.
 const SURROGATE_ERROR: f64 = 0.1;
 const ROUNDS: usize = 8;
 
@@ -76,7 +76,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// A term's place; it is added if it is new.
+    /// A parameter's place; it is added if it is new.
     pub fn parameter(&mut self, key: String, name: &'a str, prior: Prior) -> usize {
         self.parameters.iter().position(|parameter| parameter.key == key).unwrap_or_else(|| {
             self.parameters.push(FittedParameter {
@@ -89,7 +89,7 @@ impl<'a> Problem<'a> {
         })
     }
 
-    /// `prior` is given a term's name, and what the catalog expects of it in this case's class.
+    /// `prior` is given a parameter's name, and what the catalog expects of it in this case's class.
     pub fn add_run(
         &mut self,
         system: usize,
@@ -115,7 +115,7 @@ impl<'a> Problem<'a> {
         self.parameters.iter().map(|parameter| parameter.prior).collect()
     }
 
-    /// The terms, given their logarithms.
+    /// The parameters, given their logarithms.
     pub fn profile(&self, logs: &[f64]) -> Profile {
         let values = self
             .parameters
@@ -126,7 +126,7 @@ impl<'a> Problem<'a> {
         Profile { format: FORMAT, values, ..Profile::default() }
     }
 
-    /// Simulates where the sketches lead, and mends them there, until they are true at the best fit.
+    /// Simulates where the surrogate models lead, and refines them there, until they are true at the best fit.
     pub fn fit(&mut self) -> Result<Vec<f64>> {
         let mut logs: Vec<f64> =
             self.parameters.iter().map(|parameter| parameter.prior.log).collect();
@@ -189,7 +189,7 @@ impl<'a> Problem<'a> {
         self.points.iter().zip(&self.surrogates).map(datum).collect()
     }
 
-    /// The best fit to some of the points, by their sketches. It starts from the priors, so it owes nothing to the others.
+    /// The best fit to some of the points, by their surrogate models. It starts from the priors, so it owes nothing to the others.
     pub fn solve(&self, keeps: impl Fn(&FitPoint) -> bool) -> Vec<f64> {
         solve::best(&self.data(keeps), &self.priors())
     }

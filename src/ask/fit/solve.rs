@@ -1,7 +1,7 @@
-//! Finds the terms that best explain some measurements.
+//! Finds the parameters that best explain some measurements.
 //!
 //! Residuals are in log time, under a Student t loss so that one odd run cannot steer the fit.
-//! Terms are fitted as logarithms, each held to its prior by its spread.
+//! Parameters are fitted as logarithms, each held to its prior by its spread.
 
 use nalgebra::{DMatrix, DVector};
 
@@ -21,7 +21,7 @@ pub struct Prior {
     pub log: f64,
     pub spread: f64,
     pub bounds: [f64; 2],
-    /// The term of all classes, whose moves this one's prior follows.
+    /// The parameter of all classes, whose moves this one's prior follows.
     pub parent: Option<usize>,
     /// Under a Cauchy distribution, so that clear data can take it far.
     pub is_loose: bool,
@@ -50,7 +50,7 @@ pub fn best(data: &[Datum], priors: &[Prior]) -> Vec<f64> {
     if !priors.iter().any(|prior| prior.is_loose) {
         return near.0;
     }
-    // A term may belong far out in its prior's tail, which only a start that is hardly held finds.
+    // A parameter may belong far out in its prior's tail, which only a start that is hardly held finds.
     let slack: Vec<Prior> =
         priors.iter().map(|prior| Prior { spread: SLACK * prior.spread, ..*prior }).collect();
     let far = descend(data, priors, 1.0, descend(data, &slack, WIDENINGS[0], start).0);
@@ -64,7 +64,7 @@ fn descend(data: &[Datum], priors: &[Prior], widening: f64, logs: Vec<f64>) -> (
     for _ in 0..MAX_STEPS {
         let before = search.loss;
         search.step_together();
-        // Where the resource that binds changes, the loss has a crease, on which such steps stall.
+        // Where the bottleneck changes, the loss has a crease, on which such steps stall.
         if before - search.loss < SETTLED {
             for parameter in 0..priors.len() {
                 search.step_alone(parameter);
@@ -144,7 +144,7 @@ fn normal_equations(
     (curvature, gradient)
 }
 
-/// Of the terms' logarithms at the best fit, by Laplace's approximation.
+/// Of the parameters' logarithms at the best fit, by Laplace's approximation.
 pub fn covariance(data: &[Datum], priors: &[Prior], logs: &[f64]) -> DMatrix<f64> {
     // Reweighting overstates what a t distribution tells, by this much on average.
     const INFORMATION: f64 = (DEGREES_OF_FREEDOM + 1.0) / (DEGREES_OF_FREEDOM + 3.0);

@@ -1,9 +1,9 @@
 //! A quick stand-in for simulating one point again and again.
 //!
-//! While the same resources bind, a call's time is a sum of costs, each in proportion to a term or
-//! to its inverse. A sketch holds one such sum for each regime that has been met, and takes the longest.
+//! While the bottleneck stays the same, a call's time is a sum of costs, each in proportion to a parameter or
+//! to its inverse. A surrogate model holds one such sum for each regime that has been met, and takes the longest.
 
-/// Each term, and then its inverse.
+/// Each parameter, and then its inverse.
 pub struct Powers(Vec<f64>);
 
 impl Powers {
@@ -29,7 +29,7 @@ impl Regime {
 }
 
 impl Surrogate {
-    /// The change in a term's logarithm by which its share of the time is found.
+    /// The change in a parameter's logarithm by which its share of the time is found.
     pub const NUDGE: f64 = 0.01;
 
     pub fn nudged(logs: &[f64], parameter: usize) -> Vec<f64> {
@@ -38,7 +38,7 @@ impl Surrogate {
         logs
     }
 
-    /// Adds the regime in which the time is `here`, and `near` with each term nudged. Those that are
+    /// Adds the regime in which the time is `here`, and `near` with each parameter nudged. Those that are
     /// longer here by more than `allowed` are wrong, and go.
     pub fn add(&mut self, powers: &Powers, here: f64, near: &[(usize, f64)], allowed: f64) {
         self.0.retain(|regime| regime.time(powers) <= here * (1.0 + allowed));
@@ -61,7 +61,7 @@ impl Surrogate {
         self.0.iter().map(|regime| regime.time(powers)).fold(1e-6, f64::max)
     }
 
-    /// How the time's logarithm changes with the logarithm of each term that it hangs on.
+    /// How the time's logarithm changes with the logarithm of each parameter that it hangs on.
     pub fn slopes(&self, powers: &Powers) -> Vec<(usize, f64)> {
         let longest = self.0.iter().max_by(|a, b| a.time(powers).total_cmp(&b.time(powers)));
         let time = self.time(powers);

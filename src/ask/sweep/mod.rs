@@ -31,7 +31,7 @@ pub struct Sweep {
     pub base: Point,
     /// The last key varies fastest, and the variant slowest.
     pub points: Vec<Point>,
-    /// Where the kind of resource that binds changes, along the last key.
+    /// Where the kind of bottleneck changes, along the last key.
     pub shifts: Vec<Shift>,
 }
 
@@ -59,11 +59,11 @@ pub struct Point {
 pub struct Shift {
     /// The case.
     pub case: usize,
-    /// The first point at which `to` binds.
+    /// The first point at which `to` is the bottleneck.
     pub point: usize,
-    /// The kind that bound before.
+    /// The bottleneck before.
     pub from: String,
-    /// The kind that binds now.
+    /// The bottleneck now.
     pub to: String,
 }
 

@@ -6,7 +6,7 @@ mod parse;
 mod pcie;
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, AddAssign, Sub, SubAssign};
 
 pub use cost::{ByteCost, Delay};
 pub use hosts::{compress_hosts, expand_hosts, short_host, whereabouts};
@@ -35,6 +35,17 @@ impl Picos {
     pub fn as_f64(self) -> f64 {
         self.0 as f64
     }
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Self {
+        Self(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl AddAssign for Picos {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
 }
 
 impl Add for Picos {
@@ -55,6 +66,12 @@ impl Sub for Picos {
 pub struct Bytes(pub u64);
 
 impl Bytes {
+    pub const ZERO: Self = Self(0);
+
+    pub fn rounded_up_to(self, unit: Self) -> Self {
+        Self(self.0.next_multiple_of(unit.0))
+    }
+
     /// As nccl-tests takes it, with no rounding.
     pub fn exactly(self) -> String {
         [(30, "G"), (20, "M"), (10, "K")]
@@ -78,6 +95,32 @@ impl Bytes {
     /// Share `index` of `parts` near-equal shares that add up to the whole.
     pub fn share(self, index: u64, parts: u64) -> Self {
         Self(self.0 / parts + u64::from(index < self.0 % parts))
+    }
+}
+
+impl Add for Bytes {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl AddAssign for Bytes {
+    fn add_assign(&mut self, other: Self) {
+        self.0 += other.0;
+    }
+}
+
+impl Sub for Bytes {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
+    }
+}
+
+impl SubAssign for Bytes {
+    fn sub_assign(&mut self, other: Self) {
+        self.0 -= other.0;
     }
 }
 

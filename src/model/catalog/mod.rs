@@ -125,7 +125,7 @@ pub struct Platform {
     pub on_chip_nics: Option<Figure<u16>>,
 }
 
-/// What adding blocks costs.
+/// What reducing costs.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GpuMemoryRates {
@@ -159,7 +159,7 @@ pub struct Library {
 /// By name: defaults for keys of a scenario's `[fabric]` table.
 pub type Presets = BTreeMap<String, BTreeMap<String, Figure<toml::Value>>>;
 
-/// Who shares one value of a fitted term.
+/// Who shares one value of a fitted parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FittedPer {
@@ -169,7 +169,7 @@ pub enum FittedPer {
     All,
 }
 
-/// A fitted term, and what is believed of it before any measurement.
+/// A fitted parameter, and its prior.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Parameter {
@@ -241,7 +241,7 @@ impl Catalog {
             }
             tables.push((name, table));
         }
-        // A file may rest on a later one, so the first to blame is the one after which nothing mends.
+        // A file may rest on a later one, so the first to blame is the one after which nothing fixes it.
         let mut culprit = None;
         for (name, table) in tables {
             overlay(&mut merged, table);

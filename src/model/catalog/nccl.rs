@@ -1,4 +1,4 @@
-//! What NCCL believes about hardware. These figures shape its plan and never a predicted time.
+//! NCCL's tuning model of hardware. These figures shape its plan and never a predicted time.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! NCCL's releases, and RCCL, as changes to the beliefs of one release.
+//! NCCL's releases, and RCCL, as changes to the tuning model of one release.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -74,7 +74,7 @@ impl ReleaseChange {
 }
 
 impl Catalog {
-    /// What a release of NCCL or RCCL believes.
+    /// The tuning model of a release of NCCL or RCCL.
     pub fn tuning(&self, library: &str, release: Release) -> Result<Cow<'_, TuningModel>> {
         let mut changes = Vec::new();
         for change in &self.nccl_change {

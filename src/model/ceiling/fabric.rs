@@ -200,7 +200,7 @@ impl CutSearch<'_> {
 }
 
 /// An alltoall's bytes load every cable that they pass, so the sum over all switches can be tighter
-/// than any one cut. In a Clos it never is: there it is a mean of the cuts round the blocks.
+/// than any one cut. In a Clos it never is: there it is a mean of the cuts round the pods.
 fn over_all_cables(case: &Case, network: &CapacityGraph) -> Option<Cut> {
     if network.groups.len() * network.trunks.len() > MAX_SEARCH_WORK {
         return None;

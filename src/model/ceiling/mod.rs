@@ -1,7 +1,7 @@
 //! What no software could beat. Any set of devices must pass a certain number of bytes to the rest
 //! or take them from it, and can do that no faster than the links around it run at line rate.
 //!
-//! It holds for any algorithm that leaves idle GPUs idle, does not compress, and adds only in
+//! It holds for any algorithm that leaves idle GPUs idle, does not compress, and reduces only in
 //! GPUs and in switches that can. It shares no code with the plans or the engines, so it checks both.
 
 mod candidates;

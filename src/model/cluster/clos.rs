@@ -91,13 +91,13 @@ pub fn build(
     Ok(builder.fabric)
 }
 
-/// Whether this many blocks need another tier between them and the top.
+/// Whether this many pods need another tier between them and the top.
 fn needs_middle(spec: &FabricSpec, tier: usize, pods: usize) -> bool {
     let most = if tier == 1 { spec.max_leaves_in_two_tiers } else { spec.switch_ports };
     pods > most || spec.tiers.is_some_and(|tiers| tier + 1 < tiers)
 }
 
-/// For each tier between the leaves and the top, how many blocks are under each of its own.
+/// For each tier between the leaves and the top, how many pods are under each of its own.
 ///
 /// Under oversubscribed spines a pod takes whole leaf groups, as real ones do, and leaves any
 /// spare ports unused; unless that would take another tier.
@@ -110,7 +110,7 @@ fn middle_tiers(spec: &FabricSpec, leaves: usize, leaves_per_group: usize) -> Ve
     if whole.len() <= full.len() { whole } else { full }
 }
 
-/// The same, where each run of `unit` blocks stays together, or is shared evenly if it is too long.
+/// The same, where each run of `unit` pods stays together, or is shared evenly if it is too long.
 fn divided(spec: &FabricSpec, mut pods: usize, mut unit: usize) -> Vec<Vec<usize>> {
     let mut tiers = Vec::new();
     while needs_middle(spec, tiers.len() + 1, pods) {
@@ -207,7 +207,7 @@ impl ClosBuilder<'_> {
         Ok(())
     }
 
-    /// Adds the switches above some blocks. Like-numbered switches of those blocks deal their
+    /// Adds the switches above some pods. Like-numbered switches of those pods deal their
     /// uplinks round one `set` of upper switches.
     fn add_parent(&mut self, tier: usize, children: &[usize], uplinks: usize, set: usize) -> usize {
         let width = self.fabric.pods[children[0]].switches.len();

@@ -25,11 +25,11 @@ pub struct Switch {
     pub pod: Option<usize>,
 }
 
-/// The switches of one tier that serve the same leaves. Each leaf is a block of its own.
+/// The switches of one tier that serve the same leaves. Each leaf is a pod of its own.
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub switches: Vec<NodeIndex>,
-    /// The block that its uplinks lead to.
+    /// The pod that its uplinks lead to.
     pub parent: Option<usize>,
     pub uplinks: usize,
     pub leaves: usize,

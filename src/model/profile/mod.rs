@@ -1,4 +1,4 @@
-//! Fitted terms, how far predictions with them miss, and where they were validated.
+//! Fitted parameters, how far predictions with them miss, and where they were validated.
 
 mod band;
 mod site;
@@ -33,7 +33,7 @@ pub type Band = [f64; 2];
 #[serde(deny_unknown_fields, default)]
 pub struct Profile {
     pub format: u32,
-    /// By `term` or `term.class`. A class that is absent follows the term of all classes.
+    /// By `parameter` or `parameter.class`. A class that is absent follows the parameter of all classes.
     pub values: BTreeMap<String, f64>,
     /// Values that take the place of those, in the operations that a site was calibrated on.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -71,7 +71,7 @@ pub struct Errors {
     pub curve_percent: Option<f64>,
 }
 
-/// The hardware classes whose terms apply to a case.
+/// The hardware classes whose parameters apply to a case.
 #[derive(Clone, Copy, Debug)]
 pub struct Classes<'a> {
     pub gpu: &'a str,
@@ -80,7 +80,7 @@ pub struct Classes<'a> {
 }
 
 impl Classes<'_> {
-    /// The key of a term in [`Profile::values`], and its prior.
+    /// The key of a parameter in [`Profile::values`], and its prior.
     pub fn key_and_prior(&self, catalog: &Catalog, name: &str) -> (String, f64) {
         let parameter = &catalog.parameter[name];
         let class = match parameter.per {
@@ -129,7 +129,7 @@ impl Profile {
         Ok(merged)
     }
 
-    /// The terms for one operation.
+    /// The parameters for one operation.
     pub fn for_operation(&self, op: &str) -> Cow<'_, Self> {
         match self.calibrated_nodes.keys().any(|key| key.rsplit(' ').next() == Some(op)) {
             true => Cow::Owned(Self {

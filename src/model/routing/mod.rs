@@ -41,7 +41,7 @@ pub struct Router {
     pub trees: Vec<SharpTree>,
     pub seed: u64,
     polarized: bool,
-    /// Damaged blocks are pooled too, at the rate of their live links.
+    /// Damaged pods are pooled too, at the rate of their live links.
     pub pools_damage: bool,
     /// These two are by epoch.
     maps: Vec<OnceLock<Map>>,

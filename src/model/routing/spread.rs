@@ -10,7 +10,7 @@ use super::{Access, QueuePair, Router};
 use crate::base::error::Result;
 use crate::model::scenario::Routing;
 
-/// All the uplinks of one block, in one direction.
+/// All the uplinks of one pod, in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UplinkPool {
     pub pod: usize,
@@ -18,7 +18,7 @@ pub struct UplinkPool {
 }
 
 impl Router {
-    /// Whether each block's uplinks are always equally loaded, and so act as one pooled link.
+    /// Whether each pod's uplinks are always equally loaded, and so act as one pooled link.
     pub fn is_pooled(&self) -> bool {
         self.routing.is_per_packet()
             && !self.fabric.pods.is_empty()
@@ -40,7 +40,7 @@ impl Router {
         damage.any(|(&link, left)| left.is_none() && self.fabric.joins_switches(link))
     }
 
-    /// By block.
+    /// By pod.
     pub fn uplinks(&self, epoch: usize) -> &[UplinksLeft] {
         self.pool_rates[epoch].get_or_init(|| uplinks::left(self, epoch))
     }
@@ -50,7 +50,7 @@ impl Router {
         self.pool_of(link).map_or(1.0, |pool| self.fabric.pods[pool.pod].leaves as f64)
     }
 
-    /// The blocks above a leaf, its own first, that have uplinks.
+    /// The pods above a leaf, its own first, that have uplinks.
     pub fn blocks_above(&self, leaf: NodeIndex) -> impl Iterator<Item = usize> {
         let pods = &self.fabric.pods;
         std::iter::successors(self.fabric.switches[self.index(leaf)].pod, |&pod| pods[pod].parent)
@@ -95,7 +95,7 @@ impl Router {
         Some(UplinkPool { pod: if upward { from.pod? } else { to.pod? }, upward })
     }
 
-    /// The share of a queue pair's bytes on each link between its leaves. Spraying is blind, and
+    /// The share of a queue pair's bytes on each link between its leaves. Spraying is oblivious, and
     /// splits evenly. Adaptive routing splits by what each way has left for one leaf when all are
     /// sending, as back-pressure makes it.
     pub fn shares(&self, pair: QueuePair, epoch: usize) -> Result<Vec<(EdgeIndex, f64)>> {

@@ -1,4 +1,4 @@
-//! What faults have left of each block's uplinks.
+//! What faults have left of each pod's uplinks.
 
 use rustc_hash::FxHashMap;
 
@@ -10,11 +10,11 @@ use crate::model::scenario::Routing;
 pub struct UplinksLeft {
     /// In whole links, to the routing in use.
     pub capacity: f64,
-    /// The part of a healthy link's pace that the busiest keeps, if traffic is split blindly.
+    /// The part of a healthy link's rate that the busiest keeps, if traffic is routed obliviously.
     pub rate_share: f64,
 }
 
-/// By block.
+/// By pod.
 pub fn left(router: &Router, epoch: usize) -> Vec<UplinksLeft> {
     let fabric = &router.fabric;
     let whole = |pod: &Pod| UplinksLeft { capacity: pod.uplinks as f64, rate_share: 1.0 };

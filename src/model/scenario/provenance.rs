@@ -63,7 +63,7 @@ pub struct CaseFiles {
     pub tables: Vec<String>,
     /// By key, the file and line that showed it for this run.
     pub read: BTreeMap<String, String>,
-    /// Other readings of its log, where that leaves a doubt.
+    /// Other readings of its log, where that is ambiguous.
     pub plausible: Vec<KeyValues>,
     /// Each of the runs of which its measurement is the median.
     pub repeats: Vec<Repeat>,

@@ -74,7 +74,7 @@ impl Setup {
         Ok(setup)
     }
 
-    /// These settings decide which links a run has at all, so they bind its ceiling too.
+    /// These settings decide which links a run has at all, so they limit its ceiling too.
     fn obey_hardware_variables(&mut self) {
         let [has_domain, has_data_direct] = HARDWARE_VARIABLES
             .map(|name| self.library.env.get(name).is_none_or(|setting| setting.value != "0"));

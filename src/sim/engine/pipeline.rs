@@ -1,4 +1,4 @@
-//! Turns rings and pipelines into flows, without walking their slices.
+//! Turns rings and pipelines into flows, without simulating each slice.
 //!
 //! A stage's hops all move at one rate, so it is a single flow to the max-min solver. What that
 //! leaves out, the time for a slice to cross each hop, goes into its [`StageShape`].
@@ -68,7 +68,7 @@ struct BoundHop {
     slice_bytes: f64,
     latency: f64,
     credit_latency: f64,
-    /// If its route was hashed: the same for like-placed hops of stages that take the same way.
+    /// If its route was hashed: the same for like-placed hops of stages that take the same route.
     route_hash: u64,
     phase_times: [f64; 2],
 }

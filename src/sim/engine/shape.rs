@@ -1,6 +1,6 @@
 //! How long a ring or a pipeline takes, given how long its slices took to stream.
 //!
-//! The longest way to the last arrival crosses some hops, and spends the rest of the slices
+//! The longest path to the last arrival crosses some hops, and spends the rest of the slices
 //! queueing at the busiest resource or waiting for a full window to be acknowledged.
 
 use std::collections::VecDeque;
@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 pub enum Overlap {
     /// All that can: right for channels that move in step, and for long runs.
     Most,
-    /// Only those of stages that take the same way throughout, which cannot help it.
+    /// Only those of stages that take the same route throughout, which cannot help it.
     Least,
 }
 
@@ -66,7 +66,7 @@ impl StageShape {
             f64::from(waits) * self.window.round_trip
                 + self.unwindowed_time(self.slices - waits * self.window.slices, period)
         };
-        // The time is nearly linear in the number of waits, so the longest way has few or nearly all.
+        // The time is nearly linear in the number of waits, so the longest path has few or nearly all.
         let most = self.window_waits();
         (0..=most).take(3).chain((3..=most).rev().take(2)).map(with_waits).fold(streaming, f64::max)
     }

@@ -22,7 +22,7 @@ fn processor_sharing_gives_the_same_mean_time_for_any_sizes() {
         let mut exponential = |mean: f64| -mean * (1.0 - random.unit()).ln();
         let (mut fluid, mut arrival, mut total) = (Fluid::new(1), Picos::ZERO, 0.0);
         for _ in 0..FLOWS {
-            arrival = arrival + Picos::nearest(exponential(MEAN_BYTES * PICOS_PER_BYTE / load));
+            arrival += Picos::nearest(exponential(MEAN_BYTES * PICOS_PER_BYTE / load));
             while let Some((finish, started)) = fluid.pop_by(arrival) {
                 total += (finish - started).as_f64();
                 fluid.settle(finish);

@@ -1,6 +1,6 @@
 //! Who passes which blocks to whom at each step, among the members of one plain_ranks.
 //!
-//! Each pattern is written for the way in, which adds. Run backwards, with every send turned round,
+//! Each pattern is written for the way in, which reduces. Run backwards, with every send turned round,
 //! it copies out again: reduce_scatter becomes all_gather.
 
 use crate::sim::schedule::OnArrival;
@@ -58,7 +58,7 @@ pub struct Move {
     pub sends: bool,
     pub span: Span,
     pub on_arrival: OnArrival,
-    /// How many blocks the receiver adds at once, and how many of those are arriving.
+    /// How many blocks the receiver reduces at once, and how many of those are arriving.
     pub sum_of: [usize; 2],
 }
 

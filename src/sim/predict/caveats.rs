@@ -66,7 +66,7 @@ pub(super) fn evidence(
     let key = domain_key(case);
     let reaches =
         |nodes: &BTreeMap<String, usize>| nodes.get(&key).is_some_and(|&most| case.nodes <= most);
-    // No measured system is known to be bound by its fabric, to have a fault or to share its links.
+    // No measured system is known to be limited by its fabric, to have a fault or to share its links.
     let unusual = explanation.bottleneck().is(BottleneckKind::Fabric)
         || !case.setup.faults.is_empty()
         || case.is_concurrent()

@@ -11,7 +11,7 @@ use crate::sim::bind::{Binder, Direction, NodePart, Resource, ResourceId};
 use crate::sim::engine::Usage;
 use crate::sim::workload::PlacedCase;
 
-/// A call whose busiest resource works for less of it than this is bound by latency.
+/// A call whose busiest resource works for less of it than this is limited by latency.
 const BUSY_ENOUGH: f64 = 0.5;
 
 /// What limits a call.

@@ -6,7 +6,9 @@ use crate::base::error::Result;
 use crate::base::units::{Bytes, Delay, JobId, Picos};
 use crate::sim::bind::{ResourceId, Resources};
 use crate::sim::engine::Usage;
-use crate::sim::workload::Workload;
+
+const NO_FOREGROUND: &str =
+    "every case with this `together` is `background`, so each runs once and none repeats";
 
 /// A case's run with the site to itself.
 pub struct SoloRun {
@@ -27,7 +29,12 @@ impl Simulation<'_> {
                 solo_runs.push(self.run_alone(place, size, model)?);
             }
         }
-        keep_a_foreground(&mut workload);
+        let has_foreground = workload.jobs.iter().any(|job| !job.is_background);
+        if !has_foreground {
+            for job in workload.jobs.iter_mut() {
+                job.is_background = false;
+            }
+        }
         let plan = self.plan(&workload, self.shortcut(model.engine));
         self.admit_repeats(plan.planned(), &solo_runs, model)?;
         let run = self.run(&workload, &plan, model)?;
@@ -40,6 +47,9 @@ impl Simulation<'_> {
                 slowdown: prediction.time_us / solo.time.micros(),
                 repeats: run.outcome.jobs[place].iterations,
             });
+            if !has_foreground {
+                prediction.notes.push(NO_FOREGROUND.into());
+            }
             Ok(prediction)
         };
         sizes.iter().enumerate().map(predict).collect()
@@ -77,15 +87,6 @@ impl Simulation<'_> {
             explanation.draw(placed, &run.binder, usage, time);
         }
         explanation
-    }
-}
-
-/// With nothing to run behind, background cases run once.
-fn keep_a_foreground(workload: &mut Workload) {
-    if workload.jobs.iter().all(|job| job.is_background) {
-        for job in workload.jobs.iter_mut() {
-            job.is_background = false;
-        }
     }
 }
 

@@ -143,7 +143,7 @@ proptest! {
 
     #[test]
     fn no_prediction_beats_the_ceiling(overrides in small_cluster(40.0)) {
-        // With every fitted term at its most hopeful bound, so that the margin is as thin as it can be.
+        // With every fitted parameter at its most hopeful bound, so that the margin is as thin as it can be.
         let case = case(&overrides);
         let hopeful = |(name, term): (&String, &crate::model::catalog::Parameter)| {
             let more_is_faster = name.ends_with("efficiency") || name.ends_with("rate");

@@ -21,14 +21,14 @@ pub struct SharedUplinks {
 /// The share of one tier's uplinks that falls to the sampled nodes, in one direction.
 #[derive(Clone, Copy, Debug)]
 struct Tier {
-    /// The block with the fewest live uplinks for each port below it, which sets the pace of all.
+    /// The pod with the fewest live uplinks for each port below it, which sets the rate of all.
     worst: usize,
     /// How many sets of links there are: one for each rail, where each has leaves of its own.
     rails: usize,
     /// The links in each set, as a count and as what they are worth.
     slots: usize,
     capacity: f64,
-    /// The pace of the busiest link against the others', where hashing can hit it alone.
+    /// The rate of the busiest link against the others', where hashing can hit it alone.
     slowest: f64,
 }
 
@@ -146,7 +146,7 @@ impl Uplinks for SharedUplinks {
                 };
                 load(below(mix(hash), tier.slots), tier.capacity / tier.slots as f64);
                 // A sample has too few flows to give the busiest link its true part by hashing,
-                // so every flow of the first set is held to that link's pace.
+                // so every flow of the first set is held to that link's rate.
                 if set == 0 && tier.slowest < 1.0 {
                     load(tier.slots, tier.capacity * tier.slowest);
                 }

@@ -258,7 +258,7 @@ impl<'a, B: Bind> Driver<'a, B> {
         for (operation, ..) in self.planned.workload.calls() {
             let completion = self.binder.completion(operation, Rank(0));
             for finish in &mut self.stream_finishes[operation.index()] {
-                *finish = *finish + completion;
+                *finish += completion;
             }
         }
         let transferring = self.first_start.map_or(Picos::ZERO, |start| self.last_arrival - start);

@@ -97,7 +97,7 @@ impl<'a> HardwareSearch<'a> {
         let worst;
         (self.allowed, worst) = self.best_of(usual.clone());
         let is_dropped = |build: &&Build| self.allowed.iter().all(|own| own.keys != build.keys);
-        // A NIC's rate binds a run directly, but the model may misjudge a board or where the NICs are.
+        // A NIC's rate limits a run directly, but the model may misjudge a board or where the NICs are.
         let has_allowed_rate = |build: &&Build| {
             self.allowed
                 .iter()

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use petgraph::graph::EdgeIndex;
 
-use super::event::NONE;
+use super::event::PortId;
 use super::network::Network;
 use crate::base::error::{Error, Result};
+use crate::base::units::Bytes;
 use crate::model::cluster::Buffers;
 use crate::model::scenario::FlowControl;
 
@@ -14,17 +15,20 @@ impl Network<'_> {
     /// A ring of links, each of which waits for room that the next one's queue holds.
     pub(super) fn waiting_cycle(&self) -> Option<String> {
         let mut waits_for = BTreeMap::new();
-        for (out, port) in (0u32..)
+        for (out, port) in (0..)
+            .map(PortId)
             .zip(&self.ports)
             .filter(|(_, port)| port.halted || self.flow_control == FlowControl::Credit)
         {
             let packets = self.wheel.store.iter(port.queue);
             waits_for.extend(
-                packets.filter(|packet| packet.link != NONE).map(|packet| (packet.link, out)),
+                packets
+                    .filter(|packet| packet.link != PortId::NONE)
+                    .map(|packet| (packet.link, out)),
             );
         }
         let cycle = waits_for.keys().find_map(|&start| {
-            let waits: Vec<u32> =
+            let waits: Vec<PortId> =
                 std::iter::successors(Some(start), |link| waits_for.get(link).copied())
                     .take(waits_for.len() + 1)
                     .collect();
@@ -33,10 +37,8 @@ impl Network<'_> {
                 .position(|&link| link == start)
                 .map(|length| waits[..=length].to_vec())
         })?;
-        let names: Vec<String> = cycle
-            .iter()
-            .map(|&link| self.fabric.link_name(EdgeIndex::new(link as usize)))
-            .collect();
+        let names: Vec<String> =
+            cycle.iter().map(|&link| self.fabric.link_name(link.edge())).collect();
         Some(format!(
             "each of these links waits for the next, and the last for the first: {}",
             names.join(", ")
@@ -52,16 +54,16 @@ impl Network<'_> {
         }
         let broken = |what: String| Err(Error::failed(format!("internal error: {what}")));
         if self.bytes_made != self.bytes_ended
-            || self.ingresses.iter().any(|ingress| ingress.held + ingress.over > 0)
+            || self.ingresses.iter().any(|ingress| ingress.held + ingress.over > Bytes::ZERO)
         {
             return broken(format!(
                 "{} bytes were sent, but {} were delivered or dropped",
-                self.bytes_made, self.bytes_ended
+                self.bytes_made.0, self.bytes_ended.0
             ));
         }
         let too_fast = |(link, port): &(EdgeIndex, &super::port::Port)| {
-            port.sent_bytes as f64 * self.fabric.graph[*link].rate.picos_per_byte()
-                > port.busy_until as f64 * (1.0 + 1e-9)
+            port.sent_bytes.as_f64() * self.fabric.graph[*link].rate.picos_per_byte()
+                > port.busy_until.as_f64() * (1.0 + 1e-9)
         };
         if let Some((link, _)) = self.links().find(too_fast) {
             return broken(format!("{} beat its rate", self.fabric.link_name(link)));

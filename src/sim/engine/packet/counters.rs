@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::network::Network;
-use crate::base::units::Picos;
+use crate::base::units::{Bytes, Picos};
 
 /// A history stops when it has this many figures.
 const MAX_FIGURES: usize = 20_000_000;
@@ -92,33 +92,41 @@ pub struct Series {
     pub paused: Vec<f64>,
 }
 
+struct PortSample {
+    sent_so_far: Bytes,
+    queued: Bytes,
+    paused_so_far: Picos,
+}
+
 #[derive(Default)]
 pub struct Recorder {
-    interval: u64,
-    pub next_sample: u64,
-    /// By sample, then by port: bytes sent so far, bytes queued, and picoseconds paused so far.
-    ports: Vec<Vec<(u64, u64, u64)>>,
+    interval: Picos,
+    pub next_sample: Picos,
+    /// By sample, then by port.
+    ports: Vec<Vec<PortSample>>,
     /// By sample, then by queue pair: bytes received so far.
-    qps: Vec<Vec<u64>>,
+    qps: Vec<Vec<Bytes>>,
 }
 
 impl Recorder {
     pub fn new(interval: Option<Picos>) -> Self {
-        let interval = interval.unwrap_or(Picos::NEVER).0.max(1);
+        let interval = interval.unwrap_or(Picos::NEVER).max(Picos(1));
         Self { interval, next_sample: interval, ..Self::default() }
     }
 }
 
 impl Network<'_> {
     #[cold]
-    pub(super) fn sample(&mut self, now: u64) {
+    pub(super) fn sample(&mut self, now: Picos) {
         let recorder = &mut self.recorder;
         while recorder.next_sample <= now {
             recorder.ports.push(
                 self.ports
                     .iter()
-                    .map(|port| {
-                        (port.sent_bytes, port.queued, port.paused_by(recorder.next_sample))
+                    .map(|port| PortSample {
+                        sent_so_far: port.sent_bytes,
+                        queued: port.queued,
+                        paused_so_far: port.paused_by(recorder.next_sample),
                     })
                     .collect(),
             );
@@ -126,7 +134,7 @@ impl Network<'_> {
             let is_full =
                 recorder.ports.len() * (self.ports.len() + self.qps.len() + 16) >= MAX_FIGURES;
             recorder.next_sample =
-                if is_full { u64::MAX } else { recorder.next_sample + recorder.interval };
+                if is_full { Picos::NEVER } else { recorder.next_sample + recorder.interval };
         }
     }
 
@@ -140,11 +148,11 @@ impl Network<'_> {
         for port in &self.ports {
             totals.drops += port.drops;
             totals.pause_frames += port.pause_frames;
-            totals.pause_us += Picos(port.pause_picos).micros();
-            totals.xmit_wait_us += Picos(port.wait_picos).micros();
+            totals.pause_us += port.paused_for.micros();
+            totals.xmit_wait_us += port.waited.micros();
             totals.ecn_marks += port.marks;
             totals.cnps += port.cnps;
-            totals.max_queue_bytes = totals.max_queue_bytes.max(port.max_queued);
+            totals.max_queue_bytes = totals.max_queue_bytes.max(port.max_queued.0);
         }
         totals
     }
@@ -156,16 +164,16 @@ impl Network<'_> {
         let counters = self.links().filter(|(_, port)| port.sent_packets + port.drops > 0).map(
             |(link, port)| PortCounters {
                 name: self.fabric.link_name(link),
-                xmit_bytes: port.sent_bytes,
+                xmit_bytes: port.sent_bytes.0,
                 port_xmit_packets: port.sent_packets,
-                port_xmit_wait: (port.wait_picos as f64 / tick(link)) as u32,
-                xmit_wait_us: Picos(port.wait_picos).micros(),
+                port_xmit_wait: (port.waited.as_f64() / tick(link)) as u32,
+                xmit_wait_us: port.waited.micros(),
                 port_xmit_discards: port.drops,
                 rx_pause: port.pause_frames,
-                rx_pause_duration_us: Picos(port.pause_picos).micros(),
+                rx_pause_duration_us: port.paused_for.micros(),
                 ecn_marks: port.marks,
                 rp_cnp_handled: port.cnps,
-                max_queue_bytes: port.max_queued,
+                max_queue_bytes: port.max_queued.0,
             },
         );
         counters.collect()
@@ -173,10 +181,10 @@ impl Network<'_> {
 
     /// The samples up to `end`.
     pub(super) fn history(&mut self, end: Picos) -> Option<History> {
-        let interval = Some(self.recorder.interval).filter(|&interval| interval != u64::MAX)?;
-        self.sample(end.0);
-        let samples = self.recorder.ports.len().min((end.0 / interval) as usize);
-        if (samples as u64) < end.0 / interval {
+        let interval = Some(self.recorder.interval).filter(|&interval| interval != Picos::NEVER)?;
+        self.sample(end);
+        let samples = self.recorder.ports.len().min((end.0 / interval.0) as usize);
+        if (samples as u64) < end.0 / interval.0 {
             self.notes.push(format!(
                 "the history stops after {samples} samples; ask for a longer interval"
             ));
@@ -185,7 +193,7 @@ impl Network<'_> {
             (0..samples)
                 .map(|at| {
                     so_far(at).saturating_sub(at.checked_sub(1).map_or(0, so_far)) as f64 * 8e3
-                        / interval as f64
+                        / interval.as_f64()
                 })
                 .collect()
         };
@@ -193,9 +201,12 @@ impl Network<'_> {
         let port_series =
             self.links().filter(|(_, port)| port.sent_packets > 0).map(|(link, _)| Series {
                 name: self.fabric.link_name(link),
-                rate_gbit_s: rates(&|at| ports[at][link.index()].0),
-                queue_bytes: ports[..samples].iter().map(|sample| sample[link.index()].1).collect(),
-                paused: rates(&|at| ports[at][link.index()].2)
+                rate_gbit_s: rates(&|at| ports[at][link.index()].sent_so_far.0),
+                queue_bytes: ports[..samples]
+                    .iter()
+                    .map(|sample| sample[link.index()].queued.0)
+                    .collect(),
+                paused: rates(&|at| ports[at][link.index()].paused_so_far.0)
                     .into_iter()
                     .map(|scaled| scaled / 8e3)
                     .collect(),
@@ -205,13 +216,13 @@ impl Network<'_> {
                 .map(|nic| self.fabric.vertex_name(self.fabric.nic(nic)));
             Some(Series {
                 name: format!("{from} to {to}"),
-                rate_gbit_s: rates(&|at| qps[at].get(index).copied().unwrap_or(0)),
+                rate_gbit_s: rates(&|at| qps[at].get(index).map_or(0, |bytes| bytes.0)),
                 queue_bytes: Vec::new(),
                 paused: Vec::new(),
             })
         });
         Some(History {
-            interval_us: Picos(interval).micros(),
+            interval_us: interval.micros(),
             ports: port_series.collect(),
             queue_pairs: qp_series.collect(),
         })

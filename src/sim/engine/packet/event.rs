@@ -3,7 +3,26 @@
 //! Buckets of the wheel and queues of ports are both lists of small chunks from one store. So they
 //! are read in memory order, and memory follows the packets in flight and not their history.
 
+use petgraph::graph::EdgeIndex;
 use prefetch_index::prefetch_index;
+
+use crate::base::units::{Bytes, Picos, id};
+
+id!(/** A queue pair. */ QpId(u32));
+id!(/** The sending end of a link of the fabric, or of one inside a NIC. */ PortId(u32));
+
+impl PortId {
+    /// Where a packet that a switch made itself came from.
+    pub const NONE: Self = Self(NONE);
+
+    pub fn of(link: EdgeIndex) -> Self {
+        Self::new(link.index())
+    }
+
+    pub fn edge(self) -> EdgeIndex {
+        EdgeIndex::new(self.index())
+    }
+}
 
 pub const NONE: u32 = u32::MAX;
 const CHUNK: u32 = 16;
@@ -34,21 +53,36 @@ pub enum EventKind {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C, align(32))]
 pub struct Event {
-    pub time: u64,
+    pub time: Picos,
     /// For a packet, its queue pair.
     pub subject: u32,
     pub sequence: u32,
     /// The link that it is on, or last came by.
-    pub link: u32,
+    pub link: PortId,
     /// Where its next link is listed, if its path is fixed.
     pub route: u32,
-    /// Bytes on the wire.
+    /// Bytes on the wire, kept small so that two events fill a cache line.
     pub size: u32,
     pub kind: EventKind,
     pub flags: u16,
 }
 
 impl Event {
+    #[inline(always)]
+    pub fn bytes(&self) -> Bytes {
+        Bytes(self.size.into())
+    }
+
+    #[inline(always)]
+    pub fn qp(&self) -> QpId {
+        QpId(self.subject)
+    }
+
+    #[inline(always)]
+    pub fn port(&self) -> PortId {
+        PortId(self.subject)
+    }
+
     /// A copy made field by field. A whole copy passes through the stack, where it stalls on any
     /// field that was just written.
     #[inline(always)]

@@ -2,12 +2,13 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::event::{Event, NONE};
+use super::event::{Event, NONE, PortId, QpId};
 use super::network::Network;
+use crate::base::units::Picos;
 use crate::model::scenario::Routing;
 
 /// The last entry of a fixed path.
-pub const END: u32 = u32::MAX;
+pub const END: PortId = PortId::NONE;
 /// A packet's `route` when each switch chooses for it.
 pub const UNFIXED: u32 = u32::MAX;
 
@@ -15,19 +16,19 @@ pub const UNFIXED: u32 = u32::MAX;
 #[derive(Default)]
 pub struct ForwardingTable {
     starts: Vec<u32>,
-    links: Vec<u32>,
+    links: Vec<PortId>,
 }
 
 impl Network<'_> {
     #[inline(always)]
-    pub(super) fn arrive(&mut self, mut packet: Event, now: u64) {
+    pub(super) fn arrive(&mut self, mut packet: Event, now: Picos) {
         let link = packet.link;
-        let size = packet.size.into();
-        let qp = packet.subject;
+        let size = packet.bytes();
+        let qp = packet.qp();
         // The far end's own state is far away in memory, so it is looked at only when it must be.
-        let at = |network: &Self| network.ingresses[link as usize].owner;
+        let at = |network: &Self| network.ingresses[link.index()].owner;
         let switches = self.tables.len() as u32;
-        let mut out = if self.epoch > 0 && self.ports[link as usize].dead {
+        let mut out = if self.epoch > 0 && self.ports[link.index()].dead {
             None
         } else if packet.route != UNFIXED {
             let next = self.paths[packet.route as usize];
@@ -42,7 +43,7 @@ impl Network<'_> {
             && out == Some(END)
             && (switches..NONE).contains(&at(self))
         {
-            out = Some(self.fabric.graph.edge_count() as u32 + at(self) - switches);
+            out = Some(PortId(self.fabric.graph.edge_count() as u32 + at(self) - switches));
         }
         match out {
             Some(END) => {
@@ -58,9 +59,9 @@ impl Network<'_> {
     }
 
     #[inline]
-    fn choose(&mut self, qp: u32, switch: u32, now: u64) -> Option<u32> {
-        let leaf = self.qps[qp as usize].leaf;
-        let last_link = self.qps[qp as usize].last_link;
+    fn choose(&mut self, qp: QpId, switch: u32, now: Picos) -> Option<PortId> {
+        let leaf = self.qps[qp.index()].leaf;
+        let last_link = self.qps[qp.index()].last_link;
         if switch == leaf {
             return Some(last_link);
         }
@@ -75,11 +76,11 @@ impl Network<'_> {
         }
         let first = self.random.below(offered.len());
         let emptiest = || {
-            let mut least = u64::MAX;
+            let mut least = Picos::NEVER;
             let mut best = offered[first];
             for &link in offered[first..].iter().chain(&offered[..first]) {
-                match self.ports[link as usize].backlog(now) {
-                    0 => return link,
+                match self.ports[link.index()].backlog(now) {
+                    Picos::ZERO => return link,
                     backlog if backlog < least => (least, best) = (backlog, link),
                     _ => {}
                 }
@@ -92,7 +93,7 @@ impl Network<'_> {
                 let recent = self
                     .flowlets
                     .get(&(qp, switch))
-                    .filter(|&&(_, last)| now <= last + self.transport.flowlet_gap.0);
+                    .filter(|&&(_, last)| now <= last + self.transport.flowlet_gap);
                 let link = recent.map_or_else(emptiest, |&(link, _)| link);
                 self.flowlets.insert((qp, switch), (link, now));
                 link
@@ -105,23 +106,23 @@ impl Network<'_> {
     fn fill_table(&mut self, leaf: usize) {
         let mut table = ForwardingTable { starts: vec![0], links: Vec::new() };
         for links in self.router.table(NodeIndex::new(self.fabric.nic_count() + leaf), self.epoch) {
-            table.links.extend(links.iter().map(|link| link.index() as u32));
+            table.links.extend(links.iter().copied().map(PortId::of));
             table.starts.push(table.links.len() as u32);
         }
         self.tables[leaf] = table;
     }
 
     /// Stores a fixed path, and returns where it starts.
-    pub(super) fn add_path(&mut self, links: impl IntoIterator<Item = u32>) -> u32 {
+    pub(super) fn add_path(&mut self, links: impl IntoIterator<Item = PortId>) -> u32 {
         let start = self.paths.len() as u32;
         self.paths.extend(links.into_iter().chain([END]));
         start
     }
 
     #[cold]
-    pub(super) fn drop_packet(&mut self, packet: Event, port: u32, now: u64) {
-        self.ports[port as usize].drops += 1;
-        self.bytes_ended += u64::from(packet.size);
-        self.arm_timer(packet.subject, now);
+    pub(super) fn drop_packet(&mut self, packet: Event, port: PortId, now: Picos) {
+        self.ports[port.index()].drops += 1;
+        self.bytes_ended += packet.bytes();
+        self.arm_timer(packet.qp(), now);
     }
 }

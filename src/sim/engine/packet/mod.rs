@@ -20,6 +20,8 @@ use smallvec::SmallVec;
 pub use counters::{Counters, History, PortCounters, Series};
 pub use network::Network;
 
+use event::{PortId, QpId};
+
 use super::slice::{NicTransport, SliceEngine};
 use super::{Arrivals, TransferEngine, Usage};
 use crate::base::error::Result;
@@ -31,7 +33,7 @@ use crate::sim::bind::{Binder, Direction, Wire};
 use crate::sim::schedule::{Handle, Schedule, Transfer, TransferId, Via, Work};
 
 /// Progress is reported each time about this many bytes have been sent.
-const BYTES_BETWEEN_REPORTS: u64 = 1 << 28;
+const BYTES_BETWEEN_REPORTS: Bytes = Bytes::mib(256);
 
 #[derive(Clone, Copy)]
 pub struct PacketSettings<'a> {
@@ -75,7 +77,7 @@ impl<'a> PacketEngine<'a> {
             pairs: FxHashMap::default(),
             reductions: FxHashMap::default(),
             whole: VecDeque::new(),
-            unreported: 0,
+            unreported: Bytes::ZERO,
             slices_under_way: 0,
             sent_at_rest: None,
         };
@@ -126,13 +128,13 @@ impl<'a> TransferEngine<'a> for PacketEngine<'a> {
     fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
         let mut usage = self.hosts.finish(span)?;
         let PacketNics { network, sent_at_rest, .. } = &self.hosts.transport;
-        let payload_share = network.mtu as f64 / (network.mtu + network.header) as f64;
+        let payload_share = network.mtu.as_f64() / (network.mtu + network.header).as_f64();
         for (link, port) in network.links() {
-            let rate = network.rate(link.index() as u32).unwrap_or(network.fabric.graph[link].rate);
+            let rate = network.rate(PortId::of(link)).unwrap_or(network.fabric.graph[link].rate);
             let sent = sent_at_rest.as_ref().map_or(port.sent_bytes, |sent| sent[link.index()]);
             usage[self.binder.resources.of_cable(link).index()] = Usage {
-                payload_bytes: sent as f64 * payload_share,
-                busy: rate.byte_cost().of(sent as f64),
+                payload_bytes: sent.as_f64() * payload_share,
+                busy: rate.byte_cost().of(sent.as_f64()),
             };
         }
         Ok(usage)
@@ -140,7 +142,7 @@ impl<'a> TransferEngine<'a> for PacketEngine<'a> {
 }
 
 enum WireRoute {
-    Pairs { qps: SmallVec<[u32; 2]>, stripe: usize },
+    Pairs { qps: SmallVec<[QpId; 2]>, stripe: usize },
     Sharp { reduction: u32, member: usize, direction: Direction },
 }
 
@@ -159,25 +161,25 @@ struct PacketNics<'a> {
     network: Network<'a>,
     settings: PacketSettings<'a>,
     transfers: Vec<Option<WireTransfer>>,
-    pairs: FxHashMap<QueuePair, u32>,
+    pairs: FxHashMap<QueuePair, QpId>,
     /// By tree and channel.
     reductions: FxHashMap<(TreeId, u8), u32>,
     whole: VecDeque<(Picos, TransferId)>,
-    unreported: u64,
+    unreported: Bytes,
     slices_under_way: u64,
     /// What each link had sent when the last slice arrived, if packets were sent again. Copies of
-    /// them that are still on their route then are no part of the call.
-    sent_at_rest: Option<Vec<u64>>,
+    /// them that are still on their way then are no part of the call.
+    sent_at_rest: Option<Vec<Bytes>>,
 }
 
 impl PacketNics<'_> {
     fn report_progress(&mut self) {
         if let Some(progress) = self.settings.progress {
-            progress.advance(std::mem::take(&mut self.unreported) as f64);
+            progress.advance(std::mem::take(&mut self.unreported).as_f64());
         }
     }
 
-    fn queue_pair(&mut self, pair: QueuePair) -> Result<u32> {
+    fn queue_pair(&mut self, pair: QueuePair) -> Result<QpId> {
         if let Some(&qp) = self.pairs.get(&pair) {
             return Ok(qp);
         }
@@ -243,20 +245,20 @@ impl NicTransport for PacketNics<'_> {
                 for part in 0..stripe {
                     network.post(
                         qps[(slice as usize * stripe + part) % qps.len()],
-                        bytes.share(part as u64, stripe as u64).0,
+                        bytes.share(part as u64, stripe as u64),
                         tag(id, slice),
                         now,
                     )?;
                 }
             }
             WireRoute::Sharp { reduction, member, direction: Direction::Out } => {
-                network.post(network.member_qp(reduction, member), bytes.0, 0, now)?
+                network.post(network.member_qp(reduction, member), bytes, 0, now)?
             }
             WireRoute::Sharp { reduction, member, direction: Direction::In } => {
                 network.ask_for_sum(reduction, member, now)
             }
         }
-        self.unreported += bytes.0;
+        self.unreported += bytes;
         if self.unreported >= BYTES_BETWEEN_REPORTS {
             self.report_progress();
         }
@@ -277,7 +279,7 @@ impl NicTransport for PacketNics<'_> {
                 wired.missing.pop_front();
                 wired.delivered += 1;
                 self.slices_under_way -= 1;
-                self.whole.push_back((Picos(delivery.time), id));
+                self.whole.push_back((delivery.time, id));
             }
             if self.slices_under_way == 0 && self.network.counters.retransmits > 0 {
                 let ports = self.network.ports.iter();

@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 
-use petgraph::graph::EdgeIndex;
 use prefetch_index::prefetch_index;
 use rustc_hash::FxHashMap;
 
 use super::counters::{Counters, Recorder};
-use super::event::{EventKind, NONE};
+use super::event::{EventKind, NONE, PortId, QpId};
 use super::forward::ForwardingTable;
 use super::nic::Qp;
 use super::port::{Ingress, Port, SharedBuffer};
@@ -15,7 +14,7 @@ use super::sharp::Reduction;
 use super::wheel::Wheel;
 use crate::base::error::{Error, Result};
 use crate::base::random::Random;
-use crate::base::units::{Picos, Rate};
+use crate::base::units::{Bytes, Picos, Rate};
 use crate::model::cluster::{Buffers, Cable, Fabric};
 use crate::model::routing::Router;
 use crate::model::scenario::{FlowControl, Setup, Transport};
@@ -23,7 +22,7 @@ use crate::model::scenario::{FlowControl, Setup, Transport};
 /// A message has wholly arrived.
 #[derive(Clone, Copy, Debug)]
 pub struct Delivery {
-    pub time: u64,
+    pub time: Picos,
     pub tag: u64,
 }
 
@@ -33,8 +32,8 @@ pub struct Network<'a> {
     pub setup: &'a Setup,
     pub transport: &'a Transport,
     pub flow_control: FlowControl,
-    pub mtu: u64,
-    pub header: u64,
+    pub mtu: Bytes,
+    pub header: Bytes,
     pub wheel: Wheel,
     pub random: Random,
     pub epoch: usize,
@@ -46,18 +45,18 @@ pub struct Network<'a> {
     pub pools: Vec<SharedBuffer>,
     pub qps: Vec<Qp>,
     /// By NIC port: the queue pairs that have something to send.
-    pub senders: Vec<VecDeque<u32>>,
+    pub senders: Vec<VecDeque<QpId>>,
     /// Fixed paths, one after another.
-    pub paths: Vec<u32>,
+    pub paths: Vec<PortId>,
     pub tables: Vec<ForwardingTable>,
     /// By queue pair and switch: its last link, and when it last took it.
-    pub flowlets: FxHashMap<(u32, u32), (u32, u64)>,
+    pub flowlets: FxHashMap<(QpId, u32), (PortId, Picos)>,
     pub reductions: Vec<Reduction>,
     pub deliveries: VecDeque<Delivery>,
     pub counters: Counters,
     /// Packet bytes made, and those delivered, added up or dropped.
-    pub bytes_made: u64,
-    pub bytes_ended: u64,
+    pub bytes_made: Bytes,
+    pub bytes_ended: Bytes,
     /// Drops for lack of buffer.
     pub overflows: u64,
     pub recorder: Recorder,
@@ -100,18 +99,16 @@ impl<'a> Network<'a> {
         let pool_of = |vertex: petgraph::graph::NodeIndex| {
             fabric.switch_index(vertex).unwrap_or(switches + vertex.index()) as u32
         };
+        let bucket_picos = packet.as_f64() * setup.fabric.port_rate.picos_per_byte() / 8.0;
         let mut network = Self {
             router,
             fabric,
             setup,
             transport,
             flow_control: transport.flow_control,
-            mtu: setup.fabric.mtu.0,
-            header: (*setup.rails.link.header).into(),
-            wheel: Wheel::new(
-                (packet.as_f64() * setup.fabric.port_rate.picos_per_byte() / 8.0).max(1024.0)
-                    as u64,
-            ),
+            mtu: setup.fabric.mtu,
+            header: Bytes((*setup.rails.link.header).into()),
+            wheel: Wheel::new(Picos(bucket_picos.max(1024.0) as u64)),
             random: Random::new(seed),
             epoch: 0,
             ports: Vec::with_capacity(links),
@@ -125,8 +122,8 @@ impl<'a> Network<'a> {
             reductions: Vec::new(),
             deliveries: VecDeque::new(),
             counters: Counters::default(),
-            bytes_made: 0,
-            bytes_ended: 0,
+            bytes_made: Bytes::ZERO,
+            bytes_ended: Bytes::ZERO,
             overflows: 0,
             recorder: Recorder::new(history),
             notes: Vec::new(),
@@ -147,7 +144,7 @@ impl<'a> Network<'a> {
             if senders != NONE {
                 network.senders.push(VecDeque::new());
             }
-            network.ports.push(Port::new(fabric.flight(link), transport.credit.0, senders));
+            network.ports.push(Port::new(fabric.flight(link), transport.credit, senders));
             network.ingresses.push(Ingress::new(
                 pool_of(to),
                 cable,
@@ -160,7 +157,7 @@ impl<'a> Network<'a> {
             .into_iter()
             .flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count()))
         {
-            network.ports.push(Port::new(Picos::ZERO, u64::MAX / 4, NONE));
+            network.ports.push(Port::new(Picos::ZERO, Bytes(u64::MAX / 4), NONE));
             network.ingresses.push(Ingress::new(
                 NONE,
                 Cable { rate, delay: Picos::ZERO },
@@ -169,9 +166,9 @@ impl<'a> Network<'a> {
             ));
             network.ports.last_mut().expect("just added").set_rate(Some(rate));
         }
-        network.enter_epoch(0, 0)?;
+        network.enter_epoch(0, Picos::ZERO)?;
         for (epoch, starts) in (1..).zip(&fabric.epochs[1..]) {
-            network.wheel.remind(starts.from.0, EventKind::Fault, epoch);
+            network.wheel.remind(starts.from, EventKind::Fault, epoch);
         }
         Ok(network)
     }
@@ -184,7 +181,7 @@ impl<'a> Network<'a> {
     ) -> Result<Option<Delivery>> {
         // One large write can take minutes to arrive, so this is asked each time the count wraps.
         let mut events = 0u16;
-        while self.deliveries.is_empty() && self.wheel.seek(limit.0) {
+        while self.deliveries.is_empty() && self.wheel.seek(limit) {
             events = events.wrapping_add(1);
             if events == 0 && is_cancelled() {
                 return Err(Error::cancelled());
@@ -194,25 +191,24 @@ impl<'a> Network<'a> {
                 self.look_ahead();
             }
             let now = event.time;
-            let subject = event.subject;
             if now >= self.recorder.next_sample {
                 self.sample(now);
             }
             match event.kind {
                 EventKind::Packet => self.arrive(event, now),
                 EventKind::Wake => {
-                    self.ports[subject as usize].waking = false;
-                    self.serve(subject, now);
+                    self.ports[event.port().index()].waking = false;
+                    self.serve(event.port(), now);
                 }
-                EventKind::Pause => self.pause(subject, now),
-                EventKind::Resume => self.resume(subject, now),
-                EventKind::Watchdog => self.watch(subject, now),
-                EventKind::Pace => self.unpark(subject, now),
-                EventKind::Nak => self.go_back(subject, now),
-                EventKind::Timeout => self.time_out(subject, now),
-                EventKind::CnpDue => self.send_cnp(subject, now),
-                EventKind::Cnp => self.receive_cnp(subject, now),
-                EventKind::Fault => self.enter_epoch(subject as usize, now)?,
+                EventKind::Pause => self.pause(event.port(), now),
+                EventKind::Resume => self.resume(event.port(), now),
+                EventKind::Watchdog => self.watch(event.port(), now),
+                EventKind::Pace => self.unpark(event.qp(), now),
+                EventKind::Nak => self.go_back(event.qp(), now),
+                EventKind::Timeout => self.time_out(event.qp(), now),
+                EventKind::CnpDue => self.send_cnp(event.qp(), now),
+                EventKind::Cnp => self.receive_cnp(event.qp(), now),
+                EventKind::Fault => self.enter_epoch(event.subject as usize, now)?,
             }
         }
         Ok(self.deliveries.pop_front())
@@ -225,31 +221,31 @@ impl<'a> Network<'a> {
         let port = if far.kind == EventKind::Packet {
             self.paths.get(far.route as usize).map_or(far.link, |&link| link)
         } else {
-            far.subject
+            far.port()
         };
-        prefetch_index(&self.ports, port as usize);
+        prefetch_index(&self.ports, port.index());
         let near = self.wheel.upcoming(2).filter(|near| near.kind == EventKind::Wake);
-        if let Some(port) = near.and_then(|near| self.ports.get(near.subject as usize)) {
+        if let Some(port) = near.and_then(|near| self.ports.get(near.port().index())) {
             self.wheel.store.prefetch_first(port.queue);
         }
     }
 
     /// Links take their new rates, and routes are found afresh at once.
-    fn enter_epoch(&mut self, epoch: usize, now: u64) -> Result<()> {
+    fn enter_epoch(&mut self, epoch: usize, now: Picos) -> Result<()> {
         self.epoch = epoch;
         self.flowlets.clear();
         self.tables = self.fabric.switches.iter().map(|_| ForwardingTable::default()).collect();
         for link in 0..self.fabric.graph.edge_count() {
-            let rate = self.rate(link as u32);
+            let rate = self.rate(PortId::new(link));
             self.ports[link].set_rate(rate);
             if rate.is_none() {
-                self.drop_queue(link as u32, now);
+                self.drop_queue(PortId::new(link), now);
             }
         }
-        (0..self.qps.len() as u32).try_for_each(|qp| self.reroute(qp))
+        (0..self.qps.len()).try_for_each(|qp| self.reroute(QpId::new(qp)))
     }
 
-    pub fn rate(&self, link: u32) -> Option<Rate> {
-        self.fabric.rate(EdgeIndex::new(link as usize), self.epoch)
+    pub fn rate(&self, link: PortId) -> Option<Rate> {
+        self.fabric.rate(link.edge(), self.epoch)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use super::event::{Event, NONE};
+use super::event::{Event, PortId, QpId};
 use super::network::{Delivery, Network};
 use super::nic::{LAST, Qp, Sink};
 use crate::base::units::Picos;
@@ -24,7 +24,7 @@ pub struct Reduction {
     vertices: Vec<TreeVertex>,
     parents: Vec<u32>,
     /// By branch: its queue pair going up, and the one coming down.
-    qps: Vec<[u32; 2]>,
+    qps: Vec<[QpId; 2]>,
     /// By member: the tag for its slices going up, and for those coming down.
     pub tags: Vec<[u64; 2]>,
     /// The root's sums that are still to go down: each packet's size and flags.
@@ -45,15 +45,15 @@ impl Network<'_> {
         let route = self.add_path([]);
         for (branch, link) in (0..).zip(tree.branches.iter().map(|branch| branch.link)) {
             vertices[parents[branch as usize] as usize].children.push(branch);
-            qps.push([self.qps.len() as u32, self.qps.len() as u32 + 1]);
+            qps.push([self.qps.len(), self.qps.len() + 1].map(QpId::new));
             self.qps.push(Qp::of_branch(
                 Sink::Reducer { reduction, branch },
-                link.index() as u32,
+                PortId::of(link),
                 route,
             ));
             self.qps.push(Qp::of_branch(
                 Sink::Copier { reduction, branch },
-                reverse(link).index() as u32,
+                PortId::of(reverse(link)),
                 route,
             ));
         }
@@ -70,11 +70,11 @@ impl Network<'_> {
         reduction
     }
 
-    pub fn member_qp(&self, reduction: u32, member: usize) -> u32 {
+    pub fn member_qp(&self, reduction: u32, member: usize) -> QpId {
         self.reductions[reduction as usize].qps[member][0]
     }
 
-    pub(super) fn add_up(&mut self, index: u32, branch: u32, packet: Event, now: u64) {
+    pub(super) fn reduce_up(&mut self, index: u32, branch: u32, packet: Event, now: Picos) {
         let reduction = &mut self.reductions[index as usize];
         let parent = reduction.parents[branch as usize] as usize;
         let vertex = &mut reduction.vertices[parent];
@@ -106,14 +106,14 @@ impl Network<'_> {
         reduction.released += 1;
         let root = reduction.parents.len() as u32;
         while let Some((size, flags)) = self.reductions[index as usize].sums.pop_front() {
-            self.copy_down(index, root, Event { size, flags, ..Event::default() }, now.0);
+            self.copy_down(index, root, Event { size, flags, ..Event::default() }, now);
             if flags & LAST != 0 {
                 break;
             }
         }
     }
 
-    pub(super) fn copy_down(&mut self, index: u32, vertex: u32, packet: Event, now: u64) {
+    pub(super) fn copy_down(&mut self, index: u32, vertex: u32, packet: Event, now: Picos) {
         let reduction = &self.reductions[index as usize];
         if let Some(&[_, tag]) =
             reduction.tags.get(vertex as usize).filter(|_| packet.flags & LAST != 0)
@@ -131,11 +131,11 @@ impl Network<'_> {
     }
 
     /// A switch makes a packet of its own, which counts against no input.
-    fn emit(&mut self, qp: u32, like: Event, now: u64) {
-        let Qp { first_link, route, .. } = self.qps[qp as usize];
-        self.bytes_made += u64::from(like.size);
+    fn emit(&mut self, qp: QpId, like: Event, now: Picos) {
+        let Qp { first_link, route, .. } = self.qps[qp.index()];
+        self.bytes_made += like.bytes();
         self.offer(
-            Event { subject: qp, link: NONE, route, flags: like.flags & LAST, ..like },
+            Event { subject: qp.0, link: PortId::NONE, route, flags: like.flags & LAST, ..like },
             first_link,
             now,
         );

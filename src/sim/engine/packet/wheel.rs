@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::event::{Event, EventKind, List, Store};
+use crate::base::units::Picos;
 
 const BUCKETS: usize = 1 << 12;
 
@@ -24,13 +25,13 @@ pub struct Wheel {
 }
 
 impl Wheel {
-    pub fn new(bucket_picos: u64) -> Self {
+    pub fn new(bucket: Picos) -> Self {
         Self {
             store: Store::default(),
             buckets: Box::new([List::EMPTY; BUCKETS]),
             occupied: [0; BUCKETS / 64],
             cursor: 0,
-            shift: bucket_picos.max(2).ilog2(),
+            shift: bucket.0.max(2).ilog2(),
             far: BTreeMap::new(),
             far_count: 0,
             first_far: u64::MAX,
@@ -38,13 +39,13 @@ impl Wheel {
     }
 
     #[inline(always)]
-    pub fn remind(&mut self, time: u64, kind: EventKind, subject: u32) {
+    pub fn remind(&mut self, time: Picos, kind: EventKind, subject: u32) {
         self.schedule(Event { time, kind, subject, ..Event::default() });
     }
 
     #[inline(always)]
     pub fn schedule(&mut self, event: Event) {
-        let bucket = (event.time >> self.shift).max(self.cursor);
+        let bucket = (event.time.0 >> self.shift).max(self.cursor);
         if bucket - self.cursor < BUCKETS as u64 {
             let index = bucket as usize % BUCKETS;
             self.store.push(&mut self.buckets[index], event);
@@ -85,7 +86,7 @@ impl Wheel {
 
     /// Moves on to the next event, if its bucket starts by `limit`.
     #[inline(always)]
-    pub fn seek(&mut self, limit: u64) -> bool {
+    pub fn seek(&mut self, limit: Picos) -> bool {
         while self.buckets[self.cursor as usize % BUCKETS].is_empty() {
             let index = self.cursor as usize % BUCKETS;
             self.occupied[index / 64] &= !(1 << (index % 64));
@@ -93,7 +94,7 @@ impl Wheel {
                 0 => self.scan(index).unwrap_or(self.first_far),
                 ahead => self.cursor + u64::from(ahead.trailing_zeros()),
             };
-            if next > limit >> self.shift {
+            if next > limit.0 >> self.shift {
                 return false;
             }
             self.cursor = next;

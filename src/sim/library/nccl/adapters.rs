@@ -45,6 +45,7 @@ pub fn working(
 }
 
 /// The NICs that `NCCL_IB_HCA` leaves, in the order of the PCIe tree.
+/// NCCL 2.27.7, transport/net_ib.cc, ncclIbInit.
 fn listed(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Result<Vec<NicId>> {
     let mut nics: Vec<NicId> = (0..rails.count())
         .map(NicId::new)

@@ -43,6 +43,7 @@ impl<'a> Budget<'a> {
         })
     }
 
+    /// NCCL 2.27.7, graph/search.cc, followPath.
     fn follow(&mut self, reach: &DevicePath, rate: f64) -> bool {
         let charges = &self.topology.root_charges;
         let charge = |link: usize| if reach.kind == PathKind::Phb { charges[link] } else { 1.0 };

@@ -1,5 +1,6 @@
 //! CollNet: each node sums its own data, and SHARP sums between nodes. A node then sends the data
 //! once and receives it once, however many nodes there are. The nodes are all alike here.
+//! NCCL 2.27.7, graph/connect.cc, connectCollNet; the chunks are from enqueue.cc, calcCollChunking.
 
 use smallvec::smallvec;
 

@@ -1,7 +1,7 @@
 //! Fills a node with as many equal-rate channels as NCCL expects its links to bear.
 //!
 //! NCCL finds them by exhaustive search. This builds the same kinds of answer directly: it deals
-//! channels to the NICs in turn at each rate of NCCL's ladder, and keeps the best total.
+//! channels to the NICs in turn at each rate of NCCL's speed table, and keeps the best total.
 
 use super::budget::{Budget, SLACK};
 use super::search::ChannelPath;
@@ -239,6 +239,7 @@ impl ChannelFill<'_> {
 }
 
 /// The NICs with a GPU of the job beside them or, failing that, the nearest ones.
+/// NCCL 2.27.7, graph/search.cc, ncclTopoSelectNets.
 fn working_nics(topology: &NodeTopology) -> Vec<usize> {
     let nearest = |nic: usize| {
         topology.nics[nic].direct.iter().map(|reach| reach.kind).min().expect("a job has a GPU")
@@ -258,6 +259,7 @@ fn working_nics(topology: &NodeTopology) -> Vec<usize> {
     working
 }
 
+/// NCCL 2.27.7, graph/search.cc, ncclTopoCompute.
 pub fn find_rings(
     topology: &NodeTopology,
     cross_nic: CrossNic,

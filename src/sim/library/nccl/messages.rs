@@ -18,10 +18,12 @@ use crate::sim::schedule::{
     Blocks, End, NetRoute, Protocol, Round, Rounds, Stage, Stream, Task, Transfer, Via,
 };
 
+/// NCCL 2.27.7, include/device.h, NCCL_MAX_DEV_WORK_P2P_PER_BATCH.
 const BATCH: usize = 8;
 /// About this many GPUs stand for a whole job.
 const SAMPLED_RANKS: usize = 128;
 /// Chunks in the buffer that the peers of a batch share on the network.
+/// NCCL 2.27.7, transport/net.cc, NCCL_SHARED_STEPS.
 const SHARED_CHUNKS: usize = 16;
 
 /// How many channels send/receive has, in all and for each peer. Both are powers of two.
@@ -34,6 +36,7 @@ pub struct MessageChannels {
 }
 
 impl MessageChannels {
+    /// NCCL 2.27.7, graph/paths.cc, ncclTopoComputeP2pChannels and ncclTopoGetNchannels.
     pub fn new(
         node: &NodeSpec,
         tuning: &TuningModel,
@@ -131,6 +134,7 @@ pub struct Representatives {
 }
 
 /// 0, 1, 3, 6, 10... modulo a power of two, which visits every offset below `count` once.
+/// NCCL 2.27.7, init.cc, initTransportsRank.
 fn offsets(count: usize) -> impl Iterator<Item = usize> + Clone {
     let span = count.next_power_of_two();
     (0..span).map(move |step| step * (step + 1) / 2 % span).filter(move |&offset| offset < count)
@@ -255,6 +259,7 @@ impl TransferContext {
     }
 
     /// A message's protocol and chunk.
+    /// NCCL 2.27.7, enqueue.cc, addP2pToPlan.
     fn framing(&self, block: Bytes, on_network: bool) -> (Protocol, Bytes) {
         match on_network {
             false if block.0 <= self.channels.per_peer as u64 * Bytes::kib(16).0 => {
@@ -267,6 +272,7 @@ impl TransferContext {
     }
 
     /// How many channels one message is cut over.
+    /// NCCL 2.27.7, enqueue.cc, addP2pToPlan.
     fn parts(&self, block: Bytes) -> usize {
         let MessageChannels { total, per_peer, .. } = self.channels;
         let chunk = self.chunk.0;
@@ -281,6 +287,7 @@ impl TransferContext {
     }
 
     /// For each channel, its batches in the order in which it runs them.
+    /// NCCL 2.27.7, include/channel.h, ncclP2pChannelBaseForRound; include/device.h, ncclP2pChannelForPart.
     fn batches(&self) -> Vec<Vec<Vec<MessagePart>>> {
         let (rows, width) = self.grid;
         let total = self.channels.total;
@@ -323,7 +330,7 @@ impl TransferContext {
         self.ahead(rank, (self.grid.0 - down, self.grid.1 - along))
     }
 
-    /// Where a message starts and ends, as node_gpus and as the schedule's ranks.
+    /// Where a message starts and ends, as GPUs of NCCL's nodes and as the schedule's ranks.
     fn ends(&self, sender: usize, offset: Offset) -> ([NodeGpu; 2], [End; 2], Blocks) {
         let layout = &self.layout;
         let width = self.grid.1;
@@ -379,6 +386,7 @@ impl TransferContext {
 
     /// The receiver always uses its own NIC. The sender, if it can, uses that of the GPU on its own
     /// host that has the receiver's number, which is on the same rail.
+    /// NCCL 2.27.7, graph/search.cc, ncclTopoGetNetDev.
     fn across(&self, (node, from): NodeGpu, to: NodeGpu, channel: usize) -> Via {
         let near = self.layout.topology(node);
         let far = self.layout.topology(to.0);

@@ -1,4 +1,6 @@
 //! A model of NCCL and RCCL: which NICs, channels, algorithm, protocol and chunks it takes.
+//!
+//! Beside each rule is the release, the file under `src/` and the function where it can be checked.
 
 mod adapters;
 mod budget;
@@ -56,7 +58,7 @@ pub struct Nccl {
     notes: Vec<Note>,
 }
 
-/// A thread block on every GPU, with the way that it takes through each node.
+/// A thread block on every GPU, with its path through each node.
 #[derive(Clone, Copy, Debug)]
 struct Channel {
     path: usize,
@@ -88,6 +90,7 @@ impl ChannelCall {
         }
     }
 
+    /// NCCL 2.27.7, transport/net.cc, sendProxyConnect.
     fn routed(self, like: Transfer, from: End, to: End, mut via: Via) -> Transfer {
         if let (Via::Net(route), Protocol::LL) = (&mut via, self.protocol) {
             // The proxy thread must read LL's flags, so its buffer is in host memory.
@@ -98,6 +101,7 @@ impl ChannelCall {
 }
 
 /// Halves a chunk for each `(floor, chunks wanted)` in turn, while `bytes` make too few chunks.
+/// NCCL 2.27.7, enqueue.cc, calcCollChunking.
 fn halved(mut chunk: Bytes, bytes: Bytes, rules: &[(Bytes, f64)]) -> Bytes {
     for &(floor, wanted) in rules {
         while chunk > floor && bytes.as_f64() / chunk.as_f64() < wanted {
@@ -109,6 +113,7 @@ fn halved(mut chunk: Bytes, bytes: Bytes, rules: &[(Bytes, f64)]) -> Bytes {
 
 impl Nccl {
     /// A small call uses only the first few channels, and so fewer NICs.
+    /// NCCL 2.27.7, enqueue.cc, topoGetAlgoInfo.
     fn channels_for(&self, size: Bytes, algorithm: Algorithm, protocol: Protocol) -> usize {
         let (available, least_share) = match (algorithm, protocol) {
             (Algorithm::Nvls | Algorithm::NvlsTree, _) => (self.nvls_channels, 8),

@@ -1,4 +1,4 @@
-//! NVLS: the NVSwitch adds and multicasts. Each head reads the sum of one part and sends it back to
+//! NVLS: the NVSwitch reduces and multicasts. Each head reads the sum of one part and sends it back to
 //! all. Between those two steps, NVLSTree sums over a tree of nodes, and NVLS on several
 //! nodes sums by SHARP.
 
@@ -70,6 +70,7 @@ impl Nccl {
         Stage::Pipeline(builder.hops)
     }
 
+    /// NCCL 2.27.7, enqueue.cc, calcCollChunking.
     fn nvls_chunk(&self, part: Bytes, algorithm: Algorithm) -> Bytes {
         let usual = self.settings.nvls_chunk;
         let kib = Bytes::kib;
@@ -170,6 +171,7 @@ impl HopBuilder<'_> {
         }
     }
 
+    /// NCCL 2.27.7, graph/connect.cc, connectNvls.
     fn sum_between_nodes(
         &mut self,
         algorithm: Algorithm,

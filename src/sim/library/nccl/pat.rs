@@ -1,4 +1,5 @@
 //! PAT: all_gather and reduce_scatter in a logarithmic number of steps, with one GPU a node.
+//! NCCL 2.27.7, include/collectives.h, PatAGAlgorithm and PatRSAlgorithm.
 
 use std::sync::Arc;
 

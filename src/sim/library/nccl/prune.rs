@@ -1,6 +1,6 @@
 //! The part of a tree of nodes that is simulated in full.
 //!
-//! A tree's pace is set by its busiest node and link, and its depth by its longest branch. So one
+//! A tree's rate is set by its busiest node and link, and its depth by its longest branch. So one
 //! node of each kind and role, with all its neighbours, and the longest branch stand for all nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -71,7 +71,7 @@ impl Branches {
         ))
     }
 
-    /// `send` is given a way up a pruned branch, as in [`Self::parent`], and makes its hop up or down for each of `parts`.
+    /// `send` is given a path up a pruned branch, as in [`Self::parent`], and makes its hop up or down for each of `parts`.
     pub fn omitted_hops(
         &self,
         parts: usize,

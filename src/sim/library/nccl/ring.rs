@@ -32,6 +32,7 @@ impl Nccl {
     }
 
     /// One copy of `like` from each rank to the next.
+    /// NCCL 2.27.7, graph/connect.cc, connectRings.
     fn around(&self, call: ChannelCall, like: Transfer) -> Vec<Transfer> {
         let layout = &self.layout;
         let own = self.channels[call.channel].path;
@@ -58,6 +59,7 @@ impl Nccl {
     }
 
     /// A channel works in loops of one chunk for each rank.
+    /// NCCL 2.27.7, device/all_reduce.h, runRing.
     fn whole_ring(&self, call: ChannelCall) -> Stage {
         let ranks = self.layout.ranks() as u32;
         let (behind, steps, reducing_steps) = match self.op {
@@ -81,6 +83,7 @@ impl Nccl {
     }
 
     /// Broadcast and reduce stream along the ring, cut open at the root.
+    /// NCCL 2.27.7, device/broadcast.h, runRing.
     fn cut_ring(&self, call: ChannelCall, root: usize) -> Stage {
         let on_arrival = if self.op.reduces() { OnArrival::Reduce } else { OnArrival::Replace };
         let slices = call.bytes.0.div_ceil(self.settings.step(call.protocol).0) as u32;

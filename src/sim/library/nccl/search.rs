@@ -7,9 +7,10 @@ use super::topology::{JobFacts, NodeTopology, PathKind};
 use super::tuner::Graph;
 use crate::model::catalog::nccl::Generation;
 
+/// NCCL 2.27.7, include/device.h, NCCL_MAX_NVLS_ARITY.
 const MAX_HEADS: usize = 32;
 
-/// One way through a node.
+/// A channel's path through a node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ChannelPath {
     pub order: Vec<usize>,
@@ -50,6 +51,7 @@ pub struct Graphs {
 
 impl Graphs {
     /// Cuts both down to what they have in common.
+    /// NCCL 2.27.7, init.cc, initTransportsRank.
     pub fn agree_with(&mut self, other: &mut Self) {
         let least = |a: Graph, b: Graph| Graph {
             channels: a.channels.min(b.channels),
@@ -77,6 +79,7 @@ impl Graphs {
         }
     }
 
+    /// NCCL 2.27.7, graph/search.cc, ncclTopoCompute.
     pub fn search(topology: &NodeTopology, job: JobFacts, generation: &Generation) -> Self {
         let cross_nic = job.settings.cross_nic;
         let rules = &job.tuning.rules;
@@ -91,6 +94,7 @@ impl Graphs {
             }
         }
         // One thread block cannot fill a fast channel, so it is halved and doubled.
+        // NCCL 2.27.7, graph/search.cc, ncclTopoDupChannels.
         let keeps_up = generation.is_hopper_or_later() && rate < 50.0 && rings.len() > 4;
         if rate >= 25.0 && !keeps_up && 2 * rings.len() <= most_channels {
             rings.extend_from_within(..);
@@ -135,6 +139,7 @@ impl Graphs {
 }
 
 /// On one node every GPU is a head; on several, each GPU by which a ring enters.
+/// NCCL 2.27.7, graph/search.cc, ncclTopoSearchTryNvls.
 fn find_heads(
     topology: &NodeTopology,
     rings: &[ChannelPath],

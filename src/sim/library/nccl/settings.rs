@@ -88,6 +88,7 @@ pub struct Settings {
 }
 
 /// The steps in a connection's buffer.
+/// NCCL 2.27.7, include/device.h, NCCL_STEPS.
 pub const STEPS: u16 = 8;
 
 impl Settings {
@@ -175,6 +176,7 @@ impl Settings {
     }
 
     /// The payload of one step of a connection's buffer.
+    /// NCCL 2.27.7, enqueue.cc, calcCollChunking.
     pub fn step(&self, protocol: Protocol) -> Bytes {
         Bytes(
             (self.buffers[protocol as usize].as_f64() / f64::from(STEPS) / protocol.wire_ratio())
@@ -254,6 +256,7 @@ impl<'a> Environment<'a> {
 }
 
 /// Reads `ring,tree`, `^ring` or `ring;allreduce:tree`, and keeps what applies to `op`.
+/// NCCL 2.27.7, graph/tuning.cc, parseList.
 fn allowed<T: Copy + PartialEq>(
     setting: Option<&Setting>,
     what: &str,

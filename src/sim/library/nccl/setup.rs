@@ -131,22 +131,22 @@ impl Nccl {
                 nccl.note_on_messages(call, rules);
             } else {
                 let ll128 = *rules.ll128 && are_alike && nccl.ll128_is_safe(generation);
-                nccl.tune(call, nccl.system(call, hosts[0], tuning, generation), ll128)?;
+                nccl.tune(call, nccl.tuner(call, hosts[0], tuning, generation), ll128)?;
             }
             Ok(nccl)
         };
         calls.iter().zip(by_call).map(tune).collect()
     }
 
-    fn tune(&mut self, case: &Case, system: Tuner, ll128: bool) -> Result<()> {
+    fn tune(&mut self, case: &Case, tuner: Tuner, ll128: bool) -> Result<()> {
         let tuned = match case.op {
             Op::AllGather if !case.division.is_even() => Op::Broadcast,
             Op::ReduceScatter if !case.division.is_even() => Op::Reduce,
             op => op,
         };
-        let possible = system.candidates(tuned);
+        let possible = tuner.candidates(tuned);
         self.candidates = match self.permitted(possible.clone(), ll128) {
-            Err(_) if *system.tuning.rules.falls_back_to_ring && case.algorithm.is_none() => {
+            Err(_) if *tuner.tuning.rules.falls_back_to_ring && case.algorithm.is_none() => {
                 self.notes.push(Note::remark(format!(
                     "NCCL_ALGO allows nothing for {}, so this release falls back to Ring",
                     case.op.name()
@@ -160,7 +160,8 @@ impl Nccl {
         Ok(())
     }
 
-    fn system<'a>(
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel; include/device.h, ncclNvlsSupported.
+    fn tuner<'a>(
         &self,
         case: &Case,
         host: &Host,
@@ -227,6 +228,7 @@ impl Nccl {
     }
 
     /// The candidates that the hardware and the user's settings leave.
+    /// NCCL 2.27.7, enqueue.cc, updateCollCostTable.
     fn permitted(&mut self, mut candidates: Vec<Candidate>, ll128: bool) -> Result<Vec<Candidate>> {
         let op = self.op.name();
         let nodes = self.layout.nodes();
@@ -264,6 +266,7 @@ impl Nccl {
     }
 
     /// LL128 relies on 128-byte writes arriving whole, which only some paths promise.
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn ll128_is_safe(&self, generation: &Generation) -> bool {
         let worst = if generation.is_hopper_or_later() { PathKind::Pxn } else { PathKind::Pxb };
         self.layout.views.iter().all(|layout::View { topology, graphs }| {
@@ -301,6 +304,7 @@ fn asks_for_collnet(case: &Case, settings: &Settings) -> bool {
 }
 
 /// A tree for each NIC by which a channel enters; or why there are none.
+/// NCCL 2.27.7, init.cc, initTransportsRank.
 fn sharp_trees(
     case: &Case,
     group: &RankGroup,
@@ -342,6 +346,7 @@ fn sharp_trees(
 }
 
 /// The channels that run: each of the search's twice, once for each tree, then as the limits say.
+/// NCCL 2.27.7, graph/connect.cc, ncclTopoPostset.
 fn run_channels(
     layout: &Layout,
     collnet: bool,

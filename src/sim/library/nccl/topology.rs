@@ -15,6 +15,7 @@ use crate::sim::library::Note;
 use crate::sim::schedule::{NetRoute, NicUse, Via};
 
 /// NCCL's kinds of path, best first.
+/// NCCL 2.27.7, graph/topo.h, PATH_LOC to PATH_DIS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PathKind {
     Loc,
@@ -60,7 +61,7 @@ impl PathKind {
     }
 }
 
-/// A way from a GPU to another GPU or to a NIC.
+/// A path from a GPU to another GPU or to a NIC.
 #[derive(Clone, Debug)]
 pub struct DevicePath {
     pub kind: PathKind,
@@ -87,7 +88,7 @@ pub struct UsableNic {
     pub rate: f64,
     /// By GPU: without PXN, which is how data is always received.
     pub direct: Vec<DevicePath>,
-    /// By GPU: the best way to send.
+    /// By GPU: the best path to send by.
     pub best: Vec<DevicePath>,
     /// The GPU that relays for the others.
     pub owner: Option<usize>,
@@ -221,7 +222,8 @@ impl NodeTopology {
         DevicePath { kind, links, rate, gdr: false, relay: None }
     }
 
-    /// The way to a peer, and its transport: none if only the network is left.
+    /// The path to a peer, and its transport: none if only the network is left.
+    /// NCCL 2.27.7, graph/paths.cc, ncclTopoCheckP2p.
     fn peer_reach(
         &self,
         hosts: &[&Host],
@@ -271,6 +273,7 @@ impl NodeTopology {
         (staged, settings.host_memory.then_some(Via::HostMemory))
     }
 
+    /// NCCL 2.27.7, graph/paths.cc, ncclTopoComputePaths and ncclTopoCheckGdr.
     fn nic(
         &self,
         (id, rate): (NicId, f64),
@@ -346,6 +349,7 @@ impl NodeTopology {
 
     /// The NIC that a GPU takes for a channel. A GPU with none of its own finds every NIC equally
     /// local through PXN, and this rule can then load them unevenly.
+    /// NCCL 2.27.7, graph/topo.cc, ncclTopoGetLocalNet.
     pub fn local_nic(&self, gpu: usize, channel: usize) -> usize {
         let (local, turns) = &self.local_nics[gpu];
         let device = self.gpus[gpu].id.index();
@@ -396,7 +400,7 @@ impl NodeTopology {
         NicUse { nic: self.nics[nic].id, gdr: self.nics[nic].direct[gpu].gdr }
     }
 
-    /// The way from a GPU, by a NIC and perhaps a relay, to a GPU behind another NIC.
+    /// The path from a GPU, by a NIC and perhaps a relay, to a GPU behind another NIC.
     pub fn route(&self, from: usize, out: usize, relay: Option<usize>, into: NicUse) -> NetRoute {
         let Self { sockets, queue_pairs, split, .. } = *self;
         let out = self.sending(relay.unwrap_or(from), out);
@@ -410,6 +414,7 @@ impl NodeTopology {
 }
 
 /// The low bits of `value`, as many as count to `span`, in reverse order.
+/// NCCL 2.27.7, graph/topo.h, mirrorBits.
 pub fn mirrored(value: usize, span: usize) -> usize {
     value.reverse_bits().checked_shr(usize::BITS - span.ilog2()).unwrap_or(0)
 }

@@ -10,6 +10,7 @@ use crate::sim::schedule::{Blocks, OnArrival, Protocol, Stage, Task, Transfer};
 
 /// A node's parent in one of the two trees, and whether it is that parent's lower child.
 /// A leaf of one tree is, but for one node, an inner node of the other.
+/// NCCL 2.27.7, graph/trees.cc, ncclGetDtree.
 pub fn parent(node: usize, nodes: usize, second: bool) -> Option<(usize, bool)> {
     let rename = |node: usize, shift: usize| match (second, nodes % 2) {
         (false, _) => node,
@@ -109,6 +110,7 @@ impl Nccl {
     }
 
     /// LL128 takes smaller chunks until there are enough to fill the tree.
+    /// NCCL 2.27.7, enqueue.cc, calcCollChunking.
     fn tree_chunk(&self, call: ChannelCall) -> Bytes {
         let step = self.settings.step(call.protocol);
         if call.protocol == Protocol::Simple && self.settings.shrinks_tree_chunks {

@@ -1,5 +1,5 @@
-//! NCCL's choice of algorithm and protocol: the pair that it believes is quickest.
-//! The belief is used only to choose. The time comes from simulating what was chosen.
+//! NCCL's choice of algorithm and protocol: the pair that its tuning model makes quickest.
+//! That model is used only to choose. The time comes from simulating what was chosen.
 
 use crate::base::units::Bytes;
 use crate::model::algorithm::Algorithm;
@@ -8,6 +8,7 @@ use crate::model::operation::Op;
 use crate::sim::schedule::Protocol;
 
 /// In the order that breaks a tie.
+/// NCCL 2.27.7, enqueue.cc, topoGetAlgoInfo.
 pub const ALGORITHMS: [(&str, Algorithm); 7] = Algorithm::with_names([
     Algorithm::Tree,
     Algorithm::Ring,
@@ -65,6 +66,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoGetAlgoTime.
     fn time_us(&self, size: Bytes) -> f64 {
         let octave = size.0.max(1).ilog2().checked_sub(6);
         let share = octave.and_then(|octave| self.derating.get(octave as usize)).unwrap_or(&1.0);
@@ -100,6 +102,7 @@ impl Tuner<'_> {
             } else {
                 Vec::new()
             };
+            // NCCL 2.27.7, graph/tuning.cc, ncclTopoGetAlgoTime.
             let plateaus = (algorithm, protocol, op)
                 == (Algorithm::Ring, Protocol::Simple, Op::AllReduce)
                 && self.nodes > 1;
@@ -116,6 +119,7 @@ impl Tuner<'_> {
         self.nodes.min(3) - 1
     }
 
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn total_rate(&self, graph: Graph) -> f64 {
         graph.channels as f64 * if self.nodes <= 2 { graph.inside } else { graph.net }
     }
@@ -125,10 +129,12 @@ impl Tuner<'_> {
     }
 
     /// A step on the network. Simple also waits for a flush, which takes as long as the NIC again.
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn net(&self, own: f64, protocol: Protocol) -> f64 {
         own + self.nic_latency * if protocol == Protocol::Simple { 2.0 } else { 1.0 }
     }
 
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn pat_model(&self, op: Op) -> Option<(f64, f64)> {
         let share = *self.tuning.rules.pat_share;
         let ranks = self.ranks as f64;
@@ -146,6 +152,7 @@ impl Tuner<'_> {
         })
     }
 
+    /// NCCL 2.18.6, 2.27.7 and 2.28.3 in turn, graph/tuning.cc, ncclTopoTuneModel.
     fn nvls_tree_model(&self, graph: Graph) -> Option<(f64, f64)> {
         let b = self.tuning;
         let heads = graph.channels as f64;
@@ -171,6 +178,7 @@ impl Tuner<'_> {
         })
     }
 
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn ring_model(&self, op: Op, protocol: Protocol) -> (f64, f64) {
         let b = self.tuning;
         let p = protocol as usize;
@@ -217,6 +225,7 @@ impl Tuner<'_> {
         (b.ring_base[p] + hops, busbw * ranks / steps)
     }
 
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn tree_model(&self, protocol: Protocol) -> (f64, f64) {
         let b = self.tuning;
         let p = protocol as usize;
@@ -237,7 +246,8 @@ impl Tuner<'_> {
         (b.tree_base[p] + 2.0 * one_way, busbw / 2.0 * if self.balanced_tree { 1.0 } else { 0.85 })
     }
 
-    /// The algorithms in which a switch adds.
+    /// The algorithms in which a switch reduces.
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn offload_model(&self, op: Op, algorithm: Algorithm) -> Option<(f64, f64)> {
         let b = self.tuning;
         let gpus = self.gpus as f64;

@@ -2,7 +2,7 @@
 //! They are two algorithms: the first forgets congestion in about 14 ms, the second in 0.2 ms.
 
 use super::CongestionControl;
-use crate::base::units::{Picos, Rate};
+use crate::base::units::{Bytes, Picos, Rate};
 use crate::model::scenario::Dcqcn;
 
 /// What both have. Rates are in GB/s.
@@ -65,7 +65,7 @@ impl Rates {
         if self.alpha_due <= now {
             let periods = (now - self.alpha_due).0 / self.settings.alpha_period.0 + 1;
             self.alpha *= (1.0 - self.settings.gain).powi(periods.min(1 << 30) as i32);
-            self.alpha_due = self.alpha_due + Picos(periods * self.settings.alpha_period.0);
+            self.alpha_due += Picos(periods * self.settings.alpha_period.0);
         }
     }
 
@@ -77,12 +77,12 @@ impl Rates {
 pub struct Published {
     rates: Rates,
     byte_stage: u32,
-    bytes: u64,
+    bytes: Bytes,
 }
 
 impl Published {
     pub fn new(settings: Dcqcn, line_rate: Rate, now: Picos) -> Self {
-        Self { rates: Rates::new(settings, line_rate, now), byte_stage: 0, bytes: 0 }
+        Self { rates: Rates::new(settings, line_rate, now), byte_stage: 0, bytes: Bytes::ZERO }
     }
 
     fn rise(&mut self) {
@@ -107,13 +107,14 @@ impl CongestionControl for Published {
         self.rates.remember();
         self.rates.alpha_due = now + self.rates.settings.alpha_period;
         self.byte_stage = 0;
-        self.bytes = 0;
+        self.bytes = Bytes::ZERO;
     }
 
-    fn on_sent(&mut self, bytes: u64) {
+    fn on_sent(&mut self, bytes: Bytes) {
         self.bytes += bytes;
-        if self.rates.settings.byte_counter.is_some_and(|counter| self.bytes >= counter.0) {
-            (self.bytes, self.byte_stage) = (0, self.byte_stage + 1);
+        if self.rates.settings.byte_counter.is_some_and(|counter| self.bytes >= counter) {
+            self.bytes = Bytes::ZERO;
+            self.byte_stage += 1;
             self.rise();
         }
     }
@@ -158,7 +159,7 @@ impl ConnectX {
         let rates = &mut self.rates;
         if self.alpha_wanted && rates.alpha_due <= now {
             rates.remember();
-            rates.alpha_due = rates.alpha_due + rates.settings.alpha_period;
+            rates.alpha_due += rates.settings.alpha_period;
             self.alpha_wanted = false;
         }
         rates.forget(now);
@@ -193,7 +194,7 @@ impl CongestionControl for ConnectX {
         self.alpha_wanted = true;
     }
 
-    fn on_sent(&mut self, _: u64) {}
+    fn on_sent(&mut self, _: Bytes) {}
 
     fn rate(&mut self, now: Picos) -> Rate {
         self.cut_if_due(now);

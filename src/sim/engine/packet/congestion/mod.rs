@@ -5,14 +5,14 @@
 
 mod dcqcn;
 
-use crate::base::units::{Picos, Rate};
+use crate::base::units::{Bytes, Picos, Rate};
 use crate::model::scenario::Congestion;
 
 /// One sender's state. It owns no queue and no timer: each call brings it up to date.
 pub trait CongestionControl {
     fn on_cnp(&mut self, now: Picos);
     /// Follows a call of [`Self::rate`] for the same moment.
-    fn on_sent(&mut self, bytes: u64);
+    fn on_sent(&mut self, bytes: Bytes);
     fn rate(&mut self, now: Picos) -> Rate;
     /// When the rate may next rise with nothing else happening.
     fn next_change(&self) -> Picos;
