@@ -137,7 +137,7 @@ fn the_gh200_without_gdr_is_slow_beside_its_twin() {
 }
 
 #[test]
-fn few_healthy_systems_get_a_cause() {
+fn only_the_worst_known_misses_among_healthy_systems_get_a_cause() {
     let files: Vec<_> = std::fs::read_dir("validation/measured/healthy")
         .unwrap()
         .map(|file| file.unwrap().path())
@@ -153,8 +153,9 @@ fn few_healthy_systems_get_a_cause() {
         .map(|file| file.file_stem().unwrap().to_string_lossy().into())
         .filter(is_blamed)
         .collect();
-    println!("blamed: {blamed:?}");
-    assert!(20 * blamed.len() <= files.len(), "{blamed:?}");
+    // The model misses one run of each by far: see docs/accuracy.md.
+    let known_misses = ["a100-2x200-slingshot-polaris", "gb300-8x400-roce-oci"];
+    assert!(blamed.iter().all(|name| known_misses.contains(&name.as_str())), "{blamed:?}");
 }
 
 #[test]
