@@ -56,6 +56,7 @@ __all__ = [
     "sweep",
 ]
 
+
 def predict(
     scenario: File,
     *,
@@ -67,9 +68,11 @@ def predict(
 ) -> results.Predictions:
     """What will nccl-tests measure?"""
     sizes = {"minbytes": minbytes, "maxbytes": maxbytes, "stepfactor": stepfactor}
-    return results.Predictions(_ask_once(
-        "predict", [scenario], {**sizes, "compare_algorithms": compare_algorithms, **options}
-    ))
+    return results.Predictions(
+        _ask_once(
+            "predict", [scenario], {**sizes, "compare_algorithms": compare_algorithms, **options}
+        )
+    )
 
 
 def check(
@@ -145,7 +148,9 @@ def suite(
     if hosts is not None:
         overrides.append(f"fabric.hosts={hosts if isinstance(hosts, str) else ','.join(hosts)}")
     limits = {"thresholds": thresholds, "margin": margin}
-    return results.Suite(_ask_once("suite", [scenario, *files], {**own, **limits, **options, "set": overrides}))
+    return results.Suite(
+        _ask_once("suite", [scenario, *files], {**own, **limits, **options, "set": overrides})
+    )
 
 
 def accept(
@@ -229,7 +234,9 @@ def calibrate(
     **options: Unpack[Options],
 ) -> results.Calibration:
     """Fits the model to a site. `output` is the file that `profile` then takes."""
-    return results.Calibration(_ask_once("calibrate", [scenario, *logs], {"output": output, "seed": seed, **options}))
+    return results.Calibration(
+        _ask_once("calibrate", [scenario, *logs], {"output": output, "seed": seed, **options})
+    )
 
 
 def compare(*folders: File, **options: Unpack[Options]) -> results.Changes:

@@ -64,7 +64,10 @@ def keywords(given: Mapping[str, object]) -> dict[str, object]:
 def command(verb: str, files: Sequence[Source], plain: Mapping[str, object]) -> list[str]:
     """The same call as a command, for a page to show."""
     names = [file if isinstance(file, str) else file[0] for file in files]
-    words = [verb, *(f"./{name}" if name.startswith("-") and name != "-" else name for name in names)]
+    words = [
+        verb,
+        *(f"./{name}" if name.startswith("-") and name != "-" else name for name in names),
+    ]
     for name, value in plain.items():
         flag = "--" + name.replace("_", "-")
         words += [flag] if value is True else [f"{flag}={own}" for own in several(value)]

@@ -81,7 +81,10 @@ class Checked(Prediction):
     meets_target: bool | None
     gap_percent: float | None
     target_verdict: Literal["impossible", "unlikely", "marginal", "safe", "undecided"] | None
-    measured_verdict: Literal["failed", "inconsistent", "mismatch", "slow", "healthy", "unstable", "undecided"] | None
+    measured_verdict: (
+        Literal["failed", "inconsistent", "mismatch", "slow", "healthy", "unstable", "undecided"]
+        | None
+    )
     hosts: list[str]
     logs: list[str]
     settled_by: str | None
@@ -277,5 +280,3 @@ class Changes(_Typed):
 
     changes: list[Change]
     new_failures: list[str]
-
-

@@ -47,7 +47,7 @@ def test_a_page_of_the_manual_holds(file):
             assert railcast.predict(block)["results"]
         elif language == "sh":
             for line in block.replace("\\\n", " ").splitlines():
-                line = line.replace("cargo run --release --", "railcast")
+                line = re.sub(r"cargo run (--release )?--(?= )", "railcast", line)
                 if needs_cluster:
                     # With no cluster, only its flags can be checked.
                     line = line[line.index("railcast ") :].split(" #")[0].split(" -- ")[0] + " -h"

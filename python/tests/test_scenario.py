@@ -87,7 +87,9 @@ def test_every_typed_attribute_is_in_the_schema_with_that_type(verb):
                 f"`{own}`" in node["description"] for own in arguments
             )
         elif dataclasses.is_dataclass(kind) or kind in ANSWERS.values():
-            known = {name: own for part in nodes for name, own in part.get("properties", {}).items()}
+            known = {
+                name: own for part in nodes for name, own in part.get("properties", {}).items()
+            }
             for name, own in typing.get_type_hints(kind).items():
                 fits(own, known[name])
         else:
@@ -104,8 +106,10 @@ LONG = {
         railcast.Scenario.predict,
     ),
     "diagnose": (
-        'node.gpu = "h100-sxm"\nrails = { count = 8, rate = "400G" }\n'
-        'case = [{ op = "alltoall", nodes = 24, size = "4G", measured_gbs = 9 }]',
+        (
+            'node.gpu = "h100-sxm"\nrails = { count = 8, rate = "400G" }\n'
+            'case = [{ op = "alltoall", nodes = 24, size = "4G", measured_gbs = 9 }]'
+        ),
         {},
         railcast.Scenario.diagnose,
     ),

@@ -184,8 +184,7 @@ macro_rules! id {
 
         impl $name {
             pub fn new(index: usize) -> Self {
-                debug_assert!(<$int>::try_from(index).is_ok());
-                Self(index as $int)
+                Self(index.try_into().expect("the input's limits keep it in range"))
             }
 
             pub fn index(self) -> usize {
