@@ -2,7 +2,7 @@
 
 use railcast::{Options, Prediction, Scenario};
 
-use crate::report;
+use crate::{report, verdict};
 
 const PER_LEAF: usize = 16;
 
@@ -64,14 +64,11 @@ pub fn report_all() {
     let worst = flows
         .iter()
         .zip(plain_finishes(&pairs))
-        .map(|(flow, plain)| (flow.finish_us - plain).abs())
+        .map(|(flow, plain)| (flow.finish_us / plain - 1.0).abs())
         .fold(0.0, f64::max);
-    println!(
-        "its {} finish times differ from a plain solver's by {:.1} ps at most",
-        flows.len(),
-        worst * 1e6
-    );
-    assert!(worst < 2e-6, "more than the clock's rounding");
+    // The engine merges events that are within a hundredth of a flow's life.
+    let job = format!("its {} finish times, against a plain solver's", flows.len());
+    verdict(&job, 100.0 * worst, 1.0, "%");
 }
 
 /// Progressive filling from scratch at every finish, in microseconds.

@@ -216,7 +216,7 @@ fn errors_of_random_graphs(graphs: u64, calls: usize, nodes: [usize; 2], largest
     errors
 }
 
-/// `GRAPHS=200` gives the figures in docs/model.md.
+/// `GRAPHS=200` gives the figures in docs/accuracy.md.
 #[test]
 fn flows_agree_with_slices_on_graphs_as_on_single_calls() {
     let asked = std::env::var("GRAPHS").ok().map(|count| count.parse().unwrap());
