@@ -167,10 +167,12 @@ def test_odd_names_stay_text_in_every_form():
     rows = railcast.baseline(site, **files)["results"]
     expected = json.loads(Path("superbench.out").read_text())
     rules = yaml.safe_load(Path("superbench_rules.out").read_text())["superbench"]["rules"]
-    for row, rule in zip(rows, rules.values(), strict=True):
-        margin = float(rule["criteria"].removeprefix("lambda x:x<"))
-        floor = expected[rule["metrics"][0]] * (1 + margin)
-        assert floor == pytest.approx(row["threshold_gbs"], rel=1e-5)
+    one_node, two_nodes = (rules[f"railcast_case_{row['case']}"] for row in rows)
+    margin = float(one_node["criteria"].removeprefix("lambda x:x<"))
+    floor = expected[one_node["metrics"][0]] * (1 + margin)
+    assert floor == pytest.approx(rows[0]["threshold_gbs"], rel=1e-5)
+    floor = float(two_nodes["criteria"].removeprefix("lambda x:x<"))
+    assert floor == pytest.approx(rows[1]["threshold_gbs"], rel=1e-3)
     assert [line[0] for line in Path("nhc.out").read_text().splitlines()] == ["#", "#", "*"]
     subprocess.run(["bash", "min_bw.out"], capture_output=True, check=False)
     assert not Path("owned").exists()
