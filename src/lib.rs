@@ -41,7 +41,9 @@ pub use api::{
 pub use ask::acceptance::{
     Acceptance, Catch, Finding, HostStatus, HostVerdict, JudgedRun, Part, PlannedRun, Suite,
 };
-pub use ask::accuracy::{Accuracy, Attempt, CaseAccuracy, Coverage, Skipped, SystemAccuracy};
+pub use ask::accuracy::{
+    Accuracy, Attempt, CaseAccuracy, Coverage, GroupAccuracy, Skipped, SystemAccuracy,
+};
 pub use ask::baseline::{Baseline, Expected, Outlier, Peers, SlowSizes, Threshold, Withheld};
 pub use ask::calibrate::{Calibration, Estimate, NextRun, RunError};
 pub use ask::check::{

@@ -67,6 +67,8 @@ class Prediction:
     evidence: Literal["validated", "calibrated", "extrapolated"]
     method: Literal["flow", "slice", "packet"] | None
     slowdown: float | None
+    alone_us: float | None
+    repeats: int | None
     assumed: list[str]
     notes: list[str]
 

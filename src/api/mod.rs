@@ -294,6 +294,10 @@ impl Scenario {
         };
         for case in cases.iter().filter(|_| self.options.compare_algorithms) {
             report.comparisons.push(crate::ask::compare::compare(case, self.model())?);
+            let rows = report.results.iter_mut().filter(|row| row.case == case.index);
+            for row in rows.filter(|_| case.is_concurrent()) {
+                row.notes.push("its algorithms are compared with the cluster to itself".into());
+            }
         }
         self.unless_cancelled(Ok(report))
     }

@@ -14,7 +14,7 @@ use crate::base::pairs::pair_rounds;
 use crate::base::units::{Bytes, short_host};
 use crate::model::operation::Operator;
 use crate::model::operation::{CALLS, DEFAULT_REPEATS};
-use crate::model::scenario::{Case, Scenario};
+use crate::model::scenario::{Buffers, Case, LaunchStyle, Scenario};
 
 /// How often a run may be repeated.
 pub const MAX_REPEATS: u16 = 1000;
@@ -184,7 +184,8 @@ impl NcclOptions {
         let gpus: Vec<usize> = case.gpus.iter().map(|gpu| gpu.index()).collect();
         let visible = gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         // env carries the settings, because each launcher splits and quotes its own in another way.
-        let mut start = self.launch(case.nodes, gpus.len(), hosts);
+        let LaunchStyle { gpus_per_thread, uses_cuda_graphs, buffers } = case.launch;
+        let mut start = self.launch(case.nodes, gpus.len() / gpus_per_thread, hosts);
         start.extend([
             "env".into(),
             "CUDA_DEVICE_ORDER=PCI_BUS_ID".into(),
@@ -198,11 +199,18 @@ impl NcclOptions {
         } else {
             String::new()
         };
+        let mut style = String::new();
+        if uses_cuda_graphs {
+            style += " -G 1";
+        }
+        if buffers != Buffers::Plain {
+            style += &format!(" -R {}", buffers as u8);
+        }
         let place = if self.pairs { format!("-{}", hosts.join("-")) } else { String::new() };
         let [warm_ups, timed] = CALLS;
         let job = |[first, last, factor]: [u64; 3]| {
             let arguments = format!(
-                "-b {first} -e {last} -f {factor} -g 1 -w {warm_ups} -n {timed} -c 1 -d {}{operator}",
+                "-b {first} -e {last} -f {factor} -g {gpus_per_thread} -w {warm_ups} -n {timed} -c 1 -d {}{operator}{style}",
                 case.data_type.name
             );
             BenchmarkLaunch {

@@ -49,6 +49,8 @@ pub enum Algorithm {
     MeshNhr,
     /// HCCL's mesh inside each server, and halving and doubling between them.
     MeshHalvingDoubling,
+    /// RCCL's all_reduce in two steps between all pairs of a node's GPUs.
+    AllPairs,
 }
 
 names!(Algorithm {
@@ -73,6 +75,7 @@ names!(Algorithm {
     Concurrent => "concurrent",
     MeshNhr => "mesh+nhr",
     MeshHalvingDoubling => "mesh+halving-doubling",
+    AllPairs => "AllPairs",
 });
 
 impl Algorithm {

@@ -220,6 +220,7 @@ pub struct LoggedRun {
     /// These two are known from its launch, or from the part of its ranks that is listed.
     pub nodes: Option<usize>,
     pub gpus: Option<Vec<usize>>,
+    pub launch: crate::model::scenario::LaunchStyle,
     pub facts: RunFacts,
     /// Settings that the file gives, but that may not have been this run's.
     pub doubtful_env: Env,

@@ -38,6 +38,13 @@ const PRODUCTS: &[(&str, &str)] = &[
     ("v100", "v100-sxm"),
     ("l40s", "l40s"),
     ("rtxpro6000", "rtx-pro-6000"),
+    ("rtx2080ti", "rtx-2080-ti"),
+    ("rtx3090", "rtx-3090"),
+    ("rtx4090", "rtx-4090"),
+    ("rtx5090", "rtx-5090"),
+    ("teslat4", "t4"),
+    ("mi250", "mi250x"),
+    ("gfx90a", "mi250x"),
     ("mi300x", "mi300x"),
     ("mi350", "mi350x"),
     ("mi355", "mi355x"),
@@ -58,10 +65,21 @@ const PRODUCTS: &[(&str, &str)] = &[
     ("device1db5", "v100-sxm"),
     ("device2bb5", "rtx-pro-6000"),
     ("device26b9", "l40s"),
+    ("device1eb8", "t4"),
+    ("device2204", "rtx-3090"),
+    ("device2684", "rtx-4090"),
+    ("device2b85", "rtx-5090"),
+    ("device7408", "mi250x"),
+    ("device740c", "mi250x"),
     ("device74a1", "mi300x"),
 ];
 /// Products that have no model, and the nearest that has one.
 const STAND_INS: &[(&str, &str)] = &[
+    ("geforcertx2", "rtx-2080-ti"),
+    ("geforcertx3", "rtx-3090"),
+    ("geforcertx4", "rtx-4090"),
+    ("geforcertx5", "rtx-5090"),
+    ("sm75", "t4"),
     ("rtx4", "l40s"),
     ("ada", "l40s"),
     ("l4", "l40s"),
@@ -86,8 +104,14 @@ pub fn model_named<'a>(product: &str, catalog: &'a Catalog) -> Option<&'a str> {
     // lspci puts the chip first, as in `GH100 [H800]`, and with -nn it adds the maker's number.
     let product = product.replace("[10de:", "").replace("[1002:", "");
     let name = product.split_once(" [").map_or(&*product, |(_, name)| name);
-    let is_the_users = |model: &&String| PRODUCTS.iter().all(|shipped| shipped.1 != *model);
-    let own_models = catalog.gpu.keys().filter(is_the_users);
+    // A model that the table knows by name is left to it, which tells a T4 from a T400.
+    let is_listed = |model: &str| {
+        let name = folded(model);
+        let mut words =
+            PRODUCTS.iter().filter(|own| own.1 == model).flat_map(|own| own.0.split(' '));
+        words.any(|word| name.contains(word) || word.ends_with(&name))
+    };
+    let own_models = catalog.gpu.keys().filter(|model| !is_listed(model));
     let own = own_models
         .filter(|model| folded(name).contains(&folded(model)))
         .max_by_key(|model| model.len());

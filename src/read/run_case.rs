@@ -9,8 +9,7 @@ use super::sheet::{ScenarioDraft, env_table, listed, quoted};
 use crate::base::error::excerpt;
 use crate::model::catalog::Gpu;
 use crate::model::operation::Op;
-use crate::model::scenario::FaultKind;
-use crate::model::scenario::MAX_SIZE;
+use crate::model::scenario::{Buffers, FaultKind, LaunchStyle, MAX_SIZE};
 
 /// With fewer GPUs on a node, NCCL may have no NVLS though the hardware does.
 const MIN_NVLS_GPUS: usize = 3;
@@ -71,6 +70,7 @@ impl<'a> RunContext<'a> {
         let setting = &mut draft.setting;
         setting.keys.extend(run.data_type.as_ref().map(|name| ("dtype", quoted(name))));
         setting.keys.extend(run.operator.as_ref().map(|name| ("redop", quoted(name))));
+        add_launch_style(run.launch, setting);
         setting.set.extend(run.library.map(|name| ("library.name", quoted(name))));
         self.add_gpu(run, found, &mut draft, sheet);
         self.add_own_facts(&facts, facts_file, &mut draft);
@@ -280,6 +280,19 @@ impl<'a> RunContext<'a> {
         if let Some(env) = own.or(self.script.filter(|_| !shows_settings)) {
             readings.push(format!("{{ env = {} }}", env_table(env)));
         }
+    }
+}
+
+fn add_launch_style(launch: LaunchStyle, setting: &mut RunIdentity) {
+    // An excerpt of a log may have fewer ranks than its header says.
+    if launch.gpus_per_thread > 1 && setting.gpus.is_multiple_of(launch.gpus_per_thread) {
+        setting.keys.push(("gpus_per_thread", launch.gpus_per_thread.to_string()));
+    }
+    if launch.uses_cuda_graphs {
+        setting.keys.push(("cuda_graphs", "true".into()));
+    }
+    if launch.buffers != Buffers::Plain {
+        setting.keys.push(("buffers", quoted(launch.buffers.name())));
     }
 }
 

@@ -33,6 +33,17 @@ impl Accuracy {
         table
     }
 
+    /// The errors with systems left out, in the groups that are `by` something.
+    fn by_group(&self, by: &str) -> Table {
+        let mut table = Table::new(&[by, ">systems", ">peak", ">curve", ">in range"]);
+        for group in self.groups.iter().filter(|group| group.by == by) {
+            let [peak, curve] = cells(Some(group.errors));
+            let holds = group.holds_percent.map_or("-".into(), |own| format!("{own:.0}%"));
+            table.row([group.name.clone(), group.systems.to_string(), peak, curve, holds]);
+        }
+        table
+    }
+
     fn chart(&self) -> Chart {
         let peaks = || {
             self.systems
@@ -57,7 +68,7 @@ impl Accuracy {
             title: format!(
                 "Peaks{}",
                 if self.range_left_out.is_some() {
-                    ", each from a fit that left its system out"
+                    ", each from a fit that left its publisher out"
                 } else {
                     ""
                 }
@@ -114,6 +125,10 @@ impl Render for Accuracy {
             page.heading(&system.name);
             page.table(by_case(system));
         }
+        for same in self.groups.chunk_by(|a, b| a.by == b.by) {
+            page.heading(&format!("Medians by {}", same[0].by));
+            page.table(self.by_group(&same[0].by));
+        }
         page.heading("By system");
         page.table(self.by_system());
         page.list(self.systems.iter().flat_map(skipped));
@@ -129,10 +144,19 @@ impl Render for Accuracy {
             let which = if self.range_left_out.is_some() { "left-out peaks" } else { "peaks" };
             page.text(format!("The range holds {:.1}% of {which}, and its median width is {:.1}% of the prediction.", own.holds_percent, own.median_width_percent));
         }
+        if let Some(percent) = self.curve_holds_percent {
+            page.text(format!("It holds {percent:.1}% of the points of curves."));
+        }
+        if let Some(percent) = self.generation_holds_percent {
+            page.text(format!(
+                "With a whole generation of GPU left out, it holds {percent:.1}% of peaks."
+            ));
+        }
         page.text(format!(
             "Measurements above their ceiling: {}. Errors are the mean of |predicted / measured - 1|: peak at each \
              case's largest size (128 MiB or more), curve over every size of cases with ten or more. A system with \
-             left-out figures is in the shipped fit, so quote those and not its others.",
+             left-out figures is in the shipped fit, so quote those, which are from a fit that saw \
+             nothing of its publisher.",
             self.above_ceiling
         ));
         page.add_charts([self.chart()]);

@@ -109,6 +109,101 @@ fn calibrating_on_one_operation_spoils_no_other() {
     assert!(worst <= 1.0, "{worst}");
 }
 
+/// Of a system's cases, those of ten sizes or more on up to 96 GPUs.
+fn is_sweep(case: &toml::Value) -> bool {
+    let rows = case.get("measured_us").and_then(toml::Value::as_array);
+    rows.is_some_and(|rows| rows.len() >= 10) && ranks(case) <= 96
+}
+
+fn ranks(case: &toml::Value) -> i64 {
+    count(case, "nodes") * count(case, "gpus_per_node")
+}
+
+fn is_all_reduce(case: &toml::Value) -> bool {
+    case["op"].as_str() == Some("all_reduce")
+}
+
+#[test]
+fn one_all_reduce_sweep_keeps_the_median_error_of_published_sites_other_curves() {
+    let mut errors = [Vec::new(), Vec::new()];
+    for file in std::fs::read_dir("validation/measured/healthy").unwrap() {
+        let path = file.unwrap().path();
+        let system = path.file_stem().unwrap().to_str().unwrap();
+        let all: toml::Table = healthy_cases(system, is_sweep).parse().unwrap();
+        let (sweeps, others): (Vec<_>, Vec<_>) =
+            all["case"].as_array().unwrap().iter().partition(|case| is_all_reduce(case));
+        let Some(&largest) = sweeps.iter().max_by_key(|case| ranks(case)) else { continue };
+        if others.is_empty() {
+            continue;
+        }
+        let profile = calibrated(system, |case| case == largest);
+        let folder = tempfile::tempdir().unwrap();
+        let rest = healthy_cases(system, |case| others.contains(&case));
+        std::fs::write(folder.path().join("rest.toml"), rest).unwrap();
+        for (errors, profile) in errors.iter_mut().zip([None, Some(profile.path().into())]) {
+            let mut options = without(system);
+            options.profile = profile;
+            let accuracy = railcast::accuracy(Some(folder.path()), &options).unwrap();
+            errors.push(accuracy.median.curve_percent.unwrap());
+        }
+        println!("{system}: {:.1?}", errors.each_ref().map(|own| own[own.len() - 1]));
+    }
+    assert!(errors[0].len() >= 15);
+    let [before, after] = errors.map(|mut own| {
+        own.sort_by(f64::total_cmp);
+        (own[own.len() / 2] + own[(own.len() - 1) / 2]) / 2.0
+    });
+    println!("the median falls from {before:.1} to {after:.1}");
+    assert!(after <= 16.0 && after <= before + 1.0, "{before} {after}");
+}
+
+#[test]
+fn a_slow_launch_and_network_learnt_from_all_reduce_carry_over_to_all_gather() {
+    let times = |op: &str, profile: Option<&NamedTempFile>| {
+        let mut options =
+            options(&format!("case.op={op} case.sizes=[1024,8192,65536,524288,4194304,33554432]"));
+        options.profile = profile.map(|file| file.path().into());
+        let rows =
+            Scenario::from_text(&site_hardware(), options).unwrap().predict().unwrap().results;
+        Vec::from_iter(rows.iter().map(|row| (row.size_bytes, row.time_us)))
+    };
+    let truth = NamedTempFile::new().unwrap();
+    std::fs::write(&truth, "format = 1\n[values]\n'launch.hopper' = 9\n'nic_latency.ib' = 6")
+        .unwrap();
+    let rows =
+        times("all_reduce", Some(&truth)).into_iter().map(|(size, us)| format!("[{size}, {us}],"));
+    let sweep = site_hardware()
+        .replace("size = '16G'", &format!("measured_us = [{}]", String::from_iter(rows)));
+    let learnt = profile_of(&scenario(&sweep, "").calibrate().unwrap());
+    let wanted = times("all_gather", Some(&truth));
+    let [before, after] = [None, Some(&learnt)].map(|profile| {
+        let pairs = times("all_gather", profile).into_iter().zip(&wanted);
+        100.0 * pairs.map(|(own, true_row)| (true_row.1 / own.1 - 1.0).abs()).sum::<f64>() / 6.0
+    });
+    println!("the made-up site falls from {before:.1} to {after:.1}");
+    assert!(after < 0.7 * before, "{before} {after}");
+}
+
+#[test]
+fn a_profile_with_a_retired_parameter_opens_with_a_note() {
+    let predict = |text: &str| {
+        let (file, mut options) = (NamedTempFile::new().unwrap(), Options::default());
+        std::fs::write(&file, format!("format = 1\n[values]\n'nic_efficiency.ib' = 0.8\n{text}"))
+            .unwrap();
+        options.profile = Some(file.path().into());
+        Scenario::from_text(&site_hardware(), options).unwrap().predict().unwrap().results.remove(0)
+    };
+    let (plain, old) = (predict(""), predict("proxy_time = 9\n'message_cost.hopper' = 2"));
+    assert_eq!(old.time_us, plain.time_us);
+    assert!(old.time_us > 1.1 * on_site("").time_us);
+    assert!(
+        old.notes.iter().any(|note| note.contains("(message_cost, proxy_time)")),
+        "{:?}",
+        old.notes
+    );
+    assert!(!plain.notes.iter().any(|note| note.contains("no longer")));
+}
+
 #[test]
 fn a_slow_nic_under_perftest_slows_nccl_in_proportion() {
     let folder = tempfile::tempdir().unwrap();

@@ -108,7 +108,7 @@ fn every_scenario_runs_and_its_tables_fit() {
 
 #[test]
 fn the_readme_shows_real_output() {
-    let readme = include_str!("../../README.md");
+    let readme = std::fs::read_to_string("README.md").unwrap();
     let shown = readme.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
     assert!(readme.contains("cargo run -- check scenarios/reference-site.toml --exit-zero"));
     assert_eq!(text(&railcast("check scenarios/reference-site.toml --exit-zero").stdout), shown);

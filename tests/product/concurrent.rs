@@ -85,3 +85,11 @@ fn a_result_says_which_method_timed_it_and_has_typed_names() {
     let methods = (14..26).map(|power| on_site(&format!("case.size={}", 1 << power)).method);
     assert!(Vec::from_iter(methods).contains(&Some(Engine::Slice)));
 }
+
+#[test]
+fn a_job_of_tiny_messages_takes_no_bandwidth_from_another() {
+    let text = "node.gpu = 'h100-sxm'\nrails = { count = 8, rate = '400G' }\n\
+        [[case]]\nhosts = 'n[1-2]'\nsize = '256M'\ntogether = 'a'\n\
+        [[case]]\nhosts = 'n[1-2]'\nop = 'alltoall'\nsize = 256\ntogether = 'a'\nbackground = true";
+    assert_within(by(Engine::Flow, text, "").sharing.unwrap().slowdown, 0.99..=1.05);
+}

@@ -52,10 +52,10 @@ fn the_engines_agree_on_other_uncongested_collectives() {
             .unwrap()
         });
         for (flow, packet) in flow.iter().zip(&packet) {
-            let (error, allowed) = (
-                packet.time_us / flow.time_us - 1.0,
-                if flow.size_bytes >= 1 << 30 { 0.03 } else { 0.15 },
-            );
+            // A tree that is bound by its channels is 7% slower in packets: see docs/accuracy.md.
+            let when_large = if overrides == "case.algorithm=tree" { 0.08 } else { 0.03 };
+            let allowed = if flow.size_bytes >= 1 << 30 { when_large } else { 0.15 };
+            let error = packet.time_us / flow.time_us - 1.0;
             assert!(error.abs() <= allowed, "{overrides} at {}: {error:+.3}", flow.size_bytes);
         }
     }

@@ -61,7 +61,6 @@ fn keys_that_disagree_are_refused() {
         ("rails.count=0", "2 nodes need NICs"),
         ("fabric.tiers=1", "too few"),
         ("node.gpu=l40s node.interconnect=nvswitch", "has only PCIe"),
-        ("rails.link=tcp rails.gdr=true", "needs RDMA"),
         ("rails.count", "is not KEY=VALUE"),
         ("rails.count.x=1", "is not a table"),
     ] {

@@ -30,6 +30,12 @@ fn a_dry_run_prints_exact_commands_and_writes_nothing() {
             .unwrap()
             .contains(" 'NCCL_X=$(id)' ")
     );
+    let styled = commands(
+        "--launcher mpirun --set case.gpus_per_thread=4 --set case.cuda_graphs=true --set case.buffers=symmetric",
+    );
+    let styled = styled[3].as_str().unwrap();
+    assert!(styled.contains("-np 4 --map-by ppr:2:node") && styled.contains(" -g 4 "), "{styled}");
+    assert!(styled.ends_with(" -G 1 -R 2"), "{styled}");
     assert_eq!(commands("--pairs --hosts n[1-5]").as_array().unwrap().len(), 8 * 10);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }

@@ -46,8 +46,8 @@ fn a_tree_gives_each_link_its_rate_whatever_the_numbering() {
         );
     }
     assert_eq!(busbw("node.tree=[[[[0,2],[1,3]]]]"), busbw("node.tree=[[[[0,1],[2,3]]]]"));
-    // Under ACS all four hops share the switch's link to the CPU.
-    assert_within(busbw("node.tree=[[[0,1,2,3]]] node.acs=true") / one_switch, 0.24..=0.26);
+    // Under ACS all four hops share the switch's link to the CPU, which the channels' pauses do not idle.
+    assert_within(busbw("node.tree=[[[0,1,2,3]]] node.acs=true") / one_switch, 0.24..=0.27);
     let described = scenario("node = { gpu = 'mlu370-x8', tree = [[[0, 1, 2, 3, 'eth'], [4, 5]]] }\nnic = [{ name = 'eth' }]", "").describe().unwrap();
     assert_eq!((described.gpus, &described.tree[0][..]), (6, "[[0 1] [2 3] eth] [4 5]"));
     for (mistake, cause) in [

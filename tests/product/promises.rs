@@ -125,6 +125,8 @@ fn stored_shards_merge_to_what_they_hold() {
 /// Each key of `stored`, at any depth, is in `now` with a value of the same type.
 fn keeps_keys(stored: &Value, now: &Value, path: &str) {
     match (stored, now) {
+        // Its keys are causes, which come and go with the result.
+        (Value::Object(_), Value::Object(_)) if path == "rivals" => {}
         (Value::Object(keys), _) => keys.iter().for_each(|(key, own)| {
             keeps_keys(own, now.get(key).unwrap_or_else(|| panic!("{path}.{key}")), key)
         }),

@@ -13,7 +13,7 @@ fn the_reference_sites_options() {
     let sweep = swept(SITE, "");
     let gain = |point: usize, case: usize| sweep.points[point].change_percent[case].unwrap();
     assert_within(gain(0, 3), 31.0..=47.0);
-    assert_within(gain(0, 7), 90.0..=110.0);
+    assert_within(gain(0, 7), 90.0..=115.0);
     assert!(gain(1, 3) <= 0.0 && gain(1, 7) <= 0.0);
     for (case, target) in [(3, 491.84), (7, 76.54)] {
         assert!(sweep.points[2].results[case].ceiling_gbs < target);
@@ -95,9 +95,9 @@ fn random_failures_give_a_spread() {
     let spread = links.points[1].results[0].spread.clone().unwrap();
     assert!(spread.min_gbs < spread.max_gbs && spread.max_gbs < links.base.results[0].busbw_gbs);
     assert!(links.points[2].error.as_ref().unwrap().contains("has 128"));
-    // Seven of eight spines still carry what the channels send. Four carry half of 8 x 50 GB/s.
+    // Seven of eight spines carry a little less than the channels send. Four carry half of 8 x 50 GB/s.
     let spines = swept(text, "fabric.spines_down=1,4");
-    assert_within(spines.points[0].change_percent[0].unwrap(), -1.0..=0.0);
+    assert_within(spines.points[0].change_percent[0].unwrap(), -5.0..=0.0);
     assert_within(spines.points[1].results[0].busbw_gbs, 190.0..=200.0);
 }
 

@@ -138,7 +138,7 @@ fn the_page_names_hardware_in_words() {
 #[test]
 fn the_page_speaks_of_cases_that_its_table_leaves_out() {
     let many = "[[case]]\ntarget_gbs = 1\n".repeat(40);
-    let text = page(&(many + "[[case]]\ntarget_gbs = 18.7"));
+    let text = page(&(many + "[[case]]\nenv.NCCL_PROTO = 'LL'\ntarget_gbs = 18"));
     assert!(text.contains("is unlikely") && !text.contains("within reach"), "{text}");
     let text = page(&"[[case]]\n".repeat(65));
     assert_eq!(text.matches("2 rails: all").count(), 1, "{text}");

@@ -77,7 +77,7 @@ fn row(check: &str, what: &str, published: &str, simulated: f64, verdict: &str) 
         crate::base::units::trimmed(simulated, decimals)
     );
     println!("{line}");
-    let is_listed = include_str!("../../docs/validation.md").contains(&line);
+    let is_listed = std::fs::read_to_string("docs/validation.md").unwrap().contains(&line);
     assert!(
         is_listed || std::env::var_os("NEW_PAPER_TABLE").is_some(),
         "docs/validation.md lacks the row\n{line}"

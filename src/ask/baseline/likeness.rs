@@ -2,7 +2,7 @@
 
 use crate::base::units::{Bytes, GpuId};
 use crate::model::operation::{Division, Op};
-use crate::model::scenario::{Case, Statistic};
+use crate::model::scenario::{Case, LaunchStyle, Statistic};
 
 const NIC_CHOICE: &str = "NCCL_IB_HCA";
 
@@ -12,6 +12,7 @@ pub struct Likeness<'a> {
     op: Op,
     nodes: usize,
     gpus: usize,
+    launch: LaunchStyle,
     sizes: &'a [Bytes],
     algorithm: Option<&'a str>,
     settings: Vec<(&'a str, &'a str)>,
@@ -44,6 +45,7 @@ impl<'a> Likeness<'a> {
             op: case.op,
             nodes: case.nodes,
             gpus: case.gpus.len(),
+            launch: case.launch,
             sizes: &case.sizes,
             algorithm: case.algorithm.as_ref().map(|name| name.value.as_str()),
             settings: settings.filter(|(name, _)| *name != NIC_CHOICE).collect(),

@@ -17,7 +17,7 @@ const PUBLISHED_BAND_WEIGHT: f64 = 4.0;
 fn bands(fitted: &Fitted, left_out: &[Ratios], model: Model) -> BTreeMap<String, Band> {
     let mut misses = BTreeMap::<String, (BandKind, Vec<f64>)>::new();
     for (place, run) in fitted.kept_runs() {
-        let kind = |size: Bytes| predict::kind_of(run.case(), size, false);
+        let kind = |size: Bytes| predict::kind_of(run.case(), size);
         for rows in left_out[place].chunk_by(|a, b| kind(a.0) == kind(b.0)) {
             let rows = if rows[0].0 >= LARGE_SIZE { &rows[rows.len() - 1..] } else { rows };
             // A miss far outside the published band is a fault or a wrong description, and no spread of healthy runs.
@@ -59,6 +59,8 @@ pub(super) fn text(
         env!("CARGO_PKG_VERSION")
     );
     let mut scoped = String::new();
+    // The model errs too much on sends and receives for them alone to say anything of collectives.
+    let has_collective = fitted.kept_runs().any(|(_, run)| !run.case().op.is_point_to_point());
     for ((own, parameter), log) in
         parameters.iter().zip(&fitted.problem.parameters).zip(&fitted.logs)
     {
@@ -74,7 +76,8 @@ pub(super) fn text(
             )
         };
         let moved = (log - parameter.prior.log).abs();
-        if moved < 1e-3 || moved > CARRIED * parameter.prior.spread {
+        let is_large = has_collective && moved > CARRIED * parameter.prior.spread;
+        if parameter.spec.carries_over || moved < 1e-3 || is_large {
             text += &line(*log, &format!("; {interval}"));
         } else {
             text += &line(parameter.prior.log, "");

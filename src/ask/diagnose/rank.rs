@@ -75,7 +75,7 @@ impl<'a> SampledRun<'a> {
     fn of(run: &'a DiagnosedRun<'a>, model: Model) -> Self {
         let case = run.case;
         let sigma = |size: Bytes| {
-            let [low, high] = model.profile.band(predict::kind_of(case, size, false));
+            let [low, high] = predict::band_of(model.profile, case, size);
             ((high / low).ln() / (2.0 * RANGE_Z)).max(0.01)
         };
         let largest = case.sizes[case.largest_row()];
@@ -253,10 +253,13 @@ impl CauseSearch<'_> {
         samples: &[SampledRun],
         healthy: &[Vec<f64>],
     ) -> Option<WeighedSuspect<'s>> {
+        // Staging through the host may cost far more than is predicted, so any loss makes it a suspect.
+        let (staging_sigma, least_loss) =
+            if suspect.cause == CauseKind::GdrOff { (STAGING_EFFECT, 1e-3) } else { (0.0, ALIKE) };
         let weigh = |form: &Form| {
             let predicted = self.predict(samples, form)?;
             let slows = |(sample, (own, healthy)): (&SampledRun, (&Vec<f64>, &Vec<f64>))| {
-                sample.run.is_slow && own[0] < healthy[0] * (1.0 - ALIKE)
+                sample.run.is_slow && own[0] < healthy[0] * (1.0 - least_loss)
             };
             samples.iter().zip(predicted.iter().zip(healthy)).any(slows).then_some(())?;
             let fit = |&(closeness, chance): &(f64, f64)| {
@@ -264,7 +267,11 @@ impl CauseSearch<'_> {
                     figure.weight
                         * log_density(
                             (figure.measured / own).ln(),
-                            closeness * figure.sigma.hypot(ROUGHNESS * (own / healthy).ln()),
+                            closeness
+                                * figure
+                                    .sigma
+                                    .hypot(ROUGHNESS * (own / healthy).ln())
+                                    .hypot(staging_sigma),
                         )
                 };
                 chance.ln()

@@ -1,22 +1,18 @@
-//! Fits the shipped parameters to measured systems, and finds the error on each system when held out.
+//! Fits the shipped parameters to measured systems, and finds the error on each publisher when held out.
 
 mod bands;
+mod held_out;
 pub mod problem;
 pub mod solve;
 pub mod surrogate;
 
-use rayon::prelude::*;
-
-use crate::ask::accuracy::{self, Ratios, System};
+use crate::ask::accuracy::{self, System};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::units::Bytes;
 use crate::model::catalog::{Catalog, FittedPer};
-use crate::model::profile::SizeClass;
-use crate::model::profile::{HeldOutFit, LARGE_SIZE, Profile, rounded};
-use crate::sim::predict::BottleneckKind;
-use crate::sim::predict::{self, LoneCase, Model};
-use bands::{Residuals, bands};
-use problem::{CURVE_SCALE, FitPoint, FitRun, PEAK_SCALE, Problem};
+use crate::model::profile::{LARGE_SIZE, Profile};
+use crate::sim::predict::LoneCase;
+use problem::{CURVE_SCALE, FitPoint, PEAK_SCALE, Problem};
 use solve::Prior;
 
 /// Classes differ from each other by this part of the uncertainty of all of them.
@@ -31,50 +27,8 @@ pub fn fit(systems: &[System], catalog: &Catalog, progress: &dyn Fn(&str)) -> Re
     let mut problem = problem(systems, catalog)?;
     progress("all systems");
     let fitted = problem.fit()?;
-    let written = |logs: &[f64]| {
-        let mut profile = problem.profile(logs);
-        for value in profile.values.values_mut() {
-            *value = rounded(*value);
-        }
-        profile
-    };
-    let mut profile = written(&fitted);
-    progress("without each system");
-    let present: Vec<usize> = (0..systems.len())
-        .filter(|&system| problem.runs.iter().any(|run| run.system == system))
-        .collect();
-    let leave_out = |&system: &usize| {
-        let without = written(&problem.solve(|point| problem.runs[point.run].system != system));
-        score(
-            problem.runs.iter().filter(|run| run.system == system),
-            explained_from(&systems[system].0),
-            Model::new(catalog, &without),
-        )
-    };
-    let scored: Vec<(HeldOutFit, Residuals)> =
-        present.par_iter().with_max_len(1).map(leave_out).collect::<Result<_>>()?;
-    let bands_but = |place: Option<usize>| {
-        bands(
-            &scored
-                .iter()
-                .enumerate()
-                .filter(|own| Some(own.0) != place)
-                .map(|(_, own)| &own.1)
-                .collect::<Vec<_>>(),
-        )
-    };
-    profile.bands = bands_but(None);
-    for (place, (&system, (left_out, _))) in present.iter().zip(&scored).enumerate() {
-        let bands = bands_but(Some(place)).into_values().collect();
-        profile
-            .left_out
-            .insert(systems[system].0.clone(), HeldOutFit { bands, ..left_out.clone() });
-    }
-    for case in problem.runs.iter().filter(|run| !run.lone_case.departs()).map(FitRun::case) {
-        let most = profile.validated_nodes.entry(predict::domain_key(case)).or_default();
-        *most = case.nodes.max(*most);
-    }
-    Ok(profile)
+    progress("without each publisher and each generation");
+    held_out::complete(&problem, &fitted, systems)
 }
 
 fn problem<'a>(systems: &'a [System], catalog: &'a Catalog) -> Result<Problem<'a>> {
@@ -140,38 +94,4 @@ fn add_points(problem: &mut Problem, first_run: usize, least: Bytes) {
             weight,
         }));
     }
-}
-
-/// One system's runs, simulated in full. Of its large sizes, only each run's largest is a residual.
-fn score<'a>(
-    runs: impl Iterator<Item = &'a FitRun<'a>>,
-    least: Bytes,
-    model: Model,
-) -> Result<(HeldOutFit, Residuals)> {
-    let (mut all, mut residuals): (Vec<Ratios>, _) = (Vec::new(), Residuals::new());
-    for run in runs {
-        let ratio = |(row, &(size, measured)): (usize, &(Bytes, f64))| {
-            let predicted = run.lone_case.predict(size, model)?;
-            let kind = predict::kind_of(
-                run.case(),
-                size,
-                predicted.bottleneck.is(BottleneckKind::Latency),
-            );
-            let counts =
-                size >= least && (kind.size != SizeClass::Large || row + 1 == run.rows.len());
-            if counts {
-                residuals.push((kind, measured / predicted.busbw_gbs));
-            }
-            Ok((size, predicted.busbw_gbs / measured))
-        };
-        all.push(run.rows.iter().enumerate().map(ratio).collect::<Result<_>>()?);
-    }
-    let errors = accuracy::errors_of(&all);
-    let left_out = HeldOutFit {
-        peak_percent: errors.peak_percent.map(rounded),
-        curve_percent: errors.curve_percent.map(rounded),
-        values: model.profile.values.values().copied().collect(),
-        bands: Vec::new(),
-    };
-    Ok((left_out, residuals))
 }

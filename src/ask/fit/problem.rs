@@ -18,6 +18,8 @@ pub const PEAK_SCALE: f64 = 0.025;
 pub const CURVE_SCALE: f64 = 0.12;
 /// A surrogate model is refined where it is off by this part of its point's scale.
 const SURROGATE_ERROR: f64 = 0.1;
+/// How many parameters are tried at once for whether any of them matters.
+const GROUP: usize = 12;
 const ROUNDS: usize = 8;
 
 pub struct FittedParameter<'a> {
@@ -147,32 +149,71 @@ impl<'a> Problem<'a> {
     fn refine_surrogates(&mut self, logs: &[f64]) -> Result<usize> {
         let profile = self.profile(logs);
         let powers = Powers::new(logs);
-        let nudged: Vec<Profile> = (0..logs.len())
-            .map(|parameter| self.profile(&Surrogate::nudged(logs, parameter)))
-            .collect();
-        let refine = |(point, surrogate): (&FitPoint, &mut Surrogate)| {
-            let run = &self.runs[point.run];
-            let time = |profile: &Profile| {
-                check_in(self.progress)?;
-                Ok(run
-                    .lone_case
-                    .estimate(run.rows[point.row].0, Model::new(self.catalog, profile))?
-                    .micros())
-            };
-            let here = time(&profile)?;
-            let allowed = SURROGATE_ERROR * point.scale;
-            if (surrogate.time(&powers) / here - 1.0).abs() <= allowed {
-                return Ok(0);
+        let mut surrogates = std::mem::take(&mut self.surrogates);
+        let mut points: Vec<(&FitPoint, &mut Surrogate)> =
+            self.points.iter().zip(&mut surrogates).collect();
+        points.sort_by_key(|(point, _)| (point.run, point.row));
+        let refine = |points: &mut [(&FitPoint, &mut Surrogate)]| {
+            let run = &self.runs[points[0].0.run];
+            // The next size of a run mostly hangs on the same parameters.
+            let mut likely: Vec<usize> = Vec::new();
+            let mut refined = 0;
+            for (point, surrogate) in points {
+                let time = |profile: &Profile| {
+                    check_in(self.progress)?;
+                    let model = Model::new(self.catalog, profile);
+                    Ok(run.lone_case.estimate(run.rows[point.row].0, model)?.micros())
+                };
+                let here = time(&profile)?;
+                let allowed = SURROGATE_ERROR * point.scale;
+                if (surrogate.time(&powers) / here - 1.0).abs() <= allowed {
+                    continue;
+                }
+                likely
+                    .extend(surrogate.slopes(&powers).into_iter().map(|(parameter, _)| parameter));
+                let (alone, together): (Vec<usize>, Vec<usize>) =
+                    run.parameters.iter().partition(|parameter| likely.contains(parameter));
+                let groups: Vec<&[usize]> = alone.chunks(1).chain(together.chunks(GROUP)).collect();
+                let found =
+                    groups.into_par_iter().map(|group| self.effects(group, logs, here, &time));
+                let near = found.collect::<Result<Vec<_>>>()?.concat();
+                likely = near.iter().map(|(parameter, _)| *parameter).collect();
+                surrogate.add(&powers, here, &near, allowed);
+                refined += 1;
             }
-            let near: Vec<(usize, f64)> = run
-                .parameters
-                .par_iter()
-                .map(|&parameter| Ok((parameter, time(&nudged[parameter])?)))
-                .collect::<Result<_>>()?;
-            surrogate.add(&powers, here, &near, allowed);
-            Ok(1)
+            Ok(refined)
         };
-        self.points.par_iter().zip(&mut self.surrogates).map(refine).sum()
+        let refined = points.par_chunk_by_mut(|a, b| a.0.run == b.0.run).map(refine).sum();
+        self.surrogates = surrogates;
+        refined
+    }
+
+    /// The time with each parameter of a group nudged, for those that change it. Most change
+    /// nothing, so a group is tried at once, with every one nudged the slower way.
+    fn effects(
+        &self,
+        group: &[usize],
+        logs: &[f64],
+        here: f64,
+        time: &(impl Fn(&Profile) -> Result<f64> + Sync),
+    ) -> Result<Vec<(usize, f64)>> {
+        let matters =
+            |time: f64| (time / here - 1.0).abs() > Surrogate::LEAST_SHARE * Surrogate::NUDGE;
+        if let &[only] = group {
+            let near = time(&self.profile(&Surrogate::nudged(logs, only)))?;
+            return Ok(Vec::from_iter(matters(near).then_some((only, near))));
+        }
+        let mut slower = logs.to_vec();
+        for &place in group {
+            let FittedParameter { spec, name, .. } = &self.parameters[place];
+            slower[place] += if spec.is_speed(name) { -Surrogate::NUDGE } else { Surrogate::NUDGE };
+        }
+        if !matters(time(&self.profile(&slower))?) {
+            return Ok(Vec::new());
+        }
+        let (first, second) = group.split_at(group.len() / 2);
+        Ok([self.effects(first, logs, here, time)?, self.effects(second, logs, here, time)?]
+            .concat())
     }
 
     /// By point. Those that `keeps` refuses weigh nothing.

@@ -32,6 +32,9 @@ impl Surrogate {
     /// The change in a parameter's logarithm by which its share of the time is found.
     pub const NUDGE: f64 = 0.01;
 
+    /// A smaller part of the time is left out.
+    pub const LEAST_SHARE: f64 = 1e-3;
+
     pub fn nudged(logs: &[f64], parameter: usize) -> Vec<f64> {
         let mut logs = logs.to_vec();
         logs[parameter] += Self::NUDGE;
@@ -50,7 +53,7 @@ impl Surrogate {
             };
             // No cost is more than the whole time; what seems so is a jump in the simulation.
             let share = ((time - here) / growth).min(here);
-            (share > 1e-4 * here).then(|| (power, share / powers.0[power]))
+            (share > Self::LEAST_SHARE * here).then(|| (power, share / powers.0[power]))
         };
         let mut regime = Regime { fixed: 0.0, costs: near.iter().filter_map(cost).collect() };
         regime.fixed = here - regime.time(powers);

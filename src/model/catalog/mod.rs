@@ -5,6 +5,7 @@ mod listing;
 mod machine;
 pub mod nccl;
 mod release;
+pub mod vendor;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -17,7 +18,8 @@ pub use release::Release;
 
 use crate::base::error::{Error, Result, excerpt, folded, unknown};
 
-const SHIPPED: [&str; 7] = [
+const SHIPPED: [&str; 8] = [
+    include_str!("../../../models/vendors.toml"),
     include_str!("../../../models/machines.toml"),
     include_str!("../../../models/network.toml"),
     include_str!("../../../models/gpus.toml"),
@@ -102,9 +104,17 @@ pub struct Gpu {
     /// Whether its NVSwitch can add and multicast.
     #[serde(rename = "switch_adds")]
     pub switch_reduces: Option<Figure<bool>>,
+    /// Whether another GPU or a NIC can reach its memory over PCIe. Absent where they can.
+    peer_access: Option<Figure<bool>>,
     /// Whether a healthy system that the fit knows has it.
     #[serde(default)]
     pub is_measured: bool,
+}
+
+impl Gpu {
+    pub fn has_peer_access(&self) -> bool {
+        self.peer_access.as_ref().is_none_or(|has| **has)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -145,6 +155,8 @@ pub struct LinkType {
     pub nic_delay: Figure<f64>,
     pub header: Figure<u16>,
     pub hop_delay: Figure<f64>,
+    /// Where a node of it has no GDR, a CPU thread copies the data as it does for TCP.
+    pub copies_without_gdr: Option<Figure<bool>>,
     pub declared_latency: Option<Figure<f64>>,
     pub plugin_env: Option<Figure<BTreeMap<String, String>>>,
 }
@@ -180,6 +192,9 @@ pub struct Parameter {
     pub bounds: [f64; 2],
     #[serde(default)]
     pub class_priors: BTreeMap<String, f64>,
+    /// What a site's runs of one operation say of it holds for the others too.
+    #[serde(default)]
+    pub carries_over: bool,
 }
 
 impl Parameter {
@@ -216,8 +231,10 @@ pub struct Catalog {
     /// All of it, as it was written.
     #[serde(skip)]
     written: toml::Table,
+    pub vendor_tuning: Vec<vendor::VendorTuning>,
     pub hccl: hccl::HcclRules,
     pub parameter: BTreeMap<String, Parameter>,
+    pub retired_parameters: Vec<String>,
     /// No user's file changed it, so it is what the fit was made with.
     #[serde(skip)]
     pub is_shipped: bool,
@@ -329,6 +346,7 @@ impl Catalog {
         }
         self.check_machines()?;
         self.hccl.check()?;
+        self.vendor_tuning.iter().try_for_each(vendor::VendorTuning::check)?;
         for (name, link) in &self.link {
             link.header.check(&format!("link.{name}.header"), "B", 0.0, 1024.0)?;
             link.nic_delay.check(&format!("link.{name}.nic_delay"), "us", 1e-3, 1e6)?;

@@ -56,6 +56,21 @@ pub struct Rules {
     pub splits_over_queue_pairs: Figure<bool>,
     pub nvls_least_gpus: Figure<u8>,
     pub nvls_gathers: Figure<bool>,
+    /// NVLS runs all_gather and reduce_scatter on several nodes too, and the tuner has a model of that.
+    pub nvls_gathers_by_sharp: Figure<bool>,
+    /// On Blackwell, NVLS's channels and chunks follow the NICs.
+    pub tunes_nvls_to_nics: Figure<bool>,
+    pub searches_collnet_direct: Figure<bool>,
+    pub lone_gpu_takes_tree_latency: Figure<bool>,
+    /// alltoall, gather and scatter are calls of the library, and not groups of sends and receives.
+    pub has_native_alltoall: Figure<bool>,
+    pub gdr_over_c2c: Figure<bool>,
+    /// A GPU that shares a PCIe switch with a NIC does not count its CPU's other NICs as near.
+    pub switch_makes_nic_private: Figure<bool>,
+    /// How many times larger a send's chunk is on Blackwell with Arm CPUs.
+    pub grace_chunk_factor: Figure<u8>,
+    /// The most ranks of a node whose sends are scheduled together; 0 for all of them.
+    pub send_group: Figure<u8>,
     pub nvls_tree_chunks: Figure<[std::num::NonZeroU16; 2]>,
     #[serde(rename = "nvls_tree_belief")]
     pub nvls_tree_model: Figure<NvlsTreeFormula>,
@@ -112,6 +127,8 @@ pub struct Generation {
     pub tree_cap: Figure<[f64; 3]>,
     pub tree_ll128_cap: Figure<[f64; 3]>,
     pub ring_ll128_cap: Figure<f64>,
+    /// Absent where it is the same on two nodes.
+    pub two_node_ring_ll128_cap: Option<Figure<f64>>,
     pub ll_cap: Figure<f64>,
     pub nvls_channels: Figure<[u8; 2]>,
     pub nvls_share: Figure<f64>,

@@ -53,7 +53,10 @@ impl Host {
                 node.acs || troubles.contains(&Trouble::Acs),
             ),
             seen: NodeGraph::build(node, rails, &visible, false),
-            gdr: rails.gdr && !sockets && !troubles.contains(&Trouble::GdrOff),
+            gdr: rails.gdr
+                && node.gpu.has_peer_access()
+                && !sockets
+                && !troubles.contains(&Trouble::GdrOff),
             sockets,
             nvls: node.switch_reduces() && !troubles.contains(&Trouble::NvlsOff),
             slowdown: vec![1.0; node.gpus],

@@ -73,6 +73,8 @@ pub struct NodeGraph {
     uplink: Vec<Option<EdgeIndex>>,
     /// Each GPU's link to the NVSwitch.
     switch_link: Vec<EdgeIndex>,
+    /// The CPU or PCIe switch in which each GPU has its slot.
+    slots: Vec<NodeIndex>,
     sockets: usize,
     acs: bool,
 }
@@ -102,6 +104,7 @@ impl NodeGraph {
             nics: vec![],
             uplink: vec![],
             switch_link: vec![],
+            slots: vec![],
             sockets,
             acs,
         };
@@ -118,6 +121,7 @@ impl NodeGraph {
         }
         node.add_nics(spec, rails, troubles, &slots);
         node.add_gpu_links(spec);
+        node.slots = slots.gpus;
         for trouble in troubles {
             match *trouble {
                 Trouble::PcieDegraded { gpu, nic, rate } => node.narrow_pcie(gpu, nic, rate),
@@ -274,6 +278,13 @@ impl NodeGraph {
         self.graph.edge_endpoints(link).expect("links are never removed")
     }
 
+    /// Whether a GPU and a NIC are in one PCIe switch. A GPU on C2C may be so as well.
+    pub fn share_a_switch(&self, gpu: GpuId, nic: NicId) -> bool {
+        let slot = self.slots[gpu.index()];
+        let above_nic = self.uplink[self.nic(nic).index()].map(|link| self.ends(link).1);
+        matches!(self.graph[slot], Device::PcieSwitch(_)) && above_nic == Some(slot)
+    }
+
     /// A GPU's link to the NVSwitch, if there is one.
     pub fn switch_link(&self, gpu: GpuId) -> Option<EdgeIndex> {
         self.switch_link.get(gpu.index()).copied()
@@ -288,19 +299,6 @@ impl NodeGraph {
                 .find_edge(self.gpu(from), self.gpu(to))
                 .map(|link| Links::from_slice(&[link])),
         }
-    }
-
-    /// The part of its GPU's NVLink rate that one link from it has.
-    pub fn share_of_nvlink(&self, link: EdgeIndex) -> f64 {
-        if !self.switch_link.is_empty() {
-            return 1.0;
-        }
-        let own = self.graph.edges(self.ends(link).0).map(|edge| edge.weight());
-        self.graph[link].rate.gbs()
-            / own
-                .filter(|link| link.medium == Medium::NvLink)
-                .map(|link| link.rate.gbs())
-                .sum::<f64>()
     }
 
     /// The links from a device up to its CPU, and that CPU.

@@ -21,8 +21,8 @@ use crate::model::catalog::{Catalog, FittedPer};
 pub const FORMAT: u32 = 1;
 /// From this size up bandwidth decides a result, and predictions are much closer.
 pub const LARGE_SIZE: Bytes = Bytes::mib(128);
-/// Below this size the time is nearly all waiting.
-pub const MIDDLE_SIZE: Bytes = Bytes::kib(256);
+/// The key in [`Profile::bands`] of [`Profile::unfamiliar_band`].
+pub const UNFAMILIAR: &str = "unfamiliar";
 /// The ends of a range, in standard deviations of a normal distribution.
 pub const RANGE_Z: f64 = 1.644_853_627;
 
@@ -45,20 +45,28 @@ pub struct Profile {
     /// The same, for the site's own runs.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub calibrated_nodes: BTreeMap<String, usize>,
-    /// By system: the fit that left it out.
+    /// By publisher: the fit that left out all its systems.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub left_out: BTreeMap<String, HeldOutFit>,
+    /// The same by family of GPU.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub generation_left_out: BTreeMap<String, HeldOutFit>,
+    /// What a prediction with it should say of it.
+    #[serde(skip)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, default)]
 pub struct HeldOutFit {
-    /// That system's errors when the fit was made, by which a stale fit is noticed.
+    pub systems: Vec<String>,
+    /// The errors on those systems when the fit was made, by which a stale fit is noticed.
     pub peak_percent: Option<f64>,
     pub curve_percent: Option<f64>,
     /// In the order of the whole fit's keys.
     pub values: Vec<f64>,
     pub bands: Vec<Band>,
+    pub validated_nodes: Vec<usize>,
 }
 
 /// A system's mean |predicted / measured - 1|, in percent.
@@ -105,22 +113,42 @@ impl Profile {
         SHIPPED.clone()
     }
 
-    /// The fit that left one system out.
-    pub fn without(&self, system: &str) -> Result<Self> {
-        let known = self.left_out.keys().map(String::as_str);
-        let own = self.left_out.get(system).ok_or_else(|| unknown("system", system, known))?;
-        Ok(Self {
-            values: self.values.keys().cloned().zip(own.values.iter().copied()).collect(),
-            bands: self.bands.keys().cloned().zip(own.bands.iter().copied()).collect(),
-            validated_nodes: self.validated_nodes.clone(),
+    /// The fit that left out a publisher, which is named itself or by one of its systems.
+    pub fn without(&self, name: &str) -> Result<Self> {
+        let is_named = |(publisher, fit): &(&String, &HeldOutFit)| {
+            *publisher == name || fit.systems.iter().any(|system| system == name)
+        };
+        let known = self.left_out.values().flat_map(|fit| &fit.systems).map(String::as_str);
+        let (_, fit) =
+            self.left_out.iter().find(is_named).ok_or_else(|| unknown("system", name, known))?;
+        Ok(self.held_out(fit))
+    }
+
+    /// The fit that left out the whole generation of one system.
+    pub fn without_generation_of(&self, system: &str) -> Option<Self> {
+        let mut fits = self.generation_left_out.values();
+        fits.find(|fit| fit.systems.iter().any(|own| own == system)).map(|fit| self.held_out(fit))
+    }
+
+    fn held_out(&self, fit: &HeldOutFit) -> Self {
+        let nodes = self.validated_nodes.keys().cloned().zip(fit.validated_nodes.iter().copied());
+        Self {
+            values: self.values.keys().cloned().zip(fit.values.iter().copied()).collect(),
+            bands: self.bands.keys().cloned().zip(fit.bands.iter().copied()).collect(),
+            validated_nodes: nodes.filter(|(_, most)| *most > 0).collect(),
             ..Self::default()
-        })
+        }
     }
 
     /// This, with the text of a site's profile laid over it.
     pub fn under(&self, text: &str, catalog: &Catalog) -> Result<Self> {
         let own = site::read(text, self, catalog)?;
-        let mut merged = Self { left_out: BTreeMap::new(), ..self.clone() };
+        let mut merged = Self {
+            left_out: BTreeMap::new(),
+            generation_left_out: BTreeMap::new(),
+            notes: own.notes,
+            ..self.clone()
+        };
         merged.values.extend(own.values);
         merged.operation_values.extend(own.operation_values);
         merged.bands.extend(own.bands);
@@ -152,6 +180,11 @@ impl Profile {
             let moved = self.values.get(name).map_or(1.0, |shared| shared / *parameter.prior);
             (prior * moved).min(parameter.bounds[1])
         })
+    }
+
+    /// What is added to a band, for hardware or a scale that the fit has not seen.
+    pub fn unfamiliar_band(&self) -> Band {
+        self.bands.get(UNFAMILIAR).copied().unwrap_or([1.0; 2])
     }
 
     pub fn band(&self, kind: BandKind) -> Band {

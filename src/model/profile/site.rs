@@ -1,5 +1,7 @@
 //! Reads and checks a site's profile, which its owner may have edited.
 
+use std::collections::BTreeSet;
+
 use toml::de::DeTable;
 
 use super::{Band, FORMAT, Profile};
@@ -23,7 +25,8 @@ pub fn read(text: &str, under: &Profile, catalog: &Catalog) -> Result<Profile> {
     };
     // A later format may have keys that this one lacks, so its number is looked at first.
     check_format(&text.parse().map_err(invalid)?)?;
-    let own: Profile = toml::from_str(&text).map_err(invalid)?;
+    let mut own: Profile = toml::from_str(&text).map_err(invalid)?;
+    drop_retired(&mut own, catalog);
     let at_key = |table: &str, key: &str, error: Error| {
         placed(offset_of(&text, table, key), error.message())
     };
@@ -36,6 +39,25 @@ pub fn read(text: &str, under: &Profile, catalog: &Catalog) -> Result<Profile> {
         check_band(key, band, under).map_err(|error| at_key("bands", key, error))?;
     }
     Ok(own)
+}
+
+/// An earlier release may have written parameters that the model no longer has.
+fn drop_retired(profile: &mut Profile, catalog: &Catalog) {
+    let mut dropped = BTreeSet::new();
+    for values in [&mut profile.values, &mut profile.operation_values] {
+        values.retain(|key, _| {
+            let name = key.split('.').next().unwrap_or(key);
+            let is_retired = catalog.retired_parameters.iter().any(|own| own == name);
+            dropped.extend(is_retired.then(|| name.to_owned()));
+            !is_retired
+        });
+    }
+    if !dropped.is_empty() {
+        profile.notes.push(format!(
+            "the profile sets parameters that the model no longer has, and those are ignored ({}); run `railcast calibrate` again",
+            Vec::from_iter(dropped).join(", ")
+        ));
+    }
 }
 
 fn offset_of(text: &str, table: &str, key: &str) -> Option<usize> {

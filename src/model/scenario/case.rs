@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::document::Origin;
 use super::fault::Fault;
 use super::field::{Field, Section};
+use super::launch::LaunchStyle;
 use super::library::Setting;
 use super::overrides::Override;
 use super::provenance::CaseFiles;
@@ -72,6 +73,7 @@ pub struct Case {
     pub shift: usize,
     /// The GPUs that take part on every node, in the order of their ranks.
     pub gpus: Vec<GpuId>,
+    pub launch: LaunchStyle,
     pub split: Option<RankSplit>,
     /// The nodes and GPUs of one copy, as they were written. The fields above hold all copies.
     pub shape: [usize; 2],
@@ -201,6 +203,7 @@ impl Case {
             round: section.read("round", |f| f.count(0..=usize::MAX))?,
             flows,
             shift: section.read("shift", |f| f.count(1..=ranks.max(2) - 1))?.unwrap_or(ranks / 2),
+            launch: LaunchStyle::read(section, gpus.len())?,
             gpus,
             split,
             sizes,

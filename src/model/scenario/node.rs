@@ -183,6 +183,11 @@ impl NodeSpec {
         }
     }
 
+    /// Whether `node.tree` gives a NIC a place of its own.
+    pub fn lists_nic(&self, name: &str) -> bool {
+        self.sockets.iter().any(|socket| tree::gpus_beside(socket, name).is_some())
+    }
+
     /// The links of one GPU.
     pub fn link_count(&self) -> f64 {
         self.gpu.links.as_ref().map_or(0.0, |links| f64::from(**links))

@@ -96,7 +96,13 @@ impl Rails {
             };
             let rate = field("rate")
                 .map_or(Ok(Rate::from_gbit_s(*node.platform.usual_nic)), Field::rate)?;
-            let (link_name, link) = read_link(field("link"), node, catalog)?;
+            let (link_name, link) = match read_link(field("link"), node, catalog)? {
+                // Only Google's transports bring TCP to GPU memory: TCPX on four NICs, TCPXO on eight.
+                ("tcp", _) if section.read("gdr", Field::flag)? == Some(true) => {
+                    catalog::find("link", if count > 4 { "tcpxo" } else { "tcpx" }, &catalog.link)?
+                }
+                named => named,
+            };
             let ports = field("ports").map_or(Ok(1), |f| f.count(1..=MAX_PORTS))?;
             let pcie = field("pcie").map(|f| f.pcie(node.pcie)).transpose()?;
             let table = tables.get(index).copied().unwrap_or(absent);

@@ -37,11 +37,13 @@ pub fn schema(catalog: &Catalog) -> Value {
             ("case", "dtype") => names(&DataType::NAMES),
             ("case", "redop") => names(&Operator::NAMES),
             ("case", "shortcuts") => names(&super::Shortcuts::NAMES),
+            ("case", "buffers") => names(&super::Buffers::NAMES),
             ("case", "copies") => json!(["fill"]),
             ("fault", "kind") => names(&FaultKind::NAMES),
             (
                 _,
-                "background" | "gdr" | "sharp" | "acs" | "polarized" | "net_plugin" | "host_costs",
+                "background" | "cuda_graphs" | "gdr" | "sharp" | "acs" | "polarized" | "net_plugin"
+                | "host_costs",
             ) => {
                 json!([true, false])
             }

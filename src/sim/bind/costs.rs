@@ -4,7 +4,7 @@ use crate::base::units::{ByteCost, Bytes, Delay, Rate};
 use crate::model::catalog::Catalog;
 use crate::model::cluster::{Host, Medium};
 use crate::model::profile::{Classes, Profile};
-use crate::model::scenario::{LibrarySpec, PlainCosts};
+use crate::model::scenario::{Case, LaunchStyle, PlainCosts};
 use crate::sim::schedule::{Launch, Protocol, Schedule};
 
 /// What stands for no limit at all: the solver needs every load to take some time.
@@ -41,30 +41,35 @@ impl ReductionCost {
 pub struct Costs {
     launch: Delay,
     group_launch: Delay,
+    ll128_launch: Delay,
+    launch_style: LaunchStyle,
+    enqueue_call: Delay,
+    enqueue_message: Delay,
     tail_cost: f64,
     /// What the two NICs add to a raw write.
     raw_latency: Delay,
-    /// A step between two GPUs, by protocol.
-    step: [Delay; 3],
+    /// From one GPU to the next.
+    pub hop_latency: Delay,
+    /// What a thread block spends on each slice besides copying it, under Simple.
+    pub simple_pause: Delay,
+    /// What each protocol adds to a step's latency, in which the thread block is free.
+    protocol_latency: [Delay; 3],
     /// A channel's time per byte, by protocol.
     channel: [ByteCost; 3],
     pub drain_per_byte: ByteCost,
     /// By link of the node.
     pub links: Vec<ByteCost>,
     pub nvls_efficiency: f64,
-    pub nvls_latency: Delay,
-    pub nvls_sync: Delay,
-    pub nvls_cost: f64,
+    pub nvls_head_wait: Delay,
+    nvls_cost: f64,
     pub nvls_network_cost: f64,
     pub message_sync: Delay,
-    pub message_cost: f64,
+    pub message_per_byte: ByteCost,
     pub message_link_cost: f64,
-    /// Under LL, and under the others.
-    proxy_time: [Delay; 2],
-    pub proxy_poll: Delay,
     pub branch_latency: Delay,
+    pub proxy_post: Delay,
+    pub proxy_poll: Delay,
     pub flag_scan_per_byte: ByteCost,
-    pub pcie_latency: Delay,
     pub pcie_efficiency: f64,
     pub cpu_read_efficiency: f64,
     pub staging_efficiency: f64,
@@ -73,14 +78,14 @@ pub struct Costs {
     pub socket_latency: Delay,
     /// By NIC.
     pub nics: Vec<NicCosts>,
-    pub net_simple_latency: Delay,
     pub plain: PlainCosts,
     /// Absent where reducing is free.
     pub reduction: Option<ReductionCost>,
 }
 
 impl Costs {
-    pub fn new(profile: &Profile, catalog: &Catalog, host: &Host, library: &LibrarySpec) -> Self {
+    pub fn new(profile: &Profile, catalog: &Catalog, host: &Host, case: &Case) -> Self {
+        let library = &case.setup.library;
         let on_link = |link: &str, name: &str| match catalog.parameter[name].prior.unit.as_str() {
             "us" if !library.host_costs => 0.0,
             "GB/s" if !library.host_costs => BOUNDLESS_GBS,
@@ -115,7 +120,7 @@ impl Costs {
         });
         let time = |name: &str| Delay::from_micros(ratio(name));
         let per_byte = |name: &str| Rate::from_gbs(ratio(name)).byte_cost();
-        let nvlink_efficiency = ratio("nvlink_efficiency") * ratio("model_efficiency");
+        let nvlink_efficiency = ratio("nvlink_efficiency");
         let between_sockets_efficiency = ratio("between_sockets_efficiency");
         let pcie_efficiency = ratio("pcie_efficiency");
         let efficiency = |medium| match medium {
@@ -125,13 +130,19 @@ impl Costs {
         };
         Self {
             launch: time("launch"),
+            ll128_launch: time("ll128_launch"),
             group_launch: time("group_launch"),
+            launch_style: case.launch,
+            enqueue_call: time("enqueue_call"),
+            enqueue_message: time("enqueue_message"),
             tail_cost: ratio("tail_cost"),
             proxy_poll: time("proxy_poll"),
+            proxy_post: time("proxy_post"),
             branch_latency: time("branch_latency"),
             flag_scan_per_byte: per_byte("flag_scan_rate"),
-            step: [Delay::ZERO, time("ll128_latency"), time("simple_latency")]
-                .map(|added| time("hop_latency") + added),
+            hop_latency: time("hop_latency"),
+            simple_pause: time("simple_pause"),
+            protocol_latency: [Delay::ZERO, time("ll128_latency"), time("simple_latency")],
             channel: [ratio("ll_cost"), ratio("ll128_cost"), 1.0]
                 .map(|cost| per_byte("channel_rate") * cost),
             drain_per_byte: per_byte("drain_rate"),
@@ -148,15 +159,12 @@ impl Costs {
                 0.0
             }),
             nvls_efficiency: ratio("nvls_efficiency"),
-            nvls_latency: time("nvls_latency"),
-            nvls_sync: time("nvls_sync"),
+            nvls_head_wait: time("nvls_head_wait"),
             nvls_cost: ratio("nvls_cost"),
             nvls_network_cost: ratio("nvls_network_cost"),
             message_sync: time("message_sync"),
             message_link_cost: ratio("message_link_cost"),
-            proxy_time: [time("ll_proxy_time"), time("proxy_time")],
-            message_cost: ratio("message_cost"),
-            pcie_latency: time("pcie_latency"),
+            message_per_byte: per_byte("message_rate"),
             pcie_efficiency,
             cpu_read_efficiency: ratio("cpu_read_efficiency"),
             staging_efficiency: ratio("staging_efficiency"),
@@ -165,31 +173,50 @@ impl Costs {
             socket_latency: Delay::from_micros(on_link("tcp", "nic_latency")),
             nics: nics.collect(),
             reduction,
-            net_simple_latency: time("net_simple_latency"),
         }
     }
 
     pub fn launch(&self, schedule: &Schedule) -> Delay {
         match schedule.launch {
-            Launch::Kernel { is_grouped: true, .. } => self.launch + self.group_launch,
-            Launch::Kernel { is_grouped: false, .. } => self.launch,
+            Launch::Kernel { enqueued, .. } if enqueued.by_each_rank > 0.0 => {
+                self.launch + self.group_launch
+            }
+            Launch::Kernel { .. } if schedule.protocol == Some(Protocol::LL128) => {
+                self.launch + self.ll128_launch
+            }
+            Launch::Kernel { .. } => self.launch,
             Launch::Raw => Delay::ZERO,
         }
     }
 
+    /// A benchmark enqueues its next call while this one runs, so a call takes the longer of the
+    /// GPUs' time and this, which is its thread's.
+    pub fn enqueue_time(&self, schedule: &Schedule) -> Delay {
+        match schedule.launch {
+            Launch::Kernel { enqueued, .. } if !self.launch_style.uses_cuda_graphs => {
+                let for_each_gpu = self.enqueue_call + self.enqueue_message * enqueued.by_each_rank;
+                for_each_gpu * self.launch_style.gpus_per_thread as f64
+                    + self.enqueue_message * enqueued.by_root
+            }
+            _ => Delay::ZERO,
+        }
+    }
+
     pub fn completion(&self, schedule: &Schedule) -> Delay {
-        let Launch::Kernel { last_slice, .. } = schedule.launch else { return self.raw_latency };
+        let Launch::Kernel { last_copies, .. } = schedule.launch else { return self.raw_latency };
         // The latest of n channels is behind their mean by an amount that grows as ln n.
-        let channels = schedule.channels.max(1) as f64;
-        self.drain_per_byte.of(last_slice.as_f64()) * self.tail_cost * channels.ln()
+        let lateness = self.tail_cost * (schedule.channels.max(1) as f64).ln();
+        self.drain_per_byte.of(last_copies.drained.as_f64()) * lateness
+            + self.nvls_copy_per_byte().of(last_copies.gathered.as_f64())
     }
 
-    pub fn proxy_time(&self, protocol: Protocol) -> Delay {
-        self.proxy_time[usize::from(protocol != Protocol::LL)]
+    /// A channel scattering its input to the heads, or gathering their sums.
+    pub fn nvls_copy_per_byte(&self) -> ByteCost {
+        self.channel_per_byte(Protocol::Simple) * self.nvls_cost
     }
 
-    pub fn step(&self, protocol: Protocol) -> Delay {
-        self.step[protocol as usize]
+    pub fn protocol_latency(&self, protocol: Protocol) -> Delay {
+        self.protocol_latency[protocol as usize]
     }
 
     pub fn channel_per_byte(&self, protocol: Protocol) -> ByteCost {

@@ -8,6 +8,7 @@ mod plain;
 mod resource;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -56,8 +57,19 @@ pub struct Path {
     pub receive: Vec<Load>,
     /// From the end of the phases until the receiver can use it.
     pub latency: Delay,
+    /// Under LL and LL128 the flags travel with the data, so a GPU passes on the first of a slice
+    /// while the rest is still coming. A NIC waits for the whole slice, but its receiver does not.
+    pub first_pass: Option<FirstPass>,
     /// For word of a free slot to reach the sender.
     pub credit_latency: Delay,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum FirstPass {
+    /// It leaves so long after the slice's start.
+    After(Delay),
+    /// It leaves when the second phase starts.
+    WhenForwarded,
 }
 
 /// What the packet engine is to carry.
@@ -81,6 +93,7 @@ impl Path {
         self.forward.clear();
         self.receive.clear();
         self.wire = None;
+        self.first_pass = None;
         self.latency = Delay::ZERO;
         self.credit_latency = Delay::ZERO;
     }
@@ -105,6 +118,11 @@ pub trait Bind {
 
     /// From when a rank is ready for a call until it can send.
     fn launch(&self, _: OperationId, _: Rank) -> Picos {
+        Picos::ZERO
+    }
+
+    /// The least time from when a call's first rank is ready until any returns.
+    fn least_duration(&self, _: OperationId) -> Picos {
         Picos::ZERO
     }
 
@@ -171,6 +189,8 @@ pub struct Binder<'a> {
     /// By [`OperationId`]; absent for one that makes no call.
     operations: Vec<Option<BoundOperation<'a>>>,
     fabric_model: FabricModel<'a>,
+    /// Of the communicators that share GPUs, in order. Each has a proxy thread of its own.
+    first_channels: Vec<usize>,
     is_pooled: bool,
     flowlets: RefCell<network::FlowletRoutes>,
 }
@@ -184,6 +204,8 @@ impl<'a> Binder<'a> {
         let calls = || operations.iter().flatten();
         let nodes = calls().flat_map(|call| call.ranks).map(|(node, _)| node.index() + 1).max();
         let channels = calls().map(|call| call.first_channel + call.schedule.channels).max();
+        let first_channels =
+            Vec::from_iter(BTreeSet::from_iter(calls().map(|call| call.first_channel)));
         let (is_pooled, shares) = match fabric_model {
             FabricModel::Links => (site.router.is_pooled(), Vec::new()),
             FabricModel::Packets => (false, Vec::new()),
@@ -192,11 +214,19 @@ impl<'a> Binder<'a> {
         let resources = Resources::new(
             &site.cluster,
             nodes.unwrap_or(0),
-            channels.unwrap_or(0),
+            [channels.unwrap_or(0), first_channels.len()],
             is_pooled,
             shares,
         );
-        Self { site, resources, operations, fabric_model, is_pooled, flowlets: RefCell::default() }
+        Self {
+            site,
+            resources,
+            operations,
+            fabric_model,
+            first_channels,
+            is_pooled,
+            flowlets: RefCell::default(),
+        }
     }
 
     fn has_packets(&self) -> bool {
@@ -232,6 +262,8 @@ impl<'a> Binder<'a> {
             resources: &self.resources,
             communicator: call.communicator,
             channel: call.first_channel + usize::from(transfer.copy.channel),
+            proxy: self.first_channels.partition_point(|&first| first < call.first_channel),
+            ranks: (call.ranks, rank.index()),
             streams: call.schedule.streams.len() as f64,
         }
     }
@@ -266,6 +298,10 @@ impl Bind for Binder<'_> {
         self.costs(operation, rank).launch(self.call(operation).schedule).rounded()
     }
 
+    fn least_duration(&self, operation: OperationId) -> Picos {
+        self.costs(operation, Rank(0)).enqueue_time(self.call(operation).schedule).rounded()
+    }
+
     fn completion(&self, operation: OperationId, rank: Rank) -> Picos {
         self.costs(operation, rank).completion(self.call(operation).schedule).rounded()
     }
@@ -293,7 +329,13 @@ impl Bind for Binder<'_> {
                     }
                     _ => from.within_domain(transfer, to, path),
                 }
+                let is_on_wire = path.wire.is_some();
+                to.copy_in(
+                    transfer,
+                    if is_on_wire { &mut path.receive } else { &mut path.forward },
+                );
                 self.add_plain_costs(transfer, [from, to], path);
+                path.first_pass = from.first_pass(transfer);
             }
             (End::Gpu(rank), End::Sharp(tree), Via::Sharp(nic)) => {
                 at(rank).copy_out(transfer, path);

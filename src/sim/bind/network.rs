@@ -5,7 +5,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::node::BoundGpu;
-use super::{Binder, Direction, FabricModel, Load, Path, Redirection, Resource, ResourceId, Wire};
+use super::{
+    Binder, Direction, FabricModel, Load, NodePart, Path, Redirection, Resource, ResourceId, Wire,
+};
 use crate::base::error::{Error, Result};
 use crate::base::random::{below, mix};
 use crate::base::units::{ByteCost, Delay, NicId, Rate, TreeId};
@@ -70,17 +72,17 @@ impl Binder<'_> {
         for (end, using, direction) in
             [(sender, route.out, Direction::Out), (to, route.into, Direction::In)]
         {
-            // A proxy thread posts each slice, and can post only so many in a second.
-            let posting = if matches!(transfer.copy.task, Task::Plain { .. }) {
-                ByteCost::ZERO
-            } else {
-                end.costs.proxy_time(transfer.copy.protocol).per(self.wire_slice(transfer))
-            };
             let is_ll = transfer.copy.protocol == Protocol::LL
-                && matches!(transfer.copy.task, Task::Pipelined | Task::RingLoop { .. });
+                && matches!(
+                    transfer.copy.task,
+                    Task::Pipelined | Task::UpAndDown | Task::RingLoop { .. }
+                );
             let scanning = if is_ll { end.costs.flag_scan_per_byte } else { ByteCost::ZERO };
             let moving = self.nic_per_byte(end, using.nic, epoch).max(scanning);
-            let per_byte = moving.max(posting).max(if sockets {
+            let rails = &end.host.rails;
+            let is_copied =
+                !rails.gdr && rails.link.copies_without_gdr.as_ref().is_some_and(|own| **own);
+            let per_byte = moving.max(if sockets || is_copied {
                 end.costs.socket_per_byte
             } else {
                 ByteCost::ZERO
@@ -93,6 +95,15 @@ impl Binder<'_> {
                 path,
             );
         }
+        if !matches!(transfer.copy.task, Task::Plain { .. }) {
+            // A proxy thread posts each slice, and can post only so many in a second.
+            let posting = |end: BoundGpu| {
+                let per_byte = end.costs.proxy_post.per(transfer.slice_bytes());
+                end.load(NodePart::Proxy(end.gpu, end.proxy), per_byte)
+            };
+            // The receiver posts its buffer before the sender can write to it.
+            path.write.extend([sender, to].map(posting));
+        }
         let nics = if sockets {
             from.costs.socket_latency
         } else {
@@ -101,8 +112,9 @@ impl Binder<'_> {
         path.latency += match transfer.copy.task {
             Task::Plain { .. } if from.costs.plain.startup.is_some() => Delay::ZERO,
             Task::Plain { .. } => nics,
-            _ if transfer.copy.protocol == Protocol::Simple => nics + from.costs.net_simple_latency,
-            Task::Pipelined => nics + from.costs.branch_latency,
+            Task::UpAndDown if transfer.copy.protocol != Protocol::Simple => {
+                nics + from.costs.branch_latency
+            }
             _ => nics,
         };
         path.credit_latency += nics + flight;
@@ -199,10 +211,6 @@ impl Binder<'_> {
                 * end.costs.nics[nic.index()].efficiency,
         )
         .byte_cost()
-    }
-
-    fn wire_slice(&self, transfer: &Transfer) -> f64 {
-        transfer.slice_bytes() * transfer.copy.protocol.wire_ratio()
     }
 
     /// Bytes on a cable for each byte of payload.
@@ -356,8 +364,7 @@ impl Binder<'_> {
         path.wire = self.has_packets().then_some(Wire::Sharp { tree: id, member, direction });
         // Up and down together make one network step.
         let nics = end.costs.nics[using.nic.index()].latency;
-        path.latency += (nics + end.costs.net_simple_latency) / 2.0
-            + if self.has_packets() { Delay::ZERO } else { flight };
+        path.latency += nics / 2.0 + if self.has_packets() { Delay::ZERO } else { flight };
         path.credit_latency += nics / 2.0 + flight;
         Ok(())
     }

@@ -2,13 +2,19 @@
 
 use petgraph::graph::{EdgeIndex, NodeIndex};
 
-use super::{Costs, Direction, Load, NodePart, Path, Resources};
-use crate::base::units::{ByteCost, CommunicatorId, Delay, GpuId, NodeId};
+use super::{Costs, Direction, FirstPass, Load, NodePart, Path, Resources};
+use crate::base::units::{ByteCost, CommunicatorId, Delay, GpuId, NodeId, Place};
 use crate::model::cluster::{Device, Distance, Host, reverse};
 use crate::sim::schedule::{Blocks, NicUse, Protocol, Task, Transfer, Via};
 
 /// The payload of one pass under LL: 8 bytes for each of 512 threads.
 const LL_PASS: f64 = 4096.0;
+
+/// The payload of one warp's pass under LL128. NCCL 2.27.7, device/prims_ll128.h, GenericOp.
+const LL128_WARP_PASS: f64 = 1920.0;
+
+/// More parts than this are blocks of a rail, which go to its head together.
+const MAX_NVLS_HEADS: u32 = 32;
 
 /// The GPU at one end of a transfer, and its node as it is just then.
 #[derive(Clone, Copy)]
@@ -20,6 +26,9 @@ pub struct BoundGpu<'a> {
     pub resources: &'a Resources,
     pub communicator: CommunicatorId,
     pub channel: usize,
+    pub proxy: usize,
+    /// The ranks of its operation, and its own place among them.
+    pub ranks: (&'a [Place], usize),
     /// How many streams the transfer's operation has.
     pub streams: f64,
 }
@@ -65,24 +74,29 @@ impl BoundGpu<'_> {
     pub fn through_nvswitch(self, transfer: &Transfer, direction: Direction, path: &mut Path) {
         let up = self.switch_link();
         // A head's sum goes back by warps of its own, so only scattering the input takes the channel's time.
-        if direction == Direction::Out && matches!(transfer.blocks, Blocks::Input { .. }) {
-            let copying = self.costs.channel_per_byte(Protocol::Simple) * self.costs.nvls_cost;
-            self.load_channel(copying + self.costs.nvls_sync.per(transfer.slice_bytes()), path);
+        let mut waiting = ByteCost::ZERO;
+        if let (Direction::Out, Blocks::Input { parts }) = (direction, transfer.blocks) {
+            let heads = f64::from(parts.min(MAX_NVLS_HEADS));
+            waiting = (self.costs.nvls_head_wait * heads).per(transfer.slice_bytes());
+            self.load_channel(self.costs.nvls_copy_per_byte() + waiting, path);
         }
         let sharing = if transfer.copy.task == Task::NvlsAndNetwork {
             self.costs.nvls_network_cost
         } else {
             1.0
         };
+        // The input is scattered in the GPU's own memory first, and then the switch reads it.
         self.load_links(
             &[if direction == Direction::Out { up } else { reverse(up) }],
             1.0,
-            &mut path.write,
+            &mut path.forward,
         );
-        path.write
-            .push(self.load(NodePart::Nvls(self.gpu, direction), self.nvls_per_byte() * sharing));
-        path.latency = self.costs.nvls_latency;
-        path.credit_latency = self.costs.step(Protocol::LL);
+        path.forward.push(self.load(
+            NodePart::Nvls(self.gpu, direction),
+            self.nvls_per_byte() * sharing + waiting / self.streams,
+        ));
+        path.latency = self.costs.hop_latency + self.costs.protocol_latency(Protocol::Simple);
+        path.credit_latency = self.costs.hop_latency;
     }
 
     /// Loads what every send by a thread block does, whatever its transport.
@@ -91,11 +105,11 @@ impl BoundGpu<'_> {
         if transfer.copy.task != Task::NvlsAndNetwork {
             self.load_channel(self.channel_cost(transfer), path);
         }
-        // A message's fence is the wait that its channel is charged for, so it is not a delay as well.
-        let is_message = matches!(transfer.copy.task, Task::Message { .. });
-        path.latency =
-            self.costs.step(if is_message { Protocol::LL } else { transfer.copy.protocol });
-        path.credit_latency = self.costs.step(Protocol::LL);
+        path.latency = self.costs.hop_latency;
+        if !matches!(transfer.copy.task, Task::Message { .. }) {
+            path.latency += self.costs.protocol_latency(transfer.copy.protocol);
+        }
+        path.credit_latency = self.costs.hop_latency;
     }
 
     /// To a GPU of the same node, or of one that NVLink reaches.
@@ -108,7 +122,7 @@ impl BoundGpu<'_> {
             Via::Through(relay) => {
                 self.over_nvlink(transfer, self.beside(relay), path);
                 self.beside(relay).over_nvlink(transfer, to, path);
-                path.latency += self.costs.step(Protocol::LL);
+                path.latency += self.costs.hop_latency;
             }
             Via::Pcie => {
                 let first = path.write.len();
@@ -117,48 +131,95 @@ impl BoundGpu<'_> {
                     wire,
                     &mut path.write,
                 );
-                self.idle_while_draining(transfer, 1.0, &mut path.write[first]);
-                path.latency += self.costs.pcie_latency;
+                self.idle_in_pauses(transfer, 1.0, &mut path.write[first]);
             }
             Via::HostMemory => {
                 let first = path.write.len();
                 let cpu = self.stage(Direction::Out, wire, &mut path.write);
-                self.idle_while_draining(transfer, 1.0, &mut path.write[first]);
+                self.idle_in_pauses(transfer, 1.0, &mut path.write[first]);
                 self.load_links(&graph.host_path(cpu, graph.gpu(to.gpu)), wire, &mut path.forward);
                 self.slow_to_staging(path.forward.last_mut());
-                path.latency += self.costs.pcie_latency;
             }
             Via::Net(_) | Via::Sharp(_) => unreachable!("it leaves the node"),
         }
     }
 
+    /// See [`Path::first_pass`].
+    pub fn first_pass(self, transfer: &Transfer) -> Option<FirstPass> {
+        let protocol = transfer.copy.protocol;
+        let is_chained = matches!(
+            transfer.copy.task,
+            Task::Pipelined | Task::UpAndDown | Task::Fanned { .. } | Task::RingLoop { .. }
+        );
+        let waited_for = match protocol {
+            _ if !is_chained => return None,
+            Protocol::LL => transfer.slice_bytes().min(LL_PASS),
+            Protocol::LL128 => transfer.slice_bytes().min(LL128_WARP_PASS),
+            Protocol::Simple => return None,
+        };
+        if matches!(transfer.via, Via::Net(_)) {
+            return Some(FirstPass::WhenForwarded);
+        }
+        let copying =
+            self.costs.channel_per_byte(Protocol::Simple).of(waited_for * protocol.wire_ratio());
+        Some(FirstPass::After(copying * self.slowdown()))
+    }
+
+    /// What a collective's channel does besides sending: its wait for each slice, and in each loop
+    /// of a ring the copy of the last chunk out of its buffer.
+    fn pauses(self, transfer: &Transfer) -> ByteCost {
+        let waiting = match transfer.copy.protocol {
+            Protocol::Simple => self.costs.simple_pause.per(transfer.slice_bytes()),
+            Protocol::LL | Protocol::LL128 => ByteCost::ZERO,
+        };
+        match transfer.copy.task {
+            Task::Pipelined | Task::UpAndDown => waiting,
+            Task::Fanned { peers } => waiting / f64::from(peers),
+            Task::RingLoop { steps } => waiting + self.costs.drain_per_byte / f64::from(steps),
+            _ => ByteCost::ZERO,
+        }
+    }
+
+    /// The receiver's channel copies a message out of its buffer, beside sending its own.
+    pub fn copy_in(self, transfer: &Transfer, phase: &mut Vec<Load>) {
+        if matches!(transfer.copy.task, Task::Message { .. })
+            && transfer.via != Via::OwnMemory
+            && transfer.copy.protocol == Protocol::Simple
+        {
+            let channel = NodePart::Channel(self.gpu, self.channel);
+            phase.push(self.load(channel, self.costs.message_per_byte * self.slowdown()));
+        }
+    }
+
     fn channel_cost(self, transfer: &Transfer) -> ByteCost {
-        let mut copy = self.costs.channel_per_byte(transfer.copy.protocol);
-        if transfer.copy.protocol == Protocol::LL {
-            // Its threads move one line each and then wait, and the first such pass is the step's own latency.
-            let later_passes = (transfer.slice_bytes() / LL_PASS).ceil() - 1.0;
-            copy *= (later_passes * LL_PASS / transfer.slice_bytes()).max(1e-3);
+        let protocol = transfer.copy.protocol;
+        let slice = transfer.slice_bytes();
+        let mut copy = self.costs.channel_per_byte(protocol);
+        if protocol == Protocol::LL && slice > LL_PASS {
+            // Its threads move one line each and then wait, so a pass that is partly empty takes as long.
+            copy *= (slice / LL_PASS).ceil() * LL_PASS / slice;
         }
         match transfer.copy.task {
-            Task::Pipelined | Task::NvlsAndNetwork | Task::Raw { .. } | Task::Plain { .. } => copy,
-            Task::RingLoop { steps } => copy + self.costs.drain_per_byte / f64::from(steps),
-            Task::Message { peers, parts } => {
-                let waits =
-                    transfer.copy.protocol == Protocol::Simple && transfer.via != Via::OwnMemory;
+            Task::Message { peers, parts, .. } => {
+                let waits = protocol == Protocol::Simple && transfer.via != Via::OwnMemory;
                 // One proxy thread serves the channels of a message in turn.
                 let polled =
                     if matches!(transfer.via, Via::Net(_)) { f64::from(parts) } else { 0.0 };
                 let sync = self.costs.message_sync + self.costs.proxy_poll * polled;
                 let wait = if waits { sync / f64::from(peers) } else { Delay::ZERO };
-                copy * self.costs.message_cost + wait.per(transfer.slice_bytes())
+                let is_plain_copy = protocol == Protocol::Simple || transfer.via == Via::OwnMemory;
+                (if is_plain_copy { self.costs.message_per_byte } else { copy }) + wait.per(slice)
             }
+            // While half of its warps pause, the others copy.
+            Task::UpAndDown => copy + self.pauses(transfer) / 2.0,
+            _ => copy + self.pauses(transfer),
         }
     }
 
     /// Sends and receives are not in step with each other as a collective's are, and leave gaps on
     /// NVLink. A NIC queues what it is given, and has none.
     fn link_cost(self, transfer: &Transfer) -> f64 {
-        if matches!(transfer.copy.task, Task::Message { .. }) {
+        if matches!(transfer.copy.task, Task::Message { is_two_way: true, .. }) {
             self.costs.message_link_cost
         } else {
             1.0
@@ -179,16 +240,32 @@ impl BoundGpu<'_> {
             wire,
             &mut path.write,
         );
-        self.idle_while_draining(transfer, graph.share_of_nvlink(link), &mut path.write[first]);
+        self.idle_in_pauses(transfer, self.share_of_nvlink(link), &mut path.write[first]);
     }
 
-    /// A GPU's channels move in step, so its link idles while they all copy a ring's last chunk out.
-    /// `share` of those channels take this link.
-    fn idle_while_draining(self, transfer: &Transfer, share: f64, link: &mut Load) {
-        if let Task::RingLoop { steps } = transfer.copy.task {
-            link.cost +=
-                self.costs.drain_per_byte / f64::from(steps) / (self.streams * share).max(1.0);
+    /// The GPUs of this node that take part.
+    fn ranks_here(self) -> impl Iterator<Item = GpuId> {
+        let (all, own) = self.ranks;
+        let is_here = move |place: &&Place| place.0 == self.node;
+        let before = all[..own].iter().rev().take_while(is_here);
+        before.chain(all[own..].iter().take_while(is_here)).map(|place| place.1)
+    }
+
+    /// The part of its GPU's channels that one link has: that of its rate to the GPUs that take part.
+    fn share_of_nvlink(self, link: EdgeIndex) -> f64 {
+        let graph = &self.host.graph;
+        if graph.switch_link(self.gpu).is_some() {
+            return 1.0;
         }
+        let gbs = |link: EdgeIndex| graph.graph[link].rate.gbs();
+        let to_peers = self.ranks_here().filter_map(|peer| graph.nvlink_path(self.gpu, peer));
+        gbs(link) / to_peers.map(|links| gbs(links[0])).sum::<f64>().max(gbs(link))
+    }
+
+    /// A GPU's channels move in step, so its link idles while they all pause.
+    /// `share` of those channels take this link.
+    fn idle_in_pauses(self, transfer: &Transfer, share: f64, link: &mut Load) {
+        link.cost += self.pauses(transfer) / (self.streams * share).max(1.0);
     }
 
     /// Loads the way between the GPU and the memory of its own CPU, and returns that CPU.

@@ -4,7 +4,7 @@ use super::node::BoundGpu;
 use super::{Binder, NodePart, Path};
 use crate::base::random::Random;
 use crate::base::units::{ByteCost, Delay};
-use crate::sim::schedule::{Blocks, Protocol, Task, Transfer, Via};
+use crate::sim::schedule::{Blocks, Task, Transfer, Via};
 
 /// The cost of a pass over memory that is free; the solver needs it to take some time.
 const NEXT_TO_NOTHING: ByteCost = ByteCost(1e-6);
@@ -19,7 +19,7 @@ impl Binder<'_> {
         let Task::Plain { blocks, arrivals } = transfer.copy.task else { return };
         let plain = from.costs.plain;
         path.credit_latency = Delay::ZERO;
-        path.latency += plain.startup.map_or(from.costs.step(Protocol::LL), Delay::from);
+        path.latency += plain.startup.map_or(from.costs.hop_latency, Delay::from);
         if plain.jitter.0 > 0 {
             let round = if let Blocks::Listed { round, .. } = transfer.blocks { round } else { 0 };
             let names = [

@@ -25,8 +25,8 @@ pub enum Resource {
 }
 
 impl Resource {
-    pub fn is_channel(self) -> bool {
-        matches!(self, Self::OfNode(_, NodePart::Channel(..)))
+    pub fn is_of_one_communicator(self) -> bool {
+        matches!(self, Self::OfNode(_, NodePart::Channel(..) | NodePart::Proxy(..)))
     }
 }
 
@@ -41,6 +41,8 @@ pub enum NodePart {
     Staging(usize),
     /// A GPU's memory, as it reduces blocks.
     Memory(GpuId),
+    /// The CPU thread that posts a GPU's slices to the network. Each communicator has its own.
+    Proxy(GpuId, usize),
     /// A thread block.
     Channel(GpuId, usize),
 }
@@ -48,8 +50,9 @@ pub enum NodePart {
 #[derive(Clone, Debug)]
 pub struct Resources {
     channels: usize,
+    proxies: usize,
     /// Where each kind of [`NodePart`] starts within a node, and then the node's total.
-    starts: [usize; 7],
+    starts: [usize; 8],
     first_cable: usize,
     first_pool: usize,
     first_share: usize,
@@ -61,7 +64,7 @@ impl Resources {
     pub fn new(
         cluster: &Cluster,
         nodes: usize,
-        channels: usize,
+        [channels, proxies]: [usize; 2],
         pooled: bool,
         shares: Vec<UplinkPool>,
     ) -> Self {
@@ -77,9 +80,10 @@ impl Resources {
             2 * gpus,
             most(NodeGraph::socket_count),
             gpus,
+            gpus * proxies,
             gpus * channels,
         ];
-        let mut starts = [0; 7];
+        let mut starts = [0; 8];
         for (kind, count) in counts.into_iter().enumerate() {
             starts[kind + 1] = starts[kind] + count;
         }
@@ -91,9 +95,10 @@ impl Resources {
         } else {
             (fabric.graph.edge_count(), 0)
         };
-        let first_cable = nodes * starts[6];
+        let first_cable = nodes * starts[7];
         Self {
             channels,
+            proxies,
             starts,
             first_cable,
             first_pool: first_cable + cables,
@@ -117,9 +122,10 @@ impl Resources {
             NodePart::Nvls(gpu, direction) => (2, 2 * gpu.index() + direction as usize),
             NodePart::Staging(socket) => (3, socket),
             NodePart::Memory(gpu) => (4, gpu.index()),
-            NodePart::Channel(gpu, channel) => (5, gpu.index() * self.channels + channel),
+            NodePart::Proxy(gpu, proxy) => (5, gpu.index() * self.proxies + proxy),
+            NodePart::Channel(gpu, channel) => (6, gpu.index() * self.channels + channel),
         };
-        ResourceId::new(node.index() * self.starts[6] + self.starts[kind] + offset)
+        ResourceId::new(node.index() * self.starts[7] + self.starts[kind] + offset)
     }
 
     pub fn of_cable(&self, link: EdgeIndex) -> ResourceId {
@@ -147,8 +153,8 @@ impl Resources {
         } else if let Some(cable) = id.index().checked_sub(self.first_cable) {
             return Resource::Cable(EdgeIndex::new(cable));
         }
-        let node = id.index() / self.starts[6];
-        let within = id.index() % self.starts[6];
+        let node = id.index() / self.starts[7];
+        let within = id.index() % self.starts[7];
         let kind = self.starts.partition_point(|&start| start <= within) - 1;
         let offset = within - self.starts[kind];
         let direction = [Direction::Out, Direction::In][offset % 2];
@@ -158,6 +164,7 @@ impl Resources {
             2 => NodePart::Nvls(GpuId::new(offset / 2), direction),
             3 => NodePart::Staging(offset),
             4 => NodePart::Memory(GpuId::new(offset)),
+            5 => NodePart::Proxy(GpuId::new(offset / self.proxies), offset % self.proxies),
             _ => NodePart::Channel(GpuId::new(offset / self.channels), offset % self.channels),
         };
         Resource::OfNode(NodeId::new(node), part)

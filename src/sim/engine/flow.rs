@@ -47,6 +47,8 @@ pub struct FlowEngine<'a, B> {
     in_flight: EventQueue<Handle>,
     interrupted: Vec<Pending<'a>>,
     tally: Tally,
+    /// The part of `tally` that is asked in the second phase.
+    forward_tally: Tally,
     usage: UsageMeter,
     now: Picos,
     /// How long the flow had run that ended last.
@@ -130,6 +132,7 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             in_flight: EventQueue::new(),
             interrupted: Vec::new(),
             tally: Tally::new(resources),
+            forward_tally: Tally::new(resources),
             usage: UsageMeter::new(resources),
             now: Picos::ZERO,
             latest_life: Picos::ZERO,
@@ -182,14 +185,19 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
         for (pending, transfer) in transfers() {
             self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
             self.tally.add(path.loads(), transfer.slice_bytes());
+            self.forward_tally.add(&path.forward, transfer.slice_bytes());
         }
         for (&pending, transfer) in transfers() {
             let whole_bytes = transfer.bytes.as_f64();
             self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
             self.usage.record(path.loads(), pending.share_left * whole_bytes);
-            // The phases overlap but for one slice, whose time in the faster phase is therefore extra.
             let phases = path.phases().map(|phase| self.tally.slowest(phase));
-            let tail = FlowTail::After(Picos::nearest(path.latency.0 + phases[0].min(phases[1])));
+            // The phases overlap but for one slice. What its two phases take in turn, beyond the
+            // time at the busiest resource, is therefore extra.
+            let in_turn = self.tally.slowest_without(&self.forward_tally, &path.write)
+                + self.forward_tally.slowest(&path.forward);
+            let extra = (in_turn - phases[0].max(phases[1])).max(0.0);
+            let tail = FlowTail::After(Picos::nearest(path.latency.0 + extra));
             self.fluid.add(
                 path.loads(),
                 pending.share_left * whole_bytes,
@@ -198,6 +206,7 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             );
         }
         self.tally.clear();
+        self.forward_tally.clear();
         Ok(())
     }
 }

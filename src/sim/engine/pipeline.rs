@@ -9,8 +9,8 @@ use super::shape::{Course, Overlap, SendWindow, StageShape};
 use crate::base::error::Result;
 use crate::base::random::mix;
 use crate::base::units::ByteCost;
-use crate::sim::bind::{Load, Path, ResourceId};
-use crate::sim::schedule::{Transfer, Work};
+use crate::sim::bind::{FirstPass, Load, Path, ResourceId};
+use crate::sim::schedule::{Hop, Transfer, Work};
 
 /// A stage as one flow.
 pub struct StageFlow {
@@ -48,6 +48,12 @@ impl Tally {
         phase.iter().map(|load| self.picos[load.resource.index()]).fold(0.0, f64::max)
     }
 
+    /// The same, for what was not also added to `part`.
+    pub fn slowest_without(&self, part: &Self, phase: &[Load]) -> f64 {
+        let resources = phase.iter().map(|load| load.resource.index());
+        resources.map(|id| self.picos[id] - part.picos[id]).fold(0.0, f64::max)
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = (ResourceId, f64)> {
         self.touched
             .drain(..)
@@ -67,6 +73,7 @@ struct BoundHop {
     window: u32,
     slice_bytes: f64,
     latency: f64,
+    first_pass: Option<FirstPass>,
     credit_latency: f64,
     /// If its route was hashed: the same for like-placed hops of stages that take the same route.
     route_hash: u64,
@@ -76,6 +83,18 @@ struct BoundHop {
 impl BoundHop {
     fn crossing(&self) -> f64 {
         self.phase_times[0] + self.phase_times[1] + self.latency
+    }
+
+    /// From the start of a slice until the next hop can start on it.
+    fn head_crossing(&self) -> f64 {
+        let [write, forward] = self.phase_times;
+        self.latency
+            + match self.first_pass {
+                Some(FirstPass::After(pass)) => pass.0.min(write + forward),
+                // In a cycle, the next hop's first phase overlaps this one's second.
+                Some(FirstPass::WhenForwarded) => write.max(forward),
+                None => write + forward,
+            }
     }
 
     fn loads<'a>(&self, all: &'a [Load], phases: Range<usize>) -> &'a [Load] {
@@ -143,6 +162,7 @@ impl BoundStages {
             window: hop.window.into(),
             slice_bytes: hop.slice_bytes(),
             latency: self.path.latency.0,
+            first_pass: self.path.first_pass,
             credit_latency: self.path.credit_latency.0,
             route_hash: 0,
             phase_times: [0.0; 2],
@@ -209,22 +229,16 @@ impl BoundStages {
             Work::Ring(ring) => (
                 ring.hops[0].slices,
                 Course::Cycle {
-                    crossings: hops.iter().map(BoundHop::crossing).collect(),
+                    crossings: hops.iter().map(BoundHop::head_crossing).collect(),
+                    rest_of_slice: hops
+                        .iter()
+                        .map(|hop| hop.crossing() - hop.head_crossing())
+                        .fold(0.0, f64::max),
                     lag: ring.lag,
                 },
             ),
             Work::Pipeline(plan) => {
-                let mut arrivals: Vec<f64> = Vec::with_capacity(hops.len());
-                for (hop, planned) in hops.iter().zip(*plan) {
-                    arrivals.push(
-                        hop.crossing()
-                            + planned.upstream().map(|before| arrivals[before]).fold(0.0, f64::max),
-                    );
-                }
-                (
-                    plan[0].send.slices,
-                    Course::Open { first_slice: arrivals.into_iter().fold(0.0, f64::max) },
-                )
+                (plan[0].send.slices, Course::Open { first_slice: first_slice(hops, plan) })
             }
             Work::Transfer(_) => unreachable!("a lone transfer is a flow already"),
         };
@@ -237,4 +251,23 @@ impl BoundStages {
             shape,
         }
     }
+}
+
+/// When the whole of the first slice has come to the end of the longest path.
+fn first_slice(hops: &[BoundHop], plan: &[Hop]) -> f64 {
+    // By hop: when the next can start, and when all of the slice is there.
+    let mut arrivals: Vec<[f64; 2]> = Vec::with_capacity(hops.len());
+    for (hop, planned) in hops.iter().zip(plan) {
+        let [start, upstream_whole] = [0, 1]
+            .map(|end| planned.upstream().map(|before| arrivals[before][end]).fold(0.0, f64::max));
+        let [write, forward] = hop.phase_times;
+        let whole = (start + write).max(upstream_whole) + forward + hop.latency;
+        let head = match hop.first_pass {
+            Some(FirstPass::After(_)) => start + hop.head_crossing(),
+            Some(FirstPass::WhenForwarded) => whole - forward,
+            None => whole,
+        };
+        arrivals.push([head, whole]);
+    }
+    arrivals.iter().map(|[_, whole]| *whole).fold(0.0, f64::max)
 }

@@ -33,8 +33,14 @@ pub struct SendWindow {
 pub enum Course {
     /// The time of the first slice's longest path.
     Open { first_slice: f64 },
-    /// The time of one slice on each hop, and the slices that each hop may be ahead of the last.
-    Cycle { crossings: Vec<f64>, lag: u32 },
+    Cycle {
+        /// By hop: from the start of a slice until the next hop can start on it.
+        crossings: Vec<f64>,
+        /// What is still to come of a slice then, where it is passed straight on.
+        rest_of_slice: f64,
+        /// The slices that each hop may be ahead of the last.
+        lag: u32,
+    },
 }
 
 impl StageShape {
@@ -48,7 +54,7 @@ impl StageShape {
             f64::from(self.window_waits()) * self.window.round_trip / f64::from(self.slices);
         match &self.course {
             Course::Open { .. } => by_window,
-            Course::Cycle { crossings, lag } => by_window
+            Course::Cycle { crossings, lag, .. } => by_window
                 .max(crossings.iter().sum::<f64>() / crossings.len() as f64 / f64::from(*lag)),
         }
     }
@@ -74,9 +80,9 @@ impl StageShape {
     /// The time for `slices` slices that no window holds back.
     fn unwindowed_time(&self, slices: u32, period: f64) -> f64 {
         let queueing = f64::from(slices - 1) * period;
-        let (crossings, lag) = match &self.course {
+        let (crossings, rest_of_slice, lag) = match &self.course {
             Course::Open { first_slice } => return first_slice + queueing,
-            Course::Cycle { crossings, lag } => (crossings, *lag),
+            Course::Cycle { crossings, rest_of_slice, lag } => (crossings, *rest_of_slice, *lag),
         };
         // Each hop crossed after the first takes the place of `lag` periods.
         let step = period * f64::from(lag);
@@ -86,7 +92,7 @@ impl StageShape {
         let laps = if lap_gain > 0.0 { (most / hops).saturating_sub(1) } else { 0 };
         let longest = (most - laps * hops).min(2 * hops);
         let gains = crossings.iter().map(|crossing| crossing - step).cycle().take(hops + longest);
-        laps as f64 * lap_gain + best_run(gains, longest) + step + queueing
+        laps as f64 * lap_gain + best_run(gains, longest) + step + queueing + rest_of_slice
     }
 }
 

@@ -7,8 +7,8 @@ use super::fluid::Fluid;
 use super::queue::EventQueue;
 use super::{Arrivals, TransferEngine, Usage, UsageMeter};
 use crate::base::error::Result;
-use crate::base::units::Picos;
-use crate::sim::bind::{Bind, Path, Wire};
+use crate::base::units::{Delay, Picos};
+use crate::sim::bind::{Bind, FirstPass, Path, Wire};
 use crate::sim::schedule::{Handle, Signal, Stepper, Transfer, TransferId, Work};
 
 /// Takes slices from NIC to NIC, and delivers each transfer's in order.
@@ -37,6 +37,7 @@ impl NicTransport for NoTransport {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum SliceEvent {
+    BeginToArrive(TransferId),
     Arrive(TransferId),
     Credit(TransferId),
 }
@@ -91,10 +92,12 @@ impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> 
         }
         while let Some((_, event)) = self.events.pop_by(now) {
             match event {
+                SliceEvent::BeginToArrive(id) => self.stepper.began_to_arrive(id),
                 SliceEvent::Arrive(id) => {
                     self.last_arrival = now;
-                    if let Some(handle) = self.stepper.arrived(id) {
-                        arrivals.push((now, handle));
+                    match self.stepper.arrived(id) {
+                        Some(handle) => arrivals.push((now, handle)),
+                        None => self.release_downstream(id)?,
                     }
                 }
                 SliceEvent::Credit(id) => self.stepper.credited(id),
@@ -120,6 +123,11 @@ impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> 
                 }
                 Signal::Send { id, slice } => {
                     self.connect(id, slice)?;
+                    if let Some(FirstPass::After(pass)) =
+                        self.connections[id.index()].path.first_pass
+                    {
+                        self.announce_first_pass(id, pass);
+                    }
                     self.start_phase(id, SliceStep::Write)?;
                 }
             }
@@ -219,10 +227,28 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         Ok(())
     }
 
+    fn announce_first_pass(&mut self, id: TransferId, pass: Delay) {
+        // Rounded down, so that it never comes after the whole slice, whose arrival ends the transfer.
+        let delay = Picos((pass + self.connections[id.index()].path.latency).0 as u64);
+        self.events.push(self.now + delay, SliceEvent::BeginToArrive(id));
+    }
+
+    /// Hops that started on the first bytes of a slice now have the rest of it.
+    fn release_downstream(&mut self, id: TransferId) -> Result<()> {
+        for next in self.stepper.downstream(id) {
+            if self.stepper.has_left(next) {
+                self.launch_if_free(next)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Starts the next written slice on its way, once the one before it has left the sender.
     fn launch_if_free(&mut self, id: TransferId) -> Result<()> {
         let connection = &mut self.connections[id.index()];
-        if connection.launched == connection.written || connection.launched > connection.forwarded {
+        if connection.launched >= connection.written.min(self.stepper.supplied(id))
+            || connection.launched > connection.forwarded
+        {
             return Ok(());
         }
         connection.launched += 1;
@@ -230,6 +256,9 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         match connection.path.wire {
             Some(_) => self.transport.send(id, self.now)?,
             None => connection.carried += 1,
+        }
+        if let Some(FirstPass::WhenForwarded) = self.connections[id.index()].path.first_pass {
+            self.announce_first_pass(id, Delay::ZERO);
         }
         self.start_phase(id, SliceStep::Forward)?;
         if receiver_was_idle { self.start_phase(id, SliceStep::Receive) } else { Ok(()) }

@@ -18,7 +18,7 @@ use crate::base::units::Bytes;
 use crate::model::algorithm::Algorithm;
 use crate::model::catalog::Catalog;
 use crate::model::operation::Op;
-use crate::model::scenario::{Case, LibraryKind};
+use crate::model::scenario::{Buffers, Case, LibraryKind};
 use crate::sim::schedule::{Launch, Schedule, Transfer};
 use crate::sim::site::Site;
 use crate::sim::workload::RankGroup;
@@ -134,7 +134,11 @@ impl Communicator {
         let uses_library = ops.iter().any(|op| !op.is_raw());
         Ok(Self {
             planners,
-            notes: if uses_library { notes_on_hardware(case) } else { Vec::new() },
+            notes: if uses_library {
+                [notes_on_hardware(case), notes_on_launch(case)].concat()
+            } else {
+                Vec::new()
+            },
         })
     }
 
@@ -166,6 +170,25 @@ impl Communicator {
     pub fn algorithms(&self, op: Op) -> Vec<Algorithm> {
         self.planner(op).map_or(Vec::new(), Planner::algorithms)
     }
+}
+
+fn notes_on_launch(case: &Case) -> Vec<Note> {
+    let buffers = match case.launch.buffers {
+        Buffers::Plain => None,
+        Buffers::Registered => Some("registered buffers (-R 1) are"),
+        Buffers::Symmetric => Some("symmetric kernels (-R 2) are"),
+    };
+    let mut notes = Vec::from_iter(buffers.map(|what| {
+        Note::departure(format!(
+            "{what} not modelled and can be much faster, so the range reaches the ceiling"
+        ))
+    }));
+    if case.launch.uses_cuda_graphs {
+        notes.push(Note::departure(
+            "CUDA graphs (-G) take away the host's time for each call; no measured system ran with them",
+        ));
+    }
+    notes
 }
 
 fn notes_on_hardware(case: &Case) -> Vec<Note> {

@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{BottleneckKind, Engine, Evidence, Explanation, FlowTime, Model};
 use crate::base::error::name_of;
-use crate::base::units::{Bytes, Picos};
+use crate::base::units::Picos;
 use crate::model::catalog::Interconnect;
 use crate::model::operation::Op;
-use crate::model::profile::{
-    BandKind, LARGE_SIZE, LinkClass, MIDDLE_SIZE, OpClass, Profile, SizeClass,
-};
+use crate::model::profile::Profile;
 use crate::model::scenario::{Case, FaultTarget, LibraryKind, LinkKind, Routing};
 
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
@@ -19,6 +17,11 @@ const UNEVEN: f64 = 1.2;
 
 /// The key under which a profile records that runs like this one were measured.
 pub fn domain_key(case: &Case) -> String {
+    Profile::domain_key(&case.setup.node.gpu.family, &joined_by(case), case.op.name())
+}
+
+/// What joins a case's GPUs, as in `nvswitch+ib+sharp`.
+pub(super) fn joined_by(case: &Case) -> String {
     let mut joined_by = name_of(case.setup.node.interconnect, &Interconnect::NAMES).to_owned();
     if case.nodes > 1 && case.setup.node.nvlink_domain_nodes > 1 {
         joined_by += "+domain";
@@ -30,31 +33,7 @@ pub fn domain_key(case: &Case) -> String {
             if case.setup.fabric.sharp { "+sharp" } else { "" }
         );
     }
-    Profile::domain_key(&case.setup.node.gpu.family, &joined_by, case.op.name())
-}
-
-/// Which band a result takes. A large call that waits more than it sends is as unsure as a middling one.
-pub fn kind_of(case: &Case, size: Bytes, mostly_waits: bool) -> BandKind {
-    let is_alone = case.nodes <= case.setup.node.nvlink_domain_nodes;
-    let link = match case.setup.rails.link_kind() {
-        _ if is_alone && case.setup.node.interconnect == Interconnect::NvSwitch => {
-            LinkClass::NvSwitch
-        }
-        _ if is_alone => LinkClass::Direct,
-        _ if !case.setup.rails.link.rdma => LinkClass::Tcp,
-        LinkKind::InfiniBand => LinkClass::InfiniBand,
-        _ => LinkClass::Ethernet,
-    };
-    let size = match size {
-        _ if size < MIDDLE_SIZE => SizeClass::Small,
-        _ if size < LARGE_SIZE || mostly_waits => SizeClass::Middle,
-        _ => SizeClass::Large,
-    };
-    BandKind {
-        link,
-        op: if case.op.is_point_to_point() { OpClass::Messages } else { OpClass::Collective },
-        size,
-    }
+    joined_by
 }
 
 pub(super) fn evidence(
@@ -157,6 +136,14 @@ pub(super) fn notes(
         notes.push(format!("{why}, and the flow engine has no queues, pauses or losses; use the packet engine (--engine packet)"));
     }
     notes
+}
+
+pub(super) fn bound_by_enqueueing(case: &Case) -> String {
+    let remedy = match case.launch.gpus_per_thread {
+        1 => "CUDA graphs (case.cuda_graphs) would be quicker".into(),
+        gpus => format!("it launches {gpus} GPUs in turn (case.gpus_per_thread)"),
+    };
+    format!("at small sizes the CPU thread that enqueues the calls sets their time; {remedy}")
 }
 
 /// What happens in this run that only packets show.

@@ -2,10 +2,12 @@
 
 use super::simulation::TimedRun;
 use super::{
-    BottleneckKind, Explanation, FlowTime, Model, Prediction, Simulation, Split, caveats, idle_keys,
+    Explanation, FlowTime, Model, Prediction, Simulation, Split, band_of, caveats, idle_keys,
 };
 use crate::base::error::{Error, Result};
 use crate::base::units::{Bytes, JobId, Picos};
+use crate::model::scenario::Buffers;
+use crate::sim::bind::Bind;
 use crate::sim::schedule::{End, Stage, Stream};
 use crate::sim::workload::PlacedCase;
 
@@ -49,11 +51,9 @@ impl Simulation<'_> {
             )));
         }
         let bottleneck = explanation.bottleneck();
-        let band = model.profile.band(caveats::kind_of(
-            case,
-            size,
-            bottleneck.is(BottleneckKind::Latency),
-        ));
+        let [low, high] = band_of(model.profile, case, size).map(|end| busbw_gbs * end);
+        let high =
+            if case.launch.buffers == Buffers::Plain { high.min(ceiling_gbs) } else { ceiling_gbs };
         let streams = schedule.streams.iter().zip(&run.outcome.stream_finishes[call.index()]);
         let flows: Option<Vec<FlowTime>> =
             case.op.is_raw().then(|| streams.filter_map(flow_time).collect());
@@ -64,6 +64,10 @@ impl Simulation<'_> {
             }
         }
         notes.extend(caveats::notes(case, &explanation, flows.as_deref(), model.engine));
+        if run.binder.least_duration(call) >= time {
+            notes.push(caveats::bound_by_enqueueing(case));
+        }
+        notes.extend(model.profile.notes.iter().cloned());
         let fabric = &self.site.cluster.fabric;
         notes.extend(idle_keys::notes(case, nodes, fabric, &explanation, model.engine));
         for (name, how) in &run.approximations {
@@ -82,8 +86,8 @@ impl Simulation<'_> {
             time_us: time.micros(),
             algbw_gbs: moved.as_f64() / time.micros() / 1e3,
             busbw_gbs,
-            low_gbs: busbw_gbs * band[0],
-            high_gbs: (busbw_gbs * band[1]).min(ceiling_gbs),
+            low_gbs: low,
+            high_gbs: high,
             ceiling_gbs,
             ceiling_reason: ceiling.map_or("a single rank sends nothing".into(), |ceiling| {
                 ceiling.in_words(case, size)

@@ -225,7 +225,7 @@ fn kind(resource: Resource, cluster: &Cluster) -> BottleneckKind {
         },
         NodePart::NicEngine(..) => BottleneckKind::Nic,
         NodePart::Nvls(..) => BottleneckKind::NvLink,
-        NodePart::Staging(_) => BottleneckKind::Host,
+        NodePart::Staging(_) | NodePart::Proxy(..) => BottleneckKind::Host,
         NodePart::Memory(_) => BottleneckKind::Memory,
         NodePart::Channel(..) => BottleneckKind::Channel,
     }
@@ -277,6 +277,7 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
         ),
         NodePart::Staging(socket) => (format!("the memory of CPU {socket}"), None),
         NodePart::Memory(gpu) => (format!("the memory of GPU {gpu}, adding blocks"), None),
+        NodePart::Proxy(gpu, _) => (format!("the proxy thread of GPU {gpu}"), None),
         NodePart::Channel(gpu, channel) => (format!("channel {channel} of GPU {gpu}"), None),
     };
     (format!("node {node}, {name}"), rate)

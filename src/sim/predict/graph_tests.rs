@@ -75,7 +75,7 @@ impl<'a> Graph<'a> {
         let planned = PlannedWorkload::new(self.workload.clone(), plan);
         let profile = Profile::shipped();
         let model = Model::new(&CATALOG, &profile);
-        let costs = |host| Costs::new(model.profile, &CATALOG, host, &self.case.setup.library);
+        let costs = |host| Costs::new(model.profile, &CATALOG, host, self.case);
         let costs: Arc<[Costs]> = self.site.cluster.hosts.kinds.iter().map(costs).collect();
         run(&planned, &Binder::new(&self.site, planned.bound_operations(|_| costs.clone()), fabric))
     }

@@ -101,8 +101,8 @@ fn usage_during_job(place: usize, run: &TimedRun, solo: &SoloRun) -> Vec<Usage> 
     for &(id, own) in &solo.usage {
         let resource = solo.resources.resource(id);
         let id = resources.id_of(resource).index();
-        // Thread blocks are numbered anew when jobs share a GPU, and no other job uses them.
-        let all = if resource.is_channel() {
+        // Thread blocks and proxies are numbered anew when jobs share a GPU, and no other job uses them.
+        let all = if resource.is_of_one_communicator() {
             own.scaled(job.iterations as f64)
         } else {
             run.outcome.usage[id]

@@ -10,6 +10,7 @@ mod idle_keys;
 mod jobs;
 mod limits;
 mod lone;
+mod range;
 mod result;
 mod simulation;
 mod sweep;
@@ -19,9 +20,10 @@ mod what_if;
 
 use rayon::prelude::*;
 
-pub use caveats::{UNEVEN_RAILS, domain_key, kind_of};
+pub use caveats::{UNEVEN_RAILS, domain_key};
 pub use explain::{Bottleneck, BottleneckKind, Explanation, LinkLoad};
 pub use lone::LoneCase;
+pub use range::{band_of, kind_of, kinds_of, unfamiliarity};
 pub use result::{Evidence, FlowTime, Prediction, Sharing, Split, Spread};
 pub use simulation::{Simulation, classes};
 pub use sweep::SizeSweep;

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Engine, Model};
 use crate::base::error::{Error, Result};
+use crate::base::progress::Progress;
 use crate::base::units::Bytes;
 use crate::model::catalog::Catalog;
 use crate::model::ceiling::Ceiling;
@@ -173,9 +174,9 @@ impl<'a> Simulation<'a> {
         let costs = |call: Call| {
             let find = || -> Arc<[Costs]> {
                 let profile = model.profile.for_operation(call.op.name());
-                let library = &self.case_of(call).setup.library;
+                let case = self.case_of(call);
                 let kinds = self.site.cluster.hosts.kinds.iter();
-                kinds.map(|host| Costs::new(&profile, model.catalog, host, library)).collect()
+                kinds.map(|host| Costs::new(&profile, model.catalog, host, case)).collect()
             };
             known
                 .entry((self.owners[call.communicator.index()], call.op))
@@ -186,7 +187,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Proves that every call's schedule does its operation.
-    pub fn verify(&self, planned: &PlannedWorkload) -> Result<()> {
+    pub fn verify(&self, planned: &PlannedWorkload, progress: Option<&dyn Progress>) -> Result<()> {
         planned.try_for_each_call(|call, schedule, participants| {
             let case = self.case_of(call).calling(call.op);
             let postcondition = Postcondition {
@@ -195,7 +196,7 @@ impl<'a> Simulation<'a> {
                 size: call.size,
                 division: &case.division,
             };
-            schedule::verify(schedule, participants, postcondition, self.site.seed)
+            schedule::verify(schedule, participants, postcondition, self.site.seed, progress)
         })
     }
 
@@ -244,7 +245,7 @@ impl<'a> Simulation<'a> {
                 Ok(timed)
             }
             Engine::Slice => {
-                self.verify(planned)?;
+                self.verify(planned, progress)?;
                 let binder = self.binder(planned, FabricModel::Links, model);
                 let outcome = run::by_slices(planned, &binder, progress)?;
                 Ok(self.timed(plan, binder, outcome, Engine::Slice))

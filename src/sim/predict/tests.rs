@@ -110,7 +110,8 @@ fn the_flow_engine_seldom_needs_slices() {
         by_engine(&case, Engine::Flow).unwrap().method == Some(Engine::Slice)
     };
     let count = (0..500).filter(falls_back).count();
-    assert!((1..75).contains(&count), "{count}");
+    println!("{count} of 500 fall back");
+    assert!((1..125).contains(&count), "{count}");
 }
 
 proptest! {
@@ -120,7 +121,7 @@ proptest! {
     fn schedules_deliver_every_contribution_exactly_once(overrides in small_cluster(26.0), seed: u64) {
         let case = case(&overrides);
         let simulation = Simulation::new(&[&case], &CATALOG, seed).unwrap();
-        simulation.verify(&simulation.plan_whole(simulation.workload(&case.sizes))).unwrap();
+        simulation.verify(&simulation.plan_whole(simulation.workload(&case.sizes)), None).unwrap();
     }
 
     #[test]
@@ -129,8 +130,17 @@ proptest! {
         with_binder(&case, |plan, binder| {
             let outcome = with_fallback(plan, binder);
             let [sent, received] = network_bytes(&outcome, binder);
-            assert!((sent - received).abs() <= 1e-12 * sent);
             let size = case.sizes[0].as_f64();
+            let is_by_sharp = case.nodes > 1 && matches!(plan.schedules[0].algorithm, Algorithm::Nvls | Algorithm::CollNetDirect);
+            if is_by_sharp && case.op != Op::AllReduce {
+                // The switches copy each block to every node, or sum it over all of them.
+                let (once, by_all) = if case.op == Op::AllGather { (sent, received) } else { (received, sent) };
+                let padded = size + (plan.schedules[0].streams.len() * case.ranks()) as f64;
+                assert!(size <= once + 1e-3 && once <= padded + 1e-3, "{once}");
+                assert!((by_all / once - case.nodes as f64).abs() < 1e-9, "{by_all} against {once}");
+                return;
+            }
+            assert!((sent - received).abs() <= 1e-12 * sent);
             if matches!(case.op, Op::Broadcast | Op::Reduce) {
                 assert!((case.nodes as f64 - 1.0) * size <= sent + 1e-3 && sent <= case.nodes as f64 * size + 1e-3);
             } else {

@@ -106,8 +106,8 @@ impl Reduced {
             return;
         };
         let span = outcome.transferring.as_f64();
-        let each =
-            (span - briefer.transferring.as_f64()).max(0.0) / (kept - SAMPLED_ROUNDS[0] as f64);
+        let added = (outcome.end.as_f64() - briefer.end.as_f64()).max(0.0);
+        let each = added / (kept - SAMPLED_ROUNDS[0] as f64);
         for usage in &mut outcome.usage {
             *usage = usage.scaled(all / kept);
         }

@@ -35,6 +35,8 @@ struct JobProgress {
 struct CallProgress<'a> {
     scheduler: Scheduler<'a>,
     unlaunched_ranks: usize,
+    /// Absent until its first rank is ready.
+    earliest_return: Option<Picos>,
 }
 
 struct Driver<'a, B> {
@@ -144,7 +146,11 @@ impl<'a, B: Bind> Driver<'a, B> {
             self.jobs[job.index()].unfinished_ranks += ranks;
             if let Action::Call(_) = operation.action {
                 let scheduler = Scheduler::new(id, &self.planned.schedules[id.index()], ranks);
-                self.calls[id.index()] = Some(CallProgress { scheduler, unlaunched_ranks: ranks });
+                self.calls[id.index()] = Some(CallProgress {
+                    scheduler,
+                    unlaunched_ranks: ranks,
+                    earliest_return: None,
+                });
             }
         }
         for id in self.jobs[job.index()].operations.clone() {
@@ -158,6 +164,9 @@ impl<'a, B: Bind> Driver<'a, B> {
     fn ready(&mut self, operation: OperationId, ranks: Vec<Rank>, now: Picos) {
         if let Action::Compute(time) = self.planned.workload.operations[operation.index()].action {
             return self.finish_at(operation, ranks, now + time);
+        }
+        if let Some(call) = self.calls[operation.index()].as_mut().filter(|_| !ranks.is_empty()) {
+            call.earliest_return.get_or_insert(now + self.binder.least_duration(operation));
         }
         for (delay, ranks) in by_delay(ranks, |rank| self.binder.launch(operation, rank)) {
             self.events.push(now + delay, DriverEvent::Launched(operation, ranks));
@@ -198,8 +207,9 @@ impl<'a, B: Bind> Driver<'a, B> {
     /// The ranks whose transfers have just ended return from their call.
     fn complete_released(&mut self, operation: OperationId, now: Picos) {
         let ranks = std::mem::take(&mut self.released.ranks);
+        let earliest = self.calls[operation.index()].as_ref().and_then(|call| call.earliest_return);
         for (delay, ranks) in by_delay(ranks, |rank| self.binder.completion(operation, rank)) {
-            self.finish_at(operation, ranks, now + delay);
+            self.finish_at(operation, ranks, (now + delay).max(earliest.unwrap_or_default()));
         }
     }
 

@@ -12,6 +12,7 @@ use super::{
     TransferId,
 };
 use crate::base::error::{Error, Result};
+use crate::base::progress::{Progress, check_in};
 use crate::base::random::{Random, mix};
 use crate::base::units::{Bytes, OperationId, Rank};
 use crate::model::operation::{Division, Op};
@@ -60,6 +61,7 @@ pub fn verify(
     participants: usize,
     postcondition: Postcondition,
     seed: u64,
+    progress: Option<&dyn Progress>,
 ) -> Result<()> {
     let Postcondition { op, ranks, .. } = postcondition;
     if op.is_raw() || schedule.streams.is_empty() {
@@ -70,6 +72,7 @@ pub fn verify(
     let mut delivered = Delivered::new();
     let mut scheduler = Scheduler::new(OperationId(0), schedule, participants);
     for (index, stream) in schedule.streams.iter().enumerate() {
+        check_in(progress)?;
         let data =
             run_stream(&mut scheduler, index, &stream.stages, ranks, &mut delivered, &mut random);
         data.check(op).map_err(|fault| {
@@ -164,6 +167,11 @@ impl StreamData {
                 (first..first + count).map(|part| Piece { part, number: slice }).collect(),
                 on_arrival,
             ),
+            Blocks::Strided { first, stride, count, on_arrival } => {
+                let parts = (0..count).map(|place| first + place * u32::from(stride));
+                (parts.map(|part| Piece { part, number: slice }).collect(), on_arrival)
+            }
+            Blocks::OwnBlock { part } => (vec![Piece { part, number: slice }], OnArrival::Replace),
             Blocks::Input { parts } => {
                 ((0..parts).map(|part| Piece { part, number: slice }).collect(), OnArrival::Reduce)
             }

@@ -38,18 +38,33 @@ pub struct Schedule {
 #[derive(Clone, Copy, Debug)]
 pub enum Launch {
     Kernel {
-        /// It is a group of sends and receives, which the host must sort into batches first.
-        is_grouped: bool,
-        /// The receiver copies this out of a buffer when nothing is left to overlap that.
-        last_slice: Bytes,
+        enqueued: Enqueued,
+        last_copies: LastCopies,
     },
     /// A write is posted straight to the NIC.
     Raw,
 }
 
+/// What each channel still has to copy after its last arrival, when nothing is left to overlap that.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastCopies {
+    /// Out of its buffer.
+    pub drained: Bytes,
+    /// From all the heads of NVLS.
+    pub gathered: Bytes,
+}
+
+/// The sends and receives that the host must sort into batches before it launches a kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Enqueued {
+    pub by_each_rank: f64,
+    /// Further ones, of a gather or a scatter.
+    pub by_root: f64,
+}
+
 impl Default for Launch {
     fn default() -> Self {
-        Self::Kernel { is_grouped: false, last_slice: Bytes(0) }
+        Self::Kernel { enqueued: Enqueued::default(), last_copies: LastCopies::default() }
     }
 }
 
@@ -249,14 +264,19 @@ impl Protocol {
 pub enum Task {
     /// A plain write from NIC to NIC, in which no GPU takes part. It has one queue pair of its own.
     Raw { flow: u32 },
-    /// A step of a chain or a tree.
+    /// A step of a chain.
     Pipelined,
+    /// A step of a tree, whose thread block sums with some of its warps and broadcasts with the rest.
+    UpAndDown,
+    /// A step to or from each of `peers` GPUs at once, which wait together.
+    Fanned { peers: u8 },
     /// Every `steps` chunks, the channel stops sending to copy the last chunk out of its buffer.
     RingLoop { steps: u32 },
     /// A step of NVLS on several nodes, whose channels drive both the NVSwitch and the network.
     NvlsAndNetwork,
     /// A send/receive that is cut over `parts` channels, in a batch of `peers` that wait together.
-    Message { peers: u8, parts: u8 },
+    /// It is two-way if its ranks both send and receive.
+    Message { peers: u8, parts: u8, is_two_way: bool },
     /// One message after another, by no thread block, straight into the receiver's memory. There
     /// it is one of `arrivals` that go into a sum of `blocks` blocks; 0 if nothing is added.
     Plain { blocks: u32, arrivals: u32 },
@@ -268,6 +288,10 @@ pub enum Task {
 pub enum Blocks {
     /// Slice k carries piece k of each of these parts.
     Parts { first: u32, count: u32, on_arrival: OnArrival },
+    /// The same for parts that are so far apart.
+    Strided { first: u32, stride: u16, count: u32, on_arrival: OnArrival },
+    /// One rank's block, into or out of a SHARP tree that carries a block for each of its members.
+    OwnBlock { part: u32 },
     /// Slice k hands over piece k of every part of the sender's own input, to be added elsewhere.
     Input { parts: u32 },
     /// In step j of each loop, the part of the rank `behind + j` places back along the ring.

@@ -31,6 +31,8 @@ struct ActiveTransfer {
     downstream: SmallVec<[TransferId; 2]>,
     started: u32,
     left: u32,
+    /// Slices of which the first bytes have arrived, where those are passed straight on.
+    begun: u32,
     arrived: u32,
     freed: u32,
     credited: u32,
@@ -79,12 +81,38 @@ impl Stepper {
         self.try_start(id);
     }
 
-    /// Returns the handle of its work, if this was the last slice of that.
-    pub fn arrived(&mut self, id: TransferId) -> Option<Handle> {
-        self.transfers[id.index()].arrived += 1;
+    /// The first bytes of a slice have arrived, and the next hops may start on them.
+    pub fn began_to_arrive(&mut self, id: TransferId) {
+        self.transfers[id.index()].begun += 1;
+        self.start_downstream(id);
+    }
+
+    /// How many slices have all that they are made of. No others can leave a hop whole.
+    pub fn supplied(&self, id: TransferId) -> u32 {
+        let active = &self.transfers[id.index()];
+        let arrived = active.upstream.iter().map(|up| self.transfers[up.index()].arrived);
+        arrived.min().map_or(u32::MAX, |least| least + active.lag)
+    }
+
+    /// Whether any of its slices has left the sender.
+    pub fn has_left(&self, id: TransferId) -> bool {
+        self.transfers[id.index()].left > 0
+    }
+
+    pub fn downstream(&self, id: TransferId) -> SmallVec<[TransferId; 2]> {
+        self.transfers[id.index()].downstream.clone()
+    }
+
+    fn start_downstream(&mut self, id: TransferId) {
         for next in 0..self.transfers[id.index()].downstream.len() {
             self.try_start(self.transfers[id.index()].downstream[next]);
         }
+    }
+
+    /// Returns the handle of its work, if this was the last slice of that.
+    pub fn arrived(&mut self, id: TransferId) -> Option<Handle> {
+        self.transfers[id.index()].arrived += 1;
+        self.start_downstream(id);
         self.free_slots(id);
         let active = &self.transfers[id.index()];
         let work = &mut self.works[active.work];
@@ -136,6 +164,7 @@ impl Stepper {
             downstream: SmallVec::new(),
             started: 0,
             left: 0,
+            begun: 0,
             arrived: 0,
             freed: 0,
             credited: 0,
@@ -159,7 +188,8 @@ impl Stepper {
             && active
                 .upstream
                 .iter()
-                .all(|up| self.transfers[up.index()].arrived + active.lag > slice)
+                .map(|up| &self.transfers[up.index()])
+                .all(|up| up.arrived.max(up.begun) + active.lag > slice)
         {
             self.transfers[id.index()].started += 1;
             self.signals.push_back(Signal::Send { id, slice });

@@ -135,6 +135,8 @@ fn a_gpu_is_known_by_its_product_and_not_by_its_chip() {
         ("GH100 [H200 NVL]", "gpu = \"h200-nvl\"  # from"),
         ("GH100 [H800 PCIe]", "gpu = \"h800-pcie\"  # from"),
         ("GA100 [A800 SXM4 80GB]", "gpu = \"a800-sxm\"  # from"),
+        ("TU104GL [Tesla T4]", "gpu = \"t4\"  # from"),
+        ("AD102 [GeForce RTX 4090]", "gpu = \"rtx-4090\"  # from"),
         ("GA102GL [A40]", "gpu = \"a100-pcie\"  # assumed"),
     ] {
         let line = format!("1b:00.0 3D controller: NVIDIA Corporation {device} (rev a1)");

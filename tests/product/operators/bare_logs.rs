@@ -18,6 +18,7 @@ fn product(gpu: &str) -> String {
         "a100-pcie" => "NVIDIA A100 80GB PCIe".into(),
         "h100-sxm" => H100.into(),
         "h200-sxm" => "NVIDIA H200".into(),
+        "t4" => "Tesla T4".into(),
         "v100-sxm" => "Tesla V100-SXM2-32GB".into(),
         "rtx-pro-6000" => "NVIDIA RTX PRO 6000 Blackwell Server Edition".into(),
         _ if gpu.starts_with("mi") => format!("AMD Instinct {}", gpu.to_uppercase()),
@@ -97,12 +98,12 @@ fn assert_published(label: &str, systems: &BTreeMap<String, Vec<Checked>>) {
     let shares =
         [Healthy, Mismatch, Undecided, Slow, Inconsistent].map(|verdict| share(systems, verdict));
     let row = format!("| {label} | {} |", shares.join(" | "));
-    assert!(include_str!("../../../docs/accuracy.md").contains(&row), "{row}");
+    assert!(crate::accuracy::manual().contains(&row), "{row}");
 }
 
 #[test]
 fn no_true_run_is_condemned() {
-    let (systems, manual) = (checked(1.0), include_str!("../../../docs/accuracy.md"));
+    let (systems, manual) = (checked(1.0), crate::accuracy::manual());
     let mut wrong = Vec::new();
     for (name, row) in
         systems.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row)))

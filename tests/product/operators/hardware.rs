@@ -20,8 +20,11 @@ fn a_debug_log_places_the_nics() {
 
 #[test]
 fn a_true_file_makes_no_answer_worse() {
-    case(7).run("check .").gives("healthy").says("176.83");
-    case(7).run("check run.log").gives("healthy").says("176.83");
+    case(7).run("check .").gives("healthy").says("NVLSTree Simple nic 100% node 0, mlx5_bond_0");
+    case(7)
+        .run("check run.log")
+        .gives("healthy")
+        .says("NVLSTree Simple nic 100% node 0, mlx5_bond_0");
     for (nics, link, busbw, in_matrix) in [
         (&["mlx5_bond_0"][..], "RoCE", 90.0, &EIGHT[..]),
         (&["mlx5_0", "mlx5_1", "mlx5_4", "mlx5_5"], "IB", 350.0, &EIGHT),
@@ -47,11 +50,13 @@ fn gpus_are_known_by_name_or_named_as_unknown() {
         ("Tesla V100S-PCIE-32GB", "v100s-pcie"),
         ("NVIDIA A800 80GB PCIe", "a800-pcie"),
         ("AMD Instinct MI325X", "mi325x"),
+        ("AMD Instinct MI250X", "mi250x"),
+        ("NVIDIA GeForce RTX 4090", "rtx-4090"),
     ] {
         ask("import", &[&run("all_reduce", "a", 2, 10.0).on(product).log()], "")
             .says(&format!("gpu = \"{model}\""));
     }
-    for product in ["NVIDIA GeForce RTX 4090", "NVIDIA RTX A1000"] {
+    for product in ["NVIDIA GeForce RTX 4070", "NVIDIA RTX A1000"] {
         let log = run("all_reduce", "a", 2, 1.0).on(product).log();
         check(&[&log], "").gives("undecided").says(product).says("--models");
     }
@@ -142,8 +147,8 @@ fn nvlink_between_nodes_is_read_and_obeyed() {
     let answer = |keys| Folder::of(&[("site.toml", &stated(keys))]).run("check site.toml");
     answer("gpu = 'gb200', nvlink_domain_nodes = 1")
         .targets("impossible")
-        .says("node.nvlink_domain_nodes=18");
-    answer("machine = 'gb200-nvl72'").targets("safe");
+        .says("It needs node.nvlink_domain_nodes=");
+    answer("machine = 'gb200-nvl72'").targets("marginal");
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn an_upgrade_shows_its_version_and_each_range_of_sizes() {
 
 #[test]
 fn a_setting_explains_its_own_change() {
-    let ring = run("all_reduce", "a b", 8, 338.0).after("export NCCL_ALGO=Ring");
+    let ring = run("all_reduce", "a b", 8, 358.0).after("export NCCL_ALGO=Ring");
     let found = compared(&[vec![run("all_reduce", "a b", 8, 471.0).log()], vec![ring.log()]]);
     assert_eq!(found.differences[0].key, "library.env.NCCL_ALGO");
     assert_within(

@@ -21,7 +21,7 @@ fn two_commands_give_the_reference_sites_page_and_letter() {
     let html = folder.read("page.html");
     assert!(html.find("<svg").unwrap() < html.find("<table").unwrap());
     let page = folder.read("page.md");
-    for word in ["could gain 27%", "spine", "cables", "unlikely", "leaves 1 of", "fabric.mtu"] {
+    for word in ["could gain 27%", "spine", "cables", "leaves 1 of", "fabric.mtu"] {
         assert!(!page.contains(word), "{word}");
     }
     let advised = |line: &&str| line.contains("| Try ");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::operation::Op;
 use crate::model::scenario::{Case, Scenario};
 use crate::model::scenario::{Keys, LibraryKind, keys};
 
@@ -35,6 +36,17 @@ pub fn readings(
     let mut readings: Vec<(Keys, ReadingRank)> =
         case.files.plausible.iter().filter(is_open).map(|own| (own.clone(), uncertainty)).collect();
 
+    // With fewer NICs than GPUs, operators often turn PXN off for alltoall, and a table does not say so.
+    if is_imported
+        && case.op == Op::AllToAll
+        && case.nodes > 1
+        && case.measured_us.is_none()
+        && setup.rails.count() < setup.node.gpus
+        && !setup.library.env.contains_key("NCCL_PXN_DISABLE")
+    {
+        let without_pxn = keys([("library.env.NCCL_PXN_DISABLE", "1".into())]);
+        readings.push((without_pxn, ReadingRank::Excuse));
+    }
     if setup.assumes(VERSION) && setup.library.kind == LibraryKind::Nccl && is_imported {
         let of_others =
             versions.iter().filter(|version| **version != setup.library.version).take(4);

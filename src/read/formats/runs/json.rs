@@ -83,6 +83,7 @@ fn read(file: &Value) -> Option<PartialRun> {
         env: Some(settings.map(|(name, value)| (name.into(), value.into())).collect()),
         launch: Some(LaunchLine { arguments, ..LaunchLine::default() }),
         uses_graphs: config["graph"].as_u64() > Some(0),
+        gpus_per_thread: config["ngpus"].as_u64().map(|count| count as usize),
         has_settings: true,
         is_excerpt: rows.len() < results.len(),
         rows,

@@ -46,6 +46,7 @@ struct PartialRun {
     /// All its settings, where it lists them itself.
     env: Option<Env>,
     uses_graphs: bool,
+    gpus_per_thread: Option<usize>,
     /// Some of it was cut out, or could not be read, so having no rows does not show a hang.
     is_excerpt: bool,
 }
@@ -236,6 +237,7 @@ impl RunReader {
                 let table = self.current(|table| table.has_settings);
                 table.has_settings = true;
                 table.largest = number_after(line, "maxBytes").map(Bytes);
+                table.gpus_per_thread = number_after(line, "nGpus");
                 table.uses_graphs = number_after(line, "graph:") > Some(0);
             }
             ("Rank", _) => _ = self.rank(line).inspect(|()| found.mark(FactTopic::Gpu)),

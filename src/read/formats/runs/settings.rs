@@ -1,6 +1,7 @@
 //! A run's version and settings, from its header and its command, under what NCCL itself printed.
 
 use super::PartialRun;
+use crate::model::scenario::{Buffers, LaunchStyle};
 use crate::read::formats::launch::{LaunchReader, take_visible_gpus};
 use crate::read::found::LoggedRun;
 
@@ -54,17 +55,26 @@ pub fn add(table: &PartialRun, launches: &LaunchReader, is_alone: bool, run: &mu
         }
     }
 
-    let arguments = table.launch.iter().flat_map(|launch| launch.arguments.windows(2));
-    let registers =
-        |pair: &[String]| ["-R", "--local_register"].contains(&pair[0].as_str()) && pair[1] != "0";
-    if arguments.into_iter().any(registers) {
-        run.caveats.push(
-            "it ran with registered buffers (-R), which are not modelled and can be faster".into(),
-        );
-    }
-    if table.uses_graphs {
-        run.caveats.push(
-            "it ran in CUDA graphs (-G), which are not modelled and make small sizes faster".into(),
-        );
+    run.launch = launch_style(table);
+}
+
+fn launch_style(table: &PartialRun) -> LaunchStyle {
+    let arguments = table.launch.as_ref().map_or(&[][..], |launch| &launch.arguments);
+    // getopt takes `-g 8`, `-g8`, `--ngpus 8` and `--ngpus=8`, and the last one wins.
+    let option = |short: &str, long: &str| {
+        arguments.iter().enumerate().rev().find_map(|(place, word)| {
+            let attached = word.strip_prefix(long).or(word.strip_prefix(short))?;
+            let value = if attached.is_empty() { arguments.get(place + 1)? } else { attached };
+            value.trim_start_matches('=').parse::<usize>().ok()
+        })
+    };
+    LaunchStyle {
+        gpus_per_thread: table.gpus_per_thread.or(option("-g", "--ngpus")).unwrap_or(1).max(1),
+        uses_cuda_graphs: table.uses_graphs || option("-G", "--cudagraph") > Some(0),
+        buffers: match option("-R", "--local_register") {
+            None | Some(0) => Buffers::Plain,
+            Some(1) => Buffers::Registered,
+            Some(_) => Buffers::Symmetric,
+        },
     }
 }

@@ -30,7 +30,7 @@ use crate::base::units::{Bytes, Picos, TreeId};
 use crate::model::routing::QueuePair;
 use crate::model::scenario::FlowControl;
 use crate::sim::bind::{Binder, Direction, Wire};
-use crate::sim::schedule::{Handle, Schedule, Transfer, TransferId, Via, Work};
+use crate::sim::schedule::{Blocks, Handle, Schedule, Transfer, TransferId, Via, Work};
 
 /// Progress is reported each time about this many bytes have been sent.
 const BYTES_BETWEEN_REPORTS: Bytes = Bytes::mib(256);
@@ -214,8 +214,15 @@ impl NicTransport for PacketNics<'_> {
         if self.transfers.len() <= id.index() {
             self.transfers.resize_with(id.index() + 1, || None);
         }
-        let bytes =
-            Bytes((transfer.bytes.as_f64() * transfer.copy.protocol.wire_ratio()).ceil() as u64);
+        // Switches here only add, so a tree gathers or scatters as a sum of blocks padded with zeros.
+        let blocks = match (wire, transfer.blocks) {
+            (Wire::Sharp { tree, .. }, Blocks::OwnBlock { .. }) => {
+                self.network.router.trees[tree.index()].members.len()
+            }
+            _ => 1,
+        };
+        let payload = transfer.bytes.as_f64() * blocks as f64;
+        let bytes = Bytes((payload * transfer.copy.protocol.wire_ratio()).ceil() as u64);
         self.transfers[id.index()] = Some(WireTransfer {
             route,
             bytes,

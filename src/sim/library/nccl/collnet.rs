@@ -16,53 +16,45 @@ impl Nccl {
         &self,
         hops: &mut Vec<Hop>,
         like: Transfer,
+        ends: (usize, usize),
+        ready: Vec<After>,
+    ) -> Vec<After> {
+        let Blocks::Parts { first, count, .. } = like.blocks else {
+            unreachable!("SHARP carries parts")
+        };
+        let up_and_down = [OnArrival::Reduce, OnArrival::Replace].map(|on_arrival| Transfer {
+            blocks: Blocks::Parts { first, count, on_arrival },
+            ..like
+        });
+        self.through_sharp_with(hops, |_| up_and_down, ends, ready)
+    }
+
+    /// The same, given what each node sends up the tree and what it gets back.
+    pub(super) fn through_sharp_with(
+        &self,
+        hops: &mut Vec<Hop>,
+        up_and_down: impl Fn(usize) -> [Transfer; 2],
         (gpu, nic): (usize, usize),
         ready: Vec<After>,
     ) -> Vec<After> {
         let layout = &self.layout;
         let tree = End::Sharp(self.sharp_trees[&nic]);
-        let Blocks::Parts { first, count, .. } = like.blocks else {
-            unreachable!("SHARP carries parts")
-        };
-        let carrying = |count: u32, on_arrival: OnArrival| Transfer {
-            blocks: Blocks::Parts { first, count, on_arrival },
-            ..like
-        };
-        let [out, into] =
-            [layout.topology(0).sending(gpu, nic), layout.topology(0).receiving(gpu, nic)]
-                .map(Via::Sharp);
+        let out = Via::Sharp(layout.topology(0).sending(gpu, nic));
+        let into = Via::Sharp(layout.topology(0).receiving(gpu, nic));
         let start = hops.len() as u32;
         for (node, after) in ready.into_iter().enumerate() {
-            push(
-                hops,
-                Transfer {
-                    from: layout.rank((node, gpu)),
-                    to: tree,
-                    via: out,
-                    ..carrying(count, OnArrival::Reduce)
-                },
-                after,
-            );
+            let from = layout.rank((node, gpu));
+            push(hops, Transfer { from, to: tree, via: out, ..up_and_down(node)[0] }, after);
         }
         let all_up = start..hops.len() as u32;
-        let summed = push(
-            hops,
-            Transfer {
-                from: tree,
-                to: tree,
-                via: Via::OwnMemory,
-                ..carrying(0, OnArrival::Replace)
-            },
-            smallvec![all_up],
-        );
+        let blocks = Blocks::Parts { first: 0, count: 0, on_arrival: OnArrival::Replace };
+        let barrier =
+            Transfer { from: tree, to: tree, via: Via::OwnMemory, blocks, ..up_and_down(0)[0] };
+        let at_root = push(hops, barrier, smallvec![all_up]);
         let down = |node: usize| {
-            let send = Transfer {
-                from: tree,
-                to: layout.rank((node, gpu)),
-                via: into,
-                ..carrying(count, OnArrival::Replace)
-            };
-            smallvec![push(hops, send, smallvec![summed.clone()])]
+            let to = layout.rank((node, gpu));
+            let send = Transfer { from: tree, to, via: into, ..up_and_down(node)[1] };
+            smallvec![push(hops, send, smallvec![at_root.clone()])]
         };
         (0..layout.nodes()).map(down).collect()
     }
@@ -81,7 +73,7 @@ impl Nccl {
                 call.bytes,
                 slices,
                 Blocks::Parts { first: 0, count: 1, on_arrival },
-                Task::Pipelined,
+                Task::UpAndDown,
             )
         };
         let send = |from: usize, to: usize, on_arrival: OnArrival| {
@@ -96,7 +88,7 @@ impl Nccl {
         let sums = self.through_sharp(
             &mut hops,
             like(OnArrival::Reduce),
-            (graphs.chains[path][0], graphs.rings[path].nics[0]),
+            (graphs.chains.paths[path].order[0], graphs.chains.paths[path].nics[0]),
             at_heads,
         );
         for (head, sum) in ready.iter_mut().step_by(gpus).zip(sums) {
@@ -122,7 +114,7 @@ impl Nccl {
                     part,
                     slices,
                     Blocks::Parts { first, count: 1, on_arrival },
-                    Task::Pipelined,
+                    Task::Fanned { peers: topology.gpus.len() as u8 },
                 )
             };
             let send = |node: usize, from: usize, to: usize, on_arrival: OnArrival| {

@@ -184,11 +184,10 @@ impl ChannelFill<'_> {
         );
         let free = order.len();
         order.extend(last.filter(|&last| last != first));
-        let found = match self.topology.is_mesh {
-            true => {
-                self.reorder(budget, &mut order, 1..free, finish, &mut MESH_EFFORT.max(2 * gpus))
-            }
-            false => self.reserve_path(budget, &order) && finish(budget, order[gpus - 1]),
+        let found = if self.topology.is_mesh {
+            self.reorder(budget, &mut order, 1..free, finish, &mut MESH_EFFORT.max(2 * gpus))
+        } else {
+            self.reserve_path(budget, &order) && finish(budget, order[gpus - 1])
         };
         found.then_some(order)
     }
@@ -240,7 +239,7 @@ impl ChannelFill<'_> {
 
 /// The NICs with a GPU of the job beside them or, failing that, the nearest ones.
 /// NCCL 2.27.7, graph/search.cc, ncclTopoSelectNets.
-fn working_nics(topology: &NodeTopology) -> Vec<usize> {
+pub fn working_nics(topology: &NodeTopology) -> Vec<usize> {
     let nearest = |nic: usize| {
         topology.nics[nic].direct.iter().map(|reach| reach.kind).min().expect("a job has a GPU")
     };

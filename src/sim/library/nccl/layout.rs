@@ -27,6 +27,8 @@ pub struct Layout {
     first_ranks: Vec<usize>,
     /// The GPUs of each node, if they all have as many.
     pub width: Option<usize>,
+    /// What the tuner knows, where it takes several NICs for one. Data still goes by each NIC.
+    fused_graphs: Option<Graphs>,
 }
 
 /// The ranks of each of NCCL's nodes.
@@ -88,7 +90,10 @@ impl Layout {
         }
         let first = views[0].topology.gpus.len();
         let width = views.iter().all(|view| view.topology.gpus.len() == first).then_some(first);
-        Ok(Self { views, view_of, first_ranks, width })
+        let generation = job.tuning.generation_of(&cluster.host(ranks[0].0).node.gpu.family)?;
+        let fused = views[0].topology.with_cards_fused().filter(|_| views.len() == 1);
+        let fused_graphs = fused.map(|topology| Graphs::search(&topology, job, generation));
+        Ok(Self { views, view_of, first_ranks, width, fused_graphs })
     }
 
     pub fn nodes(&self) -> usize {
@@ -115,6 +120,10 @@ impl Layout {
     /// Every node's have as many channels and heads, at the same rates.
     pub fn graphs(&self, node: usize) -> &Graphs {
         &self.views[self.view_of[node]].graphs
+    }
+
+    pub fn tuned_graphs(&self) -> &Graphs {
+        self.fused_graphs.as_ref().unwrap_or(self.graphs(0))
     }
 
     pub fn index(&self, (node, gpu): NodeGpu) -> usize {

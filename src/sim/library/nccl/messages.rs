@@ -12,10 +12,11 @@ use crate::base::units::{Bytes, Rank};
 use crate::model::algorithm::Algorithm;
 use crate::model::catalog::nccl::{PeerChannels, TuningModel};
 use crate::model::operation::{Division, Op};
-use crate::model::scenario::NodeSpec;
+use crate::model::scenario::{CpuKind, NodeSpec};
 use crate::sim::library::{PartialSchedule, Shortcut};
 use crate::sim::schedule::{
-    Blocks, End, NetRoute, Protocol, Round, Rounds, Stage, Stream, Task, Transfer, Via,
+    Blocks, End, LastCopies, Launch, NetRoute, Protocol, Round, Rounds, Stage, Stream, Task,
+    Transfer, Via,
 };
 
 /// NCCL 2.27.7, include/device.h, NCCL_MAX_DEV_WORK_P2P_PER_BATCH.
@@ -33,6 +34,9 @@ pub struct MessageChannels {
     pub per_peer: usize,
     /// A peer's channels are next to each other; otherwise they are spread out.
     adjacent: bool,
+    /// The ranks that are scheduled together, unless they are all those of each node.
+    group: Option<usize>,
+    net_chunk: Bytes,
 }
 
 impl MessageChannels {
@@ -92,7 +96,22 @@ impl MessageChannels {
         } else {
             settings.channels_per_net_peer.unwrap_or_else(by_rule)
         };
+        // NCCL 2.28.9, init.cc, ncclP2pSchedule.
+        let divides_all =
+            |group: &usize| layout.topologies().all(|own| own.gpus.len().is_multiple_of(*group));
+        let most = usize::from(*rules.send_group);
+        let group = (1..=most).rev().filter(|group| most.is_multiple_of(*group)).find(divides_all);
+        // NCCL 2.29.2, init.cc, computeBuffSizes.
+        let is_blackwell =
+            tuning.generation_of(&node.gpu.family).is_ok_and(|own| *own.capability >= 100);
+        let factor = if is_blackwell && node.cpu_kind() == CpuKind::Arm {
+            *rules.grace_chunk_factor
+        } else {
+            1
+        };
         Self {
+            group: group.filter(|&group| layout.nodes() > 1 && Some(group) != layout.width),
+            net_chunk: Bytes(settings.p2p_net_chunk.0 * u64::from(factor.max(1))),
             total: total.next_power_of_two(),
             per_peer: total.min(local).min(remote).next_power_of_two(),
             adjacent: *rules.adjacent_peer_channels,
@@ -113,7 +132,7 @@ struct MessagePart {
 /// What every channel needs to turn a share into a transfer.
 struct TransferContext {
     layout: Arc<Layout>,
-    /// The ranks as a row for each node or, if nodes differ in size, all in one.
+    /// The ranks as a row for each group or node or, if nodes differ in size, all in one.
     grid: (usize, usize),
     size: Bytes,
     /// Absent if every message is of the whole size.
@@ -124,6 +143,7 @@ struct TransferContext {
     shared_queue_pairs: bool,
     pxn_level: usize,
     same_rail: bool,
+    is_two_way: bool,
     representatives: Option<Representatives>,
 }
 
@@ -146,6 +166,7 @@ impl Nccl {
         let all = self.layout.nodes();
         let width = self.layout.width?;
         let representatives = match shortcut {
+            Shortcut::Symmetry { .. } if self.message_channels.group.is_some() => return None,
             Shortcut::Symmetry { nodes } => {
                 Representatives { nodes: (0..nodes).collect(), rounds: usize::MAX }
             }
@@ -179,11 +200,13 @@ impl Nccl {
         let usual_chunk = match layout.nodes() {
             1 if layout.topology(0).all_nvlink() => Bytes::kib(512),
             1 => Bytes::kib(128),
-            _ => settings.p2p_net_chunk,
+            _ => self.message_channels.net_chunk,
         };
+        let group = self.message_channels.group.filter(|_| representatives.is_none());
+        let row = group.or(layout.width).unwrap_or(layout.ranks());
         let context = Arc::new(TransferContext {
             layout: layout.clone(),
-            grid: layout.width.map_or((1, layout.ranks()), |width| (layout.nodes(), width)),
+            grid: (layout.ranks() / row, row),
             size,
             division: self.op.is_divided().then(|| self.division.clone()),
             channels: self.message_channels,
@@ -191,6 +214,7 @@ impl Nccl {
             ll_chunk: settings.step(Protocol::LL),
             shared_queue_pairs: settings.shared_queue_pairs,
             pxn_level: if settings.pxn { settings.p2p_pxn_level } else { 0 },
+            is_two_way: !matches!(self.op, Op::Gather | Op::Scatter),
             same_rail: settings.cross_nic == CrossNic::Never,
             representatives,
         });
@@ -225,8 +249,12 @@ impl Nccl {
             .collect();
         let block = context.largest_block();
         let width = context.grid.1;
-        let (protocol, chunk) = context.framing(block, layout.nodes() > 1);
-        let last_slice = chunk.min(block.share(0, context.parts(block).max(1) as u64));
+        let (protocol, _) = context.framing(block, layout.nodes() > 1);
+        let mut schedule =
+            self.schedule(Algorithm::SendReceive, protocol, streams, LastCopies::default());
+        if let (Launch::Kernel { enqueued, .. }, Some(kept)) = (&mut schedule.launch, kept) {
+            enqueued.by_each_rank *= kept as f64 / all_rounds as f64;
+        }
         PartialSchedule {
             ranks: context.representatives.as_ref().map(|representatives| {
                 representatives
@@ -236,7 +264,7 @@ impl Nccl {
                     .collect()
             }),
             rounds: kept.map(|kept| [kept, all_rounds]),
-            schedule: self.schedule(Algorithm::SendReceive, protocol, streams, last_slice),
+            schedule,
             omitted_hops: Vec::new(),
         }
     }
@@ -378,7 +406,11 @@ impl TransferContext {
             bytes,
             bytes.0.div_ceil(chunk.0) as u32,
             blocks,
-            Task::Message { peers: peers as u8, parts: self.parts(block) as u8 },
+            Task::Message {
+                peers: peers as u8,
+                parts: self.parts(block) as u8,
+                is_two_way: self.is_two_way,
+            },
         );
         let window = if on_network { STEPS.min((SHARED_CHUNKS / peers) as u16) } else { STEPS };
         Some(call.routed(Transfer { window, ..like }, ends[0], ends[1], via))

@@ -3,7 +3,9 @@
 //! Beside each rule is the release, the file under `src/` and the function where it can be checked.
 
 mod adapters;
+mod all_pairs;
 mod budget;
+mod chains;
 mod collnet;
 mod fill;
 mod layout;
@@ -11,6 +13,7 @@ mod messages;
 mod nvls;
 mod pat;
 mod prune;
+mod rails;
 mod ring;
 mod search;
 mod settings;
@@ -20,6 +23,9 @@ mod tests;
 mod topology;
 mod tree;
 mod tuner;
+#[cfg(test)]
+mod vector_tests;
+mod vendor;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,7 +35,8 @@ use crate::base::units::{Bytes, Rank, TreeId};
 use crate::model::algorithm::Algorithm;
 use crate::model::operation::{Division, Op};
 use crate::sim::schedule::{
-    Blocks, Copying, End, Launch, Protocol, Schedule, Stage, Stream, Task, Transfer, Via,
+    Blocks, Copying, End, Enqueued, LastCopies, Launch, Protocol, Schedule, Stage, Stream, Task,
+    Transfer, Via,
 };
 use layout::Layout;
 use messages::MessageChannels;
@@ -48,13 +55,13 @@ pub struct Nccl {
     /// By node: the same for those that are alike.
     conditions: Arc<[u64]>,
     channels: Vec<Channel>,
-    nvls_channels: usize,
-    /// NVLSTree's largest chunk, unless a setting gives it.
-    nvls_tree_chunk: Bytes,
+    nvls: nvls::NvlsTuning,
     message_channels: MessageChannels,
     /// By NIC; empty without CollNet.
     sharp_trees: BTreeMap<usize, TreeId>,
     candidates: Vec<Candidate>,
+    /// Empty where the tuning model alone chooses.
+    table: Vec<vendor::TableChoice>,
     notes: Vec<Note>,
 }
 
@@ -116,7 +123,7 @@ impl Nccl {
     /// NCCL 2.27.7, enqueue.cc, topoGetAlgoInfo.
     fn channels_for(&self, size: Bytes, algorithm: Algorithm, protocol: Protocol) -> usize {
         let (available, least_share) = match (algorithm, protocol) {
-            (Algorithm::Nvls | Algorithm::NvlsTree, _) => (self.nvls_channels, 8),
+            (Algorithm::Nvls | Algorithm::NvlsTree, _) => (self.nvls.channels, 8),
             (_, Protocol::Simple) => (self.channels.len(), 32),
             (_, Protocol::LL128) => {
                 (self.channels.len(), if self.op == Op::AllReduce { 8 } else { 5 })
@@ -134,8 +141,7 @@ impl Nccl {
         // Uneven parts are one broadcast or reduce for each rank, and it is those that are tuned.
         let tuned =
             if self.division.is_even() { size } else { Bytes(size.0 / self.layout.ranks() as u64) };
-        let &Candidate { algorithm, protocol, .. } =
-            tuner::choose(&self.candidates, tuned).expect("some pair is permitted");
+        let (algorithm, protocol) = vendor::choose_with(&self.table, &self.candidates, tuned);
         let channels = self.channels_for(tuned, algorithm, protocol);
         let is_tree = matches!(algorithm, Algorithm::Tree | Algorithm::NvlsTree);
         let trees = if prunes && is_tree {
@@ -153,6 +159,12 @@ impl Nccl {
             let stages = match algorithm {
                 Algorithm::Ring => self.rings(call),
                 Algorithm::Tree => vec![self.tree(call, &trees, &mut omitted_hops)],
+                Algorithm::Nvls | Algorithm::CollNetDirect
+                    if self.op != Op::AllReduce && self.layout.nodes() > 1 =>
+                {
+                    vec![self.along_rails(call, algorithm)]
+                }
+                Algorithm::AllPairs => vec![self.all_pairs(call)],
                 Algorithm::Nvls | Algorithm::NvlsTree => {
                     vec![self.nvls(call, algorithm, &trees[channel % 2], &mut omitted_hops)]
                 }
@@ -164,15 +176,23 @@ impl Nccl {
             Stream::of(stages)
         };
         let streams: Vec<Stream> = (0..channels).map(stream).collect();
-        let buffered = match (algorithm, streams[0].stages.last()) {
-            (Algorithm::Ring, Some(Stage::Ring(ring))) => ring.hops[0].slice_bytes(),
-            (Algorithm::Ring | Algorithm::Tree, Some(Stage::Pipeline(hops))) => {
-                hops[0].send.slice_bytes()
-            }
-            _ => 0.0,
-        };
-        let schedule = self.schedule(algorithm, protocol, streams, Bytes(buffered as u64));
+        let last_copies = last_copies(algorithm, protocol, &streams[0]);
+        let schedule = self.schedule(algorithm, protocol, streams, last_copies);
         PartialSchedule { schedule, omitted_hops, ..PartialSchedule::default() }
+    }
+
+    fn enqueued(&self) -> Enqueued {
+        let ranks = self.layout.ranks() as f64;
+        let (by_each_rank, by_root) = match self.op {
+            Op::AllToAll | Op::Gather | Op::Scatter if self.settings.has_native_alltoall => {
+                (1.0, 0.0)
+            }
+            Op::AllToAll | Op::AllToAllV => (2.0 * ranks, 0.0),
+            Op::SendRecv => (2.0, 0.0),
+            Op::Gather | Op::Scatter => (1.0, ranks),
+            _ => (0.0, 0.0),
+        };
+        Enqueued { by_each_rank, by_root }
     }
 
     fn schedule(
@@ -180,20 +200,36 @@ impl Nccl {
         algorithm: Algorithm,
         protocol: Protocol,
         streams: Vec<Stream>,
-        slice: Bytes,
+        last_copies: LastCopies,
     ) -> Schedule {
         Schedule {
             algorithm,
             protocol: Some(protocol),
-            channels: self.channels.len().max(self.message_channels.total).max(self.nvls_channels),
+            channels: self.channels.len().max(self.message_channels.total).max(self.nvls.channels),
             streams,
-            launch: Launch::Kernel {
-                // Under LL and LL128 a receiver takes each line as it comes.
-                last_slice: if protocol == Protocol::Simple { slice } else { Bytes(0) },
-                is_grouped: self.op.is_point_to_point(),
-            },
+            launch: Launch::Kernel { enqueued: self.enqueued(), last_copies },
             mesh_share: None,
         }
+    }
+}
+
+fn last_copies(algorithm: Algorithm, protocol: Protocol, stream: &Stream) -> LastCopies {
+    let slice_of = |send: &Transfer| Bytes(send.slice_bytes() as u64);
+    let none = LastCopies::default();
+    match (algorithm, stream.stages.last()) {
+        // Under LL and LL128 a receiver takes each line as it comes.
+        _ if protocol != Protocol::Simple => none,
+        (Algorithm::Ring, Some(Stage::Ring(ring))) => {
+            LastCopies { drained: slice_of(&ring.hops[0]), ..none }
+        }
+        (Algorithm::Ring | Algorithm::Tree, Some(Stage::Pipeline(hops))) => {
+            LastCopies { drained: slice_of(&hops[0].send), ..none }
+        }
+        (_, Some(Stage::Pipeline(hops))) => {
+            let scattered = hops.iter().find(|hop| matches!(hop.send.blocks, Blocks::Input { .. }));
+            scattered.map_or(none, |hop| LastCopies { gathered: slice_of(&hop.send), ..none })
+        }
+        _ => none,
     }
 }
 

@@ -6,14 +6,79 @@ use std::ops::Range;
 
 use smallvec::smallvec;
 
+use super::layout::Layout;
 use super::prune::Branches;
+use super::settings::Settings;
+use super::topology::PathKind;
 use super::{ChannelCall, Nccl, halved};
 use crate::base::units::{Bytes, NodeId};
 use crate::model::algorithm::Algorithm;
+use crate::model::catalog::nccl::{Generation, Rules};
 use crate::model::operation::Op;
 use crate::sim::library::OmittedHops;
 use crate::sim::library::forest::{After, push, sum_and_spread};
 use crate::sim::schedule::{Blocks, End, Hop, OnArrival, Stage, Task, Transfer, Via};
+
+#[derive(Clone, Copy)]
+pub struct NvlsTuning {
+    /// 0 where there is no NVLS.
+    pub channels: usize,
+    /// The largest chunks of NVLS and of NVLSTree.
+    pub chunk: Bytes,
+    tree_chunk: Bytes,
+}
+
+impl NvlsTuning {
+    /// NCCL 2.27.7, transport/nvls.cc, ncclNvlsInit; enqueue.cc, calcCollChunking.
+    pub fn new(
+        layout: &Layout,
+        generation: &Generation,
+        rules: &Rules,
+        settings: &Settings,
+        has_nvls: bool,
+    ) -> Self {
+        let nodes = layout.nodes();
+        let follows_nics = *rules.tunes_nvls_to_nics && *generation.capability >= 100 && nodes > 1;
+        let by_nics = follows_nics.then(|| by_nics(layout)).flatten();
+        let usual = usize::from(generation.nvls_channels[usize::from(nodes > 1)]);
+        let channels = settings.nvls_channels.unwrap_or(by_nics.map_or(usual, |own| own.0));
+        let chunk = settings
+            .nvls_chunk
+            .unwrap_or(by_nics.map_or(Bytes::kib(128), |own| own.1.max(Bytes::kib(128))));
+        let usual_in_tree =
+            Bytes::kib(rules.nvls_tree_chunks[usize::from(nodes >= 4)].get().into());
+        let tree_chunk = match settings.nvls_tree_chunk.or(by_nics.map(|own| own.1)) {
+            Some(most) => most.min(chunk),
+            None if nodes >= 4 => usual_in_tree,
+            None => usual_in_tree.max(chunk),
+        };
+        let blocks = &settings.thread_blocks;
+        let channels = if has_nvls { channels.clamp(*blocks.start(), *blocks.end()) } else { 0 };
+        Self { channels, chunk, tree_chunk }
+    }
+}
+
+/// Blackwell's channels and NVLSTree's chunk, where the NICs are of 400G or more.
+/// NCCL 2.30.7, transport/nvls.cc, ncclNvlsTuning.
+fn by_nics(layout: &Layout) -> Option<(usize, Bytes)> {
+    let topology = layout.topology(0);
+    let head = layout.graphs(0).heads.first()?;
+    let rate: f64 = head.nics.iter().map(|&nic| topology.nics[nic].rate).sum();
+    let is_on_pcie = topology.nics[head.nics[0]].direct[head.gpu].kind <= PathKind::Pxb;
+    let is_800g = rate >= 96.0;
+    let (channels, kib) = match (layout.nodes(), layout.widest()) {
+        _ if rate < 48.0 => return None,
+        (2, ..=4) => (32, 256),
+        (2, ..=8) if is_on_pcie && !is_800g => (32, 64),
+        (2, ..=15) => (32, 128),
+        (2, _) => (32, 64),
+        _ if !is_800g => (24, if is_on_pcie { 64 } else { 128 }),
+        (_, ..=8) => (24, 256),
+        (_, ..=31) => (32, 128),
+        _ => (32, 64),
+    };
+    Some((channels, Bytes::kib(kib)))
+}
 
 /// Builds the hops of one channel.
 struct HopBuilder<'a> {
@@ -72,16 +137,12 @@ impl Nccl {
 
     /// NCCL 2.27.7, enqueue.cc, calcCollChunking.
     fn nvls_chunk(&self, part: Bytes, algorithm: Algorithm) -> Bytes {
-        let usual = self.settings.nvls_chunk;
+        let usual = self.nvls.chunk;
         let kib = Bytes::kib;
         let nodes = self.layout.nodes();
         if algorithm == Algorithm::NvlsTree {
-            let own = self.nvls_tree_chunk;
-            let most = self
-                .settings
-                .nvls_tree_chunk
-                .map_or(if nodes >= 4 { own } else { own.max(usual) }, |most| most.min(usual));
-            return halved(most, part, &[(kib(64), 4.0), (kib(32), 1.0)]);
+            let rules = [(kib(256), 32.0), (kib(128), 16.0), (kib(64), 4.0), (kib(32), 1.0)];
+            return halved(self.nvls.tree_chunk, part, &rules);
         }
         let is_slow = nodes > 1
             && self

@@ -22,7 +22,7 @@ impl Nccl {
             let via = layout.via(
                 (from, 0),
                 (to, 0),
-                [from, to].map(|node| layout.graphs(node).rings[path].nics[0]),
+                [from, to].map(|node| layout.graphs(node).chains.paths[path].nics[0]),
                 call.channel,
             );
             let like = call.transfer(

@@ -71,8 +71,6 @@ impl Nccl {
         let step = self.settings.step(call.protocol).0;
         let (chunk, lag, window) = match call.protocol {
             Protocol::Simple => (4 * step, 2, STEPS / 2),
-            // A GPU passes on LL128's lines as they come, so the two phases of a long step overlap.
-            Protocol::LL128 if part >= Bytes::kib(128).0 => (step, 2, 2 * STEPS),
             _ => (step, 1, STEPS),
         };
         let slices = part.div_ceil(chunk) as u32 * steps * lag;

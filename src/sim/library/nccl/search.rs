@@ -1,14 +1,19 @@
-//! The graphs of one node: its rings, the chains that Tree makes of them, and its NVLS heads.
+//! The graphs of one node: its rings, Tree's chains, and the heads of NVLS and CollNetDirect.
 
 use super::budget::{Budget, SLACK};
-use super::fill::find_rings;
+use super::chains::Chains;
+use super::fill::{find_rings, working_nics};
 use super::settings::CrossNic;
 use super::topology::{JobFacts, NodeTopology, PathKind};
 use super::tuner::Graph;
 use crate::model::catalog::nccl::Generation;
 
-/// NCCL 2.27.7, include/device.h, NCCL_MAX_NVLS_ARITY.
+/// NCCL 2.27.7, include/device.h, NCCL_MAX_NVLS_ARITY and NCCL_MAX_DIRECT_ARITY.
 const MAX_HEADS: usize = 32;
+pub const MAX_DIRECT_GPUS: usize = 8;
+/// The GPUs that the search visits before it gives up on one order for all rings.
+/// NCCL 2.27.7, graph/search.cc, NCCL_SEARCH_TIMEOUT_SAMECHANNELS.
+const ONE_ORDER_EFFORT: usize = 256;
 
 /// A channel's path through a node.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,14 +42,14 @@ impl Head {
 #[derive(Clone, Debug)]
 pub struct Graphs {
     pub rings: Vec<ChannelPath>,
-    /// For each ring, the chain that Tree uses inside a node.
-    pub chains: Vec<Vec<usize>>,
-    /// Whether a chain's second GPU is near its NIC too, and serves one of the node's children.
-    pub balanced: bool,
+    pub chains: Chains,
     pub heads: Vec<Head>,
     pub ring: Graph,
     pub tree: Graph,
     pub nvls: Graph,
+    pub collnet_direct: Graph,
+    /// Whether all rings could visit the GPUs in one order.
+    pub has_one_order: bool,
     /// Whether the rings stay on NVLink inside the node.
     pub on_nvlink: bool,
 }
@@ -61,13 +66,17 @@ impl Graphs {
         let ring = least(self.ring, other.ring);
         let tree = least(self.tree, other.tree);
         let nvls = least(self.nvls, other.nvls);
-        let balanced = self.balanced && other.balanced;
+        let collnet_direct = least(self.collnet_direct, other.collnet_direct);
+        let is_balanced = self.chains.is_balanced && other.chains.is_balanced;
+        let has_one_order = self.has_one_order && other.has_one_order;
         let on_nvlink = self.on_nvlink && other.on_nvlink;
         for graphs in [self, other] {
             graphs.ring = ring;
             graphs.tree = tree;
             graphs.nvls = nvls;
-            graphs.balanced = balanced;
+            graphs.collnet_direct = collnet_direct;
+            graphs.chains.is_balanced = is_balanced;
+            graphs.has_one_order = has_one_order;
             graphs.on_nvlink = on_nvlink;
             graphs.rings.truncate(ring.channels);
             graphs.heads.truncate(nvls.channels);
@@ -83,7 +92,6 @@ impl Graphs {
     pub fn search(topology: &NodeTopology, job: JobFacts, generation: &Generation) -> Self {
         let cross_nic = job.settings.cross_nic;
         let rules = &job.tuning.rules;
-        let mesh = topology.is_mesh;
         let most_channels = usize::from(*rules.most_channels).min(64) / 2;
         let speeds: &[f64] =
             if topology.nodes == 1 { &generation.node_speeds } else { &generation.net_speeds };
@@ -93,79 +101,150 @@ impl Graphs {
                 ring.partner = index;
             }
         }
-        // One thread block cannot fill a fast channel, so it is halved and doubled.
-        // NCCL 2.27.7, graph/search.cc, ncclTopoDupChannels.
-        let keeps_up = generation.is_hopper_or_later() && rate < 50.0 && rings.len() > 4;
-        if rate >= 25.0 && !keeps_up && 2 * rings.len() <= most_channels {
+        let has_one_order = could_share_an_order(topology, &rings, rate);
+        if is_doubled(rings.len(), rate, generation) && 2 * rings.len() <= most_channels {
             rings.extend_from_within(..);
             rate /= 2.0;
         }
-        let mate_of = |ring: &ChannelPath| {
-            let nic = topology.nics.get(ring.nics[0]).filter(|_| topology.nodes > 1 && !mesh)?;
-            ring.order[1..].iter().position(|&gpu| nic.direct[gpu].kind.is_near())
-        };
-        let balanced = topology.nodes == 1 || rings.iter().all(|ring| mate_of(ring).is_some());
-        let chain_of = |ring: &ChannelPath| {
-            let mut chain = ring.order.clone();
-            if let Some(mate) = mate_of(ring) {
-                chain[1..mate + 2].rotate_right(1);
-            }
-            chain
-        };
-        let chains: Vec<Vec<usize>> = rings.iter().map(chain_of).collect();
+        let is_searched = topology.nodes > 1 && !topology.is_mesh;
+        let chains = is_searched
+            .then(|| Chains::search(topology, rings.len(), speeds, generation.is_hopper_or_later()))
+            .flatten()
+            .unwrap_or_else(|| Chains::along(topology, &rings, rate));
         // A chain does not close, so inside the node Tree can expect more than Ring.
-        let fits = |&faster: &f64| {
-            let mut budget = Budget::new(topology);
-            faster <= 2.0 * rate && chains.iter().all(|chain| budget.reserve_path(chain, faster))
-        };
-        let inside = speeds.iter().copied().find(fits).unwrap_or(rate).max(rate);
-        let (heads, nvls) = find_heads(topology, &rings, rate, speeds);
-        let ring = Graph { channels: rings.len(), inside: rate, net: rate };
+        let inside = raised(chains.rate, speeds, |faster| chains.bear(topology, faster));
+        let net = if topology.nodes == 1 { inside } else { chains.rate };
+        let tree = Graph { channels: rings.len(), inside, net };
+        let heads = find_heads(topology);
         let on_nvlink = rings
             .iter()
             .flat_map(|ring| ring.order.windows(2))
             .all(|pair| topology.peer(pair[0], pair[1]).kind <= PathKind::Nvb);
         Self {
+            ring: Graph { channels: rings.len(), inside: rate, net: rate },
+            tree,
+            nvls: nvls_graph(topology, &heads, speeds),
+            collnet_direct: if *rules.searches_collnet_direct {
+                collnet_direct_graph(topology, &heads, speeds, generation)
+            } else {
+                tree
+            },
             on_nvlink,
+            has_one_order,
             rings,
             chains,
-            balanced,
             heads,
-            ring,
-            tree: Graph { inside, ..ring },
-            nvls,
         }
     }
 }
 
-/// On one node every GPU is a head; on several, each GPU by which a ring enters.
-/// NCCL 2.27.7, graph/search.cc, ncclTopoSearchTryNvls.
-fn find_heads(
-    topology: &NodeTopology,
-    rings: &[ChannelPath],
-    ring_rate: f64,
-    speeds: &[f64],
-) -> (Vec<Head>, Graph) {
-    let mut heads = Vec::new();
-    let mut net_limit = f64::INFINITY;
-    for gpu in 0..topology.gpus.len() {
-        let mut nics: Vec<usize> =
-            rings.iter().filter(|ring| ring.order[0] == gpu).map(|ring| ring.nics[0]).collect();
-        if heads.len() == MAX_HEADS || (topology.nodes > 1 && nics.is_empty()) {
-            continue;
-        } else if topology.nodes > 1 {
-            net_limit = net_limit.min(nics.len() as f64 * ring_rate);
+/// One thread block cannot fill a fast channel, so it is halved and doubled.
+/// NCCL 2.27.7, graph/search.cc, ncclTopoDupChannels.
+fn is_doubled(channels: usize, rate: f64, generation: &Generation) -> bool {
+    let keeps_up = generation.is_hopper_or_later() && rate < 50.0 && channels > 4;
+    rate >= 25.0 && !keeps_up
+}
+
+/// A rate goes up the table of speeds for as long as it fits, until it has doubled.
+fn raised(rate: f64, speeds: &[f64], fits: impl Fn(f64) -> bool) -> f64 {
+    let mut best = rate;
+    for &faster in speeds.iter().rev().filter(|&&faster| faster > rate) {
+        if best >= 2.0 * rate || !fits(faster) {
+            break;
         }
-        nics.sort();
-        nics.dedup();
-        heads.push(Head { gpu, nics });
+        best = faster;
     }
-    let speed_under =
-        |limit: f64| speeds.iter().copied().find(|&rate| rate <= limit + SLACK).unwrap_or(limit);
+    best
+}
+
+fn speed_under(limit: f64, speeds: &[f64]) -> f64 {
+    speeds.iter().copied().find(|&rate| rate <= limit + SLACK).unwrap_or(limit)
+}
+
+fn could_share_an_order(topology: &NodeTopology, rings: &[ChannelPath], rate: f64) -> bool {
+    let order = &rings[0].order;
+    if rings.len() * (order.len() + 1) > ONE_ORDER_EFFORT {
+        return false;
+    } else if topology.nodes == 1 {
+        return rings.iter().all(|ring| ring.order == *order);
+    }
+    let last = order.len() - 1;
+    let mut budget = Budget::new(topology);
+    rings.iter().all(|ring| {
+        let [entry, exit] = ring.nics.map(|nic| &topology.nics[nic]);
+        entry.direct[order[0]].kind <= entry.direct[ring.order[0]].kind
+            && exit.best[order[last]].kind <= exit.best[ring.order[last]].kind
+            && budget.enter(ring.nics[0], order[0], rate)
+            && budget.reserve_path(order, rate)
+            && budget.leave(order[last], ring.nics[1], rate)
+    })
+}
+
+/// On one node every GPU is a head; on several, each GPU that is the nearest to some NIC.
+/// NCCL 2.27.7, graph/search.cc, ncclTopoSearchRecNet.
+fn find_heads(topology: &NodeTopology) -> Vec<Head> {
+    let mut heads: Vec<Head> =
+        (0..topology.gpus.len()).map(|gpu| Head { gpu, nics: Vec::new() }).collect();
+    for index in working_nics(topology) {
+        let nic = &topology.nics[index];
+        let nearest = || {
+            let merit = |&gpu: &usize| (nic.direct[gpu].kind, heads[gpu].nics.len());
+            (0..heads.len()).min_by_key(merit).expect("a job has a GPU")
+        };
+        let gpu = nic.owner.unwrap_or_else(nearest);
+        let own = &mut heads[gpu].nics;
+        if own
+            .first()
+            .is_none_or(|&first| nic.is_fused && topology.nics[first].beside == nic.beside)
+        {
+            own.push(index);
+        }
+    }
+    heads.retain(|head| topology.nodes == 1 || !head.nics.is_empty());
+    heads.truncate(MAX_HEADS);
+    heads
+}
+
+/// What the head with the slowest way to its NICs can expect of that.
+fn least_net_rate(topology: &NodeTopology, heads: &[Head]) -> f64 {
+    let of_head = |head: &Head| {
+        let paths = || head.nics.iter().map(|&nic| &topology.nics[nic].direct[head.gpu]);
+        let first_link = paths().next()?.links.first()?;
+        Some(
+            paths().map(|path| path.rate).sum::<f64>().min(topology.link_rates[first_link.index()]),
+        )
+    };
+    heads.iter().filter_map(of_head).fold(f64::INFINITY, f64::min)
+}
+
+/// NCCL 2.27.7, graph/search.cc, ncclTopoSearchTryNvls.
+fn nvls_graph(topology: &NodeTopology, heads: &[Head], speeds: &[f64]) -> Graph {
+    let net_limit = least_net_rate(topology, heads);
     // Every GPU sends each head's share, and a head also sends its own sum back.
     let nvlink = topology.peer(0, topology.gpus.len() - 1).rate / (heads.len() + 1) as f64;
-    let inside = speed_under(nvlink.min(net_limit));
-    let graph =
-        Graph { channels: heads.len(), inside, net: speed_under(net_limit.min(2.0 * inside)) };
-    (heads, graph)
+    let inside = speed_under(nvlink.min(net_limit), speeds);
+    Graph {
+        channels: heads.len(),
+        inside,
+        net: raised(inside, speeds, |rate| rate <= net_limit + SLACK),
+    }
+}
+
+/// NCCL 2.27.7, graph/search.cc, ncclTopoSearchTryCollnetDirect.
+fn collnet_direct_graph(
+    topology: &NodeTopology,
+    heads: &[Head],
+    speeds: &[f64],
+    generation: &Generation,
+) -> Graph {
+    let gpus = topology.gpus.len();
+    // A head sends a share to each other GPU, and each GPU sends one to each other head.
+    let shares = 1.0 + (heads.len() - 1) as f64 / (gpus - 1).max(1) as f64;
+    let nvlink = topology.peer(0, gpus - 1).rate / shares;
+    let net = speed_under(least_net_rate(topology, heads).min(nvlink), speeds);
+    let doubled = (2 * heads.len()).min(gpus).min(MAX_DIRECT_GPUS);
+    if doubled > heads.len() && is_doubled(heads.len(), net, generation) {
+        return Graph { channels: doubled, inside: net / 2.0, net: net / 2.0 };
+    }
+    Graph { channels: heads.len(), inside: raised(net, speeds, |rate| rate <= nvlink + SLACK), net }
 }

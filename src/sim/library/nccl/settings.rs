@@ -15,7 +15,7 @@ use crate::sim::library::Note;
 use crate::sim::schedule::Protocol;
 
 /// Real settings that the model ignores, so that they are not taken for misspellings.
-const IGNORED: [&str; 16] = [
+const IGNORED: [&str; 15] = [
     "NCCL_DEBUG",
     "NCCL_DEBUG_SUBSYS",
     "NCCL_GRAPH_FILE",
@@ -31,7 +31,6 @@ const IGNORED: [&str; 16] = [
     "NCCL_NTHREADS",
     "NCCL_SOCKET_IFNAME",
     "NCCL_TOPO_FILE",
-    "NCCL_TUNER_PLUGIN",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +65,9 @@ pub struct Settings {
     /// The GPUs of each node that take part.
     pub gpus: Vec<GpuId>,
     pub gdr_level: PathKind,
+    pub has_native_alltoall: bool,
+    pub gdr_over_c2c: bool,
+    pub switch_makes_nic_private: bool,
     pub gdr_read: Option<bool>,
     pub p2p_level: Option<PathKind>,
     pub host_memory: bool,
@@ -82,7 +84,7 @@ pub struct Settings {
     pub most_p2p_channels: usize,
     /// A connection's buffer, by protocol.
     buffers: [Bytes; 3],
-    pub nvls_chunk: Bytes,
+    pub nvls_chunk: Option<Bytes>,
     pub nvls_tree_chunk: Option<Bytes>,
     pub p2p_net_chunk: Bytes,
 }
@@ -92,10 +94,15 @@ pub struct Settings {
 pub const STEPS: u16 = 8;
 
 impl Settings {
-    pub fn read(case: &Case, rules: &Rules, notes: &mut Vec<Note>) -> Result<Self> {
-        let by_plugin = case.setup.rails.link.plugin_env.iter().flat_map(|env| env.iter());
+    /// `defaults` are those of a plugin or a vendor.
+    pub fn read(
+        case: &Case,
+        rules: &Rules,
+        defaults: &BTreeMap<String, String>,
+        notes: &mut Vec<Note>,
+    ) -> Result<Self> {
         let mut values: BTreeMap<String, Setting> =
-            by_plugin.map(|(name, value)| (name.clone(), Setting::imposed(value))).collect();
+            defaults.iter().map(|(name, value)| (name.clone(), Setting::imposed(value))).collect();
         values.extend(case.setup.library.env.clone());
         let mut env = Environment { values: &values, asked: BENCHMARK_VARIABLES.into() };
         env.asked.extend(HARDWARE_VARIABLES);
@@ -104,8 +111,10 @@ impl Settings {
         // A case's `algorithm` wins over the variable, unless the command line set that.
         let own = case.algorithm.as_ref();
         let variable = env.get("NCCL_ALGO");
-        let own_wins =
-            own.is_some_and(|own| own.is_override() || !variable.is_some_and(Setting::is_override));
+        let is_overridden =
+            case.setup.library.env.get("NCCL_ALGO").is_some_and(Setting::is_override);
+        let own_wins = own.is_some_and(|own| own.is_override() || !is_overridden);
+        env.get("NCCL_TUNER_PLUGIN");
         let rail_only = case.setup.fabric.topology == Topology::RailOnly;
         if rail_only && case.nodes > 1 && !env.values.contains_key("NCCL_CROSS_NIC") {
             notes.push(Note::remark(
@@ -141,6 +150,9 @@ impl Settings {
             adapters: env.get("NCCL_IB_HCA").cloned(),
             gpus: case.gpus.clone(),
             gdr_level: env.level("NCCL_NET_GDR_LEVEL")?.unwrap_or(PathKind::Pxb),
+            has_native_alltoall: *rules.has_native_alltoall,
+            gdr_over_c2c: env.flag("NCCL_NET_GDR_C2C")?.unwrap_or(*rules.gdr_over_c2c),
+            switch_makes_nic_private: *rules.switch_makes_nic_private,
             gdr_read: env.flag("NCCL_NET_GDR_READ")?,
             p2p_level: if p2p_off == Some(true) { Some(PathKind::Loc) } else { p2p_level },
             host_memory: !env.flag("NCCL_SHM_DISABLE")?.unwrap_or(false),
@@ -167,7 +179,7 @@ impl Settings {
                 env.bytes("NCCL_LL128_BUFFSIZE")?.unwrap_or(Bytes(4_915_200)),
                 env.bytes("NCCL_BUFFSIZE")?.unwrap_or(Bytes::mib(4)),
             ],
-            nvls_chunk: env.bytes("NCCL_NVLS_CHUNKSIZE")?.unwrap_or(Bytes::kib(128)),
+            nvls_chunk: env.bytes("NCCL_NVLS_CHUNKSIZE")?,
             nvls_tree_chunk: env.bytes("NCCL_NVLSTREE_MAX_CHUNKSIZE")?,
             p2p_net_chunk: env.bytes("NCCL_P2P_NET_CHUNKSIZE")?.unwrap_or(Bytes::kib(128)),
         };

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use super::layout::{self, Layout};
 use super::messages::MessageChannels;
+use super::nvls::NvlsTuning;
+use super::search::MAX_DIRECT_GPUS;
 use super::settings::{Allowed, Settings};
-use super::topology::{JobFacts, PathKind};
+use super::topology::{JobFacts, NodeTopology, PathKind};
 use super::tuner::{Candidate, Tuner};
+use super::vendor::Vendor;
 use super::{Channel, Nccl, adapters};
 use crate::base::error::{Error, Result, excerpt};
-use crate::base::units::{Bytes, TreeId};
+use crate::base::units::TreeId;
 use crate::model::algorithm::Algorithm;
 use crate::model::catalog::nccl::{Generation, PeerChannels, Rules, TuningModel};
 use crate::model::catalog::{Catalog, Interconnect, Release};
@@ -54,9 +57,11 @@ impl Nccl {
             .iter()
             .min_by_key(|generation| *generation.capability)
             .expect("a job has a node");
+        let vendor = Vendor::of(case, nodes, group.ranks().len(), catalog);
+        let defaults = vendor.env(case);
         let read_settings = |call: &Cow<Case>| {
             let mut notes = general_notes(call);
-            let mut settings = Settings::read(call, rules, &mut notes)?;
+            let mut settings = Settings::read(call, rules, &defaults, &mut notes)?;
             settings.sockets |= hosts.iter().any(|host| host.sockets);
             Ok((settings, notes))
         };
@@ -83,14 +88,8 @@ impl Nccl {
             && layout.topologies().all(|topology| {
                 topology.all_nvlink() && topology.gpus.len() >= (*rules.nvls_least_gpus).into()
             });
-        let usual_nvls = usize::from(generation.nvls_channels[usize::from(nodes > 1)]);
-        let blocks = &settings.thread_blocks;
-        let nvls_channels = if has_nvls {
-            settings.nvls_channels.unwrap_or(usual_nvls).clamp(*blocks.start(), *blocks.end())
-        } else {
-            0
-        };
-        let least_channels = if *rules.nvls_raises_channels { nvls_channels } else { 0 };
+        let nvls = NvlsTuning::new(&layout, generation, rules, &settings, has_nvls);
+        let least_channels = if *rules.nvls_raises_channels { nvls.channels } else { 0 };
         let channels = run_channels(&layout, !sharp_trees.is_empty(), generation, rules, &settings);
         let channels: Vec<Channel> =
             channels.iter().copied().cycle().take(channels.len().max(least_channels)).collect();
@@ -110,10 +109,8 @@ impl Nccl {
                 .map(|ranks| layout::condition(ranks, cluster))
                 .collect(),
             channels,
-            nvls_channels,
-            nvls_tree_chunk: Bytes::kib(
-                rules.nvls_tree_chunks[usize::from(nodes >= 4)].get().into(),
-            ),
+            nvls,
+            table: Vec::new(),
             sharp_trees,
             candidates: Vec::new(),
             notes,
@@ -130,15 +127,25 @@ impl Nccl {
             if call.op.is_point_to_point() {
                 nccl.note_on_messages(call, rules);
             } else {
-                let ll128 = *rules.ll128 && are_alike && nccl.ll128_is_safe(generation);
-                nccl.tune(call, nccl.tuner(call, hosts[0], tuning, generation), ll128)?;
+                nccl.table = vendor.table(call.op, &nccl.settings)?;
+                if !call.division.is_even()
+                    || !nccl.layout.topologies().all(NodeTopology::all_nvlink)
+                {
+                    nccl.table.clear();
+                }
+                let lists_ll128 = nccl.table.iter().any(|own| own.protocol == Protocol::LL128);
+                let mut ll128 = nccl.algorithms_safe_for_ll128(generation);
+                ll128.retain(|_| (*rules.ll128 || lists_ll128) && are_alike);
+                let declared = vendor.declared_latency(call).filter(|_| !nccl.settings.sockets);
+                let tuner = nccl.tuner(call, hosts[0], tuning, generation);
+                nccl.tune(call, Tuner { nic_latency: declared.unwrap_or(0.0), ..tuner }, &ll128)?;
             }
             Ok(nccl)
         };
         calls.iter().zip(by_call).map(tune).collect()
     }
 
-    fn tune(&mut self, case: &Case, tuner: Tuner, ll128: bool) -> Result<()> {
+    fn tune(&mut self, case: &Case, tuner: Tuner, ll128: &[Algorithm]) -> Result<()> {
         let tuned = match case.op {
             Op::AllGather if !case.division.is_even() => Op::Broadcast,
             Op::ReduceScatter if !case.division.is_even() => Op::Reduce,
@@ -168,7 +175,7 @@ impl Nccl {
         tuning: &'a TuningModel,
         generation: &'a Generation,
     ) -> Tuner<'a> {
-        let graphs = self.layout.graphs(0);
+        let graphs = self.layout.tuned_graphs();
         let node = &host.node;
         let gpus = self.layout.widest();
         let element = case.data_type;
@@ -187,7 +194,6 @@ impl Nccl {
             }
             Operator::Product | Operator::Average => false,
         };
-        let declared = host.rails.link.declared_latency.as_ref().filter(|_| !self.settings.sockets);
         Tuner {
             tuning,
             generation,
@@ -195,18 +201,23 @@ impl Nccl {
             nodes: self.layout.nodes(),
             gpus,
             ranks: self.layout.ranks(),
-            nic_latency: declared.map_or(0.0, |latency| **latency),
+            nic_latency: 0.0,
             is_arm: node.cpu_kind() == CpuKind::Arm,
             pat: self.settings.pat,
             channels: self.channels.len(),
             nvlink: graphs.on_nvlink,
-            balanced_tree: graphs.balanced,
-            one_ring_order: graphs.rings.iter().all(|ring| ring.order == graphs.rings[0].order),
+            // Before Hopper, NCCL has no other pattern.
+            balanced_tree: graphs.chains.is_balanced
+                || (gpus > 1 && !generation.is_hopper_or_later()),
+            one_ring_order: graphs.has_one_order,
+            all_are_heads: graphs.heads.len() == gpus && self.layout.width.is_some(),
             ring: graphs.ring,
             tree: graphs.tree,
-            nvls: (self.nvls_channels > 0 && switch_can).then_some(graphs.nvls),
-            collnet_direct: (has_sharp && node.interconnect == Interconnect::NvSwitch && gpus <= 8)
-                .then_some(graphs.ring),
+            nvls: (self.nvls.channels > 0 && switch_can).then_some(graphs.nvls),
+            collnet_direct: (has_sharp
+                && node.interconnect == Interconnect::NvSwitch
+                && gpus <= MAX_DIRECT_GPUS)
+                .then_some(graphs.collnet_direct),
             collnet_chain: has_sharp.then_some(graphs.tree),
         }
     }
@@ -229,7 +240,11 @@ impl Nccl {
 
     /// The candidates that the hardware and the user's settings leave.
     /// NCCL 2.27.7, enqueue.cc, updateCollCostTable.
-    fn permitted(&mut self, mut candidates: Vec<Candidate>, ll128: bool) -> Result<Vec<Candidate>> {
+    fn permitted(
+        &mut self,
+        mut candidates: Vec<Candidate>,
+        ll128: &[Algorithm],
+    ) -> Result<Vec<Candidate>> {
         let op = self.op.name();
         let nodes = self.layout.nodes();
         if let Some(allowed) = &self.settings.algorithms {
@@ -252,7 +267,8 @@ impl Nccl {
             }
         }
         let Some(allowed) = &self.settings.protocols else {
-            candidates.retain(|candidate| ll128 || candidate.protocol != Protocol::LL128);
+            candidates
+                .retain(|own| own.protocol != Protocol::LL128 || ll128.contains(&own.algorithm));
             return Ok(candidates);
         };
         candidates.retain(|candidate| allowed.choices.contains(&candidate.protocol));
@@ -267,17 +283,25 @@ impl Nccl {
 
     /// LL128 relies on 128-byte writes arriving whole, which only some paths promise.
     /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
-    fn ll128_is_safe(&self, generation: &Generation) -> bool {
+    fn algorithms_safe_for_ll128(&self, generation: &Generation) -> Vec<Algorithm> {
         let worst = if generation.is_hopper_or_later() { PathKind::Pxn } else { PathKind::Pxb };
-        self.layout.views.iter().all(|layout::View { topology, graphs }| {
-            let stays_close = |ring: &super::search::ChannelPath| {
-                let first = ring.order[0];
-                let last = ring.order[ring.order.len() - 1];
-                topology.nics[ring.nics[0]].direct[first].kind <= worst
-                    && topology.nics[ring.nics[1]].best[last].kind <= worst
-            };
-            graphs.on_nvlink && (topology.nodes == 1 || graphs.rings.iter().all(stays_close))
-        })
+        let is_safe = |algorithm: &Algorithm| {
+            self.layout.views.iter().all(|layout::View { topology, graphs }| {
+                let stays_close = |ring: &super::search::ChannelPath| {
+                    let first = ring.order[0];
+                    let last = ring.order[ring.order.len() - 1];
+                    topology.nics[ring.nics[0]].direct[first].kind <= worst
+                        && topology.nics[ring.nics[1]].best[last].kind <= worst
+                };
+                graphs.on_nvlink
+                    && match algorithm {
+                        _ if topology.nodes == 1 => true,
+                        Algorithm::Ring => graphs.rings.iter().all(stays_close),
+                        _ => graphs.chains.worst_path(topology) <= worst,
+                    }
+            })
+        };
+        [Algorithm::Tree, Algorithm::Ring].into_iter().filter(is_safe).collect()
     }
 }
 
@@ -303,7 +327,7 @@ fn asks_for_collnet(case: &Case, settings: &Settings) -> bool {
         && (settings.collnet || settings.algorithms.as_ref().is_some_and(needs_sharp))
 }
 
-/// A tree for each NIC by which a channel enters; or why there are none.
+/// A tree for each NIC of a chain or a head; or why there are none.
 /// NCCL 2.27.7, init.cc, initTransportsRank.
 fn sharp_trees(
     case: &Case,
@@ -327,7 +351,10 @@ fn sharp_trees(
     if let Some((_, why)) = obstacles.into_iter().find(|obstacle| obstacle.0) {
         return Err(why.into());
     }
-    let nics: BTreeSet<usize> = layout.graphs(0).rings.iter().map(|ring| ring.nics[0]).collect();
+    let graphs = layout.graphs(0);
+    let of_heads = graphs.heads.iter().flat_map(|head| head.nics.iter().copied());
+    let nics: BTreeSet<usize> =
+        graphs.chains.paths.iter().map(|path| path.nics[0]).chain(of_heads).collect();
     let members = |&nic: &usize| {
         let endpoint = |(node, ranks): (usize, &[crate::base::units::Place])| {
             let nic = &layout.topology(node).nics[nic];
@@ -396,11 +423,6 @@ fn general_notes(case: &Case) -> Vec<Note> {
     {
         notes.push(Note::remark(
             "the fabric has SHARP, but NCCL uses it only with NCCL_COLLNET_ENABLE=1",
-        ));
-    } else if fabric.sharp && wants_collnet && matches!(case.op, Op::AllGather | Op::ReduceScatter)
-    {
-        notes.push(Note::remark(
-            "SHARP is modelled for all_reduce alone; it saves no bytes in this operation",
         ));
     }
     let plain = ["NCCL_IB_DISABLE", "NCCL_P2P_DISABLE"]

@@ -54,7 +54,7 @@ fn verify(nccl: &Nccl, schedule: &Schedule, size: Bytes) -> crate::Result<()> {
     let ranks = nccl.layout.ranks();
     let postcondition =
         Postcondition { op: nccl.op, ranks: ranks as u32, size, division: &Division::Even };
-    crate::sim::schedule::verify(schedule, ranks, postcondition, 0)
+    crate::sim::schedule::verify(schedule, ranks, postcondition, 0, None)
 }
 
 #[test]
@@ -75,6 +75,7 @@ fn the_tuner_chooses_as_nccl_does_given_its_graphs() {
             nvlink: true,
             balanced_tree: vector["tree_pattern"] == "balanced",
             one_ring_order: false,
+            all_are_heads: false,
             ring: graph(vector["ring_graph"]).unwrap(),
             tree: graph(vector["tree_graph"]).unwrap(),
             nvls: graph(vector["nvls_graph"]),
@@ -118,7 +119,7 @@ fn the_search_finds_the_graphs_and_channels_that_nccl_does() {
         assert_eq!(Some(graphs.ring), graph(vector["ring_graph"]), "{vector:?}");
         assert_eq!(Some(graphs.tree), graph(vector["tree_graph"]), "{vector:?}");
         assert_eq!(
-            (nccl.nvls_channels > 0).then_some(graphs.nvls),
+            (nccl.nvls.channels > 0).then_some(graphs.nvls),
             graph(vector["nvls_graph"]),
             "{vector:?}"
         );
@@ -129,7 +130,7 @@ fn the_search_finds_the_graphs_and_channels_that_nccl_does() {
                 "{vector:?}"
             );
         }
-        assert_eq!(graphs.balanced, vector["tree_pattern"] == "balanced", "{vector:?}");
+        assert_eq!(graphs.chains.is_balanced, vector["tree_pattern"] == "balanced", "{vector:?}");
         assert_eq!(nccl.channels.len().to_string(), vector["run_channels"], "{vector:?}");
         assert_eq!(
             nccl.message_channels.per_peer.to_string(),

@@ -92,6 +92,9 @@ pub struct UsableNic {
     pub best: Vec<DevicePath>,
     /// The GPU that relays for the others.
     pub owner: Option<usize>,
+    /// NCCL joins the ports of one card into one device, as AWS's plugin does a GPU's NICs. Those
+    /// beside one GPU are taken to be so, unless `node.tree` lists them as devices of their own.
+    pub is_fused: bool,
 }
 
 /// What is the same for all the nodes of a job.
@@ -192,6 +195,34 @@ impl NodeTopology {
         Ok(topology)
     }
 
+    /// The node as NCCL's search finds it, with the NICs of each card as one; unless none are fused.
+    pub fn with_cards_fused(&self) -> Option<Self> {
+        let mut cards: Vec<UsableNic> = Vec::new();
+        for nic in &self.nics {
+            let is_same =
+                |card: &&mut UsableNic| card.is_fused && nic.is_fused && card.beside == nic.beside;
+            match cards.iter_mut().find(is_same) {
+                Some(card) => card.rate += nic.rate,
+                None => cards.push(nic.clone()),
+            }
+        }
+        if cards.len() == self.nics.len() {
+            return None;
+        }
+        for card in &mut cards {
+            for path in card.direct.iter_mut().chain(&mut card.best).filter(|path| path.rate > 0.0)
+            {
+                path.rate = self.reach(path.kind, path.links.clone(), card.rate).rate;
+            }
+            // The NICs of a card may have had several owners.
+            let beside = self.gpus.iter().position(|&gpu| gpu == card.beside);
+            card.owner = card.owner.map(|owner| beside.unwrap_or(owner));
+        }
+        let mut fused = Self { nics: cards, ..self.clone() };
+        fused.local_nics = (0..self.gpus.len()).map(|gpu| fused.find_local_nics(gpu)).collect();
+        Some(fused)
+    }
+
     fn add_links(&mut self, host: &Host, tuning: &TuningModel) -> Result<()> {
         let generation = tuning.generation_of(&host.node.gpu.family)?;
         let cpu = &host.node.cpu;
@@ -265,7 +296,7 @@ impl NodeTopology {
         }
         let links = node.host_path(node.gpu(from.id), node.gpu(to.id));
         let kind = PathKind::of(node.distance(&links));
-        if kind <= level {
+        if kind <= level && hosts[from.host].node.gpu.has_peer_access() {
             return (reach(kind, links), Some(Via::Pcie));
         }
         let staged =
@@ -287,7 +318,15 @@ impl NodeTopology {
                 return self.reach(PathKind::None, Links::new(), 0.0);
             }
             let links = node.host_path(node.gpu(gpu.id), node.nic(id));
-            let kind = PathKind::of(node.distance(&links));
+            let has_own_nic = || node.nics().any(|nic| node.share_a_switch(gpu.id, nic));
+            let kind = match PathKind::of(node.distance(&links)) {
+                PathKind::P2c if node.share_a_switch(gpu.id, id) => PathKind::Pix,
+                PathKind::P2c if !settings.gdr_over_c2c => PathKind::Phb,
+                PathKind::P2c if settings.switch_makes_nic_private && has_own_nic() => {
+                    PathKind::Phb
+                }
+                kind => kind,
+            };
             let close_enough = kind <= settings.gdr_level
                 || (kind == PathKind::P2c && settings.gdr_level > PathKind::Loc);
             match host.gdr && !settings.sockets && close_enough {
@@ -330,7 +369,9 @@ impl NodeTopology {
             }
             _ => direct[gpu].clone(),
         };
+        let name = host.rails.name(id);
         UsableNic {
+            is_fused: !host.rails.uses_verbs() || !host.node.lists_nic(name),
             id,
             beside,
             rate,

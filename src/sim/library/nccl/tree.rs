@@ -33,8 +33,9 @@ fn along_chains(
     like: Transfer,
     ends: [NodeGpu; 2],
 ) -> Transfer {
-    let [from, to] = ends.map(|(node, place)| (node, layout.graphs(node).chains[path][place]));
-    let nics = [from, to].map(|(node, _)| layout.graphs(node).rings[path].nics[0]);
+    let [from, to] =
+        ends.map(|(node, place)| (node, layout.graphs(node).chains.paths[path].order[place]));
+    let nics = [from, to].map(|(node, _)| layout.graphs(node).chains.paths[path].nics[0]);
     call.routed(like, layout.rank(from), layout.rank(to), layout.via(from, to, nics, call.channel))
 }
 
@@ -48,7 +49,7 @@ impl Nccl {
         let layout = self.layout.clone();
         let channel = self.channels[call.channel];
         let tree = &trees[usize::from(channel.second_tree)];
-        let balanced = layout.graphs(0).balanced;
+        let balanced = layout.graphs(0).chains.is_balanced;
         // Vertices are numbered by node, then by place in the chain.
         let mut vertices = Vec::new();
         let mut firsts = Vec::new();
@@ -70,7 +71,7 @@ impl Nccl {
                 call.bytes,
                 slices,
                 Blocks::Parts { first: 0, count: 1, on_arrival },
-                Task::Pipelined,
+                Task::UpAndDown,
             );
             along_chains(&layout, (call, channel.path), like, [from, to])
         };

@@ -48,6 +48,8 @@ pub struct Tuner<'a> {
     pub ring: Graph,
     pub tree: Graph,
     pub nvls: Option<Graph>,
+    /// Whether every GPU is a head, which all_gather and reduce_scatter need of NVLS and SHARP.
+    pub all_are_heads: bool,
     pub collnet_direct: Option<Graph>,
     pub collnet_chain: Option<Graph>,
 }
@@ -76,8 +78,11 @@ impl Candidate {
     }
 }
 
-pub fn choose(candidates: &[Candidate], size: Bytes) -> Option<&Candidate> {
-    candidates.iter().min_by(|a, b| a.time_us(size).total_cmp(&b.time_us(size)))
+pub fn choose<'a>(
+    candidates: impl IntoIterator<Item = &'a Candidate>,
+    size: Bytes,
+) -> Option<&'a Candidate> {
+    candidates.into_iter().min_by(|a, b| a.time_us(size).total_cmp(&b.time_us(size)))
 }
 
 impl Tuner<'_> {
@@ -134,6 +139,58 @@ impl Tuner<'_> {
         own + self.nic_latency * if protocol == Protocol::Simple { 2.0 } else { 1.0 }
     }
 
+    /// The same for an algorithm whose own figure is `own`. A lone GPU hides none of it, and takes Tree's.
+    /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
+    fn net_step(&self, own: f64, protocol: Protocol) -> f64 {
+        let is_lone = self.ranks == self.nodes && *self.tuning.rules.lone_gpu_takes_tree_latency;
+        self.net(if is_lone { self.tuning.tree_net[protocol as usize] } else { own }, protocol)
+    }
+
+    /// The GPUs of a node besides the first, on average.
+    fn other_gpus(&self) -> f64 {
+        (self.ranks / self.nodes - 1) as f64
+    }
+
+    /// What a head can expect of NVLink, from 2.28. It is half as much where data goes only one way.
+    /// NCCL 2.28.3, graph/tuning.cc, ncclTopoTuneModel.
+    fn capped_nvls_rate(&self, graph: Graph) -> f64 {
+        let heads = graph.channels as f64;
+        2.0 * *self.generation.nvls_share * graph.inside * (heads - 1.0) / heads
+    }
+
+    /// NCCL 2.21.5, 2.27.7 and 2.28.3 in turn, graph/tuning.cc, ncclTopoTuneModel.
+    fn nvls_algbw(&self, op: Op, graph: Graph) -> f64 {
+        let rules = &self.tuning.rules;
+        let sent = 1.0 - self.nodes as f64 / self.ranks as f64;
+        let each = match (*rules.nvls_tree_model, op) {
+            (NvlsTreeFormula::Capped, Op::AllReduce) => {
+                self.capped_nvls_rate(graph).min(graph.net) / op.bus_factor(self.ranks)
+            }
+            (NvlsTreeFormula::Capped, _) => {
+                (self.capped_nvls_rate(graph) / 2.0 * sent).min(graph.net)
+            }
+            (_, Op::AllGather | Op::ReduceScatter) if *rules.nvls_gathers_by_sharp => {
+                (graph.inside * sent).min(0.9 * graph.net)
+            }
+            _ => 5.0 / 6.0 * graph.inside.min(graph.net),
+        };
+        graph.channels as f64 * each
+    }
+
+    /// NCCL 2.21.5 and 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
+    fn collnet_direct_algbw(&self, op: Op, graph: Graph) -> f64 {
+        let gpus = self.ranks as f64 / self.nodes as f64;
+        let channels = graph.channels as f64;
+        if op == Op::AllReduce {
+            let share = if self.generation.is_hopper_or_later() { 0.85 } else { 1.0 };
+            share * channels * graph.inside / (gpus / channels + 1.0)
+        } else if *self.tuning.rules.nvls_gathers_by_sharp {
+            gpus * graph.inside.min(0.9 * graph.net)
+        } else {
+            gpus * graph.inside * (0.95 - 0.1 * (gpus - 1.0) / 7.0)
+        }
+    }
+
     /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn pat_model(&self, op: Op) -> Option<(f64, f64)> {
         let share = *self.tuning.rules.pat_share;
@@ -166,10 +223,8 @@ impl Tuner<'_> {
                 (self.nodes.ilog2().into(), 5.0 / 6.0 * heads * graph.inside.min(net))
             }
             NvlsTreeFormula::Capped => {
-                let inside =
-                    2.0 * *self.generation.nvls_share * graph.inside * (heads - 1.0) / heads;
-                let each =
-                    inside.min(2.0 * net).min(self.generation.nvls_tree_cap[self.scale() - 1]);
+                let cap = self.generation.nvls_tree_cap[self.scale() - 1];
+                let each = self.capped_nvls_rate(graph).min(2.0 * net).min(cap);
                 (self.nodes.ilog2().into(), heads * each / Op::AllReduce.bus_factor(self.ranks))
             }
         };
@@ -184,8 +239,11 @@ impl Tuner<'_> {
         let p = protocol as usize;
         let ranks = self.ranks as f64;
         let nodes = self.nodes as f64;
-        let crossings =
-            if *b.rules.counts_closing_hop && self.nodes > 1 { nodes } else { nodes - 1.0 };
+        let crossings = if *b.rules.counts_closing_hop && self.nodes > 1 && op == Op::AllReduce {
+            nodes
+        } else {
+            nodes - 1.0
+        };
         let (steps, net_steps) = match op {
             Op::AllReduce => (2.0 * (ranks - 1.0), 2.0 * crossings),
             Op::AllGather | Op::ReduceScatter => (ranks - 1.0, crossings),
@@ -199,7 +257,10 @@ impl Tuner<'_> {
             .min(self.ll_cap()),
             Protocol::LL128 => {
                 let share = if self.gpus == 1 { *b.rules.lone_ll128_share } else { 0.92 };
-                (share * total).min(self.ring.channels as f64 * *self.generation.ring_ll128_cap)
+                let on_two =
+                    self.generation.two_node_ring_ll128_cap.as_ref().filter(|_| self.nodes == 2);
+                let cap = **on_two.unwrap_or(&self.generation.ring_ll128_cap);
+                (share * total).min(self.ring.channels as f64 * cap)
             }
             Protocol::Simple => total,
         };
@@ -219,8 +280,7 @@ impl Tuner<'_> {
         } else {
             let proxy = *self.cpu.proxy * if protocol == Protocol::Simple { 3.0 } else { 1.0 };
             let inside = if self.nodes > 1 { ring_hop.max(proxy) } else { ring_hop };
-            let net = if self.gpus == 1 { b.tree_net[p] } else { b.ring_net[p] };
-            (steps - net_steps) * inside + net_steps * self.net(net, protocol)
+            (steps - net_steps) * inside + net_steps * self.net_step(b.ring_net[p], protocol)
         };
         (b.ring_base[p] + hops, busbw * ranks / steps)
     }
@@ -241,7 +301,7 @@ impl Tuner<'_> {
             Protocol::Simple => simple,
         };
         let inside = if self.nvlink { b.tree_nvlink[p] } else { b.tree_pcie[p] };
-        let one_way = (self.gpus - 1) as f64 * inside
+        let one_way = self.other_gpus() * inside
             + f64::from(self.nodes.ilog2()) * self.net(b.tree_net[p], protocol);
         (b.tree_base[p] + 2.0 * one_way, busbw / 2.0 * if self.balanced_tree { 1.0 } else { 0.85 })
     }
@@ -250,36 +310,34 @@ impl Tuner<'_> {
     /// NCCL 2.27.7, graph/tuning.cc, ncclTopoTuneModel.
     fn offload_model(&self, op: Op, algorithm: Algorithm) -> Option<(f64, f64)> {
         let b = self.tuning;
-        let gpus = self.gpus as f64;
-        let others = (self.gpus - 1) as f64;
-        let nvls_hops = b.nvls[0] + if self.nodes > 1 { b.nvls[1] } else { 0.0 };
-        match (algorithm, op) {
-            (Algorithm::Nvls, Op::AllReduce) if self.nodes == 1 || self.collnet_chain.is_some() => {
-                self.nvls.map(|g| (nvls_hops, 5.0 / 6.0 * g.channels as f64 * g.inside.min(g.net)))
+        let others = self.other_gpus();
+        let net_step = |own: f64| self.net_step(own, Protocol::Simple);
+        let is_lone = self.nodes == 1;
+        let gathers = matches!(op, Op::AllGather | Op::ReduceScatter)
+            && self.all_are_heads
+            && *b.rules.nvls_gathers;
+        let (latency, algbw) = match algorithm {
+            _ if op != Op::AllReduce && !gathers => return None,
+            Algorithm::Nvls if is_lone => (b.nvls[0], self.nvls_algbw(op, self.nvls?)),
+            Algorithm::Nvls if op == Op::AllReduce || *b.rules.nvls_gathers_by_sharp => {
+                let graph = self.collnet_chain.and(self.nvls)?;
+                (b.nvls[0] + net_step(b.nvls[1]), self.nvls_algbw(op, graph))
             }
-            (Algorithm::Nvls, Op::AllGather | Op::ReduceScatter)
-                if self.nodes == 1 && *b.rules.nvls_gathers =>
-            {
-                self.nvls.filter(|g| g.channels == self.gpus).map(|g| {
-                    (nvls_hops, g.channels as f64 * (g.inside * others / gpus).min(0.9 * g.net))
-                })
+            Algorithm::NvlsTree if op == Op::AllReduce && !is_lone => {
+                self.nvls_tree_model(self.nvls?)?
             }
-            (Algorithm::NvlsTree, Op::AllReduce) if self.nodes > 1 => {
-                self.nvls_tree_model(self.nvls?)
+            Algorithm::CollNetDirect => {
+                let inside = others.min(1.0) * b.collnet_direct[0] + 0.4 * others;
+                let algbw = self.collnet_direct_algbw(op, self.collnet_direct?);
+                (2.0 * inside + net_step(b.collnet_direct[1]), algbw)
             }
-            (Algorithm::CollNetDirect, Op::AllReduce) => self.collnet_direct.map(|g| {
-                let latency = 2.0 * (others.min(1.0) * b.collnet_direct[0] + 0.4 * others)
-                    + b.collnet_direct[1];
-                let share = if self.generation.is_hopper_or_later() { 0.85 } else { 1.0 };
-                (latency, share * g.channels as f64 * g.inside / (gpus / g.channels as f64 + 1.0))
-            }),
-            (Algorithm::CollNetChain, Op::AllReduce) => self.collnet_chain.map(|g| {
-                (
-                    2.0 * others * b.collnet_chain[0] + b.collnet_chain[1],
-                    g.channels as f64 * g.inside / 2.0,
-                )
-            }),
-            _ => None,
-        }
+            Algorithm::CollNetChain if op == Op::AllReduce => {
+                let graph = self.collnet_chain?;
+                let latency = 2.0 * others * b.collnet_chain[0] + net_step(b.collnet_chain[1]);
+                (latency, graph.channels as f64 * graph.inside / 2.0)
+            }
+            _ => return None,
+        };
+        (algbw > 0.0).then_some((latency, algbw))
     }
 }

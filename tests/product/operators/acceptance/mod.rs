@@ -408,7 +408,7 @@ fn a_host_does_not_pass_on_less_than_the_others_did() {
     );
 
     let folder = site(8, 32);
-    folder.logs(&alone(8), |_| 1.0).log(&[3], "", run("all_reduce", "n003", 7, 400.0).log());
+    folder.logs(&alone(8), |_| 1.0).log(&[3], "", run("all_reduce", "n003", 7, 460.0).log());
     folder.accept().blames("n003:untested").says("only 7 of its 8 GPUs");
 }
 

@@ -1,12 +1,17 @@
 //! How close predictions come to measurements, system by system.
 
+mod groups;
+mod results;
+
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use rayon::prelude::*;
-use schemars::JsonSchema;
-use serde::Serialize;
 use statrs::statistics::{Data, Median};
+
+pub use results::{
+    Accuracy, Attempt, CaseAccuracy, Coverage, GroupAccuracy, Skipped, SystemAccuracy,
+};
 
 use crate::base::error::{ErrorKind, Result, folded};
 use crate::base::units::Bytes;
@@ -15,6 +20,7 @@ use crate::model::cluster::Cluster;
 use crate::model::profile::{Errors, LARGE_SIZE};
 use crate::model::scenario::{Case, Scenario};
 use crate::sim::predict::Model;
+use groups::{ScoredCase, ScoredSystem};
 
 /// A case with at least this many sizes counts towards the curve error.
 const CURVE_SIZES: usize = 10;
@@ -22,116 +28,24 @@ const CURVE_SIZES: usize = 10;
 /// The size below which no description explains a shipped system's runs, and why; if there is one.
 pub fn unexplained(system: &str) -> Option<(Bytes, &'static str)> {
     static REASONS: LazyLock<BTreeMap<String, (u64, String)>> = LazyLock::new(|| {
-        toml::from_str(include_str!("../../validation/unexplained.toml"))
+        toml::from_str(include_str!("../../../validation/unexplained.toml"))
             .expect("it lists reasons by system")
     });
     REASONS.get(system).map(|(mib, reason)| (Bytes::mib(*mib), reason.as_str()))
 }
 
+/// Who made a shipped system's runs. Any other system stands for itself.
+pub fn publisher(system: &str) -> &str {
+    static SYSTEMS: LazyLock<BTreeMap<String, Vec<String>>> = LazyLock::new(|| {
+        toml::from_str(include_str!("../../../validation/publishers.toml"))
+            .expect("it lists systems by publisher")
+    });
+    let own = SYSTEMS.iter().find(|(_, systems)| systems.iter().any(|own| own == system));
+    own.map_or(system, |(publisher, _)| publisher)
+}
+
 /// A measured system: the name of its file, and its scenario unless that is unsupported.
 pub type System = (String, Result<Scenario>);
-
-/// The errors of every system in a folder.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Accuracy {
-    /// The median over systems of [`SystemAccuracy::errors`].
-    pub median: Errors,
-    /// The median over systems of [`SystemAccuracy::left_out`].
-    pub median_left_out: Errors,
-    /// The left-out median curve error, without the systems whose small sizes are unexplained.
-    pub explained_curve_percent: Option<f64>,
-    /// How well the ranges hold the peaks.
-    pub range: Option<Coverage>,
-    /// The same, with both a system's predictions and its ranges from a fit that left it out.
-    pub range_left_out: Option<Coverage>,
-    /// Measurements, of any size, above their ceiling. Each means a wrong description or model.
-    pub above_ceiling: usize,
-    /// By name.
-    pub systems: Vec<SystemAccuracy>,
-}
-
-/// How well ranges hold the measured peaks, each system weighing the same.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Coverage {
-    /// The peaks that lie in their range.
-    pub holds_percent: f64,
-    /// The median over systems of the range's mean width, over the prediction.
-    pub median_width_percent: f64,
-}
-
-/// One system's healthy cases.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct SystemAccuracy {
-    /// The name of its file.
-    pub name: String,
-    /// With the shipped fit. If `left_out` is present, that fit has seen this system.
-    #[serde(flatten)]
-    pub errors: Errors,
-    /// For a system of the shipped fit: its errors under a fit that left it out.
-    pub left_out: Option<Errors>,
-    /// Why no description explains its small sizes, if none does.
-    pub unexplained: Option<String>,
-    /// The cases that were predicted.
-    pub cases: Vec<CaseAccuracy>,
-    /// The cases that were not, and why.
-    pub skipped: Vec<Skipped>,
-}
-
-/// One case, at its largest size.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct CaseAccuracy {
-    /// Its place in the scenario, from 0.
-    pub case: usize,
-    /// The operation.
-    pub op: String,
-    /// The nodes that took part.
-    pub nodes: usize,
-    /// The GPUs that took part on each node.
-    pub gpus_per_node: usize,
-    /// The largest size.
-    pub size_bytes: u64,
-    /// The algorithm predicted.
-    pub algorithm: String,
-    /// The busbw measured.
-    pub measured_gbs: f64,
-    /// What no software could beat.
-    pub ceiling_gbs: f64,
-    /// With the fit that was asked for.
-    #[serde(flatten)]
-    pub predicted: Attempt,
-    /// For a system of the shipped fit: with a fit that left it out.
-    pub left_out: Option<Attempt>,
-}
-
-/// One fit's prediction of a case, at its largest size.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Attempt {
-    /// The busbw predicted.
-    pub busbw_gbs: f64,
-    /// The lower end of its range.
-    pub low_gbs: f64,
-    /// The upper end of its range.
-    pub high_gbs: f64,
-    /// 100 x (predicted / measured - 1).
-    pub error_percent: f64,
-    /// The mean absolute error over all its sizes, if it has ten or more.
-    pub curve_percent: Option<f64>,
-}
-
-/// A case, or a whole system, that was not predicted.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Skipped {
-    /// Absent when the reason holds for the whole system.
-    pub case: Option<usize>,
-    /// Why.
-    pub reason: String,
-}
 
 /// Predicted over measured busbw at each measured size of a case, largest size last.
 pub type Ratios = Vec<(Bytes, f64)>;
@@ -181,9 +95,12 @@ fn median(errors: impl Iterator<Item = Errors> + Clone) -> Errors {
 
 pub fn accuracy(systems: &[System], model: Model) -> Result<Accuracy> {
     let assessed: Vec<Result<_>> = systems.par_iter().map(|system| assess(system, model)).collect();
-    let (systems, above): (Vec<SystemAccuracy>, Vec<usize>) =
+    let (systems, scored): (Vec<SystemAccuracy>, Vec<ScoredSystem>) =
         assessed.into_iter().collect::<Result<_>>()?;
     Ok(Accuracy {
+        curve_holds_percent: groups::curve_holds_percent(&scored),
+        generation_holds_percent: groups::generation_holds_percent(&scored),
+        groups: groups::all(&scored),
         median: median(systems.iter().map(|system| system.errors)),
         median_left_out: median(systems.iter().filter_map(|system| system.left_out)),
         explained_curve_percent: median(
@@ -195,7 +112,7 @@ pub fn accuracy(systems: &[System], model: Model) -> Result<Accuracy> {
         .curve_percent,
         range: coverage(&systems, |case| Some(&case.predicted)),
         range_left_out: coverage(&systems, |case| case.left_out.as_ref()),
-        above_ceiling: above.iter().sum(),
+        above_ceiling: scored.iter().map(|system| system.above_ceiling).sum(),
         systems,
     })
 }
@@ -219,11 +136,16 @@ fn coverage(
     })
 }
 
-/// One system's accuracy, and how many of its measurements are above their ceiling.
-fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, usize)> {
+fn assess<'a>(
+    (name, scenario): &'a System,
+    model: Model,
+) -> Result<(SystemAccuracy, ScoredSystem<'a>)> {
+    let mut scored = ScoredSystem { publisher: publisher(name), ..ScoredSystem::default() };
+    let without_generation = model.profile.without_generation_of(name);
     let without = model.profile.without(name).ok();
     let mut system = SystemAccuracy {
         name: name.clone(),
+        publisher: scored.publisher.into(),
         errors: Errors::default(),
         left_out: None,
         unexplained: unexplained(name).map(|own| own.1.into()),
@@ -234,12 +156,10 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
         Ok(scenario) => scenario,
         Err(error) => {
             system.skipped.push(Skipped { case: None, reason: error.message().into() });
-            return Ok((system, 0));
+            return Ok((system, scored));
         }
     };
     let mut all_ratios = Vec::new();
-    let mut held_out_ratios = Vec::new();
-    let mut above_ceiling = 0;
     for (index, case) in scenario.cases.iter().enumerate() {
         let mut skip = |reason: String| system.skipped.push(Skipped { case: Some(index), reason });
         if let Ok(case) = case {
@@ -248,7 +168,7 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
                 Ceiling::of(case, &nodes[0].nodes, &cluster, size)
                     .map_or(0.0, |ceiling| ceiling.busbw_gbs)
             };
-            above_ceiling += measurements(case)
+            scored.above_ceiling += measurements(case)
                 .iter()
                 .filter(|&&(_, size, busbw)| busbw > ceiling(size))
                 .count();
@@ -261,25 +181,35 @@ fn assess((name, scenario): &System, model: Model) -> Result<(SystemAccuracy, us
             case.as_ref().map_err(Clone::clone).and_then(|case| compare(scenario, case, model))
         };
         match compare(model) {
-            Ok((mut compared, ratios)) => {
+            Ok((mut compared, mut points)) => {
+                all_ratios.push(points.ratios.clone());
                 if let Some(profile) = &without {
-                    let (held_out, ratios) = compare(Model { profile, ..model })?;
-                    compared.left_out = Some(held_out.predicted);
-                    held_out_ratios.push(ratios);
+                    let held_out = compare(Model { profile, ..model })?;
+                    compared.left_out = Some(held_out.0.predicted);
+                    points = held_out.1;
+                }
+                if let Some(profile) = &without_generation {
+                    scored.without_generation.push(compare(Model { profile, ..model })?.1);
                 }
                 system.cases.push(compared);
-                all_ratios.push(ratios);
+                scored.cases.push(points);
             }
             Err(error) if error.kind() == ErrorKind::Unsupported => skip(error.message().into()),
             Err(error) => return Err(error),
         }
     }
     system.errors = errors_of(&all_ratios);
+    let held_out_ratios: Vec<Ratios> =
+        scored.cases.iter().map(|case| case.ratios.clone()).collect();
     system.left_out = without.map(|_| errors_of(&held_out_ratios));
-    Ok((system, above_ceiling))
+    Ok((system, scored))
 }
 
-fn compare(scenario: &Scenario, case: &Case, model: Model) -> Result<(CaseAccuracy, Ratios)> {
+fn compare<'a>(
+    scenario: &Scenario,
+    case: &'a Case,
+    model: Model,
+) -> Result<(CaseAccuracy, ScoredCase<'a>)> {
     let concurrent = scenario.concurrent_with(case);
     let measured = measurements(case);
     let predictions: Vec<_> = model
@@ -313,5 +243,8 @@ fn compare(scenario: &Scenario, case: &Case, model: Model) -> Result<(CaseAccura
         },
         left_out: None,
     };
-    Ok((compared, ratios))
+    let is_held = |&(row, _, busbw): &(usize, Bytes, f64)| {
+        (predictions[row].low_gbs..=predictions[row].high_gbs).contains(&busbw)
+    };
+    Ok((compared, ScoredCase { case, ratios, held: measured.iter().map(is_held).collect() }))
 }
