@@ -126,7 +126,7 @@ impl Render for Accuracy {
             page.table(by_case(system));
         }
         for same in self.groups.chunk_by(|a, b| a.by == b.by) {
-            page.heading(&format!("Medians by {}", same[0].by));
+            page.heading(format!("Medians by {}", same[0].by));
             page.table(self.by_group(&same[0].by));
         }
         page.heading("By system");
