@@ -326,7 +326,8 @@ impl PeerGroup {
         let outcome = self.run_plans(options, session);
         let last = Order::Stop(outcome.as_ref().err().map(|error| error.message().into()));
         for line in self.lines.iter() {
-            line.send(&last);
+            // A worker that has gone needs no order to stop.
+            _ = line.send(&last);
         }
         outcome
     }
