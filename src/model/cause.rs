@@ -87,8 +87,8 @@ names!(CauseKind {
 impl From<FaultKind> for CauseKind {
     fn from(fault: FaultKind) -> Self {
         match fault {
-            FaultKind::LinkDown => Self::LinkDown,
-            FaultKind::RailDown => Self::RailDown,
+            FaultKind::LinkDown | FaultKind::BitErrors => Self::LinkDown,
+            FaultKind::RailDown | FaultKind::PortDown => Self::RailDown,
             FaultKind::SlowRail => Self::SlowRail,
             FaultKind::TcpFallback => Self::TcpFallback,
             FaultKind::GdrOff => Self::GdrOff,

@@ -3,7 +3,7 @@
 use super::*;
 use crate::base::random::Random;
 use crate::base::units::Bytes;
-use crate::base::units::{NicId, NodeId, Picos};
+use crate::base::units::{JobId, NicId, NodeId, Picos};
 use crate::model::cluster::Cluster;
 use crate::model::routing::{QueuePair, Router};
 use crate::sim::engine::packet::Network;
@@ -22,14 +22,14 @@ fn a_port_under_poisson_arrivals_is_an_md1_queue() {
     let router = Router::new(Cluster::build(&setup, 2, 0).unwrap().fabric, &setup.fabric, 0);
     for load in [0.5, 0.8, 0.9] {
         let (mut network, mut random) =
-            (Network::new(&router, &setup, 0, None).unwrap(), Random::new(1));
+            (Network::new(&router, None).unwrap(), Random::new(1));
         let qp = network
             .connect(QueuePair {
                 from: (NodeId(1), NicId(0)),
                 to: (NodeId(0), NicId(0)),
                 plane: 0,
                 number: 0,
-            })
+            }, JobId(0), 0)
             .unwrap();
         let (mut now, mut waited) = (Picos::ZERO, 0.0);
         for _ in 0..PACKETS {

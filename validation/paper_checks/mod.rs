@@ -6,6 +6,8 @@ mod congestion;
 mod fabrics;
 mod routing;
 mod sharp;
+mod transports;
+mod ultra_ethernet;
 
 use std::ops::RangeInclusive;
 

@@ -57,7 +57,7 @@ impl<'a> Sites<'a> {
                 pattern.push(in_order_met(level + 1, node / size));
             }
             let nic = |rail: usize| (NodeId::new(node), NicId::new(rail));
-            if spec.topology == Topology::Graph {
+            if !spec.is_regular() {
                 for port in (0..fabric.rails).flat_map(|rail| fabric.ports_of(nic(rail))) {
                     let rate = fabric.graph[port.uplink].rate.gbit_s();
                     pattern.extend([fabric.ends(port.uplink).1.index(), rate as usize]);

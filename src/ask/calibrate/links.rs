@@ -58,7 +58,7 @@ impl LinkTests {
     pub fn shares(&self, setup: &Setup) -> Vec<(f64, String)> {
         let rails = &setup.rails;
         let mtu = setup.fabric.mtu.as_f64();
-        let healthy = HEALTHY_SHARE * mtu / (mtu + f64::from(*rails.link.header));
+        let healthy = HEALTHY_SHARE * mtu / (mtu + setup.fabric.transport.header.as_f64());
         let nic = |device: &Option<String>| {
             rails.nics.iter().find(|nic| Some(&nic.name) == device.as_ref())
         };
@@ -91,7 +91,7 @@ impl LinkTests {
         }
         if !self.latencies_us.is_empty() && setup.rails.count() > 0 {
             let described = *setup.rails.link.nic_delay
-                + DEFAULT_HOPS * (setup.fabric.link_delay + setup.fabric.switch_delay).micros();
+                + DEFAULT_HOPS * (setup.fabric.tier(0).link_delay + setup.fabric.tier(0).switch_delay).micros();
             let added = (Data::new(self.latencies_us.clone()).median() - described).max(0.0);
             shifts.push(PriorShift { parameter: "nic_latency", factor: 1.0, added });
         }

@@ -87,7 +87,7 @@ fn unlisted_host(case: &Case) -> Option<Error> {
     let fabric = &case.setup.fabric;
     let hosts = case.hosts.as_ref()?;
     let nodes_differ =
-        (fabric.topology == Topology::Graph && case.nodes > 1) || !case.setup.groups.is_empty();
+        (!fabric.is_regular() && case.nodes > 1) || !case.setup.groups.is_empty();
     let is_missing = |host: &&String| listed_places(&[host], &fabric.hosts).is_none();
     let missing =
         hosts.iter().filter(|_| nodes_differ && !fabric.hosts.is_empty()).find(is_missing)?;

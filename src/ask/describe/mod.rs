@@ -140,7 +140,7 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
     let node = &setup.node;
     let rails = &setup.rails;
     let transport = &setup.fabric.transport;
-    let buffers = Buffers(setup);
+    let buffers = Buffers { spec: &setup.fabric, tier: 0 };
     let largest = scenario.cases.iter().flatten().map(|case| case.nodes).max().unwrap_or(1);
     let fabric = Cluster::build(setup, largest, 0)?.fabric;
     let host = Host::new(node, rails, &[]);
@@ -199,7 +199,7 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         pfc: (transport.flow_control == FlowControl::Pfc).then(|| Pfc {
             buffer_bytes: buffers.size().0,
             headroom_bytes: buffers
-                .headroom(Cable { rate: setup.fabric.port_rate, delay: setup.fabric.link_delay })
+                .headroom(Cable { rate: setup.fabric.port_rate, delay: setup.fabric.tier(0).link_delay })
                 .0,
             even_share_bytes: buffers.even_share(),
             ecn_below_bytes: buffers.ecn_bound(),

@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::Catalog;
 use crate::base::error::{Result, folded, unknown};
 
-const KINDS: [&str; 8] =
-    ["gpu", "machine", "platform", "link", "switch", "nic", "congestion", "memory"];
+const KINDS: [&str; 10] =
+    ["gpu", "machine", "platform", "link", "switch", "nic", "transport", "congestion", "design", "memory"];
 
 /// Entries of `models/`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -21,7 +21,7 @@ pub struct Models {
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DeviceModel {
-    /// `gpu`, `machine`, `platform`, `link`, `switch`, `nic`, `congestion` or `memory`.
+    /// `gpu`, `machine`, `platform`, `link`, `switch`, `nic`, `transport`, `congestion`, `design` or `memory`.
     pub kind: String,
     /// As a scenario names it.
     pub name: String,

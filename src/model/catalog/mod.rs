@@ -159,6 +159,8 @@ pub struct LinkType {
     pub copies_without_gdr: Option<Figure<bool>>,
     pub declared_latency: Option<Figure<f64>>,
     pub plugin_env: Option<Figure<BTreeMap<String, String>>>,
+    #[serde(default)]
+    pub fabric: Preset,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -168,8 +170,10 @@ pub struct Library {
     pub version: String,
 }
 
-/// By name: defaults for keys of a scenario's `[fabric]` table.
-pub type Presets = BTreeMap<String, BTreeMap<String, Figure<toml::Value>>>;
+/// Defaults for keys of a scenario's `[fabric]` table.
+pub type Preset = BTreeMap<String, Figure<toml::Value>>;
+/// By name.
+pub type Presets = BTreeMap<String, Preset>;
 
 /// Who shares one value of a fitted parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -221,7 +225,9 @@ pub struct Catalog {
     pub library: BTreeMap<String, Library>,
     pub switch: Presets,
     pub nic: Presets,
+    pub transport: Presets,
     pub congestion: Presets,
+    pub design: Presets,
     pub wiring: BTreeMap<String, Figure<Vec<[u16; 3]>>>,
     /// By GPU family.
     pub memory: BTreeMap<String, GpuMemoryRates>,

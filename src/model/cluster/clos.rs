@@ -1,10 +1,10 @@
 //! Builds the fabrics that have a name: one switch, or a Clos of as many tiers as it takes.
 
-use petgraph::graph::NodeIndex;
+use petgraph::graph::{EdgeIndex, NodeIndex};
 
 use super::fabric::{Cable, CabledPort, Fabric, Pod, Switch};
 use crate::base::error::{Error, Result};
-use crate::base::random::Random;
+use crate::base::units::Rate;
 use crate::model::scenario::{FabricSpec, Placement, Topology};
 
 struct ClosBuilder<'a> {
@@ -12,6 +12,53 @@ struct ClosBuilder<'a> {
     fabric: Fabric,
     /// How many leaves, spines and cores have been named.
     named: [usize; 3],
+    site: usize,
+}
+
+/// How the nodes of one site are laid on leaves. Every site is the same.
+struct LeafLayout {
+    /// An island is a part that no cable joins to the rest: a plane, or in a rail-only fabric one rail of that.
+    islands: usize,
+    is_one_switch: bool,
+    is_spread: bool,
+    rails_per_leaf: usize,
+    nodes_per_group: usize,
+    groups: usize,
+    leaves_per_group: usize,
+}
+
+impl LeafLayout {
+    fn leaves_per_island(&self) -> usize {
+        self.groups * self.leaves_per_group
+    }
+}
+
+fn lay_leaves(spec: &FabricSpec, nodes: usize, rails: usize) -> Result<LeafLayout> {
+    let island_rails = if spec.topology == Topology::RailOnly { 1 } else { rails };
+    let is_spread = spec.placement == Placement::Spread && nodes > 1;
+    let is_one_switch = spec.topology == Topology::SingleSwitch
+        || (nodes * island_rails <= spec.max_nics_on_one_switch
+            && !is_spread
+            && spec.tiers.is_none_or(|tiers| tiers == 1));
+    let rails_per_leaf =
+        if is_one_switch || spec.topology == Topology::Tor { island_rails } else { 1 };
+    let nodes_per_group = if is_one_switch { nodes } else { spec.leaf_downlinks / rails_per_leaf };
+    if nodes_per_group == 0 {
+        return Err(Error::bad_input(format!(
+            "a leaf with {} downlinks cannot hold a node's {rails} rails",
+            spec.leaf_downlinks
+        )));
+    }
+    let least_groups = if is_spread && !is_one_switch { 2 } else { 1 };
+    Ok(LeafLayout {
+        islands: spec.planes * rails / island_rails,
+        is_one_switch,
+        is_spread,
+        rails_per_leaf,
+        nodes_per_group,
+        groups: nodes.div_ceil(nodes_per_group).max(least_groups),
+        leaves_per_group: island_rails / rails_per_leaf,
+    })
 }
 
 pub fn build(
@@ -21,73 +68,40 @@ pub fn build(
     rates: super::NicRates,
     seed: u64,
 ) -> Result<Fabric> {
-    let planes = if spec.topology == Topology::DualPlane { 2 } else { 1 };
-    let mut builder = ClosBuilder {
-        spec,
-        fabric: Fabric::of_nics(nodes, rails, planes, spec.switch_delay),
-        named: [0; 3],
-    };
+    let fabric = Fabric::of_nics(nodes, rails, spec);
     if rails == 0 {
-        return Ok(builder.fabric);
+        return Ok(fabric);
     }
-    // An island is a part that no cable joins to the rest: a plane, or a rail of a rail-only fabric.
-    let (islands, island_rails) =
-        if spec.topology == Topology::RailOnly { (rails, 1) } else { (planes, rails) };
-    let spread = spec.placement == Placement::Spread && nodes > 1;
-    let one_switch = spec.topology == Topology::SingleSwitch
-        || (nodes * island_rails <= spec.max_nics_on_one_switch
-            && !spread
-            && spec.tiers.is_none_or(|tiers| tiers == 1));
-    let rails_per_leaf =
-        if one_switch || spec.topology == Topology::Tor { island_rails } else { 1 };
-    let per_group = if one_switch { nodes } else { spec.leaf_downlinks / rails_per_leaf };
-    if per_group == 0 {
-        return Err(Error::bad_input(format!(
-            "a leaf with {} downlinks cannot hold a node's {rails} rails",
-            spec.leaf_downlinks
-        )));
-    }
-    let groups = nodes.div_ceil(per_group).max(if spread && !one_switch { 2 } else { 1 });
-    let leaves_per_group = island_rails / rails_per_leaf;
-    let per_island = groups * leaves_per_group;
-    let middle = middle_tiers(spec, per_island, leaves_per_group);
-    if !one_switch {
-        super::check_cables(islands as f64 * cables_above(spec, per_island, &middle))?;
-    }
-    let leaves: Vec<usize> = (0..islands * per_island).map(|_| builder.add_block(0, 1)).collect();
-    let mut slots: Vec<usize> = (0..nodes).collect();
-    if spec.placement == Placement::Random {
-        Random::new(seed).shuffle(&mut slots);
+    let sites = spec.sites.map_or(1, |sites| sites.count);
+    let site_nodes = nodes.div_ceil(sites);
+    let layout = lay_leaves(spec, site_nodes, rails)?;
+    let per_island = layout.leaves_per_island();
+    let middle = middle_tiers(spec, per_island, layout.leaves_per_group);
+    let islands = sites * layout.islands;
+    let in_islands = if layout.is_one_switch { 0.0 } else { cables_above(spec, per_island, &middle) };
+    let between_sites = spec.sites.map_or(0, |own| own.links * sites * (sites - 1) / 2);
+    super::check_cables(islands as f64 * in_islands + between_sites as f64)?;
+
+    let mut builder = ClosBuilder { spec, fabric, named: [0; 3], site: 0 };
+    for leaf in 0..islands * per_island {
+        builder.site = leaf / per_island / layout.islands;
+        builder.add_block(0, 1);
     }
     // NICs are cabled before switches are, so that their links come first, in order.
-    for (index, &slot) in
-        slots.iter().flat_map(|slot| std::iter::repeat_n(slot, rails * planes)).enumerate()
-    {
-        let (group, place) = if spread {
-            (slot % groups, slot / groups)
-        } else {
-            (slot / per_group, slot % per_group)
-        };
-        let rail = index / planes % rails;
-        let plane = index % planes;
-        let Some(rate) = rates(index / planes / rails, rail) else { continue };
-        let (island, rail) =
-            if spec.topology == Topology::RailOnly { (rail, 0) } else { (plane, rail) };
-        let leaf = island * per_island + group * leaves_per_group + rail / rails_per_leaf;
-        let switch = builder.fabric.pods[leaf].switches[0];
-        let uplink = builder.fabric.join(
-            NodeIndex::new(index / planes),
-            switch,
-            Cable { rate: rate.scaled(1.0 / planes as f64), delay: spec.link_delay },
-        );
-        let address = (leaf * per_group + place) * rails_per_leaf + rail % rails_per_leaf;
-        builder.fabric.ports[index] = Some(CabledPort { uplink, address: address as u32 });
+    for (node, slot) in super::slots(spec, nodes, seed).into_iter().enumerate() {
+        for rail in 0..rails {
+            if let Some(rate) = rates(node, rail) {
+                builder.cable_nic(&layout, [node, rail], [slot / site_nodes, slot % site_nodes], rate);
+            }
+        }
     }
-    if !one_switch {
-        leaves
-            .chunks(per_island)
-            .try_for_each(|island| builder.add_tiers(island.to_vec(), &middle))?;
+    let mut tops = Vec::new();
+    for island in 0..islands {
+        builder.site = island / layout.islands;
+        let leaves = Vec::from_iter(island * per_island..(island + 1) * per_island);
+        tops.push(if layout.is_one_switch { leaves[0] } else { builder.add_tiers(leaves, &middle)? });
     }
+    builder.join_sites(&tops, layout.islands)?;
     Ok(builder.fabric)
 }
 
@@ -141,6 +155,54 @@ fn cables_above(spec: &FabricSpec, leaves: usize, middle: &[Vec<usize>]) -> f64 
 }
 
 impl ClosBuilder<'_> {
+    fn cable_nic(&mut self, layout: &LeafLayout, [node, rail]: [usize; 2], [site, slot]: [usize; 2], rate: Rate) {
+        let LeafLayout { groups, nodes_per_group, rails_per_leaf, leaves_per_group, .. } = *layout;
+        let Fabric { planes, rails, .. } = self.fabric;
+        let (group, place) = match layout.is_spread {
+            true => (slot % groups, slot / groups),
+            false => (slot / nodes_per_group, slot % nodes_per_group),
+        };
+        let island_rails = leaves_per_group * rails_per_leaf;
+        let cable = Cable { rate: rate.scaled(1.0 / planes as f64), delay: self.spec.tier(0).link_delay };
+        let nic = node * rails + rail;
+        for plane in 0..planes {
+            let island = site * layout.islands + (plane * rails + rail) / island_rails;
+            let in_group = rail % island_rails / rails_per_leaf;
+            let leaf = island * layout.leaves_per_island() + group * leaves_per_group + in_group;
+            let uplink = self.fabric.join(NodeIndex::new(nic), self.fabric.pods[leaf].switches[0], cable);
+            let address = (leaf * nodes_per_group + place) * rails_per_leaf + rail % rails_per_leaf;
+            self.fabric.ports[nic * planes + plane] = Some(CabledPort { uplink, address: address as u32 });
+        }
+    }
+
+    /// Deals each pair's long links round the islands, and round like-numbered switches of their
+    /// `tops`. The fabric is then no longer one Clos, and has no pods.
+    fn join_sites(&mut self, tops: &[usize], islands: usize) -> Result<()> {
+        let Some(sites) = self.spec.sites else { return Ok(()) };
+        if sites.links < islands {
+            return Err(Error::bad_input(format!(
+                "`fabric.sites.links` is {}, but each of the {islands} separate planes or rails needs one",
+                sites.links
+            )));
+        }
+        let pods = std::mem::take(&mut self.fabric.pods);
+        let cable = Cable { rate: sites.rate.unwrap_or(self.spec.uplink_rate), delay: sites.delay };
+        for far in 0..sites.count {
+            for (near, link) in (0..far).flat_map(|near| (0..sites.links).map(move |link| (near, link))) {
+                let [from, to] = [near, far].map(|site| {
+                    let switches = &pods[tops[site * islands + link % islands]].switches;
+                    switches[link / islands % switches.len()]
+                });
+                let link = self.fabric.join(from, to, cable);
+                self.fabric.set_buffer(link, sites.buffer);
+            }
+        }
+        for switch in &mut self.fabric.switches {
+            switch.pod = None;
+        }
+        Ok(())
+    }
+
     fn add_block(&mut self, tier: usize, count: usize) -> usize {
         let pod = self.fabric.pods.len();
         let kind = tier.min(2);
@@ -148,21 +210,25 @@ impl ClosBuilder<'_> {
             .take(count)
             .map(|number| format!("{}{number}", ["leaf", "spine", "core"][kind]));
         let switches = names
-            .map(|name| self.fabric.add_switch(Switch { tier, name, pod: Some(pod) }))
+            .map(|name| self.fabric.add_switch(Switch { tier, name, pod: Some(pod), group: self.site }))
             .collect();
         self.named[kind] += count;
         self.fabric.pods.push(Pod {
             switches,
             parent: None,
             uplinks: 0,
+            first_uplink: EdgeIndex::new(0),
             leaves: usize::from(tier == 0),
         });
         pod
     }
 
-    fn add_tiers(&mut self, mut level: Vec<usize>, middle: &[Vec<usize>]) -> Result<()> {
+    /// Returns the pod on top.
+    fn add_tiers(&mut self, mut level: Vec<usize>, middle: &[Vec<usize>]) -> Result<usize> {
         let FabricSpec { switch_ports: ports, tiers, .. } = *self.spec;
-        for tier in 1.. {
+        let mut tier = 0;
+        loop {
+            tier += 1;
             if tiers.is_some_and(|tiers| tier >= tiers) {
                 let Fabric { nodes, rails, .. } = self.fabric;
                 let spread = if self.spec.placement == Placement::Spread {
@@ -201,10 +267,8 @@ impl ClosBuilder<'_> {
                 }
                 None => (1..uplinks).find(takes_all).unwrap_or(uplinks),
             };
-            self.add_parent(tier, &level, uplinks, set);
-            break;
+            return Ok(self.add_parent(tier, &level, uplinks, set));
         }
-        Ok(())
     }
 
     /// Adds the switches above some pods. Like-numbered switches of those pods deal their
@@ -212,8 +276,9 @@ impl ClosBuilder<'_> {
     fn add_parent(&mut self, tier: usize, children: &[usize], uplinks: usize, set: usize) -> usize {
         let width = self.fabric.pods[children[0]].switches.len();
         let parent = self.add_block(tier, width * set);
-        let cable = Cable { rate: self.spec.uplink_rate, delay: self.spec.link_delay };
+        let cable = Cable { rate: self.spec.uplink_rate, delay: self.spec.tier(tier).link_delay };
         for &child in children {
+            self.fabric.pods[child].first_uplink = EdgeIndex::new(self.fabric.graph.edge_count());
             for (position, uplink) in
                 (0..width).flat_map(|position| (0..uplinks).map(move |uplink| (position, uplink)))
             {

@@ -1,10 +1,11 @@
 //! The network between NICs, as a graph of NICs, switches and cables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::graph::{DiGraph, EdgeIndex, NodeIndex};
 
 use crate::base::units::{NicId, NodeId, Picos, Rate};
+use crate::model::scenario::{FabricSpec, PortBuffer};
 
 /// A NIC of some node.
 pub type Endpoint = (NodeId, NicId);
@@ -21,8 +22,10 @@ pub struct Switch {
     /// 0 for a leaf.
     pub tier: usize,
     pub name: String,
-    /// Absent in an explicit graph.
+    /// Absent unless the fabric is one Clos.
     pub pod: Option<usize>,
+    /// Its group in a dragonfly, or its site.
+    pub group: usize,
 }
 
 /// The switches of one tier that serve the same leaves. Each leaf is a pod of its own.
@@ -32,6 +35,8 @@ pub struct Pod {
     /// The pod that its uplinks lead to.
     pub parent: Option<usize>,
     pub uplinks: usize,
+    /// One of those, if it has any.
+    pub first_uplink: EdgeIndex,
     pub leaves: usize,
 }
 
@@ -41,6 +46,10 @@ pub struct Epoch {
     pub from: Picos,
     /// What is left of each link that is hit; none of a dead one.
     pub damage: BTreeMap<EdgeIndex, Option<Rate>>,
+    /// Beside the rate that every link has.
+    pub bit_error_rates: BTreeMap<EdgeIndex, f64>,
+    /// The links that routes avoid. They lag behind the dead ones, both in going and in coming back.
+    pub withdrawn: BTreeSet<EdgeIndex>,
 }
 
 /// Where a NIC's port is cabled.
@@ -56,7 +65,7 @@ pub struct Fabric {
     /// NICs come first, by node and rail, and then switches. A cable is two links in a row.
     pub graph: DiGraph<(), Cable>,
     pub switches: Vec<Switch>,
-    /// Empty for an explicit graph.
+    /// Empty unless the fabric is one Clos.
     pub pods: Vec<Pod>,
     /// The first starts at time 0.
     pub epochs: Vec<Epoch>,
@@ -64,18 +73,22 @@ pub struct Fabric {
     pub rails: usize,
     /// The ports of each NIC.
     pub planes: usize,
-    pub switch_delay: Picos,
+    /// By tier. The last holds for all higher ones.
+    switch_delays: Vec<Picos>,
+    /// Of the few links that have settings of their own.
+    pub port_buffers: BTreeMap<EdgeIndex, PortBuffer>,
     /// By node, rail and plane.
     pub(super) ports: Vec<Option<CabledPort>>,
 }
 
 impl Fabric {
-    pub(super) fn of_nics(nodes: usize, rails: usize, planes: usize, switch_delay: Picos) -> Self {
+    pub(super) fn of_nics(nodes: usize, rails: usize, spec: &FabricSpec) -> Self {
+        let planes = spec.planes;
         let mut fabric = Self {
             nodes,
             rails,
             planes,
-            switch_delay,
+            switch_delays: spec.by_tier.iter().map(|tier| tier.switch_delay).collect(),
             ports: vec![None; nodes * rails * planes],
             ..Self::default()
         };
@@ -95,6 +108,25 @@ impl Fabric {
         let up = self.graph.add_edge(lower, upper, cable);
         self.graph.add_edge(upper, lower, cable);
         up
+    }
+
+    pub(super) fn set_buffer(&mut self, link: EdgeIndex, buffer: PortBuffer) {
+        if buffer != PortBuffer::default() {
+            self.port_buffers.extend([(link, buffer), (super::reverse(link), buffer)]);
+        }
+    }
+
+    /// Whether a link joins two groups of a dragonfly, or two sites.
+    pub fn joins_groups(&self, link: EdgeIndex) -> bool {
+        let (from, to) = self.ends(link);
+        self.switch(from).zip(self.switch(to)).is_some_and(|(from, to)| from.group != to.group)
+    }
+
+    /// Whether a link leads down, in an order of all switches that agrees with their tiers.
+    pub fn descends(&self, link: EdgeIndex) -> bool {
+        let height = |vertex: NodeIndex| (self.switch(vertex).map(|switch| switch.tier), vertex);
+        let (from, to) = self.ends(link);
+        height(to) < height(from)
     }
 
     pub fn nic_count(&self) -> usize {
@@ -148,6 +180,11 @@ impl Fabric {
         self.epochs[epoch].damage.get(&link).copied().unwrap_or(Some(self.graph[link].rate))
     }
 
+    /// `usual` is that of every link.
+    pub fn bit_error_rate(&self, link: EdgeIndex, epoch: usize, usual: f64) -> f64 {
+        (usual + self.epochs[epoch].bit_error_rates.get(&link).unwrap_or(&0.0)).min(1.0)
+    }
+
     /// All of a NIC's live ports together, in GB/s.
     pub fn nic_gbs(&self, nic: Endpoint, epoch: usize) -> f64 {
         self.ports_of(nic).filter_map(|port| self.rate(port.uplink, epoch)).map(Rate::gbs).sum()
@@ -155,12 +192,12 @@ impl Fabric {
 
     /// From the end of sending on a link until the packet can be sent on.
     pub fn flight(&self, link: EdgeIndex) -> Picos {
-        self.graph[link].delay
-            + if self.ends(link).1.index() >= self.nic_count() {
-                self.switch_delay
-            } else {
-                Picos::ZERO
-            }
+        let switch = self.switch(self.ends(link).1);
+        self.graph[link].delay + switch.map_or(Picos::ZERO, |switch| self.switch_delay(switch.tier))
+    }
+
+    pub fn switch_delay(&self, tier: usize) -> Picos {
+        self.switch_delays[tier.min(self.switch_delays.len() - 1)]
     }
 
     pub fn vertex_name(&self, vertex: NodeIndex) -> String {
@@ -168,6 +205,23 @@ impl Fabric {
             Some((node, nic)) => format!("node{node}.rail{nic}"),
             None => self.switches[vertex.index() - self.nic_count()].name.clone(),
         }
+    }
+
+    /// What a result says when one NIC has given up on another.
+    pub fn out_of_retries(&self, ends: [Endpoint; 2]) -> String {
+        let [from, to] = ends.map(|nic| self.vertex_name(self.nic(nic)));
+        let to = if from == to { "its SHARP tree".into() } else { to };
+        format!("the run failed: {from} ran out of retries sending to {to}, and the time is when it gave up")
+    }
+
+    /// Of a Clos: the rate of the NICs under the first leaf's pods over that of their uplinks, at its highest.
+    pub fn oversubscription(&self) -> Option<f64> {
+        let gbs = |link: EdgeIndex| self.graph[link].rate.gbs();
+        let links = self.graph.edges(self.pods.first()?.switches[0]).map(|link| petgraph::visit::EdgeRef::id(&link));
+        let leaf_gbs: f64 = links.filter(|&link| !self.joins_switches(link)).map(gbs).sum();
+        let pods = std::iter::successors(self.pods.first(), |pod| Some(&self.pods[pod.parent?]));
+        let ratio = |pod: &Pod| pod.leaves as f64 * leaf_gbs / (pod.uplinks as f64 * gbs(pod.first_uplink));
+        Some(pods.filter(|pod| pod.uplinks > 0).map(ratio).fold(1.0, f64::max))
     }
 
     /// Parallel links get a number after the first.

@@ -1,7 +1,8 @@
 //! Turns faults into the state of every link from each moment on.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use petgraph::graph::{EdgeIndex, NodeIndex};
 use petgraph::visit::EdgeRef;
@@ -10,53 +11,94 @@ use super::fabric::{Epoch, Fabric};
 use super::node::reverse;
 use crate::base::error::{Error, Result, excerpt, folded, nearest};
 use crate::base::random::Random;
-use crate::base::units::NodeId;
+use crate::base::units::{NicId, NodeId, Picos, Rate};
 use crate::model::scenario::{Amount, Fault, FaultTarget};
 
-pub fn epochs(fabric: &Fabric, faults: &[Fault], seed: u64) -> Result<Vec<Epoch>> {
-    let mut in_order: Vec<&Fault> = faults.iter().collect();
-    in_order.sort_by_key(|fault| fault.at);
-    let mut epochs = Vec::new();
-    let mut epoch = Epoch::default();
-    let names = Names::of(fabric);
-    for fault in in_order {
-        if fault.at > epoch.from {
-            epochs.push(epoch.clone());
-            epoch.from = fault.at;
-        }
-        let share = if matches!(fault.target, FaultTarget::Rail { .. }) {
-            1.0 / fabric.planes as f64
-        } else {
-            1.0
-        };
-        for link in
-            links_hit(&names, fault, &epoch, seed).map_err(|error| error.at(&fault.origin))?
-        {
-            let rate = fault.rate.map(|rate| rate.scaled(share));
-            if rate.is_some_and(|rate| rate > fabric.graph[link].rate) {
-                return Err(Error::bad_input(
-                    "a fault's `rate` cannot be above that of the link it hits",
-                )
-                .at(&fault.origin));
-            }
-            for link in [link, reverse(link)] {
-                epoch
-                    .damage
-                    .entry(link)
-                    .and_modify(|left| *left = if *left < rate { *left } else { rate })
-                    .or_insert(rate);
-            }
-        }
-    }
-    epochs.push(epoch);
-    Ok(epochs)
+/// A fault, and one direction of each cable that it hits.
+struct Strike<'a> {
+    fault: &'a Fault,
+    links: Vec<EdgeIndex>,
+    /// What it leaves of each.
+    rate: Option<Rate>,
+    /// When routes avoid them.
+    withdrawn: Range<Picos>,
 }
 
-fn links_hit(names: &Names, fault: &Fault, before: &Epoch, seed: u64) -> Result<Vec<EdgeIndex>> {
+/// `reroute` is how long routes take to learn that a link has gone, or come back.
+pub fn epochs(fabric: &Fabric, faults: &[Fault], reroute: Picos, seed: u64) -> Result<Vec<Epoch>> {
+    let strikes = strikes(fabric, faults, reroute, seed)?;
+    let mut moments = BTreeSet::from([Picos::ZERO]);
+    for Strike { fault, withdrawn, .. } in &strikes {
+        moments.extend([fault.at, fault.until, withdrawn.start, withdrawn.end]);
+    }
+    moments.remove(&Picos::NEVER);
+    let epoch = |from: Picos| {
+        let mut epoch = Epoch { from, ..Epoch::default() };
+        for &Strike { fault, ref links, rate, ref withdrawn } in &strikes {
+            let both_ways = || links.iter().flat_map(|&link| [link, reverse(link)]);
+            if withdrawn.contains(&from) {
+                epoch.withdrawn.extend(both_ways());
+            }
+            for link in both_ways().filter(|_| fault.is_in_force(from)) {
+                if let Some(errors) = fault.bit_error_rate {
+                    *epoch.bit_error_rates.entry(link).or_default() += errors;
+                    continue;
+                }
+                let left = epoch.damage.entry(link).or_insert(rate);
+                *left = if *left < rate { *left } else { rate };
+            }
+        }
+        epoch
+    };
+    Ok(moments.into_iter().map(epoch).collect())
+}
+
+fn strikes<'a>(
+    fabric: &Fabric,
+    faults: &'a [Fault],
+    reroute: Picos,
+    seed: u64,
+) -> Result<Vec<Strike<'a>>> {
+    let mut in_order: Vec<&Fault> = faults.iter().collect();
+    in_order.sort_by_key(|fault| fault.at);
+    let names = Names::of(fabric);
+    let mut hit_until = BTreeMap::new();
+    let mut strikes = Vec::new();
+    for fault in in_order {
+        let is_hit = |link: EdgeIndex| hit_until.get(&link).is_some_and(|&end| end > fault.at);
+        let links = links_hit(&names, fault, is_hit, seed).map_err(|error| error.at(&fault.origin))?;
+        let is_rail = matches!(fault.target, FaultTarget::Rail { .. });
+        let share = if is_rail { 1.0 / fabric.planes as f64 } else { 1.0 };
+        let rate = fault.rate.map(|rate| rate.scaled(share));
+        if links.iter().any(|&link| rate.is_some_and(|rate| rate > fabric.graph[link].rate)) {
+            let message = "a fault's `rate` cannot be above that of the link it hits";
+            return Err(Error::bad_input(message).at(&fault.origin));
+        }
+        for link in links.iter().flat_map(|&link| [link, reverse(link)]) {
+            let end = hit_until.entry(link).or_insert(fault.until);
+            *end = fault.until.max(*end);
+        }
+        let learnt = if fault.at == Picos::ZERO { Picos::ZERO } else { fault.at + reroute };
+        // Routes never hear of a link that is back before they would have.
+        let is_learnt = fault.cuts_cables() && learnt < fault.until;
+        let withdrawn = if is_learnt { learnt..fault.until + reroute } else { Picos::ZERO..Picos::ZERO };
+        strikes.push(Strike { fault, links, rate, withdrawn });
+    }
+    Ok(strikes)
+}
+
+/// Of parallel cables, it takes first those that no other fault has hit.
+fn links_hit(names: &Names, fault: &Fault, is_hit: impl Fn(EdgeIndex) -> bool, seed: u64) -> Result<Vec<EdgeIndex>> {
     let fabric = names.fabric;
     match &fault.target {
         FaultTarget::Inside { .. } => Ok(Vec::new()),
-        FaultTarget::Rail { node: Some(node), .. } if *node >= fabric.nodes => Ok(Vec::new()),
+        _ if fault.node().is_some_and(|node| node >= fabric.nodes) => Ok(Vec::new()),
+        &FaultTarget::Port { node, rail, plane } => {
+            let nodes = node.map_or(0..fabric.nodes, |node| node..node + 1).map(NodeId::new);
+            let rails = rail.map_or(0..fabric.rails, |rail| rail.index()..rail.index() + 1);
+            let nics = nodes.flat_map(|node| rails.clone().map(move |rail| (node, NicId::new(rail))));
+            Ok(nics.filter_map(|nic| fabric.port(nic, plane)).map(|port| port.uplink).collect())
+        }
         FaultTarget::Rail { node, rail } => {
             let nodes = node.map_or(0..fabric.nodes, |node| node..node + 1);
             Ok(nodes
@@ -100,7 +142,7 @@ fn links_hit(names: &Names, fault: &Fault, before: &Epoch, seed: u64) -> Result<
                     excerpt(to)
                 )));
             }
-            links.sort_by_key(|link| (before.damage.contains_key(link), *link));
+            links.sort_by_key(|link| (is_hit(*link), *link));
             links.truncate(*count);
             Ok(links)
         }

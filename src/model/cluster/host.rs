@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::node::NodeGraph;
 use crate::base::error::{Error, Result};
 use crate::base::units::{NodeId, Picos};
-use crate::model::scenario::{FaultTarget, NodeSpec, Rails, Setup, Trouble};
+use crate::model::scenario::{Fault, FaultTarget, NodeSpec, Rails, Setup, Trouble};
 
 const MAX_KINDS: usize = 4096;
 
@@ -79,16 +79,16 @@ impl Hosts {
     pub fn build(setup: &Setup, nodes: usize, starts: &[Picos]) -> Result<Self> {
         let builds: Vec<_> = setup.builds().collect();
         // By the node that they are on, if it is just one.
-        let mut troubles: BTreeMap<Option<usize>, Vec<(Picos, Trouble)>> = BTreeMap::new();
+        let mut troubles: BTreeMap<Option<usize>, Vec<(&Fault, Trouble)>> = BTreeMap::new();
         for fault in &setup.faults {
             if let FaultTarget::Inside { node, trouble } = fault.target {
-                troubles.entry(node).or_default().push((fault.at, trouble));
+                troubles.entry(node).or_default().push((fault, trouble));
             }
         }
         let mut keys: Vec<(usize, Vec<Trouble>)> = Vec::new();
         let mut kind = |node: usize, time: Picos| {
             let listed = [None, Some(node)].map(|on| troubles.get(&on)).into_iter().flatten();
-            let struck = listed.flatten().filter(|own| own.0 <= time).map(|own| own.1);
+            let struck = listed.flatten().filter(|own| own.0.is_in_force(time)).map(|own| own.1);
             let key = (setup.build_of(node), struck.collect());
             match keys.iter().position(|known| *known == key).unwrap_or(keys.len()) {
                 MAX_KINDS => Err(Error::bad_input(format!(

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod clos;
+mod dragonfly;
 mod explicit;
 mod fabric;
 mod faults;
@@ -12,16 +13,17 @@ mod roster;
 
 use std::sync::Arc;
 
-pub use buffers::{Buffers, QUANTUM, WRITE_HEADER};
-pub use fabric::{Cable, Endpoint, Fabric, Pod};
+pub use buffers::{Buffers, CREDIT, QUANTUM};
+pub use fabric::{Cable, Endpoint, Epoch, Fabric, Pod};
 pub use host::{Host, Hosts};
 pub use node::{Device, Distance, Links, Medium, NodeGraph, reverse};
 pub use picture::Drawing;
 pub use roster::{Group, Reach, Roster};
 
 use crate::base::error::{Error, Result};
+use crate::base::random::Random;
 use crate::base::units::{NodeId, Picos, Rate, short_host};
-use crate::model::scenario::{Case, MAX_GPUS, Setup, Topology};
+use crate::model::scenario::{Case, FabricSpec, MAX_GPUS, Placement, Setup, Topology};
 
 const MAX_NICS: usize = 1 << 22;
 const MAX_CABLES: f64 = (1 << 24) as f64;
@@ -51,18 +53,19 @@ impl Cluster {
         let nodes = setup.fabric.nodes.unwrap_or(nodes);
         let builds: Vec<_> = setup.builds().map(|(_, rails)| &rails.nics).collect();
         let rails = builds.iter().map(|nics| nics.len()).max().unwrap_or(0);
-        if nodes * rails > MAX_NICS {
+        if nodes * rails * spec.planes.div_ceil(2) > MAX_NICS {
             return Err(Error::bad_input(format!(
-                "{nodes} nodes of {rails} rails are past the limit of {MAX_NICS} NICs"
+                "{nodes} nodes of {rails} rails are past the limit of {MAX_NICS} NICs, each of which counts once for every two planes"
             )));
         }
         let rates: NicRates =
             &|node, rail| builds[setup.build_of(node)].get(rail).map(|nic| nic.rate);
         let mut fabric = match spec.topology {
             Topology::Graph => explicit::build(spec, nodes, rails, rates)?,
+            Topology::Dragonfly => dragonfly::build(spec, nodes, rails, rates, seed)?,
             _ => clos::build(spec, nodes, rails, rates, seed)?,
         };
-        fabric.epochs = faults::epochs(&fabric, &setup.faults, seed)?;
+        fabric.epochs = faults::epochs(&fabric, &setup.faults, spec.transport.reroute, seed)?;
         let starts: Vec<Picos> = fabric.epochs.iter().map(|epoch| epoch.from).collect();
         let hosts = Hosts::build(setup, nodes, &starts)?;
         Ok(Self { hosts, fabric: Arc::new(fabric), domain_nodes: setup.node.nvlink_domain_nodes })
@@ -122,6 +125,15 @@ impl Cluster {
         let allocations = cases.iter().zip(nodes).map(allocate).collect();
         Ok((Self::build(setup, needed, seed)?, allocations))
     }
+}
+
+/// Each node's place in the racks.
+fn slots(spec: &FabricSpec, nodes: usize, seed: u64) -> Vec<usize> {
+    let mut slots: Vec<usize> = (0..nodes).collect();
+    if spec.placement == Placement::Random {
+        Random::new(seed).shuffle(&mut slots);
+    }
+    slots
 }
 
 fn check_cables(between_switches: f64) -> Result<()> {

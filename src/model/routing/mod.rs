@@ -1,22 +1,30 @@
-//! The ways through the fabric from one NIC to another: always among the shortest.
+//! The ways through the fabric from one NIC to another: the shortest, but for UGAL's detours.
 
 mod distances;
+mod headroom;
+mod outage;
 mod sharp;
 mod spread;
+mod tables;
+mod timing;
 mod uplinks;
 
 use std::sync::{Arc, OnceLock};
 
-use distances::Map;
+use distances::{Map, UNREACHABLE};
 use petgraph::graph::{EdgeIndex, NodeIndex};
+use smallvec::SmallVec;
 
+pub use headroom::Headroom;
 pub use sharp::SharpTree;
-pub use spread::UplinkPool;
+pub use spread::{Shares, UplinkPool};
+pub use timing::RetryTimer;
 
 use crate::base::error::{Error, Result};
 use crate::base::random::{below, mix};
-use crate::model::cluster::{Endpoint, Fabric, Links, reverse};
-use crate::model::scenario::{FabricSpec, Routing};
+use crate::base::units::Picos;
+use crate::model::cluster::{Endpoint, Epoch, Fabric, Links, reverse};
+use crate::model::scenario::{FabricSpec, FlowControl, PathChoice, Routing, Topology};
 
 /// One queue pair, which is one flow to a switch's hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,49 +43,133 @@ pub struct Access {
     pub leaves: [NodeIndex; 2],
 }
 
+/// What traffic that is spread packet by packet knows of a way that is weaker than the others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sight {
+    None,
+    OwnPorts,
+    WholeWay,
+}
+
 pub struct Router {
     pub fabric: Arc<Fabric>,
+    pub spec: FabricSpec,
     pub routing: Routing,
     pub trees: Vec<SharpTree>,
     pub seed: u64,
-    polarized: bool,
+    sight: Sight,
     /// Damaged pods are pooled too, at the rate of their live links.
     pub pools_damage: bool,
+    /// It takes dead links until it has learnt of them. See [`Self::unaware`].
+    lags: bool,
+    unaware: OnceLock<Box<Router>>,
     /// These two are by epoch.
     maps: Vec<OnceLock<Map>>,
     pool_rates: Vec<OnceLock<Vec<uplinks::UplinksLeft>>>,
+    /// With no link down.
+    whole_map: OnceLock<Map>,
+    local_round_trip: OnceLock<Picos>,
+}
+
+impl QueuePair {
+    /// The way of its ACKs.
+    pub fn reversed(self) -> Self {
+        Self { from: self.to, to: self.from, ..self }
+    }
 }
 
 impl Router {
     pub fn new(fabric: Arc<Fabric>, spec: &FabricSpec, seed: u64) -> Self {
-        let routing = spec.routing;
-        let polarized = spec.polarized;
+        let transport = &spec.transport;
+        let is_blind = matches!(transport.path_choice, PathChoice::Random | PathChoice::Oblivious);
+        let sight = match spec.routing {
+            Routing::Spray if is_blind => Sight::None,
+            Routing::Spray | Routing::Ecmp | Routing::Static | Routing::Flowlet => Sight::WholeWay,
+            _ if transport.is_weighted || transport.flow_control == FlowControl::Credit => Sight::WholeWay,
+            _ => Sight::OwnPorts,
+        };
         Self {
             maps: fabric.epochs.iter().map(|_| OnceLock::new()).collect(),
             pool_rates: vec![OnceLock::new(); fabric.epochs.len()],
+            whole_map: OnceLock::new(),
+            local_round_trip: OnceLock::new(),
+            unaware: OnceLock::new(),
+            lags: false,
             pools_damage: false,
             fabric,
-            routing,
+            spec: spec.clone(),
+            routing: spec.routing,
+            sight,
             trees: Vec::new(),
-            polarized,
             seed: mix(seed),
         }
     }
 
-    pub fn access(&self, pair: QueuePair, epoch: usize) -> Result<Access> {
-        let live = |nic: Endpoint| {
-            self.fabric
-                .port(nic, pair.plane)
-                .map(|port| port.uplink)
-                .filter(|&link| self.fabric.rate(link, epoch).is_some())
-        };
-        let (up, last) =
-            live(pair.from).zip(live(pair.to)).ok_or_else(|| self.no_route(pair, epoch))?;
-        Ok(Access {
-            up,
-            down: reverse(last),
-            leaves: [up, last].map(|link| self.fabric.ends(link).1),
+    /// The routes that packets really follow just after a fault. This router's own are those that
+    /// they follow once every switch has learnt of it.
+    pub fn unaware(&self) -> &Self {
+        if self.fabric.epochs.len() == 1 {
+            return self;
+        }
+        self.unaware.get_or_init(|| {
+            let fresh = Self::new(self.fabric.clone(), &self.spec, 0);
+            Box::new(Self { lags: true, seed: self.seed, ..fresh })
         })
+    }
+
+    /// With the same routes, for [trains](FabricSpec::in_trains) of packets.
+    pub fn in_trains(&self, train: u32) -> Self {
+        Self { seed: self.seed, ..Self::new(self.fabric.clone(), &self.spec.in_trains(train), 0) }
+    }
+
+    fn is_usable(&self, link: EdgeIndex, epoch: usize) -> bool {
+        !self.fabric.epochs[epoch].withdrawn.contains(&link)
+            && (self.lags || self.fabric.rate(link, epoch).is_some())
+    }
+
+    /// Whether or not they work.
+    pub fn own_links(&self, pair: QueuePair) -> Option<Access> {
+        let [up, last] = [pair.from, pair.to].map(|nic| self.fabric.port(nic, pair.plane));
+        let [up, last] = [up?.uplink, last?.uplink];
+        Some(Access { up, down: reverse(last), leaves: [up, last].map(|link| self.fabric.ends(link).1) })
+    }
+
+    pub fn access(&self, pair: QueuePair, epoch: usize) -> Result<Access> {
+        let works = |link: EdgeIndex| self.lags || self.fabric.rate(link, epoch).is_some();
+        let access = self.own_links(pair).filter(|own| works(own.up) && works(own.down));
+        access.ok_or_else(|| self.no_route(pair, epoch))
+    }
+
+    /// Whether routes lead from one end to the other, in its own plane.
+    pub fn joins(&self, pair: QueuePair, epoch: usize) -> bool {
+        self.own_links(pair).is_some_and(|Access { up, down, leaves: [near, far] }| {
+            // A Clos that has lost no link needs no search.
+            let is_whole = self.is_pooled() && !self.pools_damage;
+            let joins_leaves = || match is_whole {
+                true => self.blocks_meet([near, far]),
+                false => self.distances(far, epoch)[self.index(near)] != UNREACHABLE,
+            };
+            self.is_usable(up, epoch) && self.is_usable(down, epoch) && (near == far || joins_leaves())
+        })
+    }
+
+    /// The planes that join two NICs; or, if none does, the queue pair's own.
+    pub fn live_planes(&self, pair: QueuePair, epoch: usize) -> SmallVec<[usize; 4]> {
+        let Epoch { damage, withdrawn, .. } = &self.fabric.epochs[epoch];
+        let is_healthy = damage.is_empty() && withdrawn.is_empty();
+        let planes = self.fabric.planes;
+        let is_live = |&plane: &usize| is_healthy || planes == 1 || self.joins(QueuePair { plane, ..pair }, epoch);
+        let live: SmallVec<_> = (0..planes).filter(is_live).collect();
+        if live.is_empty() { SmallVec::from_slice(&[pair.plane]) } else { live }
+    }
+
+    /// Both ports of a NIC share a queue pair's state, so it can move to another plane.
+    pub fn on_live_plane(&self, pair: QueuePair, epoch: usize) -> QueuePair {
+        let live = self.live_planes(pair, epoch);
+        match live.contains(&pair.plane) {
+            true => pair,
+            false => QueuePair { plane: live[below(mix(pair.number), live.len())], ..pair },
+        }
     }
 
     fn no_route(&self, pair: QueuePair, epoch: usize) -> Error {
@@ -95,7 +187,11 @@ impl Router {
     }
 
     fn map(&self, epoch: usize) -> &Map {
-        self.maps[epoch].get_or_init(|| Map::new(&self.fabric, epoch))
+        self.maps[epoch].get_or_init(|| self.map_of(|link| self.is_usable(link, epoch)))
+    }
+
+    fn map_of(&self, is_usable: impl Fn(EdgeIndex) -> bool) -> Map {
+        Map::new(&self.fabric, self.spec.topology == Topology::Dragonfly, is_usable)
     }
 
     fn distances(&self, target: NodeIndex, epoch: usize) -> &[u16] {
@@ -109,18 +205,7 @@ impl Router {
         distances: &'a [u16],
         epoch: usize,
     ) -> impl Iterator<Item = (EdgeIndex, u32)> + 'a {
-        self.map(epoch).links[switch]
-            .iter()
-            .copied()
-            .filter(move |&(_, next)| distances[next as usize] < distances[switch])
-    }
-
-    /// For each switch, its links towards a leaf.
-    pub fn table(&self, leaf: NodeIndex, epoch: usize) -> impl Iterator<Item = Vec<EdgeIndex>> {
-        let distances = self.distances(leaf, epoch);
-        (0..self.fabric.switches.len()).map(move |switch| {
-            self.onward(switch, distances, epoch).map(|(link, _)| link).collect()
-        })
+        self.map(epoch).onward(switch, distances)
     }
 
     /// A path on which `choose` picks among the links that each switch offers.
@@ -177,7 +262,7 @@ impl Router {
         const SOURCE_PORTS: usize = 1 << 14;
         let [from, to] = [pair.from, pair.to].map(|nic| self.fabric.nic(nic).index() as u64);
         let source_port = below(mix(self.seed ^ mix(pair.number)), SOURCE_PORTS) as u64;
-        let salt = if self.polarized { self.seed } else { mix(self.seed ^ switch as u64) };
+        let salt = if self.spec.polarized { self.seed } else { mix(self.seed ^ switch as u64) };
         below(mix(mix(salt ^ (from << 32 | to)) ^ source_port), choices)
     }
 }

@@ -6,9 +6,9 @@ use petgraph::graph::{EdgeIndex, NodeIndex};
 use smallvec::SmallVec;
 
 use super::uplinks::{self, UplinksLeft};
-use super::{Access, QueuePair, Router};
+use super::{Access, QueuePair, Router, Sight};
 use crate::base::error::Result;
-use crate::model::scenario::Routing;
+use crate::base::random::mix;
 
 /// All the uplinks of one pod, in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,12 @@ pub struct UplinkPool {
     pub pod: usize,
     pub upward: bool,
 }
+
+/// Links, each with the share of some traffic's bytes that it carries.
+pub type Shares = Vec<(EdgeIndex, f64)>;
+
+/// A queue pair's detours are by way of so many switches, which stand for all.
+const WAYPOINTS: u64 = 8;
 
 impl Router {
     /// Whether each pod's uplinks are always equally loaded, and so act as one pooled link.
@@ -25,13 +31,22 @@ impl Router {
             && (self.pools_damage || !self.is_damaged())
     }
 
-    /// Whether any link between switches is ever slow or dead.
+    /// Whether any link between switches is ever slow, dead or noisy.
     pub fn is_damaged(&self) -> bool {
-        self.fabric
-            .epochs
-            .iter()
-            .flat_map(|epoch| epoch.damage.keys())
-            .any(|&link| self.fabric.joins_switches(link))
+        let hit = self.fabric.epochs.iter().flat_map(|own| own.damage.keys().chain(own.bit_error_rates.keys()));
+        hit.into_iter().any(|&link| self.fabric.joins_switches(link))
+    }
+
+    /// Whether a link that works ever loses packets.
+    pub fn has_lossy_links(&self) -> bool {
+        let transport = &self.spec.transport;
+        let is_noisy = transport.bit_error_rate > 0.0 || self.fabric.epochs.iter().any(|epoch| !epoch.bit_error_rates.is_empty());
+        transport.loss > 0.0 || (is_noisy && !transport.has_link_retry)
+    }
+
+    /// Whether it has more than two switches, so that flows can share some of their links and not others.
+    pub fn has_crossroads(&self) -> bool {
+        self.fabric.switches.len() > 2 * self.fabric.planes
     }
 
     /// Whether any link between switches is dead from the start.
@@ -55,6 +70,14 @@ impl Router {
         let pods = &self.fabric.pods;
         std::iter::successors(self.fabric.switches[self.index(leaf)].pod, |&pod| pods[pod].parent)
             .filter(|&pod| pods[pod].parent.is_some())
+    }
+
+    /// Whether two leaves of a Clos lie under one pod.
+    pub(super) fn blocks_meet(&self, leaves: [NodeIndex; 2]) -> bool {
+        let [near, far] = leaves.map(|leaf| {
+            self.blocks_above(leaf).last().and_then(|pod| self.fabric.pods[pod].parent)
+        });
+        near.is_some() && near == far
     }
 
     /// The pools between a queue pair's leaves.
@@ -95,14 +118,32 @@ impl Router {
         Some(UplinkPool { pod: if upward { from.pod? } else { to.pod? }, upward })
     }
 
-    /// The share of a queue pair's bytes on each link between its leaves. Spraying is oblivious, and
-    /// splits evenly. Adaptive routing splits by what each way has left for one leaf when all are
-    /// sending, as back-pressure makes it.
-    pub fn shares(&self, pair: QueuePair, epoch: usize) -> Result<Vec<(EdgeIndex, f64)>> {
-        let access = self.access(pair, epoch)?;
-        let distances = self.distances(access.leaves[1], epoch);
-        let start = self.index(access.leaves[0]);
-        let end = self.index(access.leaves[1]);
+    /// Of a queue pair's bytes, between its leaves.
+    pub fn shares(&self, pair: QueuePair, epoch: usize) -> Result<Shares> {
+        let leaves = self.access(pair, epoch)?.leaves.map(|leaf| self.index(leaf));
+        self.shares_between(leaves, epoch).ok_or_else(|| self.no_route(pair, epoch))
+    }
+
+    /// The same, for the bytes that UGAL sends the long way round.
+    pub fn detour_shares(&self, pair: QueuePair, epoch: usize) -> Result<Shares> {
+        let [near, far] = self.access(pair, epoch)?.leaves.map(|leaf| self.index(leaf));
+        let mut total = BTreeMap::new();
+        let salt = mix(self.seed ^ (near as u64) << 32 ^ far as u64);
+        for draw in 0..WAYPOINTS {
+            let waypoint = self.waypoint([near, far], mix(salt ^ draw), epoch).unwrap_or(near);
+            for leg in [[near, waypoint], [waypoint, far]] {
+                for (link, share) in self.shares_between(leg, epoch).ok_or_else(|| self.no_route(pair, epoch))? {
+                    *total.entry(link).or_default() += share / WAYPOINTS as f64;
+                }
+            }
+        }
+        Ok(total.into_iter().collect())
+    }
+
+    /// Blind spraying splits evenly. Routing that can see splits by what each way has left for one
+    /// leaf when all are sending, as back-pressure, weights or the sender's feedback make it.
+    fn shares_between(&self, [start, end]: [usize; 2], epoch: usize) -> Option<Shares> {
+        let distances = self.map(epoch).distances(end);
         let mut switches = vec![start];
         let mut flow = BTreeMap::from([(start, 1.0)]);
         let mut inputs = BTreeMap::new();
@@ -116,17 +157,23 @@ impl Router {
             }
             next += 1;
         }
+        switches.sort_by_key(|&switch| std::cmp::Reverse(distances[switch]));
         if switches.last() != Some(&end) {
-            return Err(self.no_route(pair, epoch));
+            return None;
         }
         let mut carries = BTreeMap::from([(end, f64::INFINITY)]);
         let mut weights: Vec<Vec<(EdgeIndex, usize, f64)>> = Vec::new();
         for &switch in switches.iter().rev().skip(1) {
             let weigh = |(link, to): (EdgeIndex, u32)| {
-                let gbs = self.fabric.rate(link, epoch).map_or(0.0, |rate| rate.gbs());
-                let gbs =
-                    (gbs / self.leaves_sharing(link)).min(carries[&(to as usize)] / inputs[&to]);
-                (link, to as usize, if self.routing == Routing::Spray { 1.0 } else { gbs })
+                // A dead link that routes have yet to learn of is taken for a whole one.
+                let rate = self.fabric.rate(link, epoch).unwrap_or(self.fabric.graph[link].rate);
+                let own = rate.gbs() / self.leaves_sharing(link);
+                let weight = match self.sight {
+                    Sight::None => 1.0,
+                    Sight::OwnPorts => own,
+                    Sight::WholeWay => own.min(carries[&(to as usize)] / inputs[&to]),
+                };
+                (link, to as usize, weight)
             };
             let weighed: Vec<_> = self.onward(switch, distances, epoch).map(weigh).collect();
             carries.insert(switch, weighed.iter().map(|way| way.2).sum());
@@ -140,6 +187,6 @@ impl Router {
                 *flow.entry(to).or_default() += weight * for_each_unit;
             }
         }
-        Ok(shares)
+        Some(shares)
     }
 }

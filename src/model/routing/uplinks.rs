@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Router, UplinkPool};
+use super::{Router, Sight, UplinkPool};
 use crate::model::cluster::Pod;
 use crate::model::scenario::Routing;
 
@@ -40,7 +40,7 @@ pub fn left(router: &Router, epoch: usize) -> Vec<UplinksLeft> {
     for ((pod, ..), [dead, count]) in sets.into_iter().filter(|(_, [dead, all])| dead < all) {
         all[pod].rate_share = all[pod].rate_share.min(1.0 - dead as f64 / count as f64);
     }
-    if matches!(router.routing, Routing::Spray | Routing::Static) {
+    if router.sight != Sight::WholeWay || router.routing == Routing::Static {
         for (own, pod) in all.iter_mut().zip(&fabric.pods) {
             own.capacity = own.capacity.min(own.rate_share * pod.uplinks as f64);
         }

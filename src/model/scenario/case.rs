@@ -65,6 +65,8 @@ pub struct Case {
     pub together: Option<String>,
     /// It repeats for as long as the others of its `together` run.
     pub is_background: bool,
+    /// Its place among the fabric's traffic classes.
+    pub class: usize,
     /// `measure nccl` launches the cases of one round at once. Each is still predicted alone.
     pub round: Option<usize>,
     /// For `op = "flows"`.
@@ -175,7 +177,10 @@ impl Case {
         }
         let proven_faults =
             section.read("faults", |f| f.list(Fault::read_proven))?.unwrap_or_default();
+        let classes = setup.fabric.transport.classes.iter().map(|class| class.name.as_str());
+        let class = section.read("class", |f| f.choice(&Vec::from_iter(classes.zip(0..))))?;
         let case = Self {
+            class: class.unwrap_or(0),
             index,
             origin: origin.clone(),
             shape: [nodes, gpus.len()],

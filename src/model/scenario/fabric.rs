@@ -1,21 +1,27 @@
 //! The shape of the fabric and its routing, from the `[fabric]` table.
 
+mod cables;
 mod stated;
 
 use std::sync::Arc;
 
 use super::field::{Field, Section};
 use super::node::NodeSpec;
+use super::presets::FabricKeys;
 use super::rails::Rails;
-use super::transport::{FlowControl, Transport};
-use super::{MAX_GPUS, keys};
-use crate::base::error::{Result, choose, name_of};
+use super::transport::Transport;
+use super::{AcrossPlanes, MAX_GPUS, Recovery};
+use crate::base::error::{Result, choose};
 use crate::base::units::{Bytes, Picos, Rate, trimmed};
 use crate::model::catalog::Catalog;
 use crate::model::scenario::LinkKind;
+pub use cables::{CableSpec, EndSpec, PortBuffer};
+use cables::{Sites, read_graph};
 use stated::StatedKeys;
 
 const MAX_PORTS: usize = 4096;
+pub(super) const MAX_TIERS: usize = 8;
+const MAX_PLANES: usize = 16;
 /// Twenty metres of fibre.
 const DEFAULT_LINK_DELAY: Picos = Picos(100_000);
 /// Whole ports seldom give a ratio exactly. One that is off by more than this gets a note.
@@ -32,17 +38,20 @@ pub enum Topology {
     /// Each NIC has two ports of half its rate, into two separate rail-optimised fabrics.
     DualPlane,
     SingleSwitch,
+    /// Groups of fully joined switches, with links between every two groups.
+    Dragonfly,
     Graph,
 }
 
 impl Topology {
-    pub const NAMES: [(&'static str, Self); 7] = [
+    pub const NAMES: [(&'static str, Self); 8] = [
         ("rail-optimized", Self::RailOptimized),
         ("rail-optimised", Self::RailOptimized),
         ("rail-only", Self::RailOnly),
         ("tor", Self::Tor),
         ("dual-plane", Self::DualPlane),
         ("single-switch", Self::SingleSwitch),
+        ("dragonfly", Self::Dragonfly),
         ("graph", Self::Graph),
     ];
 }
@@ -68,39 +77,41 @@ pub enum Routing {
     Flowlet,
     /// Each packet is hashed afresh.
     Spray,
+    /// Adaptive, but the first switch may send a packet by way of another, picked at random.
+    Ugal,
 }
 
 impl Routing {
-    pub const NAMES: [(&'static str, Self); 5] = [
+    pub const NAMES: [(&'static str, Self); 6] = [
         ("adaptive", Self::Adaptive),
         ("ecmp", Self::Ecmp),
         ("static", Self::Static),
         ("flowlet", Self::Flowlet),
         ("spray", Self::Spray),
+        ("ugal", Self::Ugal),
     ];
 
     pub fn is_per_packet(self) -> bool {
-        matches!(self, Self::Adaptive | Self::Spray)
+        matches!(self, Self::Adaptive | Self::Spray | Self::Ugal)
     }
 }
 
-/// Cables of an explicit graph, between two switches or a switch and NICs.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CableSpec {
-    pub ends: [EndSpec; 2],
-    pub count: usize,
-    pub rate: Option<Rate>,
-    pub delay: Option<Picos>,
+/// One tier's switches, and the cables that lead up to them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tier {
+    pub link_delay: Picos,
+    pub switch_delay: Picos,
+    pub is_copper: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum EndSpec {
-    /// One rail of a node, or else all of them.
-    Nics {
-        node: usize,
-        rail: Option<usize>,
-    },
-    Switch(String),
+/// What is stated of a dragonfly. The rest follows from its size.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DragonflySpec {
+    pub groups: Option<usize>,
+    pub group_switches: Option<usize>,
+    /// On each switch: its links to NICs, and those to other groups.
+    pub downlinks: Option<usize>,
+    pub global_links: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +121,10 @@ pub struct FabricSpec {
     /// The names of the nodes in order, where they are given.
     pub hosts: Arc<[String]>,
     pub topology: Topology,
+    /// The separate fabrics among which each NIC's rate is split.
+    pub planes: usize,
+    pub sites: Option<Sites>,
+    pub dragonfly: DragonflySpec,
     pub tiers: Option<usize>,
     pub switch_ports: usize,
     pub leaf_downlinks: usize,
@@ -131,8 +146,10 @@ pub struct FabricSpec {
     /// Every switch hashes alike.
     pub polarized: bool,
     pub mtu: Bytes,
-    pub link_delay: Picos,
-    pub switch_delay: Picos,
+    /// How many real packets each packet stands for. It is 1 in every scenario; see [`Self::in_trains`].
+    pub train: u32,
+    /// From the leaves up. The last holds for all higher tiers.
+    pub by_tier: Vec<Tier>,
     pub sharp: bool,
     pub transport: Transport,
     pub stated: StatedKeys,
@@ -157,10 +174,12 @@ impl FabricSpec {
                 |end| if let EndSpec::Nics { node, .. } = end { Some(node + 1) } else { None },
             )
             .max();
-        let port_rate = rails.rate.scaled(if topology == Topology::DualPlane { 0.5 } else { 1.0 });
+        let mut keys = FabricKeys::new(section, catalog)?;
+        let planes = read_planes(&keys, topology)?;
+        let port_rate = rails.rate.scaled(1.0 / planes as f64);
         let uplink_rate = section.read("uplink_rate", Field::rate)?.unwrap_or(port_rate);
         let switch_ports =
-            section.read_or("switch_ports", 64, assumed, |f| f.count(4..=MAX_PORTS))?;
+            keys.or_assume("switch_ports", 64, assumed, |f| f.count(4..=MAX_PORTS))?;
         let (leaf_downlinks, leaf_uplinks) =
             read_leaf(section, switch_ports, port_rate.gbs() / uplink_rate.gbs(), assumed)?;
         let placements = [
@@ -168,9 +187,20 @@ impl FabricSpec {
             ("spread", Placement::Spread),
             ("random", Placement::Random),
         ];
-        let hop_delay = Picos::from_micros(*rails.link.hop_delay).max(DEFAULT_LINK_DELAY);
+        let transport = Transport::read(&mut keys, rails, catalog, assumed)?;
         let usual_routing = choose("routing", &rails.link.routing, &Routing::NAMES)?;
-        let transport = Transport::read(section, rails, catalog, assumed)?;
+        // On its shortest paths alone, a dragonfly has one link between two groups.
+        let detouring = |routing: Routing| match topology {
+            Topology::Dragonfly if routing.is_per_packet() => Routing::Ugal,
+            _ => routing,
+        };
+        let sites = section.read("sites", |f| match topology {
+            Topology::Graph | Topology::Dragonfly => {
+                Err(f.error("needs a Clos or a single switch at each site"))
+            }
+            _ => Sites::read(f),
+        })?;
+        let count = |key| section.read(key, |f| f.count(1..=MAX_PORTS));
         let hosts = section.read("hosts", |f| match f.hosts()? {
             hosts if hosts.len() > MAX_GPUS / node.gpus => {
                 Err(f.error(format!("is past the limit of {MAX_GPUS} GPUs in a cluster")))
@@ -183,7 +213,15 @@ impl FabricSpec {
             nodes: nodes.max(cabled).max(hosts.as_ref().map(Vec::len).filter(|&count| count > 0)),
             hosts: hosts.unwrap_or_default().into(),
             topology,
-            tiers: section.read("tiers", |f| f.count(1..=8))?,
+            planes,
+            sites: sites.flatten(),
+            dragonfly: DragonflySpec {
+                groups: count("groups")?,
+                group_switches: count("group_switches")?,
+                downlinks: count("leaf_downlinks")?,
+                global_links: count("global_links")?,
+            },
+            tiers: section.read("tiers", |f| f.count(1..=MAX_TIERS))?,
             switch_ports,
             leaf_downlinks,
             leaf_uplinks,
@@ -202,20 +240,17 @@ impl FabricSpec {
             cables: cables.into(),
             placement: section
                 .read_or("placement", Placement::Packed, assumed, |f| f.choice(&placements))?,
-            routing: section
-                .read_or("routing", usual_routing, assumed, |f| f.choice(&Routing::NAMES))?,
+            routing: keys.or_assume("routing", detouring(usual_routing), assumed, |f| {
+                let routing = f.choice(&Routing::NAMES)?;
+                Ok(if section.get("routing").is_some() { routing } else { detouring(routing) })
+            })?,
             polarized: section.read("polarized", Field::flag)?.unwrap_or(false),
             mtu: section.read_or("mtu", Bytes(4096), assumed, |f| match f.size()? {
                 mtu if (64..=16384).contains(&mtu.0) => Ok(mtu),
                 _ => Err(f.error("must be 64 to 16384 bytes of payload")),
             })?,
-            link_delay: section.read_or("link_delay", DEFAULT_LINK_DELAY, assumed, Field::time)?,
-            switch_delay: section.read_or(
-                "switch_delay",
-                hop_delay - DEFAULT_LINK_DELAY,
-                assumed,
-                Field::time,
-            )?,
+            train: 1,
+            by_tier: read_tiers(section, rails, assumed)?,
             sharp: section.read_or("sharp", false, assumed, |f| match f.flag()? {
                 true if rails.link_kind() != LinkKind::InfiniBand || !transport.is_lossless() => {
                     Err(f.error("needs lossless InfiniBand (`rails.link = \"ib\"`)"))
@@ -225,7 +260,7 @@ impl FabricSpec {
             transport,
             stated: StatedKeys::of(section),
         };
-        spec.mark_defaults(section, rails, usual_routing);
+        spec.mark_defaults(section, rails, detouring(usual_routing));
         spec.keep_ports_for_uplinks();
         spec.note_rounded_ratios(section, rails.count());
         if let (Some(given), Some(listed)) = (nodes, spec.nodes)
@@ -238,10 +273,59 @@ impl FabricSpec {
         Ok(spec)
     }
 
+    pub fn tier(&self, tier: usize) -> Tier {
+        self.by_tier[tier.min(self.by_tier.len() - 1)]
+    }
+
+    /// Whether it is one Clos, in which every switch of a tier is like the others.
+    pub fn is_regular(&self) -> bool {
+        self.sites.is_none() && !matches!(self.topology, Topology::Graph | Topology::Dragonfly)
+    }
+
+    /// Whether one queue pair uses all of a NIC's ports.
+    pub fn spans_planes(&self) -> bool {
+        self.planes > 1 && self.transport.across_planes != AcrossPlanes::QueuePairs
+    }
+
+    /// Whether a queue pair's packets can overtake each other.
+    pub fn reorders(&self) -> bool {
+        self.routing.is_per_packet() || self.spans_planes()
+    }
+
+    /// The most packets that a queue pair keeps unacknowledged.
+    pub fn send_window(&self) -> Option<u32> {
+        (self.reorders() || self.transport.has_window_on_any_path)
+            .then_some(self.transport.send_window)
+    }
+
+    /// A full packet on the wire.
+    pub fn packet(&self) -> Bytes {
+        self.mtu + self.transport.header
+    }
+
+    /// The same fabric, with so many packets travelling as one, which is that much quicker to simulate.
+    pub fn in_trains(&self, train: u32) -> Self {
+        let mut spec = self.clone();
+        let times = |bytes: Bytes| Bytes(bytes.0 * u64::from(train));
+        let fewer = |packets: u64| ((packets + u64::from(train / 2)) / u64::from(train)).max(1);
+        spec.train = train;
+        spec.mtu = times(self.mtu);
+        let transport = &mut spec.transport;
+        transport.header = times(transport.header);
+        transport.send_window = fewer(transport.send_window.into()) as u32;
+        transport.reorder_limit = transport.reorder_limit.div_ceil(train as usize);
+        transport.ugal_bias = fewer(transport.ugal_bias);
+        transport.loss = 1.0 - (1.0 - transport.loss).powi(train as i32);
+        if transport.recovery != Recovery::Uet && transport.ack_every > self.mtu {
+            transport.ack_every = times(transport.ack_every).min(Bytes(times(self.mtu).0 * u64::from(transport.send_window) / 4));
+        }
+        spec
+    }
+
     /// Stating a default changes nothing, and gets no note.
     fn mark_defaults(&mut self, section: Section, rails: &Rails, default_routing: Routing) {
         let is_one = |key| section.get(key).is_some_and(|field| read_ratio(field) == Ok(1.0));
-        let flow_control = name_of(self.transport.flow_control, &FlowControl::NAMES);
+        let flow_control = self.transport.flow_control.name();
         let congestion = self.transport.congestion.as_ref().map_or("none", |own| &own.name);
         let is_one_switch = self.topology == Topology::SingleSwitch;
         for (key, is_default) in [
@@ -253,7 +337,9 @@ impl FabricSpec {
             ("placement", self.placement == Placement::Packed),
             ("routing", self.routing == default_routing),
             ("polarized", !self.polarized),
-            ("link_delay", self.link_delay == DEFAULT_LINK_DELAY),
+            ("link_delay", self.by_tier.iter().all(|tier| tier.link_delay == DEFAULT_LINK_DELAY)),
+            ("planes", self.planes == 1),
+            ("bit_error_rate", self.transport.bit_error_rate == 0.0),
             ("flow_control", flow_control == rails.link.flow_control),
             ("congestion_control", congestion == rails.link.congestion_control),
             ("loss", self.transport.loss == 0.0),
@@ -279,7 +365,7 @@ impl FabricSpec {
     }
 
     fn note_rounded_ratios(&mut self, section: Section, rails: usize) {
-        if matches!(self.topology, Topology::Graph | Topology::SingleSwitch) {
+        if matches!(self.topology, Topology::Graph | Topology::Dragonfly | Topology::SingleSwitch) {
             return;
         }
         // A top-of-rack leaf takes only whole nodes.
@@ -302,6 +388,40 @@ impl FabricSpec {
             }
         }
     }
+}
+
+fn read_planes(keys: &FabricKeys, topology: Topology) -> Result<usize> {
+    let planes = keys.maybe("planes", |f| f.count(1..=MAX_PLANES))?;
+    match keys.section.get("planes") {
+        _ if topology != Topology::DualPlane => Ok(planes.unwrap_or(1)),
+        Some(field) if planes != Some(2) => {
+            Err(field.error("must be 2 in a `dual-plane` topology; use `rail-optimized` for others"))
+        }
+        _ => Ok(2),
+    }
+}
+
+/// Each of these keys is one value, or a list from the leaves up.
+fn read_tiers(section: Section, rails: &Rails, assumed: &mut Vec<String>) -> Result<Vec<Tier>> {
+    let mut count = 1;
+    for key in ["link_delay", "switch_delay", "cable"] {
+        match section.get(key) {
+            Some(field) => count = count.max(field.list(Ok)?.len().min(MAX_TIERS)),
+            None if key == "cable" => {}
+            None => assumed.push(format!("fabric.{key}")),
+        }
+    }
+    let usual_switch_delay = Picos::from_micros(*rails.link.hop_delay).since(DEFAULT_LINK_DELAY);
+    let tier = |tier: usize| {
+        let time = |key| section.read(key, |f| f.of_tier(tier)?.time());
+        let kinds = [("copper", true), ("optical", false)];
+        Ok(Tier {
+            link_delay: time("link_delay")?.unwrap_or(DEFAULT_LINK_DELAY),
+            switch_delay: time("switch_delay")?.unwrap_or(usual_switch_delay),
+            is_copper: section.read("cable", |f| f.of_tier(tier)?.choice(&kinds))?.unwrap_or(false),
+        })
+    };
+    (0..count).map(tier).collect()
 }
 
 /// The downlinks and uplinks of each switch between the leaves and the top.
@@ -364,65 +484,3 @@ fn read_ratio(field: Field) -> Result<f64> {
         .ok_or_else(|| field.error("must be a ratio of down to up, such as 2 or \"2:1\""))
 }
 
-fn read_graph(
-    section: Section,
-    topology: Topology,
-    node: &NodeSpec,
-    rails: &Rails,
-) -> Result<Vec<CableSpec>> {
-    let end =
-        |field: Field| {
-            let name = field.text()?.to_lowercase();
-            let (host, rail) = name
-                .split_once(".rail")
-                .map_or((name.as_str(), None), |(host, rail)| (host, Some(rail)));
-            match (
-                host.strip_prefix("node").map(str::parse::<usize>),
-                rail.map(str::parse::<usize>).transpose(),
-            ) {
-                (Some(Ok(index)), _) if index >= MAX_GPUS / node.gpus => {
-                    Err(field.error(format!("names a node past the limit of {MAX_GPUS} GPUs")))
-                }
-                (Some(Ok(node)), Ok(rail)) if rail.is_none_or(|rail| rail < rails.count()) => {
-                    Ok(EndSpec::Nics { node, rail })
-                }
-                (Some(Ok(_)), _) => Err(field
-                    .error(format!("names a rail that a node of {} does not have", rails.count()))),
-                _ => Ok(EndSpec::Switch(name)),
-            }
-        };
-    let cable = |field: Field| {
-        let table = field
-            .table()
-            .is_ok()
-            .then(|| Section::open(Some(field.item), &keys::CABLE))
-            .transpose()?;
-        let table = table.unwrap_or(Section::open(None, &keys::CABLE)?);
-        let ends = if table.is_present() {
-            ["from", "to"].iter().filter_map(|key| table.get(key)).map(end).collect()
-        } else {
-            field.list(end)
-        };
-        let ends: [EndSpec; 2] = ends?
-            .try_into()
-            .map_err(|_| field.error("must give each cable two ends: [\"node0\", \"leaf0\"]"))?;
-        if ends[0] == ends[1] || ends.iter().all(|end| matches!(end, EndSpec::Nics { .. })) {
-            return Err(field.error("must join a switch to a node or to another switch"));
-        }
-        let count = table.read("count", |f| f.count(1..=MAX_PORTS))?.unwrap_or(1);
-        Ok(CableSpec {
-            ends,
-            count,
-            rate: table.read("rate", Field::rate)?,
-            delay: table.read("delay", Field::time)?,
-        })
-    };
-    match (section.get("links"), section.get("topology")) {
-        (Some(links), _) if topology == Topology::Graph => links.list(cable),
-        (Some(links), _) => Err(links.error("is only for `topology = \"graph\"`")),
-        (None, Some(field)) if topology == Topology::Graph => {
-            Err(field.error("is \"graph\", which needs `fabric.links`"))
-        }
-        _ => Ok(Vec::new()),
-    }
-}

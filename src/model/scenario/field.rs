@@ -199,6 +199,18 @@ impl<'a> Field<'a> {
         items.iter().map(|item| Self { item, ..self }).map(read).collect()
     }
 
+    /// Of a list that runs from the leaves up. Its last value holds for all higher tiers.
+    pub fn of_tier(self, tier: usize) -> Result<Self> {
+        let listed = self.list(Ok)?;
+        listed.get(tier).or(listed.last()).copied().ok_or_else(|| self.error("is an empty list"))
+    }
+
+    /// A chance, from 0 to 1.
+    pub fn chance(self) -> Result<f64> {
+        let number = self.text()?.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n));
+        number.ok_or_else(|| self.expected("a number from 0 to 1"))
+    }
+
     /// `[[bytes, microseconds], ...]`.
     pub fn timed_sizes(self) -> Result<Vec<(Bytes, f64)>> {
         self.list(|row| match row.list(Ok)?[..] {

@@ -78,7 +78,14 @@ pub const FABRIC: TableKeys = TableKeys {
     known: &[
         "nodes",
         "hosts",
+        "design",
         "topology",
+        "planes",
+        "sites",
+        "groups",
+        "group_switches",
+        "global_links",
+        "cable",
         "tiers",
         "switch_ports",
         "oversubscription",
@@ -96,7 +103,26 @@ pub const FABRIC: TableKeys = TableKeys {
         "link_delay",
         "switch_delay",
         "sharp",
+        "transport",
         "flow_control",
+        "classes",
+        "virtual_lanes",
+        "ack_class",
+        "ack_every",
+        "header",
+        "send_window",
+        "first_timeout",
+        "trimming",
+        "queue_limit",
+        "path_choice",
+        "paths",
+        "across_planes",
+        "weighted_routing",
+        "ugal_bias",
+        "notice",
+        "reroute",
+        "bit_error_rate",
+        "link_retry",
         "congestion_control",
         "switch",
         "nic",
@@ -121,6 +147,7 @@ pub const FABRIC: TableKeys = TableKeys {
         "ecn_max",
         "ecn_probability",
         "ecn_on",
+        "ecn_last_hop",
         "cnp_gap",
         "dcqcn_gain",
         "dcqcn_alpha_period",
@@ -133,6 +160,22 @@ pub const FABRIC: TableKeys = TableKeys {
         "dcqcn_hyper",
         "dcqcn_min_rate",
         "dcqcn_always_clamp",
+        "dcqcn_least_kept",
+        "rtt_threshold",
+        "rtt_longest",
+        "rtt_step",
+        "largest_window",
+        "rccc_grant",
+        "rccc_share",
+        "hpcc_utilization",
+        "hpcc_stages",
+        "hpcc_additive",
+        "hpcc_telemetry",
+        "swift_base_target",
+        "swift_additive",
+        "swift_beta",
+        "swift_largest_cut",
+        "swift_least_window",
         "sharp_streams",
         "sharp_trees",
         "sharp_payload",
@@ -145,13 +188,20 @@ pub const FABRIC: TableKeys = TableKeys {
 };
 
 pub const CABLE: TableKeys =
-    TableKeys { table: "fabric.links", known: &["from", "to", "count", "rate", "delay"] };
+    TableKeys { table: "fabric.links", known: &["from", "to", "count", "rate", "delay", "distance", "buffer", "ecn_min", "ecn_max"] };
+
+pub const SITES: TableKeys = TableKeys {
+    table: "fabric.sites",
+    known: &["count", "links", "rate", "delay", "distance", "buffer", "ecn_min", "ecn_max"],
+};
+
+pub const CLASS: TableKeys = TableKeys { table: "fabric.classes", known: &["name", "weight"] };
 
 pub const FAULT: TableKeys = TableKeys {
     table: "fault",
     known: &[
         "kind", "node", "rail", "rate", "at", "switch", "from", "to", "links", "gpu", "pcie",
-        "slowdown", "delay",
+        "slowdown", "delay", "until", "plane", "per_day", "bit_error_rate",
     ],
 };
 
@@ -213,6 +263,7 @@ pub const CASE: TableKeys = TableKeys {
         "failed",
         "together",
         "background",
+        "class",
         "round",
         "flows",
         "shift",

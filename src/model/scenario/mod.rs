@@ -12,6 +12,7 @@ mod library;
 mod machine;
 mod node;
 mod overrides;
+mod presets;
 mod prices;
 mod provenance;
 mod rails;
@@ -27,7 +28,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use case::{CUT_SHORT, Case, RawFlow, Shortcuts, Statistic};
-pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, Routing, Topology};
+pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, PortBuffer, Routing, Topology};
 pub use fault::{Amount, Fault, FaultKind, FaultTarget, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use launch::{Buffers, LaunchStyle};
@@ -39,7 +40,7 @@ pub use provenance::{HostGroup, LoggedError, Provenance};
 pub use rails::{LinkKind, Nic, Rails};
 pub use schema::schema;
 pub use setup::Setup;
-pub use transport::{Congestion, Dcqcn, FlowControl, Streams, Transport};
+pub use transport::{AcrossPlanes, Dcqcn, Depth, FlowControl, Hpcc, MAX_VIRTUAL_LANES, PathChoice, Rccc, Recovery, RttRule, Rule, Streams, Swift, Transport};
 pub use tree::{Holds, PcieBranch};
 pub use variant::Variant;
 

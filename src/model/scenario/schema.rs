@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::{self, TableKeys};
-use super::{FaultKind, Routing, Statistic, Topology, transport::FlowControl};
+use super::{FaultKind, Routing, Statistic, Topology, AcrossPlanes, FlowControl, PathChoice, Recovery};
 use crate::model::catalog::{Catalog, Interconnect};
 use crate::model::operation::{DataType, Op, Operator};
 
@@ -28,6 +28,10 @@ pub fn schema(catalog: &Catalog) -> Value {
             ("fabric", "congestion_control") => {
                 catalog.congestion.keys().cloned().chain(["none".into()]).collect()
             }
+            ("fabric", "design") => catalog.design.keys().cloned().collect(),
+            ("fabric", "transport") => names(&Recovery::NAMES),
+            ("fabric", "path_choice") => names(&PathChoice::NAMES),
+            ("fabric", "across_planes") => names(&AcrossPlanes::NAMES),
             ("fabric", "switch") => catalog.switch.keys().cloned().collect(),
             ("fabric", "nic") => catalog.nic.keys().cloned().collect(),
             ("library", "name") => catalog.library.keys().cloned().collect(),
@@ -43,7 +47,7 @@ pub fn schema(catalog: &Catalog) -> Value {
             (
                 _,
                 "background" | "cuda_graphs" | "gdr" | "sharp" | "acs" | "polarized" | "net_plugin"
-                | "host_costs",
+                | "host_costs" | "trimming" | "link_retry" | "weighted_routing",
             ) => {
                 json!([true, false])
             }

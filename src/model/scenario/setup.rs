@@ -10,7 +10,7 @@ use super::library::LibrarySpec;
 use super::node::NodeSpec;
 use super::overrides::{self, Override};
 use super::rails::Rails;
-use super::{HARDWARE_VARIABLES, MAX_GPUS, keys, machine};
+use super::{HARDWARE_VARIABLES, MAX_GPUS, keys, machine, presets};
 use crate::base::error::Result;
 use crate::base::units::Rate;
 use crate::model::catalog::Catalog;
@@ -43,6 +43,11 @@ impl Setup {
         let mut assumed = Vec::new();
         let with_machine = machine::filled_in(root, catalog, &mut assumed)?;
         let root = with_machine.as_ref().unwrap_or(root);
+        let with_design = presets::with_link_of_design(root, catalog)?;
+        let root = with_design.as_ref().map_or(root, |own| &own.0);
+        if with_design.is_some() {
+            assumed.retain(|key| key != "rails.link");
+        }
         let top = Section::open(Some(root), &keys::TOP)?;
         // Every table is opened first, so that a misspelt key is reported before what it causes.
         let [node, rails, fabric, library] =
@@ -64,10 +69,11 @@ impl Setup {
                 if group.rails.rate > widest.rate { group.rails.rate } else { widest.rate };
         }
         let random_faults = Fault::read_random(fabric)?;
-        let fabric = FabricSpec::read(fabric, &node, &widest, catalog, &mut assumed)?;
+        let mut fabric = FabricSpec::read(fabric, &node, &widest, catalog, &mut assumed)?;
+        fabric.stated.notes.extend(with_design.as_ref().and_then(|own| own.1.clone()));
         let library = LibrarySpec::read(library, &node, fabric.sharp, catalog, &mut assumed)?;
         let mut faults =
-            top.read("fault", |f| Fault::read_all(f, &node, &widest))?.unwrap_or_default();
+            top.read("fault", |f| Fault::read_all(f, &node, &widest, fabric.planes))?.unwrap_or_default();
         faults.extend(random_faults);
         let mut setup = Self { node, rails, groups, fabric, library, faults, assumed };
         setup.obey_hardware_variables();

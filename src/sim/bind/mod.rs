@@ -2,10 +2,13 @@
 //! node, and every engine shares it.
 
 mod costs;
+mod holds;
 mod network;
 mod node;
 mod plain;
 mod resource;
+mod tenants;
+mod transport;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -14,11 +17,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use costs::Costs;
+pub use holds::{Hold, Holds};
 pub use resource::{Direction, NodePart, Resource, ResourceId, Resources};
+pub use transport::Stall;
 
 use crate::base::error::Result;
 use crate::base::units::{
-    ByteCost, Bytes, CommunicatorId, Delay, OperationId, Picos, Place, Rank, TreeId,
+    ByteCost, Bytes, CommunicatorId, Delay, JobId, OperationId, Picos, Place, Rank, TreeId,
 };
 use crate::model::routing::{Access, QueuePair, UplinkPool};
 use crate::sim::schedule::{End, Schedule, Task, Transfer, Via};
@@ -62,6 +67,9 @@ pub struct Path {
     pub first_pass: Option<FirstPass>,
     /// For word of a free slot to reach the sender.
     pub credit_latency: Delay,
+    /// The least time for each byte that its queue pairs allow, whatever the links; and why.
+    pub limit: Option<(ByteCost, Hold)>,
+    pub stall: Option<Stall>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +82,15 @@ pub enum FirstPass {
 
 /// What the packet engine is to carry.
 #[derive(Clone, Debug)]
-pub enum Wire {
+pub struct Wire {
+    pub route: WireRoute,
+    pub job: JobId,
+    /// Its traffic class.
+    pub class: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum WireRoute {
     /// Each slice is cut over the next `stripe` of these.
     Pairs {
         pairs: SmallVec<[QueuePair; 1]>,
@@ -93,9 +109,16 @@ impl Path {
         self.forward.clear();
         self.receive.clear();
         self.wire = None;
+        self.limit = None;
+        self.stall = None;
         self.first_pass = None;
         self.latency = Delay::ZERO;
         self.credit_latency = Delay::ZERO;
+    }
+
+    /// In bytes a picosecond.
+    pub fn rate_limit(&self) -> f64 {
+        self.limit.map_or(f64::INFINITY, |(cost, _)| 1.0 / cost.0)
     }
 
     pub fn phases(&self) -> [&[Load]; 2] {
@@ -131,6 +154,11 @@ pub trait Bind {
         Picos::ZERO
     }
 
+    /// What each of its flows counts for, where it meets those of other operations.
+    fn weight(&self, _: OperationId) -> f64 {
+        1.0
+    }
+
     fn bind(&self, _: OperationId, _: &Transfer, epoch: usize, path: &mut Path) -> Result<()>;
 
     /// Visits traffic that flows for as long as a stream's stage does, and that nothing waits for.
@@ -145,6 +173,9 @@ pub type LoadVisitor<'a> = &'a mut dyn FnMut(&[Load], Bytes);
 /// What binding needs to know of one operation.
 #[derive(Clone)]
 pub struct BoundOperation<'a> {
+    pub job: JobId,
+    /// Its traffic class.
+    pub class: usize,
     pub communicator: CommunicatorId,
     pub ranks: &'a [Place],
     pub schedule: &'a Schedule,
@@ -192,7 +223,14 @@ pub struct Binder<'a> {
     /// Of the communicators that share GPUs, in order. Each has a proxy thread of its own.
     first_channels: Vec<usize>,
     is_pooled: bool,
+    has_bit_errors: bool,
+    /// Under UGAL, the share of the traffic that goes the long way round.
+    pub detour_share: f64,
     flowlets: RefCell<network::FlowletRoutes>,
+    spread: RefCell<network::SpreadRoutes>,
+    /// These two are by job. There are no weights while all are equal.
+    weights: Vec<f64>,
+    holds: RefCell<Vec<Holds>>,
 }
 
 impl<'a> Binder<'a> {
@@ -204,6 +242,7 @@ impl<'a> Binder<'a> {
         let calls = || operations.iter().flatten();
         let nodes = calls().flat_map(|call| call.ranks).map(|(node, _)| node.index() + 1).max();
         let channels = calls().map(|call| call.first_channel + call.schedule.channels).max();
+        let jobs = calls().map(|call| call.job.index() + 1).max().unwrap_or(0);
         let first_channels =
             Vec::from_iter(BTreeSet::from_iter(calls().map(|call| call.first_channel)));
         let (is_pooled, shares) = match fabric_model {
@@ -218,15 +257,30 @@ impl<'a> Binder<'a> {
             is_pooled,
             shares,
         );
-        Self {
+        let mut binder = Self {
             site,
             resources,
             operations,
             fabric_model,
             first_channels,
             is_pooled,
+            has_bit_errors: site.setup.fabric.transport.bit_error_rate > 0.0
+                || site.cluster.fabric.epochs.iter().any(|epoch| !epoch.bit_error_rates.is_empty()),
+            detour_share: 0.0,
+            weights: Vec::new(),
             flowlets: RefCell::default(),
+            spread: RefCell::default(),
+            holds: RefCell::new(vec![Holds::default(); jobs]),
+        };
+        if jobs > 1 && !binder.has_packets() {
+            binder.weights = binder.weigh_jobs(jobs);
         }
+        binder
+    }
+
+    /// What the transfers that were bound so far show of a job.
+    pub fn holds(&self, job: JobId) -> Holds {
+        self.holds.borrow().get(job.index()).copied().unwrap_or_default()
     }
 
     fn has_packets(&self) -> bool {
@@ -260,6 +314,8 @@ impl<'a> Binder<'a> {
             host: &hosts.kinds[kind],
             costs: &call.costs[kind],
             resources: &self.resources,
+            job: call.job,
+            class: call.class,
             communicator: call.communicator,
             channel: call.first_channel + usize::from(transfer.copy.channel),
             proxy: self.first_channels.partition_point(|&first| first < call.first_channel),
@@ -296,6 +352,10 @@ impl Bind for Binder<'_> {
 
     fn launch(&self, operation: OperationId, rank: Rank) -> Picos {
         self.costs(operation, rank).launch(self.call(operation).schedule).rounded()
+    }
+
+    fn weight(&self, operation: OperationId) -> f64 {
+        self.weights.get(self.call(operation).job.index()).copied().unwrap_or(1.0)
     }
 
     fn least_duration(&self, operation: OperationId) -> Picos {

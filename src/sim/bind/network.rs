@@ -1,20 +1,24 @@
 //! What a transfer loads between NICs.
 
-use petgraph::graph::EdgeIndex;
+use std::rc::Rc;
+
+use petgraph::graph::{EdgeIndex, NodeIndex};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::node::BoundGpu;
+use super::transport::Crossing;
 use super::{
-    Binder, Direction, FabricModel, Load, NodePart, Path, Redirection, Resource, ResourceId, Wire,
+    Binder, Direction, FabricModel, Hold, Load, NodePart, Path, Redirection, Resource, ResourceId, Stall, Wire, WireRoute,
 };
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::random::{below, mix};
-use crate::base::units::{ByteCost, Delay, NicId, Rate, TreeId};
+use crate::base::units::{ByteCost, Delay, NicId, Picos, Rate, TreeId};
 use crate::model::cluster::{Links, reverse};
-use crate::model::routing::{QueuePair, UplinkPool};
+use crate::model::routing::{QueuePair, Shares, UplinkPool};
 use crate::model::scenario::Routing;
 use crate::sim::schedule::{Blocks, NetRoute, NicUse, Protocol, Task, Transfer};
+use crate::sim::site::Site;
 
 /// Flowlet routing, as a fluid sees it: a busy queue pair never pauses, so it stays on the path
 /// that was emptiest when it began.
@@ -22,6 +26,16 @@ use crate::sim::schedule::{Blocks, NetRoute, NicUse, Protocol, Task, Transfer};
 pub struct FlowletRoutes {
     taken: FxHashMap<(QueuePair, usize), Links>,
     users: FxHashMap<EdgeIndex, u32>,
+}
+
+/// Links whose shares are remembered, before they are all forgotten to save memory.
+const MAX_REMEMBERED_LINKS: usize = 1 << 21;
+
+/// The shares between two leaves in one epoch, where those are not pooled.
+#[derive(Default)]
+pub struct SpreadRoutes {
+    known: FxHashMap<([NodeIndex; 2], usize), Rc<Shares>>,
+    links: usize,
 }
 
 /// Each of a transfer's queue pairs carries an equal part.
@@ -40,27 +54,7 @@ impl Binder<'_> {
         epoch: usize,
         path: &mut Path,
     ) -> Result<()> {
-        let (pairs, stripe) = self.queue_pairs(transfer, route, [from, to]);
-        let used = &pairs[..pairs.len().min(transfer.slices as usize * stripe)];
-        let share = self.wire_ratio(transfer);
-        let start = path.forward.len();
-        let mut flight = Delay::ZERO;
-        for &pair in used {
-            flight = flight.max(self.load_route(
-                pair,
-                transfer.blocks,
-                share,
-                epoch,
-                &mut path.forward,
-            )?);
-        }
-        divide(&mut path.forward[start..], used.len());
-        if self.has_packets() {
-            path.forward.truncate(start);
-            path.wire = Some(Wire::Pairs { pairs, stripe });
-        } else {
-            path.latency += flight;
-        }
+        let flight = self.between_nics(transfer, route, [from, to], epoch, path)?;
         if matches!(transfer.copy.task, Task::Raw { .. }) {
             return Ok(());
         }
@@ -121,6 +115,77 @@ impl Binder<'_> {
         Ok(())
     }
 
+    /// Loads the cables, or leaves them to the packet engine. Returns the time of flight.
+    fn between_nics(
+        &self,
+        transfer: &Transfer,
+        route: NetRoute,
+        ends: [BoundGpu; 2],
+        epoch: usize,
+        path: &mut Path,
+    ) -> Result<Delay> {
+        let (pairs, stripe) = self.queue_pairs(transfer, route, ends);
+        let used = &pairs[..pairs.len().min(transfer.slices as usize * stripe)];
+        let start = path.forward.len();
+        let mut longest = Crossing::default();
+        let mut lost_share: f64 = 0.0;
+        for &pair in used {
+            let crossing = self.load_pair(pair, transfer, if self.has_packets() { 0 } else { epoch }, &mut path.forward)?;
+            if epoch > 0 && !self.has_packets() {
+                lost_share = lost_share.max(self.add_stall(pair, crossing, epoch, path));
+            }
+            let bit_error_rate = longest.bit_error_rate.max(crossing.bit_error_rate);
+            longest = Crossing { bit_error_rate, ..if crossing.flight > longest.flight { crossing } else { longest } };
+        }
+        divide(&mut path.forward[start..], used.len());
+        let BoundGpu { job, class, .. } = ends[0];
+        // The library's own window is in slices, and each slot waits for word from the receiver.
+        let waits = f64::from((transfer.slices - 1) / u32::from(transfer.window));
+        let holds = &mut self.holds.borrow_mut()[job.index()];
+        holds.note_flights(longest.flight * 2.0 * waits, longest.flight * 2.0);
+        if self.has_packets() {
+            path.forward.truncate(start);
+            path.wire = Some(Wire { route: WireRoute::Pairs { pairs, stripe }, job, class });
+            return Ok(longest.flight);
+        }
+        path.latency += longest.flight;
+        path.limit = self.limit_of_transport(transfer, used.len(), longest, lost_share);
+        if let Some((cost, hold)) = path.limit {
+            let time = cost.of(transfer.bytes.as_f64());
+            holds.add(hold, time, Delay(f64::INFINITY));
+        }
+        if let Some(stall) = path.stall {
+            let since = self.site.cluster.fabric.epochs[epoch].from;
+            let (Ok(end) | Err(end)) = stall.ends(since);
+            holds.add(Hold::Resends, (end - since).into(), Delay(f64::INFINITY));
+        }
+        Ok(longest.flight)
+    }
+
+    /// Loads the ways of a queue pair in the planes that it takes. One that has no way left keeps
+    /// those that it had at the start, on which it stalls.
+    fn load_pair(&self, pair: QueuePair, transfer: &Transfer, epoch: usize, phase: &mut Vec<Load>) -> Result<Crossing> {
+        let router = &self.site.router;
+        let start = phase.len();
+        let planes = match router.spec.spans_planes() {
+            true => router.live_planes(pair, epoch),
+            false => SmallVec::from_slice(&[router.on_live_plane(pair, epoch).plane]),
+        };
+        let mut crossing = Crossing::default();
+        for &plane in &planes {
+            match self.load_route(QueuePair { plane, ..pair }, transfer.blocks, self.wire_ratio(transfer), epoch, phase) {
+                Ok(own) => crossing = own,
+                Err(_) if epoch > 0 => {
+                    phase.truncate(start);
+                    return self.load_pair(pair, transfer, 0, phase);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        divide(&mut phase[start..], planes.len());
+        Ok(crossing)
+    }
+
     pub(super) fn between_switches(
         &self,
         transfer: &Transfer,
@@ -131,18 +196,15 @@ impl Binder<'_> {
         let (pairs, stripe) = self.queue_pairs(transfer, route, ends);
         let used = &pairs[..pairs.len().min(transfer.slices as usize * stripe)];
         for &pair in used {
-            let access = self.site.router.access(pair, 0)?;
-            if access.leaves[0] != access.leaves[1] {
-                let start = loads.len();
-                self.load_route(pair, transfer.blocks, self.wire_ratio(transfer), 0, loads)?;
+            let start = loads.len();
+            let leaves = self.site.router.own_links(pair).map(|access| access.leaves);
+            if leaves.is_none_or(|[near, far]| near != far) {
+                self.load_pair(pair, transfer, 0, loads)?;
                 divide(&mut loads[start..], used.len());
-                loads.retain(|load| {
-                    [access.up, access.down]
-                        .iter()
-                        .all(|&own| load.resource != self.resources.of_cable(own))
-                });
             }
         }
+        let fabric = &self.site.cluster.fabric;
+        loads.retain(|load| !matches!(self.resources.resource(load.resource), Resource::Cable(link) if !fabric.joins_switches(link)));
         Ok(())
     }
 
@@ -187,38 +249,45 @@ impl Binder<'_> {
                 number,
             }
         };
+        let spans_planes = self.site.setup.fabric.spans_planes();
         if let Task::Raw { flow } = transfer.copy.task {
-            return (
-                SmallVec::from_buf([pair(below(mix(flow.into()), planes), [flow.into(), 0, 0, 0])]),
-                1,
-            );
+            let plane = below(mix(flow.into()), planes);
+            return (SmallVec::from_buf([pair(plane, [flow.into(), 0, 0, 0])]), 1);
         }
+        // A library opens its queue pairs on each port that works when it starts.
+        let planes = match spans_planes {
+            true => SmallVec::from_slice(&[0]),
+            false => self.site.router.live_planes(pair(0, [0; 4]), 0),
+        };
         let sender = if route.shared { u64::MAX } else { from.gpu.0.into() };
-        let numbered =
-            (0..route.queue_pairs).flat_map(|index| (0..planes).map(move |plane| (index, plane)));
+        let numbered = (0..route.queue_pairs).flat_map(|index| planes.iter().map(move |&plane| (index, plane)));
         let pairs: SmallVec<_> = numbered
             .map(|(index, plane)| {
                 pair(plane, [sender, to.gpu.0.into(), transfer.copy.channel.into(), index.into()])
             })
             .collect();
-        let stripe = if route.split { pairs.len() } else { planes };
+        let stripe = if route.split { pairs.len() } else { planes.len() };
         (pairs, stripe)
     }
 
+    /// A NIC that has lost every port in mid-run stalls its queue pairs, which is not counted here.
     fn nic_per_byte(&self, end: BoundGpu, nic: NicId, epoch: usize) -> ByteCost {
-        Rate::from_gbs(
-            self.site.cluster.fabric.nic_gbs((end.node, nic), epoch)
-                * end.costs.nics[nic.index()].efficiency,
-        )
-        .byte_cost()
+        let gbs = |epoch: usize| self.site.cluster.fabric.nic_gbs((end.node, nic), epoch);
+        let gbs = Some(gbs(epoch)).filter(|&gbs| gbs > 0.0).unwrap_or_else(|| gbs(0));
+        Rate::from_gbs(gbs * end.costs.nics[nic.index()].efficiency).byte_cost()
     }
 
     /// Bytes on a cable for each byte of payload.
     fn wire_ratio(&self, transfer: &Transfer) -> f64 {
-        transfer.copy.protocol.wire_ratio()
-            * (1.0
-                + f64::from(*self.site.setup.rails.link.header)
-                    / self.site.setup.fabric.mtu.as_f64())
+        let spec = &self.site.setup.fabric;
+        transfer.copy.protocol.wire_ratio() * (1.0 + spec.transport.header.as_f64() / spec.mtu.as_f64())
+    }
+
+    /// For each byte on a link that runs at this rate, or as fast as its credits come back.
+    pub fn cable_cost(&self, link: EdgeIndex, rate: Rate) -> ByteCost {
+        let designed = self.site.cluster.fabric.graph[link].rate;
+        let by_credits = designed.scaled(self.site.router.share_that_credits_allow(link));
+        rate.byte_cost().max(by_credits.byte_cost())
     }
 
     /// The resource that stands for a link of the fabric, unless the link is of a node that has no rank.
@@ -239,22 +308,32 @@ impl Binder<'_> {
             None => {
                 let rate =
                     self.site.cluster.fabric.rate(link, epoch).expect("routes avoid dead links");
-                Load::new(self.resources.of_cable(link), rate.byte_cost() * share)
+                Load::new(self.resources.of_cable(link), self.cable_cost(link, rate) * share)
             }
         }
     }
 
     pub fn load_pool(&self, pool: UplinkPool, share: f64, epoch: usize) -> Load {
-        let rate = self
-            .site
-            .setup
-            .fabric
-            .uplink_rate
-            .scaled(self.site.router.uplinks(epoch)[pool.pod].capacity);
-        Load::new(self.resources.of_pool(pool), rate.byte_cost() * share)
+        let Site { router, cluster, .. } = self.site;
+        let pod = &cluster.fabric.pods[pool.pod];
+        let links = router.uplinks(epoch)[pool.pod].capacity * router.share_that_credits_allow(pod.first_uplink);
+        Load::new(self.resources.of_pool(pool), router.spec.uplink_rate.scaled(links).byte_cost() * share)
     }
 
-    /// Loads the way of one queue pair, and returns its time of flight.
+    /// Adds the links between two leaves of a Clos that meet so many tiers up.
+    fn climb(&self, crossing: &mut Crossing, height: usize) {
+        let spec = &self.site.setup.fabric;
+        let links = 2.0 * height as f64;
+        for (below, above) in (1..=height).map(|tier| (spec.tier(tier - 1), spec.tier(tier))) {
+            crossing.flight += (above.link_delay + above.link_delay + above.switch_delay + below.switch_delay).into();
+        }
+        crossing.sending += spec.uplink_rate.byte_cost().of(spec.packet().as_f64()) * links;
+        if !spec.transport.has_link_retry {
+            crossing.bit_error_rate += links * spec.transport.bit_error_rate;
+        }
+    }
+
+    /// Loads the way of a queue pair in one plane.
     fn load_route(
         &self,
         pair: QueuePair,
@@ -262,39 +341,59 @@ impl Binder<'_> {
         share: f64,
         epoch: usize,
         phase: &mut Vec<Load>,
-    ) -> Result<Delay> {
+    ) -> Result<Crossing> {
         let router = &self.site.router;
-        let fabric = &self.site.cluster.fabric;
-        let mut whole = |links: &[EdgeIndex]| -> Delay {
-            phase.extend(links.iter().map(|&link| self.load_cable(link, share, epoch)));
-            links.iter().fold(Delay::ZERO, |sum, &link| sum + fabric.flight(link).into())
+        let mut whole = |links: &[EdgeIndex]| {
+            let mut crossing = Crossing::default();
+            for &link in links {
+                phase.push(self.load_cable(link, share, epoch));
+                self.cross(&mut crossing, link, 1.0, epoch);
+            }
+            crossing
         };
-        let each_link = Delay::from(self.site.setup.fabric.link_delay + fabric.switch_delay);
-        if let (Blocks::Redirected { receiver }, FabricModel::Custom(uplinks)) =
-            (blocks, self.fabric_model)
-        {
+        if let (Blocks::Redirected { receiver }, FabricModel::Custom(uplinks)) = (blocks, self.fabric_model) {
             let access = router.access(pair, epoch)?;
-            let ends = whole(&[access.up, access.down]);
+            let mut crossing = whole(&[access.up, access.down]);
             let route = Redirection { pair, access, receiver, wire_ratio: share };
-            return Ok(ends + each_link * uplinks.load(self, route, phase)? as f64);
+            self.climb(&mut crossing, uplinks.load(self, route, phase)? / 2);
+            return Ok(crossing);
         } else if self.has_packets() || matches!(router.routing, Routing::Ecmp | Routing::Static) {
             return Ok(whole(&router.pinned(pair, epoch)?));
         } else if router.routing == Routing::Flowlet {
             return Ok(whole(&self.emptiest_path(pair, epoch)?));
         }
         let access = router.access(pair, epoch)?;
-        let ends = whole(&[access.up, access.down]);
+        let mut crossing = whole(&[access.up, access.down]);
         if self.is_pooled {
             let pools = router.pools(pair, access, epoch)?;
             phase.extend(pools.iter().map(|&pool| self.load_pool(pool, share, epoch)));
-            return Ok(ends + each_link * pools.len() as f64);
+            self.climb(&mut crossing, pools.len() / 2);
+            return Ok(crossing);
         }
-        let shares = router.shares(pair, epoch)?;
-        phase.extend(
-            shares.iter().map(|&(link, part)| self.load_cable(link, share, epoch).scaled(part)),
-        );
-        let flights = shares.iter().map(|&(link, part)| Delay::from(fabric.flight(link)) * part);
-        Ok(flights.fold(ends, |sum, flight| sum + flight))
+        for &(link, part) in self.spread_shares(pair, access.leaves, epoch)?.iter() {
+            phase.push(self.load_cable(link, share, epoch).scaled(part));
+            self.cross(&mut crossing, link, part, epoch);
+        }
+        Ok(crossing)
+    }
+
+    fn spread_shares(&self, pair: QueuePair, leaves: [NodeIndex; 2], epoch: usize) -> Result<Rc<Shares>> {
+        let router = &self.site.router;
+        let routes = &mut *self.spread.borrow_mut();
+        if let Some(shares) = routes.known.get(&(leaves, epoch)) {
+            return Ok(shares.clone());
+        }
+        let mut shares = router.shares(pair, epoch)?;
+        if self.detour_share > 0.0 && !shares.is_empty() {
+            let weighed = |shares: Shares, weight: f64| shares.into_iter().map(move |(link, part)| (link, part * weight));
+            let detours = weighed(router.detour_shares(pair, epoch)?, self.detour_share);
+            shares = weighed(shares, 1.0 - self.detour_share).chain(detours).collect();
+        }
+        routes.links += shares.len();
+        if routes.links > MAX_REMEMBERED_LINKS {
+            *routes = SpreadRoutes::default();
+        }
+        Ok(routes.known.entry((leaves, epoch)).or_insert(Rc::new(shares)).clone())
     }
 
     fn emptiest_path(&self, pair: QueuePair, epoch: usize) -> Result<Links> {
@@ -331,14 +430,15 @@ impl Binder<'_> {
         let mut flight = Delay::ZERO;
         for branch in tree.climb(member) {
             let up = tree.branches[branch].link;
-            if fabric.rate(up, epoch).is_none() {
-                let node = end.node;
-                let link = fabric.link_name(up);
-                return Err(Error::bad_input(format!(
-                    "no route from node {node}, rail {} to the root of its SHARP tree: {link} is down",
-                    using.nic
-                )));
+            // A tree is a fixed path that no one mends, so its members wait until they give up.
+            let is_cut = fabric.rate(up, epoch).is_none();
+            if is_cut && !self.has_packets() {
+                let root = (end.node, using.nic);
+                let pair = QueuePair { from: root, to: root, plane: 0, number: 0 };
+                let timer = self.site.router.retry_timer(Picos::ZERO);
+                path.stall = Some(Stall { mends: Picos::NEVER, timer, pair });
             }
+            let epoch = if is_cut { 0 } else { epoch };
             let link = if direction == Direction::Out { up } else { reverse(up) };
             flight += fabric.flight(link).into();
             if !self.has_packets() && tree.first_below[branch] == member {
@@ -361,7 +461,7 @@ impl Binder<'_> {
             if streams { streaming } else { low_latency.max(streaming) },
             path,
         );
-        path.wire = self.has_packets().then_some(Wire::Sharp { tree: id, member, direction });
+        path.wire = self.has_packets().then_some(Wire { route: WireRoute::Sharp { tree: id, member, direction }, job: end.job, class: end.class });
         // Up and down together make one network step.
         let nics = end.costs.nics[using.nic.index()].latency;
         path.latency += nics / 2.0 + if self.has_packets() { Delay::ZERO } else { flight };

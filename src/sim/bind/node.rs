@@ -3,7 +3,7 @@
 use petgraph::graph::{EdgeIndex, NodeIndex};
 
 use super::{Costs, Direction, FirstPass, Load, NodePart, Path, Resources};
-use crate::base::units::{ByteCost, CommunicatorId, Delay, GpuId, NodeId, Place};
+use crate::base::units::{ByteCost, CommunicatorId, Delay, GpuId, JobId, NodeId, Place};
 use crate::model::cluster::{Device, Distance, Host, reverse};
 use crate::sim::schedule::{Blocks, NicUse, Protocol, Task, Transfer, Via};
 
@@ -24,6 +24,8 @@ pub struct BoundGpu<'a> {
     pub host: &'a Host,
     pub costs: &'a Costs,
     pub resources: &'a Resources,
+    pub job: JobId,
+    pub class: usize,
     pub communicator: CommunicatorId,
     pub channel: usize,
     pub proxy: usize,

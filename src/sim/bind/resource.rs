@@ -111,6 +111,11 @@ impl Resources {
         self.first_share + self.shares.len()
     }
 
+    /// All from this one on are between NICs.
+    pub fn first_of_fabric(&self) -> usize {
+        self.first_cable
+    }
+
     pub fn first_share(&self) -> usize {
         self.first_share
     }

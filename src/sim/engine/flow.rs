@@ -1,11 +1,13 @@
 //! The flow engine: a discrete-event simulation in which each transfer or pipeline is a fluid flow
 //! at its max-min share. An event is a flow starting or ending, so cost does not grow with size.
 
+use std::collections::BTreeMap;
+
 use super::fluid::Fluid;
 use super::pipeline::{self, StageFlow, Tally};
 use super::queue::EventQueue;
 use super::shape::{Overlap, StageShape};
-use super::{Arrivals, TransferEngine, Usage, UsageMeter};
+use super::{Arrivals, GaveUp, TransferEngine, Usage, UsageMeter, end_of_stall};
 use crate::base::error::Result;
 use crate::base::units::{ByteCost, Picos};
 use crate::sim::bind::{Bind, Load, Path};
@@ -46,6 +48,9 @@ pub struct FlowEngine<'a, B> {
     /// Work whose flow has ended, by when it arrives.
     in_flight: EventQueue<Handle>,
     interrupted: Vec<Pending<'a>>,
+    /// Work that has lost packets, by when it sends them again.
+    stalled: BTreeMap<Picos, Vec<Pending<'a>>>,
+    gave_up: Option<GaveUp>,
     tally: Tally,
     /// The part of `tally` that is asked in the second phase.
     forward_tally: Tally,
@@ -60,7 +65,7 @@ impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
     fn advance(&mut self, limit: Option<Picos>, arrivals: &mut Arrivals) -> Result<Option<Picos>> {
         let finish =
             self.fluid.next_finish().map(|(time, flow)| (time, time - flow.pending.started));
-        let others = self.in_flight.next_time().into_iter().chain(limit);
+        let others = self.in_flight.next_time().into_iter().chain(limit).chain(self.stalled.keys().next().copied());
         let next = others.map(|time| (time, self.latest_life)).chain(finish).min();
         let Some((time, life)) = next else { return Ok(None) };
         self.latest_life = life;
@@ -79,6 +84,10 @@ impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
         while let Some(arrival) = self.in_flight.pop_by(horizon) {
             self.now = self.now.max(arrival.0);
             arrivals.push(arrival);
+        }
+        while let Some(stalled) = self.stalled.first_entry().filter(|own| *own.key() <= horizon) {
+            self.now = self.now.max(*stalled.key());
+            self.interrupted.extend(stalled.remove());
         }
         Ok(Some(horizon))
     }
@@ -106,6 +115,9 @@ impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
         for (handle, work) in ready.drain(..) {
             transfers.push(Pending { handle, work, started: self.now, share_left: 1.0 });
         }
+        if self.epoch > 0 {
+            transfers = self.set_aside_stalled(transfers)?;
+        }
         let is_stage = |pending: &mut Pending| !matches!(pending.work, Work::Transfer(_));
         let stages: Vec<Pending> = transfers.extract_if(.., is_stage).collect();
         let meeting = if self.overlap == Overlap::Most { transfers.len().max(1) } else { 1 };
@@ -115,6 +127,10 @@ impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
         self.start_stages(&stages)?;
         self.fluid.settle(self.now);
         Ok(())
+    }
+
+    fn gave_up(&self) -> Option<GaveUp> {
+        self.gave_up
     }
 
     fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
@@ -131,6 +147,8 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             fluid: Fluid::new(resources),
             in_flight: EventQueue::new(),
             interrupted: Vec::new(),
+            stalled: BTreeMap::new(),
+            gave_up: None,
             tally: Tally::new(resources),
             forward_tally: Tally::new(resources),
             usage: UsageMeter::new(resources),
@@ -146,6 +164,31 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
         EVENT_TOLERANCE * growth.clamp(1.0, MAX_TOLERANCE_GROWTH)
     }
 
+    /// Returns the rest. A ring or a pipeline stands still with any of its hops.
+    fn set_aside_stalled(&mut self, all: Vec<Pending<'a>>) -> Result<Vec<Pending<'a>>> {
+        let mut path = Path::default();
+        let mut running = Vec::new();
+        for pending in all {
+            let mut resumes = Some(self.now);
+            pending.work.try_for_each(|transfer| {
+                self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
+                let own = end_of_stall(path.stall, self.now, &mut self.gave_up);
+                resumes = resumes.zip(own).map(|(others, own)| others.max(own));
+                Ok(())
+            })?;
+            match resumes {
+                Some(time) if time > self.now => {
+                    // The stall is no part of the time for which its slices stream.
+                    let started = pending.started + (time - self.now);
+                    self.stalled.entry(time).or_default().push(Pending { started, ..pending });
+                }
+                Some(_) => running.push(pending),
+                None => {}
+            }
+        }
+        Ok(running)
+    }
+
     fn start_stages(&mut self, stages: &[Pending<'a>]) -> Result<()> {
         let works: Vec<Work> = stages.iter().map(|pending| pending.work).collect();
         let bind = |stage: usize, hop: &Transfer, path: &mut Path| {
@@ -159,7 +202,7 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             self.add_background_loads(pending.handle, &mut flow)?;
             let tail = FlowTail::Shaped(Box::new(flow.shape));
             let running = RunningFlow { pending, whole_bytes: flow.bytes, tail };
-            self.fluid.add(&flow.loads, pending.share_left * flow.bytes, flow.cap, running);
+            self.fluid.add(&flow.loads, pending.share_left * flow.bytes, flow.cap, self.binder.weight(pending.handle.operation), running);
         }
         Ok(())
     }
@@ -201,7 +244,8 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             self.fluid.add(
                 path.loads(),
                 pending.share_left * whole_bytes,
-                window_cap(transfer, &path, phases),
+                window_cap(transfer, &path, phases).min(path.rate_limit()),
+                self.binder.weight(pending.handle.operation),
                 RunningFlow { pending, whole_bytes, tail },
             );
         }

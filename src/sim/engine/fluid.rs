@@ -11,6 +11,7 @@ use crate::sim::bind::Load;
 struct FlowProgress<T> {
     tag: Option<T>,
     bytes_left: f64,
+    weight: f64,
     rate: f64,
     updated: Picos,
     finish: Picos,
@@ -32,18 +33,21 @@ impl<T> Fluid<T> {
         }
     }
 
-    /// Adds a flow, which starts at the next [`Self::settle`]. `cap` is in bytes a picosecond.
+    /// Adds a flow, which starts at the next [`Self::settle`]. `cap` is in bytes a picosecond. Flows
+    /// that meet get rates in proportion to their weights.
     pub fn add<'a>(
         &mut self,
         loads: impl IntoIterator<Item = &'a Load>,
         bytes: f64,
         cap: f64,
+        weight: f64,
         tag: T,
     ) {
-        let id = self.shares.add(loads, cap);
+        let id = self.shares.add_weighted(loads, cap, weight);
         let flow = FlowProgress {
             tag: Some(tag),
             bytes_left: bytes,
+            weight,
             rate: 0.0,
             updated: Picos::ZERO,
             finish: Picos::NEVER,
@@ -58,6 +62,7 @@ impl<T> Fluid<T> {
     pub fn settle(&mut self, now: Picos) -> usize {
         let effort = self.shares.solve(|id, rate| {
             let flow = &mut self.flows[id.index()];
+            let rate = rate * flow.weight;
             flow.bytes_left =
                 (flow.bytes_left - flow.rate * (now - flow.updated).as_f64()).max(0.0);
             flow.rate = rate;

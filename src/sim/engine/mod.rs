@@ -10,6 +10,7 @@ pub mod share;
 mod slice;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 pub use flow::FlowEngine;
 pub use queue::EventQueue;
@@ -18,7 +19,8 @@ pub use slice::SliceEngine;
 
 use crate::base::error::{Error, Result};
 use crate::base::units::{Delay, Picos};
-use crate::sim::bind::Load;
+use crate::model::routing::QueuePair;
+use crate::sim::bind::{Load, Stall};
 use crate::sim::schedule::{Handle, Work};
 
 /// Times the work that the driver gives it. Each step is `advance`, then any `change_hardware`,
@@ -34,13 +36,28 @@ pub trait TransferEngine<'a> {
     /// Takes all the work that is ready, and starts it no earlier than `now`.
     fn start(&mut self, now: Picos, ready: &mut Vec<(Handle, Work<'a>)>) -> Result<()>;
 
-    /// When it abandoned some work, if it has.
-    fn gave_up_at(&self) -> Option<Picos> {
-        None
-    }
+    /// When it first abandoned some work, if it has.
+    fn gave_up(&self) -> Option<GaveUp>;
 
     /// What each resource carried, in a run whose transfers lasted for `span`.
     fn finish(&mut self, span: Picos) -> Result<Vec<Usage>>;
+}
+
+/// A queue pair ran out of retries.
+#[derive(Clone, Copy, Debug)]
+pub struct GaveUp {
+    pub time: Picos,
+    /// Absent where the engine says so in its own notes.
+    pub pair: Option<QueuePair>,
+}
+
+/// When a transfer that is sending at `now` can go on. If it never can, `gave_up` says so.
+fn end_of_stall(stall: Option<Stall>, now: Picos, gave_up: &mut Option<GaveUp>) -> Option<Picos> {
+    let Some(stall) = stall else { return Some(now) };
+    let give_up = |time: &Picos| {
+        gave_up.get_or_insert(GaveUp { time: *time, pair: Some(stall.pair) });
+    };
+    stall.ends(now).inspect_err(give_up).ok()
 }
 
 pub type Arrivals = Vec<(Picos, Handle)>;

@@ -75,6 +75,8 @@ struct BoundHop {
     latency: f64,
     first_pass: Option<FirstPass>,
     credit_latency: f64,
+    /// The least time for each slice that its queue pairs allow.
+    least_period: f64,
     /// If its route was hashed: the same for like-placed hops of stages that take the same route.
     route_hash: u64,
     phase_times: [f64; 2],
@@ -164,6 +166,7 @@ impl BoundStages {
             latency: self.path.latency.0,
             first_pass: self.path.first_pass,
             credit_latency: self.path.credit_latency.0,
+            least_period: hop.slice_bytes() / self.path.rate_limit(),
             route_hash: 0,
             phase_times: [0.0; 2],
         });
@@ -247,7 +250,7 @@ impl BoundStages {
         StageFlow {
             loads,
             bytes: slice_bytes * f64::from(slices),
-            cap: slice_bytes / shape.least_period(),
+            cap: slice_bytes / hops.iter().map(|hop| hop.least_period).fold(shape.least_period(), f64::max),
             shape,
         }
     }

@@ -89,13 +89,19 @@ impl MaxMinSolver {
     }
 
     /// Adds a flow that never goes faster than `cap`. It has no rate until the next [`Self::solve`].
+    #[allow(dead_code)]
     pub fn add<'a>(&mut self, loads: impl IntoIterator<Item = &'a Load>, cap: f64) -> FlowId {
+        self.add_weighted(loads, cap, 1.0)
+    }
+
+    /// The same for one that counts as `weight` flows, of which [`Self::solve`] gives the rate of one.
+    pub fn add_weighted<'a>(&mut self, loads: impl IntoIterator<Item = &'a Load>, cap: f64, weight: f64) -> FlowId {
         let id = self.spare_flows.pop().unwrap_or_else(|| {
             self.flows.push(SharedFlow::default());
             FlowId::new(self.flows.len() - 1)
         });
         let flow = &mut self.flows[id.index()];
-        flow.cap = cap;
+        flow.cap = cap / weight;
         flow.rate = 0.0;
         for load in loads {
             let users = &mut self.resources[load.resource.index()].users;
@@ -103,7 +109,7 @@ impl MaxMinSolver {
             flow.uses.push(ResourceUse {
                 resource: load.resource.0,
                 position: users.len() as u32 - 1,
-                cost: load.cost.0,
+                cost: load.cost.0 * weight,
             });
         }
         self.added.push(id);

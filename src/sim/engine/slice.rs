@@ -5,7 +5,8 @@
 
 use super::fluid::Fluid;
 use super::queue::EventQueue;
-use super::{Arrivals, TransferEngine, Usage, UsageMeter};
+use super::turns::Turns;
+use super::{Arrivals, GaveUp, TransferEngine, Usage, UsageMeter, end_of_stall};
 use crate::base::error::Result;
 use crate::base::units::{Delay, Picos};
 use crate::sim::bind::{Bind, FirstPass, Path, Wire};
@@ -42,12 +43,34 @@ enum SliceEvent {
     Credit(TransferId),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum SliceStep {
     Write,
     Forward,
     /// The receiver's side, which runs beside the wire and holds no sender back.
     Receive,
+}
+
+/// How slices share a resource.
+enum Service {
+    Fairly(Fluid<(TransferId, SliceStep)>),
+    InTurn(Turns<(TransferId, SliceStep)>),
+}
+
+impl Service {
+    fn next_finish(&mut self) -> Option<Picos> {
+        match self {
+            Self::Fairly(fluid) => fluid.next_finish().map(|(time, _)| time),
+            Self::InTurn(turns) => turns.finishes.next_time(),
+        }
+    }
+
+    fn pop_by(&mut self, now: Picos) -> Option<(Picos, (TransferId, SliceStep))> {
+        match self {
+            Self::Fairly(fluid) => fluid.pop_by(now),
+            Self::InTurn(turns) => turns.finishes.pop_by(now),
+        }
+    }
 }
 
 /// A transfer's path, and how many of its slices have passed each point.
@@ -56,6 +79,7 @@ struct Connection {
     path: Path,
     epoch: usize,
     slice_bytes: f64,
+    weight: f64,
     written: u32,
     launched: u32,
     forwarded: u32,
@@ -69,17 +93,17 @@ pub struct SliceEngine<'a, B, T = NoTransport> {
     pub(super) transport: T,
     stepper: Stepper,
     connections: Vec<Connection>,
-    fluid: Fluid<(TransferId, SliceStep)>,
+    service: Service,
     events: EventQueue<SliceEvent>,
     usage: UsageMeter,
     now: Picos,
-    pub(super) last_arrival: Picos,
+    gave_up: Option<GaveUp>,
     epoch: usize,
 }
 
 impl<'a, B: Bind> SliceEngine<'a, B> {
     pub fn new(binder: &'a B) -> Self {
-        Self::with_transport(binder, NoTransport)
+        Self::with_transport(binder, NoTransport, false)
     }
 }
 
@@ -87,14 +111,13 @@ impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> 
     fn advance(&mut self, limit: Option<Picos>, arrivals: &mut Arrivals) -> Result<Option<Picos>> {
         let Some(now) = self.take_deliveries(limit)? else { return Ok(None) };
         self.now = now;
-        while let Some((_, (id, phase))) = self.fluid.pop_by(now) {
+        while let Some((_, (id, phase))) = self.service.pop_by(now) {
             self.finish_phase(id, phase)?;
         }
         while let Some((_, event)) = self.events.pop_by(now) {
             match event {
                 SliceEvent::BeginToArrive(id) => self.stepper.began_to_arrive(id),
                 SliceEvent::Arrive(id) => {
-                    self.last_arrival = now;
                     match self.stepper.arrived(id) {
                         Some(handle) => arrivals.push((now, handle)),
                         None => self.release_downstream(id)?,
@@ -132,8 +155,14 @@ impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> 
                 }
             }
         }
-        self.fluid.settle(self.now);
+        if let Service::Fairly(fluid) = &mut self.service {
+            fluid.settle(self.now);
+        }
         Ok(())
+    }
+
+    fn gave_up(&self) -> Option<GaveUp> {
+        self.gave_up
     }
 
     fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
@@ -142,17 +171,21 @@ impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> 
 }
 
 impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
-    pub(super) fn with_transport(binder: &'a B, transport: T) -> Self {
+    pub(super) fn with_transport(binder: &'a B, transport: T, takes_turns: bool) -> Self {
+        let resources = binder.resource_count();
         Self {
             binder,
             transport,
             stepper: Stepper::default(),
             connections: Vec::new(),
-            fluid: Fluid::new(binder.resource_count()),
+            service: match takes_turns {
+                true => Service::InTurn(Turns::new(resources)),
+                false => Service::Fairly(Fluid::new(resources)),
+            },
             events: EventQueue::new(),
-            usage: UsageMeter::new(binder.resource_count()),
+            usage: UsageMeter::new(resources),
             now: Picos::ZERO,
-            last_arrival: Picos::ZERO,
+            gave_up: None,
             epoch: 0,
         }
     }
@@ -160,7 +193,7 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
     /// Runs the transport up to the hosts' next event, and returns the time of that.
     fn take_deliveries(&mut self, limit: Option<Picos>) -> Result<Option<Picos>> {
         loop {
-            let finish = self.fluid.next_finish().map(|(time, _)| time);
+            let finish = self.service.next_finish();
             let next = finish.into_iter().chain(self.events.next_time()).chain(limit).min();
             let delivery = self.transport.next_delivery(next.unwrap_or(Picos::NEVER))?;
             let Some((time, id)) = delivery else { return Ok(next) };
@@ -178,8 +211,9 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         let transfer = self.stepper.transfer(id);
         if slice == 0 {
             let path = std::mem::take(&mut connection.path);
+            let weight = self.binder.weight(self.stepper.handle(id).operation);
             *connection =
-                Connection { path, slice_bytes: transfer.slice_bytes(), ..Connection::default() };
+                Connection { path, slice_bytes: transfer.slice_bytes(), weight, ..Connection::default() };
         } else if connection.epoch == self.epoch {
             return Ok(());
         }
@@ -197,13 +231,17 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
     }
 
     fn start_phase(&mut self, id: TransferId, phase: SliceStep) -> Result<()> {
-        let Connection { path, slice_bytes, .. } = &self.connections[id.index()];
+        let Connection { path, slice_bytes, weight, .. } = &self.connections[id.index()];
         let loads = [&path.write, &path.forward, &path.receive][phase as usize];
         if loads.is_empty() {
             return self.finish_phase(id, phase);
         }
         self.usage.record(loads, *slice_bytes);
-        self.fluid.add(loads, *slice_bytes, f64::INFINITY, (id, phase));
+        let cap = if matches!(phase, SliceStep::Forward) { path.rate_limit() } else { f64::INFINITY };
+        match &mut self.service {
+            Service::Fairly(fluid) => fluid.add(loads, *slice_bytes, cap, *weight, (id, phase)),
+            Service::InTurn(turns) => turns.add(loads, *slice_bytes, self.now, (id, phase)),
+        }
         Ok(())
     }
 
@@ -270,7 +308,9 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             < connection.forwarded.min(connection.received).min(connection.carried)
         {
             connection.arrived += 1;
-            self.events.push(now + connection.path.latency.rounded(), SliceEvent::Arrive(id));
+            if let Some(sent) = end_of_stall(connection.path.stall, now, &mut self.gave_up) {
+                self.events.push(sent + connection.path.latency.rounded(), SliceEvent::Arrive(id));
+            }
         }
     }
 }

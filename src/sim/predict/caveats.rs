@@ -8,7 +8,9 @@ use crate::base::units::Picos;
 use crate::model::catalog::Interconnect;
 use crate::model::operation::Op;
 use crate::model::profile::Profile;
-use crate::model::scenario::{Case, FaultTarget, LibraryKind, LinkKind, Routing};
+use crate::model::routing::Headroom;
+use crate::sim::site::Site;
+use crate::model::scenario::{Case, FaultTarget, LibraryKind, LinkKind, Recovery, Routing};
 
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
 const MAY_EVEN_RAILS: [&str; 2] = ["NCCL_PXN_DISABLE=1", "NCCL_NCHANNELS_PER_NET_PEER=16"];
@@ -46,8 +48,10 @@ pub(super) fn evidence(
     let reaches =
         |nodes: &BTreeMap<String, usize>| nodes.get(&key).is_some_and(|&most| case.nodes <= most);
     // No measured system is known to be limited by its fabric, to have a fault or to share its links.
-    let unusual = explanation.bottleneck().is(BottleneckKind::Fabric)
+    let unusual = explanation.bottleneck().is_of_fabric()
         || !case.setup.faults.is_empty()
+        || case.setup.fabric.transport.recovery != Recovery::GoBackN
+        || case.setup.fabric.sites.is_some()
         || case.is_concurrent()
         || case.split.is_some()
         || !case.setup.groups.is_empty()
@@ -96,7 +100,7 @@ pub(super) fn notes(
     case: &Case,
     explanation: &Explanation,
     flows: Option<&[FlowTime]>,
-    engine: Engine,
+    is_fluid: bool,
 ) -> Vec<String> {
     let setup = &case.setup;
     let rails = &explanation.rail_bytes;
@@ -130,12 +134,22 @@ pub(super) fn notes(
             settings => format!("{UNEVEN_RAILS}; {settings} may even them"),
         });
     }
-    if engine != Engine::Packet
+    if is_fluid
         && let Some(why) = beyond_fluid(case, explanation, flows.unwrap_or_default())
     {
-        notes.push(format!("{why}, and the flow engine has no queues, pauses or losses; use the packet engine (--engine packet)"));
+        notes.push(format!("{why}, and the flow engine shows no queues, pauses or drops; use the packet engine (--engine packet)"));
     }
     notes
+}
+
+/// Of a result that the transport shapes, as it does where it `has_queues`; or that names a design.
+pub(super) fn on_transport(site: &Site, explanation: &Explanation, has_queues: bool) -> Vec<String> {
+    let spec = &site.setup.fabric;
+    if !explanation.uses(BottleneckKind::Nic) || !(has_queues || spec.stated.has("design")) {
+        return Vec::new();
+    }
+    let stand_ins = spec.transport.stand_ins.iter().map(|what| format!("this rests on a stand-in: {what}"));
+    stand_ins.chain(Headroom::of(&site.router).shortfall()).collect()
 }
 
 pub(super) fn bound_by_enqueueing(case: &Case) -> String {
@@ -159,10 +173,11 @@ fn beyond_fluid(
     let sends_to_one = case.op == Op::Gather
         || case.wants_servers()
         || (case.op.is_exchange() && setup.library.kind == LibraryKind::Textbook);
-    if !setup.fabric.transport.is_lossless() {
+    let transport = &setup.fabric.transport;
+    if !transport.is_lossless() && transport.congestion.is_none() {
         Some("this fabric can drop packets")
-    } else if setup.faults.iter().any(|fault| fault.rate.is_none() && fault.at > Picos::ZERO) {
-        Some("a link that fails mid-run loses packets")
+    } else if setup.faults.iter().any(|fault| fault.cuts_cables() && fault.at > Picos::ZERO) {
+        Some("a link that fails mid-run loses packets, whose stall is only estimated")
     } else if flows_meet || (sends_to_one && case.nodes > 2 && bottleneck.is(BottleneckKind::Nic)) {
         Some("this is a lasting incast")
     } else if bottleneck.is(BottleneckKind::Fabric) {

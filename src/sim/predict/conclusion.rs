@@ -2,7 +2,7 @@
 
 use super::simulation::TimedRun;
 use super::{
-    Explanation, FlowTime, Model, Prediction, Simulation, Split, band_of, caveats, idle_keys,
+    Engine, Explanation, FlowTime, Model, Prediction, Simulation, Split, band_of, caveats, idle_keys,
 };
 use crate::base::error::{Error, Result};
 use crate::base::units::{Bytes, JobId, Picos};
@@ -34,7 +34,7 @@ impl Simulation<'_> {
         let ceiling = ceiling.as_ref();
         let ceiling_gbs = ceiling.map_or(0.0, |ceiling| ceiling.busbw_gbs);
         // A sample may miss the narrowest cut, which limits the whole all the same.
-        let least_us = if run.approximations.is_empty() || ceiling_gbs == 0.0 {
+        let least_us = if (run.approximations.is_empty() && run.congestion.is_none()) || ceiling_gbs == 0.0 {
             0.0
         } else {
             case.busbw_gbs(size, 1.0) / ceiling_gbs
@@ -43,7 +43,8 @@ impl Simulation<'_> {
         let is_clamped = time < least;
         let time = time.max(least);
         // A run that gave up moved less than its size, and has no bandwidth to report.
-        let moved = if packets.is_some_and(|packets| packets.gave_up) { Bytes(0) } else { size };
+        let has_failed = run.outcome.jobs[place].has_failed;
+        let moved = if has_failed { Bytes(0) } else { size };
         let busbw_gbs = case.busbw_gbs(moved, time.micros());
         if busbw_gbs > ceiling_gbs * (1.0 + 1e-9) {
             return Err(Error::failed(format!(
@@ -51,7 +52,12 @@ impl Simulation<'_> {
             )));
         }
         let bottleneck = explanation.bottleneck();
-        let [low, high] = band_of(model.profile, case, size).map(|end| busbw_gbs * end);
+        let mut band = band_of(model.profile, case, size);
+        if let Some(congestion) = &run.congestion {
+            // Independent errors add as squares, in logarithms.
+            band = [(0, -1.0), (1, 1.0)].map(|(end, sign): (usize, f64)| (sign * band[end].ln().hypot(congestion.band[end].ln())).exp());
+        }
+        let [low, high] = band.map(|end| busbw_gbs * end);
         let high =
             if case.launch.buffers == Buffers::Plain { high.min(ceiling_gbs) } else { ceiling_gbs };
         let streams = schedule.streams.iter().zip(&run.outcome.stream_finishes[call.index()]);
@@ -63,20 +69,29 @@ impl Simulation<'_> {
                 notes.push(note.text.clone());
             }
         }
-        notes.extend(caveats::notes(case, &explanation, flows.as_deref(), model.engine));
+        let is_fluid = model.engine != Engine::Packet && run.congestion.is_none();
+        notes.extend(caveats::notes(case, &explanation, flows.as_deref(), is_fluid));
+        notes.extend(run.congestion.iter().map(|congestion| congestion.note.clone()));
+        let has_queues = packets.is_some() || run.congestion.is_some() || bottleneck.is_of_fabric();
+        notes.extend(caveats::on_transport(&self.site, &explanation, has_queues));
         if run.binder.least_duration(call) >= time {
             notes.push(caveats::bound_by_enqueueing(case));
         }
         notes.extend(model.profile.notes.iter().cloned());
         let fabric = &self.site.cluster.fabric;
-        notes.extend(idle_keys::notes(case, nodes, fabric, &explanation, model.engine));
+        let is_sampled = run.congestion.as_ref().is_some_and(|congestion| congestion.is_sampled);
+        notes.extend(idle_keys::notes(case, nodes, fabric, &explanation, packets.is_some() || is_sampled));
         for (name, how) in &run.approximations {
             notes.push(format!("an inexact shortcut was taken ({name}): {how}"));
+        }
+        if let Some(pair) = run.outcome.gave_up.and_then(|own| own.pair).filter(|_| has_failed) {
+            notes.push(fabric.out_of_retries([pair.from, pair.to]));
         }
         if is_clamped {
             notes.push(CLAMPED.into());
         }
         notes.extend(packets.iter().flat_map(|packets| packets.notes.clone()));
+        let shortcuts = run.approximations.iter().map(|own| own.0.name());
         Ok(Prediction {
             case: case.index,
             op: case.op.name().into(),
@@ -100,7 +115,9 @@ impl Simulation<'_> {
             key_defaults: caveats::key_defaults(case, &explanation, model.engine),
             notes,
             explain: model.explain.then_some(explanation),
-            shortcuts: run.approximations.iter().map(|own| own.0.name().into()).collect(),
+            shortcuts: shortcuts.chain(is_sampled.then_some("trains")).map(String::from).collect(),
+            is_in_doubt: run.congestion.is_some() && !model.samples_congestion,
+            flaps: None,
             spread: None,
             method: Some(run.method),
             sharing: None,

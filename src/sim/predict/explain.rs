@@ -3,22 +3,24 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::transport_limit;
 use crate::base::names::names;
 use crate::base::units::{Picos, Rate};
 use crate::model::cluster::{Cluster, Drawing, Host, Medium};
 use crate::model::scenario::Case;
-use crate::sim::bind::{Binder, Direction, NodePart, Resource, ResourceId};
+use crate::sim::bind::{Binder, Direction, Holds, NodePart, Resource, ResourceId};
 use crate::sim::engine::Usage;
 use crate::sim::workload::PlacedCase;
 
 /// A call whose busiest resource works for less of it than this is limited by latency.
-const BUSY_ENOUGH: f64 = 0.5;
+pub(super) const BUSY_ENOUGH: f64 = 0.5;
 
 /// What limits a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Bottleneck {
-    /// `nic`, `nvlink`, `pcie`, `fabric`, `channel`, `host`, `memory` or `latency`.
+    /// `nic`, `nvlink`, `pcie`, `fabric`, `channel`, `host`, `memory` or `latency`; or, where the
+    /// transport keeps links idle, `credits`, `window`, `congestion-control` or `resends`.
     pub kind: String,
     /// Which one.
     pub name: String,
@@ -46,6 +48,14 @@ pub enum BottleneckKind {
     Memory,
     /// No resource: the launch, and each step's wait.
     Latency,
+    /// A link's credits, which take too long to come back.
+    Credits,
+    /// What a queue pair or the library keeps in flight, over a long round trip.
+    Window,
+    /// It slows the senders by more than the links need.
+    CongestionControl,
+    /// Waiting to send lost packets again.
+    Resends,
 }
 
 names!(BottleneckKind {
@@ -57,6 +67,10 @@ names!(BottleneckKind {
     Host => "host",
     Memory => "memory",
     Latency => "latency",
+    Credits => "credits",
+    Window => "window",
+    CongestionControl => "congestion-control",
+    Resends => "resends",
 });
 
 impl Bottleneck {
@@ -67,6 +81,12 @@ impl Bottleneck {
 
     pub(crate) fn is(&self, kind: BottleneckKind) -> bool {
         self.kind() == Some(kind)
+    }
+
+    /// Whether it lies between NICs, and is not the rate of their own links.
+    pub(crate) fn is_of_fabric(&self) -> bool {
+        use BottleneckKind::{CongestionControl, Credits, Fabric, Resends, Window};
+        matches!(self.kind(), Some(Fabric | Credits | Window | CongestionControl | Resends))
     }
 }
 
@@ -107,6 +127,9 @@ pub struct Explanation {
     pub rail_bytes: Vec<u64>,
     #[serde(skip)]
     pub(crate) drawings: Vec<Drawing>,
+    /// Present where the transport, and not a resource, limits the call.
+    #[serde(skip)]
+    pub(super) transport_limit: Option<Bottleneck>,
 }
 
 impl Explanation {
@@ -116,6 +139,7 @@ impl Explanation {
         usage: &[Usage],
         time: Picos,
         channels: usize,
+        holds: Holds,
     ) -> Self {
         let cluster = &binder.site.cluster;
         let resources = &binder.resources;
@@ -133,6 +157,8 @@ impl Explanation {
             }
         }
         busiest.sort_by(|a, b| b.2.busy.0.total_cmp(&a.2.busy.0));
+        let first = busiest.first().map(|own| (own.1, own.2.busy.0 / time.as_f64()));
+        let transport_limit = transport_limit::find(placed.case, binder.site, first, holds, time);
         let load = |(kind, resource, usage): (BottleneckKind, Resource, Usage)| {
             let (name, line_rate) = describe(resource, placed.case, cluster);
             LinkLoad {
@@ -161,6 +187,7 @@ impl Explanation {
             links: busiest.into_iter().map(load).collect(),
             rail_bytes: rail_bytes.collect(),
             drawings: Vec::new(),
+            transport_limit,
         }
     }
 
@@ -191,6 +218,9 @@ impl Explanation {
     }
 
     pub(super) fn bottleneck(&self) -> Bottleneck {
+        if let Some(limit) = &self.transport_limit {
+            return limit.clone();
+        }
         match self.links.first() {
             Some(link) if link.utilization >= BUSY_ENOUGH => Bottleneck {
                 kind: link.kind.clone(),

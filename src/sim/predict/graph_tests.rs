@@ -93,7 +93,7 @@ impl<'a> Graph<'a> {
         let [flows, slices] = self.outcomes();
         let packets = self.with_binder(FabricModel::Packets, |planned, binder| {
             let settings = PacketSettings { ports: false, history: None, progress: None };
-            run::drive(planned, binder, &mut PacketEngine::new(binder, settings).unwrap(), None)
+            run::drive(planned, binder, &mut PacketEngine::new(binder, &binder.site.router, settings).unwrap(), None)
                 .unwrap()
         });
         [flows, slices, packets].map(|outcome| outcome.end.micros())

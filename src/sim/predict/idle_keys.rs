@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::{BottleneckKind, Engine, Explanation};
+use super::{BottleneckKind, Explanation};
 use crate::base::units::{NicId, NodeId, trimmed};
 use crate::model::cluster::Fabric;
-use crate::model::scenario::{Case, EndSpec, FabricSpec, FlowControl, Routing, Topology};
+use crate::model::scenario::{Case, EndSpec, FabricSpec, FlowControl, Routing, Rule, Topology};
 
 /// Lists of keys. A `*` at the end stands for the rest of a name.
 const CLOS: &str = "tiers oversubscription leaf_* spine_* spines placement";
 const UPLINKS: &str =
     "oversubscription leaf_uplinks spine_* spines uplink_rate routing polarized flowlet_gap";
-const PACKETS: &str = "flow_control congestion_control buffer* cell xoff headroom \
-                       lossless_priorities pause_reaction credit watchdog flowlet_gap \
-                       xmit_wait_tick timeout retries reorder_limit loss nic_* ecn_* cnp_gap dcqcn_*";
+const CONTROLS: &str = "ecn_* cnp_gap dcqcn_* rtt_* largest_window rccc_* hpcc_* swift_*";
+const PACKETS: &str = "buffer* cell xoff headroom lossless_priorities pause_reaction watchdog flowlet_gap \
+                       xmit_wait_tick reorder_limit nic_* virtual_lanes ack_* trimming paths ugal_bias";
+const OF_DRAGONFLY: &str = "groups group_switches global_links";
 
 fn is_among(key: &str, list: &str) -> bool {
     list.split_whitespace().any(|name| match name.strip_suffix('*') {
@@ -27,7 +28,7 @@ pub(super) fn notes(
     nodes: &[NodeId],
     fabric: &Fabric,
     explanation: &Explanation,
-    engine: Engine,
+    has_packets: bool,
 ) -> Vec<String> {
     let spec = &case.setup.fabric;
     let mut keys: Vec<&str> = spec.stated.changed().collect();
@@ -47,7 +48,7 @@ pub(super) fn notes(
             reasons.push(("this case's nodes are all in one pod", "spine_*"));
         }
     }
-    reasons.extend(of_transport(spec, engine));
+    reasons.extend(of_transport(spec, has_packets));
 
     let mut notes = spec.stated.notes.clone();
     notes.extend(on_spare_ports(spec, fabric));
@@ -85,6 +86,12 @@ type Reasons = Vec<(&'static str, &'static str)>;
 
 fn of_shape(spec: &FabricSpec, fabric: &Fabric) -> Reasons {
     let mut reasons = Vec::new();
+    if spec.topology != Topology::Dragonfly {
+        reasons.push(("the topology is not a dragonfly", OF_DRAGONFLY));
+    }
+    if spec.planes == 1 {
+        reasons.push(("the fabric has one plane", "across_planes"));
+    }
     if spec.topology == Topology::Graph {
         reasons.push(("fabric.links gives every cable", CLOS));
         let is_switch = |end: &EndSpec| matches!(end, EndSpec::Switch(_));
@@ -95,6 +102,8 @@ fn of_shape(spec: &FabricSpec, fabric: &Fabric) -> Reasons {
         if spec.cables.iter().all(|cable| cable.delay.is_some()) {
             reasons.push(("each cable has a delay of its own", "link_delay"));
         }
+    } else if spec.topology == Topology::Dragonfly {
+        reasons.push(("a dragonfly has no spines", "tiers oversubscription leaf_uplinks spine_* spines"));
     } else if spec.topology == Topology::SingleSwitch {
         reasons.push(("fabric.topology is \"single-switch\"", CLOS));
     } else if spec.tiers == Some(1) {
@@ -105,7 +114,7 @@ fn of_shape(spec: &FabricSpec, fabric: &Fabric) -> Reasons {
     reasons
 }
 
-fn of_transport(spec: &FabricSpec, engine: Engine) -> Reasons {
+fn of_transport(spec: &FabricSpec, has_packets: bool) -> Reasons {
     let flow_control = spec.transport.flow_control;
     let mut reasons = Vec::new();
     if !spec.sharp {
@@ -117,11 +126,35 @@ fn of_transport(spec: &FabricSpec, engine: Engine) -> Reasons {
     if spec.routing != Routing::Flowlet {
         reasons.push(("the routing is not by flowlets", "flowlet_gap"));
     }
-    if !spec.routing.is_per_packet() {
+    if spec.routing != Routing::Spray {
+        reasons.push(("the routing is not by spraying", "path_choice paths"));
+    }
+    if spec.routing != Routing::Ugal {
+        reasons.push(("the routing is not UGAL", "ugal_bias"));
+    }
+    if !spec.reorders() {
         reasons.push(("this routing keeps packets in order", "reorder_limit"));
     }
-    if spec.transport.congestion.is_none() {
-        reasons.push(("there is no congestion control", "ecn_* cnp_gap dcqcn_*"));
+    let rule = spec.transport.rule();
+    if rule.is_none() {
+        reasons.push(("there is no congestion control", CONTROLS));
+    }
+    for (is_in_use, keys) in [
+        (matches!(rule, Some(Rule::Dcqcn(_))), "dcqcn_*"),
+        (matches!(rule, Some(Rule::Rtt(_))), "rtt_*"),
+        (matches!(rule, Some(Rule::Dcqcn(_) | Rule::Rtt(_))), "cnp_gap"),
+        (matches!(rule, Some(Rule::Nscc { .. } | Rule::Rccc(_))), "largest_window"),
+        (matches!(rule, Some(Rule::Rccc(_))), "rccc_*"),
+        (matches!(rule, Some(Rule::Hpcc(_))), "hpcc_*"),
+        (matches!(rule, Some(Rule::Swift(_))), "swift_*"),
+        (!matches!(rule, Some(Rule::Hpcc(_) | Rule::Swift(_))), "ecn_*"),
+    ] {
+        if !is_in_use {
+            reasons.push(("another congestion control is in use", keys));
+        }
+    }
+    if flow_control != FlowControl::None {
+        reasons.push(("flow control keeps queues from overflowing", "trimming queue_limit"));
     }
     if flow_control == FlowControl::Credit {
         reasons.push(("the flow control is by credits", "buffer* cell xoff nic_buffer"));
@@ -132,9 +165,9 @@ fn of_transport(spec: &FabricSpec, engine: Engine) -> Reasons {
         let keys = "headroom lossless_priorities pause_reaction watchdog";
         reasons.push(("the flow control is not PFC", keys));
     }
-    if engine != Engine::Packet {
+    if !has_packets {
         let reason = "only the packet engine (--engine packet) has queues, pauses and losses";
-        reasons.push((reason, PACKETS));
+        reasons.extend([(reason, PACKETS), (reason, CONTROLS)]);
         // A switch's preset also holds its SHARP figures.
         if !spec.sharp {
             reasons.push((reason, "switch nic"));

@@ -1,10 +1,11 @@
 //! Each case's part of a run, and what running beside the others cost it.
 
+use super::congestion::FULL;
 use super::simulation::TimedRun;
 use super::{Explanation, Model, Prediction, Sharing, Simulation};
 use crate::base::error::Result;
 use crate::base::units::{Bytes, Delay, JobId, Picos};
-use crate::sim::bind::{ResourceId, Resources};
+use crate::sim::bind::{Resource, ResourceId, Resources};
 use crate::sim::engine::Usage;
 
 const NO_FOREGROUND: &str =
@@ -37,7 +38,7 @@ impl Simulation<'_> {
         }
         let plan = self.plan(&workload, self.shortcut(model.engine));
         self.admit_repeats(plan.planned(), &solo_runs, model)?;
-        let run = self.run(&workload, &plan, model)?;
+        let run = self.run(&workload, &plan, &solo_runs, model)?;
         let predict = |(place, &size): (usize, &Bytes)| {
             let solo = solo_runs.get(place);
             let explanation = self.explain(place, &run, solo, model);
@@ -58,7 +59,7 @@ impl Simulation<'_> {
     fn run_alone(&self, place: usize, size: Bytes, model: Model) -> Result<SoloRun> {
         let workload = self.workload_of(place, size);
         let plan = self.plan(&workload, None);
-        let run = self.run(&workload, &plan, Model { ports: false, history: None, ..model })?;
+        let run = self.run(&workload, &plan, &[], Model { ports: false, history: None, ..model })?;
         let usage = run.outcome.usage.iter().enumerate().filter(|own| own.1.busy > Delay::ZERO);
         Ok(SoloRun {
             time: run.outcome.end.max(Picos(1)),
@@ -82,7 +83,14 @@ impl Simulation<'_> {
         let channels = if placed.case.op.is_raw() { 0 } else { streams / placed.groups.len() };
         let own_usage = solo.map(|solo| usage_during_job(place, run, solo));
         let usage = own_usage.as_ref().unwrap_or(&run.outcome.usage);
-        let mut explanation = Explanation::new(placed, &run.binder, usage, time, channels);
+        let sampled = run.congestion.as_ref().map(|congestion| &congestion.holds);
+        let counted = run.packets.as_ref().map(|packets| &packets.holds).or(sampled);
+        let bound = run.binder.holds(JobId::new(place));
+        let holds = match counted.and_then(|holds| holds.get(place)) {
+            Some(counted) => counted.with_library_window_of(bound),
+            None => bound,
+        };
+        let mut explanation = Explanation::new(placed, &run.binder, usage, time, channels, holds);
         if model.explain {
             explanation.draw(placed, &run.binder, usage, time);
         }
@@ -113,4 +121,21 @@ fn usage_during_job(place: usize, run: &TimedRun, solo: &SoloRun) -> Vec<Usage> 
         };
     }
     usage
+}
+
+/// Whether two jobs use a link between switches that is full for as long as the shorter runs.
+pub(super) fn share_a_full_link(run: &TimedRun, solo_runs: &[SoloRun]) -> bool {
+    let fabric = &run.binder.site.cluster.fabric;
+    let shortest = run.outcome.jobs.iter().map(|job| job.time).min().unwrap_or_default();
+    let mut used = std::collections::BTreeSet::new();
+    let resources = solo_runs.iter().flat_map(|solo| solo.usage.iter().map(|own| solo.resources.resource(own.0)));
+    let mut between_switches = resources.filter(|resource| match *resource {
+        Resource::OfNode(..) => false,
+        Resource::Cable(link) => fabric.joins_switches(link),
+        Resource::Pool(_) | Resource::PoolShare(_) => true,
+    });
+    between_switches.any(|resource| {
+        let id = run.binder.resources.id_of(resource);
+        !used.insert(id) && run.outcome.usage[id.index()].busy.0 >= FULL * shortest.as_f64()
+    })
 }

@@ -3,7 +3,9 @@
 mod best_split;
 mod caveats;
 mod conclusion;
+mod congestion;
 mod explain;
+mod flaps;
 #[cfg(test)]
 mod graph_tests;
 mod idle_keys;
@@ -16,6 +18,7 @@ mod simulation;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod transport_limit;
 mod what_if;
 
 use rayon::prelude::*;
@@ -24,7 +27,7 @@ pub use caveats::{UNEVEN_RAILS, domain_key};
 pub use explain::{Bottleneck, BottleneckKind, Explanation, LinkLoad};
 pub use lone::LoneCase;
 pub use range::{band_of, kind_of, kinds_of, unfamiliarity};
-pub use result::{Evidence, FlowTime, Prediction, Sharing, Split, Spread};
+pub use result::{Evidence, FlapCost, FlowTime, Prediction, Sharing, Split, Spread};
 pub use simulation::{Simulation, classes};
 pub use sweep::SizeSweep;
 pub use what_if::{Trial, WhatIf, is_tried_by_sample, note_on_trials};
@@ -81,6 +84,8 @@ pub struct Model<'a> {
     pub engine: Engine,
     pub seed: u64,
     pub seeds: Option<usize>,
+    /// Whether the flow engine may sample a congested fabric by packets.
+    pub samples_congestion: bool,
     pub explain: bool,
     pub ports: bool,
     pub history: Option<Picos>,
@@ -98,6 +103,7 @@ impl<'a> Model<'a> {
             engine,
             seed: 0,
             seeds: None,
+            samples_congestion: true,
             explain: false,
             ports: false,
             history: None,
@@ -164,18 +170,40 @@ impl<'a> Model<'a> {
     fn predict_concurrent(self, cases: &[&Case]) -> Result<Vec<Vec<Prediction>>> {
         let size_lists = size_lists(cases)?;
         let rows = size_lists.len();
+        let seeds = self.seeds_for(cases)?;
+        // Of several seeds, only the median one is sampled.
+        let model = Self { samples_congestion: self.samples_congestion && seeds.len() == 1, ..self };
         let with_seed = |&seed: &u64| {
             self.check_in()?;
             let simulation = Simulation::new(cases, self.catalog, seed)?;
-            in_parallel(cases, &size_lists, |sizes| simulation.predict(sizes, self))
+            in_parallel(cases, &size_lists, |sizes| simulation.predict(sizes, model))
         };
-        let by_seed = in_parallel(cases, &self.seeds_for(cases)?, with_seed)?;
+        let by_seed = in_parallel(cases, &seeds, with_seed)?;
+        let of_row = |&row: &usize| {
+            let runs = |job: usize| Vec::from_iter(by_seed.iter().map(|rows| &rows[row][job]));
+            let middle = median_seed(&runs(0));
+            let is_in_doubt = by_seed[middle][row].iter().any(|own| own.is_in_doubt);
+            let sampled = match is_in_doubt && self.samples_congestion && !model.samples_congestion {
+                true => Some(Simulation::new(cases, self.catalog, seeds[middle])?.predict(&size_lists[row], self)?),
+                false => None,
+            };
+            let of_job = |job: usize| match &sampled {
+                Some(sampled) => over_seeds(&sampled[job], runs(job), runs(job)[middle].busbw_gbs),
+                None => {
+                    let middle = runs(job)[median_seed(&runs(job))];
+                    over_seeds(middle, runs(job), middle.busbw_gbs)
+                }
+            };
+            let mut predictions = Vec::from_iter((0..cases.len()).map(of_job));
+            flaps::add_costs(cases, &size_lists[row], seeds[middle], &mut predictions, self)?;
+            Ok(predictions)
+        };
+        let by_row = in_parallel(cases, &Vec::from_iter(0..rows), of_row)?;
         // A case of one size beside cases of several is reported beside the last of those.
         let rows_of = |(job, case): (usize, &&Case)| {
             (rows - case.sizes.len()..rows)
                 .map(|row| {
-                    let mut prediction =
-                        median(by_seed.iter().map(|rows| &rows[row][job]).collect());
+                    let mut prediction = by_row[row][job].clone();
                     best_split::find(case, &mut prediction, self).map(|()| prediction)
                 })
                 .collect()
@@ -255,29 +283,33 @@ fn in_parallel<T: Sync, U: Send>(
     items.par_iter().with_max_len(1).map(run).collect::<Vec<_>>().into_iter().collect()
 }
 
-/// The median seed's result, with its range widened by the variance over seeds.
-fn median(mut runs: Vec<&Prediction>) -> Prediction {
-    runs.sort_by(|a, b| b.time_us.total_cmp(&a.time_us));
-    let middle = runs[(runs.len() - 1) / 2];
-    let tail = runs.len() / 20;
-    if runs.len() == 1 || middle.busbw_gbs == 0.0 {
+/// The place of the run whose time is the median; of two, the slower.
+fn median_seed(runs: &[&Prediction]) -> usize {
+    let mut places = Vec::from_iter(0..runs.len());
+    places.sort_by(|&a, &b| runs[b].time_us.total_cmp(&runs[a].time_us));
+    places[(runs.len() - 1) / 2]
+}
+
+/// One seed's result, with its range widened by the variance over all the `runs`. Among those, it
+/// had the busbw `own_gbs`.
+fn over_seeds(middle: &Prediction, mut runs: Vec<&Prediction>, own_gbs: f64) -> Prediction {
+    if runs.len() == 1 || middle.busbw_gbs == 0.0 || own_gbs == 0.0 {
         return middle.clone();
     }
+    runs.sort_by(|a, b| b.time_us.total_cmp(&a.time_us));
+    let gbs = |place: usize| match runs[place].busbw_gbs {
+        gbs if own_gbs == middle.busbw_gbs => gbs,
+        gbs => (gbs / own_gbs * middle.busbw_gbs).min(runs[place].ceiling_gbs),
+    };
+    let tail = runs.len() / 20;
     // That variance and the model's own error are independent, so in logarithms they add as squares.
     let widened = |model_gbs: f64, seed_gbs: f64| {
         (model_gbs / middle.busbw_gbs).ln().hypot((seed_gbs / middle.busbw_gbs).ln()).exp()
     };
-    let spread = Spread {
-        seeds: runs.len(),
-        min_gbs: runs[0].busbw_gbs,
-        median_gbs: middle.busbw_gbs,
-        max_gbs: runs[runs.len() - 1].busbw_gbs,
-    };
+    let spread = Spread { seeds: runs.len(), min_gbs: gbs(0), median_gbs: middle.busbw_gbs, max_gbs: gbs(runs.len() - 1) };
     Prediction {
-        low_gbs: middle.busbw_gbs / widened(middle.low_gbs, runs[tail].busbw_gbs),
-        high_gbs: (middle.busbw_gbs
-            * widened(middle.high_gbs, runs[runs.len() - 1 - tail].busbw_gbs))
-        .min(middle.ceiling_gbs),
+        low_gbs: middle.busbw_gbs / widened(middle.low_gbs, gbs(tail)),
+        high_gbs: (middle.busbw_gbs * widened(middle.high_gbs, gbs(runs.len() - 1 - tail))).min(middle.ceiling_gbs),
         spread: Some(spread),
         ..middle.clone()
     }

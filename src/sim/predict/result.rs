@@ -64,7 +64,7 @@ pub struct Prediction {
     pub key_defaults: Vec<String>,
     /// What the model left out or did otherwise.
     pub notes: Vec<String>,
-    /// The inexact shortcuts that were taken: `sampled`, `pruned` or `pooled`.
+    /// The inexact shortcuts that were taken: `sampled`, `pruned`, `pooled` or `trains`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shortcuts: Vec<String>,
     /// The engine that timed it. The flow engine hands a small call to the slice engine where the
@@ -80,6 +80,9 @@ pub struct Prediction {
     /// Where the seed matters: the busbw over seeds. The result is that of the median seed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spread: Option<Spread>,
+    /// Where faults have a `per_day`: what they cost over time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaps: Option<FlapCost>,
     /// With `copies` or `NCCL_TESTS_SPLIT`: how many groups make the call at once. The time is the slowest's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<usize>,
@@ -101,6 +104,9 @@ pub struct Prediction {
     /// From the packet engine, if asked for: queues and rates over time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
+    /// The flow engine would sample its congestion, if it were let.
+    #[serde(skip)]
+    pub(crate) is_in_doubt: bool,
 }
 
 impl Prediction {
@@ -125,6 +131,20 @@ pub struct Sharing {
     pub slowdown: f64,
     /// How often it ran: once, unless it is a `background` case, whose `time_us` is their mean.
     pub repeats: usize,
+}
+
+/// What faults that come and go cost a job that makes this call again and again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct FlapCost {
+    /// How many strike in a day.
+    pub per_day: f64,
+    /// The time that the job loses to each, on average.
+    pub lost_us_each: f64,
+    /// Those two multiplied, as a share of the day.
+    pub throughput_lost_percent: f64,
+    /// How many of them end the job. The time to start it again is not counted.
+    pub failures_per_day: f64,
 }
 
 /// How data is shared between a mesh and the fabric.

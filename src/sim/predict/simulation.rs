@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use super::congestion::Congestion;
+use super::jobs::{self, SoloRun};
 use super::{Engine, Model};
 use crate::base::error::{Error, Result};
 use crate::base::progress::Progress;
@@ -21,6 +23,7 @@ use crate::sim::schedule::{self, Postcondition};
 use crate::sim::site::Site;
 use crate::sim::workload::{Call, PlacedCase, Workload};
 
+const DETOUR_SHARES: [f64; 4] = [0.25, 0.5, 0.75, 0.9];
 const MAX_CASES: usize = 1024;
 const MAX_GROUPS: usize = 1 << 16;
 
@@ -50,6 +53,8 @@ pub struct TimedRun<'a> {
     pub method: Engine,
     pub packets: Option<PacketReport>,
     pub approximations: Vec<(Approximation, String)>,
+    /// Present where a run by flows was in doubt.
+    pub congestion: Option<Congestion>,
 }
 
 pub fn classes(setup: &Setup) -> Classes<'_> {
@@ -178,10 +183,8 @@ impl<'a> Simulation<'a> {
                 let kinds = self.site.cluster.hosts.kinds.iter();
                 kinds.map(|host| Costs::new(&profile, model.catalog, host, case)).collect()
             };
-            known
-                .entry((self.owners[call.communicator.index()], call.op))
-                .or_insert_with(find)
-                .clone()
+            let key = (self.owners[call.communicator.index()], call.op);
+            (known.entry(key).or_insert_with(find).clone(), self.case_of(call).class)
         };
         Binder::new(&self.site, planned.bound_operations(costs), fabric_model)
     }
@@ -200,6 +203,23 @@ impl<'a> Simulation<'a> {
         })
     }
 
+    /// By flows. UGAL detours as much as pays, so under it this is the best of a few shares.
+    pub(super) fn by_best_detours<'b>(&'b self, planned: &'b PlannedWorkload, model: Model) -> Result<(Binder<'b>, Outcome)> {
+        let with_share = |share: f64| {
+            let mut binder = self.binder(planned, FabricModel::Links, model);
+            binder.detour_share = share;
+            run::by_flows(planned, &binder, model.progress).map(|outcome| (binder, outcome))
+        };
+        let mut best = with_share(0.0)?;
+        for share in DETOUR_SHARES.into_iter().filter(|_| self.site.router.takes_detours()) {
+            match with_share(share)? {
+                run if run.1.end < best.1.end => best = run,
+                _ => break,
+            }
+        }
+        Ok(best)
+    }
+
     /// By the flow engine, with no fallback to slices. `workload` is what `plan` was made of.
     pub fn run_flows<'b>(
         &'b self,
@@ -209,8 +229,7 @@ impl<'a> Simulation<'a> {
     ) -> Result<TimedRun<'b>> {
         self.admit_flows(plan)?;
         let RunPlan::Reduced(reduced) = plan else {
-            let binder = self.binder(plan.planned(), FabricModel::Links, model);
-            let outcome = run::by_flows(plan.planned(), &binder, model.progress)?;
+            let (binder, outcome) = self.by_best_detours(plan.planned(), model)?;
             return Ok(self.timed(plan, binder, outcome, Engine::Flow));
         };
         let binder = self.binder(&reduced.planned, reduced.fabric_model(), model);
@@ -224,11 +243,13 @@ impl<'a> Simulation<'a> {
         Ok(self.timed(plan, binder, outcome, Engine::Flow))
     }
 
-    /// By the engine that the model names. `workload` is what `plan` was made of.
-    pub fn run<'b>(
+    /// By the engine that the model names. `workload` is what `plan` was made of, and `solo_runs`
+    /// are of its jobs, if it has several.
+    pub(super) fn run<'b>(
         &'b self,
         workload: &Workload,
         plan: &'b RunPlan,
+        solo_runs: &[SoloRun],
         model: Model<'b>,
     ) -> Result<TimedRun<'b>> {
         let planned = plan.planned();
@@ -236,7 +257,10 @@ impl<'a> Simulation<'a> {
         match model.engine {
             Engine::Flow => {
                 let mut timed = self.run_flows(workload, plan, model)?;
+                let shares_full_link = jobs::share_a_full_link(&timed, solo_runs);
+                self.allow_for_congestion(&mut timed, workload, shares_full_link, model)?;
                 if matches!(plan, RunPlan::Whole(_))
+                    && timed.congestion.is_none()
                     && run::needs_slices(planned, &timed.binder, &timed.outcome, progress)?
                 {
                     timed.outcome = run::by_slices(planned, &timed.binder, progress)?;
@@ -257,7 +281,7 @@ impl<'a> Simulation<'a> {
                 let binder = self.binder(planned, FabricModel::Packets, model);
                 let settings =
                     PacketSettings { ports: model.ports, history: model.history, progress };
-                let mut engine = PacketEngine::new(&binder, settings)?;
+                let mut engine = PacketEngine::new(&binder, &self.site.router, settings)?;
                 let outcome = run::drive(planned, &binder, &mut engine, progress)?;
                 let packets = Some(engine.report(outcome.end));
                 Ok(TimedRun { packets, ..self.timed(plan, binder, outcome, Engine::Packet) })
@@ -281,7 +305,7 @@ impl<'a> Simulation<'a> {
             let how = "it took each block's live uplinks as one link";
             approximations.push((Approximation::Pooled, how.into()));
         }
-        TimedRun { planned: plan.planned(), binder, outcome, method, packets: None, approximations }
+        TimedRun { planned: plan.planned(), binder, outcome, method, packets: None, approximations, congestion: None }
     }
 }
 

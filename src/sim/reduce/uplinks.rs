@@ -114,6 +114,7 @@ impl Uplinks for SharedUplinks {
         let router = &binder.site.router;
         let real = QueuePair { to: (self.whole[receiver.index()].0, pair.to.1), ..pair };
         // A receiver that lacks this NIC is one of the sampled nodes in its own right.
+        let real = router.on_live_plane(real, 0);
         let real_access = router.access(real, 0).unwrap_or(access);
         let height = router.pools(real, real_access, 0)?.len() / 2;
         for (upward, leaf, nic) in
@@ -141,7 +142,8 @@ impl Uplinks for SharedUplinks {
                 .fold(router.seed ^ pair.number, |hash, name| mix(hash) ^ name);
                 let mut load = |slot: usize, links: f64| {
                     let resource = ResourceId::new(first + set * tier.each_set() + slot);
-                    let rate = binder.site.setup.fabric.uplink_rate.scaled(links);
+                    let by_credits = router.share_that_credits_allow(router.fabric.pods[tier.worst].first_uplink);
+                    let rate = binder.site.setup.fabric.uplink_rate.scaled(links * by_credits);
                     phase.push(Load::new(resource, rate.byte_cost() * wire_ratio));
                 };
                 load(below(mix(hash), tier.slots), tier.capacity / tier.slots as f64);

@@ -77,7 +77,7 @@ pub fn drive<'a>(
         while let Some((time, event)) = driver.events.pop_by(horizon) {
             now = now.max(time);
             match event {
-                DriverEvent::JobStarts(_) if engine.gave_up_at().is_some() => {}
+                DriverEvent::JobStarts(_) if engine.gave_up().is_some() => {}
                 DriverEvent::JobStarts(job) => driver.start_job(job, time)?,
                 DriverEvent::Launched(call, ranks) => driver.launched(call, &ranks, time),
                 DriverEvent::StreamStarts(call, stream) => driver.start_stream(call, stream, time),
@@ -91,7 +91,7 @@ pub fn drive<'a>(
         engine.start(now, &mut driver.released.work)?;
     }
     if let Err(deadlock) = driver.check_finished() {
-        driver.abandon(engine.gave_up_at().ok_or(deadlock)?);
+        driver.abandon(engine.gave_up().ok_or(deadlock)?.time);
     }
     driver.into_outcome(engine)
 }
@@ -247,15 +247,15 @@ impl<'a, B: Bind> Driver<'a, B> {
         self.calls.iter().flatten().try_for_each(|call| call.scheduler.check_finished())
     }
 
-    /// The engine gave up, so every job ends when it did.
+    /// The engine gave up, so every job that had not finished fails then.
     fn abandon(&mut self, time: Picos) {
         self.last_arrival = self.last_arrival.max(time);
         self.foreground_end = self.last_arrival;
-        for job in self.jobs.iter_mut() {
+        for job in self.jobs.iter_mut().filter(|job| job.unfinished_ranks > 0) {
             job.ends = vec![self.last_arrival];
-        }
-        for own in self.stream_finishes.iter_mut() {
-            own.fill(self.last_arrival);
+            for operation in &job.operations {
+                self.stream_finishes[operation.index()].fill(self.last_arrival);
+            }
         }
     }
 
@@ -277,6 +277,7 @@ impl<'a, B: Bind> Driver<'a, B> {
             transferring,
             jobs: self.jobs.iter().map(|job| job.time(self.foreground_end)).collect(),
             stream_finishes: self.stream_finishes,
+            gave_up: engine.gave_up(),
             usage: engine.finish(transferring)?,
         })
     }
@@ -288,7 +289,7 @@ impl JobProgress {
     fn time(&self, foreground_end: Picos) -> JobTime {
         let counted = self.ends.partition_point(|&end| end <= foreground_end).max(1);
         let total = self.ends.get(counted - 1).copied().unwrap_or_default();
-        JobTime { time: Picos(total.0 / counted as u64), iterations: self.ends.len() }
+        JobTime { time: Picos(total.0 / counted as u64), iterations: self.ends.len(), has_failed: self.unfinished_ranks > 0 }
     }
 }
 

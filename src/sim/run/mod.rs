@@ -13,8 +13,9 @@ use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::base::units::Picos;
 use crate::sim::bind::Bind;
-use crate::sim::engine::{FlowEngine, Overlap, SliceEngine, Usage};
+use crate::sim::engine::{FlowEngine, GaveUp, Overlap, SliceEngine, Usage};
 use crate::sim::schedule::Stage;
+use crate::sim::workload::Workload;
 
 /// What is small enough to simulate slice by slice: a few tenths of a second at the most.
 const MAX_SLICES_IN_FALLBACK: f64 = 250_000.0;
@@ -31,6 +32,25 @@ pub struct Outcome {
     /// By operation and stream: when its last slice could first be used.
     pub stream_finishes: Vec<Vec<Picos>>,
     pub usage: Vec<Usage>,
+    pub gave_up: Option<GaveUp>,
+}
+
+impl Outcome {
+    /// Makes each job of its workload take so many times as long.
+    pub fn stretch(&mut self, factors: &[f64], workload: &Workload) {
+        let stretched = |time: Picos, job: usize| Picos::nearest(time.as_f64() * factors[job]);
+        let before = self.jobs.iter().map(|job| job.time).max().unwrap_or_default().max(Picos(1));
+        for (index, job) in self.jobs.iter_mut().enumerate() {
+            job.time = stretched(job.time, index);
+        }
+        for (finishes, operation) in self.stream_finishes.iter_mut().zip(&workload.operations) {
+            finishes.iter_mut().for_each(|time| *time = stretched(*time, operation.job.index()));
+        }
+        let after = self.jobs.iter().map(|job| job.time).max().unwrap_or_default();
+        for time in [&mut self.end, &mut self.transferring] {
+            *time = Picos::nearest(time.as_f64() * after.as_f64() / before.as_f64());
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +58,8 @@ pub struct JobTime {
     /// For a background job, the mean of its iterations.
     pub time: Picos,
     pub iterations: usize,
+    /// It never finished, and its time is when it gave up.
+    pub has_failed: bool,
 }
 
 /// By the flow engine alone. Its time is smooth in the costs, which a fit needs.

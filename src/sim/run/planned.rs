@@ -56,20 +56,23 @@ impl PlannedWorkload {
         })
     }
 
-    /// Gives each call its costs, and each communicator thread blocks of its own on its GPUs.
+    /// Gives each call its costs and its traffic class, and each communicator thread blocks of its own on its GPUs.
     pub fn bound_operations(
         &self,
-        mut costs: impl FnMut(Call) -> Arc<[Costs]>,
+        mut costs: impl FnMut(Call) -> (Arc<[Costs]>, usize),
     ) -> Vec<Option<BoundOperation<'_>>> {
         let first_channels = self.first_channels();
         let mut bound = vec![None; self.schedules.len()];
         for (id, operation, call) in self.workload.calls() {
+            let (costs, class) = costs(call);
             bound[id.index()] = Some(BoundOperation {
+                job: operation.job,
+                class,
                 communicator: call.communicator,
                 ranks: &operation.ranks,
                 schedule: &self.schedules[id.index()],
                 first_channel: first_channels[&call.communicator],
-                costs: costs(call),
+                costs,
             });
         }
         bound

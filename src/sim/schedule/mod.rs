@@ -4,6 +4,7 @@
 
 mod checker;
 mod scheduler;
+mod shorten;
 mod stepper;
 
 use std::ops::Range;

@@ -4,7 +4,7 @@ use crate::model::scenario::field::Section;
 use crate::model::scenario::keys;
 
 /// The keys that say what switches and cables there are.
-const SHAPE: [&str; 11] = [
+const SHAPE: [&str; 16] = [
     "topology",
     "tiers",
     "switch_ports",
@@ -16,6 +16,11 @@ const SHAPE: [&str; 11] = [
     "spines",
     "uplink_rate",
     "links",
+    "planes",
+    "sites",
+    "groups",
+    "group_switches",
+    "global_links",
 ];
 
 #[derive(Clone, Debug)]

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::network::Network;
+use super::port::Port;
 use crate::base::units::{Bytes, Picos};
+use crate::sim::bind::{Hold, Holds};
 
 /// A history stops when it has this many figures.
 const MAX_FIGURES: usize = 20_000_000;
@@ -36,6 +38,21 @@ pub struct Counters {
     pub timeouts: u64,
     /// Times that the PFC watchdog emptied a queue.
     pub watchdog_flushes: u64,
+    /// ACKs that reached their sender.
+    #[serde(default)]
+    pub acks: u64,
+    /// NAKs that reached their sender, for a gap or for a trimmed packet.
+    #[serde(default)]
+    pub naks: u64,
+    /// Packets that a full queue cut down to their header.
+    #[serde(default)]
+    pub trims: u64,
+    /// Grants of credit that reached their sender.
+    #[serde(default)]
+    pub grants: u64,
+    /// Damaged packets that a link sent again itself.
+    #[serde(default)]
+    pub link_retries: u64,
 }
 
 /// The counters of the sending end of one link.
@@ -46,7 +63,7 @@ pub struct PortCounters {
     pub name: String,
     /// Bytes sent, headers included.
     pub xmit_bytes: u64,
-    /// Packets sent.
+    /// Packets sent, ACKs and other control packets included.
     pub port_xmit_packets: u64,
     /// Ticks in which it had data and could not send, as a 32-bit counter that saturates.
     pub port_xmit_wait: u32,
@@ -64,6 +81,9 @@ pub struct PortCounters {
     pub rp_cnp_handled: u64,
     /// Its longest queue.
     pub max_queue_bytes: u64,
+    /// Packets that it trimmed.
+    #[serde(default)]
+    pub trims: u64,
 }
 
 /// Queues and rates at the end of each interval.
@@ -72,7 +92,7 @@ pub struct PortCounters {
 pub struct History {
     /// The time between samples.
     pub interval_us: f64,
-    /// Each port that sent anything.
+    /// Each port that sent any data.
     pub ports: Vec<Series>,
     /// Each queue pair, in the order in which they began, as its receiver saw it.
     pub queue_pairs: Vec<Series>,
@@ -116,67 +136,97 @@ impl Recorder {
 }
 
 impl Network<'_> {
+    #[inline(always)]
+    pub(super) fn sample_until(&mut self, now: Picos) {
+        if now >= self.recorder.next_sample {
+            self.sample(now);
+        }
+    }
+
     #[cold]
-    pub(super) fn sample(&mut self, now: Picos) {
+    fn sample(&mut self, now: Picos) {
         let recorder = &mut self.recorder;
         while recorder.next_sample <= now {
             recorder.ports.push(
                 self.ports
                     .iter()
                     .map(|port| PortSample {
-                        sent_so_far: port.sent_bytes,
+                        sent_so_far: port.sent_bytes(),
                         queued: port.queued,
                         paused_so_far: port.paused_by(recorder.next_sample),
                     })
                     .collect(),
             );
-            recorder.qps.push(self.qps.iter().map(|qp| qp.received_bytes).collect());
+            recorder.qps.push(self.receivers.iter().map(|own| own.received).collect());
             let is_full =
-                recorder.ports.len() * (self.ports.len() + self.qps.len() + 16) >= MAX_FIGURES;
+                recorder.ports.len() * (self.ports.len() + self.receivers.len() + 16) >= MAX_FIGURES;
             recorder.next_sample =
                 if is_full { Picos::NEVER } else { recorder.next_sample + recorder.interval };
         }
     }
 
-    pub(super) fn links(&self) -> impl Iterator<Item = (EdgeIndex, &super::port::Port)> {
+    pub(super) fn links(&self) -> impl Iterator<Item = (EdgeIndex, &Port)> {
         self.fabric.graph.edge_indices().zip(&self.ports)
     }
 
     pub fn totals(&self) -> Counters {
-        let mut totals = self.counters.clone();
-        totals.packet_hops = self.links().map(|(_, port)| port.sent_packets).sum();
-        for port in &self.ports {
-            totals.drops += port.drops;
-            totals.pause_frames += port.pause_frames;
-            totals.pause_us += port.paused_for.micros();
-            totals.xmit_wait_us += port.waited.micros();
-            totals.ecn_marks += port.marks;
-            totals.cnps += port.cnps;
-            totals.max_queue_bytes = totals.max_queue_bytes.max(port.max_queued.0);
+        let mut totals = Counters { watchdog_flushes: self.watchdog_flushes, ..Counters::default() };
+        totals.packet_hops = self.links().map(|(_, port)| port.data_packets).sum();
+        for counts in self.ports.iter().map(|port| &port.counts) {
+            totals.drops += counts.drops;
+            totals.trims += counts.trims;
+            totals.pause_frames += counts.pause_frames;
+            totals.pause_us += counts.paused_for.micros();
+            totals.xmit_wait_us += counts.waited.micros();
+            totals.ecn_marks += counts.marks;
+            totals.cnps += counts.cnps;
+            totals.link_retries += counts.link_retries;
+            totals.max_queue_bytes = totals.max_queue_bytes.max(counts.max_queued.0);
+        }
+        for counts in self.send_queues.iter().map(|queue| &queue.sender.counts) {
+            totals.retransmits += counts.retransmits;
+            totals.timeouts += counts.timeouts;
+            totals.acks += counts.acks;
+            totals.naks += counts.naks;
+            totals.grants += counts.grants;
         }
         totals
     }
 
+    /// By job, for as many as sent anything.
+    pub(super) fn holds(&self) -> Vec<Holds> {
+        let jobs = self.connections.iter().map(|own| own.job.index() + 1).max().unwrap_or(0);
+        let mut holds = vec![Holds::default(); jobs];
+        for (connection, queue) in self.connections.iter().zip(&self.send_queues) {
+            let counts = &queue.sender.counts;
+            for hold in Hold::ALL {
+                holds[connection.job.index()].add(hold, counts.held[hold as usize].into(), counts.busy.into());
+            }
+        }
+        holds
+    }
+
     pub(super) fn port_counters(&self) -> Vec<PortCounters> {
-        let tick = |link: EdgeIndex| {
-            self.transport.xmit_wait_tick.as_f64() * self.fabric.graph[link].rate.picos_per_byte()
-        };
-        let counters = self.links().filter(|(_, port)| port.sent_packets + port.drops > 0).map(
-            |(link, port)| PortCounters {
+        let of_link = |(link, port): (EdgeIndex, &Port)| {
+            let counts = &port.counts;
+            let tick = self.spec.transport.xmit_wait_tick.as_f64() * self.fabric.graph[link].rate.picos_per_byte();
+            PortCounters {
                 name: self.fabric.link_name(link),
-                xmit_bytes: port.sent_bytes.0,
-                port_xmit_packets: port.sent_packets,
-                port_xmit_wait: (port.waited.as_f64() / tick(link)) as u32,
-                xmit_wait_us: port.waited.micros(),
-                port_xmit_discards: port.drops,
-                rx_pause: port.pause_frames,
-                rx_pause_duration_us: port.paused_for.micros(),
-                ecn_marks: port.marks,
-                rp_cnp_handled: port.cnps,
-                max_queue_bytes: port.max_queued.0,
-            },
-        );
-        counters.collect()
+                xmit_bytes: port.sent_bytes().0,
+                port_xmit_packets: port.data_packets + counts.control_packets,
+                port_xmit_wait: (counts.waited.as_f64() / tick) as u32,
+                xmit_wait_us: counts.waited.micros(),
+                port_xmit_discards: counts.drops,
+                rx_pause: counts.pause_frames,
+                rx_pause_duration_us: counts.paused_for.micros(),
+                ecn_marks: counts.marks,
+                rp_cnp_handled: counts.cnps,
+                max_queue_bytes: counts.max_queued.0,
+                trims: counts.trims,
+            }
+        };
+        let is_used = |(_, port): &(EdgeIndex, &Port)| port.sent_bytes().0 + port.counts.drops > 0;
+        self.links().filter(is_used).map(of_link).collect()
     }
 
     /// The samples up to `end`.
@@ -199,7 +249,7 @@ impl Network<'_> {
         };
         let Recorder { ports, qps, .. } = &self.recorder;
         let port_series =
-            self.links().filter(|(_, port)| port.sent_packets > 0).map(|(link, _)| Series {
+            self.links().filter(|(_, port)| port.data_packets > 0).map(|(link, _)| Series {
                 name: self.fabric.link_name(link),
                 rate_gbit_s: rates(&|at| ports[at][link.index()].sent_so_far.0),
                 queue_bytes: ports[..samples]
@@ -211,7 +261,7 @@ impl Network<'_> {
                     .map(|scaled| scaled / 8e3)
                     .collect(),
             });
-        let qp_series = self.qps.iter().enumerate().filter_map(|(index, qp)| {
+        let qp_series = self.connections.iter().enumerate().filter_map(|(index, qp)| {
             let [from, to] = [qp.pair?.from, qp.pair?.to]
                 .map(|nic| self.fabric.vertex_name(self.fabric.nic(nic)));
             Some(Series {

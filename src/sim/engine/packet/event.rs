@@ -26,45 +26,121 @@ impl PortId {
 
 pub const NONE: u32 = u32::MAX;
 const CHUNK: u32 = 16;
-/// Events in a cache line.
-const PER_LINE: u32 = 2;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u16)]
+/// Congestion experienced; in a reply, its echo.
+pub const MARKED: u8 = 1;
+/// The end of a message.
+pub const LAST: u8 = 2;
+/// It asks for an ACK.
+pub const ASKS: u8 = 4;
+/// It has been sent before; in a reply, its echo.
+pub const RESENT: u8 = 8;
+/// Its round trip is being timed, so its ACK goes in the control class.
+pub const TIMED: u8 = 16;
+/// A NAK answers a trimmed packet.
+pub const TRIM: u8 = 32;
+/// It was trimmed by the last switch.
+pub const ON_LAST_HOP: u8 = 64;
+
+/// Events of one moment run in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
 pub enum EventKind {
-    /// A packet reaches the far end of `link`.
-    #[default]
-    Packet,
+    /// The subject is the epoch that begins.
+    Fault,
     // The subject of these is a port.
-    Wake,
     Pause,
     Resume,
+    Wake,
     Watchdog,
     // The subject of these is a queue pair.
     Pace,
-    Nak,
     Timeout,
     CnpDue,
+    /// The subject is a NIC.
+    GrantDue,
+    // The rest are packets that reach the far end of `link`. These go to the receiver...
+    #[default]
+    Data,
+    Trimmed,
+    /// It tries a path, and states the sender's demand.
+    Probe,
+    // ...and these to the sender.
+    Ack,
+    Nak,
     Cnp,
-    /// The subject is the epoch that begins.
-    Fault,
+    Grant,
+    ProbeReply,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C, align(32))]
+#[repr(C, align(16))]
 pub struct Event {
     pub time: Picos,
+    /// The telemetry of a data packet and its echo; or else an ACK's bitmap.
+    pub word: u64,
     /// For a packet, its queue pair.
     pub subject: u32,
+    /// In a reply, that of the packet which caused it.
     pub sequence: u32,
     /// The link that it is on, or last came by.
     pub link: PortId,
-    /// Where its next link is listed, if its path is fixed.
-    pub route: u32,
-    /// Bytes on the wire, kept small so that two events fill a cache line.
+    pub route: Route,
+    /// Bytes on the wire.
     pub size: u32,
+    /// In an ACK the first packet that is missing, and in a NAK the first that is lost. In a
+    /// train of data, how many of its packets are marked.
+    pub cumulative: u32,
+    /// A running count of bytes, which wraps: those received in an ACK, those granted in a grant,
+    /// and those wanted in a packet to the receiver.
+    pub total: u32,
     pub kind: EventKind,
-    pub flags: u16,
+    pub flags: u8,
+    pub lane: u8,
+    pub plane: u8,
+}
+
+/// How a packet finds its way: by a stored path, or by each switch's choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route(u32);
+
+impl Route {
+    const UNFIXED: u32 = 1 << 31;
+    const DETOUR: u32 = 1 << 30;
+    pub const ENTROPY_VALUES: usize = 1 << 16;
+
+    /// `next` is where its next link is stored.
+    pub fn fixed(next: usize) -> Self {
+        assert!(next < Self::UNFIXED as usize, "memory runs out long before this");
+        Self(next as u32)
+    }
+
+    pub fn unfixed(entropy: u16) -> Self {
+        Self(Self::UNFIXED | u32::from(entropy))
+    }
+
+    pub fn by_way_of(switch: usize) -> Self {
+        Self(Self::UNFIXED | Self::DETOUR | switch as u32)
+    }
+
+    #[inline(always)]
+    pub fn next(self) -> Option<usize> {
+        (self.0 < Self::UNFIXED).then_some(self.0 as usize)
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.0 += 1;
+    }
+
+    #[inline(always)]
+    pub fn waypoint(self) -> Option<u32> {
+        (self.0 >> 30 == 3).then_some(self.0 & (Self::DETOUR - 1))
+    }
+
+    pub fn entropy(self) -> u16 {
+        if self.0 >> 30 == 2 { self.0 as u16 } else { 0 }
+    }
 }
 
 impl Event {
@@ -83,12 +159,19 @@ impl Event {
         PortId(self.subject)
     }
 
-    /// A copy made field by field. A whole copy passes through the stack, where it stalls on any
-    /// field that was just written.
     #[inline(always)]
-    pub fn by_field(&self) -> Self {
-        let Self { time, subject, sequence, link, route, size, kind, flags } = *self;
-        Self { time, subject, sequence, link, route, size, kind, flags }
+    pub fn is_packet(&self) -> bool {
+        self.kind >= EventKind::Data
+    }
+
+    #[inline(always)]
+    pub fn is_reply(&self) -> bool {
+        self.kind >= EventKind::Ack
+    }
+
+    #[inline(always)]
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
     }
 }
 
@@ -128,16 +211,16 @@ impl Store {
             }
             list.tail = first;
         }
-        self.slots[list.tail as usize] = event.by_field();
+        self.slots[list.tail as usize] = event;
         list.tail += 1;
-        prefetch_index(&self.slots, (list.tail + PER_LINE) as usize);
+        prefetch_index(&self.slots, (list.tail + 2) as usize);
     }
 
     /// The list must not be empty.
     #[inline(always)]
     pub fn pop(&mut self, list: &mut List) -> Event {
         let slot = list.head;
-        let event = self.slots[list.head as usize].by_field();
+        let event = self.slots[list.head as usize];
         list.head += 1;
         if list.head == list.tail || list.head.is_multiple_of(CHUNK) {
             self.spare.push(slot - slot % CHUNK);
@@ -155,30 +238,8 @@ impl Store {
         self.slots.get(list.head as usize)
     }
 
-    /// The event `ahead` places behind the first, as a hint: near a list's end it may be stale.
-    /// This also starts to fetch the one as far again behind it.
-    #[inline(always)]
-    pub fn upcoming(&self, list: List, ahead: u32) -> Option<&Event> {
-        let slot = |ahead: u32| match list.head % CHUNK + ahead {
-            within if within < CHUNK => list.head + ahead,
-            beyond => self.next[(list.head / CHUNK) as usize].wrapping_add(beyond - CHUNK),
-        };
-        if list.is_empty() || list.tail.wrapping_sub(list.head) <= ahead {
-            return None;
-        }
-        prefetch_index(&self.slots, slot(2 * ahead) as usize);
-        self.slots.get(slot(ahead) as usize)
-    }
-
-    #[inline(always)]
-    pub fn prefetch_first(&self, list: List) {
-        prefetch_index(&self.slots, list.head as usize);
-    }
-
-    /// Whether it has outgrown a core's own cache.
-    #[inline(always)]
-    pub fn is_large(&self) -> bool {
-        self.slots.len() > (2 << 20) / size_of::<Event>()
+    pub fn last_mut(&mut self, list: List) -> Option<&mut Event> {
+        (!list.is_empty()).then(|| &mut self.slots[list.tail as usize - 1])
     }
 
     pub fn iter(&self, list: List) -> impl Iterator<Item = &Event> {

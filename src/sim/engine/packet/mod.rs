@@ -1,14 +1,21 @@
 //! The packet engine. Hosts run slice by slice as in the slice engine; everything between two NICs
 //! is packets, with their headers, queues, flow control, congestion control and recovery.
 
+mod admission;
 mod audit;
 mod congestion;
+mod connection;
 mod counters;
+mod entropy;
 mod event;
 mod forward;
+mod lane;
 mod network;
 mod nic;
 mod port;
+mod receiver;
+mod rules;
+mod sender;
 mod sharp;
 mod wheel;
 
@@ -20,16 +27,15 @@ use smallvec::SmallVec;
 pub use counters::{Counters, History, PortCounters, Series};
 pub use network::Network;
 
-use event::{PortId, QpId};
+use event::QpId;
 
 use super::slice::{NicTransport, SliceEngine};
-use super::{Arrivals, TransferEngine, Usage};
+use super::{Arrivals, GaveUp, TransferEngine, Usage};
 use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::base::units::{Bytes, Picos, TreeId};
-use crate::model::routing::QueuePair;
-use crate::model::scenario::FlowControl;
-use crate::sim::bind::{Binder, Direction, Wire};
+use crate::model::routing::{Headroom, QueuePair, Router, SharpTree};
+use crate::sim::bind::{Binder, Direction, Holds, Wire, WireRoute};
 use crate::sim::schedule::{Blocks, Handle, Schedule, Transfer, TransferId, Via, Work};
 
 /// Progress is reported each time about this many bytes have been sent.
@@ -50,8 +56,8 @@ pub struct PacketReport {
     pub ports: Option<Vec<PortCounters>>,
     pub history: Option<History>,
     pub notes: Vec<String>,
-    /// A queue pair ran out of retries.
-    pub gave_up: bool,
+    /// By job.
+    pub holds: Vec<Holds>,
 }
 
 /// The bytes that a schedule hands to NICs.
@@ -68,10 +74,12 @@ pub struct PacketEngine<'a> {
 }
 
 impl<'a> PacketEngine<'a> {
-    pub fn new(binder: &'a Binder, settings: PacketSettings<'a>) -> Result<Self> {
+    /// `router` is the site's, or the same in trains, beside which the hosts need be no finer.
+    pub fn new(binder: &'a Binder, router: &'a Router, settings: PacketSettings<'a>) -> Result<Self> {
         let site = binder.site;
         let nics = PacketNics {
-            network: Network::new(&site.router, site.setup, site.seed, settings.history)?,
+            network: Network::new(router, settings.history)?,
+            trees: &site.router.trees,
             settings,
             transfers: Vec::new(),
             pairs: FxHashMap::default(),
@@ -81,23 +89,24 @@ impl<'a> PacketEngine<'a> {
             slices_under_way: 0,
             sent_at_rest: None,
         };
-        Ok(Self { binder, hosts: SliceEngine::with_transport(binder, nics) })
+        Ok(Self { binder, hosts: SliceEngine::with_transport(binder, nics, router.spec.train > 1) })
     }
 
     /// Of a run that is over, and that ended at `end`.
     pub fn report(self, end: Picos) -> PacketReport {
         let PacketNics { mut network, settings, .. } = self.hosts.transport;
-        if network.overflows > 0 && network.flow_control == FlowControl::Pfc {
-            network.notes.push(format!(
-                "PFC dropped {} packets, because `fabric.headroom` is too small",
-                network.overflows
-            ));
+        if network.overflows > 0 {
+            let cause = match Headroom::of(network.router).shortfall() {
+                Some(_) => "the headroom does not fit the switch",
+                None => "`fabric.headroom` is too small",
+            };
+            network.notes.push(format!("PFC dropped {} packets, because {cause}", network.overflows));
         }
         PacketReport {
             history: network.history(end),
             ports: settings.ports.then(|| network.port_counters()),
             counters: network.totals(),
-            gave_up: network.gave_up.is_some(),
+            holds: network.holds(),
             notes: network.notes,
         }
     }
@@ -121,33 +130,36 @@ impl<'a> TransferEngine<'a> for PacketEngine<'a> {
         self.hosts.start(now, ready)
     }
 
-    fn gave_up_at(&self) -> Option<Picos> {
-        self.hosts.transport.network.gave_up.map(|time| time.max(self.hosts.last_arrival))
+    fn gave_up(&self) -> Option<GaveUp> {
+        Some(GaveUp { time: self.hosts.transport.network.gave_up?, pair: None })
     }
 
     fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
         let mut usage = self.hosts.finish(span)?;
         let PacketNics { network, sent_at_rest, .. } = &self.hosts.transport;
-        let payload_share = network.mtu.as_f64() / (network.mtu + network.header).as_f64();
+        let payload_share = network.spec.mtu.as_f64() / network.spec.packet().as_f64();
         for (link, port) in network.links() {
-            let rate = network.rate(PortId::of(link)).unwrap_or(network.fabric.graph[link].rate);
-            let sent = sent_at_rest.as_ref().map_or(port.sent_bytes, |sent| sent[link.index()]);
+            let designed = network.fabric.graph[link].rate;
+            let fastest = (0..network.fabric.epochs.len()).filter_map(|epoch| network.fabric.rate(link, epoch));
+            let rate = fastest.max_by(|a, b| a.gbs().total_cmp(&b.gbs())).unwrap_or(designed);
+            let cost = self.binder.cable_cost(link, rate);
+            let sent = sent_at_rest.as_ref().map_or(port.data_bytes, |sent| sent[link.index()]);
             usage[self.binder.resources.of_cable(link).index()] = Usage {
                 payload_bytes: sent.as_f64() * payload_share,
-                busy: rate.byte_cost().of(sent.as_f64()),
+                busy: cost.of(sent.as_f64()),
             };
         }
         Ok(usage)
     }
 }
 
-enum WireRoute {
+enum Carrier {
     Pairs { qps: SmallVec<[QpId; 2]>, stripe: usize },
     Sharp { reduction: u32, member: usize, direction: Direction },
 }
 
 struct WireTransfer {
-    route: WireRoute,
+    route: Carrier,
     bytes: Bytes,
     slices: u32,
     sent: u32,
@@ -159,6 +171,7 @@ struct WireTransfer {
 /// Turns slices into messages on queue pairs, and their arrivals back into slices in order.
 struct PacketNics<'a> {
     network: Network<'a>,
+    trees: &'a [SharpTree],
     settings: PacketSettings<'a>,
     transfers: Vec<Option<WireTransfer>>,
     pairs: FxHashMap<QueuePair, QpId>,
@@ -179,11 +192,11 @@ impl PacketNics<'_> {
         }
     }
 
-    fn queue_pair(&mut self, pair: QueuePair) -> Result<QpId> {
+    fn queue_pair(&mut self, pair: QueuePair, wire: &Wire) -> Result<QpId> {
         if let Some(&qp) = self.pairs.get(&pair) {
             return Ok(qp);
         }
-        let qp = self.network.connect(pair)?;
+        let qp = self.network.connect(pair, wire.job, wire.class)?;
         self.pairs.insert(pair, qp);
         Ok(qp)
     }
@@ -196,28 +209,28 @@ fn tag(id: TransferId, slice: u32) -> u64 {
 
 impl NicTransport for PacketNics<'_> {
     fn open(&mut self, id: TransferId, transfer: &Transfer, wire: &Wire) -> Result<()> {
-        let route = match *wire {
-            Wire::Pairs { ref pairs, stripe } => WireRoute::Pairs {
-                qps: pairs.iter().map(|&pair| self.queue_pair(pair)).collect::<Result<_>>()?,
+        let route = match wire.route {
+            WireRoute::Pairs { ref pairs, stripe } => Carrier::Pairs {
+                qps: pairs.iter().map(|&pair| self.queue_pair(pair, wire)).collect::<Result<_>>()?,
                 stripe,
             },
-            Wire::Sharp { tree, member, direction } => {
+            WireRoute::Sharp { tree, member, direction } => {
                 let network = &mut self.network;
                 let entry = self.reductions.entry((tree, transfer.copy.channel));
                 let reduction = *entry
-                    .or_insert_with(|| network.open_reduction(&network.router.trees[tree.index()]));
+                    .or_insert_with(|| network.open_reduction(&self.trees[tree.index()], wire.job, wire.class));
                 network.reductions[reduction as usize].tags[member][direction as usize] =
                     tag(id, 0);
-                WireRoute::Sharp { reduction, member, direction }
+                Carrier::Sharp { reduction, member, direction }
             }
         };
         if self.transfers.len() <= id.index() {
             self.transfers.resize_with(id.index() + 1, || None);
         }
         // Switches here only add, so a tree gathers or scatters as a sum of blocks padded with zeros.
-        let blocks = match (wire, transfer.blocks) {
-            (Wire::Sharp { tree, .. }, Blocks::OwnBlock { .. }) => {
-                self.network.router.trees[tree.index()].members.len()
+        let blocks = match (&wire.route, transfer.blocks) {
+            (WireRoute::Sharp { tree, .. }, Blocks::OwnBlock { .. }) => {
+                self.trees[tree.index()].members.len()
             }
             _ => 1,
         };
@@ -242,13 +255,13 @@ impl NicTransport for PacketNics<'_> {
         wired.sent += 1;
         self.slices_under_way += 1;
         self.sent_at_rest = None;
-        wired.missing.push_back(if let WireRoute::Pairs { stripe, .. } = wired.route {
+        wired.missing.push_back(if let Carrier::Pairs { stripe, .. } = wired.route {
             stripe
         } else {
             1
         });
         match wired.route {
-            WireRoute::Pairs { ref qps, stripe } => {
+            Carrier::Pairs { ref qps, stripe } => {
                 for part in 0..stripe {
                     network.post(
                         qps[(slice as usize * stripe + part) % qps.len()],
@@ -258,10 +271,10 @@ impl NicTransport for PacketNics<'_> {
                     )?;
                 }
             }
-            WireRoute::Sharp { reduction, member, direction: Direction::Out } => {
+            Carrier::Sharp { reduction, member, direction: Direction::Out } => {
                 network.post(network.member_qp(reduction, member), bytes, 0, now)?
             }
-            WireRoute::Sharp { reduction, member, direction: Direction::In } => {
+            Carrier::Sharp { reduction, member, direction: Direction::In } => {
                 network.ask_for_sum(reduction, member, now)
             }
         }
@@ -288,9 +301,9 @@ impl NicTransport for PacketNics<'_> {
                 self.slices_under_way -= 1;
                 self.whole.push_back((delivery.time, id));
             }
-            if self.slices_under_way == 0 && self.network.counters.retransmits > 0 {
+            if self.slices_under_way == 0 && self.network.has_resent {
                 let ports = self.network.ports.iter();
-                self.sent_at_rest = Some(ports.map(|port| port.sent_by(delivery.time)).collect());
+                self.sent_at_rest = Some(ports.map(|port| port.data_sent_by(delivery.time)).collect());
             }
         }
         Ok(self.whole.pop_front())

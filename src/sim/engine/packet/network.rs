@@ -1,23 +1,32 @@
 //! The state of the packet network, and its event loop.
+//!
+//! Each piece of state that changes belongs to one port, switch or NIC, and only events there touch
+//! it. The one exception is a link's credits, which wait in a list with the times of their arrival.
 
 use std::collections::VecDeque;
 
+use petgraph::graph::{EdgeIndex, NodeIndex};
 use prefetch_index::prefetch_index;
 use rustc_hash::FxHashMap;
 
-use super::counters::{Counters, Recorder};
+use super::congestion::{Granter, Stamp};
+use super::connection::Connection;
+use super::counters::Recorder;
 use super::event::{EventKind, NONE, PortId, QpId};
 use super::forward::ForwardingTable;
-use super::nic::Qp;
-use super::port::{Ingress, Port, SharedBuffer};
+use super::lane::{Arbiter, Ingress, Lane, SharedBuffer, data_lane};
+use super::nic::SendQueue;
+use super::port::Port;
+use super::receiver::Receiver;
+use super::rules::Rules;
 use super::sharp::Reduction;
 use super::wheel::Wheel;
 use crate::base::error::{Error, Result};
-use crate::base::random::Random;
-use crate::base::units::{Bytes, Picos, Rate};
-use crate::model::cluster::{Buffers, Cable, Fabric};
-use crate::model::routing::Router;
-use crate::model::scenario::{FlowControl, Setup, Transport};
+use crate::base::random::mix;
+use crate::base::units::{Bytes, Picos};
+use crate::model::cluster::{Buffers, CREDIT, Fabric};
+use crate::model::routing::{Headroom, Router};
+use crate::model::scenario::{Depth, FabricSpec, FlowControl};
 
 /// A message has wholly arrived.
 #[derive(Clone, Copy, Debug)]
@@ -26,39 +35,70 @@ pub struct Delivery {
     pub tag: u64,
 }
 
+/// What a random number is for.
+#[derive(Clone, Copy)]
+pub enum Draw {
+    Port,
+    Weight,
+    Waypoint,
+    Mark,
+    Trim,
+    Loss,
+    BitError,
+}
+
 pub struct Network<'a> {
+    /// As switches know the routes, which lags behind a fault.
     pub router: &'a Router,
     pub fabric: &'a Fabric,
-    pub setup: &'a Setup,
-    pub transport: &'a Transport,
+    pub spec: &'a FabricSpec,
+    pub rules: Rules,
     pub flow_control: FlowControl,
-    pub mtu: Bytes,
-    pub header: Bytes,
+    pub marks_on_arrival: bool,
+    pub mark_probability: f64,
+    pub virtual_lanes: usize,
+    pub lanes_per_port: usize,
+    pub takes_detours: bool,
+    /// Infinite where it is not known.
+    pub oversubscription: f64,
+    pub has_dead_links: bool,
+    pub has_bit_errors: bool,
+    /// Whether a link can lose a packet, by either of those.
+    pub can_lose: bool,
     pub wheel: Wheel,
-    pub random: Random,
     pub epoch: usize,
     /// One for each link of the fabric and then, if NICs drain slowly, one inside each NIC.
     pub ports: Vec<Port>,
-    /// What the far end of each of those holds of its packets.
+    /// These two are by port, and then by lane.
+    pub lanes: Vec<Lane>,
     pub ingresses: Vec<Ingress>,
+    pub arbiter: Arbiter,
     /// The buffer of each switch, and then of each NIC.
     pub pools: Vec<SharedBuffer>,
-    pub qps: Vec<Qp>,
-    /// By NIC port: the queue pairs that have something to send.
-    pub senders: Vec<VecDeque<QpId>>,
+    /// These three are by queue pair.
+    pub connections: Vec<Connection>,
+    pub send_queues: Vec<SendQueue>,
+    pub receivers: Vec<Receiver>,
+    /// By NIC.
+    pub granters: FxHashMap<u32, Granter>,
+    /// The queue pairs that the port now being served has found without credit.
+    pub starved: Vec<QpId>,
     /// Fixed paths, one after another.
     pub paths: Vec<PortId>,
+    /// By the switch that they lead to.
     pub tables: Vec<ForwardingTable>,
     /// By queue pair and switch: its last link, and when it last took it.
     pub flowlets: FxHashMap<(QpId, u32), (PortId, Picos)>,
+    pub stamps: FxHashMap<(PortId, QpId), Stamp>,
     pub reductions: Vec<Reduction>,
     pub deliveries: VecDeque<Delivery>,
-    pub counters: Counters,
-    /// Packet bytes made, and those delivered, added up or dropped.
+    /// Packet bytes made, and those delivered, added up, trimmed off or dropped.
     pub bytes_made: Bytes,
     pub bytes_ended: Bytes,
-    /// Drops for lack of buffer.
+    /// Drops under PFC, for lack of headroom.
     pub overflows: u64,
+    pub watchdog_flushes: u64,
+    pub has_resent: bool,
     pub recorder: Recorder,
     pub notes: Vec<String>,
     /// When a queue pair first ran out of retries.
@@ -66,111 +106,148 @@ pub struct Network<'a> {
 }
 
 impl<'a> Network<'a> {
-    pub fn new(
-        router: &'a Router,
-        setup: &'a Setup,
-        seed: u64,
-        history: Option<Picos>,
-    ) -> Result<Self> {
-        let fabric = &*router.fabric;
-        let transport = &setup.fabric.transport;
-        let buffers = Buffers(setup);
-        let packet = buffers.largest_packet();
-        let shared = if transport.flow_control == FlowControl::Pfc {
-            buffers.shared()
-        } else {
-            buffers.size()
-        };
-        if transport.flow_control == FlowControl::Credit
-            && transport.credit.0 < packet.0.next_multiple_of(64)
-        {
-            return Err(Error::bad_input(format!(
-                "`fabric.credit` is {}, less than one packet",
-                transport.credit
-            )));
-        } else if transport.flow_control != FlowControl::Credit && shared < packet {
-            return Err(Error::bad_input(format!(
-                "a switch's buffer of {} leaves no room beside its headroom; raise `fabric.buffer`",
-                buffers.size()
-            )));
-        }
-        let switches = fabric.switches.len();
-        let links = fabric.graph.edge_count();
-        let pool_of = |vertex: petgraph::graph::NodeIndex| {
-            fabric.switch_index(vertex).unwrap_or(switches + vertex.index()) as u32
-        };
-        let bucket_picos = packet.as_f64() * setup.fabric.port_rate.picos_per_byte() / 8.0;
+    pub fn new(router: &'a Router, history: Option<Picos>) -> Result<Self> {
+        let router = router.unaware();
+        let Router { fabric, spec, .. } = router;
+        let transport = &spec.transport;
+        let marking = transport.congestion.as_ref().and_then(|congestion| congestion.marking);
+        let virtual_lanes = router.virtual_lanes();
+        let weights = transport.classes.iter().map(|class| class.weight).collect();
+        let ports = fabric.graph.edge_count() + transport.nic_drain.map_or(0, |_| fabric.nic_count());
         let mut network = Self {
             router,
             fabric,
-            setup,
-            transport,
+            spec,
+            rules: Rules::of(spec),
             flow_control: transport.flow_control,
-            mtu: setup.fabric.mtu,
-            header: Bytes((*setup.rails.link.header).into()),
-            wheel: Wheel::new(Picos(bucket_picos.max(1024.0) as u64)),
-            random: Random::new(seed),
+            marks_on_arrival: marking.is_some_and(|marking| marking.is_on_arrival),
+            mark_probability: marking.map_or(0.0, |marking| marking.probability),
+            virtual_lanes,
+            lanes_per_port: data_lane(transport.classes.len(), virtual_lanes).into(),
+            takes_detours: router.takes_detours(),
+            oversubscription: fabric.oversubscription().filter(|_| !router.is_damaged()).unwrap_or(f64::INFINITY),
+            has_dead_links: false,
+            has_bit_errors: false,
+            can_lose: false,
+            wheel: Wheel::new(spec.port_rate.byte_cost().of(spec.packet().as_f64() / 8.0).rounded().max(Picos(1024))),
             epoch: 0,
-            ports: Vec::with_capacity(links),
-            ingresses: Vec::with_capacity(links),
-            pools: vec![SharedBuffer::new(shared, transport.buffer.xoff); switches],
-            qps: Vec::new(),
-            senders: Vec::new(),
+            ports: Vec::with_capacity(ports),
+            lanes: Vec::new(),
+            ingresses: Vec::new(),
+            arbiter: Arbiter::new(weights, virtual_lanes, ports),
+            pools: Vec::new(),
+            connections: Vec::new(),
+            send_queues: Vec::new(),
+            receivers: Vec::new(),
+            granters: FxHashMap::default(),
+            starved: Vec::new(),
             paths: Vec::new(),
             tables: Vec::new(),
             flowlets: FxHashMap::default(),
+            stamps: FxHashMap::default(),
             reductions: Vec::new(),
             deliveries: VecDeque::new(),
-            counters: Counters::default(),
             bytes_made: Bytes::ZERO,
             bytes_ended: Bytes::ZERO,
             overflows: 0,
+            watchdog_flushes: 0,
+            has_resent: false,
             recorder: Recorder::new(history),
             notes: Vec::new(),
             gave_up: None,
         };
-        network.pools.extend(
-            (0..fabric.nic_count())
-                .map(|_| SharedBuffer::new(transport.nic_buffer, Some(transport.nic_buffer))),
-        );
-        for link in fabric.graph.edge_indices() {
-            let (from, to) = fabric.ends(link);
-            let cable = fabric.graph[link];
-            let senders = if fabric.switch_index(from).is_some() {
-                NONE
-            } else {
-                network.senders.len() as u32
-            };
-            if senders != NONE {
-                network.senders.push(VecDeque::new());
-            }
-            network.ports.push(Port::new(fabric.flight(link), transport.credit, senders));
-            network.ingresses.push(Ingress::new(
-                pool_of(to),
-                cable,
-                buffers.headroom(cable),
-                buffers.pause_reaction(cable.rate),
-            ));
-        }
-        for rate in transport
-            .nic_drain
-            .into_iter()
-            .flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count()))
-        {
-            network.ports.push(Port::new(Picos::ZERO, Bytes(u64::MAX / 4), NONE));
-            network.ingresses.push(Ingress::new(
-                NONE,
-                Cable { rate, delay: Picos::ZERO },
-                packet,
-                Picos::ZERO,
-            ));
-            network.ports.last_mut().expect("just added").set_rate(Some(rate));
-        }
-        network.enter_epoch(0, Picos::ZERO)?;
+        let headroom = Headroom::of(router);
+        network.add_pools(&headroom)?;
+        network.add_ports(&headroom)?;
+        network.enter_epoch(0, Picos::ZERO);
         for (epoch, starts) in (1..).zip(&fabric.epochs[1..]) {
             network.wheel.remind(starts.from, EventKind::Fault, epoch);
         }
         Ok(network)
+    }
+
+    fn add_pools(&mut self, headroom: &Headroom) -> Result<()> {
+        let transport = &self.spec.transport;
+        let nics = self.fabric.nic_count();
+        for switch in (nics..nics + self.fabric.switches.len()).map(NodeIndex::new) {
+            let buffers = headroom.buffers(switch);
+            let shared = headroom.shared(switch);
+            if self.flow_control != FlowControl::Credit && shared < buffers.largest_packet() {
+                return Err(Error::bad_input(format!(
+                    "a switch's buffer of {} leaves no room beside its headroom; raise `fabric.buffer`",
+                    buffers.size()
+                )));
+            }
+            let own = transport.buffer(buffers.tier);
+            self.pools.push(SharedBuffer::new(shared, own.cell, own.alpha, own.xoff));
+        }
+        let size = transport.nic_buffer;
+        self.pools.extend((0..nics).map(|_| SharedBuffer::new(size, transport.buffer(0).cell, 1.0, Some(size))));
+        Ok(())
+    }
+
+    fn add_ports(&mut self, headroom: &Headroom) -> Result<()> {
+        let fabric = self.fabric;
+        let packet = Buffers { spec: self.spec, tier: 0 }.largest_packet();
+        for link in fabric.graph.edge_indices() {
+            let (from, to) = fabric.ends(link);
+            let cable = fabric.graph[link];
+            let far_end = fabric.switch_index(to).unwrap_or(fabric.switches.len() + to.index());
+            let mut port = Port::new(fabric.flight(link), cable.delay, far_end as u32);
+            port.is_of_nic = fabric.switch_index(from).is_none();
+            port.leads_to_nic = fabric.switch_index(to).is_none();
+            port.lane_ranks = self.router.lane_ranks(link);
+            port.is_deep = self.flow_control == FlowControl::None && self.router.own_buffer(link).is_some();
+            port.headroom = headroom.of_link(link);
+            port.reaction = headroom.buffers(to).pause_reaction(cable.rate);
+            port.set_rate(cable.rate);
+            let credit = self.router.credit(link);
+            if self.flow_control == FlowControl::Credit && credit < packet.rounded_up_to(CREDIT) {
+                return Err(Error::bad_input(format!("`fabric.credit` is {credit}, less than one packet")));
+            }
+            self.add_port(port, credit);
+        }
+        for rate in self.spec.transport.nic_drain.into_iter().flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count())) {
+            let mut port = Port::new(Picos::ZERO, Picos::ZERO, NONE);
+            port.lane_ranks = [u8::MAX; 2];
+            port.set_rate(rate);
+            self.add_port(port, Bytes(u64::MAX / 4));
+        }
+        Ok(())
+    }
+
+    fn add_port(&mut self, port: Port, credit: Bytes) {
+        self.ports.push(port);
+        self.lanes.extend((0..self.lanes_per_port).map(|_| Lane::new(credit)));
+        self.ingresses.resize(self.lanes.len(), Ingress::default());
+    }
+
+    #[inline(always)]
+    pub fn lane_index(&self, port: PortId, lane: u8) -> usize {
+        port.index() * self.lanes_per_port + usize::from(lane)
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, port: PortId, lane: u8) -> &Lane {
+        &self.lanes[self.lane_index(port, lane)]
+    }
+
+    #[inline(always)]
+    pub fn lane_mut(&mut self, port: PortId, lane: u8) -> &mut Lane {
+        let index = self.lane_index(port, lane);
+        &mut self.lanes[index]
+    }
+
+    /// A link carries one packet at a time, so the link and the time name a draw, whatever ran before it.
+    #[inline(always)]
+    pub fn random_bits(&self, draw: Draw, link: PortId, now: Picos) -> u64 {
+        mix(mix(self.router.seed ^ (u64::from(link.0) << 8 | draw as u64)) ^ now.0)
+    }
+
+    /// From 0 up to 1.
+    #[inline(always)]
+    pub fn draw(&self, draw: Draw, link: PortId, now: Picos) -> f64 {
+        (self.random_bits(draw, link, now) >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Runs until a message has arrived, or else until `limit`.
@@ -181,71 +258,92 @@ impl<'a> Network<'a> {
     ) -> Result<Option<Delivery>> {
         // One large write can take minutes to arrive, so this is asked each time the count wraps.
         let mut events = 0u16;
-        while self.deliveries.is_empty() && self.wheel.seek(limit) {
+        while self.deliveries.is_empty() {
+            let Some(event) = self.wheel.pop_by(limit) else { break };
             events = events.wrapping_add(1);
             if events == 0 && is_cancelled() {
                 return Err(Error::cancelled());
             }
-            let event = self.wheel.pop();
-            if self.wheel.store.is_large() {
-                self.look_ahead();
-            }
+            self.look_ahead();
             let now = event.time;
-            if now >= self.recorder.next_sample {
-                self.sample(now);
+            // Timers and faults may be left for long after the run, and are no part of its history.
+            if !matches!(event.kind, EventKind::Timeout | EventKind::Watchdog | EventKind::Fault) {
+                self.sample_until(now);
             }
             match event.kind {
-                EventKind::Packet => self.arrive(event, now),
-                EventKind::Wake => {
-                    self.ports[event.port().index()].waking = false;
-                    self.serve(event.port(), now);
-                }
-                EventKind::Pause => self.pause(event.port(), now),
-                EventKind::Resume => self.resume(event.port(), now),
-                EventKind::Watchdog => self.watch(event.port(), now),
-                EventKind::Pace => self.unpark(event.qp(), now),
-                EventKind::Nak => self.go_back(event.qp(), now),
-                EventKind::Timeout => self.time_out(event.qp(), now),
+                EventKind::Fault => self.enter_epoch(event.subject as usize, now),
+                EventKind::Pause => self.pause(event.port(), event.lane, now),
+                EventKind::Resume => self.resume(event.port(), event.lane, now),
+                EventKind::Wake => self.woken(event.port(), now),
+                EventKind::Watchdog => self.watch(event.port(), event.lane, now),
+                EventKind::Pace => self.resume_pace(event.qp(), now),
+                EventKind::Timeout => self.check_timer(event.qp(), now),
                 EventKind::CnpDue => self.send_cnp(event.qp(), now),
-                EventKind::Cnp => self.receive_cnp(event.qp(), now),
-                EventKind::Fault => self.enter_epoch(event.subject as usize, now)?,
+                EventKind::GrantDue => self.send_grant(event.subject, now),
+                _ => self.arrive(event, now),
             }
         }
         Ok(self.deliveries.pop_front())
     }
 
-    /// Starts to fetch what the next few events will need. It changes nothing.
+    /// Starts to fetch the port that a later event will need. It changes nothing.
     #[inline(always)]
     fn look_ahead(&self) {
-        let Some(far) = self.wheel.upcoming(6) else { return };
-        let port = if far.kind == EventKind::Packet {
-            self.paths.get(far.route as usize).map_or(far.link, |&link| link)
-        } else {
-            far.port()
+        let Some(later) = self.wheel.upcoming(6) else { return };
+        let port = match later.route.next().and_then(|place| self.paths.get(place)) {
+            _ if !later.is_packet() => later.port(),
+            Some(&next) => next,
+            None => later.link,
         };
         prefetch_index(&self.ports, port.index());
-        let near = self.wheel.upcoming(2).filter(|near| near.kind == EventKind::Wake);
-        if let Some(port) = near.and_then(|near| self.ports.get(near.port().index())) {
-            self.wheel.store.prefetch_first(port.queue);
-        }
     }
 
-    /// Links take their new rates, and routes are found afresh at once.
-    fn enter_epoch(&mut self, epoch: usize, now: Picos) -> Result<()> {
+    /// Links take their new rates. Routes change only if they have learnt of something.
+    fn enter_epoch(&mut self, epoch: usize, now: Picos) {
+        let epochs = &self.fabric.epochs;
+        let transport = &self.spec.transport;
         self.epoch = epoch;
-        self.flowlets.clear();
         self.tables = self.fabric.switches.iter().map(|_| ForwardingTable::default()).collect();
-        for link in 0..self.fabric.graph.edge_count() {
-            let rate = self.rate(PortId::new(link));
-            self.ports[link].set_rate(rate);
-            if rate.is_none() {
-                self.drop_queue(PortId::new(link), now);
-            }
+        self.has_dead_links = epochs[epoch].damage.values().any(Option::is_none);
+        self.has_bit_errors = transport.bit_error_rate > 0.0 || !epochs[epoch].bit_error_rates.is_empty();
+        self.can_lose = self.has_dead_links || self.has_bit_errors;
+        for link in self.fabric.graph.edge_indices() {
+            self.update_port(link, now);
         }
-        (0..self.qps.len()).try_for_each(|qp| self.reroute(QpId::new(qp)))
+        if epoch > 0 && epochs[epoch].withdrawn != epochs[epoch - 1].withdrawn {
+            self.flowlets.clear();
+            self.find_all_ways();
+        }
     }
 
-    pub fn rate(&self, link: PortId) -> Option<Rate> {
-        self.fabric.rate(link.edge(), self.epoch)
+    fn update_port(&mut self, link: EdgeIndex, now: Picos) {
+        let transport = &self.spec.transport;
+        let out = PortId::of(link);
+        let port = &mut self.ports[out.index()];
+        port.bit_error_rate = self.fabric.bit_error_rate(link, self.epoch, transport.bit_error_rate);
+        let was_dead = port.is_dead;
+        let rate = self.fabric.rate(link, self.epoch);
+        port.is_dead = rate.is_none();
+        let Some(rate) = rate else {
+            if !was_dead {
+                port.noticed_at = if self.epoch == 0 { now } else { now + transport.notice };
+                (0..self.lanes_per_port as u8).for_each(|lane| self.drop_queue(out, lane, now));
+                self.serve(out, now);
+            }
+            return;
+        };
+        port.set_rate(rate);
+        let own = self.fabric.port_buffers.get(&link).copied().unwrap_or_default();
+        let bytes = |depth: Depth| match depth {
+            Depth::Bytes(bytes) => bytes,
+            _ => depth.in_packets(rate, self.router.longest_round_trip(&[link]), self.spec.packet()),
+        };
+        let limit = own.size.or(transport.queue_limit).filter(|_| self.flow_control == FlowControl::None);
+        port.queue_limit = limit.map(bytes);
+        let marking = transport.congestion.as_ref().and_then(|congestion| congestion.marking);
+        port.marks_between = marking.filter(|own| own.is_on_last_hop || !port.leads_to_nic).map(|usual| {
+            let [min, max] = [own.ecn_min.unwrap_or(usual.min), own.ecn_max.unwrap_or(usual.max)].map(bytes);
+            [min, max.max(min)]
+        });
     }
 }

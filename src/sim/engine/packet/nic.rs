@@ -1,351 +1,321 @@
-//! Queue pairs: cutting messages into packets, pacing them, and going back after a loss.
-//!
-//! Acknowledgements and CNPs travel at top priority, so they take a path's flight time and no queue.
+//! NICs: their queue pairs take turns at their ports, and their replies go out as packets.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
-
-use super::congestion::{self, CongestionControl};
-use super::event::{Event, EventKind, PortId, QpId};
-use super::forward::UNFIXED;
+use super::congestion::{Demand, Granter, Line};
+use super::connection::{Connection, Sink};
+use super::event::{Event, EventKind, MARKED, ON_LAST_HOP, PortId, QpId, RESENT, Route, TIMED};
+use super::lane::CONTROL;
 use super::network::{Delivery, Network};
-use super::port::MARKED;
-use crate::base::error::{Error, Result};
-use crate::base::units::{Bytes, Picos};
-use crate::model::cluster::WRITE_HEADER;
-use crate::model::routing::QueuePair;
-use crate::model::scenario::Routing;
+use super::receiver::{Receiver, reply_to};
+use super::sender::{Readiness, Sender};
+use crate::base::error::Result;
+use crate::base::random::{below, mix};
+use crate::base::units::{Bytes, Picos, Rate};
+use crate::model::routing::RetryTimer;
+use crate::model::scenario::Rule;
 
-/// A packet's flag for the end of a message.
-pub const LAST: u16 = 2;
-
-const PAYLOAD_ALIGNMENT: Bytes = Bytes(4);
-
-struct Message {
-    first: u32,
-    end: u32,
-    bytes: Bytes,
-    tag: u64,
-}
-
-/// What takes a queue pair's packets.
-#[derive(Clone, Copy, Default)]
-pub enum Sink {
-    #[default]
-    Nic,
-    /// The upper end of a branch of a SHARP tree.
-    Reducer { reduction: u32, branch: u32 },
-    /// Its lower end.
-    Copier { reduction: u32, branch: u32 },
-}
-
-#[derive(Default)]
-pub struct Qp {
-    pub pair: Option<QueuePair>,
-    pub sink: Sink,
-    pub first_link: PortId,
-    pub route: u32,
-    pub leaf: u32,
-    pub last_link: PortId,
-    /// The flight time from its receiver back to it.
-    back: Picos,
-    /// Those not yet wholly received.
-    messages: VecDeque<Message>,
-    /// The message that holds `next`, or an earlier one.
-    sending: usize,
-    /// Sequence numbers: to send next, one past the highest sent, and one past all messages.
-    next: u32,
-    sent: u32,
-    end: u32,
-    /// It is among its port's senders, or waits to be.
-    listed: bool,
-    control: Option<Box<dyn CongestionControl>>,
-    last_sent: Picos,
-    last_size: Bytes,
-    expected: u32,
-    /// Packets placed ahead of `expected`.
-    ahead: BinaryHeap<Reverse<u32>>,
-    nak_sent: bool,
-    timer_armed: bool,
-    progressed: Picos,
-    retries: u32,
-    cnp_allowed: Picos,
-    cnp_waiting: bool,
-    /// Bytes that have arrived in order, headers included.
-    pub received_bytes: Bytes,
-}
-
-impl Qp {
-    /// One link of a SHARP tree.
-    pub fn of_branch(sink: Sink, first_link: PortId, route: u32) -> Self {
-        Self { sink, first_link, last_link: first_link, route, ..Self::default() }
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        !self.messages.is_empty()
-    }
+/// A sender, and its place in its NIC's order of service.
+pub struct SendQueue {
+    pub sender: Sender,
+    /// The plane of the port at which it waits, or last did.
+    plane: u8,
+    is_listed: bool,
+    /// When it is to be reminded of its pace, and of its timer. Other reminders are stale.
+    pace_at: Picos,
+    timer_at: Picos,
 }
 
 impl Network<'_> {
-    pub fn connect(&mut self, pair: QueuePair) -> Result<QpId> {
-        self.qps.push(Qp { pair: Some(pair), first_link: PortId::NONE, ..Qp::default() });
-        let qp = QpId::new(self.qps.len() - 1);
-        self.find_route(qp).map(|()| qp)
-    }
-
-    fn find_route(&mut self, qp: QpId) -> Result<()> {
-        let Some(pair) = self.qps[qp.index()].pair else { return Ok(()) };
-        let links = self.router.pinned(pair, self.epoch)?;
-        let is_fixed = matches!(self.router.routing, Routing::Ecmp | Routing::Static);
-        let route = if is_fixed {
-            self.add_path(links[1..].iter().copied().map(PortId::of))
-        } else {
-            UNFIXED
-        };
-        let state = &mut self.qps[qp.index()];
-        let last = links[links.len() - 1];
-        state.first_link = PortId::of(links[0]);
-        state.route = route;
-        state.last_link = PortId::of(last);
-        state.leaf =
-            self.fabric.switch_index(self.fabric.ends(last).0).expect("a leaf is a switch") as u32;
-        state.back = Picos(links.iter().map(|&link| self.fabric.flight(link).0).sum());
-        Ok(())
-    }
-
-    /// After a fault. A queue pair that is idle may be left with no route, until it is next bound.
-    pub(super) fn reroute(&mut self, qp: QpId) -> Result<()> {
-        self.find_route(qp)
-            .or_else(|error| if self.qps[qp.index()].is_waiting() { Err(error) } else { Ok(()) })
-    }
-
-    pub fn post(&mut self, qp: QpId, bytes: Bytes, tag: u64, now: Picos) -> Result<()> {
-        if self.ports[self.qps[qp.index()].first_link.index()].dead
-            || self.ports[self.qps[qp.index()].last_link.index()].dead
-        {
-            self.find_route(qp)?;
+    pub(super) fn add_queue_pair(&mut self, connection: Connection, line: Line, timer: RetryTimer) -> QpId {
+        let sender = Sender::new(&self.rules, line, timer, connection.salt);
+        let plane = connection.home_plane;
+        self.send_queues.push(SendQueue { sender, plane, is_listed: false, pace_at: Picos::NEVER, timer_at: Picos::NEVER });
+        let mut receiver = Receiver::default();
+        if let (Some(Rule::Rccc(settings)), Some(pair)) = (self.rules.congestion, connection.pair) {
+            receiver.demand = Demand::new(settings, line);
+            let nic = self.fabric.nic(pair.to).index();
+            let rate = Rate::from_gbs(self.fabric.nic_gbs(pair.to, 0));
+            let seed = self.router.seed ^ nic as u64;
+            self.granters.entry(nic as u32).or_insert_with(|| Granter::new(settings, rate, self.oversubscription, line.round_trip, seed));
         }
-        let state = &mut self.qps[qp.index()];
-        let end = u32::try_from(u64::from(state.end) + bytes.0.div_ceil(self.mtu.0).max(1));
-        let end =
-            end.map_err(|_| Error::bad_input("a queue pair is past the limit of 2^32 packets"))?;
-        state.messages.push_back(Message { first: state.end, end, bytes, tag });
-        state.end = end;
+        self.receivers.push(receiver);
+        self.connections.push(connection);
+        QpId::new(self.connections.len() - 1)
+    }
+
+    /// The receiver's host has room for it, and is told of its arrival by `tag`.
+    pub fn post(&mut self, qp: QpId, bytes: Bytes, tag: u64, now: Picos) -> Result<()> {
+        let end = self.send_queues[qp.index()].sender.post(bytes, now)?;
+        if self.connections[qp.index()].pair.is_some() {
+            self.receivers[qp.index()].post(end, tag);
+        }
         self.list(qp, now);
         Ok(())
     }
 
+    /// Of the planes that it may take, the one that its pace allows soonest. Equals take turns.
+    fn choose_plane(&mut self, qp: QpId, now: Picos) -> u8 {
+        let planes = self.fabric.planes as u8;
+        if planes == 1 {
+            return 0;
+        }
+        let connection = &self.connections[qp.index()];
+        let is_up = |plane: &u8| {
+            connection.live_planes >> plane & 1 == 1
+                && !self.ports[connection.way(*plane, false).first_link.index()].is_known_dead(now)
+        };
+        let queue = &mut self.send_queues[qp.index()];
+        if self.spec.spans_planes() && connection.pair.is_some() {
+            let in_turn = (1..=planes).map(|step| (queue.plane + step) % planes).filter(is_up);
+            let sender = &mut queue.sender;
+            return in_turn.min_by_key(|&plane| sender.next_allowed(plane, now)).unwrap_or(connection.home_plane);
+        } else if is_up(&connection.home_plane) {
+            return connection.home_plane;
+        }
+        let others = || (0..planes).filter(is_up);
+        let number = connection.pair.map_or(0, |pair| pair.number);
+        others().nth(below(mix(number), others().count())).unwrap_or(connection.home_plane)
+    }
+
+    /// Puts a queue pair among those that wait at a port, unless it is there or has nothing to send.
+    /// Returns the port.
+    fn join_port(&mut self, qp: QpId, now: Picos) -> Option<PortId> {
+        let queue = &self.send_queues[qp.index()];
+        if queue.is_listed || !queue.sender.has_work() {
+            return None;
+        }
+        let plane = self.choose_plane(qp, now);
+        let queue = &mut self.send_queues[qp.index()];
+        queue.plane = plane;
+        queue.is_listed = true;
+        let connection = &self.connections[qp.index()];
+        let (out, lane) = (connection.way(plane, false).first_link, connection.lane);
+        self.lane_mut(out, lane).senders.push_back(qp);
+        self.ports[out.index()].waiting |= 1 << lane;
+        Some(out)
+    }
+
     fn list(&mut self, qp: QpId, now: Picos) {
-        if !std::mem::replace(&mut self.qps[qp.index()].listed, true) {
-            self.unpark(qp, now);
+        if let Some(out) = self.join_port(qp, now) {
+            self.serve(out, now);
         }
     }
 
-    pub(super) fn unpark(&mut self, qp: QpId, now: Picos) {
-        let link = self.qps[qp.index()].first_link;
-        self.senders[self.ports[link.index()].senders as usize].push_back(qp);
-        if !self.ports[link.index()].waking {
-            self.serve(link, now);
+    pub(super) fn resume_pace(&mut self, qp: QpId, now: Picos) {
+        let queue = &mut self.send_queues[qp.index()];
+        if queue.pace_at == now {
+            queue.pace_at = Picos::NEVER;
+            self.list(qp, now);
         }
     }
 
-    /// The size of the next packet of a NIC's port. Its queue pair is left first among the senders.
+    /// The size of the next data packet of a NIC's lane. Its queue pair is left first among those that wait.
     #[inline]
-    pub(super) fn next_from_nic(&mut self, link: PortId, now: Picos) -> Option<Bytes> {
-        let senders = &mut self.senders[self.ports[link.index()].senders as usize];
+    pub(super) fn next_from_senders(&mut self, out: PortId, lane: u8, now: Picos) -> Option<Bytes> {
         loop {
-            let qp = *senders.front()?;
-            let state = &mut self.qps[qp.index()];
-            state.next = state.next.max(state.expected);
-            if state.next == state.end || state.retries > self.transport.retries {
-                state.listed = false;
-                senders.pop_front();
-                continue;
-            }
-            if let Some(control) = &mut state.control {
-                let gap = state.last_size.as_f64() * control.rate(now).picos_per_byte();
-                let allowed = state.last_sent + Picos(gap as u64);
-                if allowed > now {
-                    self.wheel.remind(
-                        allowed.min(control.next_change().max(now + Picos(1))),
-                        EventKind::Pace,
-                        qp.0,
-                    );
-                    senders.pop_front();
-                    continue;
+            let qp = *self.lane(out, lane).senders.front()?;
+            let queue = &mut self.send_queues[qp.index()];
+            match queue.sender.readiness(&self.rules, queue.plane, now) {
+                Readiness::Ready(size) => return Some(size),
+                Readiness::At(time) if time < queue.pace_at => {
+                    queue.pace_at = time;
+                    self.wheel.remind(time, EventKind::Pace, qp.0);
                 }
+                Readiness::At(_) => {}
+                // It may have to ask for credit, and that is sent once this port is served.
+                Readiness::No if self.rules.has_grants && queue.sender.has_work() => self.starved.push(qp),
+                Readiness::No => {}
             }
-            while state.messages[state.sending].end <= state.next {
-                state.sending += 1;
-            }
-            let message = &state.messages[state.sending];
-            let sent = Bytes(u64::from(state.next - message.first) * self.mtu.0);
-            let payload = (message.bytes - sent).min(self.mtu);
-            let address = if state.next == message.first { WRITE_HEADER } else { Bytes::ZERO };
-            return Some(payload.rounded_up_to(PAYLOAD_ALIGNMENT) + self.header + address);
+            queue.is_listed = false;
+            self.lane_mut(out, lane).senders.pop_front();
         }
     }
 
-    /// Makes the packet that [`Self::next_from_nic`] sized. Queue pairs take turns, a packet each.
-    #[inline(always)]
-    pub(super) fn make_packet(&mut self, link: PortId, size: Bytes, now: Picos) -> Event {
-        let senders = &mut self.senders[self.ports[link.index()].senders as usize];
+    /// Makes the packet that [`Self::next_from_senders`] sized. Queue pairs take turns, a packet each.
+    #[inline]
+    pub(super) fn make_packet(&mut self, out: PortId, lane: u8, size: Bytes, now: Picos) -> Event {
+        let senders = &mut self.lane_mut(out, lane).senders;
+        let sharing = senders.len();
         let qp = senders.pop_front().expect("one was just sized");
-        senders.push_back(qp);
-        let state = &mut self.qps[qp.index()];
-        let sequence = state.next;
-        state.next += 1;
-        self.counters.retransmits += u64::from(sequence < state.sent);
-        state.sent = state.sent.max(state.next);
-        state.last_sent = now;
-        state.last_size = size;
-        if let Some(control) = &mut state.control {
-            control.on_sent(size);
-        }
+        let queue = &mut self.send_queues[qp.index()];
+        let packet = queue.sender.send(&self.rules, size, queue.plane, sharing, now);
+        queue.is_listed = false;
         self.bytes_made += size;
-        let flags = if state.next == state.messages[state.sending].end { LAST } else { 0 };
-        Event {
-            subject: qp.0,
-            sequence,
-            route: state.route,
-            size: size.0 as u32,
-            flags,
-            ..Event::default()
+        self.has_resent |= packet.has(RESENT);
+        let connection = &self.connections[qp.index()];
+        let route = connection.way(packet.plane, false).fixed.unwrap_or(packet.route);
+        if connection.pair.is_some() {
+            self.arm_timer(qp, now);
+        } else {
+            queue.sender.forget_sent();
         }
+        if let Some(next) = self.join_port(qp, now).filter(|&next| next != out) {
+            self.wake(next, now);
+        }
+        Event { subject: qp.0, route, link: PortId::NONE, ..packet }
+    }
+
+    #[inline]
+    fn arm_timer(&mut self, qp: QpId, now: Picos) {
+        let deadline = self.send_queues[qp.index()].sender.deadline(&self.rules, now);
+        self.set_timer(qp, deadline);
+    }
+
+    #[inline]
+    fn set_timer(&mut self, qp: QpId, time: Option<Picos>) {
+        let queue = &mut self.send_queues[qp.index()];
+        if let Some(time) = time.filter(|&time| time < queue.timer_at) {
+            queue.timer_at = time;
+            self.wheel.remind(time, EventKind::Timeout, qp.0);
+        }
+    }
+
+    pub(super) fn check_timer(&mut self, qp: QpId, now: Picos) {
+        let queue = &mut self.send_queues[qp.index()];
+        if queue.timer_at != now {
+            return;
+        }
+        queue.timer_at = Picos::NEVER;
+        let timeouts = queue.sender.counts.timeouts;
+        let again = queue.sender.check_timer(&self.rules, now);
+        let has_run_out = queue.sender.counts.timeouts > timeouts;
+        let has_given_up = queue.sender.has_given_up;
+        self.set_timer(qp, again);
+        if has_run_out && has_given_up {
+            self.give_up(qp, now);
+        } else if has_run_out {
+            self.sample_until(now);
+            self.list(qp, now);
+            self.send_probes(qp, now);
+        }
+    }
+
+    pub(super) fn give_up(&mut self, qp: QpId, time: Picos) {
+        if self.gave_up.is_some() {
+            return;
+        }
+        self.gave_up = Some(time);
+        self.notes.push(match self.connections[qp.index()].pair {
+            Some(pair) => self.fabric.out_of_retries([pair.from, pair.to]),
+            None => "the run failed: a SHARP tree lost a packet, and the time is when its members gave up".into(),
+        });
+    }
+
+    pub(super) fn send_probes(&mut self, qp: QpId, now: Picos) {
+        while let Some(probe) = self.send_queues[qp.index()].sender.probe(&self.rules, now) {
+            let plane = self.choose_plane(qp, now);
+            self.send_control(Event { subject: qp.0, plane, ..probe }, now);
+        }
+        if self.rules.has_grants {
+            self.arm_timer(qp, now);
+        }
+    }
+
+    /// Queues a control packet at the port of whichever end sends it.
+    fn send_control(&mut self, packet: Event, now: Picos) {
+        let connection = &self.connections[packet.qp().index()];
+        let way = connection.way(packet.plane, packet.is_reply());
+        let is_with_data = matches!(packet.kind, EventKind::Ack | EventKind::Nak)
+            && !self.spec.transport.acks_have_priority
+            && !packet.has(TIMED);
+        let lane = if is_with_data { connection.lane } else { CONTROL };
+        let size = self.spec.transport.control_packet;
+        let route = way.fixed.unwrap_or(Route::unfixed(packet.route.entropy()));
+        self.bytes_made += size;
+        self.offer(Event { size: size.0 as u32, route, link: PortId::NONE, lane, ..packet }, way.first_link, now);
     }
 
     #[inline(always)]
     pub(super) fn receive(&mut self, packet: Event, now: Picos) {
         let qp = packet.qp();
-        let sink = self.qps[qp.index()].sink;
-        if self.transport.loss > 0.0 && self.random.unit() < self.transport.loss {
-            return self.drop_packet(packet.by_field(), packet.link, now);
-        }
         self.bytes_ended += packet.bytes();
-        match sink {
-            Sink::Nic => {}
-            Sink::Reducer { reduction, branch } => {
-                if self.qps[qp.index()].is_waiting() {
-                    self.advance(qp, now, false);
-                }
-                return self.reduce_up(reduction, branch, packet.by_field(), now);
-            }
-            Sink::Copier { reduction, branch } => {
-                return self.copy_down(reduction, branch, packet.by_field(), now);
-            }
-        }
-        if packet.flags & MARKED != 0 {
-            self.notice_mark(qp, now);
-        }
-        let state = &mut self.qps[qp.index()];
-        let reorder_limit =
-            if self.router.routing.is_per_packet() { self.transport.reorder_limit } else { 0 };
-        if packet.sequence == state.expected {
-            state.received_bytes += packet.bytes();
-            self.advance(qp, now, true);
-        } else if packet.sequence > state.expected && state.ahead.len() < reorder_limit {
-            state.received_bytes += packet.bytes();
-            state.ahead.push(Reverse(packet.sequence));
-        } else if packet.sequence > state.expected {
-            if !std::mem::replace(&mut state.nak_sent, true) {
-                self.wheel.remind(now + state.back, EventKind::Nak, qp.0);
-            }
-            self.arm_timer(qp, now);
+        match self.connections[qp.index()].sink {
+            Sink::Nic if packet.is_reply() => self.take_reply(packet, now),
+            Sink::Nic => self.take_request(packet, now),
+            Sink::Reducer { reduction, branch } => self.reduce_up(reduction, branch, packet, now),
+            Sink::Copier { reduction, branch } => self.copy_down(reduction, branch, packet, now),
         }
     }
 
-    /// The expected packet has come: moves past it, and past those that had come early.
-    #[inline]
-    fn advance(&mut self, qp: QpId, now: Picos, deliver: bool) {
-        let state = &mut self.qps[qp.index()];
-        state.expected += 1;
-        state.nak_sent = false;
-        state.progressed = now;
-        state.retries = 0;
-        while let Some(&Reverse(early)) =
-            state.ahead.peek().filter(|early| early.0 <= state.expected)
-        {
-            state.expected += u32::from(early == state.expected);
-            state.ahead.pop();
+    fn take_reply(&mut self, reply: Event, now: Picos) {
+        let qp = reply.qp();
+        if reply.kind == EventKind::Cnp {
+            let own = self.connections[qp.index()].way(reply.plane, false).first_link;
+            self.ports[own.index()].counts.cnps += 1;
         }
-        while let Some(message) =
-            state.messages.front().filter(|message| message.end <= state.expected)
-        {
-            if deliver {
-                self.deliveries.push_back(Delivery { time: now, tag: message.tag });
-            }
-            state.messages.pop_front();
-            state.sending = state.sending.saturating_sub(1);
-        }
-    }
-
-    pub(super) fn go_back(&mut self, qp: QpId, now: Picos) {
-        let state = &mut self.qps[qp.index()];
-        state.next = state.expected;
-        state.sending = 0;
+        self.send_queues[qp.index()].sender.hear(&self.rules, &reply, now);
+        self.arm_timer(qp, now);
         self.list(qp, now);
-    }
-
-    /// A time-out can only follow a loss, so the timer runs only after one.
-    pub(super) fn arm_timer(&mut self, qp: QpId, now: Picos) {
-        let state = &mut self.qps[qp.index()];
-        if state.pair.is_some() && !std::mem::replace(&mut state.timer_armed, true) {
-            self.wheel.remind(now + self.transport.timeout, EventKind::Timeout, qp.0);
+        if self.rules.spraying.is_some() && self.send_queues[qp.index()].sender.has_work() {
+            self.send_probes(qp, now);
         }
     }
 
-    pub(super) fn time_out(&mut self, qp: QpId, now: Picos) {
-        let state = &mut self.qps[qp.index()];
-        let timeout = self.transport.timeout;
-        if state.expected >= state.sent {
-            state.timer_armed = false;
-            return;
-        } else if now < state.progressed + timeout {
-            return self.wheel.remind(state.progressed + timeout, EventKind::Timeout, qp.0);
+    #[inline]
+    fn take_request(&mut self, packet: Event, now: Picos) {
+        let qp = packet.qp();
+        let receiver = &mut self.receivers[qp.index()];
+        let replies = match packet.kind {
+            EventKind::Data => receiver.take_data(&self.rules, &packet),
+            EventKind::Trimmed => [receiver.take_trimmed(&self.rules, &packet), None],
+            _ => [Some(Event { total: receiver.demand.granted, ..reply_to(&packet, EventKind::ProbeReply) }), None],
+        };
+        while let Some(tag) = receiver.take_message() {
+            self.deliveries.push_back(Delivery { time: now, tag });
         }
-        self.counters.timeouts += 1;
-        state.retries += 1;
-        if state.retries <= self.transport.retries {
-            self.wheel.remind(now + timeout, EventKind::Timeout, qp.0);
-            return self.go_back(qp, now);
+        if let Some(due) = self.rules.cnp_gap.and_then(|gap| receiver.take_marks(&packet, gap, now)) {
+            self.wheel.remind(due, EventKind::CnpDue, qp.0);
         }
-        state.timer_armed = false;
-        if let (None, Some(pair)) = (self.gave_up, state.pair) {
-            let [from, to] =
-                [pair.from, pair.to].map(|nic| self.fabric.vertex_name(self.fabric.nic(nic)));
-            self.notes.push(format!("the run failed: {from} ran out of retries sending to {to}, and the time is when it gave up"));
-            self.gave_up = Some(now);
+        for reply in replies.into_iter().flatten() {
+            self.send_control(reply, now);
         }
-    }
-
-    /// A receiver sends one CNP at once, and at most one more for each gap after that.
-    fn notice_mark(&mut self, qp: QpId, now: Picos) {
-        let state = &mut self.qps[qp.index()];
-        if !std::mem::replace(&mut state.cnp_waiting, true) {
-            self.wheel.remind(now.max(state.cnp_allowed), EventKind::CnpDue, qp.0);
+        if self.rules.has_grants {
+            self.hear_demand(&packet, now);
         }
     }
 
     pub(super) fn send_cnp(&mut self, qp: QpId, now: Picos) {
-        let state = &mut self.qps[qp.index()];
-        state.cnp_waiting = false;
-        state.cnp_allowed = now
-            + self
-                .transport
-                .congestion
-                .as_ref()
-                .map_or(Picos::ZERO, |congestion| congestion.cnp_gap);
-        self.wheel.remind(now + state.back, EventKind::Cnp, qp.0);
+        let (plane, next) = self.receivers[qp.index()].send_cnp(now);
+        if let Some(next) = next {
+            self.wheel.remind(next, EventKind::CnpDue, qp.0);
+        }
+        let route = Route::unfixed(mix(now.0) as u16);
+        self.send_control(Event { kind: EventKind::Cnp, subject: qp.0, plane, route, ..Event::default() }, now);
     }
 
-    pub(super) fn receive_cnp(&mut self, qp: QpId, now: Picos) {
-        let link = self.qps[qp.index()].first_link;
-        let (Some(line_rate), Some(settings)) = (self.rate(link), &self.transport.congestion)
-        else {
-            return;
-        };
-        self.ports[link.index()].cnps += 1;
-        let control = &mut self.qps[qp.index()].control;
-        control.get_or_insert_with(|| congestion::start(settings, line_rate, now)).on_cnp(now);
+    fn hear_demand(&mut self, packet: &Event, now: Picos) {
+        let qp = packet.qp();
+        let pair = self.connections[qp.index()].pair.expect("only NICs grant");
+        let nic = self.fabric.nic(pair.to).index() as u32;
+        let granter = self.granters.get_mut(&nic).expect("it was made with the queue pair");
+        match packet.kind {
+            EventKind::Data => granter.count_whole(packet.has(MARKED), now),
+            EventKind::Trimmed => granter.count_trimmed(packet.has(ON_LAST_HOP), now),
+            _ => {}
+        }
+        let receiver = &mut self.receivers[qp.index()];
+        receiver.last_plane = packet.plane;
+        granter.hear(qp, &mut receiver.demand, packet.total);
+        if granter.has_turns() && !std::mem::replace(&mut granter.is_running, true) {
+            self.wheel.remind(now, EventKind::GrantDue, nic);
+        }
+    }
+
+    pub(super) fn send_grant(&mut self, nic: u32, now: Picos) {
+        let granter = self.granters.get_mut(&nic).expect("it asked for this");
+        while let Some(turn @ (qp, _)) = granter.next_turn() {
+            let receiver = &mut self.receivers[qp.index()];
+            let Some(next) = granter.grant(turn, &mut receiver.demand, now) else { continue };
+            self.wheel.remind(next, EventKind::GrantDue, nic);
+            let grant = Event {
+                kind: EventKind::Grant,
+                subject: qp.0,
+                total: receiver.demand.granted,
+                plane: receiver.last_plane,
+                route: Route::unfixed(mix(now.0) as u16),
+                ..Event::default()
+            };
+            return self.send_control(grant, now);
+        }
+        granter.is_running = false;
     }
 }

@@ -3,10 +3,10 @@
 
 use std::collections::VecDeque;
 
-use super::event::{Event, PortId, QpId};
+use super::connection::Sink;
+use super::event::{Event, LAST, PortId, QpId};
 use super::network::{Delivery, Network};
-use super::nic::{LAST, Qp, Sink};
-use crate::base::units::Picos;
+use crate::base::units::{JobId, Picos};
 use crate::model::cluster::reverse;
 use crate::model::routing::SharpTree;
 
@@ -28,34 +28,26 @@ pub struct Reduction {
     /// By member: the tag for its slices going up, and for those coming down.
     pub tags: Vec<[u64; 2]>,
     /// The root's sums that are still to go down: each packet's size and flags.
-    sums: VecDeque<(u32, u16)>,
+    sums: VecDeque<(u32, u8)>,
     /// How many times members have said that they have room for a slice.
     asked: Vec<u32>,
     released: u32,
 }
 
 impl Network<'_> {
-    pub fn open_reduction(&mut self, tree: &SharpTree) -> u32 {
+    pub fn open_reduction(&mut self, tree: &SharpTree, job: JobId, class: usize) -> u32 {
         let reduction = self.reductions.len() as u32;
         let root = tree.branches.len();
         let parents: Vec<u32> =
             tree.branches.iter().map(|branch| branch.parent.unwrap_or(root) as u32).collect();
         let mut vertices = vec![TreeVertex::default(); root + 1];
         let mut qps = Vec::new();
-        let route = self.add_path([]);
         for (branch, link) in (0..).zip(tree.branches.iter().map(|branch| branch.link)) {
             vertices[parents[branch as usize] as usize].children.push(branch);
-            qps.push([self.qps.len(), self.qps.len() + 1].map(QpId::new));
-            self.qps.push(Qp::of_branch(
-                Sink::Reducer { reduction, branch },
-                PortId::of(link),
-                route,
-            ));
-            self.qps.push(Qp::of_branch(
-                Sink::Copier { reduction, branch },
-                PortId::of(reverse(link)),
-                route,
-            ));
+            qps.push([
+                self.connect_branch(Sink::Reducer { reduction, branch }, PortId::of(link), job, class),
+                self.connect_branch(Sink::Copier { reduction, branch }, PortId::of(reverse(link)), job, class),
+            ]);
         }
         let members = tree.members.len();
         self.reductions.push(Reduction {
@@ -78,6 +70,10 @@ impl Network<'_> {
         let reduction = &mut self.reductions[index as usize];
         let parent = reduction.parents[branch as usize] as usize;
         let vertex = &mut reduction.vertices[parent];
+        // A tree that has lost a packet sums no more.
+        if self.gave_up.is_some() {
+            return;
+        }
         let offset = (packet.sequence - vertex.summed) as usize;
         vertex.counts.resize(vertex.counts.len().max(offset + 1), 0);
         vertex.counts[offset] += 1;
@@ -132,12 +128,12 @@ impl Network<'_> {
 
     /// A switch makes a packet of its own, which counts against no input.
     fn emit(&mut self, qp: QpId, like: Event, now: Picos) {
-        let Qp { first_link, route, .. } = self.qps[qp.index()];
+        let connection = &self.connections[qp.index()];
+        let way = connection.way(0, false);
+        let route = way.fixed.expect("a branch is a fixed path");
+        let flags = like.flags & LAST;
         self.bytes_made += like.bytes();
-        self.offer(
-            Event { subject: qp.0, link: PortId::NONE, route, flags: like.flags & LAST, ..like },
-            first_link,
-            now,
-        );
+        let packet = Event { subject: qp.0, link: PortId::NONE, route, flags, lane: connection.lane, ..like };
+        self.offer(packet, way.first_link, now);
     }
 }

@@ -40,7 +40,7 @@ impl Rates {
         if self.settings.always_clamp || self.risen_since_cut {
             self.target = self.current;
         }
-        self.current = (self.current * (1.0 - self.alpha / 2.0))
+        self.current = (self.current * (1.0 - self.alpha / 2.0).max(self.settings.least_kept))
             .max(self.settings.min_rate.gbs().min(self.line));
         (self.risen_since_cut, self.timer_stage, self.timer_due) =
             (false, 0, now + self.settings.rate_timer);
@@ -119,12 +119,12 @@ impl CongestionControl for Published {
         }
     }
 
-    fn rate(&mut self, now: Picos) -> Rate {
+    fn rate(&mut self, now: Picos) -> Option<Rate> {
         while self.rates.timer_fires(now) {
             self.rates.timer_stage += 1;
             self.rise();
         }
-        Rate::from_gbs(self.rates.current)
+        Some(Rate::from_gbs(self.rates.current))
     }
 
     fn next_change(&self) -> Picos {
@@ -194,14 +194,12 @@ impl CongestionControl for ConnectX {
         self.alpha_wanted = true;
     }
 
-    fn on_sent(&mut self, _: Bytes) {}
-
-    fn rate(&mut self, now: Picos) -> Rate {
+    fn rate(&mut self, now: Picos) -> Option<Rate> {
         self.cut_if_due(now);
         if self.rates.timer_due <= now {
             self.run_clocks(now);
         }
-        Rate::from_gbs(self.rates.current)
+        Some(Rate::from_gbs(self.rates.current))
     }
 
     fn next_change(&self) -> Picos {

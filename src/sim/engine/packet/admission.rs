@@ -1,0 +1,246 @@
+//! Whether there is room for a packet: credits, PFC and its watchdog, and trimming.
+//!
+//! Credits and PFC count a packet against the lane of the input that it came by, from when it
+//! arrives until it starts to leave. Credits and pause frames pass every queue.
+
+use super::event::{Event, EventKind, ON_LAST_HOP, PortId};
+use super::lane::CONTROL;
+use super::network::{Draw, Network};
+use crate::base::units::{Bytes, Picos};
+use crate::model::cluster::{CREDIT, QUANTUM};
+use crate::model::scenario::FlowControl;
+
+/// The longest pause that one frame can ask for, in quanta.
+const LONGEST_PAUSE: u64 = 65_535;
+/// Where a port's queue has a limit, its control lane may hold so many times that.
+const CONTROL_QUEUES: u64 = 2;
+
+impl Network<'_> {
+    /// Takes the credit for a packet, if nothing holds its lane back. A dead link swallows all.
+    #[inline(always)]
+    pub(super) fn take_room(&mut self, out: PortId, lane: u8, size: Bytes, now: Picos) -> bool {
+        let port = &self.ports[out.index()];
+        if port.is_dead || lane == CONTROL {
+            return true;
+        } else if self.flow_control != FlowControl::Credit {
+            return port.paused >> lane & 1 == 0;
+        }
+        let needed = size.rounded_up_to(CREDIT);
+        let lane = self.lane_mut(out, lane);
+        lane.collect_credits(needed, now);
+        let is_enough = lane.credits >= needed;
+        lane.credits -= if is_enough { needed } else { Bytes::ZERO };
+        is_enough
+    }
+
+    /// A packet has left the input that it came by.
+    #[inline(always)]
+    pub(super) fn return_credit(&mut self, packet: &Event, now: Picos) {
+        if self.flow_control == FlowControl::Credit && Self::is_counted(packet) {
+            let port = &self.ports[packet.link.index()];
+            let (time, is_stalled) = (now + port.back, port.waiting >> packet.lane & 1 == 1);
+            let returning = &mut self.lane_mut(packet.link, packet.lane).returning;
+            returning.push_back((time, packet.bytes().rounded_up_to(CREDIT)));
+            if is_stalled && returning.len() == 1 {
+                self.wake(packet.link, time);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn is_counted(packet: &Event) -> bool {
+        packet.link != PortId::NONE && packet.lane != CONTROL
+    }
+
+    pub(super) fn enqueue(&mut self, mut packet: Event, out: PortId, lane: u8, now: Picos) {
+        if !self.admit(&packet, out, lane, now) {
+            self.return_credit(&packet, now);
+            let can_trim = self.spec.transport.trims && packet.kind == EventKind::Data;
+            return match can_trim && !self.ports[out.index()].is_dead {
+                true => self.trim(packet, out, lane, now),
+                false => self.drop_packet(packet, out, now),
+            };
+        }
+        if self.marks_on_arrival {
+            self.mark(&mut packet, out, lane, now);
+        }
+        let index = self.lane_index(out, lane);
+        self.wheel.store.push(&mut self.lanes[index].queue, packet);
+        self.lanes[index].queued += packet.bytes();
+        let port = &mut self.ports[out.index()];
+        port.queued += packet.bytes();
+        port.counts.max_queued = port.counts.max_queued.max(port.queued);
+        port.waiting |= 1 << lane;
+        self.serve(out, now);
+    }
+
+    /// Cuts to its header the newcomer or the last packet queued, by the toss of a coin.
+    #[cold]
+    fn trim(&mut self, mut packet: Event, out: PortId, lane: u8, now: Picos) {
+        let is_last_trimmed = self.draw(Draw::Trim, packet.link, now) < 0.5;
+        let queue = self.lane(out, lane).queue;
+        let is_like = |last: &&mut Event| last.kind == EventKind::Data && last.size == packet.size;
+        if let Some(last) = self.wheel.store.last_mut(queue).filter(is_like).filter(|_| is_last_trimmed) {
+            std::mem::swap(last, &mut packet);
+        }
+        let port = &mut self.ports[out.index()];
+        port.counts.trims += 1;
+        let size = self.spec.transport.control_packet.min(packet.bytes());
+        self.bytes_ended += packet.bytes() - size;
+        let flags = packet.flags | if port.leads_to_nic { ON_LAST_HOP } else { 0 };
+        let header = Event { kind: EventKind::Trimmed, size: size.0 as u32, flags, lane: CONTROL, ..packet };
+        self.enqueue(header, out, CONTROL, now);
+    }
+
+    /// Finds room for a packet that must wait, and pauses its sender if the room is short.
+    #[inline]
+    fn admit(&mut self, packet: &Event, out: PortId, lane: u8, now: Picos) -> bool {
+        let port = &self.ports[out.index()];
+        let own = self.lane(out, lane);
+        let size = packet.bytes();
+        if port.is_dead || now < own.flushed_until {
+            return false;
+        } else if lane == CONTROL {
+            let is_full = |limit: Bytes| (own.queued + size).0 > CONTROL_QUEUES * limit.0;
+            return port.is_of_nic || !port.queue_limit.is_some_and(is_full);
+        } else if packet.link == PortId::NONE || self.flow_control == FlowControl::Credit {
+            return true;
+        }
+        let input = &self.ports[packet.link.index()];
+        let (queued, index) = (own.queued, self.lane_index(packet.link, packet.lane));
+        let pool = &mut self.pools[input.far_end as usize];
+        let fits = match (self.flow_control, port.queue_limit) {
+            (FlowControl::None, Some(limit)) if port.is_deep => return queued + size <= limit,
+            (FlowControl::None, Some(limit)) => queued + size <= limit && size <= pool.free(),
+            (FlowControl::None, None) => queued + size <= pool.threshold(queued),
+            _ => {
+                let ingress = &mut self.ingresses[index];
+                if ingress.over == Bytes::ZERO && ingress.held + size <= pool.threshold(ingress.held) {
+                    ingress.held += size;
+                    pool.take(packet.size);
+                    return true;
+                }
+                return self.use_headroom(packet, now);
+            }
+        };
+        if fits {
+            pool.take(packet.size);
+        }
+        fits
+    }
+
+    fn use_headroom(&mut self, packet: &Event, now: Picos) -> bool {
+        let input = &self.ports[packet.link.index()];
+        let index = self.lane_index(packet.link, packet.lane);
+        let ingress = &mut self.ingresses[index];
+        let fits = ingress.over + packet.bytes() <= input.headroom;
+        if fits {
+            ingress.over += packet.bytes();
+            self.pools[input.far_end as usize].take(packet.size);
+        }
+        self.overflows += u64::from(!fits);
+        // Only a packet's leaving ends a pause, so an input that holds none is not paused.
+        if ingress.held + ingress.over > Bytes::ZERO && !std::mem::replace(&mut ingress.is_pausing, true) {
+            self.send_frame(EventKind::Pause, packet, now);
+        }
+        fits
+    }
+
+    /// To the port that a packet came from. Frames take effect in the order in which they were sent.
+    fn send_frame(&mut self, kind: EventKind, packet: &Event, now: Picos) {
+        let input = &self.ports[packet.link.index()];
+        let index = self.lane_index(packet.link, packet.lane);
+        let time = (now + input.back + input.reaction).max(self.ingresses[index].last_frame + Picos(1));
+        self.ingresses[index].last_frame = time;
+        self.wheel.schedule(Event { time, kind, subject: packet.link.0, lane: packet.lane, ..Event::default() });
+    }
+
+    /// Takes a lane's first packet, and gives back the room that it held.
+    #[inline(always)]
+    pub(super) fn dequeue(&mut self, out: PortId, lane: u8, now: Picos) -> Event {
+        let index = self.lane_index(out, lane);
+        let packet = self.wheel.store.pop(&mut self.lanes[index].queue);
+        let size = packet.bytes();
+        self.lanes[index].queued -= size;
+        self.ports[out.index()].queued -= size;
+        self.return_credit(&packet, now);
+        if !Self::is_counted(&packet) || self.flow_control == FlowControl::Credit || self.ports[out.index()].is_deep {
+            return packet;
+        }
+        let index = self.lane_index(packet.link, packet.lane);
+        let pool = &mut self.pools[self.ports[packet.link.index()].far_end as usize];
+        pool.give_back(packet.size);
+        if self.flow_control == FlowControl::Pfc {
+            let ingress = &mut self.ingresses[index];
+            let from_headroom = size.min(ingress.over);
+            ingress.over -= from_headroom;
+            ingress.held -= size - from_headroom;
+            let has_room = || ingress.held + Bytes(2 * self.rules.mtu.0) <= pool.threshold(ingress.held);
+            if ingress.is_pausing && ingress.over == Bytes::ZERO && (ingress.held == Bytes::ZERO || has_room()) {
+                ingress.is_pausing = false;
+                self.send_frame(EventKind::Resume, &packet, now);
+            }
+        }
+        packet
+    }
+
+    pub(super) fn drop_queue(&mut self, out: PortId, lane: u8, now: Picos) {
+        while !self.lane(out, lane).queue.is_empty() {
+            let packet = self.dequeue(out, lane, now);
+            self.drop_packet(packet, out, now);
+        }
+    }
+
+    pub(super) fn pause(&mut self, out: PortId, lane: u8, now: Picos) {
+        let port = &mut self.ports[out.index()];
+        if port.paused == 0 {
+            port.paused_since = now;
+        }
+        port.paused |= 1 << lane;
+        port.counts.pause_frames += 1;
+        let patience = self.spec.transport.watchdog.filter(|_| !port.is_of_nic);
+        let own = self.lane_mut(out, lane);
+        own.paused_since = now;
+        if let Some(patience) = patience.filter(|_| !std::mem::replace(&mut own.is_watched, true)) {
+            self.set_watchdog(out, lane, now + patience);
+        }
+    }
+
+    pub(super) fn resume(&mut self, out: PortId, lane: u8, now: Picos) {
+        let paused_for = now.since(self.lane(out, lane).paused_since);
+        let port = &mut self.ports[out.index()];
+        port.paused &= !(1 << lane);
+        if port.paused == 0 {
+            port.counts.paused_for += now.since(port.paused_since);
+        }
+        // A pause that outlasts one frame must be asked for again.
+        port.counts.pause_frames += paused_for.0 / port.time_for(Bytes(LONGEST_PAUSE * QUANTUM.0)).0.max(1);
+        self.serve(out, now);
+    }
+
+    fn set_watchdog(&mut self, out: PortId, lane: u8, time: Picos) {
+        self.wheel.schedule(Event { time, kind: EventKind::Watchdog, subject: out.0, lane, ..Event::default() });
+    }
+
+    /// A switch's lane that has been paused for too long drops what it holds, and for as long again
+    /// all that it cannot send.
+    pub(super) fn watch(&mut self, out: PortId, lane: u8, now: Picos) {
+        let is_paused = self.ports[out.index()].paused >> lane & 1 == 1;
+        let patience = self.spec.transport.watchdog.unwrap_or_default();
+        let own = self.lane_mut(out, lane);
+        let due = own.paused_since + patience;
+        own.is_watched = is_paused && now < due;
+        if own.is_watched {
+            return self.set_watchdog(out, lane, due);
+        } else if !is_paused {
+            return;
+        }
+        own.flushed_until = now + patience;
+        self.watchdog_flushes += 1;
+        if self.watchdog_flushes == 1 {
+            let cause = self.waiting_cycle().map_or("a long pause".into(), |cycle| format!("a deadlock ({cycle})"));
+            self.notes.push(format!("the PFC watchdog ended {cause} by dropping packets"));
+        }
+        self.drop_queue(out, lane, now);
+    }
+}

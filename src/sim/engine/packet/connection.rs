@@ -1,0 +1,147 @@
+//! What the fabric knows of a queue pair: its two ends, and its ways between them in each plane.
+
+use smallvec::SmallVec;
+
+use super::congestion::Line;
+use super::event::{PortId, QpId, Route};
+use super::forward::END;
+use super::lane::data_lane;
+use super::network::Network;
+use crate::base::error::Result;
+use crate::base::random::mix;
+use crate::base::units::{JobId, Picos, Rate};
+use crate::model::routing::{QueuePair, RetryTimer};
+use crate::model::scenario::Routing;
+
+/// What takes a queue pair's packets.
+#[derive(Clone, Copy)]
+pub enum Sink {
+    Nic,
+    /// The upper end of a branch of a SHARP tree.
+    Reducer { reduction: u32, branch: u32 },
+    /// Its lower end.
+    Copier { reduction: u32, branch: u32 },
+}
+
+/// From one end to the other, in one plane.
+#[derive(Clone, Copy, Default)]
+pub struct Way {
+    pub first_link: PortId,
+    pub last_link: PortId,
+    /// The switch that the last link leaves.
+    pub leaf: u32,
+    pub fixed: Option<Route>,
+}
+
+pub struct Connection {
+    /// Absent for a branch of a SHARP tree.
+    pub pair: Option<QueuePair>,
+    pub job: JobId,
+    pub sink: Sink,
+    /// The first lane of its traffic class.
+    pub lane: u8,
+    pub home_plane: u8,
+    /// A bit for each plane that has a route, as far as routing has learnt.
+    pub live_planes: u16,
+    /// What its packets' headers add to a switch's hash.
+    pub salt: u64,
+    pub round_trip: Picos,
+    /// By plane: there, and back.
+    ways: SmallVec<[[Way; 2]; 1]>,
+}
+
+impl Connection {
+    #[inline(always)]
+    pub fn way(&self, plane: u8, is_back: bool) -> Way {
+        self.ways[usize::from(plane)][usize::from(is_back)]
+    }
+}
+
+impl Network<'_> {
+    pub fn connect(&mut self, pair: QueuePair, job: JobId, class: usize) -> Result<QpId> {
+        let links = self.router.pinned(self.router.on_live_plane(pair, 0), 0)?;
+        let ends = [pair.from, pair.to].map(|nic| self.fabric.nic(nic).index() as u64);
+        let mut connection = Connection {
+            pair: Some(pair),
+            job,
+            sink: Sink::Nic,
+            lane: data_lane(class, self.virtual_lanes),
+            home_plane: pair.plane as u8,
+            live_planes: 0,
+            salt: mix(mix(self.router.seed ^ pair.number) ^ (ends[0] << 32 | ends[1])),
+            round_trip: self.router.longest_round_trip(&links),
+            ways: SmallVec::new(),
+        };
+        self.find_ways(&mut connection);
+        let ports = if self.spec.spans_planes() { self.spec.planes / self.rules.rates } else { 1 };
+        let rate = self.fabric.rate(links[0], 0).expect("routes start on live links").scaled(ports as f64);
+        let line = self.line(rate, connection.round_trip, links.len() - 1);
+        let timer = self.router.retry_timer(connection.round_trip);
+        Ok(self.add_queue_pair(connection, line, timer))
+    }
+
+    fn line(&self, rate: Rate, round_trip: Picos, switches: usize) -> Line {
+        let is_trimmed = self.spec.transport.trims;
+        Line { rate, round_trip, switches, mtu: self.spec.mtu, packet: self.spec.packet(), train: self.spec.train, is_trimmed }
+    }
+
+    /// One link of a SHARP tree.
+    pub(super) fn connect_branch(&mut self, sink: Sink, link: PortId, job: JobId, class: usize) -> QpId {
+        let way = Way { first_link: link, last_link: link, leaf: 0, fixed: Some(self.add_path([])) };
+        let round_trip = self.router.longest_round_trip(&[]);
+        let connection = Connection {
+            pair: None,
+            job,
+            sink,
+            lane: data_lane(class, self.virtual_lanes),
+            home_plane: 0,
+            live_planes: 1,
+            salt: 0,
+            round_trip,
+            ways: SmallVec::from_buf([[way; 2]]),
+        };
+        let line = self.line(self.fabric.graph[link.edge()].rate, round_trip, 0);
+        let qp = self.add_queue_pair(connection, line, RetryTimer::default());
+        self.send_queues[qp.index()].sender.go_uncontrolled();
+        qp
+    }
+
+    /// Routes have changed. Packets that are under way keep to the paths that they set out on.
+    pub(super) fn find_all_ways(&mut self) {
+        let mut connections = std::mem::take(&mut self.connections);
+        for connection in &mut connections {
+            self.find_ways(connection);
+        }
+        self.connections = connections;
+    }
+
+    fn find_ways(&mut self, connection: &mut Connection) {
+        let Some(pair) = connection.pair else { return };
+        let live = self.router.live_planes(pair, self.epoch);
+        connection.live_planes = live.iter().map(|plane| 1 << plane).sum();
+        let planes = self.fabric.planes;
+        let on_plane = |plane: usize| {
+            let pair = QueuePair { plane, ..pair };
+            [pair, pair.reversed()].map(|pair| self.find_way(pair))
+        };
+        connection.ways = (0..planes).map(on_plane).collect();
+    }
+
+    fn find_way(&mut self, pair: QueuePair) -> Way {
+        let access = self.router.own_links(pair).expect("a NIC has a port in every plane");
+        let is_fixed = matches!(self.router.routing, Routing::Ecmp | Routing::Static);
+        let links = is_fixed.then(|| self.router.pinned(pair, self.epoch).ok()).flatten();
+        Way {
+            first_link: PortId::of(access.up),
+            last_link: PortId::of(access.down),
+            leaf: self.fabric.switch_index(access.leaves[1]).expect("a leaf is a switch") as u32,
+            fixed: links.map(|links| self.add_path(links[1..].iter().copied().map(PortId::of))),
+        }
+    }
+
+    fn add_path(&mut self, links: impl IntoIterator<Item = PortId>) -> Route {
+        let route = Route::fixed(self.paths.len());
+        self.paths.extend(links.into_iter().chain([END]));
+        route
+    }
+}

@@ -1,0 +1,237 @@
+//! Where a fluid cannot know what a congested fabric does, the flow engine samples it with trains
+//! of packets; or, if even that would take too long, widens its range.
+
+use super::simulation::{TimedRun, network_bytes};
+use super::{Model, Simulation};
+use crate::base::error::Result;
+use crate::base::units::{Bytes, Picos};
+use crate::model::profile::Band;
+use crate::model::scenario::{FlowControl, PathChoice, Routing, Rule, Shortcuts};
+use crate::sim::bind::{FabricModel, Holds, Resource, ResourceId};
+use crate::sim::engine::packet::{PacketEngine, PacketSettings};
+use crate::sim::run::{self, Outcome, PlannedWorkload};
+use crate::sim::workload::Workload;
+
+/// A link that is as busy as this has a queue that lasts.
+pub const FULL: f64 = 0.8;
+/// Under hashing, queues come and go on links that are only so busy.
+const BUSY_WHEN_HASHED: f64 = 0.3;
+/// No queue lasts on a link that carries less than this in the whole run.
+const LEAST_BUSY: Picos = Picos(100_000_000);
+/// A train lasts no longer than 64 KiB do at 400G. With twice that, a third of samples are over 15% off.
+const TRAIN_TIME: Picos = Picos(1_310_720);
+const LONGEST_TRAIN: f64 = 16.0;
+/// A sample is no more than this part of the work of a packet run, if it can be shortened; and no
+/// more than so many hops of trains, which take about a quarter of a second.
+const MOST_OF_WHOLE: f64 = 1.0 / 16.0;
+const MOST_HOPS: f64 = 2e6;
+/// What a slice costs the hosts, in such hops.
+const HOPS_PER_SLICE: f64 = 6.0;
+const MAX_RANKS: usize = 1024;
+/// A shortened sample lasts at least this long, for DCQCN to settle; or this, for any other control.
+const LEAST_SPAN: [Picos; 2] = [Picos(3_000_000_000), Picos(400_000_000)];
+
+/// Why the flow engine's own time may be well off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Dcqcn,
+    Tenants,
+    Steering,
+    Losses,
+    BackPressure,
+}
+
+impl Doubt {
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Dcqcn => "queues last, so DCQCN cuts rates and is slow to raise them",
+            Self::Tenants => "jobs share a full link",
+            Self::Steering => "senders must find their own way round weak paths",
+            Self::Losses => "packets are lost and sent again",
+            Self::BackPressure => "a full link holds back traffic that does not cross it",
+        }
+    }
+
+    /// With no sample: the packet engine's usual busbw over the fluid's, and the ends of that ratio
+    /// over the usual one. `cargo bench --bench speed agreement` gives these.
+    fn unsampled(self) -> (f64, Band) {
+        match self {
+            Self::Dcqcn => (0.75, [0.7, 1.33]),
+            Self::Tenants => (1.0, [0.6, 1.6]),
+            Self::Steering => (0.9, [0.75, 1.11]),
+            Self::Losses => (1.0, [0.4, 2.5]),
+            Self::BackPressure => (1.0, [0.55, 1.0]),
+        }
+    }
+}
+
+/// What was done about a doubt.
+#[derive(Clone, Debug)]
+pub struct Congestion {
+    pub is_sampled: bool,
+    /// The ends of the packet engine's busbw, over that of this run.
+    pub band: Band,
+    /// By job, if it was sampled.
+    pub holds: Vec<Holds>,
+    pub note: String,
+}
+
+/// How busy the busiest links are, as parts of the run.
+struct Crowding {
+    between_switches: f64,
+    into_nics: f64,
+    out_of_nics: f64,
+}
+
+impl Crowding {
+    fn of(run: &TimedRun) -> Self {
+        let fabric = &run.binder.site.cluster.fabric;
+        let mut busiest = [0.0_f64; 3];
+        let first = run.binder.resources.first_of_fabric();
+        for (id, usage) in run.outcome.usage.iter().enumerate().skip(first) {
+            let kind = match run.binder.resources.resource(ResourceId::new(id)) {
+                _ if usage.busy < LEAST_BUSY.into() => continue,
+                Resource::Cable(link) if !fabric.joins_switches(link) => 1 + usize::from(!fabric.descends(link)),
+                _ => 0,
+            };
+            busiest[kind] = busiest[kind].max(usage.busy.0 / run.outcome.transferring.as_f64());
+        }
+        let [between_switches, into_nics, out_of_nics] = busiest;
+        Self { between_switches, into_nics, out_of_nics }
+    }
+}
+
+impl Simulation<'_> {
+    fn doubt(&self, run: &TimedRun, shares_full_link: bool) -> Option<Doubt> {
+        let router = &self.site.router;
+        let spec = &router.spec;
+        let transport = &spec.transport;
+        let Crowding { between_switches, into_nics, out_of_nics } = Crowding::of(run);
+        let is_hashed = !spec.routing.is_per_packet() && spec.routing != Routing::Static;
+        let is_narrow = between_switches >= FULL && between_switches > 1.02 * out_of_nics;
+        let collides = is_hashed && between_switches >= BUSY_WHEN_HASHED && between_switches > 0.7 * out_of_nics;
+        let is_raw_incast = self.cases.iter().any(|placed| placed.case.op.is_raw()) && into_nics >= FULL && into_nics > 1.5 * out_of_nics;
+        let has_queue = is_narrow || collides || is_raw_incast;
+        let steers = spec.routing == Routing::Spray && !matches!(transport.path_choice, PathChoice::Random | PathChoice::Oblivious);
+        let has_errors = router.has_lossy_links();
+        let overflows = transport.flow_control == FlowControl::None && transport.congestion.is_none();
+        if run.outcome.gave_up.is_some() || between_switches.max(into_nics) == 0.0 {
+            None
+        } else if has_errors || (overflows && has_queue) {
+            Some(Doubt::Losses)
+        } else if has_queue && matches!(transport.rule(), Some(Rule::Dcqcn(_))) {
+            Some(Doubt::Dcqcn)
+        } else if shares_full_link {
+            Some(Doubt::Tenants)
+        } else if steers && router.is_damaged() && between_switches > 0.0 {
+            Some(Doubt::Steering)
+        } else if has_queue && spec.sites.is_none() && !spec.is_regular() && router.has_crossroads() {
+            Some(Doubt::BackPressure)
+        } else {
+            None
+        }
+    }
+
+    /// Corrects the times of a run by flows, if they are in doubt. `workload` is what it ran.
+    pub(super) fn allow_for_congestion(
+        &self,
+        run: &mut TimedRun,
+        workload: &Workload,
+        shares_full_link: bool,
+        model: Model,
+    ) -> Result<()> {
+        let Some(doubt) = self.doubt(run, shares_full_link) else { return Ok(()) };
+        let may_sample = model.samples_congestion && self.cases.iter().all(|own| own.case.shortcuts != Shortcuts::Sample);
+        let sample = if may_sample { self.sample(&run.outcome, workload, doubt, model)? } else { None };
+        let why = doubt.in_words();
+        let (slowdowns, congestion) = match sample {
+            Some(Sample { slowdowns, holds, how }) => {
+                let note = format!("{why}, so the time is from a sample by packets ({how}); --engine packet runs them all");
+                (slowdowns, Congestion { is_sampled: true, band: [0.85, 1.15], holds, note })
+            }
+            None => {
+                let (usual, band) = doubt.unsampled();
+                let note = format!(
+                    "{why}, which the flow engine can only estimate at this size, so the range is wider; use the packet engine (--engine packet)"
+                );
+                (vec![1.0 / usual; workload.jobs.len()], Congestion { is_sampled: false, band, holds: Vec::new(), note })
+            }
+        };
+        run.outcome.stretch(&slowdowns, &run.planned.workload);
+        run.congestion = Some(congestion);
+        Ok(())
+    }
+
+    fn sample(&self, by_flows: &Outcome, workload: &Workload, doubt: Doubt, model: Model) -> Result<Option<Sample>> {
+        if self.cases.iter().map(|placed| placed.case.ranks()).sum::<usize>() > MAX_RANKS {
+            return Ok(None);
+        }
+        let spec = &self.site.router.spec;
+        let in_train_time = TRAIN_TIME.as_f64() / spec.port_rate.byte_cost().of(spec.mtu.as_f64()).0;
+        let is_windowed = !matches!(spec.transport.rule(), None | Some(Rule::Dcqcn(_) | Rule::Rtt(_)));
+        let train = match is_windowed {
+            // A queue of one round trip must hold several.
+            true => (in_train_time * envf("X_W", 1.0)).round().clamp(2.0, LONGEST_TRAIN),
+            false => LONGEST_TRAIN,
+        };
+        let whole = self.plan_whole(workload.clone());
+        let hops = |planned: &PlannedWorkload| self.hops_of_trains(planned, by_flows, train);
+        let least_span = LEAST_SPAN[usize::from(!matches!(spec.transport.rule(), Some(Rule::Dcqcn(_))))];
+        let least_part = least_span.as_f64() / by_flows.end.as_f64();
+        // Faults strike at times of their own, so a run that has any in mid-run cannot be shortened.
+        let can_shorten = self.site.cluster.fabric.epochs.len() == 1;
+        let part = (MOST_HOPS / hops(&whole)).min(train * envf("X_M", MOST_OF_WHOLE)).max(least_part);
+        let mut short = whole.clone();
+        let is_shortened = can_shorten && part < 1.0;
+        if is_shortened {
+            short.schedules.iter_mut().for_each(|schedule| schedule.shorten(part));
+        }
+        if hops(&short) > 2.0 * MOST_HOPS {
+            return Ok(None);
+        }
+        let fluid = match is_shortened {
+            true => self.by_best_detours(&short, model)?.1,
+            false => by_flows.clone(),
+        };
+        let router = self.site.router.in_trains(train as u32);
+        let binder = self.binder(&short, FabricModel::Packets, model);
+        let settings = PacketSettings { ports: false, history: None, progress: None };
+        // What only trains cannot do, such as fit in a tiny buffer, leaves the fluid's own estimate.
+        let Ok(mut engine) = PacketEngine::new(&binder, &router, settings) else { return Ok(None) };
+        let sampled = match run::drive(&short, &binder, &mut engine, model.progress) {
+            Ok(sampled) if sampled.gave_up.is_none() => sampled,
+            _ => return model.check_in().map(|()| None),
+        };
+        let slowdown = |(sampled, fluid): (&run::JobTime, &run::JobTime)| sampled.time.max(Picos(1)).as_f64() / fluid.time.max(Picos(1)).as_f64();
+        let kept = network_bytes(&short) / network_bytes(&whole);
+        let mut how = format!("in trains of {}", Bytes(spec.mtu.0 * train as u64));
+        if is_shortened {
+            how += &format!(", on {}% of the data", crate::base::units::trimmed(100.0 * kept, if kept < 0.01 { 2 } else { 0 }));
+        }
+        let holds = engine.report(sampled.end).holds.into_iter().zip(sampled.jobs.iter().zip(&by_flows.jobs).zip(&fluid.jobs));
+        let holds = holds.map(|(own, ((_, whole), short))| own.scaled(whole.time.as_f64() / short.time.max(Picos(1)).as_f64())).collect();
+        if std::env::var("X_V").is_ok() { eprint!("{doubt:?} {how}; "); }
+        Ok(Some(Sample { slowdowns: sampled.jobs.iter().zip(&fluid.jobs).map(slowdown).collect(), holds, how }))
+    }
+
+    /// About what a sample costs, with each background job's repeats.
+    fn hops_of_trains(&self, planned: &PlannedWorkload, by_flows: &Outcome, train: f64) -> f64 {
+        let links = 2.0 * self.site.cluster.fabric.tiers().max(2) as f64;
+        let train_bytes = train * self.site.router.spec.mtu.as_f64();
+        let calls = planned.workload.operations.iter().zip(planned.sized_schedules());
+        let each = calls.map(|(operation, (schedule, ranks))| {
+            let trains = crate::sim::engine::packet::network_bytes(schedule, ranks) / train_bytes;
+            let slices = schedule.total(ranks, |send| send.slices.into());
+            (trains * links + slices * HOPS_PER_SLICE) * by_flows.jobs[operation.job.index()].iterations as f64
+        });
+        each.sum()
+    }
+}
+fn envf(n: &str, d: f64) -> f64 { std::env::var(n).map_or(d, |v| v.parse().unwrap()) }
+
+struct Sample {
+    /// By job: its time by packets, over its time by flows.
+    slowdowns: Vec<f64>,
+    holds: Vec<Holds>,
+    how: String,
+}
