@@ -1,6 +1,7 @@
 //! Published results that the simulator must reproduce (gates), and others that it is only
 //! compared with. Each prints its rows of the table in `docs/validation.md`.
 
+mod bands;
 mod closed_forms;
 mod congestion;
 mod fabrics;

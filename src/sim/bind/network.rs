@@ -16,7 +16,7 @@ use crate::base::random::{below, mix};
 use crate::base::units::{ByteCost, Delay, NicId, Picos, Rate, TreeId};
 use crate::model::cluster::{Links, reverse};
 use crate::model::routing::{QueuePair, Shares, UplinkPool};
-use crate::model::scenario::Routing;
+use crate::model::scenario::{Routing, Rule};
 use crate::sim::schedule::{Blocks, NetRoute, NicUse, Protocol, Task, Transfer};
 use crate::sim::site::Site;
 
@@ -280,7 +280,9 @@ impl Binder<'_> {
     /// Bytes on a cable for each byte of payload.
     fn wire_ratio(&self, transfer: &Transfer) -> f64 {
         let spec = &self.site.setup.fabric;
-        transfer.copy.protocol.wire_ratio() * (1.0 + spec.transport.header.as_f64() / spec.mtu.as_f64())
+        // HPCC keeps part of every link free, which comes to the same as more bytes.
+        let usable = if let Some(Rule::Hpcc(hpcc)) = spec.transport.rule() { hpcc.utilization } else { 1.0 };
+        transfer.copy.protocol.wire_ratio() * (1.0 + spec.transport.header.as_f64() / spec.mtu.as_f64()) / usable
     }
 
     /// For each byte on a link that runs at this rate, or as fast as its credits come back.

@@ -1,5 +1,6 @@
 //! One case's part of a finished run, as a prediction held against its ceiling.
 
+use super::congestion::Doubt;
 use super::simulation::TimedRun;
 use super::{
     Engine, Explanation, FlowTime, Model, Prediction, Simulation, Split, band_of, caveats, idle_keys,
@@ -116,7 +117,7 @@ impl Simulation<'_> {
             notes,
             explain: model.explain.then_some(explanation),
             shortcuts: shortcuts.chain(is_sampled.then_some("trains")).map(String::from).collect(),
-            is_in_doubt: run.congestion.is_some() && !model.samples_congestion,
+            is_in_doubt: !model.samples_congestion && run.congestion.as_ref().is_some_and(|own| own.doubt != Doubt::Control),
             flaps: None,
             spread: None,
             method: Some(run.method),

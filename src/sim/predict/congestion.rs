@@ -18,12 +18,13 @@ pub const FULL: f64 = 0.8;
 const BUSY_WHEN_HASHED: f64 = 0.3;
 /// No queue lasts on a link that carries less than this in the whole run.
 const LEAST_BUSY: Picos = Picos(100_000_000);
-/// A train lasts no longer than 64 KiB do at 400G. With twice that, a third of samples are over 15% off.
-const TRAIN_TIME: Picos = Picos(1_310_720);
-const LONGEST_TRAIN: f64 = 16.0;
+/// The fewest and the most packets in a train. With 32, a third of samples are over 15% off.
+const TRAINS: [f64; 2] = [4.0, 16.0];
+/// A control that keeps about one round trip in flight needs so many trains in that.
+const TRAINS_IN_A_WINDOW: f64 = 10.0;
 /// A sample is no more than this part of the work of a packet run, if it can be shortened; and no
 /// more than so many hops of trains, which take about a quarter of a second.
-const MOST_OF_WHOLE: f64 = 1.0 / 16.0;
+const MOST_OF_WHOLE: f64 = 0.11;
 const MOST_HOPS: f64 = 2e6;
 /// What a slice costs the hosts, in such hops.
 const HOPS_PER_SLICE: f64 = 6.0;
@@ -39,6 +40,8 @@ pub enum Doubt {
     Steering,
     Losses,
     BackPressure,
+    /// Any other congestion control loses too little to be worth a sample.
+    Control,
 }
 
 impl Doubt {
@@ -46,9 +49,10 @@ impl Doubt {
         match self {
             Self::Dcqcn => "queues last, so DCQCN cuts rates and is slow to raise them",
             Self::Tenants => "jobs share a full link",
-            Self::Steering => "senders must find their own way round weak paths",
+            Self::Steering => "senders must find their own way among unequal or long paths",
             Self::Losses => "packets are lost and sent again",
             Self::BackPressure => "a full link holds back traffic that does not cross it",
+            Self::Control => "queues last, and congestion control usually leaves their links idle for 4% of the time",
         }
     }
 
@@ -61,6 +65,7 @@ impl Doubt {
             Self::Steering => (0.9, [0.75, 1.11]),
             Self::Losses => (1.0, [0.4, 2.5]),
             Self::BackPressure => (1.0, [0.55, 1.0]),
+            Self::Control => (0.96, [0.88, 1.04]),
         }
     }
 }
@@ -68,6 +73,7 @@ impl Doubt {
 /// What was done about a doubt.
 #[derive(Clone, Debug)]
 pub struct Congestion {
+    pub doubt: Doubt,
     pub is_sampled: bool,
     /// The ends of the packet engine's busbw, over that of this run.
     pub band: Band,
@@ -123,10 +129,12 @@ impl Simulation<'_> {
             Some(Doubt::Dcqcn)
         } else if shares_full_link {
             Some(Doubt::Tenants)
-        } else if steers && router.is_damaged() && between_switches > 0.0 {
+        } else if steers && (router.is_damaged() || spec.sites.is_some()) && between_switches >= BUSY_WHEN_HASHED {
             Some(Doubt::Steering)
         } else if has_queue && spec.sites.is_none() && !spec.is_regular() && router.has_crossroads() {
             Some(Doubt::BackPressure)
+        } else if is_narrow && transport.congestion.is_some() {
+            Some(Doubt::Control)
         } else {
             None
         }
@@ -141,20 +149,18 @@ impl Simulation<'_> {
         model: Model,
     ) -> Result<()> {
         let Some(doubt) = self.doubt(run, shares_full_link) else { return Ok(()) };
-        let may_sample = model.samples_congestion && self.cases.iter().all(|own| own.case.shortcuts != Shortcuts::Sample);
+        let may_sample = model.samples_congestion && doubt != Doubt::Control && self.cases.iter().all(|own| own.case.shortcuts != Shortcuts::Sample);
         let sample = if may_sample { self.sample(&run.outcome, workload, doubt, model)? } else { None };
         let why = doubt.in_words();
         let (slowdowns, congestion) = match sample {
             Some(Sample { slowdowns, holds, how }) => {
                 let note = format!("{why}, so the time is from a sample by packets ({how}); --engine packet runs them all");
-                (slowdowns, Congestion { is_sampled: true, band: [0.85, 1.15], holds, note })
+                (slowdowns, Congestion { doubt, is_sampled: true, band: [0.85, 1.15], holds, note })
             }
             None => {
                 let (usual, band) = doubt.unsampled();
-                let note = format!(
-                    "{why}, which the flow engine can only estimate at this size, so the range is wider; use the packet engine (--engine packet)"
-                );
-                (vec![1.0 / usual; workload.jobs.len()], Congestion { is_sampled: false, band, holds: Vec::new(), note })
+                let note = format!("{why}; the flow engine only estimates that here, and widens its range, so use the packet engine (--engine packet)");
+                (vec![1.0 / usual; workload.jobs.len()], Congestion { doubt, is_sampled: false, band, holds: Vec::new(), note })
             }
         };
         run.outcome.stretch(&slowdowns, &run.planned.workload);
@@ -167,22 +173,16 @@ impl Simulation<'_> {
             return Ok(None);
         }
         let spec = &self.site.router.spec;
-        let in_train_time = TRAIN_TIME.as_f64() / spec.port_rate.byte_cost().of(spec.mtu.as_f64()).0;
-        let is_windowed = !matches!(spec.transport.rule(), None | Some(Rule::Dcqcn(_) | Rule::Rtt(_)));
-        let train = match is_windowed {
-            // A queue of one round trip must hold several.
-            true => (in_train_time * envf("X_W", 1.0)).round().clamp(2.0, LONGEST_TRAIN),
-            false => LONGEST_TRAIN,
-        };
+        let train = self.train();
         let whole = self.plan_whole(workload.clone());
         let hops = |planned: &PlannedWorkload| self.hops_of_trains(planned, by_flows, train);
         let least_span = LEAST_SPAN[usize::from(!matches!(spec.transport.rule(), Some(Rule::Dcqcn(_))))];
         let least_part = least_span.as_f64() / by_flows.end.as_f64();
         // Faults strike at times of their own, so a run that has any in mid-run cannot be shortened.
         let can_shorten = self.site.cluster.fabric.epochs.len() == 1;
-        let part = (MOST_HOPS / hops(&whole)).min(train * envf("X_M", MOST_OF_WHOLE)).max(least_part);
+        let part = (MOST_HOPS / hops(&whole)).min(train * MOST_OF_WHOLE).max(least_part);
         let mut short = whole.clone();
-        let is_shortened = can_shorten && part < 1.0;
+        let is_shortened = can_shorten && part < 0.75;
         if is_shortened {
             short.schedules.iter_mut().for_each(|schedule| schedule.shorten(part));
         }
@@ -214,6 +214,18 @@ impl Simulation<'_> {
         Ok(Some(Sample { slowdowns: sampled.jobs.iter().zip(&fluid.jobs).map(slowdown).collect(), holds, how }))
     }
 
+    /// How many packets travel as one in a sample.
+    fn train(&self) -> f64 {
+        let router = &self.site.router;
+        let spec = &router.spec;
+        if matches!(spec.transport.rule(), None | Some(Rule::Dcqcn(_) | Rule::Rtt(_))) {
+            return TRAINS[1];
+        }
+        let packet = spec.port_rate.byte_cost().of(spec.packet().as_f64());
+        let in_round_trip = router.longest_round_trip(&[]).as_f64() / packet.0;
+        (in_round_trip / TRAINS_IN_A_WINDOW).round().clamp(TRAINS[0], TRAINS[1])
+    }
+
     /// About what a sample costs, with each background job's repeats.
     fn hops_of_trains(&self, planned: &PlannedWorkload, by_flows: &Outcome, train: f64) -> f64 {
         let links = 2.0 * self.site.cluster.fabric.tiers().max(2) as f64;
@@ -227,7 +239,6 @@ impl Simulation<'_> {
         each.sum()
     }
 }
-fn envf(n: &str, d: f64) -> f64 { std::env::var(n).map_or(d, |v| v.parse().unwrap()) }
 
 struct Sample {
     /// By job: its time by packets, over its time by flows.

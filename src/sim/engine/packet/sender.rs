@@ -10,7 +10,7 @@ use super::event::{ASKS, Event, EventKind, LAST, MARKED, ON_LAST_HOP, RESENT, Ro
 use super::receiver::BITMAP_AHEAD;
 use super::rules::Rules;
 use crate::base::error::{Error, Result};
-use crate::base::units::{Bytes, Picos};
+use crate::base::units::{Bytes, Picos, Rate};
 use crate::model::routing::RetryTimer;
 use crate::model::scenario::Recovery;
 use crate::sim::bind::Hold;
@@ -51,16 +51,27 @@ pub enum Readiness {
 #[derive(Default)]
 struct Pacer {
     control: Option<Box<dyn CongestionControl>>,
-    last_sent: Picos,
-    last_size: Bytes,
+    /// The bytes that must still be paid for before the next packet, as of when, and at what rate.
+    debt: f64,
+    updated: Picos,
+    rate: Option<Rate>,
 }
 
 impl Pacer {
+    fn catch_up(&mut self, now: Picos) {
+        let elapsed = (now - std::mem::replace(&mut self.updated, now)).as_f64();
+        let rate = self.control.as_mut().and_then(|control| control.rate(now));
+        self.debt = match std::mem::replace(&mut self.rate, rate).or(rate) {
+            Some(before) => (self.debt - elapsed / before.picos_per_byte()).max(0.0),
+            None => 0.0,
+        };
+    }
+
     fn next_allowed(&mut self, now: Picos) -> Picos {
-        let Some(control) = &mut self.control else { return now };
-        let Some(rate) = control.rate(now) else { return now };
-        let allowed = self.last_sent + Picos(rate.byte_cost().of(self.last_size.as_f64()).0 as u64);
-        allowed.min(control.next_change().max(now + Picos(1))).max(now)
+        self.catch_up(now);
+        let Some((control, rate)) = self.control.as_ref().zip(self.rate) else { return now };
+        let allowed = now + Picos(rate.byte_cost().of(self.debt).0 as u64);
+        allowed.min(control.next_change().max(now + Picos(1)))
     }
 }
 
@@ -96,6 +107,7 @@ pub struct Sender {
     received_total: u32,
     /// Payload still to be sent, or sent again.
     backlog: Bytes,
+    last_sent: Picos,
     sent_since_asking: Bytes,
     /// Its last packet filled a window, or used up its credit.
     was_last_for_now: bool,
@@ -134,6 +146,7 @@ impl Sender {
             in_flight: 0,
             received_total: 0,
             backlog: Bytes::ZERO,
+            last_sent: now,
             sent_since_asking: Bytes::ZERO,
             was_last_for_now: false,
             pacers: (0..rules.rates).map(pacer).collect(),
@@ -157,6 +170,15 @@ impl Sender {
         if self.acked == self.end {
             self.progressed = now;
             self.busy_since = now;
+        }
+        if self.line.train > 1 && !self.has_work() {
+            // A paced train leaves when its last packet would have, or short messages would outrun their rate.
+            let rest = bytes.min(self.line.packet).as_f64() * (1.0 - 1.0 / f64::from(self.line.train));
+            let line_rate = self.line.rate.gbs();
+            for pacer in &mut self.pacers {
+                pacer.catch_up(now);
+                pacer.debt = pacer.debt.max(rest * pacer.rate.map_or(0.0, |rate| 1.0 - rate.gbs() / line_rate));
+            }
         }
         let end = u32::try_from(u64::from(self.end) + bytes.0.div_ceil(self.line.mtu.0).max(1));
         let end = end.ok().filter(|&end| end < u32::MAX - BITMAP_AHEAD);
@@ -241,9 +263,10 @@ impl Sender {
         self.in_flight += size.0 as i64;
         self.sent_since_asking += size;
         let in_flight = self.in_flight();
+        let gap = now - std::mem::replace(&mut self.last_sent, now);
         let pacer = self.pacer(plane);
-        let gap = now - std::mem::replace(&mut pacer.last_sent, now);
-        pacer.last_size = size;
+        pacer.debt = size.as_f64();
+        pacer.updated = now;
         let mut is_last_for_now = false;
         if let Some(control) = &mut pacer.control {
             control.on_sent(size);
