@@ -65,7 +65,7 @@ pub use model::profile::Errors;
 pub use read::{FileFindings, Imported};
 pub use sim::engine::packet::{Counters, History, PortCounters, Series};
 pub use sim::predict::{
-    Bottleneck, BottleneckKind, Engine, Evidence, Explanation, FlapCost, FlowTime, LinkLoad, Prediction,
-    Sharing, SizeSweep, Split, Spread, Trial,
+    Bottleneck, BottleneckKind, Engine, Evidence, Explanation, FlapCost, FlowTime, LinkLoad,
+    Prediction, Sharing, SizeSweep, Split, Spread, Trial,
 };
 pub use write::{Export, Render, Report};

@@ -1,6 +1,7 @@
 //! Prints each goal of speed and memory beside its figure. Run it with `cargo bench`, or `cargo bench --bench speed GROUP`.
 
 mod acceptance;
+mod agreement;
 mod flows;
 mod import;
 mod questions;
@@ -79,10 +80,11 @@ fn main() {
     }
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-'));
     // Importing comes first, so that the peak of memory is its own.
-    let groups: [(&str, fn()); 6] = [
+    let groups: [(&str, fn()); 7] = [
         ("import", || import::report_all().expect("there is room for its files")),
         ("accept", || acceptance::report_all().expect("there is room for its files")),
         ("flows", flows::report_all),
+        ("agreement", agreement::report_all),
         ("predict", report_predictions),
         ("questions", questions::report_all),
         ("scale", scale::report_all),

@@ -126,6 +126,9 @@ class Hardware:
     optics: int
     nic_gbit_s: float
     cost: float | None
+    copper_cables: int = 0
+    long_optics: int = 0
+    watts: float | None = None
 
 
 @dataclass(frozen=True)

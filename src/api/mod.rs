@@ -416,6 +416,7 @@ fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -
         ports,
         history,
         max_hops,
+        samples_congestion: true,
         progress: options.progress.as_deref(),
     }
 }

@@ -58,6 +58,10 @@ fn limit(row: &Checked) -> &str {
         Some(BottleneckKind::Fabric) => "the links between switches",
         Some(BottleneckKind::Channel) => "NCCL's thread blocks",
         Some(BottleneckKind::Host) => "the host",
+        Some(BottleneckKind::Credits) => "the credits of a long link",
+        Some(BottleneckKind::Window) => "the queue pairs' send windows",
+        Some(BottleneckKind::CongestionControl) => "congestion control",
+        Some(BottleneckKind::Resends) => "packets that are lost and sent again",
         Some(BottleneckKind::Memory | BottleneckKind::Latency) | None => &bottleneck.kind,
     }
 }

@@ -40,9 +40,9 @@ impl Render for Models {
 impl Description {
     fn fabric_in_words(&self) -> String {
         let Self { nodes, tiers, leaves, spines, cores, switch_links, topology, .. } = self;
-        let Self { routing, flow_control, congestion_control, faults, .. } = self;
+        let Self { routing, flow_control, congestion_control, transport, faults, .. } = self;
         let settings = format!(
-            "routing {routing}, flow control {flow_control}, congestion control {congestion_control}; faults {faults}"
+            "routing {routing}, flow control {flow_control}, congestion control {congestion_control}, transport {transport}; faults {faults}"
         );
         if self.hides_switches {
             let fabric = format!("nodes {nodes}; not described, so it is taken to be non-blocking");
@@ -53,6 +53,11 @@ impl Description {
         );
         let mut text = paragraph(&counts, "Fabric   ");
         let mut shape = topology.clone();
+        for (count, name) in [(self.planes, "planes"), (self.sites, "sites")] {
+            if count > 1 {
+                shape += &format!(", {count} {name}");
+            }
+        }
         for (tier, ratio) in self.tier_oversubscription.iter().enumerate() {
             let name = match tier {
                 0 => "leaves".into(),
@@ -69,6 +74,7 @@ impl Description {
             let assumed = "these switches and cables are assumed, since no fabric key shapes them";
             text += &paragraph(assumed, "         ");
         }
+        text.extend(self.stand_ins.iter().map(|what| paragraph(what, "Stand-in ")));
         if let Some(pfc) = &self.pfc {
             let buffer = Bytes(pfc.buffer_bytes);
             let headroom = Bytes(pfc.headroom_bytes);

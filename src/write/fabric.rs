@@ -2,9 +2,9 @@
 
 use super::paragraph;
 use super::table::{Table, figure};
-use crate::base::units::Bytes;
+use crate::base::units::{Bytes, trimmed};
 use crate::sim::engine::packet::{Counters, PortCounters};
-use crate::sim::predict::{FlowTime, Prediction, Sharing, Spread};
+use crate::sim::predict::{FlapCost, FlowTime, Prediction, Sharing, Spread};
 
 /// The table shows this many ports; the JSON has them all.
 const PORTS_SHOWN: usize = 20;
@@ -21,6 +21,9 @@ pub(super) fn details(row: &Prediction) -> String {
     }
     if let Some(finishes) = row.flows.as_deref().and_then(finishes) {
         text += &paragraph(&finishes, &lead("Flows"));
+    }
+    if let Some(flaps) = &row.flaps {
+        text += &paragraph(&cost_of_flaps(flaps), &lead("Flaps"));
     }
     if let Some(counters) = &row.counters {
         text += &paragraph(&totals(counters), &lead("Counters"));
@@ -47,6 +50,20 @@ fn slowdown(Sharing { alone_us, slowdown, repeats }: &Sharing) -> String {
     text
 }
 
+fn cost_of_flaps(flaps: &FlapCost) -> String {
+    let mut text = format!(
+        "{} a day cost {} ms each, which is {}% of the throughput",
+        trimmed(flaps.per_day, 2),
+        figure(flaps.lost_us_each / 1e3),
+        trimmed(flaps.throughput_lost_percent, 4)
+    );
+    if flaps.failures_per_day > 0.0 {
+        let failures = trimmed(flaps.failures_per_day, 2);
+        text += &format!("; {failures} a day end the job, and its restarts are not counted");
+    }
+    text
+}
+
 fn finishes(flows: &[FlowTime]) -> Option<String> {
     let mut times: Vec<f64> = flows.iter().map(|flow| flow.finish_us).collect();
     times.sort_by(f64::total_cmp);
@@ -68,11 +85,23 @@ fn totals(counters: &Counters) -> String {
         timeouts,
         ..
     } = counters;
-    format!(
+    let mut text = format!(
         "packet hops {packet_hops}, longest queue {}, ports held back {xmit_wait_us:.0} us, pause frames {pause_frames} \
          ({pause_us:.0} us), ECN marks {ecn_marks}, CNPs {cnps}, drops {drops}, resent {retransmits}, time-outs {timeouts}",
         Bytes(counters.max_queue_bytes)
-    )
+    );
+    let Counters { acks, naks, trims, grants, link_retries, .. } = counters;
+    let others = [
+        ("ACKs", acks),
+        ("NAKs", naks),
+        ("trims", trims),
+        ("grants", grants),
+        ("link retries", link_retries),
+    ];
+    for (name, count) in others.into_iter().filter(|own| *own.1 > 0) {
+        text += &format!(", {name} {count}");
+    }
+    text
 }
 
 /// The most troubled ports first.

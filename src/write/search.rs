@@ -41,7 +41,12 @@ impl Render for Search {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "Designs");
         page.lead(self.conclusion());
-        let mut table = Table::ending_with_names(&[
+        let has_watts = self
+            .designs
+            .iter()
+            .flat_map(|design| &design.hardware)
+            .any(|parts| parts.watts.is_some());
+        let mut headings = vec![
             ">switches",
             ">NICs",
             ">cables",
@@ -52,7 +57,11 @@ impl Render for Search {
             ">out of range",
             "",
             "design",
-        ]);
+        ];
+        if has_watts {
+            headings.insert(4, ">kW");
+        }
+        let mut table = Table::ending_with_names(&headings);
         for (place, design) in self.designs.iter().enumerate().take(MAX_POINTS) {
             let (Some(parts), Some(worst)) = (&design.hardware, design.worst_percent) else {
                 continue;
@@ -68,7 +77,8 @@ impl Render for Search {
                 mark.into(),
                 name(design),
             ];
-            table.row(counts.into_iter().chain(rest));
+            let power = parts.watts.map(|watts| format!("{:.1}", watts / 1e3));
+            table.row(counts.into_iter().chain(power).chain(rest));
         }
         page.table(table);
         page.list(

@@ -7,7 +7,7 @@ use super::page::Page;
 use super::table::{Table, figure, percent, range};
 use super::{Render, case_name, gather_notes, list, shape};
 use crate::ask::sweep::{Point, Sweep};
-use crate::base::units::Bytes;
+use crate::base::units::{Bytes, trimmed};
 use crate::model::scenario::overrides;
 use crate::sim::predict::Prediction;
 
@@ -65,31 +65,72 @@ impl Sweep {
             .shown()
             .filter_map(|point| row_of(point, case)?.0.spread.as_ref())
             .any(|own| own.min_gbs < own.max_gbs);
-        let mut table = Table::ending_with_names(&[
+        let has_flaps =
+            self.shown().any(|point| row_of(point, case).is_some_and(|own| own.0.flaps.is_some()));
+        let mut headings = vec![
             ">busbw",
             ">change",
             if varies_with_seed { ">over seeds" } else { ">range" },
             ">ceiling",
             "algorithm",
             "bound by",
-            "point",
-        ]);
+        ];
+        headings.extend(has_flaps.then_some(">lost to flaps").into_iter().chain(["point"]));
+        let mut table = Table::ending_with_names(&headings);
         for (point, (row, change)) in
             self.shown().filter_map(|point| Some((point, row_of(point, case)?)))
         {
             let over_seeds =
                 row.spread.as_ref().map_or("-".into(), |own| range(own.min_gbs, own.max_gbs));
-            table.row([
+            let lost = row
+                .flaps
+                .as_ref()
+                .map(|flaps| format!("{}%", trimmed(flaps.throughput_lost_percent, 4)));
+            let cells = [
                 figure(row.busbw_gbs),
                 change.map_or(String::new(), |change| format!("{change:+.1}%")),
                 if varies_with_seed { over_seeds } else { range(row.low_gbs, row.high_gbs) },
                 figure(row.ceiling_gbs),
                 row.algorithm.clone(),
                 format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
-                self.label(point),
-            ]);
+            ];
+            let lost = has_flaps.then(|| lost.unwrap_or_default());
+            table.row(cells.into_iter().chain(lost).chain([self.label(point)]));
         }
         table
+    }
+
+    /// What the packet engine counted at each point. Nothing for any other engine.
+    fn counters(&self, case: usize) -> Option<Table> {
+        self.shown().find_map(|point| row_of(point, case)?.0.counters.as_ref())?;
+        let mut table = Table::ending_with_names(&[
+            ">longest queue",
+            ">pause frames",
+            ">ECN marks",
+            ">drops",
+            ">trims",
+            ">resent",
+            ">time-outs",
+            "point",
+        ]);
+        for point in self.shown() {
+            let Some(own) = row_of(point, case).and_then(|own| own.0.counters.as_ref()) else {
+                continue;
+            };
+            let counts = [
+                own.pause_frames,
+                own.ecn_marks,
+                own.drops,
+                own.trims,
+                own.retransmits,
+                own.timeouts,
+            ];
+            let mut cells = vec![Bytes(own.max_queue_bytes).to_string()];
+            cells.extend(counts.map(|count| count.to_string()));
+            cells.push(self.label(point));
+            table.row(cells);
+        }
+        Some(table)
     }
 
     /// The values of the last key, or else the variants.
@@ -211,6 +252,9 @@ impl Render for Sweep {
                 if is_varied { ", but for what is varied" } else { "" }
             ));
             page.table(self.table(row.case));
+            if let Some(counters) = self.counters(row.case) {
+                page.table(counters);
+            }
             let shifts = self.shifts.iter().filter(|shift| shift.case == row.case).take(8);
             page.list(shifts.map(|shift| {
                 format!(

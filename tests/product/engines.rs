@@ -127,7 +127,7 @@ fn a_deadlock_is_reported_with_its_cycle() {
         let error = try_by(
             Packet,
             HOSTS,
-            &format!("{RING} fabric.flow_control={flow_control} fabric.watchdog=off"),
+            &format!("{RING} fabric.flow_control={flow_control} fabric.watchdog=off fabric.virtual_lanes=1"),
         )
         .unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Failed);
@@ -141,7 +141,7 @@ fn a_deadlock_is_reported_with_its_cycle() {
         Packet,
         HOSTS,
         &format!(
-            "{RING} fabric.watchdog=100us fabric.timeout=1ms fabric.routing=ecmp fabric.retries=100"
+            "{RING} fabric.watchdog=100us fabric.timeout=1ms fabric.routing=ecmp fabric.retries=100 fabric.virtual_lanes=1"
         ),
     );
     assert!(rescued.busbw_gbs > 0.0 && rescued.counters.unwrap().watchdog_flushes > 0);

@@ -123,12 +123,10 @@ fn traffic_that_cannot_be_routed_names_both_ends() {
             error(HOSTS, "case.nodes=2 case.size=1M fault={kind='rail-down',node=1,rail=0}")
                 .starts_with("no route from node 0, rail 0 to node 1, rail 0")
         );
+        let cut = format!("{ACROSS} fault={{kind='link-down',switch='spine0',at='100us'}}");
+        let failed = by(engine, HOSTS, &cut);
         assert!(
-            error(
-                HOSTS,
-                &format!("{ACROSS} fault={{kind='link-down',switch='spine0',at='100us'}}")
-            )
-            .contains("from 100 us on")
+            failed.notes.iter().any(|note| note.contains("ran out of retries sending to node"))
         );
     }
 }

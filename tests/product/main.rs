@@ -7,6 +7,7 @@ mod calibrate;
 mod cancelling;
 mod command;
 mod concurrent;
+mod congested;
 mod cuts;
 mod diagnose;
 mod engines;
@@ -32,6 +33,7 @@ mod settings;
 mod sharp;
 mod source;
 mod sweep;
+mod transports;
 mod uneven;
 mod verdicts;
 

@@ -19,7 +19,10 @@ fn rarely(dice: &mut Dice, times: usize, choices: &str) -> String {
 fn hardware(dice: &mut Dice, nodes: usize) -> String {
     let gpus: toml::Table = include_str!("../../models/gpus.toml").parse().unwrap();
     let gpu = dice.pick(&gpus["gpu"].as_table().unwrap().keys().collect::<Vec<_>>());
-    let link = any(dice, "ib|ib fabric.sharp=true|roce|efa|slingshot|ub|tcp");
+    let link = any(
+        dice,
+        "ib|ib fabric.sharp=true|roce|roce fabric.design=spectrum-x|roce fabric.design=ultra-ethernet|efa|slingshot|ub|tcp",
+    );
     let odd = format!(
         "node.nvlink_domain_nodes=2|node.interconnect=pcie|node.acs=true|rails.gdr=false|rails.ports=2|\
          node_group=[{{nodes=[{}],set={{'rails.rate'='100G'}}}}]",
@@ -39,6 +42,7 @@ fn fabric(dice: &mut Dice, nodes: usize) -> String {
         "rail-optimized|rail-optimized fabric.switch_ports=4|rail-only fabric.switch_ports=4|\
          rail-optimized fabric.switch_ports=8 fabric.oversubscription=3 fabric.tiers=3|\
          tor fabric.switch_ports=16|dual-plane fabric.switch_ports=8|single-switch|\
+         tor fabric.planes=4|dragonfly|tor fabric.sites={{links=2,distance='100m'}}|\
          graph fabric.links=[{}['s0','top'],['s1','top']]",
         cables.concat()
     );

@@ -21,15 +21,18 @@ fn a_port_under_poisson_arrivals_is_an_md1_queue() {
     let setup = case(&format!("node.gpus=1 rails.link=roce fabric.congestion_control=none fabric.flow_control=none fabric.link_delay=0us fabric.switch_delay=0us {links}")).setup;
     let router = Router::new(Cluster::build(&setup, 2, 0).unwrap().fabric, &setup.fabric, 0);
     for load in [0.5, 0.8, 0.9] {
-        let (mut network, mut random) =
-            (Network::new(&router, None).unwrap(), Random::new(1));
+        let (mut network, mut random) = (Network::new(&router, None).unwrap(), Random::new(1));
         let qp = network
-            .connect(QueuePair {
-                from: (NodeId(1), NicId(0)),
-                to: (NodeId(0), NicId(0)),
-                plane: 0,
-                number: 0,
-            }, JobId(0), 0)
+            .connect(
+                QueuePair {
+                    from: (NodeId(1), NicId(0)),
+                    to: (NodeId(0), NicId(0)),
+                    plane: 0,
+                    number: 0,
+                },
+                JobId(0),
+                0,
+            )
             .unwrap();
         let (mut now, mut waited) = (Picos::ZERO, 0.0);
         for _ in 0..PACKETS {
@@ -111,7 +114,7 @@ fn saturated_queues_share_the_buffer_by_the_dynamic_threshold() {
         // A go-back-N sender never slows down, so each queue stays full.
         let traffic =
             flows((0..2 * queues).map(|sender| (queues + sender, sender / 2, "size='8M'")));
-        let lossy = "fabric.flow_control=none fabric.buffer=1000kB fabric.cell=1 fabric.buffer_alpha=0.5 fabric.timeout=1ms fabric.retries=1000";
+        let lossy = "fabric.flow_control=none fabric.buffer=1000kB fabric.cell=1 fabric.buffer_alpha=0.5 fabric.timeout=1ms fabric.retries=1000 fabric.routing=ecmp";
         let history =
             sampled(HOSTS, &format!("case.nodes={} {lossy} {traffic}", 3 * queues), 0, 1.0);
         let queue = named(&history.ports, "leaf0 to node0.rail0").queue_bytes[50..100]

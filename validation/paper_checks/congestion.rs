@@ -244,7 +244,7 @@ fn a_collectives_window_stops_pfc() {
         "11",
         "Pause frames, 16 to 1 streaming",
         "some",
-        pauses("case.op=incast case.size=64M"),
+        pauses("case.op=incast case.size=64M fabric.send_window=65536"),
         1.0..=f64::INFINITY,
     );
     gate(

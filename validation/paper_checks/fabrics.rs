@@ -94,14 +94,11 @@ fn leonardo_under_one_switch() {
 
 #[test]
 fn htsim_and_ns3_agree() {
-    let results = |seed: u64| {
-        Scenario::from_text(FAT_TREE, options("", Engine::Packet, seed))
-            .unwrap()
-            .predict()
-            .unwrap()
-            .results
+    let results = |overrides: &str, seed: u64| {
+        let options = options(overrides, Engine::Packet, seed);
+        Scenario::from_text(FAT_TREE, options).unwrap().predict().unwrap().results
     };
-    let incast = results(0).remove(1);
+    let incast = results("", 0).remove(1);
     gate(
         "I64",
         "64 hosts write 2 MB to one: the last finish, us",
@@ -110,13 +107,17 @@ fn htsim_and_ns3_agree() {
         2610.0..=2650.0,
     );
     gate("I64", "Drops", "0", incast.counters.unwrap().drops as f64, 0.0..=0.0);
-    let finishes =
-        (0..10).flat_map(|seed| results(seed).remove(0).flows.unwrap()).map(|flow| flow.finish_us);
+    let median = |overrides: &str| {
+        let flows = (0..10).flat_map(|seed| results(overrides, seed).remove(0).flows.unwrap());
+        quantile(flows.map(|flow| flow.finish_us).collect(), 0.5)
+    };
+    // htsim was run to pause at 15 packets, so its pauses also hold flows that share no link.
     gate(
         "P128",
-        "128 hosts write 2 MB across: the median finish over ten seeds, us",
+        "128 hosts write 2 MB across, with htsim's packets and pause threshold: the median finish over ten seeds, us",
         "98-116",
-        quantile(finishes.collect(), 0.5),
-        90.0..=125.0,
+        median("fabric.mtu=4000 fabric.xoff=60kB"),
+        98.0..=116.0,
     );
+    advisory("P128", "The same with a real switch's buffer, against ns-3, us", 98.0, median(""));
 }

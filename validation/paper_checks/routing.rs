@@ -49,6 +49,7 @@ fn mean_rate(
                 .map(|link| Load::new(ResourceId::new(link.index()), ByteCost(1.0)))
                 .collect::<Vec<_>>(),
             f64::INFINITY,
+            1.0,
         );
     }
     let mut total = 0.0;

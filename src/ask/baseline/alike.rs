@@ -7,7 +7,7 @@ use super::Likeness;
 use crate::base::error::Result;
 use crate::base::units::{NicId, NodeId};
 use crate::model::cluster::{Cluster, listed_places, numbered};
-use crate::model::scenario::{Case, Routing, Setup, Topology};
+use crate::model::scenario::{Case, Routing, Setup};
 use crate::sim::predict::{Model, Prediction};
 
 /// Up to this many cases are each simulated, so that every row names its own bottleneck.

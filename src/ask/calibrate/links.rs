@@ -91,7 +91,9 @@ impl LinkTests {
         }
         if !self.latencies_us.is_empty() && setup.rails.count() > 0 {
             let described = *setup.rails.link.nic_delay
-                + DEFAULT_HOPS * (setup.fabric.tier(0).link_delay + setup.fabric.tier(0).switch_delay).micros();
+                + DEFAULT_HOPS
+                    * (setup.fabric.tier(0).link_delay + setup.fabric.tier(0).switch_delay)
+                        .micros();
             let added = (Data::new(self.latencies_us.clone()).median() - described).max(0.0);
             shifts.push(PriorShift { parameter: "nic_latency", factor: 1.0, added });
         }

@@ -70,10 +70,14 @@ pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<
 fn uplink_upgrades(case: &Case) -> Vec<Upgrade> {
     let leaves = Upgrade::more_leaf_uplinks(&case.setup);
     let spines = Upgrade::more_spine_uplinks(&case.setup);
+    let sites = Upgrade::more_site_links(&case.setup);
     let mut upgrades = [&Upgrade::faster_uplinks(&case.setup)[..], &spines, &leaves].concat();
     for leaf in leaves {
         upgrades.extend(spines.iter().map(|spine| spine.and(leaf)));
     }
+    let widest = upgrades.last().copied();
+    upgrades.extend(&sites);
+    upgrades.extend(widest.iter().flat_map(|widest| sites.iter().map(|site| site.and(*widest))));
     upgrades
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::ask::baseline::Likeness;
 use crate::base::error::{Error, Result, excerpt};
 use crate::model::cluster::listed_places;
-use crate::model::scenario::{Case, Keys, Scenario, Topology, keys};
+use crate::model::scenario::{Case, Keys, Scenario, keys};
 use crate::sim::predict::LoneCase;
 
 /// The last release that runs an operation for which `NCCL_ALGO` allows nothing.
@@ -86,8 +86,7 @@ pub fn screened(scenario: Scenario) -> Result<Scenario> {
 fn unlisted_host(case: &Case) -> Option<Error> {
     let fabric = &case.setup.fabric;
     let hosts = case.hosts.as_ref()?;
-    let nodes_differ =
-        (!fabric.is_regular() && case.nodes > 1) || !case.setup.groups.is_empty();
+    let nodes_differ = (!fabric.is_regular() && case.nodes > 1) || !case.setup.groups.is_empty();
     let is_missing = |host: &&String| listed_places(&[host], &fabric.hosts).is_none();
     let missing =
         hosts.iter().filter(|_| nodes_differ && !fabric.hosts.is_empty()).find(is_missing)?;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Description, describe};
 use crate::base::error::Result;
-use crate::model::scenario::{Scenario, Setup};
+use crate::model::scenario::{Scenario, Setup, Tier};
 
 /// How two clusters differ.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -60,14 +60,11 @@ fn described(description: &Description) -> Map<String, Value> {
     keys.shift_remove("tier_oversubscription");
     keys.insert("spine_oversubscription".into(), json!(description.tier_oversubscription.get(1)));
     keys.retain(|key, _| {
-        !["name", "cases", "assumed", "guessed", "drawing", "rails", "tree"].contains(&key.as_str())
+        !["name", "cases", "assumed", "guessed", "drawing", "rails", "tree", "stand_ins"]
+            .contains(&key.as_str())
     });
     let rails = &description.rails;
-    let gathered =
-        |pick: fn(&super::Rail) -> Value| match &rails.iter().map(pick).collect::<Vec<_>>()[..] {
-            [first, rest @ ..] if rest.iter().all(|own| own == first) => first.clone(),
-            all => all.into(),
-        };
+    let gathered = |pick: fn(&super::Rail) -> Value| once_if_alike(rails.iter().map(pick));
     let nameless = |text: &str| {
         rails.iter().rev().fold(text.to_owned(), |text, rail| text.replace(&rail.name, "NIC"))
     };
@@ -89,10 +86,18 @@ fn described(description: &Description) -> Map<String, Value> {
     keys
 }
 
+fn once_if_alike(values: impl Iterator<Item = Value>) -> Value {
+    match &Vec::from_iter(values)[..] {
+        [first, rest @ ..] if rest.iter().all(|own| own == first) => first.clone(),
+        all => all.into(),
+    }
+}
+
 /// What shapes a result, and a description leaves out.
 fn undescribed(Setup { node, rails, fabric, library, faults, .. }: &Setup) -> Vec<(String, Value)> {
     let env: Vec<String> =
         library.env.iter().map(|(name, own)| format!("{name}={}", own.value)).collect();
+    let by_tier = |pick: fn(&Tier) -> Value| once_if_alike(fabric.by_tier.iter().map(pick));
     let keys = [
         ("node.acs", json!(node.acs)),
         ("node.cpu", json!(node.cpu)),
@@ -103,8 +108,9 @@ fn undescribed(Setup { node, rails, fabric, library, faults, .. }: &Setup) -> Ve
         ("fabric.placement", json!(format!("{:?}", fabric.placement).to_lowercase())),
         ("fabric.polarized", json!(fabric.polarized)),
         ("fabric.mtu", json!(fabric.mtu.0)),
-        ("fabric.link_delay_us", json!(fabric.link_delay.micros())),
-        ("fabric.switch_delay_us", json!(fabric.switch_delay.micros())),
+        ("fabric.link_delay_us", by_tier(|tier| json!(tier.link_delay.micros()))),
+        ("fabric.switch_delay_us", by_tier(|tier| json!(tier.switch_delay.micros()))),
+        ("fabric.cable", by_tier(|tier| json!(if tier.is_copper { "copper" } else { "optical" }))),
         ("fabric.sharp", json!(fabric.sharp)),
         ("library.env", json!(env)),
         ("library.net_plugin", json!(library.net_plugin)),
@@ -120,18 +126,29 @@ fn long_parts(
     b: &Setup,
 ) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
     let [faults, other_faults] = [a, b].map(|setup| {
-        setup.faults.iter().map(|own| (&own.target, own.rate, own.at)).collect::<Vec<_>>()
+        setup
+            .faults
+            .iter()
+            .map(|own| (&own.target, own.rate, own.at, own.until, own.per_day))
+            .collect::<Vec<_>>()
     });
     let [costs, other_costs] =
         [a, b].map(|Setup { library, .. }| (library.plain, library.split, library.engine));
-    let parts: [(_, bool, &[&str]); 6] = [
+    let parts: [(_, bool, &[&str]); 8] = [
         ("node.links", a.node.mesh != b.node.mesh, &["gpu", "gpus", "interconnect"]),
+        ("fabric.sites", a.fabric.sites != b.fabric.sites, &["sites"]),
+        (
+            "fabric.groups",
+            a.fabric.dragonfly != b.fabric.dragonfly,
+            &["topology", "leaves", "switch_links", "oversubscription"],
+        ),
         ("node_group", a.groups != b.groups, &["node_groups"]),
         ("fabric.links", a.fabric.cables != b.fabric.cables, &["topology"]),
         (
             "fabric.transport",
             a.fabric.transport != b.fabric.transport,
             &[
+                "transport",
                 "flow_control",
                 "congestion_control",
                 "rails.link",

@@ -60,6 +60,14 @@ pub struct Description {
     pub switch_links: usize,
     /// The shape of the fabric.
     pub topology: String,
+    /// The separate fabrics among which each NIC's rate is split.
+    pub planes: usize,
+    /// How many sites there are, joined by long links.
+    pub sites: usize,
+    /// `go-back-n`, `selective-repeat` or `uet`.
+    pub transport: String,
+    /// What the fabric's presets only stand in for, because their makers do not publish it.
+    pub stand_ins: Vec<String>,
     /// How switches choose among equal paths.
     pub routing: String,
     /// `credit`, `pfc` or `none`.
@@ -184,6 +192,10 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
             .count()
             / 2,
         topology: name_of(setup.fabric.topology, &Topology::NAMES).into(),
+        planes: fabric.planes,
+        sites: setup.fabric.sites.map_or(1, |sites| sites.count),
+        transport: transport.recovery.name().into(),
+        stand_ins: transport.stand_ins.clone(),
         routing: name_of(setup.fabric.routing, &Routing::NAMES).into(),
         flow_control: name_of(transport.flow_control, &FlowControl::NAMES).into(),
         congestion_control: transport
@@ -199,7 +211,10 @@ pub fn describe(scenario: &Scenario) -> Result<Description> {
         pfc: (transport.flow_control == FlowControl::Pfc).then(|| Pfc {
             buffer_bytes: buffers.size().0,
             headroom_bytes: buffers
-                .headroom(Cable { rate: setup.fabric.port_rate, delay: setup.fabric.tier(0).link_delay })
+                .headroom(Cable {
+                    rate: setup.fabric.port_rate,
+                    delay: setup.fabric.tier(0).link_delay,
+                })
                 .0,
             even_share_bytes: buffers.even_share(),
             ecn_below_bytes: buffers.ecn_bound(),

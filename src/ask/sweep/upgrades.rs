@@ -40,6 +40,7 @@ fn combinations(setup: &Setup, nodes: usize) -> Vec<Typed> {
         Upgrade::more_leaf_uplinks(setup),
         Upgrade::more_spine_uplinks(setup),
         Upgrade::faster_uplinks(setup),
+        Upgrade::more_site_links(setup),
         Upgrade::larger_domains(setup, nodes),
     ] {
         let without = all.clone();

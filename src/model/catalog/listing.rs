@@ -6,8 +6,18 @@ use serde::Serialize;
 use super::Catalog;
 use crate::base::error::{Result, folded, unknown};
 
-const KINDS: [&str; 10] =
-    ["gpu", "machine", "platform", "link", "switch", "nic", "transport", "congestion", "design", "memory"];
+const KINDS: [&str; 10] = [
+    "gpu",
+    "machine",
+    "platform",
+    "link",
+    "switch",
+    "nic",
+    "transport",
+    "congestion",
+    "design",
+    "memory",
+];
 
 /// Entries of `models/`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

@@ -22,12 +22,17 @@ pub struct Upgrade {
     spines: Option<usize>,
     spine_uplinks: Option<usize>,
     uplink_gbit_s: Option<u32>,
+    site_links: Option<usize>,
     domain_nodes: Option<usize>,
 }
 
 /// The GPUs of the NVLink racks in which a node is sold.
 fn rack_gpus(node: &NodeSpec) -> &'static [usize] {
     if node.gpu.platform.starts_with("grace-blackwell") { &[36, 72] } else { &[] }
+}
+
+fn has_fixed_cables(setup: &Setup) -> bool {
+    matches!(setup.fabric.topology, Topology::Graph | Topology::Dragonfly)
 }
 
 fn rates_above(gbit_s: f64) -> impl Iterator<Item = u32> {
@@ -48,7 +53,8 @@ impl Upgrade {
     /// Up to a non-blocking leaf, by the key that the scenario itself uses.
     pub fn more_leaf_uplinks(setup: &Setup) -> Vec<Self> {
         let fabric = &setup.fabric;
-        if matches!(fabric.topology, Topology::Graph | Topology::SingleSwitch) {
+        if matches!(fabric.topology, Topology::Graph | Topology::SingleSwitch | Topology::Dragonfly)
+        {
             return Vec::new();
         }
         let down_gbs = fabric.leaf_downlinks as f64 * fabric.port_rate.gbs();
@@ -81,7 +87,7 @@ impl Upgrade {
         let mut upgrades = Vec::new();
         for eighths in 1..=4 {
             let uplinks = fabric.switch_ports * eighths / 8;
-            if uplinks > fabric.spine_uplinks && fabric.topology != Topology::Graph {
+            if uplinks > fabric.spine_uplinks && !has_fixed_cables(setup) {
                 upgrades.push(Self { spine_uplinks: Some(uplinks), ..Self::default() });
             }
         }
@@ -89,13 +95,23 @@ impl Upgrade {
         upgrades
     }
 
-    /// Only a graph's cables are fixed in number. A Clos gets more of them instead.
+    /// For cables that are fixed in number. A Clos gets more of them instead.
     pub fn faster_uplinks(setup: &Setup) -> Vec<Self> {
-        if setup.fabric.topology != Topology::Graph {
+        if !has_fixed_cables(setup) {
             return Vec::new();
         }
         let rates = rates_above(setup.fabric.uplink_rate.gbit_s());
         rates.map(|rate| Self { uplink_gbit_s: Some(rate), ..Self::default() }).collect()
+    }
+
+    /// Twice as many, and so on up to sixteen times.
+    pub fn more_site_links(setup: &Setup) -> Vec<Self> {
+        let counts = setup
+            .fabric
+            .sites
+            .iter()
+            .flat_map(|sites| [2, 4, 8, 16].map(|times| times * sites.links));
+        counts.map(|count| Self { site_links: Some(count), ..Self::default() }).collect()
     }
 
     /// Up to the rack that holds a job of so many nodes.
@@ -122,6 +138,7 @@ impl Upgrade {
             spines: self.spines.max(other.spines),
             spine_uplinks: self.spine_uplinks.max(other.spine_uplinks),
             uplink_gbit_s: self.uplink_gbit_s.max(other.uplink_gbit_s),
+            site_links: self.site_links.max(other.site_links),
             domain_nodes: self.domain_nodes.max(other.domain_nodes),
         }
     }
@@ -135,6 +152,7 @@ impl Upgrade {
             ("fabric.leaf_uplinks", self.leaf_uplinks),
             ("fabric.spines", self.spines),
             ("fabric.spine_uplinks", self.spine_uplinks),
+            ("fabric.sites.links", self.site_links),
             ("node.nvlink_domain_nodes", self.domain_nodes),
         ] {
             if let Some(count) = count {
@@ -166,6 +184,7 @@ impl fmt::Display for Upgrade {
             self.spines.map(|count| format!("{count} spines")),
             self.spine_uplinks.map(|count| format!("{count} uplinks on each spine")),
             self.uplink_gbit_s.map(|rate| format!("cables of {rate}G between switches")),
+            self.site_links.map(|count| format!("{count} links between each two sites")),
             self.domain_nodes.map(|nodes| format!("an NVLink domain of {nodes} nodes")),
         ];
         f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(" and "))

@@ -78,7 +78,8 @@ pub fn build(
     let per_island = layout.leaves_per_island();
     let middle = middle_tiers(spec, per_island, layout.leaves_per_group);
     let islands = sites * layout.islands;
-    let in_islands = if layout.is_one_switch { 0.0 } else { cables_above(spec, per_island, &middle) };
+    let in_islands =
+        if layout.is_one_switch { 0.0 } else { cables_above(spec, per_island, &middle) };
     let between_sites = spec.sites.map_or(0, |own| own.links * sites * (sites - 1) / 2);
     super::check_cables(islands as f64 * in_islands + between_sites as f64)?;
 
@@ -91,7 +92,12 @@ pub fn build(
     for (node, slot) in super::slots(spec, nodes, seed).into_iter().enumerate() {
         for rail in 0..rails {
             if let Some(rate) = rates(node, rail) {
-                builder.cable_nic(&layout, [node, rail], [slot / site_nodes, slot % site_nodes], rate);
+                builder.cable_nic(
+                    &layout,
+                    [node, rail],
+                    [slot / site_nodes, slot % site_nodes],
+                    rate,
+                );
             }
         }
     }
@@ -99,7 +105,11 @@ pub fn build(
     for island in 0..islands {
         builder.site = island / layout.islands;
         let leaves = Vec::from_iter(island * per_island..(island + 1) * per_island);
-        tops.push(if layout.is_one_switch { leaves[0] } else { builder.add_tiers(leaves, &middle)? });
+        tops.push(if layout.is_one_switch {
+            leaves[0]
+        } else {
+            builder.add_tiers(leaves, &middle)?
+        });
     }
     builder.join_sites(&tops, layout.islands)?;
     Ok(builder.fabric)
@@ -155,7 +165,13 @@ fn cables_above(spec: &FabricSpec, leaves: usize, middle: &[Vec<usize>]) -> f64 
 }
 
 impl ClosBuilder<'_> {
-    fn cable_nic(&mut self, layout: &LeafLayout, [node, rail]: [usize; 2], [site, slot]: [usize; 2], rate: Rate) {
+    fn cable_nic(
+        &mut self,
+        layout: &LeafLayout,
+        [node, rail]: [usize; 2],
+        [site, slot]: [usize; 2],
+        rate: Rate,
+    ) {
         let LeafLayout { groups, nodes_per_group, rails_per_leaf, leaves_per_group, .. } = *layout;
         let Fabric { planes, rails, .. } = self.fabric;
         let (group, place) = match layout.is_spread {
@@ -163,15 +179,18 @@ impl ClosBuilder<'_> {
             false => (slot / nodes_per_group, slot % nodes_per_group),
         };
         let island_rails = leaves_per_group * rails_per_leaf;
-        let cable = Cable { rate: rate.scaled(1.0 / planes as f64), delay: self.spec.tier(0).link_delay };
+        let cable =
+            Cable { rate: rate.scaled(1.0 / planes as f64), delay: self.spec.tier(0).link_delay };
         let nic = node * rails + rail;
         for plane in 0..planes {
             let island = site * layout.islands + (plane * rails + rail) / island_rails;
             let in_group = rail % island_rails / rails_per_leaf;
             let leaf = island * layout.leaves_per_island() + group * leaves_per_group + in_group;
-            let uplink = self.fabric.join(NodeIndex::new(nic), self.fabric.pods[leaf].switches[0], cable);
+            let uplink =
+                self.fabric.join(NodeIndex::new(nic), self.fabric.pods[leaf].switches[0], cable);
             let address = (leaf * nodes_per_group + place) * rails_per_leaf + rail % rails_per_leaf;
-            self.fabric.ports[nic * planes + plane] = Some(CabledPort { uplink, address: address as u32 });
+            self.fabric.ports[nic * planes + plane] =
+                Some(CabledPort { uplink, address: address as u32 });
         }
     }
 
@@ -188,7 +207,9 @@ impl ClosBuilder<'_> {
         let pods = std::mem::take(&mut self.fabric.pods);
         let cable = Cable { rate: sites.rate.unwrap_or(self.spec.uplink_rate), delay: sites.delay };
         for far in 0..sites.count {
-            for (near, link) in (0..far).flat_map(|near| (0..sites.links).map(move |link| (near, link))) {
+            for (near, link) in
+                (0..far).flat_map(|near| (0..sites.links).map(move |link| (near, link)))
+            {
                 let [from, to] = [near, far].map(|site| {
                     let switches = &pods[tops[site * islands + link % islands]].switches;
                     switches[link / islands % switches.len()]
@@ -210,7 +231,9 @@ impl ClosBuilder<'_> {
             .take(count)
             .map(|number| format!("{}{number}", ["leaf", "spine", "core"][kind]));
         let switches = names
-            .map(|name| self.fabric.add_switch(Switch { tier, name, pod: Some(pod), group: self.site }))
+            .map(|name| {
+                self.fabric.add_switch(Switch { tier, name, pod: Some(pod), group: self.site })
+            })
             .collect();
         self.named[kind] += count;
         self.fabric.pods.push(Pod {

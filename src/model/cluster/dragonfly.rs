@@ -35,7 +35,10 @@ fn shape(spec: &FabricSpec, nics: usize) -> Result<Shape> {
     } else if pair_links == 0 {
         format!("has too few `fabric.global_links` to join {groups} groups")
     } else if ports > spec.switch_ports {
-        format!("needs {ports} ports on a switch, and `fabric.switch_ports` is {}", spec.switch_ports)
+        format!(
+            "needs {ports} ports on a switch, and `fabric.switch_ports` is {}",
+            spec.switch_ports
+        )
     } else {
         return Ok(Shape { groups, group_switches, downlinks, pair_links });
     };
@@ -64,20 +67,29 @@ pub fn build(
         let name = format!("leaf{index}");
         fabric.add_switch(Switch { tier: 0, name, pod: None, group: index / group_switches });
     }
-    let switch = |plane: usize, index: usize| NodeIndex::new(nodes * rails + plane * per_plane + index);
+    let switch =
+        |plane: usize, index: usize| NodeIndex::new(nodes * rails + plane * per_plane + index);
     for (node, slot) in super::slots(spec, nodes, seed).into_iter().enumerate() {
         // Spread nodes take the groups in turn.
         let slot = match spec.placement {
-            Placement::Spread => (0..slot % groups).map(|own| (nodes - own).div_ceil(groups)).sum::<usize>() + slot / groups,
+            Placement::Spread => {
+                (0..slot % groups).map(|own| (nodes - own).div_ceil(groups)).sum::<usize>()
+                    + slot / groups
+            }
             _ => slot,
         };
         for (rail, rate) in (0..rails).filter_map(|rail| Some((rail, rates(node, rail)?))) {
             let nic = node * rails + rail;
             let address = slot * rails + rail;
-            let cable = Cable { rate: rate.scaled(1.0 / spec.planes as f64), delay: spec.tier(0).link_delay };
+            let cable = Cable {
+                rate: rate.scaled(1.0 / spec.planes as f64),
+                delay: spec.tier(0).link_delay,
+            };
             for plane in 0..spec.planes {
-                let uplink = fabric.join(NodeIndex::new(nic), switch(plane, address / downlinks), cable);
-                fabric.ports[nic * spec.planes + plane] = Some(CabledPort { uplink, address: address as u32 });
+                let uplink =
+                    fabric.join(NodeIndex::new(nic), switch(plane, address / downlinks), cable);
+                fabric.ports[nic * spec.planes + plane] =
+                    Some(CabledPort { uplink, address: address as u32 });
             }
         }
     }
@@ -85,7 +97,9 @@ pub fn build(
         [1, 2].map(|tier| Cable { rate: spec.uplink_rate, delay: spec.tier(tier).link_delay });
     for plane in 0..spec.planes {
         let member = |group: usize, place: usize| switch(plane, group * group_switches + place);
-        for (group, (near, far)) in (0..groups).flat_map(|group| pairs(group_switches).map(move |pair| (group, pair))) {
+        for (group, (near, far)) in
+            (0..groups).flat_map(|group| pairs(group_switches).map(move |pair| (group, pair)))
+        {
             fabric.join(member(group, near), member(group, far), local);
         }
         // A group deals its links round its switches, those to the next group first.

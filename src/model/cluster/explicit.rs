@@ -22,7 +22,9 @@ pub fn build(
     super::check_cables(between_switches.map(|cable| (cable.count * planes) as f64).sum())?;
     let mut fabric = Fabric::of_nics(nodes, rails, spec);
     let mut named: BTreeMap<(&str, usize), NodeIndex> = BTreeMap::new();
-    for (plane, listed) in (0..planes).flat_map(|plane| spec.cables.iter().map(move |own| (plane, own))) {
+    for (plane, listed) in
+        (0..planes).flat_map(|plane| spec.cables.iter().map(move |own| (plane, own)))
+    {
         let mut ends = listed.ends.each_ref().map(|end| match end {
             EndSpec::Nics { node, rail } => rail
                 .map_or(0..rails, |rail| rail..rail + 1)

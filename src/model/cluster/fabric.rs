@@ -122,6 +122,19 @@ impl Fabric {
         self.switch(from).zip(self.switch(to)).is_some_and(|(from, to)| from.group != to.group)
     }
 
+    /// The tier whose `cable` and `link_delay` a link has: 0 for a NIC's. A dragonfly's links
+    /// within a group count as tier 1, and those between groups as tier 2.
+    pub fn tier_of_cable(&self, link: EdgeIndex) -> usize {
+        let (from, to) = self.ends(link);
+        match self.switch(from).zip(self.switch(to)) {
+            None => 0,
+            Some((from, to)) if from.tier == to.tier => {
+                from.tier + 1 + usize::from(from.group != to.group)
+            }
+            Some((from, to)) => from.tier.max(to.tier),
+        }
+    }
+
     /// Whether a link leads down, in an order of all switches that agrees with their tiers.
     pub fn descends(&self, link: EdgeIndex) -> bool {
         let height = |vertex: NodeIndex| (self.switch(vertex).map(|switch| switch.tier), vertex);
@@ -211,16 +224,22 @@ impl Fabric {
     pub fn out_of_retries(&self, ends: [Endpoint; 2]) -> String {
         let [from, to] = ends.map(|nic| self.vertex_name(self.nic(nic)));
         let to = if from == to { "its SHARP tree".into() } else { to };
-        format!("the run failed: {from} ran out of retries sending to {to}, and the time is when it gave up")
+        format!(
+            "the run failed: {from} ran out of retries sending to {to}, and the time is when it gave up"
+        )
     }
 
     /// Of a Clos: the rate of the NICs under the first leaf's pods over that of their uplinks, at its highest.
     pub fn oversubscription(&self) -> Option<f64> {
         let gbs = |link: EdgeIndex| self.graph[link].rate.gbs();
-        let links = self.graph.edges(self.pods.first()?.switches[0]).map(|link| petgraph::visit::EdgeRef::id(&link));
+        let links = self
+            .graph
+            .edges(self.pods.first()?.switches[0])
+            .map(|link| petgraph::visit::EdgeRef::id(&link));
         let leaf_gbs: f64 = links.filter(|&link| !self.joins_switches(link)).map(gbs).sum();
         let pods = std::iter::successors(self.pods.first(), |pod| Some(&self.pods[pod.parent?]));
-        let ratio = |pod: &Pod| pod.leaves as f64 * leaf_gbs / (pod.uplinks as f64 * gbs(pod.first_uplink));
+        let ratio =
+            |pod: &Pod| pod.leaves as f64 * leaf_gbs / (pod.uplinks as f64 * gbs(pod.first_uplink));
         Some(pods.filter(|pod| pod.uplinks > 0).map(ratio).fold(1.0, f64::max))
     }
 

@@ -66,7 +66,8 @@ fn strikes<'a>(
     let mut strikes = Vec::new();
     for fault in in_order {
         let is_hit = |link: EdgeIndex| hit_until.get(&link).is_some_and(|&end| end > fault.at);
-        let links = links_hit(&names, fault, is_hit, seed).map_err(|error| error.at(&fault.origin))?;
+        let links =
+            links_hit(&names, fault, is_hit, seed).map_err(|error| error.at(&fault.origin))?;
         let is_rail = matches!(fault.target, FaultTarget::Rail { .. });
         let share = if is_rail { 1.0 / fabric.planes as f64 } else { 1.0 };
         let rate = fault.rate.map(|rate| rate.scaled(share));
@@ -81,14 +82,20 @@ fn strikes<'a>(
         let learnt = if fault.at == Picos::ZERO { Picos::ZERO } else { fault.at + reroute };
         // Routes never hear of a link that is back before they would have.
         let is_learnt = fault.cuts_cables() && learnt < fault.until;
-        let withdrawn = if is_learnt { learnt..fault.until + reroute } else { Picos::ZERO..Picos::ZERO };
+        let withdrawn =
+            if is_learnt { learnt..fault.until + reroute } else { Picos::ZERO..Picos::ZERO };
         strikes.push(Strike { fault, links, rate, withdrawn });
     }
     Ok(strikes)
 }
 
 /// Of parallel cables, it takes first those that no other fault has hit.
-fn links_hit(names: &Names, fault: &Fault, is_hit: impl Fn(EdgeIndex) -> bool, seed: u64) -> Result<Vec<EdgeIndex>> {
+fn links_hit(
+    names: &Names,
+    fault: &Fault,
+    is_hit: impl Fn(EdgeIndex) -> bool,
+    seed: u64,
+) -> Result<Vec<EdgeIndex>> {
     let fabric = names.fabric;
     match &fault.target {
         FaultTarget::Inside { .. } => Ok(Vec::new()),
@@ -96,7 +103,8 @@ fn links_hit(names: &Names, fault: &Fault, is_hit: impl Fn(EdgeIndex) -> bool, s
         &FaultTarget::Port { node, rail, plane } => {
             let nodes = node.map_or(0..fabric.nodes, |node| node..node + 1).map(NodeId::new);
             let rails = rail.map_or(0..fabric.rails, |rail| rail.index()..rail.index() + 1);
-            let nics = nodes.flat_map(|node| rails.clone().map(move |rail| (node, NicId::new(rail))));
+            let nics =
+                nodes.flat_map(|node| rails.clone().map(move |rail| (node, NicId::new(rail))));
             Ok(nics.filter_map(|nic| fabric.port(nic, plane)).map(|port| port.uplink).collect())
         }
         FaultTarget::Rail { node, rail } => {

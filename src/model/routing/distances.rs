@@ -28,10 +28,8 @@ impl Map {
         let mut links = vec![Vec::new(); fabric.switches.len()];
         for link in fabric.graph.edge_indices() {
             let (from, to) = fabric.ends(link);
-            if let Some((from, to)) = fabric
-                .switch_index(from)
-                .zip(fabric.switch_index(to))
-                .filter(|_| is_usable(link))
+            if let Some((from, to)) =
+                fabric.switch_index(from).zip(fabric.switch_index(to)).filter(|_| is_usable(link))
             {
                 links[from].push((link, to as u32));
             }
@@ -85,7 +83,10 @@ impl Map {
     fn search(&self, first: usize) -> Vec<u16> {
         let count = self.links.len();
         if !self.groups.is_empty() {
-            return (first..count).take(AT_ONCE).flat_map(|own| self.search_by_length(own)).collect();
+            return (first..count)
+                .take(AT_ONCE)
+                .flat_map(|own| self.search_by_length(own))
+                .collect();
         }
         let mut distances = vec![UNREACHABLE; AT_ONCE.min(count - first) * count];
         let mut seen = vec![0u64; count];

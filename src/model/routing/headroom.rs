@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use petgraph::graph::{EdgeIndex, NodeIndex};
 
 use super::Router;
+use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::cluster::Buffers;
 use crate::model::scenario::FlowControl;
@@ -77,9 +78,21 @@ impl<'a> Headroom<'a> {
             (Some(own), _) => own,
             (None, Some(&all)) if all > self.granted(switch) => {
                 let further = wanted.0.saturating_sub(buffers.usual_headroom().0) as f64;
-                wanted - Bytes((further * (1.0 - self.granted(switch).as_f64() / all.as_f64())) as u64)
+                wanted
+                    - Bytes((further * (1.0 - self.granted(switch).as_f64() / all.as_f64())) as u64)
             }
             _ => wanted,
+        }
+    }
+
+    /// No switch takes a setting that its buffer cannot hold, so packets need to be told what it has instead.
+    pub fn admit(&self) -> Result<()> {
+        match self.shortfall().filter(|_| !self.router.spec.stated.has("headroom")) {
+            None => Ok(()),
+            Some(shortfall) => Err(Error::bad_input(format!(
+                "{shortfall}. Give those links a `buffer` of their own, state the `fabric.headroom` \
+                 that a port really has, or set `fabric.flow_control = \"none\"`"
+            ))),
         }
     }
 

@@ -85,7 +85,9 @@ impl Router {
         let sight = match spec.routing {
             Routing::Spray if is_blind => Sight::None,
             Routing::Spray | Routing::Ecmp | Routing::Static | Routing::Flowlet => Sight::WholeWay,
-            _ if transport.is_weighted || transport.flow_control == FlowControl::Credit => Sight::WholeWay,
+            _ if transport.is_weighted || transport.flow_control == FlowControl::Credit => {
+                Sight::WholeWay
+            }
             _ => Sight::OwnPorts,
         };
         Self {
@@ -131,7 +133,11 @@ impl Router {
     pub fn own_links(&self, pair: QueuePair) -> Option<Access> {
         let [up, last] = [pair.from, pair.to].map(|nic| self.fabric.port(nic, pair.plane));
         let [up, last] = [up?.uplink, last?.uplink];
-        Some(Access { up, down: reverse(last), leaves: [up, last].map(|link| self.fabric.ends(link).1) })
+        Some(Access {
+            up,
+            down: reverse(last),
+            leaves: [up, last].map(|link| self.fabric.ends(link).1),
+        })
     }
 
     pub fn access(&self, pair: QueuePair, epoch: usize) -> Result<Access> {
@@ -149,7 +155,9 @@ impl Router {
                 true => self.blocks_meet([near, far]),
                 false => self.distances(far, epoch)[self.index(near)] != UNREACHABLE,
             };
-            self.is_usable(up, epoch) && self.is_usable(down, epoch) && (near == far || joins_leaves())
+            self.is_usable(up, epoch)
+                && self.is_usable(down, epoch)
+                && (near == far || joins_leaves())
         })
     }
 
@@ -158,7 +166,9 @@ impl Router {
         let Epoch { damage, withdrawn, .. } = &self.fabric.epochs[epoch];
         let is_healthy = damage.is_empty() && withdrawn.is_empty();
         let planes = self.fabric.planes;
-        let is_live = |&plane: &usize| is_healthy || planes == 1 || self.joins(QueuePair { plane, ..pair }, epoch);
+        let is_live = |&plane: &usize| {
+            is_healthy || planes == 1 || self.joins(QueuePair { plane, ..pair }, epoch)
+        };
         let live: SmallVec<_> = (0..planes).filter(is_live).collect();
         if live.is_empty() { SmallVec::from_slice(&[pair.plane]) } else { live }
     }

@@ -20,7 +20,8 @@ impl Router {
         let epochs = &self.fabric.epochs;
         let mut outage = self.losses(pair, epoch);
         if outage.is_total() {
-            let mends = (epoch + 1..epochs.len()).find(|&later| !self.losses(pair, later).is_total());
+            let mends =
+                (epoch + 1..epochs.len()).find(|&later| !self.losses(pair, later).is_total());
             outage.ends = mends.map_or(Picos::NEVER, |later| epochs[later].from);
         }
         outage
@@ -36,9 +37,12 @@ impl Router {
         let mut used = 0.0;
         for pair in planes.into_iter().map(|plane| QueuePair { plane, ..pair }) {
             let Some(access) = self.own_links(pair) else { continue };
-            outage.has_just_struck |= [access.up, access.down].iter().any(|&link| self.has_just_died(link, epoch));
+            outage.has_just_struck |=
+                [access.up, access.down].iter().any(|&link| self.has_just_died(link, epoch));
             // A NIC notices that its own port is down, and takes another if it can.
-            if self.fabric.rate(access.up, epoch).is_none() && self.joins(self.on_live_plane(pair, epoch), epoch) {
+            if self.fabric.rate(access.up, epoch).is_none()
+                && self.joins(self.on_live_plane(pair, epoch), epoch)
+            {
                 continue;
             }
             used += 1.0;
@@ -57,18 +61,27 @@ impl Router {
         self.fabric.rate(link, epoch).is_none() && self.fabric.rate(link, epoch - 1).is_some()
     }
 
-    fn lost_between_leaves(&self, pair: QueuePair, epoch: usize, has_just_struck: &mut bool) -> f64 {
+    fn lost_between_leaves(
+        &self,
+        pair: QueuePair,
+        epoch: usize,
+        has_just_struck: &mut bool,
+    ) -> f64 {
         let unaware = self.unaware();
         let Some(access) = self.own_links(pair) else { return 1.0 };
         let used = match self.routing.is_per_packet() {
             true => unaware.shares(pair, epoch),
-            false => unaware.pinned(pair, epoch).map(|links| links.iter().map(|&link| (link, 1.0)).collect()),
+            false => unaware
+                .pinned(pair, epoch)
+                .map(|links| links.iter().map(|&link| (link, 1.0)).collect()),
         };
         let Ok(used) = used else { return 1.0 };
         let is_dead = |link: EdgeIndex| self.fabric.rate(link, epoch).is_none();
         let distances = unaware.distances(access.leaves[1], epoch);
         let mut lost = 0.0;
-        for (link, share) in used.into_iter().filter(|own| is_dead(own.0) && self.fabric.joins_switches(own.0)) {
+        for (link, share) in
+            used.into_iter().filter(|own| is_dead(own.0) && self.fabric.joins_switches(own.0))
+        {
             *has_just_struck |= self.has_just_died(link, epoch);
             let switch = self.index(self.fabric.ends(link).0);
             if unaware.onward(switch, distances, epoch).all(|(other, _)| is_dead(other)) {

@@ -33,14 +33,19 @@ impl Router {
 
     /// Whether any link between switches is ever slow, dead or noisy.
     pub fn is_damaged(&self) -> bool {
-        let hit = self.fabric.epochs.iter().flat_map(|own| own.damage.keys().chain(own.bit_error_rates.keys()));
+        let hit = self
+            .fabric
+            .epochs
+            .iter()
+            .flat_map(|own| own.damage.keys().chain(own.bit_error_rates.keys()));
         hit.into_iter().any(|&link| self.fabric.joins_switches(link))
     }
 
     /// Whether a link that works ever loses packets.
     pub fn has_lossy_links(&self) -> bool {
         let transport = &self.spec.transport;
-        let is_noisy = transport.bit_error_rate > 0.0 || self.fabric.epochs.iter().any(|epoch| !epoch.bit_error_rates.is_empty());
+        let is_noisy = transport.bit_error_rate > 0.0
+            || self.fabric.epochs.iter().any(|epoch| !epoch.bit_error_rates.is_empty());
         transport.loss > 0.0 || (is_noisy && !transport.has_link_retry)
     }
 
@@ -87,12 +92,22 @@ impl Router {
         access: Access,
         epoch: usize,
     ) -> Result<SmallVec<[UplinkPool; 6]>> {
-        let [mut near, mut far] =
-            access.leaves.map(|leaf| self.fabric.switches[self.index(leaf)].pod);
+        let [near, far] = access.leaves.map(|leaf| self.fabric.switches[self.index(leaf)].pod);
+        let pools = near.zip(far).and_then(|(near, far)| self.pools_between([near, far], epoch));
+        pools.ok_or_else(|| self.no_route(pair, epoch))
+    }
+
+    /// The same, between two leaves that are given by their pods.
+    pub fn pools_between(
+        &self,
+        leaves: [usize; 2],
+        epoch: usize,
+    ) -> Option<SmallVec<[UplinkPool; 6]>> {
+        let [mut near, mut far] = leaves.map(Some);
         let mut pools = SmallVec::new();
         while let (Some(from), Some(to)) = (near, far) {
             if from == to {
-                return Ok(pools);
+                return Some(pools);
             }
             if [from, to]
                 .iter()
@@ -106,7 +121,7 @@ impl Router {
             ]);
             [near, far] = [from, to].map(|pod| self.fabric.pods[pod].parent);
         }
-        Err(self.no_route(pair, epoch))
+        None
     }
 
     /// The pool of a link between switches of a generated fabric.
@@ -132,7 +147,9 @@ impl Router {
         for draw in 0..WAYPOINTS {
             let waypoint = self.waypoint([near, far], mix(salt ^ draw), epoch).unwrap_or(near);
             for leg in [[near, waypoint], [waypoint, far]] {
-                for (link, share) in self.shares_between(leg, epoch).ok_or_else(|| self.no_route(pair, epoch))? {
+                for (link, share) in
+                    self.shares_between(leg, epoch).ok_or_else(|| self.no_route(pair, epoch))?
+                {
                     *total.entry(link).or_default() += share / WAYPOINTS as f64;
                 }
             }

@@ -14,9 +14,14 @@ impl Router {
     pub fn table(&self, leaf: NodeIndex, epoch: usize) -> Vec<Vec<(EdgeIndex, f32)>> {
         let distances = self.distances(leaf, epoch);
         let mut table: Vec<Vec<(EdgeIndex, f32)>> = (0..distances.len())
-            .map(|switch| self.onward(switch, distances, epoch).map(|(link, _)| (link, 1.0)).collect())
+            .map(|switch| {
+                self.onward(switch, distances, epoch).map(|(link, _)| (link, 1.0)).collect()
+            })
             .collect();
-        if !(self.spec.transport.is_weighted && self.routing == Routing::Adaptive && self.is_damaged()) {
+        if !(self.spec.transport.is_weighted
+            && self.routing == Routing::Adaptive
+            && self.is_damaged())
+        {
             return table;
         }
         let whole = self.whole_map.get_or_init(|| self.map_of(|_| true));
@@ -41,15 +46,16 @@ impl Router {
         let switches = &self.fabric.switches;
         let per_plane = switches.len() / self.fabric.planes;
         let picked = near - near % per_plane + below(bits, per_plane);
-        let stays_in_group =
-            self.spec.topology == Topology::Dragonfly && switches[near].group == switches[far].group;
+        let stays_in_group = self.spec.topology == Topology::Dragonfly
+            && switches[near].group == switches[far].group;
         let is_between = ![near, far].contains(&picked)
             && self.map(epoch).distances(picked)[near] != UNREACHABLE;
         (is_between && !stays_in_group).then_some(picked)
     }
 
     pub fn takes_detours(&self) -> bool {
-        self.routing == Routing::Ugal && matches!(self.spec.topology, Topology::Dragonfly | Topology::Graph)
+        self.routing == Routing::Ugal
+            && matches!(self.spec.topology, Topology::Dragonfly | Topology::Graph)
     }
 
     /// A link's rank as a packet enters it, and as the packet leaves it. A packet that would fall in

@@ -53,7 +53,8 @@ impl Router {
 
     /// For a full packet to cross an idle link, and an ACK to come back.
     fn there_and_back(&self, link: EdgeIndex) -> Picos {
-        let bytes = Bytes(self.spec.packet().0 / u64::from(self.spec.train)) + self.spec.transport.control_packet;
+        let bytes = Bytes(self.spec.packet().0 / u64::from(self.spec.train))
+            + self.spec.transport.control_packet;
         let sending = self.fabric.graph[link].rate.byte_cost().of(bytes.as_f64());
         self.fabric.flight(link) + self.fabric.flight(reverse(link)) + sending.rounded()
     }
@@ -61,17 +62,23 @@ impl Router {
     /// Of the longest path between NICs when idle, with the long cables among these links and no others.
     pub fn longest_round_trip(&self, links: &[EdgeIndex]) -> Picos {
         let local = *self.local_round_trip.get_or_init(|| self.find_local_round_trip());
-        links.iter().map(|&link| self.long_delay(link)).fold(local, |sum, delay| sum + delay + delay)
+        links
+            .iter()
+            .map(|&link| self.long_delay(link))
+            .fold(local, |sum, delay| sum + delay + delay)
     }
 
     /// The leaf that is furthest from any leaf is an end of a longest path, or nearly so.
     fn find_local_round_trip(&self) -> Picos {
         let fabric = &self.fabric;
-        let mut ports = (0..fabric.nodes).flat_map(|node| fabric.port((NodeId::new(node), NicId(0)), 0));
+        let mut ports =
+            (0..fabric.nodes).flat_map(|node| fabric.port((NodeId::new(node), NicId(0)), 0));
         let Some(port) = ports.next() else { return Picos::ZERO };
         let furthest = |leaf: NodeIndex| {
             let distances = self.distances(leaf, 0);
-            let is_leaf = |&switch: &usize| fabric.switches[switch].tier == 0 && distances[switch] != UNREACHABLE;
+            let is_leaf = |&switch: &usize| {
+                fabric.switches[switch].tier == 0 && distances[switch] != UNREACHABLE
+            };
             let far = (0..distances.len()).filter(is_leaf).max_by_key(|&switch| distances[switch]);
             NodeIndex::new(fabric.nic_count() + far.expect("it reaches itself"))
         };
@@ -102,7 +109,11 @@ impl Router {
     pub fn credit(&self, link: EdgeIndex) -> Bytes {
         let credit = self.own_buffer(link).unwrap_or(self.spec.transport.credit);
         let train = (self.spec.packet() + self.spec.transport.write_header).rounded_up_to(CREDIT).0;
-        if self.spec.train == 1 { credit } else { Bytes(((credit.0 + train / 2) / train).max(1) * train) }
+        if self.spec.train == 1 {
+            credit
+        } else {
+            Bytes(((credit.0 + train / 2) / train).max(1) * train)
+        }
     }
 
     /// The part of a link's designed rate that its credits can keep up, since each is away from the
@@ -131,6 +142,7 @@ impl Router {
             None if transport.recovery == Recovery::Uet => by_queues(),
             first => first,
         };
-        RetryTimer { first: first.unwrap_or(longest), longest, patience: transport.patience() }.covering(round_trip)
+        RetryTimer { first: first.unwrap_or(longest), longest, patience: transport.patience() }
+            .covering(round_trip)
     }
 }

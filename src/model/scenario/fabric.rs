@@ -317,7 +317,8 @@ impl FabricSpec {
         transport.ugal_bias = fewer(transport.ugal_bias);
         transport.loss = 1.0 - (1.0 - transport.loss).powi(train as i32);
         if transport.recovery != Recovery::Uet && transport.ack_every > self.mtu {
-            transport.ack_every = times(transport.ack_every).min(Bytes(times(self.mtu).0 * u64::from(transport.send_window) / 4));
+            transport.ack_every = times(transport.ack_every)
+                .min(Bytes(times(self.mtu).0 * u64::from(transport.send_window) / 4));
         }
         spec
     }
@@ -395,7 +396,8 @@ fn read_planes(keys: &FabricKeys, topology: Topology) -> Result<usize> {
     match keys.section.get("planes") {
         _ if topology != Topology::DualPlane => Ok(planes.unwrap_or(1)),
         Some(field) if planes != Some(2) => {
-            Err(field.error("must be 2 in a `dual-plane` topology; use `rail-optimized` for others"))
+            Err(field
+                .error("must be 2 in a `dual-plane` topology; use `rail-optimized` for others"))
         }
         _ => Ok(2),
     }
@@ -483,4 +485,3 @@ fn read_ratio(field: Field) -> Result<f64> {
         .filter(|ratio| (0.01..=1000.0).contains(ratio))
         .ok_or_else(|| field.error("must be a ratio of down to up, such as 2 or \"2:1\""))
 }
-

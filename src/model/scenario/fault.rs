@@ -105,7 +105,14 @@ pub enum Trouble {
 impl PartialEq for Fault {
     fn eq(&self, other: &Self) -> bool {
         (&self.target, self.rate, self.bit_error_rate, self.at, self.until, self.per_day)
-            == (&other.target, other.rate, other.bit_error_rate, other.at, other.until, other.per_day)
+            == (
+                &other.target,
+                other.rate,
+                other.bit_error_rate,
+                other.at,
+                other.until,
+                other.per_day,
+            )
     }
 }
 
@@ -150,9 +157,7 @@ impl FaultKind {
                 &["at", "rail", "rate", "switch", "from", "to", "links"]
             }
             Self::PortDown => &["at", "rail", "plane"],
-            Self::BitErrors => {
-                &["at", "rail", "bit_error_rate", "switch", "from", "to", "links"]
-            }
+            Self::BitErrors => &["at", "rail", "bit_error_rate", "switch", "from", "to", "links"],
             Self::TcpFallback | Self::GdrOff | Self::Acs => &["at"],
             Self::WrongNic => &["at", "rail"],
             Self::PcieDegraded => &["at", "gpu", "rail", "pcie", "rate"],
@@ -171,7 +176,9 @@ impl FaultKind {
     ) -> Result<Option<Trouble>> {
         let gpu = section.read("gpu", |f| node.gpu_index(f))?;
         Ok(Some(match self {
-            Self::LinkDown | Self::RailDown | Self::SlowRail | Self::PortDown | Self::BitErrors => return Ok(None),
+            Self::LinkDown | Self::RailDown | Self::SlowRail | Self::PortDown | Self::BitErrors => {
+                return Ok(None);
+            }
             Self::TcpFallback => Trouble::TcpFallback,
             Self::GdrOff => Trouble::GdrOff,
             Self::Acs => Trouble::Acs,
@@ -193,9 +200,13 @@ impl FaultKind {
                 Trouble::NvlinkDegraded { gpu, share: nvlink_left(section, node)? }
             }
             Self::Straggler => {
-                let delay = section.read("delay", |f| match section.get("at").or(section.get("until")) {
-                    Some(_) => Err(f.error("is a late start, which cannot have an `at` or an `until`")),
-                    None => f.time(),
+                let delay = section.read("delay", |f| {
+                    match section.get("at").or(section.get("until")) {
+                        Some(_) => {
+                            Err(f.error("is a late start, which cannot have an `at` or an `until`"))
+                        }
+                        None => f.time(),
+                    }
                 })?;
                 let slowdown = section.read("slowdown", |f| {
                     Some(f.positive()?)
@@ -298,7 +309,9 @@ impl Fault {
     /// The one node that it is on, if it names one.
     pub fn node(&self) -> Option<usize> {
         match self.target {
-            FaultTarget::Rail { node, .. } | FaultTarget::Port { node, .. } | FaultTarget::Inside { node, .. } => node,
+            FaultTarget::Rail { node, .. }
+            | FaultTarget::Port { node, .. }
+            | FaultTarget::Inside { node, .. } => node,
             FaultTarget::Switch(_) | FaultTarget::Cables { .. } | FaultTarget::Random { .. } => {
                 None
             }
@@ -316,7 +329,8 @@ impl Fault {
         }
         let faults = list.list(|fault| Self::read(fault, spec, rails, planes))?;
         let moments = faults.iter().flat_map(|fault| [fault.at, fault.until]);
-        if moments.filter(|&time| time != Picos::NEVER).collect::<BTreeSet<_>>().len() > MAX_MOMENTS {
+        if moments.filter(|&time| time != Picos::NEVER).collect::<BTreeSet<_>>().len() > MAX_MOMENTS
+        {
             return Err(list.error(format!("is past the limit of {MAX_MOMENTS} different times")));
         } else if faults.iter().filter(|fault| fault.per_day.is_some()).count() > MAX_FLAPS {
             return Err(list.error(format!("is past the limit of {MAX_FLAPS} with a `per_day`")));
@@ -344,7 +358,10 @@ impl Fault {
             None if kind == FaultKind::PortDown => {
                 let plane = section.read("plane", |f| match f.count(0..=usize::MAX)? {
                     plane if plane < planes => Ok(plane),
-                    plane => Err(f.error(format!("is {plane}, but the fabric's planes are numbered 0 to {}", planes - 1))),
+                    plane => Err(f.error(format!(
+                        "is {plane}, but the fabric's planes are numbered 0 to {}",
+                        planes - 1
+                    ))),
                 })?;
                 if plane.is_none() && rail.is_none() {
                     return Err(whole.error("needs a `plane` or a `rail`, and may have a `node`"));
@@ -382,7 +399,9 @@ impl Fault {
         self.until = until.unwrap_or(Picos::NEVER);
         self.per_day = section.read("per_day", |f| match until {
             Some(_) if self.at > Picos::ZERO => f.positive(),
-            _ => Err(f.error("needs an `at` within the run, and an `until`, to say how long each flap lasts")),
+            _ => Err(f.error(
+                "needs an `at` within the run, and an `until`, to say how long each flap lasts",
+            )),
         })?;
         Ok(())
     }
@@ -396,9 +415,8 @@ fn read_cables(
     rail: Option<NicId>,
 ) -> Result<FaultTarget> {
     let name = |key| section.read(key, |f| Ok(f.text()?.to_lowercase()));
-    let count = section.read("links", |f| {
-        if f.text()? == "all" { Ok(usize::MAX) } else { f.count(1..=4096) }
-    })?;
+    let count = section
+        .read("links", |f| if f.text()? == "all" { Ok(usize::MAX) } else { f.count(1..=4096) })?;
     match (rail, name("switch")?, name("from")?.zip(name("to")?)) {
         (Some(rail), None, None) if count.is_none() => Ok(FaultTarget::Rail { node, rail }),
         _ if matches!(kind, FaultKind::RailDown | FaultKind::SlowRail) => {

@@ -187,8 +187,10 @@ pub const FABRIC: TableKeys = TableKeys {
     ],
 };
 
-pub const CABLE: TableKeys =
-    TableKeys { table: "fabric.links", known: &["from", "to", "count", "rate", "delay", "distance", "buffer", "ecn_min", "ecn_max"] };
+pub const CABLE: TableKeys = TableKeys {
+    table: "fabric.links",
+    known: &["from", "to", "count", "rate", "delay", "distance", "buffer", "ecn_min", "ecn_max"],
+};
 
 pub const SITES: TableKeys = TableKeys {
     table: "fabric.sites",
@@ -200,8 +202,23 @@ pub const CLASS: TableKeys = TableKeys { table: "fabric.classes", known: &["name
 pub const FAULT: TableKeys = TableKeys {
     table: "fault",
     known: &[
-        "kind", "node", "rail", "rate", "at", "switch", "from", "to", "links", "gpu", "pcie",
-        "slowdown", "delay", "until", "plane", "per_day", "bit_error_rate",
+        "kind",
+        "node",
+        "rail",
+        "rate",
+        "at",
+        "switch",
+        "from",
+        "to",
+        "links",
+        "gpu",
+        "pcie",
+        "slowdown",
+        "delay",
+        "until",
+        "plane",
+        "per_day",
+        "bit_error_rate",
     ],
 };
 

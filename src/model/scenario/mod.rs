@@ -28,19 +28,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use case::{CUT_SHORT, Case, RawFlow, Shortcuts, Statistic};
-pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, PortBuffer, Routing, Topology};
+pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, PortBuffer, Routing, Tier, Topology};
 pub use fault::{Amount, Fault, FaultKind, FaultTarget, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use launch::{Buffers, LaunchStyle};
 pub use library::{HcclEngine, LibraryKind, PlainCosts, Setting};
 pub use node::{CpuKind, MAX_PER_NODE, NodeSpec};
 pub use overrides::{Keys, keys, overrides};
-pub use prices::{PriceList, read_prices};
+pub use prices::{PartFigures, PriceList, read_prices};
 pub use provenance::{HostGroup, LoggedError, Provenance};
 pub use rails::{LinkKind, Nic, Rails};
 pub use schema::schema;
 pub use setup::Setup;
-pub use transport::{AcrossPlanes, Dcqcn, Depth, FlowControl, Hpcc, MAX_VIRTUAL_LANES, PathChoice, Rccc, Recovery, RttRule, Rule, Streams, Swift, Transport};
+pub use transport::{
+    AcrossPlanes, Dcqcn, Depth, FlowControl, Hpcc, MAX_VIRTUAL_LANES, PathChoice, Rccc, Recovery,
+    RttRule, Rule, Streams, Swift, Transport,
+};
 pub use tree::{Holds, PcieBranch};
 pub use variant::Variant;
 

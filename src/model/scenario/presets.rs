@@ -16,7 +16,11 @@ pub struct FabricKeys<'a> {
     pub stand_ins: Vec<String>,
 }
 
-fn items<'a>(kind: &str, name: &str, preset: &'a Preset) -> impl Iterator<Item = (String, Item)> + use<'a> {
+fn items<'a>(
+    kind: &str,
+    name: &str,
+    preset: &'a Preset,
+) -> impl Iterator<Item = (String, Item)> + use<'a> {
     let origin = Origin::Preset(format!("[{kind}.{name}]").into());
     preset.iter().map(move |(key, figure)| {
         let number = figure.as_str().map_or_else(|| figure.to_string(), String::from);
@@ -32,7 +36,10 @@ fn design_of<'a>(fabric: Section, catalog: &'a Catalog) -> Result<Option<(&'a st
 
 /// The document with the kind of link that its design has, if it names one; and a note if the
 /// document said otherwise. One file can then be swept over designs.
-pub fn with_link_of_design(root: &Item, catalog: &Catalog) -> Result<Option<(Item, Option<String>)>> {
+pub fn with_link_of_design(
+    root: &Item,
+    catalog: &Catalog,
+) -> Result<Option<(Item, Option<String>)>> {
     let top = Section::open(Some(root), &keys::TOP)?;
     let Some((name, design)) = design_of(top.section(&keys::FABRIC)?, catalog)? else {
         return Ok(None);
@@ -59,15 +66,21 @@ pub fn with_link_of_design(root: &Item, catalog: &Catalog) -> Result<Option<(Ite
         Field::top("link", item).text().is_ok_and(|own| folded(&own) != folded(&wanted))
     };
     let note = replaced.iter().any(differs).then(|| {
-        format!("fabric.design is {name}, so the link is taken as {wanted}, whatever rails.link says")
+        format!(
+            "fabric.design is {name}, so the link is taken as {wanted}, whatever rails.link says"
+        )
     });
     Ok(Some((root, note)))
 }
 
 impl<'a> FabricKeys<'a> {
     pub fn new(section: Section<'a>, catalog: &Catalog) -> Result<Self> {
-        let mut keys =
-            Self { section, design: ItemTable::new(), presets: ItemTable::new(), stand_ins: Vec::new() };
+        let mut keys = Self {
+            section,
+            design: ItemTable::new(),
+            presets: ItemTable::new(),
+            stand_ins: Vec::new(),
+        };
         if let Some((name, design)) = design_of(section, catalog)? {
             keys.lay_one("design", name, design);
             keys.design = std::mem::take(&mut keys.presets);

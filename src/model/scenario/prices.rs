@@ -1,4 +1,4 @@
-//! A list of prices: `nic = 1500`, or `nic = { 200G = 900, 400G = 1500 }`.
+//! A list of prices and of power: `nic = 1500`, or `nic = { 200G = 900, 400G = 1500 }`.
 
 use std::collections::BTreeMap;
 
@@ -8,29 +8,57 @@ use super::keys::TableKeys;
 use crate::base::error::{Error, Result};
 use crate::base::units::Rate;
 
-const PARTS: TableKeys = TableKeys { table: "prices", known: &["switch", "nic", "cable", "optic"] };
+const PRICES: TableKeys = TableKeys {
+    table: "prices",
+    known: &["switch", "nic", "cable", "optic", "copper", "long_optic", "watts"],
+};
+const WATTS: TableKeys =
+    TableKeys { table: "watts", known: &["switch", "nic", "optic", "long_optic"] };
+/// Parts that a list may leave out, each with the part whose figure it then takes.
+const VARIETIES: [(&str, &str); 2] = [("copper", "cable"), ("long_optic", "optic")];
 
-/// By part: each rate with its price. No rate stands for any.
-pub type PriceList = BTreeMap<&'static str, Vec<(Option<Rate>, f64)>>;
+/// By part: each rate with its figure. No rate stands for any.
+pub type PartFigures = BTreeMap<&'static str, Vec<(Option<Rate>, f64)>>;
+
+pub struct PriceList {
+    pub prices: PartFigures,
+    /// Cables draw no power, and are not in it.
+    pub watts: Option<PartFigures>,
+}
 
 pub fn read_prices(name: &str, text: &str) -> Result<PriceList> {
     let root = document::parse(name, text)?;
-    let section = Section::open(Some(&root), &PARTS)?;
-    let mut list = PriceList::new();
-    let price =
+    let section = Section::open(Some(&root), &PRICES)?;
+    let parts = PRICES.known.iter().filter(|&&key| key != WATTS.table);
+    let watts = |_| read_figures(name, section.section(&WATTS)?, WATTS.table, WATTS.known.iter());
+    Ok(PriceList {
+        prices: read_figures(name, section, PRICES.table, parts)?,
+        watts: section.get(WATTS.table).map(watts).transpose()?,
+    })
+}
+
+fn read_figures<'a>(
+    name: &str,
+    section: Section,
+    what: &str,
+    parts: impl Iterator<Item = &'a &'static str>,
+) -> Result<PartFigures> {
+    let mut list = PartFigures::new();
+    let figure =
         |field: Field| if field.text()?.parse() == Ok(0.0) { Ok(0.0) } else { field.positive() };
-    for &part in PARTS.known {
-        let field = section.get(part).ok_or_else(|| {
-            Error::bad_input(format!("the prices lack `{part}`; write 0 if it is not to count"))
+    for &part in parts {
+        let plain = VARIETIES.iter().find(|own| own.0 == part).and_then(|own| section.get(own.1));
+        let field = section.get(part).or(plain).ok_or_else(|| {
+            Error::bad_input(format!("the {what} lack `{part}`; write 0 if it is not to count"))
                 .at(&name)
         })?;
-        let prices = match field.entries() {
+        let figures = match field.entries() {
             Ok(rates) => rates
-                .map(|(rate, own)| Ok((Some(own.blame(rate.parse())?), price(own)?)))
+                .map(|(rate, own)| Ok((Some(own.blame(rate.parse())?), figure(own)?)))
                 .collect::<Result<_>>()?,
-            Err(_) => vec![(None, price(field)?)],
+            Err(_) => vec![(None, figure(field)?)],
         };
-        list.insert(part, prices);
+        list.insert(part, figures);
     }
     Ok(list)
 }

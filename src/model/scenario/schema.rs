@@ -3,7 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::{self, TableKeys};
-use super::{FaultKind, Routing, Statistic, Topology, AcrossPlanes, FlowControl, PathChoice, Recovery};
+use super::{
+    AcrossPlanes, FaultKind, FlowControl, PathChoice, Recovery, Routing, Statistic, Topology,
+};
 use crate::model::catalog::{Catalog, Interconnect};
 use crate::model::operation::{DataType, Op, Operator};
 

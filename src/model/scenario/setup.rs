@@ -72,8 +72,9 @@ impl Setup {
         let mut fabric = FabricSpec::read(fabric, &node, &widest, catalog, &mut assumed)?;
         fabric.stated.notes.extend(with_design.as_ref().and_then(|own| own.1.clone()));
         let library = LibrarySpec::read(library, &node, fabric.sharp, catalog, &mut assumed)?;
-        let mut faults =
-            top.read("fault", |f| Fault::read_all(f, &node, &widest, fabric.planes))?.unwrap_or_default();
+        let mut faults = top
+            .read("fault", |f| Fault::read_all(f, &node, &widest, fabric.planes))?
+            .unwrap_or_default();
         faults.extend(random_faults);
         let mut setup = Self { node, rails, groups, fabric, library, faults, assumed };
         setup.obey_hardware_variables();

@@ -37,7 +37,8 @@ impl Holds {
 
     /// For a run that is so many times as long.
     pub fn scaled(self, factor: f64) -> Self {
-        let [longest, held, busy] = [self.longest, self.held, self.busy].map(|times| times.map(|time| time * factor));
+        let [longest, held, busy] =
+            [self.longest, self.held, self.busy].map(|times| times.map(|time| time * factor));
         Self { longest, held, busy, ..self }
     }
 

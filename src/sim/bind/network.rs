@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 use super::node::BoundGpu;
 use super::transport::Crossing;
 use super::{
-    Binder, Direction, FabricModel, Hold, Load, NodePart, Path, Redirection, Resource, ResourceId, Stall, Wire, WireRoute,
+    Binder, Direction, FabricModel, Hold, Load, NodePart, Path, Redirection, Resource, ResourceId,
+    Stall, Wire, WireRoute,
 };
 use crate::base::error::Result;
 use crate::base::random::{below, mix};
@@ -130,12 +131,20 @@ impl Binder<'_> {
         let mut longest = Crossing::default();
         let mut lost_share: f64 = 0.0;
         for &pair in used {
-            let crossing = self.load_pair(pair, transfer, if self.has_packets() { 0 } else { epoch }, &mut path.forward)?;
+            let crossing = self.load_pair(
+                pair,
+                transfer,
+                if self.has_packets() { 0 } else { epoch },
+                &mut path.forward,
+            )?;
             if epoch > 0 && !self.has_packets() {
                 lost_share = lost_share.max(self.add_stall(pair, crossing, epoch, path));
             }
             let bit_error_rate = longest.bit_error_rate.max(crossing.bit_error_rate);
-            longest = Crossing { bit_error_rate, ..if crossing.flight > longest.flight { crossing } else { longest } };
+            longest = Crossing {
+                bit_error_rate,
+                ..if crossing.flight > longest.flight { crossing } else { longest }
+            };
         }
         divide(&mut path.forward[start..], used.len());
         let BoundGpu { job, class, .. } = ends[0];
@@ -164,7 +173,13 @@ impl Binder<'_> {
 
     /// Loads the ways of a queue pair in the planes that it takes. One that has no way left keeps
     /// those that it had at the start, on which it stalls.
-    fn load_pair(&self, pair: QueuePair, transfer: &Transfer, epoch: usize, phase: &mut Vec<Load>) -> Result<Crossing> {
+    fn load_pair(
+        &self,
+        pair: QueuePair,
+        transfer: &Transfer,
+        epoch: usize,
+        phase: &mut Vec<Load>,
+    ) -> Result<Crossing> {
         let router = &self.site.router;
         let start = phase.len();
         let planes = match router.spec.spans_planes() {
@@ -173,7 +188,13 @@ impl Binder<'_> {
         };
         let mut crossing = Crossing::default();
         for &plane in &planes {
-            match self.load_route(QueuePair { plane, ..pair }, transfer.blocks, self.wire_ratio(transfer), epoch, phase) {
+            match self.load_route(
+                QueuePair { plane, ..pair },
+                transfer.blocks,
+                self.wire_ratio(transfer),
+                epoch,
+                phase,
+            ) {
                 Ok(own) => crossing = own,
                 Err(_) if epoch > 0 => {
                     phase.truncate(start);
@@ -260,7 +281,8 @@ impl Binder<'_> {
             false => self.site.router.live_planes(pair(0, [0; 4]), 0),
         };
         let sender = if route.shared { u64::MAX } else { from.gpu.0.into() };
-        let numbered = (0..route.queue_pairs).flat_map(|index| planes.iter().map(move |&plane| (index, plane)));
+        let numbered = (0..route.queue_pairs)
+            .flat_map(|index| planes.iter().map(move |&plane| (index, plane)));
         let pairs: SmallVec<_> = numbered
             .map(|(index, plane)| {
                 pair(plane, [sender, to.gpu.0.into(), transfer.copy.channel.into(), index.into()])
@@ -281,8 +303,11 @@ impl Binder<'_> {
     fn wire_ratio(&self, transfer: &Transfer) -> f64 {
         let spec = &self.site.setup.fabric;
         // HPCC keeps part of every link free, which comes to the same as more bytes.
-        let usable = if let Some(Rule::Hpcc(hpcc)) = spec.transport.rule() { hpcc.utilization } else { 1.0 };
-        transfer.copy.protocol.wire_ratio() * (1.0 + spec.transport.header.as_f64() / spec.mtu.as_f64()) / usable
+        let usable =
+            if let Some(Rule::Hpcc(hpcc)) = spec.transport.rule() { hpcc.utilization } else { 1.0 };
+        transfer.copy.protocol.wire_ratio()
+            * (1.0 + spec.transport.header.as_f64() / spec.mtu.as_f64())
+            / usable
     }
 
     /// For each byte on a link that runs at this rate, or as fast as its credits come back.
@@ -318,8 +343,12 @@ impl Binder<'_> {
     pub fn load_pool(&self, pool: UplinkPool, share: f64, epoch: usize) -> Load {
         let Site { router, cluster, .. } = self.site;
         let pod = &cluster.fabric.pods[pool.pod];
-        let links = router.uplinks(epoch)[pool.pod].capacity * router.share_that_credits_allow(pod.first_uplink);
-        Load::new(self.resources.of_pool(pool), router.spec.uplink_rate.scaled(links).byte_cost() * share)
+        let links = router.uplinks(epoch)[pool.pod].capacity
+            * router.share_that_credits_allow(pod.first_uplink);
+        Load::new(
+            self.resources.of_pool(pool),
+            router.spec.uplink_rate.scaled(links).byte_cost() * share,
+        )
     }
 
     /// Adds the links between two leaves of a Clos that meet so many tiers up.
@@ -327,7 +356,9 @@ impl Binder<'_> {
         let spec = &self.site.setup.fabric;
         let links = 2.0 * height as f64;
         for (below, above) in (1..=height).map(|tier| (spec.tier(tier - 1), spec.tier(tier))) {
-            crossing.flight += (above.link_delay + above.link_delay + above.switch_delay + below.switch_delay).into();
+            crossing.flight +=
+                (above.link_delay + above.link_delay + above.switch_delay + below.switch_delay)
+                    .into();
         }
         crossing.sending += spec.uplink_rate.byte_cost().of(spec.packet().as_f64()) * links;
         if !spec.transport.has_link_retry {
@@ -353,7 +384,9 @@ impl Binder<'_> {
             }
             crossing
         };
-        if let (Blocks::Redirected { receiver }, FabricModel::Custom(uplinks)) = (blocks, self.fabric_model) {
+        if let (Blocks::Redirected { receiver }, FabricModel::Custom(uplinks)) =
+            (blocks, self.fabric_model)
+        {
             let access = router.access(pair, epoch)?;
             let mut crossing = whole(&[access.up, access.down]);
             let route = Redirection { pair, access, receiver, wire_ratio: share };
@@ -368,7 +401,18 @@ impl Binder<'_> {
         let mut crossing = whole(&[access.up, access.down]);
         if self.is_pooled {
             let pools = router.pools(pair, access, epoch)?;
-            phase.extend(pools.iter().map(|&pool| self.load_pool(pool, share, epoch)));
+            if let [near, far, ..] = pools[..] {
+                let crowding = router
+                    .crowding([near.pod, far.pod], epoch)
+                    .into_iter()
+                    .chain(std::iter::repeat(1.0));
+                phase.extend(
+                    pools
+                        .iter()
+                        .zip(crowding)
+                        .map(|(&pool, times)| self.load_pool(pool, share * times, epoch)),
+                );
+            }
             self.climb(&mut crossing, pools.len() / 2);
             return Ok(crossing);
         }
@@ -379,7 +423,12 @@ impl Binder<'_> {
         Ok(crossing)
     }
 
-    fn spread_shares(&self, pair: QueuePair, leaves: [NodeIndex; 2], epoch: usize) -> Result<Rc<Shares>> {
+    fn spread_shares(
+        &self,
+        pair: QueuePair,
+        leaves: [NodeIndex; 2],
+        epoch: usize,
+    ) -> Result<Rc<Shares>> {
         let router = &self.site.router;
         let routes = &mut *self.spread.borrow_mut();
         if let Some(shares) = routes.known.get(&(leaves, epoch)) {
@@ -387,7 +436,9 @@ impl Binder<'_> {
         }
         let mut shares = router.shares(pair, epoch)?;
         if self.detour_share > 0.0 && !shares.is_empty() {
-            let weighed = |shares: Shares, weight: f64| shares.into_iter().map(move |(link, part)| (link, part * weight));
+            let weighed = |shares: Shares, weight: f64| {
+                shares.into_iter().map(move |(link, part)| (link, part * weight))
+            };
             let detours = weighed(router.detour_shares(pair, epoch)?, self.detour_share);
             shares = weighed(shares, 1.0 - self.detour_share).chain(detours).collect();
         }
@@ -463,7 +514,11 @@ impl Binder<'_> {
             if streams { streaming } else { low_latency.max(streaming) },
             path,
         );
-        path.wire = self.has_packets().then_some(Wire { route: WireRoute::Sharp { tree: id, member, direction }, job: end.job, class: end.class });
+        path.wire = self.has_packets().then_some(Wire {
+            route: WireRoute::Sharp { tree: id, member, direction },
+            job: end.job,
+            class: end.class,
+        });
         // Up and down together make one network step.
         let nics = end.costs.nics[using.nic.index()].latency;
         path.latency += nics / 2.0 + if self.has_packets() { Delay::ZERO } else { flight };

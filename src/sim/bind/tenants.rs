@@ -24,13 +24,18 @@ struct Presence {
 
 impl Presence {
     fn add(&mut self, call: &BoundOperation, send: &Transfer) {
-        let (End::Gpu(from), End::Gpu(to), Via::Net(route)) = (send.from, send.to, send.via) else { return };
+        let (End::Gpu(from), End::Gpu(to), Via::Net(route)) = (send.from, send.to, send.via) else {
+            return;
+        };
         let node = call.ranks[from.index()].0;
         self.flows += 1.0;
         self.window_bytes += (send.slice_bytes() * f64::from(send.window)).min(send.bytes.as_f64());
         self.nics.insert((node, route.out.nic));
         let owner = (!route.shared).then_some(from);
-        self.queue_pairs.extend((0..route.queue_pairs).map(|own| (node, route.out.nic, owner, to, send.copy.channel, own)));
+        self.queue_pairs.extend(
+            (0..route.queue_pairs)
+                .map(|own| (node, route.out.nic, owner, to, send.copy.channel, own)),
+        );
     }
 }
 
@@ -43,21 +48,31 @@ impl Binder<'_> {
         let transport = &spec.transport;
         let present = self.presences(jobs);
         let mut nodes = BTreeSet::new();
-        let share_nodes = present.iter().flat_map(|job| &job.nodes).any(|&node| !nodes.insert(node));
+        let share_nodes =
+            present.iter().flat_map(|job| &job.nodes).any(|&node| !nodes.insert(node));
         let claim = |job: &Presence| match transport.flow_control {
             _ if share_nodes => job.flows,
             _ if transport.congestion.is_some() => job.queue_pairs.len() as f64,
             FlowControl::Credit => job.nics.len() as f64,
             _ => {
-                let window = spec.send_window().map_or(f64::INFINITY, |packets| f64::from(packets) * spec.mtu.as_f64());
+                let window = spec
+                    .send_window()
+                    .map_or(f64::INFINITY, |packets| f64::from(packets) * spec.mtu.as_f64());
                 job.window_bytes.min(window * job.queue_pairs.len() as f64)
             }
         };
         let weight = |job: &Presence| {
-            let of_class: f64 = present.iter().filter(|other| other.class == job.class).map(claim).sum();
-            let later_strict = transport.classes[job.class..].iter().filter(|class| class.weight.is_none()).count();
-            let heaviest = transport.classes.iter().filter_map(|class| class.weight).fold(1.0, f64::max);
-            let class = transport.classes[job.class].weight.unwrap_or(heaviest * STRICT.powi(later_strict.min(3) as i32));
+            let of_class: f64 =
+                present.iter().filter(|other| other.class == job.class).map(claim).sum();
+            let later_strict = transport.classes[job.class..]
+                .iter()
+                .filter(|class| class.weight.is_none())
+                .count();
+            let heaviest =
+                transport.classes.iter().filter_map(|class| class.weight).fold(1.0, f64::max);
+            let class = transport.classes[job.class]
+                .weight
+                .unwrap_or(heaviest * STRICT.powi(later_strict.min(3) as i32));
             (job.flows > 0.0).then(|| class * claim(job) / of_class / job.flows)
         };
         let weights: Vec<Option<f64>> = present.iter().map(weight).collect();

@@ -47,7 +47,8 @@ impl Binder<'_> {
         crossing.flight += Delay::from(fabric.flight(link)) * part;
         crossing.sending += fabric.graph[link].rate.byte_cost().of(spec.packet().as_f64()) * part;
         if self.has_bit_errors && !spec.transport.has_link_retry {
-            crossing.bit_error_rate += part * fabric.bit_error_rate(link, epoch, spec.transport.bit_error_rate);
+            crossing.bit_error_rate +=
+                part * fabric.bit_error_rate(link, epoch, spec.transport.bit_error_rate);
         }
     }
 
@@ -58,7 +59,13 @@ impl Binder<'_> {
 
     /// Gives a path the stall of this queue pair, if it is the longer. Returns the share of its
     /// packets that go on being lost.
-    pub(super) fn add_stall(&self, pair: QueuePair, crossing: Crossing, epoch: usize, path: &mut Path) -> f64 {
+    pub(super) fn add_stall(
+        &self,
+        pair: QueuePair,
+        crossing: Crossing,
+        epoch: usize,
+        path: &mut Path,
+    ) -> f64 {
         let router = &self.site.router;
         let spec = &router.spec;
         let outage = router.outage(pair, epoch);
@@ -96,20 +103,24 @@ impl Binder<'_> {
         let per_byte = |each_packet: Delay| each_packet.per(payload * queue_pairs as f64);
         let packets = (transfer.bytes.as_f64() / payload / queue_pairs as f64).ceil();
         let window = spec.send_window().map_or(f64::INFINITY, f64::from);
-        let damaged = -(8.0 * spec.packet().as_f64() * (-crossing.bit_error_rate.min(1.0)).ln_1p()).exp_m1();
+        let damaged =
+            -(8.0 * spec.packet().as_f64() * (-crossing.bit_error_rate.min(1.0)).ln_1p()).exp_m1();
         let loss = 1.0 - (1.0 - transport.loss) * (1.0 - damaged) * (1.0 - lost_share);
         if loss == 0.0 {
             // The last window is sent, and waits for nothing.
             let waits = (packets / window).ceil() - 1.0;
             let each_packet = (round_trip * waits + sending * (packets - waits * window)) / packets;
-            return (waits > 0.0 && round_trip > sending * window).then(|| (per_byte(each_packet), Hold::Window));
+            return (waits > 0.0 && round_trip > sending * window)
+                .then(|| (per_byte(each_packet), Hold::Window));
         }
         // A hole holds up all that the library or the NIC has in flight behind it.
         let in_slices = (f64::from(transfer.window) / f64::from(transfer.slices)).min(1.0);
         let burst = (packets * in_slices).ceil().min(window);
         let timeout = Delay::from(self.timer(crossing).first);
         let each_packet = if spec.reorders() || transport.recovery == Recovery::Uet {
-            let rounds: f64 = (1..=transport.retries.max(64) as i32).map(|round| 1.0 - (1.0 - loss.powi(round)).powf(burst)).sum();
+            let rounds: f64 = (1..=transport.retries.max(64) as i32)
+                .map(|round| 1.0 - (1.0 - loss.powi(round)).powf(burst))
+                .sum();
             (sending * burst).max(round_trip) / burst + timeout * (rounds / burst)
         } else {
             // A NAK finds all but a burst's last packet, and one that is lost again.

@@ -65,7 +65,12 @@ impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
     fn advance(&mut self, limit: Option<Picos>, arrivals: &mut Arrivals) -> Result<Option<Picos>> {
         let finish =
             self.fluid.next_finish().map(|(time, flow)| (time, time - flow.pending.started));
-        let others = self.in_flight.next_time().into_iter().chain(limit).chain(self.stalled.keys().next().copied());
+        let others = self
+            .in_flight
+            .next_time()
+            .into_iter()
+            .chain(limit)
+            .chain(self.stalled.keys().next().copied());
         let next = others.map(|time| (time, self.latest_life)).chain(finish).min();
         let Some((time, life)) = next else { return Ok(None) };
         self.latest_life = life;
@@ -202,7 +207,13 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             self.add_background_loads(pending.handle, &mut flow)?;
             let tail = FlowTail::Shaped(Box::new(flow.shape));
             let running = RunningFlow { pending, whole_bytes: flow.bytes, tail };
-            self.fluid.add(&flow.loads, pending.share_left * flow.bytes, flow.cap, self.binder.weight(pending.handle.operation), running);
+            self.fluid.add(
+                &flow.loads,
+                pending.share_left * flow.bytes,
+                flow.cap,
+                self.binder.weight(pending.handle.operation),
+                running,
+            );
         }
         Ok(())
     }

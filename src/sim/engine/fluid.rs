@@ -43,7 +43,7 @@ impl<T> Fluid<T> {
         weight: f64,
         tag: T,
     ) {
-        let id = self.shares.add_weighted(loads, cap, weight);
+        let id = self.shares.add(loads, cap, weight);
         let flow = FlowProgress {
             tag: Some(tag),
             bytes_left: bytes,

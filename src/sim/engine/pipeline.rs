@@ -250,7 +250,8 @@ impl BoundStages {
         StageFlow {
             loads,
             bytes: slice_bytes * f64::from(slices),
-            cap: slice_bytes / hops.iter().map(|hop| hop.least_period).fold(shape.least_period(), f64::max),
+            cap: slice_bytes
+                / hops.iter().map(|hop| hop.least_period).fold(shape.least_period(), f64::max),
             shape,
         }
     }

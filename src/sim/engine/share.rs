@@ -88,14 +88,14 @@ impl MaxMinSolver {
         Self { resources: vec![SharedResource::default(); resources], ..Self::default() }
     }
 
-    /// Adds a flow that never goes faster than `cap`. It has no rate until the next [`Self::solve`].
-    #[allow(dead_code)]
-    pub fn add<'a>(&mut self, loads: impl IntoIterator<Item = &'a Load>, cap: f64) -> FlowId {
-        self.add_weighted(loads, cap, 1.0)
-    }
-
-    /// The same for one that counts as `weight` flows, of which [`Self::solve`] gives the rate of one.
-    pub fn add_weighted<'a>(&mut self, loads: impl IntoIterator<Item = &'a Load>, cap: f64, weight: f64) -> FlowId {
+    /// Adds a flow that never goes faster than `cap`, and counts as `weight` flows. It has no rate
+    /// until the next [`Self::solve`], which gives the rate of one of those.
+    pub fn add<'a>(
+        &mut self,
+        loads: impl IntoIterator<Item = &'a Load>,
+        cap: f64,
+        weight: f64,
+    ) -> FlowId {
         let id = self.spare_flows.pop().unwrap_or_else(|| {
             self.flows.push(SharedFlow::default());
             FlowId::new(self.flows.len() - 1)

@@ -117,12 +117,10 @@ impl<'a, B: Bind, T: NicTransport> TransferEngine<'a> for SliceEngine<'a, B, T> 
         while let Some((_, event)) = self.events.pop_by(now) {
             match event {
                 SliceEvent::BeginToArrive(id) => self.stepper.began_to_arrive(id),
-                SliceEvent::Arrive(id) => {
-                    match self.stepper.arrived(id) {
-                        Some(handle) => arrivals.push((now, handle)),
-                        None => self.release_downstream(id)?,
-                    }
-                }
+                SliceEvent::Arrive(id) => match self.stepper.arrived(id) {
+                    Some(handle) => arrivals.push((now, handle)),
+                    None => self.release_downstream(id)?,
+                },
                 SliceEvent::Credit(id) => self.stepper.credited(id),
             }
         }
@@ -212,8 +210,12 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         if slice == 0 {
             let path = std::mem::take(&mut connection.path);
             let weight = self.binder.weight(self.stepper.handle(id).operation);
-            *connection =
-                Connection { path, slice_bytes: transfer.slice_bytes(), weight, ..Connection::default() };
+            *connection = Connection {
+                path,
+                slice_bytes: transfer.slice_bytes(),
+                weight,
+                ..Connection::default()
+            };
         } else if connection.epoch == self.epoch {
             return Ok(());
         }
@@ -237,7 +239,8 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             return self.finish_phase(id, phase);
         }
         self.usage.record(loads, *slice_bytes);
-        let cap = if matches!(phase, SliceStep::Forward) { path.rate_limit() } else { f64::INFINITY };
+        let cap =
+            if matches!(phase, SliceStep::Forward) { path.rate_limit() } else { f64::INFINITY };
         match &mut self.service {
             Service::Fairly(fluid) => fluid.add(loads, *slice_bytes, cap, *weight, (id, phase)),
             Service::InTurn(turns) => turns.add(loads, *slice_bytes, self.now, (id, phase)),

@@ -31,6 +31,7 @@ fn processor_sharing_gives_the_same_mean_time_for_any_sizes() {
                 &link,
                 if equal_sizes { MEAN_BYTES } else { exponential(MEAN_BYTES) },
                 f64::INFINITY,
+                1.0,
                 arrival,
             );
             fluid.settle(arrival);
@@ -50,7 +51,7 @@ fn max_min_gives_the_spare_to_the_flow_that_can_use_it() {
     for links in [&[0][..], &[0, 1], &[1], &[1]] {
         let loads: Vec<Load> =
             links.iter().map(|&link| Load::new(ResourceId(link), ByteCost(1.0))).collect();
-        shares.add(&loads, f64::INFINITY);
+        shares.add(&loads, f64::INFINITY, 1.0);
     }
     let mut rates = [0.0; 4];
     shares.solve(|flow, rate| rates[flow.index()] = rate);
@@ -103,7 +104,7 @@ proptest! {
             let load = |_| Load::new(ResourceId::new(random.below(resources)), ByteCost([1.0, 1.0, 0.5, 3.0][random.below(4)]));
             flows.push((FlowId::new(flow), (0..1 + flow % 4).map(load).collect(), f64::INFINITY));
             left.push((1 + random.below(20)) as f64);
-            fluid.add(&flows[flow].1, left[flow] * UNIT, f64::INFINITY, flow);
+            fluid.add(&flows[flow].1, left[flow] * UNIT, f64::INFINITY, 1.0, flow);
         }
         let (mut finishes, mut now) = (vec![0.0; count], 0.0);
         fluid.settle(Picos::ZERO);
@@ -134,7 +135,7 @@ proptest! {
                 let load = |_| Load::new(ResourceId::new(random.below(resources)), ByteCost([1.0, 1.0, 0.5, 3.0][random.below(4)]));
                 let loads: Vec<Load> = (0..1 + flows.len() % 3).map(load).collect();
                 let cap = [f64::INFINITY, f64::INFINITY, 0.1, 0.25][random.below(4)];
-                flows.push((shares.add(&loads, cap), loads, cap));
+                flows.push((shares.add(&loads, cap, 1.0), loads, cap));
             }
             shares.solve(|flow, rate| rates[flow.index()] = rate);
             for ((flow, ..), expected) in flows.iter().zip(plain_max_min(&flows, resources)) {

@@ -9,8 +9,8 @@ use crate::model::catalog::Interconnect;
 use crate::model::operation::Op;
 use crate::model::profile::Profile;
 use crate::model::routing::Headroom;
-use crate::sim::site::Site;
 use crate::model::scenario::{Case, FaultTarget, LibraryKind, LinkKind, Recovery, Routing};
+use crate::sim::site::Site;
 
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
 const MAY_EVEN_RAILS: [&str; 2] = ["NCCL_PXN_DISABLE=1", "NCCL_NCHANNELS_PER_NET_PEER=16"];
@@ -134,21 +134,24 @@ pub(super) fn notes(
             settings => format!("{UNEVEN_RAILS}; {settings} may even them"),
         });
     }
-    if is_fluid
-        && let Some(why) = beyond_fluid(case, explanation, flows.unwrap_or_default())
-    {
+    if is_fluid && let Some(why) = beyond_fluid(case, explanation, flows.unwrap_or_default()) {
         notes.push(format!("{why}, and the flow engine shows no queues, pauses or drops; use the packet engine (--engine packet)"));
     }
     notes
 }
 
 /// Of a result that the transport shapes, as it does where it `has_queues`; or that names a design.
-pub(super) fn on_transport(site: &Site, explanation: &Explanation, has_queues: bool) -> Vec<String> {
+pub(super) fn on_transport(
+    site: &Site,
+    explanation: &Explanation,
+    has_queues: bool,
+) -> Vec<String> {
     let spec = &site.setup.fabric;
     if !explanation.uses(BottleneckKind::Nic) || !(has_queues || spec.stated.has("design")) {
         return Vec::new();
     }
-    let stand_ins = spec.transport.stand_ins.iter().map(|what| format!("this rests on a stand-in: {what}"));
+    let stand_ins =
+        spec.transport.stand_ins.iter().map(|what| format!("this rests on a stand-in: {what}"));
     stand_ins.chain(Headroom::of(&site.router).shortfall()).collect()
 }
 

@@ -1,12 +1,13 @@
 //! One case's part of a finished run, as a prediction held against its ceiling.
 
-use super::congestion::Doubt;
 use super::simulation::TimedRun;
 use super::{
-    Engine, Explanation, FlowTime, Model, Prediction, Simulation, Split, band_of, caveats, idle_keys,
+    Engine, Explanation, FlowTime, Model, Prediction, Simulation, Split, band_of, caveats,
+    idle_keys,
 };
 use crate::base::error::{Error, Result};
 use crate::base::units::{Bytes, JobId, Picos};
+use crate::model::profile::Band;
 use crate::model::scenario::Buffers;
 use crate::sim::bind::Bind;
 use crate::sim::schedule::{End, Stage, Stream};
@@ -14,6 +15,15 @@ use crate::sim::workload::PlacedCase;
 
 const CLAMPED: &str = "the shortcut's estimate was above the ceiling, so the result is clamped to \
                        the ceiling; a real run will be slower";
+
+/// The whole simulation's busbw over a shortcut's, at its ends, where links are down and routing
+/// does not even that out. `docs/performance.md` has the trials.
+const BAND_OF_UNEVEN_DAMAGE: Band = [0.78, 1.08];
+
+/// Independent errors add as squares, in logarithms.
+fn with_error([low, high]: Band, other: Band) -> Band {
+    [(-low.ln().hypot(other[0].ln())).exp(), high.ln().hypot(other[1].ln()).exp()]
+}
 
 impl Simulation<'_> {
     pub(super) fn conclude(
@@ -35,11 +45,12 @@ impl Simulation<'_> {
         let ceiling = ceiling.as_ref();
         let ceiling_gbs = ceiling.map_or(0.0, |ceiling| ceiling.busbw_gbs);
         // A sample may miss the narrowest cut, which limits the whole all the same.
-        let least_us = if (run.approximations.is_empty() && run.congestion.is_none()) || ceiling_gbs == 0.0 {
-            0.0
-        } else {
-            case.busbw_gbs(size, 1.0) / ceiling_gbs
-        };
+        let least_us =
+            if (run.approximations.is_empty() && run.congestion.is_none()) || ceiling_gbs == 0.0 {
+                0.0
+            } else {
+                case.busbw_gbs(size, 1.0) / ceiling_gbs
+            };
         let least = Picos((least_us * 1e6).ceil() as u64);
         let is_clamped = time < least;
         let time = time.max(least);
@@ -55,8 +66,13 @@ impl Simulation<'_> {
         let bottleneck = explanation.bottleneck();
         let mut band = band_of(model.profile, case, size);
         if let Some(congestion) = &run.congestion {
-            // Independent errors add as squares, in logarithms.
-            band = [(0, -1.0), (1, 1.0)].map(|(end, sign): (usize, f64)| (sign * band[end].ln().hypot(congestion.band[end].ln())).exp());
+            band = with_error(band, congestion.band);
+        }
+        let router = &self.site.router;
+        let feels_damage =
+            router.pools_damage && (case.op.is_exchange() || bottleneck.is_of_fabric());
+        if !run.approximations.is_empty() && feels_damage && !router.evens_out_damage() {
+            band = with_error(band, BAND_OF_UNEVEN_DAMAGE);
         }
         let [low, high] = band.map(|end| busbw_gbs * end);
         let high =
@@ -81,7 +97,13 @@ impl Simulation<'_> {
         notes.extend(model.profile.notes.iter().cloned());
         let fabric = &self.site.cluster.fabric;
         let is_sampled = run.congestion.as_ref().is_some_and(|congestion| congestion.is_sampled);
-        notes.extend(idle_keys::notes(case, nodes, fabric, &explanation, packets.is_some() || is_sampled));
+        notes.extend(idle_keys::notes(
+            case,
+            nodes,
+            fabric,
+            &explanation,
+            packets.is_some() || is_sampled,
+        ));
         for (name, how) in &run.approximations {
             notes.push(format!("an inexact shortcut was taken ({name}): {how}"));
         }
@@ -117,7 +139,8 @@ impl Simulation<'_> {
             notes,
             explain: model.explain.then_some(explanation),
             shortcuts: shortcuts.chain(is_sampled.then_some("trains")).map(String::from).collect(),
-            is_in_doubt: !model.samples_congestion && run.congestion.as_ref().is_some_and(|own| own.doubt != Doubt::Control),
+            is_in_doubt: !model.samples_congestion
+                && run.congestion.as_ref().is_some_and(|own| own.doubt.is_worth_a_sample()),
             flaps: None,
             spread: None,
             method: Some(run.method),

@@ -8,7 +8,13 @@ use crate::model::scenario::{Case, Fault};
 const MICROS_A_DAY: f64 = 86_400e6;
 
 /// Each fault with a `per_day` is tried alone, beside the faults that have none.
-pub fn add_costs(cases: &[&Case], sizes: &[Bytes], seed: u64, results: &mut [Prediction], model: Model) -> Result<()> {
+pub fn add_costs(
+    cases: &[&Case],
+    sizes: &[Bytes],
+    seed: u64,
+    results: &mut [Prediction],
+    model: Model,
+) -> Result<()> {
     let (flaps, lasting): (Vec<Fault>, Vec<Fault>) =
         cases[0].setup.faults.iter().cloned().partition(|fault| fault.per_day.is_some());
     if flaps.is_empty() {
@@ -37,11 +43,14 @@ pub fn add_costs(cases: &[&Case], sizes: &[Bytes], seed: u64, results: &mut [Pre
                 results[job].notes.push("a fault with a `per_day` strikes after this call has ended, so its cost is left out; give it an earlier `at`".into());
                 continue;
             }
-            let kept = degraded.as_ref().map_or(0.0, |degraded| healthy.time_us / degraded[job].time_us);
-            let afterwards = (flap.until.micros() - struck.time_us).max(0.0) * (1.0 - kept.min(1.0));
+            let kept =
+                degraded.as_ref().map_or(0.0, |degraded| healthy.time_us / degraded[job].time_us);
+            let afterwards =
+                (flap.until.micros() - struck.time_us).max(0.0) * (1.0 - kept.min(1.0));
             let per_day = flap.per_day.expect("it is a flap");
             cost.per_day += per_day;
-            cost.lost_us_each += per_day * ((struck.time_us - healthy.time_us).max(0.0) + afterwards);
+            cost.lost_us_each +=
+                per_day * ((struck.time_us - healthy.time_us).max(0.0) + afterwards);
             if struck.busbw_gbs == 0.0 && healthy.busbw_gbs > 0.0 {
                 cost.failures_per_day += per_day;
             }
@@ -49,7 +58,11 @@ pub fn add_costs(cases: &[&Case], sizes: &[Bytes], seed: u64, results: &mut [Pre
     }
     for (result, cost) in results.iter_mut().zip(costs).filter(|own| own.1.per_day > 0.0) {
         let throughput_lost_percent = (100.0 * cost.lost_us_each / MICROS_A_DAY).min(100.0);
-        result.flaps = Some(FlapCost { lost_us_each: cost.lost_us_each / cost.per_day, throughput_lost_percent, ..cost });
+        result.flaps = Some(FlapCost {
+            lost_us_each: cost.lost_us_each / cost.per_day,
+            throughput_lost_percent,
+            ..cost
+        });
     }
     Ok(())
 }

@@ -77,7 +77,10 @@ impl<'a> Graph<'a> {
         let model = Model::new(&CATALOG, &profile);
         let costs = |host| Costs::new(model.profile, &CATALOG, host, self.case);
         let costs: Arc<[Costs]> = self.site.cluster.hosts.kinds.iter().map(costs).collect();
-        run(&planned, &Binder::new(&self.site, planned.bound_operations(|_| costs.clone()), fabric))
+        run(
+            &planned,
+            &Binder::new(&self.site, planned.bound_operations(|_| (costs.clone(), 0)), fabric),
+        )
     }
 
     /// By flows, with no fallback, and by slices.
@@ -93,8 +96,13 @@ impl<'a> Graph<'a> {
         let [flows, slices] = self.outcomes();
         let packets = self.with_binder(FabricModel::Packets, |planned, binder| {
             let settings = PacketSettings { ports: false, history: None, progress: None };
-            run::drive(planned, binder, &mut PacketEngine::new(binder, &binder.site.router, settings).unwrap(), None)
-                .unwrap()
+            run::drive(
+                planned,
+                binder,
+                &mut PacketEngine::new(binder, &binder.site.router, settings).unwrap(),
+                None,
+            )
+            .unwrap()
         });
         [flows, slices, packets].map(|outcome| outcome.end.micros())
     }

@@ -103,7 +103,10 @@ fn of_shape(spec: &FabricSpec, fabric: &Fabric) -> Reasons {
             reasons.push(("each cable has a delay of its own", "link_delay"));
         }
     } else if spec.topology == Topology::Dragonfly {
-        reasons.push(("a dragonfly has no spines", "tiers oversubscription leaf_uplinks spine_* spines"));
+        reasons.push((
+            "a dragonfly has no spines",
+            "tiers oversubscription leaf_uplinks spine_* spines",
+        ));
     } else if spec.topology == Topology::SingleSwitch {
         reasons.push(("fabric.topology is \"single-switch\"", CLOS));
     } else if spec.tiers == Some(1) {

@@ -59,7 +59,8 @@ impl Simulation<'_> {
     fn run_alone(&self, place: usize, size: Bytes, model: Model) -> Result<SoloRun> {
         let workload = self.workload_of(place, size);
         let plan = self.plan(&workload, None);
-        let run = self.run(&workload, &plan, &[], Model { ports: false, history: None, ..model })?;
+        let run =
+            self.run(&workload, &plan, &[], Model { ports: false, history: None, ..model })?;
         let usage = run.outcome.usage.iter().enumerate().filter(|own| own.1.busy > Delay::ZERO);
         Ok(SoloRun {
             time: run.outcome.end.max(Picos(1)),
@@ -128,7 +129,9 @@ pub(super) fn share_a_full_link(run: &TimedRun, solo_runs: &[SoloRun]) -> bool {
     let fabric = &run.binder.site.cluster.fabric;
     let shortest = run.outcome.jobs.iter().map(|job| job.time).min().unwrap_or_default();
     let mut used = std::collections::BTreeSet::new();
-    let resources = solo_runs.iter().flat_map(|solo| solo.usage.iter().map(|own| solo.resources.resource(own.0)));
+    let resources = solo_runs
+        .iter()
+        .flat_map(|solo| solo.usage.iter().map(|own| solo.resources.resource(own.0)));
     let mut between_switches = resources.filter(|resource| match *resource {
         Resource::OfNode(..) => false,
         Resource::Cable(link) => fabric.joins_switches(link),

@@ -172,7 +172,8 @@ impl<'a> Model<'a> {
         let rows = size_lists.len();
         let seeds = self.seeds_for(cases)?;
         // Of several seeds, only the median one is sampled.
-        let model = Self { samples_congestion: self.samples_congestion && seeds.len() == 1, ..self };
+        let model =
+            Self { samples_congestion: self.samples_congestion && seeds.len() == 1, ..self };
         let with_seed = |&seed: &u64| {
             self.check_in()?;
             let simulation = Simulation::new(cases, self.catalog, seed)?;
@@ -183,8 +184,12 @@ impl<'a> Model<'a> {
             let runs = |job: usize| Vec::from_iter(by_seed.iter().map(|rows| &rows[row][job]));
             let middle = median_seed(&runs(0));
             let is_in_doubt = by_seed[middle][row].iter().any(|own| own.is_in_doubt);
-            let sampled = match is_in_doubt && self.samples_congestion && !model.samples_congestion {
-                true => Some(Simulation::new(cases, self.catalog, seeds[middle])?.predict(&size_lists[row], self)?),
+            let sampled = match is_in_doubt && self.samples_congestion && !model.samples_congestion
+            {
+                true => Some(
+                    Simulation::new(cases, self.catalog, seeds[middle])?
+                        .predict(&size_lists[row], self)?,
+                ),
                 false => None,
             };
             let of_job = |job: usize| match &sampled {
@@ -306,10 +311,16 @@ fn over_seeds(middle: &Prediction, mut runs: Vec<&Prediction>, own_gbs: f64) -> 
     let widened = |model_gbs: f64, seed_gbs: f64| {
         (model_gbs / middle.busbw_gbs).ln().hypot((seed_gbs / middle.busbw_gbs).ln()).exp()
     };
-    let spread = Spread { seeds: runs.len(), min_gbs: gbs(0), median_gbs: middle.busbw_gbs, max_gbs: gbs(runs.len() - 1) };
+    let spread = Spread {
+        seeds: runs.len(),
+        min_gbs: gbs(0),
+        median_gbs: middle.busbw_gbs,
+        max_gbs: gbs(runs.len() - 1),
+    };
     Prediction {
         low_gbs: middle.busbw_gbs / widened(middle.low_gbs, gbs(tail)),
-        high_gbs: (middle.busbw_gbs * widened(middle.high_gbs, gbs(runs.len() - 1 - tail))).min(middle.ceiling_gbs),
+        high_gbs: (middle.busbw_gbs * widened(middle.high_gbs, gbs(runs.len() - 1 - tail)))
+            .min(middle.ceiling_gbs),
         spread: Some(spread),
         ..middle.clone()
     }

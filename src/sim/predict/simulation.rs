@@ -13,6 +13,7 @@ use crate::model::catalog::Catalog;
 use crate::model::ceiling::Ceiling;
 use crate::model::cluster::Cluster;
 use crate::model::profile::Classes;
+use crate::model::routing::Headroom;
 use crate::model::scenario::{Case, Setup};
 use crate::sim::bind::{Binder, Costs, FabricModel};
 use crate::sim::engine::packet::{self, PacketEngine, PacketReport, PacketSettings};
@@ -204,7 +205,11 @@ impl<'a> Simulation<'a> {
     }
 
     /// By flows. UGAL detours as much as pays, so under it this is the best of a few shares.
-    pub(super) fn by_best_detours<'b>(&'b self, planned: &'b PlannedWorkload, model: Model) -> Result<(Binder<'b>, Outcome)> {
+    pub(super) fn by_best_detours<'b>(
+        &'b self,
+        planned: &'b PlannedWorkload,
+        model: Model,
+    ) -> Result<(Binder<'b>, Outcome)> {
         let with_share = |share: f64| {
             let mut binder = self.binder(planned, FabricModel::Links, model);
             binder.detour_share = share;
@@ -275,6 +280,7 @@ impl<'a> Simulation<'a> {
                 Ok(self.timed(plan, binder, outcome, Engine::Slice))
             }
             Engine::Packet => {
+                Headroom::of(&self.site.router).admit()?;
                 if let Some(progress) = progress {
                     progress.add_work(network_bytes(planned));
                 }
@@ -305,7 +311,15 @@ impl<'a> Simulation<'a> {
             let how = "it took each block's live uplinks as one link";
             approximations.push((Approximation::Pooled, how.into()));
         }
-        TimedRun { planned: plan.planned(), binder, outcome, method, packets: None, approximations, congestion: None }
+        TimedRun {
+            planned: plan.planned(),
+            binder,
+            outcome,
+            method,
+            packets: None,
+            approximations,
+            congestion: None,
+        }
     }
 }
 

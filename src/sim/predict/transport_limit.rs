@@ -29,17 +29,36 @@ pub fn find(
         (
             BottleneckKind::Window,
             (waited.0 / time.as_f64()).min(1.0),
-            format!("the library's buffer for each channel, over a round trip of {} us", trimmed(round_trip.0 / 1e6, 0)),
+            format!(
+                "the library's buffer for each channel, over a round trip of {} us",
+                trimmed(round_trip.0 / 1e6, 0)
+            ),
         ),
-        (BottleneckKind::Window, share(Hold::Window), format!("the {window} packets that a queue pair keeps unacknowledged")),
-        (BottleneckKind::CongestionControl, share(Hold::CongestionControl), format!("{control} slows the senders")),
-        (BottleneckKind::Resends, share(Hold::Resends), "senders wait to send lost packets again".into()),
+        (
+            BottleneckKind::Window,
+            share(Hold::Window),
+            format!("the {window} packets that a queue pair keeps unacknowledged"),
+        ),
+        (
+            BottleneckKind::CongestionControl,
+            share(Hold::CongestionControl),
+            format!("{control} slows the senders"),
+        ),
+        (
+            BottleneckKind::Resends,
+            share(Hold::Resends),
+            "senders wait to send lost packets again".into(),
+        ),
     ];
     let is_stalled = share(Hold::Resends) >= BUSY_ENOUGH;
-    let candidates = limits.into_iter().filter(|own| !is_stalled || own.0 == BottleneckKind::Resends);
+    let candidates =
+        limits.into_iter().filter(|own| !is_stalled || own.0 == BottleneckKind::Resends);
     let (kind, utilization, name) = candidates.max_by(|a, b| a.1.total_cmp(&b.1))?;
     // Senders that a call leaves idle for much of the time are held for only the rest.
-    if busy < FULL && utilization >= BUSY_ENOUGH.min(1.0 - busy) && utilization >= busy.min(1.0 - busy) {
+    if busy < FULL
+        && utilization >= BUSY_ENOUGH.min(1.0 - busy)
+        && utilization >= busy.min(1.0 - busy)
+    {
         return Some(Bottleneck { kind: kind.into(), name, utilization });
     }
     let name = short_of_credits(site, resource).filter(|_| busy >= BUSY_ENOUGH)?;

@@ -14,13 +14,16 @@ pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
 /// Smaller calls are quick as they are.
 const MIN_RANKS_FOR_SYMMETRY: usize = 65;
 /// On more NICs than this, following each share of traffic round dead links takes too long.
-const MAX_NICS_UNPOOLED: usize = 2048;
+/// The larger limit is for routing whose pools would be over 5% off.
+const MAX_NICS_UNPOOLED: [usize; 2] = [8192, 2048];
 
 /// Whether each pod's live uplinks are to be taken as one link, though some are down or slow.
 pub fn pools_damage(cases: &[PlacedCase], router: &Router) -> bool {
     let allows = |placed: &PlacedCase| match placed.case.shortcuts {
         Shortcuts::Sample => true,
-        Shortcuts::Auto => router.fabric.nic_count() > MAX_NICS_UNPOOLED,
+        Shortcuts::Auto => {
+            router.fabric.nic_count() > MAX_NICS_UNPOOLED[usize::from(router.evens_out_damage())]
+        }
         Shortcuts::None => false,
     };
     cases.iter().all(allows) && router.is_damaged()

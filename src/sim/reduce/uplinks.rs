@@ -10,6 +10,9 @@ use crate::model::scenario::{Routing, Topology};
 use crate::sim::bind::{Binder, Load, Redirection, ResourceId, Uplinks};
 use crate::sim::site::Site;
 
+/// So many rounds, evenly spaced, show how the damage at the two ends of a path adds up.
+const ROUNDS_FOR_DAMAGE: usize = 8;
+
 pub struct SharedUplinks {
     /// Where each rank of the whole call is.
     whole: Arc<[Place]>,
@@ -61,14 +64,35 @@ fn tiers(site: &Site, whole: &[Place], sample: &[Place]) -> Vec<Tier> {
             .for_each(|(tier, pod)| ports_below[pod] = (tier, ports_below[pod].1 + 1.0));
     }
     let live = router.uplinks(0);
+    let leaves: Vec<usize> = (0..live.len())
+        .filter(|&pod| ports_below[pod].0 == 0 && ports_below[pod].1 > 0.0)
+        .collect();
     let sampled_ports = hosts(sample).flat_map(ports).count() as f64;
     let tier = |tier: usize| {
         let pods =
             (0..live.len()).filter(|&pod| ports_below[pod].0 == tier && ports_below[pod].1 > 0.0);
         let rate_share = pods.clone().map(|pod| live[pod].rate_share).fold(1.0, f64::min);
-        let (worst, each) = pods
-            .map(|pod| (pod, live[pod].capacity / ports_below[pod].1))
-            .min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let for_each_port = |pod: usize| live[pod].capacity / ports_below[pod].1;
+        let worst = pods.min_by(|&a, &b| for_each_port(a).total_cmp(&for_each_port(b)))?;
+        // A round lasts as long as its slowest pair of leaves takes.
+        let slowest_pair = |apart: usize| {
+            let pairs = leaves.iter().zip(leaves.iter().cycle().skip(apart));
+            let times = pairs.flat_map(|(&near, &far)| {
+                let pools = router.pools_between([near, far], 0).unwrap_or_default();
+                let crowding =
+                    router.crowding([near, far], 0).into_iter().chain(std::iter::repeat(1.0));
+                pools.into_iter().zip(crowding).skip(2 * tier).take(2)
+            });
+            times
+                .map(|(pool, times)| times / for_each_port(pool.pod))
+                .fold(1.0 / for_each_port(worst), f64::max)
+        };
+        let rounds = (0..ROUNDS_FOR_DAMAGE)
+            .map(|round| (2 * round + 1) * leaves.len() / (2 * ROUNDS_FOR_DAMAGE));
+        let each = match router.pools_damage {
+            true => ROUNDS_FOR_DAMAGE as f64 / rounds.map(slowest_pair).sum::<f64>(),
+            false => for_each_port(worst),
+        };
         let rails =
             if tier == 0 && setup.fabric.topology != Topology::Tor { fabric.rails } else { 1 };
         let capacity = each * sampled_ports / rails as f64;
@@ -142,7 +166,8 @@ impl Uplinks for SharedUplinks {
                 .fold(router.seed ^ pair.number, |hash, name| mix(hash) ^ name);
                 let mut load = |slot: usize, links: f64| {
                     let resource = ResourceId::new(first + set * tier.each_set() + slot);
-                    let by_credits = router.share_that_credits_allow(router.fabric.pods[tier.worst].first_uplink);
+                    let by_credits = router
+                        .share_that_credits_allow(router.fabric.pods[tier.worst].first_uplink);
                     let rate = binder.site.setup.fabric.uplink_rate.scaled(links * by_credits);
                     phase.push(Load::new(resource, rate.byte_cost() * wire_ratio));
                 };

@@ -289,7 +289,11 @@ impl JobProgress {
     fn time(&self, foreground_end: Picos) -> JobTime {
         let counted = self.ends.partition_point(|&end| end <= foreground_end).max(1);
         let total = self.ends.get(counted - 1).copied().unwrap_or_default();
-        JobTime { time: Picos(total.0 / counted as u64), iterations: self.ends.len(), has_failed: self.unfinished_ranks > 0 }
+        JobTime {
+            time: Picos(total.0 / counted as u64),
+            iterations: self.ends.len(),
+            has_failed: self.unfinished_ranks > 0,
+        }
     }
 }
 

@@ -11,7 +11,11 @@ impl Transfer {
         let kept = (f64::from(self.slices) * part).round() as u32;
         let slices = kept.max(self.slices.min(2 * u32::from(self.window)));
         let is_plain_write = self.slices == 1 && self.window == 1;
-        let bytes = if is_plain_write { self.bytes.as_f64() * part } else { self.slice_bytes() * f64::from(slices) };
+        let bytes = if is_plain_write {
+            self.bytes.as_f64() * part
+        } else {
+            self.slice_bytes() * f64::from(slices)
+        };
         self.slices = slices;
         self.bytes = Bytes(bytes.ceil() as u64);
     }
@@ -40,13 +44,16 @@ impl Schedule {
                 match stage {
                     Stage::Ring(ring) => ring.hops.iter_mut().for_each(|hop| hop.shorten(part)),
                     Stage::Single(send) => send.shorten(part),
-                    Stage::Rounds(rounds) => *rounds = Arc::new(ShortRounds { whole: rounds.clone(), part }),
+                    Stage::Rounds(rounds) => {
+                        *rounds = Arc::new(ShortRounds { whole: rounds.clone(), part })
+                    }
                     Stage::Pipeline(hops) => {
                         let mut first = hops[0].send;
                         first.shorten(part);
                         // Its hops must all have as many slices.
                         for send in hops.iter_mut().map(|hop| &mut hop.send) {
-                            send.bytes = Bytes((send.slice_bytes() * f64::from(first.slices)).ceil() as u64);
+                            send.bytes =
+                                Bytes((send.slice_bytes() * f64::from(first.slices)).ceil() as u64);
                             send.slices = first.slices;
                         }
                     }

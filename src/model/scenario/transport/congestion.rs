@@ -121,7 +121,8 @@ impl Congestion {
                 utilization: keys.get("hpcc_utilization", share)?,
                 stages: keys.get("hpcc_stages", |f| f.count(0..=1000))? as u32,
                 additive: keys.get("hpcc_additive", Depth::read)?,
-                telemetry: keys.get("hpcc_telemetry", |f| Ok(Bytes(count_of_bytes(f, 0..=1024)?)))?,
+                telemetry: keys
+                    .get("hpcc_telemetry", |f| Ok(Bytes(count_of_bytes(f, 0..=1024)?)))?,
             }),
             _ => Rule::Swift(Swift {
                 base_target: keys.get("swift_base_target", some_time)?,

@@ -19,9 +19,9 @@ impl Depth {
         let text = field.text()?.to_lowercase();
         if let Some(number) = text.strip_suffix("rtt").or(text.strip_suffix("bdp")) {
             let trips = number.trim().parse().ok().filter(|trips| (0.0..=1e3).contains(trips));
-            return trips
-                .map(Self::RoundTrips)
-                .ok_or_else(|| field.error("must be from 0 to 1000 round trips, as in \"0.8 rtt\""));
+            return trips.map(Self::RoundTrips).ok_or_else(|| {
+                field.error("must be from 0 to 1000 round trips, as in \"0.8 rtt\"")
+            });
         }
         match field.size() {
             Err(_) if text.ends_with('s') => field.time().map(Self::Time),

@@ -222,7 +222,8 @@ impl Transport {
         let is_lossy = flow_control == FlowControl::None;
         let trims = is_lossy && keys.maybe("trimming", Field::flag)?.unwrap_or(false);
         let untrimmed = keys.field("queue_limit_untrimmed").filter(|_| !trims);
-        let queue_limit = keys.section.get("queue_limit").or(untrimmed).or(keys.field("queue_limit"));
+        let queue_limit =
+            keys.section.get("queue_limit").or(untrimmed).or(keys.field("queue_limit"));
         let header = keys.maybe("header", |f| count_of_bytes(f, 1..=1024))?;
         let header = Bytes(header.unwrap_or((*rails.link.header).into()));
         let telemetry = match congestion.as_ref().map(|own| own.rule) {
@@ -245,7 +246,9 @@ impl Transport {
             write_header: if is_uet { Bytes::ZERO } else { WRITE_HEADER },
             control_packet: header + telemetry + if is_uet { Bytes::ZERO } else { ACK_HEADER },
             ack_every: keys.get("ack_every", some_bytes)?,
-            acks_have_priority: keys.maybe("ack_class", |f| f.choice(&ack_classes))?.unwrap_or(false),
+            acks_have_priority: keys
+                .maybe("ack_class", |f| f.choice(&ack_classes))?
+                .unwrap_or(false),
             send_window: keys.get("send_window", |f| f.count(1..=1 << 23))? as u32,
             has_window_on_any_path: keys.section.get("send_window").is_some(),
             path_choice: keys
@@ -324,7 +327,9 @@ fn read_classes(list: Option<Field>) -> Result<Vec<TrafficClass>> {
     };
     let read = |whole: Field| {
         let table = super::field::Section::open(Some(whole.item), &super::keys::CLASS)?;
-        let name = table.read("name", Field::text)?.ok_or_else(|| whole.error("needs a `name` for each"))?;
+        let name = table
+            .read("name", Field::text)?
+            .ok_or_else(|| whole.error("needs a `name` for each"))?;
         let weight = table.read("weight", |f| match f.text()?.eq_ignore_ascii_case("strict") {
             true => Ok(None),
             false => f.count(1..=1000).map(|weight| Some(weight as f64)),
@@ -378,8 +383,11 @@ impl Buffer {
 
 impl Sharp {
     fn read(keys: &FabricKeys) -> Result<Self> {
-        let streams =
-            [("port", Streams::OnePerPort), ("switch", Streams::OnePerSwitch), ("none", Streams::None)];
+        let streams = [
+            ("port", Streams::OnePerPort),
+            ("switch", Streams::OnePerSwitch),
+            ("none", Streams::None),
+        ];
         let quota = keys.get("sharp_quota", |f| f.count(1..=1 << 16))?;
         Ok(Self {
             streams: keys.get("sharp_streams", |f| f.choice(&streams))?,

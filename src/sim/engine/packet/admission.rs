@@ -80,7 +80,9 @@ impl Network<'_> {
         let is_last_trimmed = self.draw(Draw::Trim, packet.link, now) < 0.5;
         let queue = self.lane(out, lane).queue;
         let is_like = |last: &&mut Event| last.kind == EventKind::Data && last.size == packet.size;
-        if let Some(last) = self.wheel.store.last_mut(queue).filter(is_like).filter(|_| is_last_trimmed) {
+        if let Some(last) =
+            self.wheel.store.last_mut(queue).filter(is_like).filter(|_| is_last_trimmed)
+        {
             std::mem::swap(last, &mut packet);
         }
         let port = &mut self.ports[out.index()];
@@ -88,7 +90,8 @@ impl Network<'_> {
         let size = self.spec.transport.control_packet.min(packet.bytes());
         self.bytes_ended += packet.bytes() - size;
         let flags = packet.flags | if port.leads_to_nic { ON_LAST_HOP } else { 0 };
-        let header = Event { kind: EventKind::Trimmed, size: size.0 as u32, flags, lane: CONTROL, ..packet };
+        let header =
+            Event { kind: EventKind::Trimmed, size: size.0 as u32, flags, lane: CONTROL, ..packet };
         self.enqueue(header, out, CONTROL, now);
     }
 
@@ -115,7 +118,9 @@ impl Network<'_> {
             (FlowControl::None, None) => queued + size <= pool.threshold(queued),
             _ => {
                 let ingress = &mut self.ingresses[index];
-                if ingress.over == Bytes::ZERO && ingress.held + size <= pool.threshold(ingress.held) {
+                if ingress.over == Bytes::ZERO
+                    && ingress.held + size <= pool.threshold(ingress.held)
+                {
                     ingress.held += size;
                     pool.take(packet.size);
                     return true;
@@ -140,7 +145,9 @@ impl Network<'_> {
         }
         self.overflows += u64::from(!fits);
         // Only a packet's leaving ends a pause, so an input that holds none is not paused.
-        if ingress.held + ingress.over > Bytes::ZERO && !std::mem::replace(&mut ingress.is_pausing, true) {
+        if ingress.held + ingress.over > Bytes::ZERO
+            && !std::mem::replace(&mut ingress.is_pausing, true)
+        {
             self.send_frame(EventKind::Pause, packet, now);
         }
         fits
@@ -150,9 +157,16 @@ impl Network<'_> {
     fn send_frame(&mut self, kind: EventKind, packet: &Event, now: Picos) {
         let input = &self.ports[packet.link.index()];
         let index = self.lane_index(packet.link, packet.lane);
-        let time = (now + input.back + input.reaction).max(self.ingresses[index].last_frame + Picos(1));
+        let time =
+            (now + input.back + input.reaction).max(self.ingresses[index].last_frame + Picos(1));
         self.ingresses[index].last_frame = time;
-        self.wheel.schedule(Event { time, kind, subject: packet.link.0, lane: packet.lane, ..Event::default() });
+        self.wheel.schedule(Event {
+            time,
+            kind,
+            subject: packet.link.0,
+            lane: packet.lane,
+            ..Event::default()
+        });
     }
 
     /// Takes a lane's first packet, and gives back the room that it held.
@@ -164,7 +178,10 @@ impl Network<'_> {
         self.lanes[index].queued -= size;
         self.ports[out.index()].queued -= size;
         self.return_credit(&packet, now);
-        if !Self::is_counted(&packet) || self.flow_control == FlowControl::Credit || self.ports[out.index()].is_deep {
+        if !Self::is_counted(&packet)
+            || self.flow_control == FlowControl::Credit
+            || self.ports[out.index()].is_deep
+        {
             return packet;
         }
         let index = self.lane_index(packet.link, packet.lane);
@@ -175,8 +192,12 @@ impl Network<'_> {
             let from_headroom = size.min(ingress.over);
             ingress.over -= from_headroom;
             ingress.held -= size - from_headroom;
-            let has_room = || ingress.held + Bytes(2 * self.rules.mtu.0) <= pool.threshold(ingress.held);
-            if ingress.is_pausing && ingress.over == Bytes::ZERO && (ingress.held == Bytes::ZERO || has_room()) {
+            let has_room =
+                || ingress.held + Bytes(2 * self.rules.mtu.0) <= pool.threshold(ingress.held);
+            if ingress.is_pausing
+                && ingress.over == Bytes::ZERO
+                && (ingress.held == Bytes::ZERO || has_room())
+            {
                 ingress.is_pausing = false;
                 self.send_frame(EventKind::Resume, &packet, now);
             }
@@ -214,12 +235,19 @@ impl Network<'_> {
             port.counts.paused_for += now.since(port.paused_since);
         }
         // A pause that outlasts one frame must be asked for again.
-        port.counts.pause_frames += paused_for.0 / port.time_for(Bytes(LONGEST_PAUSE * QUANTUM.0)).0.max(1);
+        port.counts.pause_frames +=
+            paused_for.0 / port.time_for(Bytes(LONGEST_PAUSE * QUANTUM.0)).0.max(1);
         self.serve(out, now);
     }
 
     fn set_watchdog(&mut self, out: PortId, lane: u8, time: Picos) {
-        self.wheel.schedule(Event { time, kind: EventKind::Watchdog, subject: out.0, lane, ..Event::default() });
+        self.wheel.schedule(Event {
+            time,
+            kind: EventKind::Watchdog,
+            subject: out.0,
+            lane,
+            ..Event::default()
+        });
     }
 
     /// A switch's lane that has been paused for too long drops what it holds, and for as long again
@@ -238,7 +266,9 @@ impl Network<'_> {
         own.flushed_until = now + patience;
         self.watchdog_flushes += 1;
         if self.watchdog_flushes == 1 {
-            let cause = self.waiting_cycle().map_or("a long pause".into(), |cycle| format!("a deadlock ({cycle})"));
+            let cause = self
+                .waiting_cycle()
+                .map_or("a long pause".into(), |cycle| format!("a deadlock ({cycle})"));
             self.notes.push(format!("the PFC watchdog ended {cause} by dropping packets"));
         }
         self.drop_queue(out, lane, now);

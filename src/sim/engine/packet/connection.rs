@@ -18,9 +18,15 @@ use crate::model::scenario::Routing;
 pub enum Sink {
     Nic,
     /// The upper end of a branch of a SHARP tree.
-    Reducer { reduction: u32, branch: u32 },
+    Reducer {
+        reduction: u32,
+        branch: u32,
+    },
     /// Its lower end.
-    Copier { reduction: u32, branch: u32 },
+    Copier {
+        reduction: u32,
+        branch: u32,
+    },
 }
 
 /// From one end to the other, in one plane.
@@ -74,7 +80,8 @@ impl Network<'_> {
         };
         self.find_ways(&mut connection);
         let ports = if self.spec.spans_planes() { self.spec.planes / self.rules.rates } else { 1 };
-        let rate = self.fabric.rate(links[0], 0).expect("routes start on live links").scaled(ports as f64);
+        let rate =
+            self.fabric.rate(links[0], 0).expect("routes start on live links").scaled(ports as f64);
         let line = self.line(rate, connection.round_trip, links.len() - 1);
         let timer = self.router.retry_timer(connection.round_trip);
         Ok(self.add_queue_pair(connection, line, timer))
@@ -82,12 +89,27 @@ impl Network<'_> {
 
     fn line(&self, rate: Rate, round_trip: Picos, switches: usize) -> Line {
         let is_trimmed = self.spec.transport.trims;
-        Line { rate, round_trip, switches, mtu: self.spec.mtu, packet: self.spec.packet(), train: self.spec.train, is_trimmed }
+        Line {
+            rate,
+            round_trip,
+            switches,
+            mtu: self.spec.mtu,
+            packet: self.spec.packet(),
+            train: self.spec.train,
+            is_trimmed,
+        }
     }
 
     /// One link of a SHARP tree.
-    pub(super) fn connect_branch(&mut self, sink: Sink, link: PortId, job: JobId, class: usize) -> QpId {
-        let way = Way { first_link: link, last_link: link, leaf: 0, fixed: Some(self.add_path([])) };
+    pub(super) fn connect_branch(
+        &mut self,
+        sink: Sink,
+        link: PortId,
+        job: JobId,
+        class: usize,
+    ) -> QpId {
+        let way =
+            Way { first_link: link, last_link: link, leaf: 0, fixed: Some(self.add_path([])) };
         let round_trip = self.router.longest_round_trip(&[]);
         let connection = Connection {
             pair: None,

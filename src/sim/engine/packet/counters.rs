@@ -158,8 +158,8 @@ impl Network<'_> {
                     .collect(),
             );
             recorder.qps.push(self.receivers.iter().map(|own| own.received).collect());
-            let is_full =
-                recorder.ports.len() * (self.ports.len() + self.receivers.len() + 16) >= MAX_FIGURES;
+            let is_full = recorder.ports.len() * (self.ports.len() + self.receivers.len() + 16)
+                >= MAX_FIGURES;
             recorder.next_sample =
                 if is_full { Picos::NEVER } else { recorder.next_sample + recorder.interval };
         }
@@ -170,7 +170,8 @@ impl Network<'_> {
     }
 
     pub fn totals(&self) -> Counters {
-        let mut totals = Counters { watchdog_flushes: self.watchdog_flushes, ..Counters::default() };
+        let mut totals =
+            Counters { watchdog_flushes: self.watchdog_flushes, ..Counters::default() };
         totals.packet_hops = self.links().map(|(_, port)| port.data_packets).sum();
         for counts in self.ports.iter().map(|port| &port.counts) {
             totals.drops += counts.drops;
@@ -200,7 +201,11 @@ impl Network<'_> {
         for (connection, queue) in self.connections.iter().zip(&self.send_queues) {
             let counts = &queue.sender.counts;
             for hold in Hold::ALL {
-                holds[connection.job.index()].add(hold, counts.held[hold as usize].into(), counts.busy.into());
+                holds[connection.job.index()].add(
+                    hold,
+                    counts.held[hold as usize].into(),
+                    counts.busy.into(),
+                );
             }
         }
         holds
@@ -209,7 +214,8 @@ impl Network<'_> {
     pub(super) fn port_counters(&self) -> Vec<PortCounters> {
         let of_link = |(link, port): (EdgeIndex, &Port)| {
             let counts = &port.counts;
-            let tick = self.spec.transport.xmit_wait_tick.as_f64() * self.fabric.graph[link].rate.picos_per_byte();
+            let tick = self.spec.transport.xmit_wait_tick.as_f64()
+                * self.fabric.graph[link].rate.picos_per_byte();
             PortCounters {
                 name: self.fabric.link_name(link),
                 xmit_bytes: port.sent_bytes().0,

@@ -26,7 +26,11 @@ impl Network<'_> {
     #[inline(always)]
     pub(super) fn arrive(&mut self, mut packet: Event, now: Picos) {
         let link = packet.link;
-        let mut out = if self.can_lose && self.is_lost(&packet, now) { None } else { self.next_link(&mut packet, now) };
+        let mut out = if self.can_lose && self.is_lost(&packet, now) {
+            None
+        } else {
+            self.next_link(&mut packet, now)
+        };
         if out == Some(END) && packet.kind == EventKind::Data {
             out = self.inside_nic(link, now);
         }
@@ -84,7 +88,8 @@ impl Network<'_> {
         } else if packet.route.waypoint() == Some(switch) {
             packet.route = Route::unfixed(0);
         }
-        let direct = self.choose(packet, switch, packet.route.waypoint().unwrap_or(way.leaf), now)?;
+        let direct =
+            self.choose(packet, switch, packet.route.waypoint().unwrap_or(way.leaf), now)?;
         if self.takes_detours && packet.link == way.first_link && packet.kind == EventKind::Data {
             return Some(self.weigh_detour(packet, [switch, way.leaf], direct, now));
         }
@@ -92,12 +97,22 @@ impl Network<'_> {
     }
 
     /// UGAL: a detour is twice as long, so it is taken only when the direct port has over twice its load.
-    fn weigh_detour(&mut self, packet: &mut Event, leaves: [u32; 2], direct: PortId, now: Picos) -> PortId {
+    fn weigh_detour(
+        &mut self,
+        packet: &mut Event,
+        leaves: [u32; 2],
+        direct: PortId,
+        now: Picos,
+    ) -> PortId {
         let bits = self.random_bits(Draw::Waypoint, packet.link, now);
-        let Some(waypoint) = self.router.waypoint(leaves.map(|leaf| leaf as usize), bits, self.epoch) else {
+        let Some(waypoint) =
+            self.router.waypoint(leaves.map(|leaf| leaf as usize), bits, self.epoch)
+        else {
             return direct;
         };
-        let Some(detour) = self.choose(packet, leaves[0], waypoint as u32, now) else { return direct };
+        let Some(detour) = self.choose(packet, leaves[0], waypoint as u32, now) else {
+            return direct;
+        };
         let bias = self.spec.transport.ugal_bias * self.spec.packet().0;
         if self.load(direct, now).0 <= 2 * self.load(detour, now).0 + bias {
             return direct;
@@ -149,7 +164,8 @@ impl Network<'_> {
             Routing::Flowlet if packet.kind == EventKind::Data => {
                 let key = (packet.qp(), switch);
                 let gap = self.spec.transport.flowlet_gap;
-                let recent = self.flowlets.get(&key).filter(|own| now <= own.1 + gap && is_live(&own.0));
+                let recent =
+                    self.flowlets.get(&key).filter(|own| now <= own.1 + gap && is_live(&own.0));
                 let link = recent.map_or_else(|| self.emptiest(offered, any, now), |own| own.0);
                 self.flowlets.insert(key, (link, now));
                 link
@@ -160,9 +176,18 @@ impl Network<'_> {
     }
 
     /// Weighted routing draws a weight by its share of the traffic, and then adapts among the links that have it.
-    fn links_of_one_weight(&self, links: &[PortId], weights: &[f32], input: PortId, now: Picos) -> SmallVec<[PortId; 32]> {
-        let live = || links.iter().zip(weights).filter(|own| !self.ports[own.0.index()].is_known_dead(now));
-        let mut left = self.draw(Draw::Weight, input, now) as f32 * live().map(|own| own.1).sum::<f32>();
+    fn links_of_one_weight(
+        &self,
+        links: &[PortId],
+        weights: &[f32],
+        input: PortId,
+        now: Picos,
+    ) -> SmallVec<[PortId; 32]> {
+        let live = || {
+            links.iter().zip(weights).filter(|own| !self.ports[own.0.index()].is_known_dead(now))
+        };
+        let mut left =
+            self.draw(Draw::Weight, input, now) as f32 * live().map(|own| own.1).sum::<f32>();
         let drawn = live().find(|own| {
             left -= own.1;
             left < 0.0
@@ -200,7 +225,8 @@ impl Network<'_> {
     #[cold]
     fn fill_table(&mut self, target: usize) {
         let mut table = ForwardingTable { starts: vec![0], ..ForwardingTable::default() };
-        for ways in self.router.table(NodeIndex::new(self.fabric.nic_count() + target), self.epoch) {
+        for ways in self.router.table(NodeIndex::new(self.fabric.nic_count() + target), self.epoch)
+        {
             table.links.extend(ways.iter().map(|way| PortId::of(way.0)));
             table.weights.extend(ways.iter().map(|way| way.1));
             table.starts.push(table.links.len() as u32);

@@ -44,7 +44,9 @@ impl Lane {
     /// Takes in the credits that have come back, until it has `wanted`.
     #[inline(always)]
     pub fn collect_credits(&mut self, wanted: Bytes, now: Picos) {
-        while let Some(&(_, bytes)) = self.returning.front().filter(|own| self.credits < wanted && own.0 <= now) {
+        while let Some(&(_, bytes)) =
+            self.returning.front().filter(|own| self.credits < wanted && own.0 <= now)
+        {
             self.returning.pop_front();
             self.credits += bytes;
         }
@@ -120,13 +122,19 @@ impl Arbiter {
         if lanes & 1 << CONTROL != 0 || lanes.is_power_of_two() {
             return lanes.trailing_zeros() as u8;
         }
-        let of_class = |class: usize| lanes & ((1 << self.virtual_lanes) - 1) << data_lane(class, self.virtual_lanes);
-        let debt = |class: usize| match (self.weights[class], self.served.get(port * (self.weights.len() + 1) + class)) {
+        let of_class = |class: usize| {
+            lanes & ((1 << self.virtual_lanes) - 1) << data_lane(class, self.virtual_lanes)
+        };
+        let debt = |class: usize| match (
+            self.weights[class],
+            self.served.get(port * (self.weights.len() + 1) + class),
+        ) {
             (Some(_), Some(&served)) => served,
             _ => f64::NEG_INFINITY,
         };
         let waiting = (0..self.weights.len()).filter(|&class| of_class(class) != 0);
-        let lanes = of_class(waiting.min_by(|&a, &b| debt(a).total_cmp(&debt(b))).expect("a lane waits"));
+        let lanes =
+            of_class(waiting.min_by(|&a, &b| debt(a).total_cmp(&debt(b))).expect("a lane waits"));
         let later = lanes & !((2 << last) - 1);
         (if later != 0 { later } else { lanes }).trailing_zeros() as u8
     }

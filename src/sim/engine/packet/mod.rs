@@ -75,7 +75,11 @@ pub struct PacketEngine<'a> {
 
 impl<'a> PacketEngine<'a> {
     /// `router` is the site's, or the same in trains, beside which the hosts need be no finer.
-    pub fn new(binder: &'a Binder, router: &'a Router, settings: PacketSettings<'a>) -> Result<Self> {
+    pub fn new(
+        binder: &'a Binder,
+        router: &'a Router,
+        settings: PacketSettings<'a>,
+    ) -> Result<Self> {
         let site = binder.site;
         let nics = PacketNics {
             network: Network::new(router, settings.history)?,
@@ -100,7 +104,9 @@ impl<'a> PacketEngine<'a> {
                 Some(_) => "the headroom does not fit the switch",
                 None => "`fabric.headroom` is too small",
             };
-            network.notes.push(format!("PFC dropped {} packets, because {cause}", network.overflows));
+            network
+                .notes
+                .push(format!("PFC dropped {} packets, because {cause}", network.overflows));
         }
         PacketReport {
             history: network.history(end),
@@ -140,7 +146,8 @@ impl<'a> TransferEngine<'a> for PacketEngine<'a> {
         let payload_share = network.spec.mtu.as_f64() / network.spec.packet().as_f64();
         for (link, port) in network.links() {
             let designed = network.fabric.graph[link].rate;
-            let fastest = (0..network.fabric.epochs.len()).filter_map(|epoch| network.fabric.rate(link, epoch));
+            let fastest = (0..network.fabric.epochs.len())
+                .filter_map(|epoch| network.fabric.rate(link, epoch));
             let rate = fastest.max_by(|a, b| a.gbs().total_cmp(&b.gbs())).unwrap_or(designed);
             let cost = self.binder.cable_cost(link, rate);
             let sent = sent_at_rest.as_ref().map_or(port.data_bytes, |sent| sent[link.index()]);
@@ -211,14 +218,18 @@ impl NicTransport for PacketNics<'_> {
     fn open(&mut self, id: TransferId, transfer: &Transfer, wire: &Wire) -> Result<()> {
         let route = match wire.route {
             WireRoute::Pairs { ref pairs, stripe } => Carrier::Pairs {
-                qps: pairs.iter().map(|&pair| self.queue_pair(pair, wire)).collect::<Result<_>>()?,
+                qps: pairs
+                    .iter()
+                    .map(|&pair| self.queue_pair(pair, wire))
+                    .collect::<Result<_>>()?,
                 stripe,
             },
             WireRoute::Sharp { tree, member, direction } => {
                 let network = &mut self.network;
                 let entry = self.reductions.entry((tree, transfer.copy.channel));
-                let reduction = *entry
-                    .or_insert_with(|| network.open_reduction(&self.trees[tree.index()], wire.job, wire.class));
+                let reduction = *entry.or_insert_with(|| {
+                    network.open_reduction(&self.trees[tree.index()], wire.job, wire.class)
+                });
                 network.reductions[reduction as usize].tags[member][direction as usize] =
                     tag(id, 0);
                 Carrier::Sharp { reduction, member, direction }
@@ -303,7 +314,8 @@ impl NicTransport for PacketNics<'_> {
             }
             if self.slices_under_way == 0 && self.network.has_resent {
                 let ports = self.network.ports.iter();
-                self.sent_at_rest = Some(ports.map(|port| port.data_sent_by(delivery.time)).collect());
+                self.sent_at_rest =
+                    Some(ports.map(|port| port.data_sent_by(delivery.time)).collect());
             }
         }
         Ok(self.whole.pop_front())

@@ -113,7 +113,8 @@ impl<'a> Network<'a> {
         let marking = transport.congestion.as_ref().and_then(|congestion| congestion.marking);
         let virtual_lanes = router.virtual_lanes();
         let weights = transport.classes.iter().map(|class| class.weight).collect();
-        let ports = fabric.graph.edge_count() + transport.nic_drain.map_or(0, |_| fabric.nic_count());
+        let ports =
+            fabric.graph.edge_count() + transport.nic_drain.map_or(0, |_| fabric.nic_count());
         let mut network = Self {
             router,
             fabric,
@@ -125,11 +126,20 @@ impl<'a> Network<'a> {
             virtual_lanes,
             lanes_per_port: data_lane(transport.classes.len(), virtual_lanes).into(),
             takes_detours: router.takes_detours(),
-            oversubscription: fabric.oversubscription().filter(|_| !router.is_damaged()).unwrap_or(f64::INFINITY),
+            oversubscription: fabric
+                .oversubscription()
+                .filter(|_| !router.is_damaged())
+                .unwrap_or(f64::INFINITY),
             has_dead_links: false,
             has_bit_errors: false,
             can_lose: false,
-            wheel: Wheel::new(spec.port_rate.byte_cost().of(spec.packet().as_f64() / 8.0).rounded().max(Picos(1024))),
+            wheel: Wheel::new(
+                spec.port_rate
+                    .byte_cost()
+                    .of(spec.packet().as_f64() / 8.0)
+                    .rounded()
+                    .max(Picos(1024)),
+            ),
             epoch: 0,
             ports: Vec::with_capacity(ports),
             lanes: Vec::new(),
@@ -182,7 +192,9 @@ impl<'a> Network<'a> {
             self.pools.push(SharedBuffer::new(shared, own.cell, own.alpha, own.xoff));
         }
         let size = transport.nic_buffer;
-        self.pools.extend((0..nics).map(|_| SharedBuffer::new(size, transport.buffer(0).cell, 1.0, Some(size))));
+        self.pools.extend(
+            (0..nics).map(|_| SharedBuffer::new(size, transport.buffer(0).cell, 1.0, Some(size))),
+        );
         Ok(())
     }
 
@@ -197,17 +209,26 @@ impl<'a> Network<'a> {
             port.is_of_nic = fabric.switch_index(from).is_none();
             port.leads_to_nic = fabric.switch_index(to).is_none();
             port.lane_ranks = self.router.lane_ranks(link);
-            port.is_deep = self.flow_control == FlowControl::None && self.router.own_buffer(link).is_some();
+            port.is_deep =
+                self.flow_control == FlowControl::None && self.router.own_buffer(link).is_some();
             port.headroom = headroom.of_link(link);
             port.reaction = headroom.buffers(to).pause_reaction(cable.rate);
             port.set_rate(cable.rate);
             let credit = self.router.credit(link);
             if self.flow_control == FlowControl::Credit && credit < packet.rounded_up_to(CREDIT) {
-                return Err(Error::bad_input(format!("`fabric.credit` is {credit}, less than one packet")));
+                return Err(Error::bad_input(format!(
+                    "`fabric.credit` is {credit}, less than one packet"
+                )));
             }
             self.add_port(port, credit);
         }
-        for rate in self.spec.transport.nic_drain.into_iter().flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count())) {
+        for rate in self
+            .spec
+            .transport
+            .nic_drain
+            .into_iter()
+            .flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count()))
+        {
             let mut port = Port::new(Picos::ZERO, Picos::ZERO, NONE);
             port.lane_ranks = [u8::MAX; 2];
             port.set_rate(rate);
@@ -305,7 +326,8 @@ impl<'a> Network<'a> {
         self.epoch = epoch;
         self.tables = self.fabric.switches.iter().map(|_| ForwardingTable::default()).collect();
         self.has_dead_links = epochs[epoch].damage.values().any(Option::is_none);
-        self.has_bit_errors = transport.bit_error_rate > 0.0 || !epochs[epoch].bit_error_rates.is_empty();
+        self.has_bit_errors =
+            transport.bit_error_rate > 0.0 || !epochs[epoch].bit_error_rates.is_empty();
         self.can_lose = self.has_dead_links || self.has_bit_errors;
         for link in self.fabric.graph.edge_indices() {
             self.update_port(link, now);
@@ -320,7 +342,8 @@ impl<'a> Network<'a> {
         let transport = &self.spec.transport;
         let out = PortId::of(link);
         let port = &mut self.ports[out.index()];
-        port.bit_error_rate = self.fabric.bit_error_rate(link, self.epoch, transport.bit_error_rate);
+        port.bit_error_rate =
+            self.fabric.bit_error_rate(link, self.epoch, transport.bit_error_rate);
         let was_dead = port.is_dead;
         let rate = self.fabric.rate(link, self.epoch);
         port.is_dead = rate.is_none();
@@ -336,14 +359,19 @@ impl<'a> Network<'a> {
         let own = self.fabric.port_buffers.get(&link).copied().unwrap_or_default();
         let bytes = |depth: Depth| match depth {
             Depth::Bytes(bytes) => bytes,
-            _ => depth.in_packets(rate, self.router.longest_round_trip(&[link]), self.spec.packet()),
+            _ => {
+                depth.in_packets(rate, self.router.longest_round_trip(&[link]), self.spec.packet())
+            }
         };
-        let limit = own.size.or(transport.queue_limit).filter(|_| self.flow_control == FlowControl::None);
+        let limit =
+            own.size.or(transport.queue_limit).filter(|_| self.flow_control == FlowControl::None);
         port.queue_limit = limit.map(bytes);
         let marking = transport.congestion.as_ref().and_then(|congestion| congestion.marking);
-        port.marks_between = marking.filter(|own| own.is_on_last_hop || !port.leads_to_nic).map(|usual| {
-            let [min, max] = [own.ecn_min.unwrap_or(usual.min), own.ecn_max.unwrap_or(usual.max)].map(bytes);
-            [min, max.max(min)]
-        });
+        port.marks_between =
+            marking.filter(|own| own.is_on_last_hop || !port.leads_to_nic).map(|usual| {
+                let [min, max] =
+                    [own.ecn_min.unwrap_or(usual.min), own.ecn_max.unwrap_or(usual.max)].map(bytes);
+                [min, max.max(min)]
+            });
     }
 }

@@ -25,17 +25,30 @@ pub struct SendQueue {
 }
 
 impl Network<'_> {
-    pub(super) fn add_queue_pair(&mut self, connection: Connection, line: Line, timer: RetryTimer) -> QpId {
+    pub(super) fn add_queue_pair(
+        &mut self,
+        connection: Connection,
+        line: Line,
+        timer: RetryTimer,
+    ) -> QpId {
         let sender = Sender::new(&self.rules, line, timer, connection.salt);
         let plane = connection.home_plane;
-        self.send_queues.push(SendQueue { sender, plane, is_listed: false, pace_at: Picos::NEVER, timer_at: Picos::NEVER });
+        self.send_queues.push(SendQueue {
+            sender,
+            plane,
+            is_listed: false,
+            pace_at: Picos::NEVER,
+            timer_at: Picos::NEVER,
+        });
         let mut receiver = Receiver::default();
         if let (Some(Rule::Rccc(settings)), Some(pair)) = (self.rules.congestion, connection.pair) {
             receiver.demand = Demand::new(settings, line);
             let nic = self.fabric.nic(pair.to).index();
             let rate = Rate::from_gbs(self.fabric.nic_gbs(pair.to, 0));
             let seed = self.router.seed ^ nic as u64;
-            self.granters.entry(nic as u32).or_insert_with(|| Granter::new(settings, rate, self.oversubscription, line.round_trip, seed));
+            self.granters.entry(nic as u32).or_insert_with(|| {
+                Granter::new(settings, rate, self.oversubscription, line.round_trip, seed)
+            });
         }
         self.receivers.push(receiver);
         self.connections.push(connection);
@@ -67,7 +80,9 @@ impl Network<'_> {
         if self.spec.spans_planes() && connection.pair.is_some() {
             let in_turn = (1..=planes).map(|step| (queue.plane + step) % planes).filter(is_up);
             let sender = &mut queue.sender;
-            return in_turn.min_by_key(|&plane| sender.next_allowed(plane, now)).unwrap_or(connection.home_plane);
+            return in_turn
+                .min_by_key(|&plane| sender.next_allowed(plane, now))
+                .unwrap_or(connection.home_plane);
         } else if is_up(&connection.home_plane) {
             return connection.home_plane;
         }
@@ -122,7 +137,9 @@ impl Network<'_> {
                 }
                 Readiness::At(_) => {}
                 // It may have to ask for credit, and that is sent once this port is served.
-                Readiness::No if self.rules.has_grants && queue.sender.has_work() => self.starved.push(qp),
+                Readiness::No if self.rules.has_grants && queue.sender.has_work() => {
+                    self.starved.push(qp)
+                }
                 Readiness::No => {}
             }
             queue.is_listed = false;
@@ -221,7 +238,11 @@ impl Network<'_> {
         let size = self.spec.transport.control_packet;
         let route = way.fixed.unwrap_or(Route::unfixed(packet.route.entropy()));
         self.bytes_made += size;
-        self.offer(Event { size: size.0 as u32, route, link: PortId::NONE, lane, ..packet }, way.first_link, now);
+        self.offer(
+            Event { size: size.0 as u32, route, link: PortId::NONE, lane, ..packet },
+            way.first_link,
+            now,
+        );
     }
 
     #[inline(always)]
@@ -257,12 +278,19 @@ impl Network<'_> {
         let replies = match packet.kind {
             EventKind::Data => receiver.take_data(&self.rules, &packet),
             EventKind::Trimmed => [receiver.take_trimmed(&self.rules, &packet), None],
-            _ => [Some(Event { total: receiver.demand.granted, ..reply_to(&packet, EventKind::ProbeReply) }), None],
+            _ => [
+                Some(Event {
+                    total: receiver.demand.granted,
+                    ..reply_to(&packet, EventKind::ProbeReply)
+                }),
+                None,
+            ],
         };
         while let Some(tag) = receiver.take_message() {
             self.deliveries.push_back(Delivery { time: now, tag });
         }
-        if let Some(due) = self.rules.cnp_gap.and_then(|gap| receiver.take_marks(&packet, gap, now)) {
+        if let Some(due) = self.rules.cnp_gap.and_then(|gap| receiver.take_marks(&packet, gap, now))
+        {
             self.wheel.remind(due, EventKind::CnpDue, qp.0);
         }
         for reply in replies.into_iter().flatten() {
@@ -279,7 +307,10 @@ impl Network<'_> {
             self.wheel.remind(next, EventKind::CnpDue, qp.0);
         }
         let route = Route::unfixed(mix(now.0) as u16);
-        self.send_control(Event { kind: EventKind::Cnp, subject: qp.0, plane, route, ..Event::default() }, now);
+        self.send_control(
+            Event { kind: EventKind::Cnp, subject: qp.0, plane, route, ..Event::default() },
+            now,
+        );
     }
 
     fn hear_demand(&mut self, packet: &Event, now: Picos) {

@@ -80,7 +80,8 @@ impl Port {
 
     /// How long it has been paused, with any pause that is under way.
     pub fn paused_by(&self, now: Picos) -> Picos {
-        self.counts.paused_for + if self.paused != 0 { now.since(self.paused_since) } else { Picos::ZERO }
+        self.counts.paused_for
+            + if self.paused != 0 { now.since(self.paused_since) } else { Picos::ZERO }
     }
 
     pub fn set_rate(&mut self, rate: Rate) {
@@ -111,7 +112,8 @@ impl Port {
     /// How long a packet that came now would wait, were the port never held back.
     #[inline]
     pub fn backlog(&self, now: Picos) -> Picos {
-        self.busy_until.since(now) + if self.waiting == 0 { Picos::ZERO } else { self.time_for(self.queued) }
+        self.busy_until.since(now)
+            + if self.waiting == 0 { Picos::ZERO } else { self.time_for(self.queued) }
     }
 }
 
@@ -121,7 +123,10 @@ impl Network<'_> {
     pub(super) fn offer(&mut self, packet: Event, out: PortId, now: Picos) {
         let lane = self.next_lane(&packet, out);
         let port = &self.ports[out.index()];
-        if port.waiting == 0 && port.busy_until <= now && self.take_room(out, lane, packet.bytes(), now) {
+        if port.waiting == 0
+            && port.busy_until <= now
+            && self.take_room(out, lane, packet.bytes(), now)
+        {
             self.return_credit(&packet, now);
             self.transmit(packet, out, lane, now);
         } else {
@@ -134,8 +139,10 @@ impl Network<'_> {
         let moves_on = self.virtual_lanes > 1
             && packet.lane != CONTROL
             && packet.link != PortId::NONE
-            && self.ports[out.index()].lane_ranks[0] < self.ports[packet.link.index()].lane_ranks[1];
-        packet.lane + u8::from(moves_on && !usize::from(packet.lane).is_multiple_of(self.virtual_lanes))
+            && self.ports[out.index()].lane_ranks[0]
+                < self.ports[packet.link.index()].lane_ranks[1];
+        packet.lane
+            + u8::from(moves_on && !usize::from(packet.lane).is_multiple_of(self.virtual_lanes))
     }
 
     #[inline(always)]
@@ -239,7 +246,9 @@ impl Network<'_> {
         let port = &self.ports[out.index()];
         // A switch sends on the head of a train while the rest is still coming.
         let sent = match self.spec.train {
-            train if train > 1 && !port.leads_to_nic => now + Picos((port.busy_until - now).0.div_ceil(train.into())),
+            train if train > 1 && !port.leads_to_nic => {
+                now + Picos((port.busy_until - now).0.div_ceil(train.into()))
+            }
             _ => port.busy_until,
         };
         self.wheel.schedule(Event { time: sent + port.flight, link: out, lane, ..packet });
@@ -248,7 +257,9 @@ impl Network<'_> {
     /// Whether a packet that is on this link now has a bit damaged.
     pub(super) fn is_damaged(&self, packet: &Event, link: PortId, now: Picos) -> bool {
         let rate = self.ports[link.index()].bit_error_rate;
-        rate > 0.0 && self.draw(Draw::BitError, link, now) >= (8.0 * f64::from(packet.size) * (-rate).ln_1p()).exp()
+        rate > 0.0
+            && self.draw(Draw::BitError, link, now)
+                >= (8.0 * f64::from(packet.size) * (-rate).ln_1p()).exp()
     }
 
     /// A link that sends a damaged packet again stands still for one round trip of its own.
@@ -266,7 +277,8 @@ impl Network<'_> {
         if port.is_of_nic || out.index() >= self.fabric.graph.edge_count() {
             return;
         }
-        let stamp = Stamp { time: now, sent: port.sent_bytes(), queued: self.lane(out, lane).queued };
+        let stamp =
+            Stamp { time: now, sent: port.sent_bytes(), queued: self.lane(out, lane).queued };
         let before = self.stamps.insert((out, packet.qp()), stamp);
         if let Some((before, rate)) = before.zip(self.fabric.rate(out.edge(), self.epoch)) {
             let round_trip = self.connections[packet.qp().index()].round_trip;
@@ -289,7 +301,8 @@ impl Network<'_> {
         };
         // Each mark in a train may cause a CNP, but one ACK answers for them all.
         let packets = if self.rules.cnp_gap.is_some() { self.spec.train } else { 1 };
-        let marks = (chance * f64::from(packets - packet.cumulative) + self.draw(Draw::Mark, link, now)) as u32;
+        let marks = (chance * f64::from(packets - packet.cumulative)
+            + self.draw(Draw::Mark, link, now)) as u32;
         if marks > 0 {
             packet.cumulative += marks;
             packet.flags |= MARKED;

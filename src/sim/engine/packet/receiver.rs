@@ -56,7 +56,8 @@ impl Early {
         if self.count == 0 {
             return 0;
         }
-        let both = u128::from(self.word(last / 64)) << 64 | u128::from(self.word((last / 64).wrapping_sub(1)));
+        let both = u128::from(self.word(last / 64)) << 64
+            | u128::from(self.word((last / 64).wrapping_sub(1)));
         (both >> (last % 64 + 1)) as u64
     }
 }
@@ -119,7 +120,9 @@ impl Receiver {
         } else if sequence > self.expected && self.early.count >= rules.reorder_limit {
             return [self.nak_from_expected(packet), None];
         }
-        let shows_gap = sequence > self.highest && rules.is_in_order && rules.recovery == Recovery::SelectiveRepeat;
+        let shows_gap = sequence > self.highest
+            && rules.is_in_order
+            && rules.recovery == Recovery::SelectiveRepeat;
         let nak = shows_gap.then(|| Event {
             cumulative: self.highest,
             sequence: sequence - 1,
@@ -143,10 +146,17 @@ impl Receiver {
         let is_due = match rules.recovery {
             Recovery::Uet => is_first || self.unreported >= rules.ack_every,
             // A late packet may open much of the sender's window.
-            _ => self.expected > sequence + 1 && u64::from(self.expected - self.reported) * rules.mtu.0 >= rules.ack_every.0,
+            _ => {
+                self.expected > sequence + 1
+                    && u64::from(self.expected - self.reported) * rules.mtu.0 >= rules.ack_every.0
+            }
         };
         let echoes_mark = packet.has(MARKED) && rules.cnp_gap.is_none();
-        [nak, (packet.has(ASKS) || closes_last_hole || is_due || echoes_mark).then(|| self.ack(rules, packet))]
+        [
+            nak,
+            (packet.has(ASKS) || closes_last_hole || is_due || echoes_mark)
+                .then(|| self.ack(rules, packet)),
+        ]
     }
 
     /// It answers a mark with a CNP at once, and with at most one more in each `gap` after that.
@@ -196,7 +206,16 @@ impl Receiver {
     fn ack(&mut self, rules: &Rules, packet: &Event) -> Event {
         self.reported = self.expected;
         self.unreported = Bytes::ZERO;
-        let word = if rules.has_telemetry { packet.word } else { self.early.bitmap(packet.sequence + BITMAP_AHEAD) };
-        Event { cumulative: self.expected, total: self.received.0 as u32, word, ..reply_to(packet, EventKind::Ack) }
+        let word = if rules.has_telemetry {
+            packet.word
+        } else {
+            self.early.bitmap(packet.sequence + BITMAP_AHEAD)
+        };
+        Event {
+            cumulative: self.expected,
+            total: self.received.0 as u32,
+            word,
+            ..reply_to(packet, EventKind::Ack)
+        }
     }
 }

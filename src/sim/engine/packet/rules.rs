@@ -45,7 +45,8 @@ impl Rules {
                 _ => u32::MAX,
             },
             is_in_order: !spec.reorders(),
-            spraying: (spec.routing == Routing::Spray).then_some((transport.path_choice, transport.paths)),
+            spraying: (spec.routing == Routing::Spray)
+                .then_some((transport.path_choice, transport.paths)),
             rates: if has_rate_for_each_plane { spec.planes } else { 1 },
             cnp_gap: transport.congestion.as_ref().and_then(|congestion| congestion.cnp_gap),
             has_grants: matches!(congestion, Some(Rule::Rccc(_))),

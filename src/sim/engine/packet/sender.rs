@@ -134,7 +134,10 @@ impl Sender {
     pub fn new(rules: &Rules, line: Line, timer: RetryTimer, seed: u64) -> Self {
         let now = Picos::ZERO;
         let rule = rules.congestion.filter(|&rule| !congestion::starts_at_first_cnp(rule));
-        let pacer = |_| Pacer { control: rule.map(|rule| congestion::start(rule, line, now)), ..Pacer::default() };
+        let pacer = |_| Pacer {
+            control: rule.map(|rule| congestion::start(rule, line, now)),
+            ..Pacer::default()
+        };
         Self {
             line,
             messages: VecDeque::new(),
@@ -150,7 +153,9 @@ impl Sender {
             sent_since_asking: Bytes::ZERO,
             was_last_for_now: false,
             pacers: (0..rules.rates).map(pacer).collect(),
-            entropy: rules.spraying.map(|(choice, values)| Box::new(Entropy::new(choice, values, seed))),
+            entropy: rules
+                .spraying
+                .map(|(choice, values)| Box::new(Entropy::new(choice, values, seed))),
             stated_demand: 0,
             needs_to_ask: true,
             timer,
@@ -173,16 +178,20 @@ impl Sender {
         }
         if self.line.train > 1 && !self.has_work() {
             // A paced train leaves when its last packet would have, or short messages would outrun their rate.
-            let rest = bytes.min(self.line.packet).as_f64() * (1.0 - 1.0 / f64::from(self.line.train));
+            let rest =
+                bytes.min(self.line.packet).as_f64() * (1.0 - 1.0 / f64::from(self.line.train));
             let line_rate = self.line.rate.gbs();
             for pacer in &mut self.pacers {
                 pacer.catch_up(now);
-                pacer.debt = pacer.debt.max(rest * pacer.rate.map_or(0.0, |rate| 1.0 - rate.gbs() / line_rate));
+                pacer.debt = pacer
+                    .debt
+                    .max(rest * pacer.rate.map_or(0.0, |rate| 1.0 - rate.gbs() / line_rate));
             }
         }
         let end = u32::try_from(u64::from(self.end) + bytes.0.div_ceil(self.line.mtu.0).max(1));
         let end = end.ok().filter(|&end| end < u32::MAX - BITMAP_AHEAD);
-        self.end = end.ok_or_else(|| Error::bad_input("a queue pair is past the limit of 2^32 packets"))?;
+        self.end =
+            end.ok_or_else(|| Error::bad_input("a queue pair is past the limit of 2^32 packets"))?;
         self.messages.push_back(Message { bytes_left: bytes, has_begun: false });
         self.backlog += bytes;
         Ok(self.end)
@@ -231,11 +240,14 @@ impl Sender {
         } else {
             let message = &self.messages[0];
             let address = if message.has_begun { Bytes::ZERO } else { rules.write_header };
-            message.bytes_left.min(rules.mtu).rounded_up_to(PAYLOAD_ALIGNMENT) + rules.header + address
+            message.bytes_left.min(rules.mtu).rounded_up_to(PAYLOAD_ALIGNMENT)
+                + rules.header
+                + address
         };
         let in_flight = self.in_flight();
         let pacer = self.pacer(plane);
-        let readiness = match pacer.control.as_ref().map(|control| control.allows(in_flight, size)) {
+        let readiness = match pacer.control.as_ref().map(|control| control.allows(in_flight, size))
+        {
             None => Readiness::Ready(size),
             Some(false) => Readiness::No,
             Some(true) => match pacer.next_allowed(now) {
@@ -250,14 +262,23 @@ impl Sender {
 
     #[inline]
     fn set_hold(&mut self, hold: Option<Hold>, now: Picos) {
-        if let Some((ended, since)) = std::mem::replace(&mut self.hold, hold.map(|hold| (hold, now))) {
+        if let Some((ended, since)) =
+            std::mem::replace(&mut self.hold, hold.map(|hold| (hold, now)))
+        {
             self.counts.held[ended as usize] += now - since;
         }
     }
 
     /// Makes the packet that [`Self::readiness`] sized. `sharing` queue pairs wait at its port.
     #[inline]
-    pub fn send(&mut self, rules: &Rules, size: Bytes, plane: u8, sharing: usize, now: Picos) -> Event {
+    pub fn send(
+        &mut self,
+        rules: &Rules,
+        size: Bytes,
+        plane: u8,
+        sharing: usize,
+        now: Picos,
+    ) -> Event {
         let entropy = self.entropy.as_mut().map_or(0, |entropy| entropy.next());
         let (sequence, mut flags) = self.take_next(rules, size);
         self.in_flight += size.0 as i64;
@@ -277,11 +298,17 @@ impl Sender {
         // Where the receiver gathers several packets into one ACK, slow ones could outlast the timer.
         let is_due = match rules.recovery {
             Recovery::Uet if self.was_last_for_now => false,
-            Recovery::Uet => gap.0.saturating_mul(rules.ack_every.0 / size.0 + 2) > self.timer.first.0,
+            Recovery::Uet => {
+                gap.0.saturating_mul(rules.ack_every.0 / size.0 + 2) > self.timer.first.0
+            }
             _ => self.sent_since_asking >= rules.ack_every,
         };
         self.was_last_for_now = is_last_for_now;
-        if is_last_for_now || is_due || flags & LAST != 0 || (flags & RESENT != 0 && (self.lost == 0 || rules.recovery != Recovery::GoBackN)) {
+        if is_last_for_now
+            || is_due
+            || flags & LAST != 0
+            || (flags & RESENT != 0 && (self.lost == 0 || rules.recovery != Recovery::GoBackN))
+        {
             flags |= ASKS;
         }
         if flags & ASKS != 0 {
@@ -292,7 +319,15 @@ impl Sender {
         self.unacked[(sequence - self.acked) as usize] =
             Unacked { sent_at: now, size: size.0 as u32, entropy, flags, fate: Fate::InFlight };
         let total = self.state_demand(sharing).unwrap_or(0);
-        Event { sequence, size: size.0 as u32, flags, total, plane, route: Route::unfixed(entropy), ..Event::default() }
+        Event {
+            sequence,
+            size: size.0 as u32,
+            flags,
+            total,
+            plane,
+            route: Route::unfixed(entropy),
+            ..Event::default()
+        }
     }
 
     fn take_next(&mut self, rules: &Rules, size: Bytes) -> (u32, u8) {
@@ -300,7 +335,10 @@ impl Sender {
             self.lost -= 1;
             self.counts.retransmits += 1;
             self.backlog -= size;
-            return (self.first_lost, RESENT | self.unacked[(self.first_lost - self.acked) as usize].flags & LAST);
+            return (
+                self.first_lost,
+                RESENT | self.unacked[(self.first_lost - self.acked) as usize].flags & LAST,
+            );
         }
         let message = &mut self.messages[0];
         let payload = message.bytes_left.min(rules.mtu);
@@ -312,7 +350,13 @@ impl Sender {
         if is_last {
             self.messages.pop_front();
         }
-        self.unacked.push_back(Unacked { sent_at: Picos::ZERO, size: 0, entropy: 0, flags: 0, fate: Fate::InFlight });
+        self.unacked.push_back(Unacked {
+            sent_at: Picos::ZERO,
+            size: 0,
+            entropy: 0,
+            flags: 0,
+            fate: Fate::InFlight,
+        });
         (self.next_sequence() - 1, if is_last { LAST } else { 0 })
     }
 
@@ -328,7 +372,8 @@ impl Sender {
     }
 
     fn state_demand(&mut self, sharing: usize) -> Option<u32> {
-        let headers = self.backlog.0.div_ceil(self.line.mtu.0) * (self.line.packet - self.line.mtu).0;
+        let headers =
+            self.backlog.0.div_ceil(self.line.mtu.0) * (self.line.packet - self.line.mtu).0;
         let backlog = self.backlog + Bytes(headers) + Bytes(self.has_work().into());
         let demand = self.pacers[0].control.as_ref()?.demand(backlog, sharing)?;
         self.stated_demand = demand;
@@ -339,14 +384,20 @@ impl Sender {
     /// A probe that is due: on a path that was retired, or for credit that nothing has asked for.
     pub fn probe(&mut self, rules: &Rules, now: Picos) -> Option<Event> {
         let retired = self.entropy.as_mut().and_then(|entropy| entropy.due_probe(now));
-        let lacks_credit = rules.has_grants && self.needs_to_ask && self.has_work() && self.hold.is_some();
+        let lacks_credit =
+            rules.has_grants && self.needs_to_ask && self.has_work() && self.hold.is_some();
         if retired.is_none() && !lacks_credit {
             return None;
         }
         let entropy = retired.or_else(|| Some(self.entropy.as_mut()?.next())).unwrap_or(0);
         let total = self.state_demand(1).unwrap_or(0);
         self.waiting_since = if lacks_credit { now } else { self.waiting_since };
-        Some(Event { kind: EventKind::Probe, total, route: Route::unfixed(entropy), ..Event::default() })
+        Some(Event {
+            kind: EventKind::Probe,
+            total,
+            route: Route::unfixed(entropy),
+            ..Event::default()
+        })
     }
 
     pub fn hear(&mut self, rules: &Rules, reply: &Event, now: Picos) {
@@ -364,7 +415,8 @@ impl Sender {
                 if let (EventKind::ProbeReply, Some(entropy)) = (reply.kind, &mut self.entropy) {
                     entropy.restore(reply.route.entropy());
                 }
-                if let Some(control) = self.pacers[0].control.as_mut().filter(|_| rules.has_grants) {
+                if let Some(control) = self.pacers[0].control.as_mut().filter(|_| rules.has_grants)
+                {
                     control.on_grant(reply.total);
                     self.needs_to_ask |= reply.total.wrapping_sub(self.stated_demand) as i32 >= 0;
                     if self.unacked.len() == self.lost as usize {
@@ -384,7 +436,8 @@ impl Sender {
     /// The time since the packet that a reply answers was sent, if it is clear which copy that was.
     fn round_trip(&self, reply: &Event, now: Picos) -> Option<Picos> {
         let packet = self.unacked.get(reply.sequence.checked_sub(self.acked)? as usize)?;
-        let is_that_copy = packet.fate == Fate::InFlight && (packet.flags ^ reply.flags) & RESENT == 0;
+        let is_that_copy =
+            packet.fate == Fate::InFlight && (packet.flags ^ reply.flags) & RESENT == 0;
         is_that_copy.then(|| now - packet.sent_at)
     }
 
@@ -409,14 +462,20 @@ impl Sender {
         if rules.recovery != Recovery::GoBackN && ack.sequence + BITMAP_AHEAD > self.acked {
             let mut bitmap = if rules.has_telemetry { 1 << (63 - BITMAP_AHEAD) } else { ack.word };
             while bitmap != 0 {
-                self.note_arrival((ack.sequence + BITMAP_AHEAD + bitmap.trailing_zeros()).wrapping_sub(63));
+                self.note_arrival(
+                    (ack.sequence + BITMAP_AHEAD + bitmap.trailing_zeros()).wrapping_sub(63),
+                );
                 bitmap &= bitmap - 1;
             }
         }
         if let Some(round_trip) = round_trip.filter(|_| rules.recovery != Recovery::Uet) {
             self.timer = self.timer.covering(round_trip);
         }
-        self.hear_of_path(ack.route.entropy(), if ack.has(MARKED) { Echo::Marked } else { Echo::Clear }, now);
+        self.hear_of_path(
+            ack.route.entropy(),
+            if ack.has(MARKED) { Echo::Marked } else { Echo::Clear },
+            now,
+        );
         let heard = Ack {
             now,
             bytes: Bytes(bytes.into()),
@@ -443,7 +502,9 @@ impl Sender {
     }
 
     fn note_arrival(&mut self, sequence: u32) {
-        let Some(packet) = self.unacked.get_mut(sequence.wrapping_sub(self.acked) as usize) else { return };
+        let Some(packet) = self.unacked.get_mut(sequence.wrapping_sub(self.acked) as usize) else {
+            return;
+        };
         // The receiver's total has it too, so it was taken off twice.
         if std::mem::replace(&mut packet.fate, Fate::Arrived) == Fate::Lost {
             self.lost -= 1;
@@ -460,7 +521,8 @@ impl Sender {
             if packet.fate == Fate::InFlight {
                 packet.fate = Fate::Lost;
                 bytes += Bytes(packet.size.into());
-                self.first_lost = if self.lost == 0 { sequence } else { self.first_lost.min(sequence) };
+                self.first_lost =
+                    if self.lost == 0 { sequence } else { self.first_lost.min(sequence) };
                 self.lost += 1;
             }
         }
@@ -534,7 +596,8 @@ impl Sender {
         }
         self.counts.timeouts += 1;
         let stalled_since = self.waiting_since.max(self.progressed);
-        self.counts.held[Hold::Resends as usize] += if by_packet { wait.min(now - stalled_since) } else { now - stalled_since };
+        self.counts.held[Hold::Resends as usize] +=
+            if by_packet { wait.min(now - stalled_since) } else { now - stalled_since };
         self.hold = self.hold.map(|(hold, _)| (hold, now));
         self.has_given_up = now >= self.progressed + self.timer.patience;
         self.needs_to_ask = true;
@@ -545,7 +608,9 @@ impl Sender {
         }
         self.time_out(rules, by_packet.then_some(wait), now);
         match oldest(self).filter(|_| by_packet && !self.has_given_up) {
-            Some(sent_at) => Some((sent_at + self.timer.wait(self.timeouts_in_a_row)).max(now + Picos(1))),
+            Some(sent_at) => {
+                Some((sent_at + self.timer.wait(self.timeouts_in_a_row)).max(now + Picos(1)))
+            }
             None => self.deadline(rules, now),
         }
     }
@@ -555,7 +620,8 @@ impl Sender {
         let in_flight = self.in_flight();
         let mut bytes = Bytes::ZERO;
         for sequence in self.acked..self.next_sequence() {
-            let Unacked { sent_at, entropy, fate, .. } = self.unacked[(sequence - self.acked) as usize];
+            let Unacked { sent_at, entropy, fate, .. } =
+                self.unacked[(sequence - self.acked) as usize];
             if fate == Fate::InFlight && age.is_none_or(|age| sent_at + age <= now) {
                 bytes += self.write_off(sequence..sequence + 1);
                 self.hear_of_path(entropy, Echo::TimedOut, now);

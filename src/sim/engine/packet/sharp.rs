@@ -45,8 +45,18 @@ impl Network<'_> {
         for (branch, link) in (0..).zip(tree.branches.iter().map(|branch| branch.link)) {
             vertices[parents[branch as usize] as usize].children.push(branch);
             qps.push([
-                self.connect_branch(Sink::Reducer { reduction, branch }, PortId::of(link), job, class),
-                self.connect_branch(Sink::Copier { reduction, branch }, PortId::of(reverse(link)), job, class),
+                self.connect_branch(
+                    Sink::Reducer { reduction, branch },
+                    PortId::of(link),
+                    job,
+                    class,
+                ),
+                self.connect_branch(
+                    Sink::Copier { reduction, branch },
+                    PortId::of(reverse(link)),
+                    job,
+                    class,
+                ),
             ]);
         }
         let members = tree.members.len();
@@ -133,7 +143,14 @@ impl Network<'_> {
         let route = way.fixed.expect("a branch is a fixed path");
         let flags = like.flags & LAST;
         self.bytes_made += like.bytes();
-        let packet = Event { subject: qp.0, link: PortId::NONE, route, flags, lane: connection.lane, ..like };
+        let packet = Event {
+            subject: qp.0,
+            link: PortId::NONE,
+            route,
+            flags,
+            lane: connection.lane,
+            ..like
+        };
         self.offer(packet, way.first_link, now);
     }
 }

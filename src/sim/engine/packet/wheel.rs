@@ -76,7 +76,8 @@ impl Wheel {
         let shuffle = event.time.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PLACE_BITS);
         let within = event.time.0 & ((1 << self.shift) - 1);
         let place = (u64::from(place) ^ shuffle) & ((1 << PLACE_BITS) - 1);
-        ((within << 5 | event.kind as u64) << PLACE_BITS | place) << LANE_BITS | u64::from(event.lane)
+        ((within << 5 | event.kind as u64) << PLACE_BITS | place) << LANE_BITS
+            | u64::from(event.lane)
     }
 
     #[inline(always)]
@@ -135,7 +136,9 @@ impl Wheel {
         while !self.buckets[index].is_empty() {
             self.current.push(self.store.pop(&mut self.buckets[index]));
         }
-        while let Some(&Reverse(Aside { event, .. })) = self.far.peek().filter(|own| own.0.order.0 == next) {
+        while let Some(&Reverse(Aside { event, .. })) =
+            self.far.peek().filter(|own| own.0.order.0 == next)
+        {
             self.current.push(event);
             self.far.pop();
         }
@@ -153,9 +156,11 @@ impl Wheel {
             return Some(self.cursor + u64::from(ahead.trailing_zeros()));
         }
         let word_start = self.cursor - (index % 64) as u64;
-        (1..=BUCKETS / 64).find_map(|step| match self.occupied[(index / 64 + step) % (BUCKETS / 64)] {
-            0 => None,
-            word => Some(word_start + 64 * step as u64 + u64::from(word.trailing_zeros())),
+        (1..=BUCKETS / 64).find_map(|step| {
+            match self.occupied[(index / 64 + step) % (BUCKETS / 64)] {
+                0 => None,
+                word => Some(word_start + 64 * step as u64 + u64::from(word.trailing_zeros())),
+            }
         })
     }
 }
@@ -168,13 +173,17 @@ mod tests {
     #[test]
     fn the_order_of_events_does_not_hang_on_the_order_of_asking() {
         let mut random = Random::new(1);
-        let mut events: Vec<(Picos, u32)> =
-            (0..5000).map(|port| (Picos(random.below(40) as u64 * 3_000_001 + random.below(3) as u64), port)).collect();
+        let mut events: Vec<(Picos, u32)> = (0..5000)
+            .map(|port| (Picos(random.below(40) as u64 * 3_000_001 + random.below(3) as u64), port))
+            .collect();
         let mut run = || {
             random.shuffle(&mut events);
             let mut wheel = Wheel::new(Picos(8192));
             events.iter().for_each(|&(time, port)| wheel.remind(time, EventKind::Wake, port));
-            Vec::from_iter(std::iter::from_fn(|| wheel.pop_by(Picos::NEVER)).map(|own| (own.time, own.subject)))
+            Vec::from_iter(
+                std::iter::from_fn(|| wheel.pop_by(Picos::NEVER))
+                    .map(|own| (own.time, own.subject)),
+            )
         };
         let first = run();
         assert!(first.len() == 5000 && first.is_sorted_by_key(|event| event.0));

@@ -51,7 +51,16 @@ impl HpccControl {
     pub fn new(settings: Hpcc, line: Line) -> Self {
         let window = line.bytes_in(line.round_trip).max(1.0);
         let additive = line.bytes(settings.additive).max(1.0);
-        Self { settings, line, additive, window, reference: window, renews_at: 0, load: 1.0, stage: 0 }
+        Self {
+            settings,
+            line,
+            additive,
+            window,
+            reference: window,
+            renews_at: 0,
+            load: 1.0,
+            stage: 0,
+        }
     }
 }
 
@@ -74,7 +83,8 @@ impl CongestionControl for HpccControl {
         let Hpcc { utilization, stages, .. } = self.settings;
         let scales = self.load >= utilization || self.stage >= stages;
         let factor = if scales { utilization / self.load } else { 1.0 };
-        self.window = (self.reference * factor + self.additive).min(self.line.bytes_in(self.line.round_trip).max(1.0));
+        self.window = (self.reference * factor + self.additive)
+            .min(self.line.bytes_in(self.line.round_trip).max(1.0));
         if ack.sequence >= self.renews_at {
             self.reference = self.window;
             self.renews_at = ack.next_sequence;

@@ -83,13 +83,20 @@ impl Nscc {
     }
 
     /// Returns whether this signal is spent: it caused such a fall, or is older than the last.
-    fn adapt_quickly(&mut self, now: Picos, in_flight: Bytes, is_congested: bool, delay: f64) -> bool {
+    fn adapt_quickly(
+        &mut self,
+        now: Picos,
+        in_flight: Bytes,
+        is_congested: bool,
+        delay: f64,
+    ) -> bool {
         let quick = &mut self.quick;
         let mut is_spent = is_congested && quick.stale > 0.0;
         if !is_spent && quick.period_ends.is_none_or(|end| now > end) {
             let acked = std::mem::take(&mut quick.acked);
             let is_in_trouble = quick.is_armed || delay > 4.0 * self.target;
-            is_spent = quick.period_ends.is_some() && is_in_trouble && acked < self.largest_window / 8.0;
+            is_spent =
+                quick.period_ends.is_some() && is_in_trouble && acked < self.largest_window / 8.0;
             quick.period_ends = Some(now + self.base + Picos::nearest(self.target));
             if is_spent {
                 quick.is_armed = false;
@@ -150,7 +157,8 @@ impl CongestionControl for Nscc {
     /// Only a train can be larger than the window.
     fn rate(&mut self, _: Picos) -> Option<Rate> {
         let round_trip = self.base.as_f64() + self.mean_delay;
-        (self.window < self.line.packet.as_f64()).then(|| Rate::from_gbs(1e3 * self.window / round_trip))
+        (self.window < self.line.packet.as_f64())
+            .then(|| Rate::from_gbs(1e3 * self.window / round_trip))
     }
 
     fn on_ack(&mut self, ack: &Ack) {

@@ -32,7 +32,13 @@ pub struct Credit {
 impl Credit {
     pub fn new(settings: Rccc, line: Line) -> Self {
         let largest = Self::largest(settings, line).0 as i64;
-        Self { largest, packet: line.packet.0 as i64, credit: largest, granted: 0, is_speculating: true }
+        Self {
+            largest,
+            packet: line.packet.0 as i64,
+            credit: largest,
+            granted: 0,
+            is_speculating: true,
+        }
     }
 
     fn largest(settings: Rccc, line: Line) -> Bytes {
@@ -142,11 +148,13 @@ impl Throttle {
         self.marked_share = (self.marked_share + marked_share) / 2.0;
         let excess = (self.marked_share - MARKS_TOLERATED).max(0.0);
         if self.trimmed_early > 0 || excess > 0.0 {
-            let lost = f64::from(self.trimmed_early) / f64::from((self.whole + self.trimmed).max(1));
+            let lost =
+                f64::from(self.trimmed_early) / f64::from((self.whole + self.trimmed).max(1));
             self.factor = (self.factor - lost) * (1.0 - excess / 2.0);
             self.rises = 0;
         } else {
-            self.factor += FACTOR_STEP * if self.marked == 0 { 2f64.powi(self.rises.min(8)) } else { 1.0 };
+            self.factor +=
+                FACTOR_STEP * if self.marked == 0 { 2f64.powi(self.rises.min(8)) } else { 1.0 };
             self.rises = self.rises.saturating_add(1);
         }
         self.factor = self.factor.clamp(self.least_factor, 1.0);
@@ -159,7 +167,13 @@ impl Throttle {
 
 impl Granter {
     /// The fabric can be narrower than the NICs by the ratio of its `oversubscription`.
-    pub fn new(settings: Rccc, rate: Rate, oversubscription: f64, round_trip: Picos, seed: u64) -> Self {
+    pub fn new(
+        settings: Rccc,
+        rate: Rate,
+        oversubscription: f64,
+        round_trip: Picos,
+        seed: u64,
+    ) -> Self {
         let throttle = (oversubscription > 1.0 + 1e-9).then(|| Throttle {
             factor: 1.0,
             least_factor: (0.9 / oversubscription).max(LEAST_FACTOR),
@@ -173,7 +187,14 @@ impl Granter {
             trimmed: 0,
             trimmed_early: 0,
         });
-        Self { settings, rate, waiting: VecDeque::new(), idle: VecDeque::new(), is_running: false, throttle }
+        Self {
+            settings,
+            rate,
+            waiting: VecDeque::new(),
+            idle: VecDeque::new(),
+            is_running: false,
+            throttle,
+        }
     }
 
     pub fn count_whole(&mut self, is_marked: bool, now: Picos) {
@@ -197,7 +218,9 @@ impl Granter {
         if ahead(wanted, demand.wanted) > 0 {
             demand.wanted = wanted;
         }
-        if ahead(demand.wanted, demand.granted) > 0 && !std::mem::replace(&mut demand.is_waiting, true) {
+        if ahead(demand.wanted, demand.granted) > 0
+            && !std::mem::replace(&mut demand.is_waiting, true)
+        {
             self.waiting.push_back(qp);
         }
     }
@@ -208,11 +231,19 @@ impl Granter {
 
     /// Whose turn it is, and whether it is a spare one.
     pub fn next_turn(&mut self) -> Option<(QpId, bool)> {
-        self.waiting.pop_front().map(|qp| (qp, false)).or_else(|| Some((self.idle.pop_front()?, true)))
+        self.waiting
+            .pop_front()
+            .map(|qp| (qp, false))
+            .or_else(|| Some((self.idle.pop_front()?, true)))
     }
 
     /// Grants that turn, and returns when the next is due; or nothing if there was nothing to grant.
-    pub fn grant(&mut self, (qp, is_spare): (QpId, bool), demand: &mut Demand, now: Picos) -> Option<Picos> {
+    pub fn grant(
+        &mut self,
+        (qp, is_spare): (QpId, bool),
+        demand: &mut Demand,
+        now: Picos,
+    ) -> Option<Picos> {
         *if is_spare { &mut demand.is_idle } else { &mut demand.is_waiting } = false;
         let unmet = ahead(demand.wanted, demand.granted);
         let room = if is_spare { unmet + demand.spare } else { unmet };
@@ -229,6 +260,8 @@ impl Granter {
             throttle.catch_up(now);
         }
         let share = self.settings.share * self.throttle.as_ref().map_or(1.0, |own| own.factor);
-        (bytes > 0).then(|| now + Picos(1) + self.rate.scaled(share).byte_cost().of(bytes as f64).rounded())
+        (bytes > 0).then(|| {
+            now + Picos(1) + self.rate.scaled(share).byte_cost().of(bytes as f64).rounded()
+        })
     }
 }

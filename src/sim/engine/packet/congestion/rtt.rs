@@ -61,7 +61,8 @@ impl CongestionControl for RttControl {
         let Some(round_trip) = ack.round_trip else { return };
         self.least_round_trip = self.least_round_trip.min(round_trip);
         // A long cable is no queue, so the limit is taken beyond it.
-        let is_very_long = round_trip >= self.settings.longest.max(self.least_round_trip + self.least_round_trip);
+        let is_very_long =
+            round_trip >= self.settings.longest.max(self.least_round_trip + self.least_round_trip);
         let share = if is_very_long && self.has_seen_nak {
             self.share * KEPT[0]
         } else if is_very_long || self.has_seen_cnp {

@@ -47,7 +47,8 @@ impl SwiftControl {
 
 impl CongestionControl for SwiftControl {
     fn allows(&self, in_flight: Bytes, _: Bytes) -> bool {
-        in_flight.as_f64() < self.window.max(1.0).floor() * self.line.packet.as_f64() || self.window < 1.0
+        in_flight.as_f64() < self.window.max(1.0).floor() * self.line.packet.as_f64()
+            || self.window < 1.0
     }
 
     fn rate(&mut self, _: Picos) -> Option<Rate> {
@@ -63,7 +64,8 @@ impl CongestionControl for SwiftControl {
             let packets = ack.bytes.as_f64() / self.line.packet.as_f64();
             // No more than the line can send within the target is of any use.
             let most = self.line.bytes_in(Picos::nearest(target)) / self.line.packet.as_f64();
-            self.window = (self.window + self.settings.additive * packets / self.window.max(1.0)).min(most.max(1.0));
+            self.window = (self.window + self.settings.additive * packets / self.window.max(1.0))
+                .min(most.max(1.0));
         } else {
             self.cut(self.settings.beta * (1.0 - target / round_trip.as_f64()), ack.now);
         }
