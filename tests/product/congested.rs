@@ -82,7 +82,11 @@ fn a_nic_lost_in_mid_run_fails_the_run_and_not_the_input() {
             assert!(result.busbw_gbs == 0.0 && result.time_us > 1e6);
             assert!(result.notes.iter().any(|note| note.contains("ran out of retries")));
         }
-        let recovered = by(engine, &case("nic-down-mid-run"), "fault.until=20ms");
+        let recovered = by(
+            engine,
+            &case("nic-down-mid-run"),
+            "fault={kind='rail-down',node=1,rail=0,at='1ms',until='20ms'}",
+        );
         assert!(recovered.busbw_gbs > 0.0 && recovered.time_us > 20e3);
     }
 }
@@ -91,7 +95,7 @@ fn a_nic_lost_in_mid_run_fails_the_run_and_not_the_input() {
 fn the_other_plane_carries_the_nics_of_a_dead_leaf() {
     let whole = by(Flow, &case("dual-plane-leaf-down"), "fault=[]");
     let struck = by(Flow, &case("dual-plane-leaf-down"), "");
-    assert_within(struck.busbw_gbs / whole.busbw_gbs, 0.5..=0.99);
+    assert_within(struck.busbw_gbs / whole.busbw_gbs, 0.5..=0.7);
     let pair =
         "case.op=incast case.nodes=2 case.size=32M fabric.planes=2 fabric.across_planes=packets";
     for engine in [Flow, Packet] {
@@ -107,7 +111,7 @@ fn headroom_that_does_not_fit_is_refused_and_too_little_drops() {
     assert!(error.message().starts_with("PFC cannot be lossless here"), "{error}");
     let noted = by(Flow, &case("long-pfc"), "");
     assert!(noted.notes.iter().any(|note| note.starts_with("PFC cannot be lossless here")));
-    let stated = "fabric.headroom=1M fabric.routing=ecmp case.size=32M";
+    let stated = "fabric.headroom=100K fabric.routing=ecmp case.size=32M";
     let counters = by(Packet, &case("long-pfc"), stated).counters.unwrap();
     assert!(counters.drops > 0 && counters.max_queue_bytes < 64 << 20, "{counters:?}");
 }

@@ -190,7 +190,10 @@ fn needs_and_search_try_uplinks_and_the_nvlink_domain() {
 
 #[test]
 fn a_stated_leaf_is_built_though_one_switch_would_hold_the_nodes() {
-    assert_within(by(Engine::Flow, IGNORED_LEAF, "").busbw_gbs, 15.5..=16.1);
+    assert_within(
+        by(Engine::Flow, IGNORED_LEAF, "fabric.congestion_control=none").busbw_gbs,
+        15.5..=16.1,
+    );
     let shape = |text: &str, overrides: &str| {
         let fabric = scenario(text, overrides).describe().unwrap();
         (fabric.leaves, fabric.tier_oversubscription)
@@ -239,7 +242,7 @@ fn a_key_that_cannot_matter_is_named() {
         (two_tiers, "sharp_trees=1", "sharp is off"),
         (two_tiers, "ecn_min=1K", "no congestion control"),
         (two_tiers, "xoff=1M", "by credits"),
-        (two_tiers, "credit=1M", "only the packet engine"),
+        (two_tiers, "ack_every=4K", "only the packet engine"),
     ] {
         let result = on_hosts(&format!("{base} fabric.{key}"));
         let start = format!("fabric.{} has no effect", key.split('=').next().unwrap());

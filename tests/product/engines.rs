@@ -32,7 +32,8 @@ fn the_engines_agree_on_the_reference_site() {
 fn the_engines_agree_on_other_uncongested_collectives() {
     for overrides in [
         "case.algorithm=ring",
-        "case.algorithm=tree",
+        // Two children crowd their parent's link, so ACKs that queue with data cost a tree 8% more.
+        "case.algorithm=tree fabric.ack_class=control",
         "case.algorithm=nvlstree",
         "case.op=all_gather rails.link=roce",
         "case.op=broadcast fabric.routing=spray",
@@ -52,9 +53,7 @@ fn the_engines_agree_on_other_uncongested_collectives() {
             .unwrap()
         });
         for (flow, packet) in flow.iter().zip(&packet) {
-            // A tree that is bound by its channels is 7% slower in packets: see docs/accuracy.md.
-            let when_large = if overrides == "case.algorithm=tree" { 0.08 } else { 0.03 };
-            let allowed = if flow.size_bytes >= 1 << 30 { when_large } else { 0.15 };
+            let allowed = if flow.size_bytes >= 1 << 30 { 0.03 } else { 0.15 };
             let error = packet.time_us / flow.time_us - 1.0;
             assert!(error.abs() <= allowed, "{overrides} at {}: {error:+.3}", flow.size_bytes);
         }
@@ -79,11 +78,11 @@ fn pfc_drops_only_when_headroom_is_short() {
 fn credit_waits_show_upstream_of_the_bottleneck() {
     let result = by(Packet, HOSTS, "case.op=incast case.nodes=5 case.size=8M");
     for port in result.ports.unwrap() {
-        let is_bottleneck = port.name == "leaf0 to node0.rail0";
+        let is_sender = port.name.ends_with("to leaf0") && !port.name.starts_with("node0");
         // A sender has the link for a quarter of the time, and a tick is 8 B at 50 GB/s.
         assert_within(
             port.xmit_wait_us / result.time_us,
-            if is_bottleneck { 0.0..=0.0 } else { 0.7..=0.76 },
+            if is_sender { 0.7..=0.76 } else { 0.0..=0.0 },
         );
         assert_within(f64::from(port.port_xmit_wait) - port.xmit_wait_us * 6250.0, -1.0..=1.0);
     }
@@ -222,7 +221,7 @@ fn packets_sent_again_that_outlast_the_call_are_no_part_of_its_load() {
         "node.gpu=a100-sxm node.gpus=5 rails.count=6 rails.rate=25G rails.link=efa \
          fabric.topology=tor fabric.switch_ports=16 fabric.routing=flowlet \
          fault=[{kind='link-down',switch='spine0'},{kind='slow-rail',rail=2,rate='10G',at='20us'}] \
-         case.nodes=3 case.op=incast case.size=44864",
+         case.nodes=3 case.op=incast case.size=44864 fabric.first_timeout=30us",
     );
     (options.engine, options.seeds, options.explain) = (Packet, Some(1), true);
     let mut report = Scenario::from_text("[[case]]", options).unwrap().predict().unwrap();

@@ -137,10 +137,10 @@ fn hardware_counts_planes_copper_long_optics_and_power() {
     let parts = search.unwrap().designs.remove(0).hardware.unwrap();
     std::fs::remove_file(prices).unwrap();
     // Each plane of each site has 2 leaves, 4 spines and 8 cables between them.
-    assert_eq!((parts.switches, parts.copper_cables, parts.long_optics), (24, 32, 16));
-    assert_eq!((parts.cables, parts.optics), (32 + 32 + 8, 64 + 16));
-    assert_eq!(parts.cost, Some(24_000.0 + 1600.0 + 64.0 + 40.0 + 640.0 + 800.0));
-    assert_eq!(parts.watts, Some(12_000.0 + 320.0 + 400.0));
+    assert_eq!((parts.switches, parts.copper_cables, parts.long_optics), (24, 32, 8));
+    assert_eq!((parts.cables, parts.optics), (32 + 32 + 4, 64 + 8));
+    assert_eq!(parts.cost, Some(24_000.0 + 1600.0 + 64.0 + 36.0 + 640.0 + 400.0));
+    assert_eq!(parts.watts, Some(12_000.0 + 320.0 + 360.0));
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn random_keys(dice: &mut Dice) -> String {
             ["leaf0", "leaf1"],
         ),
         1 => (format!("{clos} fabric.planes=2"), ["leaf0", "spine1"]),
-        2 => (format!("{clos} fabric.sites={{links=2,distance='300m'}}"), ["leaf0", "spine1"]),
+        2 => (format!("{clos} fabric.sites={{links=4,distance='300m'}}"), ["leaf0", "spine1"]),
         _ => (clos.into(), ["leaf0", "spine1"]),
     };
     let mut fault = || {

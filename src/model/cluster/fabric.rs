@@ -203,6 +203,16 @@ impl Fabric {
         self.ports_of(nic).filter_map(|port| self.rate(port.uplink, epoch)).map(Rate::gbs).sum()
     }
 
+    /// The rate that the library plans for. A NIC's ports are one device to it, so it does not see
+    /// that one of them is down while another works.
+    pub fn planned_nic_gbs(&self, nic: Endpoint) -> f64 {
+        let seen = |link: EdgeIndex| self.rate(link, 0).unwrap_or(self.graph[link].rate).gbs();
+        match self.nic_gbs(nic, 0) > 0.0 {
+            true => self.ports_of(nic).map(|port| seen(port.uplink)).sum(),
+            false => 0.0,
+        }
+    }
+
     /// From the end of sending on a link until the packet can be sent on.
     pub fn flight(&self, link: EdgeIndex) -> Picos {
         let switch = self.switch(self.ends(link).1);

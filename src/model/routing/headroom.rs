@@ -12,7 +12,7 @@ use crate::model::scenario::FlowControl;
 
 /// A switch gives no more than this part of its shared buffer to further headroom, since it cannot
 /// work with none left.
-const MOST_OF_SHARED: f64 = 0.5;
+const MOST_OF_SHARED: f64 = 0.9;
 
 pub struct Headroom<'a> {
     router: &'a Router,

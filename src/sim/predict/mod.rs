@@ -18,6 +18,7 @@ mod simulation;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod trains;
 mod transport_limit;
 mod what_if;
 

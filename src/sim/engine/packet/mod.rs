@@ -173,6 +173,9 @@ struct WireTransfer {
     delivered: u32,
     /// For each slice from `delivered` on, the messages still to arrive.
     missing: VecDeque<usize>,
+    /// The slices that the library may have under way, and the latest writes with their ends.
+    window: usize,
+    writes: VecDeque<(QpId, u32)>,
 }
 
 /// Turns slices into messages on queue pairs, and their arrivals back into slices in order.
@@ -254,6 +257,8 @@ impl NicTransport for PacketNics<'_> {
             sent: 0,
             delivered: 0,
             missing: VecDeque::new(),
+            window: transfer.window as usize,
+            writes: VecDeque::new(),
         });
         Ok(())
     }
@@ -274,12 +279,14 @@ impl NicTransport for PacketNics<'_> {
         match wired.route {
             Carrier::Pairs { ref qps, stripe } => {
                 for part in 0..stripe {
-                    network.post(
-                        qps[(slice as usize * stripe + part) % qps.len()],
-                        bytes.share(part as u64, stripe as u64),
-                        tag(id, slice),
-                        now,
-                    )?;
+                    let qp = qps[(slice as usize * stripe + part) % qps.len()];
+                    // The library fills a slot again only when the write from it has completed.
+                    let is_full = wired.writes.len() >= wired.window * stripe;
+                    let earlier = is_full.then(|| wired.writes.pop_front()).flatten();
+                    let waits_for = earlier.filter(|own| own.0 == qp).map_or(0, |own| own.1);
+                    let bytes = bytes.share(part as u64, stripe as u64);
+                    let end = network.post_after(qp, bytes, tag(id, slice), waits_for, now)?;
+                    wired.writes.push_back((qp, end));
                 }
             }
             Carrier::Sharp { reduction, member, direction: Direction::Out } => {

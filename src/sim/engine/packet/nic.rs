@@ -57,12 +57,25 @@ impl Network<'_> {
 
     /// The receiver's host has room for it, and is told of its arrival by `tag`.
     pub fn post(&mut self, qp: QpId, bytes: Bytes, tag: u64, now: Picos) -> Result<()> {
-        let end = self.send_queues[qp.index()].sender.post(bytes, now)?;
+        self.post_after(qp, bytes, tag, 0, now).map(drop)
+    }
+
+    /// The same, for a write that waits until the packets before `waits_for` are acknowledged.
+    /// Returns the sequence number that follows it.
+    pub fn post_after(
+        &mut self,
+        qp: QpId,
+        bytes: Bytes,
+        tag: u64,
+        waits_for: u32,
+        now: Picos,
+    ) -> Result<u32> {
+        let end = self.send_queues[qp.index()].sender.post(bytes, waits_for, now)?;
         if self.connections[qp.index()].pair.is_some() {
             self.receivers[qp.index()].post(end, tag);
         }
         self.list(qp, now);
-        Ok(())
+        Ok(end)
     }
 
     /// Of the planes that it may take, the one that its pace allows soonest. Equals take turns.

@@ -16,7 +16,7 @@ pub fn health(ranks: &[Place], cluster: &Cluster) -> Vec<f64> {
         for (index, nic) in cluster.host(node).rails.nics.iter().enumerate() {
             least[index] = f64::min(
                 least[index],
-                cluster.fabric.nic_gbs((node, NicId::new(index)), 0) / nic.rate.gbs(),
+                cluster.fabric.planned_nic_gbs((node, NicId::new(index))) / nic.rate.gbs(),
             );
         }
     }

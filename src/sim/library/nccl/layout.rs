@@ -44,7 +44,7 @@ pub fn condition(ranks: &[Place], cluster: &Cluster) -> u64 {
             .host(node)
             .graph
             .nics()
-            .map(move |nic| cluster.fabric.nic_gbs((node, nic), 0).to_bits());
+            .map(move |nic| cluster.fabric.planned_nic_gbs((node, nic)).to_bits());
         rates.chain([cluster.hosts.kind(node, 0) as u64])
     });
     marks.fold(0, |sum, mark| crate::base::random::mix(sum ^ mark))
