@@ -85,7 +85,7 @@ fn a_nic_lost_in_mid_run_fails_the_run_and_not_the_input() {
         let recovered = by(
             engine,
             &case("nic-down-mid-run"),
-            "fault={kind='rail-down',node=1,rail=0,at='1ms',until='20ms'}",
+            "fault=[{kind='rail-down',node=1,rail=0,at='1ms',until='20ms'}]",
         );
         assert!(recovered.busbw_gbs > 0.0 && recovered.time_us > 20e3);
     }

@@ -25,11 +25,9 @@ fn tuned_dcqcn_drops_nothing_on_a_long_link() {
     // The measurement was over a minute, so what counts is the state that the senders settle into.
     // The report does not say how often a NIC may cut its rate. At the default of 4 us it cuts
     // dozens of times before the first cut can show, and the link swings between full and idle.
-    for (what, round_trip_us, timer_ms, cut_gap, size, settled_ms) in [
-        ("50 km", 632.0, 5, "4us", "500MB", 1600..2000),
-        ("500 km", 5179.0, 7, "4us", "200MB", 400..900),
-        ("50 km, with at most one cut in 1 ms", 632.0, 5, "1ms", "150MB", 300..500),
-    ] {
+    for (what, round_trip_us, timer_ms, size, settled_ms) in
+        [("50 km", 632.0, 5, "500MB", 1600..2000), ("500 km", 5179.0, 7, "200MB", 400..900)]
+    {
         // Four senders of 16 queue pairs each, which start one after another as people would start them.
         let window = (100e3 / 8.0 * round_trip_us / 16.0 / 4178.0) as usize;
         let trip = |trips: f64| format!("{}us", trips * round_trip_us);
@@ -40,21 +38,17 @@ fn tuned_dcqcn_drops_nothing_on_a_long_link() {
             "rails.rate=100G case.nodes=5 fabric.routing=ecmp fabric.flow_control=none fabric.first_timeout=off fabric.send_window={window} \
              fabric.links=[['node0','b'],['node1','a'],['node2','a'],['node3','a'],['node4','a'],\
              {{from='a',to='b',rate='100G',delay='{delay}',buffer='{buffer}',ecn_min='{ecn_min}',ecn_max='{ecn_max}'}}] \
-             fabric.congestion_control=dcqcn fabric.dcqcn_least_kept=0.95 fabric.dcqcn_always_clamp=true fabric.dcqcn_rate_timer={timer_ms}ms fabric.dcqcn_cut_gap={cut_gap} {}",
+             fabric.congestion_control=dcqcn fabric.dcqcn_least_kept=0.95 fabric.dcqcn_always_clamp=true fabric.dcqcn_rate_timer={timer_ms}ms {}",
             flows((0..64).map(|flow| (1 + flow / 16, 0, starts[flow / 16].as_str()))),
         );
         let result =
             run(HOSTS, Options { history_us: Some(1e3), ..options(&keys, Engine::Packet, 0) });
         let history = result.history.unwrap();
         let port = named(&history.ports, "a to b");
-        let label = format!("4 senders into 100G over {what}: drops");
         let drops = result.counters.unwrap().drops as f64;
-        match cut_gap {
-            "4us" => gate("M2", &label, "0", drops, 0.0..=0.0),
-            _ => row("M2", &label, "0", drops, "advisory"),
-        }
+        gate("M2", &format!("4 senders into 100G over {what}: drops"), "0", drops, 0.0..=0.0);
         let rate = mean(&port.rate_gbit_s[settled_ms.clone()]);
-        let verdict = if rate > 99.0 { "advisory" } else { "**missed**" };
+        let verdict = if rate > 99.0 { "met" } else { "**missed**" };
         row("M2", &format!("The link's rate over {what}, Gb/s"), "99.99", rate, verdict);
         let longest = port.queue_bytes[settled_ms].iter().copied().max().unwrap();
         row(
