@@ -92,6 +92,18 @@ fn bit_errors_lose_packets_unless_the_link_sends_them_again() {
 }
 
 #[test]
+fn both_engines_lose_time_to_bit_errors() {
+    for (design, rate) in [("infiniband", 1e-5), ("infiniband", 1e-4), ("roce", 1e-7)] {
+        let keys = format!("case.op=shift case.nodes=8 case.size=8M {CLOS} fabric.design={design}");
+        let healthy = by(Flow, HOSTS, &keys).busbw_gbs;
+        let [flow, packet] = [Flow, Packet]
+            .map(|engine| by(engine, HOSTS, &format!("{keys} fabric.bit_error_rate={rate}")));
+        assert!(flow.busbw_gbs < 0.9 * healthy);
+        assert_within(packet.busbw_gbs, flow.low_gbs..=flow.high_gbs);
+    }
+}
+
+#[test]
 fn flaps_cost_in_proportion_to_their_rate() {
     let cost = |design: &str, per_day: usize| {
         let keys = format!(
@@ -147,6 +159,11 @@ fn hardware_counts_planes_copper_long_optics_and_power() {
 fn a_mistake_in_a_transport_is_named() {
     for (keys, words) in [
         ("fabric.design=ultra", "ultra-ethernet"),
+        ("fabric.bit_error_rate=1", "at most 1e-4"),
+        (
+            "fault={kind='rail-down',rail=0,at='1us',until='60s',per_day=2000}",
+            "longer than the day",
+        ),
         ("fabric.planes=0", "planes"),
         ("fabric.sites={count=2}", "needs `links` and a `distance`"),
         ("fabric.sites={links=2,distance='far'}", "such as \"300m\""),

@@ -49,6 +49,25 @@ impl Router {
         transport.loss > 0.0 || (is_noisy && !transport.has_link_retry)
     }
 
+    /// Whether any link damages more than one packet in ten thousand, or has a fault that damages some.
+    pub fn has_noisy_links(&self) -> bool {
+        8.0 * self.spec.packet().as_f64() * self.spec.transport.bit_error_rate > 1e-4
+            || self.fabric.epochs.iter().any(|epoch| !epoch.bit_error_rates.is_empty())
+    }
+
+    /// How many times as long a link takes, because it sends damaged packets again itself.
+    pub fn slowdown_by_retries(&self, link: EdgeIndex, epoch: usize) -> f64 {
+        let transport = &self.spec.transport;
+        let rate = self.fabric.bit_error_rate(link, epoch, transport.bit_error_rate);
+        if rate == 0.0 || !transport.has_link_retry {
+            return 1.0;
+        }
+        let packet = self.spec.packet().as_f64();
+        let retries = (-8.0 * packet * (-rate).ln_1p()).exp_m1();
+        let cable = self.fabric.graph[link];
+        1.0 + retries * (1.0 + 2.0 * cable.delay.as_f64() / cable.rate.byte_cost().of(packet).0)
+    }
+
     /// Whether it has more than two switches, so that flows can share some of their links and not others.
     pub fn has_crossroads(&self) -> bool {
         self.fabric.switches.len() > 2 * self.fabric.planes

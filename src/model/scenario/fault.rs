@@ -381,7 +381,7 @@ impl Fault {
             }
             rate => Ok(rate),
         })?;
-        fault.bit_error_rate = section.read("bit_error_rate", Field::chance)?;
+        fault.bit_error_rate = section.read("bit_error_rate", Field::bit_error_rate)?;
         if kind == FaultKind::SlowRail && fault.rate.is_none() {
             return Err(whole.error("needs the `rate` that the rail is left with"));
         } else if kind == FaultKind::BitErrors && fault.bit_error_rate.is_none() {
@@ -398,7 +398,12 @@ impl Fault {
         })?;
         self.until = until.unwrap_or(Picos::NEVER);
         self.per_day = section.read("per_day", |f| match until {
-            Some(_) if self.at > Picos::ZERO => f.positive(),
+            Some(until) if self.at > Picos::ZERO => match f.positive()? {
+                per_day if per_day * (until - self.at).micros() > 86_400e6 => {
+                    Err(f.error("is so high that the fault would last longer than the day"))
+                }
+                per_day => Ok(per_day),
+            },
             _ => Err(f.error(
                 "needs an `at` within the run, and an `until`, to say how long each flap lasts",
             )),

@@ -205,6 +205,13 @@ impl<'a> Field<'a> {
         listed.get(tier).or(listed.last()).copied().ok_or_else(|| self.error("is an empty list"))
     }
 
+    pub fn bit_error_rate(self) -> Result<f64> {
+        let rate = self.chance()?;
+        (rate <= 1e-4).then_some(rate).ok_or_else(|| {
+            self.error("must be at most 1e-4, past which no packet gets through; a dead link is a `link-down`")
+        })
+    }
+
     /// A chance, from 0 to 1.
     pub fn chance(self) -> Result<f64> {
         let number = self.text()?.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n));

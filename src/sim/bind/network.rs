@@ -335,6 +335,10 @@ impl Binder<'_> {
             None => {
                 let rate =
                     self.site.cluster.fabric.rate(link, epoch).expect("routes avoid dead links");
+                let share = match self.has_bit_errors {
+                    true => share * self.site.router.slowdown_by_retries(link, epoch),
+                    false => share,
+                };
                 Load::new(self.resources.of_cable(link), self.cable_cost(link, rate) * share)
             }
         }
@@ -344,7 +348,9 @@ impl Binder<'_> {
         let Site { router, cluster, .. } = self.site;
         let pod = &cluster.fabric.pods[pool.pod];
         let links = router.uplinks(epoch)[pool.pod].capacity
-            * router.share_that_credits_allow(pod.first_uplink);
+            * router
+                .share_that_credits_allow(pod.first_uplink)
+                .min(1.0 / router.slowdown_by_retries(pod.first_uplink, epoch));
         Load::new(
             self.resources.of_pool(pool),
             router.spec.uplink_rate.scaled(links).byte_cost() * share,

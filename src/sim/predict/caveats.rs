@@ -152,7 +152,10 @@ pub(super) fn on_transport(
     }
     let stand_ins =
         spec.transport.stand_ins.iter().map(|what| format!("this rests on a stand-in: {what}"));
-    stand_ins.chain(Headroom::of(&site.router).shortfall()).collect()
+    let remedy = explanation.bottleneck().is(BottleneckKind::Credits).then(|| {
+        "more credits would fill the long links: give them a `buffer` of their own, such as \"1.5 rtt\", or raise fabric.credit".into()
+    });
+    stand_ins.chain(Headroom::of(&site.router).shortfall()).chain(remedy).collect()
 }
 
 pub(super) fn bound_by_enqueueing(case: &Case) -> String {

@@ -17,7 +17,7 @@ pub const FULL: f64 = 0.8;
 /// Under hashing, queues come and go on links that are only so busy.
 const BUSY_WHEN_HASHED: f64 = 0.3;
 /// No queue lasts on a link that carries less than this in the whole run.
-const LEAST_BUSY: Picos = Picos(100_000_000);
+const LEAST_BUSY: Picos = Picos(20_000_000);
 
 /// Why the flow engine's own time may be well off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Doubt {
             Self::Steering | Self::Rotation => {
                 "senders must find their own way among unequal or long paths"
             }
-            Self::Losses => "packets are lost and sent again",
+            Self::Losses => "packets are lost or damaged, and sent again",
             Self::BackPressure => "a full link holds back traffic that does not cross it",
             Self::Control => {
                 "queues last, and congestion control usually leaves their links idle for 4% of the time"
@@ -63,7 +63,7 @@ impl Doubt {
             Self::Dcqcn => (0.7, [0.46, 1.4]),
             Self::Tenants => (1.0, [0.6, 1.6]),
             Self::Steering | Self::Rotation => (0.93, [0.8, 1.07]),
-            Self::Losses => (1.0, [0.4, 2.5]),
+            Self::Losses => (1.0, [0.1, 10.0]),
             Self::BackPressure => (1.0, [0.55, 1.0]),
             Self::Control => (0.96, [0.88, 1.04]),
         }
@@ -126,7 +126,7 @@ impl Simulation<'_> {
         let has_queue = is_narrow || collides || is_raw_incast;
         let steers = spec.routing == Routing::Spray
             && !matches!(transport.path_choice, PathChoice::Random | PathChoice::Oblivious);
-        let has_errors = router.has_lossy_links();
+        let has_errors = router.has_lossy_links() || router.has_noisy_links();
         let overflows =
             transport.flow_control == FlowControl::None && transport.congestion.is_none();
         if run.outcome.gave_up.is_some() || between_switches.max(into_nics) == 0.0 {
@@ -171,11 +171,18 @@ impl Simulation<'_> {
         let sample = if may_sample { self.sample(&run.outcome, workload, model)? } else { None };
         let why = doubt.in_words();
         let (slowdowns, congestion) = match sample {
-            Some(Sample { slowdowns, holds, how }) => {
+            Some(Sample { mut slowdowns, holds, how, mut band }) => {
+                match (doubt, &mut slowdowns[..]) {
+                    // A few time-outs decide the time, and a sample has other luck than the whole.
+                    (Doubt::Losses, _) => band = [0.6, 1.6],
+                    // One job may gain at another's cost, but a job that is alone gains nothing from queues.
+                    (Doubt::Dcqcn | Doubt::Rotation, [only]) => *only = only.max(1.0),
+                    _ => {}
+                }
                 let note = format!(
                     "{why}, so the time is from a sample by packets ({how}); --engine packet runs them all"
                 );
-                (slowdowns, Congestion { doubt, is_sampled: true, band: [0.85, 1.15], holds, note })
+                (slowdowns, Congestion { doubt, is_sampled: true, band, holds, note })
             }
             None => {
                 let (mut usual, band) = doubt.unsampled();

@@ -201,7 +201,7 @@ impl<'a> Model<'a> {
                 }
             };
             let mut predictions = Vec::from_iter((0..cases.len()).map(of_job));
-            flaps::add_costs(cases, &size_lists[row], seeds[middle], &mut predictions, self)?;
+            flaps::add_costs(cases, &size_lists[row], &seeds, &mut predictions, model)?;
             Ok(predictions)
         };
         let by_row = in_parallel(cases, &Vec::from_iter(0..rows), of_row)?;

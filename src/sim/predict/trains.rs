@@ -4,6 +4,7 @@ use super::simulation::network_bytes;
 use super::{Model, Simulation};
 use crate::base::error::Result;
 use crate::base::units::{Bytes, Picos, trimmed};
+use crate::model::profile::Band;
 use crate::model::scenario::Rule;
 use crate::sim::bind::{FabricModel, Holds};
 use crate::sim::engine::packet::{self, PacketEngine, PacketSettings};
@@ -58,7 +59,10 @@ impl Simulation<'_> {
             }
             (hops(&short) <= MOST_HOPS_IF_NEEDED).then_some((train, short, is_shortened))
         };
-        let longer = (!self.has_windows()).then_some(LONGER_TRAINS).into_iter().flatten();
+        let longer = (!self.has_windows() && self.train() > 1.0)
+            .then_some(LONGER_TRAINS)
+            .into_iter()
+            .flatten();
         let Some((train, short, is_shortened)) =
             [self.train()].into_iter().chain(longer).find_map(cut_down)
         else {
@@ -77,13 +81,14 @@ impl Simulation<'_> {
             Ok(sampled) if sampled.gave_up.is_none() => sampled,
             _ => return model.check_in().map(|()| None),
         };
-        // One job may gain at another's cost, but a job that is alone gains nothing from queues.
-        let least = if workload.jobs.len() == 1 { 1.0 } else { 0.0 };
         let slowdown = |(sampled, fluid): (&run::JobTime, &run::JobTime)| {
-            (sampled.time.max(Picos(1)).as_f64() / fluid.time.max(Picos(1)).as_f64()).max(least)
+            sampled.time.max(Picos(1)).as_f64() / fluid.time.max(Picos(1)).as_f64()
         };
         let kept = network_bytes(&short) / network_bytes(&whole);
-        let mut how = format!("in trains of {}", Bytes(spec.mtu.0 * train as u64));
+        let mut how = match train as u64 {
+            1 => "one by one".into(),
+            train => format!("in trains of {}", Bytes(spec.mtu.0 * train)),
+        };
         if is_shortened {
             how += &format!(
                 ", on {}% of the data",
@@ -104,6 +109,7 @@ impl Simulation<'_> {
             slowdowns: sampled.jobs.iter().zip(&fluid.jobs).map(slowdown).collect(),
             holds,
             how,
+            band: if train > TRAINS[1] { [0.7, 1.3] } else { [0.85, 1.15] },
         }))
     }
 
@@ -119,7 +125,10 @@ impl Simulation<'_> {
     fn train(&self) -> f64 {
         let router = &self.site.router;
         let spec = &router.spec;
-        if !self.has_windows() {
+        if router.has_lossy_links() || router.has_noisy_links() {
+            // A train would be lost whole, with no later packet to show the gap.
+            return 1.0;
+        } else if !self.has_windows() {
             // A train that holds a slow link for long makes a queue that single packets would not.
             let slowed =
                 router.fabric.epochs.iter().flat_map(|epoch| epoch.damage.values().flatten());
@@ -151,4 +160,6 @@ pub struct Sample {
     pub slowdowns: Vec<f64>,
     pub holds: Vec<Holds>,
     pub how: String,
+    /// The ends of a whole packet run's busbw, over the sample's.
+    pub band: Band,
 }

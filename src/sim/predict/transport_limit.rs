@@ -1,5 +1,7 @@
 //! Names credits, a window, congestion control or resends as a call's bottleneck, where one of them is.
 
+use petgraph::graph::EdgeIndex;
+
 use super::explain::BUSY_ENOUGH;
 use super::{Bottleneck, BottleneckKind};
 use crate::base::units::{Bytes, Picos, trimmed};
@@ -61,8 +63,29 @@ pub fn find(
     {
         return Some(Bottleneck { kind: kind.into(), name, utilization });
     }
+    if let Some(retries) = link_retries(site, resource, busy) {
+        return Some(retries);
+    }
     let name = short_of_credits(site, resource).filter(|_| busy >= BUSY_ENOUGH)?;
     Some(Bottleneck { kind: BottleneckKind::Credits.into(), name, utilization: busy.min(1.0) })
+}
+
+/// Of the busiest link; or, if nothing is full, of the noisiest, since packets count no retry as load.
+fn link_retries(site: &Site, busiest: Resource, busy: f64) -> Option<Bottleneck> {
+    let fabric = &site.cluster.fabric;
+    let retrying = |link: EdgeIndex| 1.0 - 1.0 / site.router.slowdown_by_retries(link, 0);
+    let noisy =
+        fabric.epochs[0].bit_error_rates.keys().copied().chain(fabric.graph.edge_indices().take(1));
+    let link = match busiest {
+        _ if busy < FULL => noisy.max_by(|&a, &b| retrying(a).total_cmp(&retrying(b)))?,
+        Resource::Cable(link) => link,
+        _ => return None,
+    };
+    (retrying(link) > 1.0 - FULL).then(|| Bottleneck {
+        kind: BottleneckKind::Resends.into(),
+        name: format!("{} sends damaged packets again", fabric.link_name(link)),
+        utilization: retrying(link),
+    })
 }
 
 fn short_of_credits(site: &Site, resource: Resource) -> Option<String> {

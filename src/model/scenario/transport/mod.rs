@@ -274,7 +274,7 @@ impl Transport {
             reroute: keys.get("reroute", Field::time)?,
             reorder_limit: keys.get("reorder_limit", |f| f.count(0..=1 << 24))?,
             loss: keys.maybe("loss", Field::chance)?.unwrap_or(0.0),
-            bit_error_rate: keys.maybe("bit_error_rate", Field::chance)?.unwrap_or(0.0),
+            bit_error_rate: keys.maybe("bit_error_rate", Field::bit_error_rate)?.unwrap_or(0.0),
             has_link_retry: keys.maybe("link_retry", Field::flag)?.unwrap_or(false),
             nic_drain: keys.maybe("nic_drain", Field::rate)?,
             nic_buffer: keys.get("nic_buffer", some_bytes)?,

@@ -265,11 +265,14 @@ impl Network<'_> {
     /// A link that sends a damaged packet again stands still for one round trip of its own.
     #[cold]
     fn retry_on_link(&mut self, packet: &Event, out: PortId, now: Picos) {
-        if self.is_damaged(packet, out, now) {
-            let port = &mut self.ports[out.index()];
-            port.busy_until += port.back + port.back + port.time_for(packet.bytes());
-            port.counts.link_retries += 1;
-        }
+        let rate = self.ports[out.index()].bit_error_rate;
+        let damaged = -(8.0 * f64::from(packet.size) * (-rate).ln_1p()).exp_m1();
+        // Each copy may be damaged in its turn, so their number is geometric.
+        let retries = ((1.0 - self.draw(Draw::BitError, out, now)).ln() / damaged.ln()) as u64;
+        let port = &mut self.ports[out.index()];
+        port.busy_until +=
+            Picos(retries * (port.back + port.back + port.time_for(packet.bytes())).0);
+        port.counts.link_retries += retries;
     }
 
     fn stamp(&mut self, packet: &mut Event, out: PortId, lane: u8, now: Picos) {
