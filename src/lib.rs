@@ -36,7 +36,7 @@ mod write;
 pub use api::requests;
 pub use api::{
     Options, Scenario, Slurm, Vary, accuracy, compare, example, fit, import, import_texts,
-    merge_shards, models, parse_time_us, run_shard, schema,
+    merge_shards, models, parse_time_us, run_shard, schema, step_accuracy,
 };
 pub use ask::acceptance::{
     Acceptance, Catch, Finding, HostStatus, HostVerdict, JudgedRun, Part, PlannedRun, Suite,
@@ -54,6 +54,7 @@ pub use ask::decide::{Alternative, Decision, Letter};
 pub use ask::describe::{Description, Difference, Differences, Pfc, Rail};
 pub use ask::diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest, OddRun};
 pub use ask::history::{Change, Changes, Track};
+pub use ask::step::{Step, StepAccuracy, StepCall, StepErrors};
 pub use ask::sweep::{Design, Hardware, Point, Search, Shift, Sweep};
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::progress::Progress;

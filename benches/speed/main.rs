@@ -6,6 +6,7 @@ mod flows;
 mod import;
 mod questions;
 mod scale;
+mod steps;
 
 use std::time::Instant;
 
@@ -80,13 +81,14 @@ fn main() {
     }
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-'));
     // Importing comes first, so that the peak of memory is its own.
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("import", || import::report_all().expect("there is room for its files")),
         ("accept", || acceptance::report_all().expect("there is room for its files")),
         ("flows", flows::report_all),
         ("agreement", agreement::report_all),
         ("predict", report_predictions),
         ("questions", questions::report_all),
+        ("steps", steps::report_all),
         ("scale", scale::report_all),
     ];
     groups

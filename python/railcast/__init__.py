@@ -52,6 +52,7 @@ __all__ = [
     "results",
     "schema",
     "search",
+    "step",
     "suite",
     "sweep",
 ]
@@ -244,6 +245,13 @@ def compare(*folders: File, **options: Unpack[Options]) -> results.Changes:
     files, plain = _call.sources(folders), _call.keywords(options)
     with _call.calling(_call.command("compare", files, plain)) as call:
         return results.Changes(_native.compare(call, files, plain))
+
+
+def step(
+    scenario: File, *, timeline: File | None = None, seed: int = 0, **options: Unpack[Options]
+) -> Answer:
+    """How long is a training step, and what does the network cost it?"""
+    return Answer(_ask_once("step", [scenario], {"timeline": timeline, "seed": seed, **options}))
 
 
 def describe(scenario: File, other: File | None = None, **options: Unpack[Options]) -> Answer:

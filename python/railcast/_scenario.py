@@ -24,6 +24,7 @@ READING = {
     "search": MODEL | ENGINE | TARGETS,
     "diagnose": MODEL | TARGETS | LIMITS | {"seed"},
     "calibrate": MODEL | TARGETS | {"seed"},
+    "step": MODEL | {"seed"},
     "describe": MODEL,
 }
 
@@ -185,6 +186,10 @@ class Scenario:
     ) -> results.Calibration:
         """Fits the model to a site. `output` is the file that `profile` then takes."""
         return results.Calibration(self._ask("calibrate", {"output": output, **outputs}))
+
+    def step(self, *, timeline: File | None = None, **outputs: Unpack[Outputs]) -> Answer:
+        """How long is a step of its job, and what does the network cost it?"""
+        return Answer(self._ask("step", {"timeline": timeline, **outputs}))
 
     def describe(self, other: Scenario | None = None, **outputs: Unpack[Outputs]) -> Answer:
         """What was understood of the hardware, or how another cluster differs."""

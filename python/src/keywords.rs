@@ -186,6 +186,7 @@ impl<'py> Keywords<'py> {
             "accept" => Question::Accept { retest: self.path("retest")?, exit_zero: exit_zero()? },
             "sweep" => Question::Sweep { vary: self.vary()?, slurm: self.slurm(program)? },
             "search" => Question::Search { vary: self.vary()?, prices: self.path("prices")? },
+            "step" => Question::Step { timeline: self.path("timeline")? },
             "diagnose" => Question::Diagnose { exit_zero: exit_zero()? },
             "calibrate" => Question::Calibrate { output: self.path("output")? },
             "describe" => {

@@ -29,7 +29,7 @@ use inputs::{Inputs, catalog};
 pub use questions::{Vary, compare};
 pub use shards::{Slurm, merge_shards, run_shard};
 pub use shipped::{example, models, schema};
-pub use systems::{accuracy, fit};
+pub use systems::{accuracy, fit, step_accuracy};
 
 /// How a scenario is read and run. Start from `Options::default()` and set what differs.
 #[derive(Clone, Default)]

@@ -12,6 +12,7 @@ use crate::ask::calibrate::{self, Calibration};
 use crate::ask::decide::{self, Decision, Letter};
 use crate::ask::diagnose::{self, Diagnosis};
 use crate::ask::history::{self, Changes};
+use crate::ask::step::{self, Step};
 use crate::ask::sweep::{self, Search, Sweep, SweepGrid};
 use crate::base::error::{Error, Result};
 use crate::model::scenario::{parse_size, read_prices};
@@ -121,13 +122,22 @@ impl Scenario {
     }
 
     pub(super) fn grid(&self, vary: &Vary) -> Result<SweepGrid<'_>> {
-        self.checked.runnable_cases()?;
-        SweepGrid::new(&self.checked, &vary.keys, vary.variants.as_deref())
+        if !(self.checked.cases.is_empty() && self.checked.has_job()) {
+            self.checked.runnable_cases()?;
+        }
+        let mut grid = SweepGrid::new(&self.checked, &vary.keys, vary.variants.as_deref())?;
+        grid.read_file = &read_text;
+        Ok(grid)
     }
 
     /// The predictions under each setting.
     pub fn sweep(&self, vary: &Vary) -> Result<Sweep> {
         self.unless_cancelled(self.grid(vary)?.sweep(self.model()))
+    }
+
+    /// How long a step of its `[job]` takes, and what the network costs it.
+    pub fn step(&self) -> Result<Step> {
+        self.unless_cancelled(step::step(&self.checked, &read_text, self.model()))
     }
 
     /// The least hardware that meets every target, with its cost if there is a file of `prices`.

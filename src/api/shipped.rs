@@ -33,7 +33,7 @@ pub fn models(wanted: Option<&str>, options: &Options) -> Result<Models> {
 /// The JSON Schema of a `scenario`, or of a command's JSON.
 pub fn schema(subject: &str, options: &Options) -> Result<String> {
     type Make = fn() -> schemars::Schema;
-    let answers: [(&str, Option<Make>); 13] = [
+    let answers: [(&str, Option<Make>); 14] = [
         ("scenario", None),
         ("predict", Some(|| schemars::schema_for!(Report<Prediction>))),
         ("check", Some(|| schemars::schema_for!(Report<Checked>))),
@@ -42,6 +42,7 @@ pub fn schema(subject: &str, options: &Options) -> Result<String> {
         ("accept", Some(|| schemars::schema_for!(crate::Acceptance))),
         ("sweep", Some(|| schemars::schema_for!(Sweep))),
         ("search", Some(|| schemars::schema_for!(Search))),
+        ("step", Some(|| schemars::schema_for!(crate::Step))),
         ("diagnose", Some(|| schemars::schema_for!(Diagnosis))),
         ("compare", Some(|| schemars::schema_for!(crate::Changes))),
         ("calibrate", Some(|| schemars::schema_for!(Calibration))),

@@ -9,11 +9,21 @@ use super::files::{decode, read_text, toml_files};
 use super::inputs::{Inputs, catalog};
 use super::{Options, model};
 use crate::ask::accuracy::{self, Accuracy, System};
+use crate::ask::step::{self, StepAccuracy};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::model::catalog::Catalog;
 use crate::model::scenario;
 
 static HEALTHY_SYSTEMS: Dir = include_dir!("$CARGO_MANIFEST_DIR/validation/measured/healthy");
+
+/// Compares steps with a table of published runs, which has the columns of `validation/steps.csv`.
+pub fn step_accuracy(table: &Path, options: &Options) -> Result<StepAccuracy> {
+    let inputs = Inputs::of(options)?;
+    let catalog = inputs.catalog()?;
+    let profile = inputs.profile(&catalog)?;
+    step::accuracy(&read_text(table)?, &catalog, model(&catalog, &profile, options))
+        .map_err(|error| error.at(&table.display()))
+}
 
 /// Compares predictions with the measured scenarios in a folder, or else with the shipped ones.
 pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {

@@ -11,4 +11,5 @@ pub mod describe;
 pub mod diagnose;
 pub mod fit;
 pub mod history;
+pub mod step;
 pub mod sweep;

@@ -164,6 +164,20 @@ pub enum Command {
         #[command(flatten)]
         run: EngineFlags,
     },
+    /// How long is a training step, and what does the network cost it?
+    #[command(after_help = "Example: railcast step job.toml --set rails.count=4")]
+    Step {
+        /// A scenario file with a [job]
+        file: PathBuf,
+        /// Write each pipeline stage's passes, as a trace that Perfetto opens
+        #[arg(long, value_name = "FILE", help_heading = "Output")]
+        timeline: Option<PathBuf>,
+        /// The seed of every random choice
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Why is it slow?
     #[command(after_help = "Example: railcast diagnose site.toml logs/")]
     Diagnose {
@@ -266,7 +280,7 @@ pub enum Command {
     /// How close are predictions to measurements?
     #[command(after_help = "Example: railcast accuracy --plot accuracy.svg")]
     Accuracy {
-        /// A folder of scenarios with measurements [default: the shipped healthy systems]
+        /// A folder of scenarios with measurements, or a .csv table of training steps [default: the shipped healthy systems]
         folder: Option<PathBuf>,
         #[command(flatten)]
         common: Common,

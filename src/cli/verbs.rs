@@ -20,6 +20,7 @@ impl Command {
             | Self::Search { run, .. } => run.common.outputs.clone(),
             Self::Suite { common, .. }
             | Self::Accept { common, .. }
+            | Self::Step { common, .. }
             | Self::Diagnose { common, .. }
             | Self::Compare { common, .. }
             | Self::Calibrate { common, .. }
@@ -83,6 +84,14 @@ pub fn answer(command: Command, request: &Request, program: Vec<String>) -> Resu
         }
         Command::Search { sources, varied, prices, run } => {
             ask(sources, run.options(), Question::Search { vary: varied.vary(), prices })
+        }
+        Command::Step { file, timeline, seed, common } => {
+            let options = Options { seed, ..common.options() };
+            request.ask_once(
+                &Input::Scenario(Source::Path(file)),
+                options,
+                &Question::Step { timeline },
+            )
         }
         Command::Diagnose { sources, limits, exit_zero, seed, common } => {
             let options = limits.added_to(Options { seed, ..common.options() });

@@ -8,4 +8,5 @@ pub mod reduce;
 pub mod run;
 pub mod schedule;
 pub mod site;
+pub mod step;
 pub mod workload;

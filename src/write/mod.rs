@@ -24,6 +24,7 @@ mod page;
 mod plot;
 mod predict;
 mod search;
+mod step;
 mod suite;
 mod sweep;
 mod table;

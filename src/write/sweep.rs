@@ -100,6 +100,30 @@ impl Sweep {
         table
     }
 
+    fn steps(&self) -> Table {
+        let mut table = Table::ending_with_names(&[
+            ">step (s)",
+            ">change",
+            ">range (s)",
+            ">tokens/s a GPU",
+            ">exposed calls",
+            "point",
+        ]);
+        for (point, step) in self.shown().filter_map(|point| Some((point, point.step.as_ref()?))) {
+            let change =
+                self.base.step.as_ref().map(|base| 100.0 * (step.step_s / base.step_s - 1.0));
+            table.row([
+                format!("{:.3}", step.step_s),
+                change.map_or(String::new(), |change| format!("{change:+.1}%")),
+                format!("{:.2}-{:.2}", step.low_s, step.high_s),
+                format!("{:.0}", step.tokens_per_s_per_gpu),
+                percent(1.0 - step.compute_s / step.step_s),
+                self.label(point),
+            ]);
+        }
+        table
+    }
+
     /// What the packet engine counted at each point. Nothing for any other engine.
     fn counters(&self, case: usize) -> Option<Table> {
         self.shown().find_map(|point| row_of(point, case)?.0.counters.as_ref())?;
@@ -222,6 +246,12 @@ impl Render for Sweep {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "Sweep");
         let mut charts = Vec::new();
+        if self.points.iter().any(|point| point.step.is_some()) {
+            page.table(self.steps());
+            charts.push(self.chart("A training step".into(), "seconds", |point| {
+                point.step.as_ref().map(|step| (step.step_s, step.low_s, step.high_s))
+            }));
+        }
         if self.points.iter().any(|point| point.step_us.is_some()) {
             let mut table = Table::ending_with_names(&[">ms a step", ">change", "point"]);
             for (point, step_us) in self.shown().filter_map(|point| Some((point, point.step_us?))) {
@@ -283,8 +313,14 @@ impl Render for Sweep {
         }
         let is_cut = self.points.len() > MAX_POINTS
             || first.is_some_and(|point| point.last_rows().count() > MAX_CASES);
+        let has_cases = first.is_some_and(|point| !point.results.is_empty());
         page.text(format!(
-            "Predicted busbw in GB/s, at each case's last size.{}",
+            "{}{}",
+            if has_cases {
+                "Predicted busbw in GB/s, at each case's last size."
+            } else {
+                "Predicted, not measured."
+            },
             if is_cut {
                 " Only the first points and cases are shown; --csv and --json have all."
             } else {
@@ -298,6 +334,12 @@ impl Render for Sweep {
     fn notes(&self) -> Vec<String> {
         let mut rows: Vec<&Prediction> = self.shown().flat_map(|point| &point.results).collect();
         rows.sort_by_key(|row| row.case);
-        gather_notes(rows.into_iter())
+        let mut notes = gather_notes(rows.into_iter());
+        for note in self.shown().flat_map(|point| &point.step).flat_map(|step| &step.notes) {
+            if !notes.contains(note) {
+                notes.push(note.clone());
+            }
+        }
+        notes
     }
 }

@@ -32,6 +32,7 @@ mod scale;
 mod settings;
 mod sharp;
 mod source;
+mod step;
 mod sweep;
 mod transports;
 mod uneven;

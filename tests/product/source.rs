@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// A module uses only those in rows above its own.
-const LAYERS: [&str; 24] = [
+const LAYERS: [&str; 25] = [
     "base::error base::names base::pairs base::random",
     "base::progress base::units",
     "model::algorithm model::catalog model::operation",
@@ -17,8 +17,9 @@ const LAYERS: [&str; 24] = [
     "sim::run",
     "sim::reduce",
     "sim::predict",
+    "sim::step",
     "read",
-    "ask::baseline ask::compare ask::describe",
+    "ask::baseline ask::compare ask::describe ask::step",
     "ask::accuracy ask::check ask::sweep",
     "ask::fit",
     "ask::calibrate",

@@ -237,7 +237,14 @@ impl Request {
     pub fn accuracy(&self, folder: Option<PathBuf>, options: Options) -> Result<Answer> {
         let guard = Guard::reading(&Source::all(folder.as_slice()), &options);
         self.guarded(guard, || {
-            super::accuracy(folder.as_deref(), &self.followed(options)).map(Answer::new)
+            match folder.as_deref().filter(|path| guard::ending(path) == "csv") {
+                Some(table) => {
+                    super::step_accuracy(table, &self.followed(options)).map(Answer::new)
+                }
+                None => {
+                    super::accuracy(folder.as_deref(), &self.followed(options)).map(Answer::new)
+                }
+            }
         })
     }
 

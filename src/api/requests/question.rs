@@ -19,6 +19,7 @@ pub enum Question {
     Accept { retest: Option<PathBuf>, exit_zero: bool },
     Sweep { vary: Vary, slurm: Option<Slurm> },
     Search { vary: Vary, prices: Option<PathBuf> },
+    Step { timeline: Option<PathBuf> },
     Diagnose { exit_zero: bool },
     Calibrate { output: Option<PathBuf> },
     Describe { other: Option<Arc<Opened>> },
@@ -72,6 +73,7 @@ impl Question {
             Self::Accept { retest, .. } => guard.add_output(retest, OutputKind::Retest),
             Self::Sweep { slurm: Some(slurm), .. } => guard.shards = Some(slurm.folder.clone()),
             Self::Search { prices: Some(prices), .. } => guard.add_input(prices),
+            Self::Step { timeline } => guard.add_output(timeline, OutputKind::Timeline),
             Self::Calibrate { output } => guard.add_output(output, OutputKind::Profile),
             Self::Describe { other: Some(other) } => {
                 guard.inputs.extend_from_slice(&other.guard.inputs);
@@ -119,6 +121,13 @@ impl Question {
                 Answer::new(scenario.sweep_on_slurm(vary, slurm, &tell)?)
             }
             Self::Search { vary, prices } => Answer::new(scenario.search(vary, prices.as_deref())?),
+            Self::Step { timeline } => {
+                let step = scenario.step()?;
+                let timeline = timeline.clone().map(|path| (path, step.to_trace().into()));
+                let mut answer = Answer::new(step);
+                answer.files.extend(timeline);
+                answer
+            }
             Self::Diagnose { exit_zero } => {
                 let diagnosis = scenario.diagnose()?;
                 let fails = !exit_zero && !diagnosis.is_healthy();

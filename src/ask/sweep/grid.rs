@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result, excerpt, folded, unknown};
 use crate::base::units::trimmed;
+use crate::model::scenario::job::ReadFile;
 use crate::model::scenario::{Case, Scenario, Variant, parse_size};
 use crate::sim::predict::Model;
 
@@ -19,6 +20,8 @@ pub struct VariedKey {
 }
 
 pub struct SweepGrid<'a> {
+    /// For a job's `config.json`.
+    pub read_file: ReadFile<'a>,
     pub scenario: &'a Scenario,
     pub variants: Vec<&'a Variant>,
     pub axes: Vec<VariedKey>,
@@ -149,7 +152,9 @@ impl<'a> SweepGrid<'a> {
         let variants = variants.map_or(Ok(scenario.variants.iter().collect()), |names| {
             names.iter().map(named).collect()
         })?;
-        let mut grid = Self { scenario, variants, axes: Vec::new() };
+        let read_file =
+            &|_: &_| Err(Error::bad_input("only `step` and `sweep` read a job's files"));
+        let mut grid = Self { read_file, scenario, variants, axes: Vec::new() };
         for text in vary {
             let axis = VariedKey::parse(text)?;
             if grid.axes.iter().any(|earlier| folded(&earlier.key) == folded(&axis.key)) {
@@ -203,7 +208,7 @@ impl<'a> PointSetting<'a> {
         self
     }
 
-    fn overrides(&self) -> Vec<String> {
+    pub fn overrides(&self) -> Vec<String> {
         self.varied
             .iter()
             .filter(|(key, _)| folded(key) != SEED)

@@ -14,6 +14,7 @@ pub use grid::SweepGrid;
 pub use hardware::Hardware;
 pub use search::{Design, Search, search};
 
+use crate::ask::step::{Step, step_under};
 use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::sim::predict::{self, Model, Prediction};
@@ -49,6 +50,9 @@ pub struct Point {
     pub change_percent: Vec<Option<f64>>,
     /// Where cases have `calls`: the time that they take in one training step.
     pub step_us: Option<f64>,
+    /// The step of the scenario's `[job]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
     /// Why it could not be run.
     pub error: Option<String>,
 }
@@ -99,20 +103,35 @@ impl SweepGrid<'_> {
         &self,
         setting: &PointSetting,
         model: Model,
-    ) -> Result<(Vec<Prediction>, Option<f64>)> {
+    ) -> Result<(Vec<Prediction>, Option<f64>, Option<Step>)> {
         let cases = self.cases(setting)?;
         let cases: Vec<_> = cases.iter().collect();
         let rows = setting.seeded(model)?.predict_all(&cases)?;
         let step_us = predict::step_us(&cases, &rows);
-        Ok((rows.concat(), step_us))
+        let step = step_under(
+            self.scenario,
+            setting.variant,
+            &setting.overrides(),
+            self.read_file,
+            setting.seeded(model)?,
+        )?;
+        Ok((rows.concat(), step_us, step.map(|step| Step { timeline: Vec::new(), ..step })))
     }
 
     fn point(&self, setting: &PointSetting, model: Model) -> Point {
         let outcome = self.try_point(setting, model);
         let variant = setting.variant.map(|variant| variant.name.clone());
         let error = outcome.as_ref().err().map(|error| error.message().into());
-        let (results, step_us) = outcome.unwrap_or_default();
-        Point { variant, set: setting.keys(), results, change_percent: Vec::new(), step_us, error }
+        let (results, step_us, step) = outcome.unwrap_or_default();
+        Point {
+            variant,
+            set: setting.keys(),
+            results,
+            change_percent: Vec::new(),
+            step_us,
+            step,
+            error,
+        }
     }
 
     /// Maps some points, in parallel and in order.

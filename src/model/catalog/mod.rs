@@ -1,6 +1,7 @@
 //! Hardware as data: the devices and libraries of `models/`, with the user's files laid over them.
 
 pub mod hccl;
+pub mod job;
 mod listing;
 mod machine;
 pub mod nccl;
@@ -18,7 +19,8 @@ pub use release::Release;
 
 use crate::base::error::{Error, Result, excerpt, folded, unknown};
 
-const SHIPPED: [&str; 8] = [
+const SHIPPED: [&str; 9] = [
+    include_str!("../../../models/jobs.toml"),
     include_str!("../../../models/vendors.toml"),
     include_str!("../../../models/machines.toml"),
     include_str!("../../../models/network.toml"),
@@ -228,6 +230,12 @@ pub struct Catalog {
     pub transport: Presets,
     pub congestion: Presets,
     pub design: Presets,
+    pub transformer: BTreeMap<String, job::NamedShape>,
+    /// By GPU.
+    pub compute: BTreeMap<String, job::Compute>,
+    pub framework: BTreeMap<String, job::Framework>,
+    /// The fitted terms of a training step's time.
+    pub step: BTreeMap<String, Figure<f64>>,
     pub wiring: BTreeMap<String, Figure<Vec<[u16; 3]>>>,
     /// By GPU family.
     pub memory: BTreeMap<String, GpuMemoryRates>,
@@ -351,6 +359,7 @@ impl Catalog {
             )));
         }
         self.check_machines()?;
+        self.check_jobs()?;
         self.hccl.check()?;
         self.vendor_tuning.iter().try_for_each(vendor::VendorTuning::check)?;
         for (name, link) in &self.link {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use toml::Spanned;
@@ -29,6 +30,16 @@ pub enum Origin {
     Preset(Arc<str>),
     /// It was made by railcast, for this purpose.
     Generated(&'static str),
+}
+
+impl Origin {
+    /// Where a path that was written here starts from.
+    pub fn folder(&self) -> &Path {
+        match self {
+            Self::File { source, .. } => Path::new(&source.name).parent().unwrap_or(Path::new("")),
+            _ => Path::new(""),
+        }
+    }
 }
 
 impl fmt::Display for Origin {

@@ -21,6 +21,7 @@ pub const TOP: TableKeys = TableKeys {
         "case",
         "fault",
         "variant",
+        "job",
     ],
 };
 
@@ -308,3 +309,56 @@ pub const CASE: TableKeys = TableKeys {
 };
 
 pub const TABLES: [&TableKeys; 6] = [&CASE, &NODE, &RAILS, &FABRIC, &LIBRARY, &SOURCE];
+pub const JOB: TableKeys = TableKeys {
+    table: "job",
+    known: &[
+        "model",
+        "gpus",
+        "seq",
+        "global_batch",
+        "micro_batch",
+        "tp",
+        "sp",
+        "cp",
+        "pp",
+        "vp",
+        "ep",
+        "etp",
+        "dp",
+        "order",
+        "sharding",
+        "shard_gpus",
+        "precision",
+        "grad_bytes",
+        "recompute",
+        "schedule",
+        "dispatcher",
+        "imbalance",
+        "overlap",
+        "framework",
+        "eager",
+        "fused_attention",
+        "measured_step",
+    ],
+};
+pub const TRANSFORMER: TableKeys = TableKeys {
+    table: "job.model",
+    known: &[
+        "layers",
+        "hidden",
+        "ffn",
+        "gated",
+        "heads",
+        "kv_heads",
+        "head_dim",
+        "vocab",
+        "tied",
+        "experts",
+        "topk",
+        "expert_ffn",
+        "shared_ffn",
+        "dense_layers",
+        "mla",
+        "topk_group",
+    ],
+};

@@ -6,6 +6,7 @@ mod document;
 mod fabric;
 mod fault;
 mod field;
+pub mod job;
 mod keys;
 mod launch;
 mod library;
@@ -40,6 +41,7 @@ pub use provenance::{HostGroup, LoggedError, Provenance};
 pub use rails::{LinkKind, Nic, Rails};
 pub use schema::schema;
 pub use setup::Setup;
+pub use split::RankSplit;
 pub use transport::{
     AcrossPlanes, Dcqcn, Depth, FlowControl, Hpcc, MAX_VIRTUAL_LANES, PathChoice, Rccc, Recovery,
     RttRule, Rule, Streams, Swift, Transport,
@@ -93,6 +95,14 @@ impl Scenario {
 
     pub fn provenance(&self) -> &Provenance {
         &self.template.provenance
+    }
+
+    pub fn has_job(&self) -> bool {
+        self.template.has_job()
+    }
+
+    pub fn has_overrides(&self) -> bool {
+        !self.template.overrides.is_empty()
     }
 
     /// Whether the command line sets a key.
@@ -255,6 +265,26 @@ impl Scenario {
     /// With these keys as its only case. Messages name that by its `purpose`.
     pub fn with_one_case(&self, purpose: &'static str, case: &serde_json::Value) -> Result<Self> {
         self.with_case_items(vec![Item::from_json(case, &Origin::Generated(purpose))], vec![false])
+    }
+
+    /// Its `[job]`, if it has one, under a variant and the `KEY=VALUE` that were typed after `--vary`.
+    pub fn job_under(
+        &self,
+        variant: Option<&Variant>,
+        varied: &[String],
+        read_file: job::ReadFile,
+    ) -> Result<Option<job::Job>> {
+        let mut template = self.template.clone();
+        template.overrides.splice(..0, variant.iter().flat_map(|own| own.overrides.clone()));
+        template.overrides.extend(parse_overrides("--vary", varied)?);
+        template.job(read_file)
+    }
+
+    /// The same as its file has it, with no override.
+    pub fn job_as_written(&self, read_file: job::ReadFile) -> Result<Option<job::Job>> {
+        let mut template = self.template.clone();
+        template.overrides.clear();
+        template.job(read_file)
     }
 
     /// With one plain case and no fault, for a what-if to make any run of.

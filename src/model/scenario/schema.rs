@@ -37,6 +37,7 @@ pub fn schema(catalog: &Catalog) -> Value {
             ("fabric", "switch") => catalog.switch.keys().cloned().collect(),
             ("fabric", "nic") => catalog.nic.keys().cloned().collect(),
             ("library", "name") => catalog.library.keys().cloned().collect(),
+            ("job", "model") => catalog.transformer.keys().cloned().collect(),
             ("case", "op") => names(&Op::NAMES),
             ("case", "size") => json!(["1M", "128M", "8G"]),
             ("case", "statistic") => names(&Statistic::NAMES),
@@ -67,7 +68,9 @@ pub fn schema(catalog: &Catalog) -> Value {
         json!({ "type": "object", "additionalProperties": false, "properties": keys.known.iter().map(property).collect::<Map<_, _>>() })
     };
     let mut top = table(&keys::TOP);
-    for keys in [&keys::SOURCE, &keys::NODE, &keys::RAILS, &keys::FABRIC, &keys::LIBRARY] {
+    for keys in
+        [&keys::SOURCE, &keys::NODE, &keys::RAILS, &keys::FABRIC, &keys::LIBRARY, &keys::JOB]
+    {
         top["properties"][keys.table] = table(keys);
     }
     for keys in [&keys::NIC, &keys::NODE_GROUP, &keys::CASE, &keys::FAULT, &keys::VARIANT] {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::document::{Item, Value};
 use super::field::{Field, Section};
+use super::job::{Job, ReadFile};
 use super::overrides::{self, Override};
 use super::provenance::{CaseFiles, Provenance};
 use super::{Case, FORMAT, Scenario, Setup, Variant, fault, keys};
@@ -152,6 +153,7 @@ impl Template {
         let all = self.findings.iter().chain(&self.guesses).chain(stated.iter().copied());
         let resized = overrides::apply_all(&mut root, all)?;
         let top = Section::open(Some(&root), &keys::TOP)?;
+        top.section(&keys::JOB)?;
         let health = top.section(&keys::SOURCE)?.read("health", Field::text)?;
         let mut setup = Setup::read(&root, resized, &self.catalog)?;
         self.mark_guesses(&mut setup, &[], &stated);
@@ -181,6 +183,22 @@ impl Template {
             variants,
             template: self,
         })
+    }
+
+    pub fn has_job(&self) -> bool {
+        Section::open(Some(&self.shared), &keys::TOP).is_ok_and(|top| top.get("job").is_some())
+    }
+
+    pub fn job(mut self, read_file: ReadFile) -> Result<Option<Job>> {
+        let mut root = self.shared.clone();
+        self.overrides.retain(|own| !own.is_for_cases());
+        overrides::apply_all(&mut root, &self.overrides)?;
+        let Some(table) = root.table_mut("")?.get("job") else { return Ok(None) };
+        let pattern = serde_json::json!({ "nodes": 1, "size": 1 });
+        self.cases = vec![Item::from_json(&pattern, &table.origin)];
+        self.case_guesses.clear();
+        let job = Job::read(table, self.case(0, &[], &[])?, &self.catalog, read_file);
+        job.map(Some).map_err(|error| error.at(&table.origin))
     }
 
     pub fn case(&self, index: usize, variant: &[Override], further: &[Override]) -> Result<Case> {

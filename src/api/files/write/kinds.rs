@@ -18,7 +18,9 @@ const NHC_CHECKS: [&str; 3] =
     ["* || check_nccl_allreduce ", "* || check_rccl_allreduce ", "* || check_ib_bw_"];
 
 /// For each answer, columns that its CSV has and nobody else's would.
-const CSV_COLUMNS: [&str; 8] = [
+const CSV_COLUMNS: [&str; 10] = [
+    "group,op,ranks,members,size_bytes,count,time_us",
+    "name,runs,mean_percent,bias_percent,in_range_percent",
     "host,status,reasons,logs,cause",
     "fault,where,caught,loss_percent",
     "from_bytes,to_bytes,change_percent,since,expected_percent",
@@ -30,7 +32,7 @@ const CSV_COLUMNS: [&str; 8] = [
 ];
 /// One of these is at the top of each answer's JSON.
 const JSON_KEYS: &str = "range_basis false_reject parameters nvlink_domain_nodes causes designs \
-                         base differences median models runs commands drain";
+                         base differences median models runs commands drain exposed_s terms";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputKind {
@@ -51,6 +53,7 @@ pub enum OutputKind {
     Profile,
     Frozen,
     Retest,
+    Timeline,
 }
 
 impl OutputKind {
@@ -71,6 +74,7 @@ impl OutputKind {
             Self::MinBw => "a list of nccl-tests commands",
             Self::Profile => "a profile",
             Self::Frozen => "a file of frozen thresholds",
+            Self::Timeline => "a timeline of a step",
             Self::Retest => "a scenario of runs to repeat",
         }
     }
@@ -100,6 +104,7 @@ impl OutputKind {
             Self::Nhc => is_list_of(text, &NHC_CHECKS) && text.contains("\n* || "),
             Self::MinBw => is_list_of(text, &["env NCCL_TESTS_MIN_BW=", "mpirun -np "]),
             Self::Frozen => text.starts_with(FROZEN_MARK),
+            Self::Timeline => text.starts_with(r#"{"otherData":{"writer":"railcast"},"#),
             Self::Retest => text.starts_with(RETEST_MARK),
             Self::Profile => text.starts_with("# Written by `railcast calibrate`"),
         }

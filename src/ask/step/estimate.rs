@@ -1,0 +1,124 @@
+//! A step's likeliest time and its range, with or without a measurement to scale compute to.
+
+use crate::base::error::{Error, Result};
+use crate::base::units::trimmed;
+use crate::sim::step::{Conditions, Overlap, PricedJob, Terms};
+
+/// The 5% tails of a real step over the estimate, on sources that a fit left out: of dense models, and of those with experts.
+const UNMEASURED: [[f64; 2]; 2] = [[0.8, 1.45], [0.6, 1.9]];
+/// The same for each doubling of the GPUs from a measured step; and a guess for any other change of compute.
+const FOR_EACH_DOUBLING: [f64; 2] = [0.98, 1.04];
+const FOR_OTHER_COMPUTE: [f64; 2] = [0.85, 1.2];
+
+pub struct Estimate<'a> {
+    pub conditions: Conditions<'a>,
+    pub step_s: f64,
+    pub range_s: [f64; 2],
+}
+
+/// A job as it was measured, and its step.
+pub type Anchor<'a> = (&'a PricedJob, f64);
+
+/// The job's likeliest conditions. With an anchor, compute is scaled so that its step comes out as measured.
+pub fn likeliest<'a>(
+    job: &'a PricedJob,
+    anchor: Option<Anchor>,
+    terms: &Terms,
+) -> Result<Conditions<'a>> {
+    let own = job.conditions(terms);
+    let Some((measured, measured_s)) = anchor else { return Ok(own) };
+    let usual = measured.conditions(terms).overlap;
+    [usual, Overlap::PERFECT].into_iter().find_map(|overlap| scaled(own, (measured, measured_s), overlap, terms)).ok_or_else(|| {
+        let best = Conditions { overlap: Overlap::PERFECT, ..measured.conditions(terms) };
+        let calls_s = measured.step_s(Conditions { compute: best.compute.scaled(0.0), ..best });
+        let why = match calls_s >= measured_s {
+            true => format!("its communication alone takes {} s", trimmed(calls_s, 3)),
+            false => format!("its GPUs would have to beat the best matrix product that they have given, {:.0} TFLOP/s", measured.gpu.matmul / 1e12),
+        };
+        Error::bad_input(format!(
+            "the job as it is described cannot give the measured step of {} s: {why}. Check its batch, its degrees, its precision and its NICs",
+            trimmed(measured_s, 3)
+        ))
+    })
+}
+
+/// Nothing, if the measured job cannot take its time with this overlap.
+fn scaled<'a>(
+    own: Conditions<'a>,
+    (measured, measured_s): Anchor,
+    overlap: Overlap,
+    terms: &Terms,
+) -> Option<Conditions<'a>> {
+    let conditions = Conditions { overlap, ..measured.conditions(terms) };
+    let scale = measured.scale_for(measured_s, conditions)?;
+    let job = &measured.job;
+    let compute = conditions.compute.scaled(scale);
+    let each_pass = job.model.layers as f64 * (compute.layer[0] + compute.layer[1])
+        + compute.logits[0]
+        + compute.logits[1];
+    let flops = job.model.flops_per_token(job.seq) * job.tokens() / job.layout.tensor as f64;
+    (flops / each_pass <= measured.gpu.matmul).then_some(Conditions {
+        compute: own.compute.scaled(scale),
+        overlap,
+        ..own
+    })
+}
+
+/// The range runs from perfect overlap to none, and takes in the ranges of the calls and of compute.
+pub fn estimate<'a>(
+    job: &'a PricedJob,
+    anchor: Option<Anchor>,
+    terms: &Terms,
+) -> Result<Estimate<'a>> {
+    let conditions = likeliest(job, anchor, terms)?;
+    let step_s = job.step_s(conditions);
+    let own = job.conditions(terms);
+    let under = |overlap| match anchor {
+        Some(anchor) => scaled(own, anchor, overlap, terms),
+        None => Some(Conditions { overlap, ..own }),
+    };
+    let extremes = [Overlap::PERFECT, Overlap::NONE]
+        .into_iter()
+        .filter_map(under)
+        .map(|own| job.step_s(own) / step_s);
+    let by_overlap =
+        extremes.fold([1.0_f64; 2], |[low, high], ratio| [low.min(ratio), high.max(ratio)]);
+    let of_calls = |job: &PricedJob, conditions: Conditions, end: usize| {
+        let seconds =
+            Vec::from_iter(job.prices.iter().map(|price| price.seconds * price.band[end]));
+        job.step_s(Conditions { seconds: &seconds, ..conditions }) / job.step_s(conditions)
+    };
+    let (by_calls, by_compute) = match anchor {
+        None => (
+            [0, 1].map(|end| of_calls(job, conditions, end)),
+            UNMEASURED[usize::from(job.job.model.experts.is_some())],
+        ),
+        Some((measured, _)) => {
+            // An error in the calls that the measured step also has was taken up in its compute.
+            let as_measured = likeliest(measured, anchor, terms)?;
+            let [first, second] = [0, 1]
+                .map(|end| of_calls(job, conditions, end) / of_calls(measured, as_measured, end));
+            let doublings =
+                (job.job.layout.gpus as f64 / measured.job.layout.gpus as f64).log2().abs();
+            let work = |own: &PricedJob| {
+                (
+                    own.job.model.clone(),
+                    own.job.tokens(),
+                    own.job.layout.tensor,
+                    own.job.recompute,
+                    own.gpu.matmul,
+                )
+            };
+            let other = if work(job) == work(measured) { [1.0; 2] } else { FOR_OTHER_COMPUTE };
+            (
+                [first.min(second).min(1.0), first.max(second).max(1.0)],
+                [0, 1].map(|end| FOR_EACH_DOUBLING[end].powf(doublings) * other[end]),
+            )
+        }
+    };
+    // Independent errors add as squares, in logarithms.
+    let width = |end: usize| {
+        by_overlap[end].ln().hypot(by_calls[end].ln()).hypot(by_compute[end].ln()).exp()
+    };
+    Ok(Estimate { conditions, step_s, range_s: [step_s / width(0), step_s * width(1)] })
+}

@@ -1,0 +1,164 @@
+//! Training steps.
+
+use railcast::{Render, Step};
+
+use crate::*;
+
+const LLAMA: &str = "node.gpu = 'h100-sxm'\nrails = { count = 8, rate = '400G' }\n[job]\nmodel = 'llama3-70b'\ngpus = 1024\nseq = 8192\n\
+                     global_batch = 2048\ntp = 4\ncp = 2\npp = 4\nvp = 5\ngrad_bytes = 2";
+const FSDP: &str = "node.gpu = 'h100-sxm'\nrails = { count = 8, rate = '100G' }\n[job]\nmodel = 'llama2-70b'\ngpus = 96\nseq = 4096\n\
+                    global_batch = 192\nmicro_batch = 2\nsharding = 'zero3'\ngrad_bytes = 2\nrecompute = 'full'";
+
+fn try_step(text: &str, overrides: &str) -> railcast::Result<Step> {
+    Scenario::from_text(text, options(overrides))?.step()
+}
+
+fn step(text: &str, overrides: &str) -> Step {
+    try_step(text, overrides).unwrap()
+}
+
+#[test]
+fn a_middle_stage_sends_what_the_arithmetic_gives() {
+    let step = step(LLAMA, "");
+    let of = |group: &str| Vec::from_iter(step.calls.iter().filter(|call| call.group == group));
+    assert_eq!(step.micro_batches, 64);
+    assert_eq!(of("tp").iter().map(|call| call.count).sum::<f64>(), 12800.0);
+    assert!(of("tp").iter().all(|call| call.size_bytes == 64 << 20));
+    assert_eq!(of("cp")[0].size_bytes, 4 << 20);
+    assert_eq!((of("pp")[0].count, of("pp")[0].size_bytes), (640.0, 16 << 20));
+    for (call, op) in of("dp").iter().zip(["reduce_scatter", "all_gather"]) {
+        assert_eq!((call.op.as_str(), call.ranks, &call.members[..3]), (op, 64, &[0, 4, 8][..]));
+        assert_within(call.size_bytes as f64 * call.count, 8.555e9..=8.565e9);
+    }
+    assert_within(step.parameters, 70.5e9..=70.6e9);
+}
+
+#[test]
+fn ranks_are_in_megatrons_order_unless_the_job_gives_another() {
+    let moe = "job.model=qwen3-30b-a3b job.gpus=16 job.tp=2 job.cp=1 job.vp=1 job.ep=4 job.etp=1";
+    let members = |step: &Step, group: &str| {
+        step.calls.iter().find(|call| call.group == group).unwrap().members.clone()
+    };
+    let usual = step(LLAMA, moe);
+    assert_eq!(
+        ["tp", "dp", "ep", "pp"].map(|group| members(&usual, group)),
+        [vec![0, 1], vec![0, 2], vec![0, 1, 2, 3], vec![0, 4, 8, 12]]
+    );
+    let other = step(LLAMA, &format!("{moe} job.order=tp-cp-pp-dp"));
+    assert_eq!([members(&other, "pp"), members(&other, "dp")], [vec![0, 2, 4, 6], vec![0, 8]]);
+}
+
+#[test]
+fn a_what_if_starts_from_the_measured_step_of_the_file() {
+    let measured = format!("{FSDP}\nmeasured_step = '12s'");
+    assert_within(step(&measured, "").step_s, 11.9999..=12.0001);
+    let [slower, faster] =
+        ["25G", "400G"].map(|rate| step(&measured, &format!("rails.rate={rate}")));
+    assert!(faster.step_s < 12.0 && slower.low_s > 12.0 && slower.high_s > slower.step_s);
+    assert!(slower.exposed_s["dp"] > 2.0 * faster.exposed_s["dp"]);
+    for (seconds, why) in
+        [("1s", "its communication alone takes"), ("4.6s", "beat the best matrix product")]
+    {
+        let error = try_step(FSDP, &format!("job.measured_step={seconds}")).unwrap_err();
+        assert!(error.message().contains(why), "{error}");
+    }
+}
+
+#[test]
+fn a_sweep_gives_each_points_step() {
+    let measured = format!("{FSDP}\nmeasured_step = '12s'");
+    let sweep = scenario(&measured, "").sweep(&railcast::Vary::new(["rails.count=2,8"])).unwrap();
+    let steps =
+        Vec::from_iter(sweep.points.iter().map(|point| point.step.as_ref().unwrap().step_s));
+    assert_eq!(steps, [step(&measured, "rails.count=2").step_s, step(&measured, "").step_s]);
+    assert!(
+        steps[0] > 13.0
+            && sweep.to_text().contains("step (s)")
+            && sweep.to_csv().contains("step.step_s")
+    );
+}
+
+#[test]
+fn faults_and_a_narrow_fabric_slow_a_step() {
+    let healthy = step(FSDP, "").step_s;
+    for overrides in [
+        "fault={kind='slow-rail',node=7,rail=3,rate='10G',at='1us'}",
+        "fabric.leaf_downlinks=4 fabric.leaf_uplinks=1 fabric.placement=spread",
+    ] {
+        assert!(step(FSDP, overrides).step_s > 1.2 * healthy, "{overrides}");
+    }
+}
+
+#[test]
+fn a_config_json_beside_the_scenario_gives_the_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let with = |config: &str| {
+        std::fs::write(folder.path().join("config.json"), config).unwrap();
+        std::fs::write(folder.path().join("job.toml"), LLAMA.replace("llama3-70b", "config.json"))
+            .unwrap();
+        Scenario::from_file(folder.path().join("job.toml"), Options::default())?.step()
+    };
+    let config = r#"{"model_type": "llama", "num_hidden_layers": 80, "hidden_size": 8192, "intermediate_size": 28672,
+                     "num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": 128256, "head_dim": null}"#;
+    assert_eq!(with(config).unwrap(), step(LLAMA, ""));
+    assert_eq!(with(&format!("{{\"text_config\": {config}}}")).unwrap(), step(LLAMA, ""));
+    assert!(
+        with(&config.replace("llama", "mamba"))
+            .unwrap_err()
+            .message()
+            .contains("`model_type` is \"mamba\"")
+    );
+    assert!(with(&config[..60]).unwrap_err().message().contains("not JSON"));
+}
+
+#[test]
+fn a_mistake_in_a_job_is_named() {
+    for (overrides, words) in [
+        ("job.dp=30", "dp 30 does not make the job's 1024 GPUs"),
+        ("job.pp=3", "does not make the job's 1024 GPUs"),
+        ("job.global_batch=100", "not a multiple of dp 32"),
+        ("job.ep=8", "does not divide the model's 0 experts"),
+        ("job.model=llama3-71b", "llama3-70b"),
+        ("job.tp=1 job.pp=1 job.sharding=ddp", "cannot fit in memory"),
+        ("job.vp=50", "more parts than"),
+        ("job.order=tp-dp", "each of tp, cp, dp and pp"),
+        ("node.gpu=a100-sxm job.precision=fp8", "no rate of fp8"),
+        ("job.tensor=2", "tensor"),
+    ] {
+        let error = try_step(LLAMA, overrides).unwrap_err();
+        assert!(error.message().contains(words), "{overrides}: {error}");
+    }
+}
+
+#[test]
+fn a_timeline_has_every_pass_of_every_stage() {
+    let step = step(LLAMA, "job.global_batch=256");
+    let trace: serde_json::Value = serde_json::from_str(&step.to_trace()).unwrap();
+    let passes = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+    assert_eq!(passes.count(), 4 * 5 * 8 * 2);
+    assert!(
+        step.to_svg().unwrap().contains("<svg")
+            && step.to_csv().lines().count() == 1 + step.calls.len()
+    );
+}
+
+#[test]
+fn accuracy_scores_each_source_by_a_fit_that_left_it_out() {
+    let all = std::fs::read_to_string("validation/steps.csv").unwrap();
+    let few = all.lines().filter(|line| {
+        ["id,", "dgxc-1,", "dgxc-2,", "ibm-3,", "azure-1,", "azure-5,"]
+            .iter()
+            .any(|id| line.starts_with(id))
+    });
+    let table = tempfile::NamedTempFile::new().unwrap();
+    let of = |text: String| {
+        std::fs::write(table.path(), text).unwrap();
+        railcast::step_accuracy(table.path(), &Options::default()).unwrap()
+    };
+    let few = Vec::from_iter(few).join("\n");
+    let [first, doubled] = [few.clone(), few.replace(",3.8102,", ",7.6204,")].map(of);
+    assert!(first.results[0].runs == 2 && first.results[0].mean_percent < 10.0);
+    // Its own measurement has no part in its estimate.
+    let estimate = |own: &railcast::StepAccuracy| 100.0 + own.results.last().unwrap().bias_percent;
+    assert_within(estimate(&first) / estimate(&doubled), 1.9999..=2.0001);
+}
