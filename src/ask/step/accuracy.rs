@@ -81,7 +81,7 @@ impl<'a> Trial<'a> {
 
 /// A source counts by the square root of its trials, since its runs share their software.
 fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
-    let company = |own: &Trial| {
+    let trials_of_source = |own: &Trial| {
         trials
             .iter()
             .filter(|other| {
@@ -89,7 +89,8 @@ fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
             })
             .count()
     };
-    let weights = Vec::from_iter(trials.iter().map(|own| (company(own) as f64).powf(-0.5)));
+    let weights =
+        Vec::from_iter(trials.iter().map(|own| (trials_of_source(own) as f64).powf(-0.5)));
     let priors = Terms::priors();
     let cost = |terms: &Terms| {
         let errors =

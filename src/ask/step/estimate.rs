@@ -4,9 +4,10 @@ use crate::base::error::{Error, Result};
 use crate::base::units::trimmed;
 use crate::sim::step::{Conditions, Overlap, PricedJob, Terms};
 
-/// The 5% tails of a real step over the estimate, on sources that a fit left out: of dense models, and of those with experts.
+/// The ends of a real step over the estimate: of dense models, and of those with experts. All
+/// these ends are guessed; `docs/steps.md` says how often the ranges hold.
 const UNMEASURED: [[f64; 2]; 2] = [[0.8, 1.45], [0.6, 1.9]];
-/// The same for each doubling of the GPUs from a measured step; and a guess for any other change of compute.
+/// The same for each doubling of the GPUs from a measured step, and for any other change of compute.
 const FOR_EACH_DOUBLING: [f64; 2] = [0.98, 1.04];
 const FOR_OTHER_COMPUTE: [f64; 2] = [0.85, 1.2];
 

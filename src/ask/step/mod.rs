@@ -89,8 +89,14 @@ pub struct Span {
     pub end_s: f64,
 }
 
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Figures,
+    WithTimeline,
+}
+
 pub fn step(scenario: &Scenario, read_file: ReadFile, model: Model) -> Result<Step> {
-    step_under(scenario, None, &[], read_file, model)?.ok_or_else(|| {
+    step_under(scenario, None, &[], Detail::WithTimeline, read_file, model)?.ok_or_else(|| {
         Error::bad_input(
             "there is no job; add a [job] with a `model`, `gpus`, `seq` and `global_batch`",
         )
@@ -102,6 +108,7 @@ pub fn step_under(
     scenario: &Scenario,
     variant: Option<&Variant>,
     varied: &[String],
+    detail: Detail,
     read_file: ReadFile,
     model: Model,
 ) -> Result<Option<Step>> {
@@ -157,7 +164,10 @@ pub fn step_under(
             .collect(),
         calls: calls(&priced),
         notes: notes(&priced),
-        timeline: spans(&priced, conditions),
+        timeline: match detail {
+            Detail::WithTimeline => spans(&priced, conditions),
+            Detail::Figures => Vec::new(),
+        },
     }))
 }
 

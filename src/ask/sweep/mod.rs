@@ -14,7 +14,7 @@ pub use grid::SweepGrid;
 pub use hardware::Hardware;
 pub use search::{Design, Search, search};
 
-use crate::ask::step::{Step, step_under};
+use crate::ask::step::{Detail, Step, step_under};
 use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::sim::predict::{self, Model, Prediction};
@@ -112,10 +112,11 @@ impl SweepGrid<'_> {
             self.scenario,
             setting.variant,
             &setting.overrides(),
+            Detail::Figures,
             self.read_file,
             setting.seeded(model)?,
         )?;
-        Ok((rows.concat(), step_us, step.map(|step| Step { timeline: Vec::new(), ..step })))
+        Ok((rows.concat(), step_us, step))
     }
 
     fn point(&self, setting: &PointSetting, model: Model) -> Point {

@@ -81,9 +81,10 @@ impl QueuePair {
 impl Router {
     pub fn new(fabric: Arc<Fabric>, spec: &FabricSpec, seed: u64) -> Self {
         let transport = &spec.transport;
-        let is_blind = matches!(transport.path_choice, PathChoice::Random | PathChoice::Oblivious);
+        let is_oblivious =
+            matches!(transport.path_choice, PathChoice::Random | PathChoice::Oblivious);
         let sight = match spec.routing {
-            Routing::Spray if is_blind => Sight::None,
+            Routing::Spray if is_oblivious => Sight::None,
             Routing::Spray | Routing::Ecmp | Routing::Static | Routing::Flowlet => Sight::WholeWay,
             _ if transport.is_weighted || transport.flow_control == FlowControl::Credit => {
                 Sight::WholeWay

@@ -176,7 +176,7 @@ impl Router {
         Ok(total.into_iter().collect())
     }
 
-    /// Blind spraying splits evenly. Routing that can see splits by what each way has left for one
+    /// Oblivious spraying splits evenly. Routing that can see splits by what each way has left for one
     /// leaf when all are sending, as back-pressure, weights or the sender's feedback make it.
     fn shares_between(&self, [start, end]: [usize; 2], epoch: usize) -> Option<Shares> {
         let distances = self.map(epoch).distances(end);

@@ -274,17 +274,15 @@ impl Scenario {
         varied: &[String],
         read_file: job::ReadFile,
     ) -> Result<Option<job::Job>> {
-        let mut template = self.template.clone();
-        template.overrides.splice(..0, variant.iter().flat_map(|own| own.overrides.clone()));
-        template.overrides.extend(parse_overrides("--vary", varied)?);
-        template.job(read_file)
+        let variant = variant.map_or(&[][..], |own| &own.overrides);
+        let overrides =
+            [variant, &self.template.overrides, &parse_overrides("--vary", varied)?].concat();
+        self.template.job(overrides, read_file)
     }
 
     /// The same as its file has it, with no override.
     pub fn job_as_written(&self, read_file: job::ReadFile) -> Result<Option<job::Job>> {
-        let mut template = self.template.clone();
-        template.overrides.clear();
-        template.job(read_file)
+        self.template.job(Vec::new(), read_file)
     }
 
     /// With one plain case and no fault, for a what-if to make any run of.

@@ -189,15 +189,16 @@ impl Template {
         Section::open(Some(&self.shared), &keys::TOP).is_ok_and(|top| top.get("job").is_some())
     }
 
-    pub fn job(mut self, read_file: ReadFile) -> Result<Option<Job>> {
+    /// Under these overrides, in place of its own.
+    pub fn job(&self, mut overrides: Vec<Override>, read_file: ReadFile) -> Result<Option<Job>> {
         let mut root = self.shared.clone();
-        self.overrides.retain(|own| !own.is_for_cases());
-        overrides::apply_all(&mut root, &self.overrides)?;
+        overrides.retain(|own| !own.is_for_cases());
+        overrides::apply_all(&mut root, &overrides)?;
         let Some(table) = root.table_mut("")?.get("job") else { return Ok(None) };
         let pattern = serde_json::json!({ "nodes": 1, "size": 1 });
-        self.cases = vec![Item::from_json(&pattern, &table.origin)];
-        self.case_guesses.clear();
-        let job = Job::read(table, self.case(0, &[], &[])?, &self.catalog, read_file);
+        let cases = vec![Item::from_json(&pattern, &table.origin)];
+        let template = Self { overrides, cases, case_guesses: BTreeMap::new(), ..self.clone() };
+        let job = Job::read(table, template.case(0, &[], &[])?, &self.catalog, read_file);
         job.map(Some).map_err(|error| error.at(&table.origin))
     }
 

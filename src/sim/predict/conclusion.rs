@@ -139,8 +139,8 @@ impl Simulation<'_> {
             notes,
             explain: model.explain.then_some(explanation),
             shortcuts: shortcuts.chain(is_sampled.then_some("trains")).map(String::from).collect(),
-            is_in_doubt: !model.samples_congestion
-                && run.congestion.as_ref().is_some_and(|own| own.doubt.is_worth_a_sample()),
+            needs_sample: !model.samples_congestion
+                && run.congestion.as_ref().is_some_and(|own| own.cause.needs_sample()),
             flaps: None,
             spread: None,
             method: Some(run.method),

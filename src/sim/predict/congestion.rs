@@ -21,7 +21,7 @@ const LEAST_BUSY: Picos = Picos(20_000_000);
 
 /// Why the flow engine's own time may be well off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum CongestionCause {
     Dcqcn,
     Tenants,
     /// Senders learn from feedback which paths are weak.
@@ -34,9 +34,9 @@ pub enum Doubt {
     Control,
 }
 
-impl Doubt {
+impl CongestionCause {
     /// Of the others, the usual loss is nearly as good a guess as a sample.
-    pub fn is_worth_a_sample(self) -> bool {
+    pub fn needs_sample(self) -> bool {
         !matches!(self, Self::Steering | Self::Control)
     }
 
@@ -56,7 +56,7 @@ impl Doubt {
     }
 
     /// With no sample: the packet engine's usual busbw over the fluid's, and the ends of that ratio
-    /// over the usual one. They are the middle and the 5% tails on `validation/congested.rs`,
+    /// over the usual one. They were set by eye from the spread on `validation/congested.rs`,
     /// but for losses and back-pressure, which are guesses.
     fn unsampled(self) -> (f64, Band) {
         match self {
@@ -70,10 +70,10 @@ impl Doubt {
     }
 }
 
-/// What was done about a doubt.
+/// How a run by flows was corrected for congestion.
 #[derive(Clone, Debug)]
 pub struct Congestion {
-    pub doubt: Doubt,
+    pub cause: CongestionCause,
     pub is_sampled: bool,
     /// The ends of the packet engine's busbw, over that of this run.
     pub band: Band,
@@ -110,7 +110,7 @@ impl Crowding {
 }
 
 impl Simulation<'_> {
-    fn doubt(&self, run: &TimedRun, shares_full_link: bool) -> Option<Doubt> {
+    fn congestion_cause(&self, run: &TimedRun, shares_full_link: bool) -> Option<CongestionCause> {
         let router = &self.site.router;
         let spec = &router.spec;
         let transport = &spec.transport;
@@ -132,31 +132,31 @@ impl Simulation<'_> {
         if run.outcome.gave_up.is_some() || between_switches.max(into_nics) == 0.0 {
             None
         } else if has_errors || (overflows && has_queue) {
-            Some(Doubt::Losses)
+            Some(CongestionCause::Losses)
         } else if has_queue && matches!(transport.rule(), Some(Rule::Dcqcn(_))) {
-            Some(Doubt::Dcqcn)
+            Some(CongestionCause::Dcqcn)
         } else if shares_full_link {
-            Some(Doubt::Tenants)
+            Some(CongestionCause::Tenants)
         } else if steers
             && (router.is_damaged() || spec.sites.is_some())
             && between_switches >= BUSY_WHEN_HASHED
         {
             Some(if transport.path_choice == PathChoice::Rotation {
-                Doubt::Rotation
+                CongestionCause::Rotation
             } else {
-                Doubt::Steering
+                CongestionCause::Steering
             })
         } else if has_queue && spec.sites.is_none() && !spec.is_regular() && router.has_crossroads()
         {
-            Some(Doubt::BackPressure)
+            Some(CongestionCause::BackPressure)
         } else if is_narrow && transport.congestion.is_some() {
-            Some(Doubt::Control)
+            Some(CongestionCause::Control)
         } else {
             None
         }
     }
 
-    /// Corrects the times of a run by flows, if they are in doubt. `workload` is what it ran.
+    /// Corrects the times of a run by flows, if its fabric is congested. `workload` is what it ran.
     pub(super) fn allow_for_congestion(
         &self,
         run: &mut TimedRun,
@@ -164,29 +164,36 @@ impl Simulation<'_> {
         shares_full_link: bool,
         model: Model,
     ) -> Result<()> {
-        let Some(doubt) = self.doubt(run, shares_full_link) else { return Ok(()) };
+        let Some(cause) = self.congestion_cause(run, shares_full_link) else { return Ok(()) };
         let may_sample = model.samples_congestion
-            && doubt.is_worth_a_sample()
+            && cause.needs_sample()
             && self.cases.iter().all(|own| own.case.shortcuts != Shortcuts::Sample);
         let sample = if may_sample { self.sample(&run.outcome, workload, model)? } else { None };
-        let why = doubt.in_words();
+        let why = cause.in_words();
         let (slowdowns, congestion) = match sample {
             Some(Sample { mut slowdowns, holds, how, mut band }) => {
-                match (doubt, &mut slowdowns[..]) {
-                    // A few time-outs decide the time, and a sample has other luck than the whole.
-                    (Doubt::Losses, _) => band = [0.6, 1.6],
+                match (cause, &mut slowdowns[..]) {
+                    // A few time-outs decide the time, and a sample draws other losses than the whole run.
+                    (CongestionCause::Losses, _) => band = [0.6, 1.6],
                     // One job may gain at another's cost, but a job that is alone gains nothing from queues.
-                    (Doubt::Dcqcn | Doubt::Rotation, [only]) => *only = only.max(1.0),
+                    (CongestionCause::Dcqcn | CongestionCause::Rotation, [only]) => {
+                        *only = only.max(1.0)
+                    }
                     _ => {}
                 }
                 let note = format!(
                     "{why}, so the time is from a sample by packets ({how}); --engine packet runs them all"
                 );
-                (slowdowns, Congestion { doubt, is_sampled: true, band, holds, note })
+                (slowdowns, Congestion { cause, is_sampled: true, band, holds, note })
             }
             None => {
-                let (mut usual, band) = doubt.unsampled();
-                if matches!(doubt, Doubt::Steering | Doubt::Rotation | Doubt::Control) {
+                let (mut usual, band) = cause.unsampled();
+                if matches!(
+                    cause,
+                    CongestionCause::Steering
+                        | CongestionCause::Rotation
+                        | CongestionCause::Control
+                ) {
                     // These leave a link idle for a part of the time, which costs only if it had none to spare.
                     usual = (usual / Crowding::of(run).between_switches).min(1.0);
                 }
@@ -200,11 +207,16 @@ impl Simulation<'_> {
                     holds
                 };
                 // DCQCN paces its senders throughout. The others leave the fluid's own account of what held them.
-                let holds =
-                    run.outcome.jobs.iter().filter(|_| doubt == Doubt::Dcqcn).map(lost).collect();
+                let holds = run
+                    .outcome
+                    .jobs
+                    .iter()
+                    .filter(|_| cause == CongestionCause::Dcqcn)
+                    .map(lost)
+                    .collect();
                 (
                     vec![1.0 / usual; workload.jobs.len()],
-                    Congestion { doubt, is_sampled: false, band, holds, note },
+                    Congestion { cause, is_sampled: false, band, holds, note },
                 )
             }
         };

@@ -184,8 +184,8 @@ impl<'a> Model<'a> {
         let of_row = |&row: &usize| {
             let runs = |job: usize| Vec::from_iter(by_seed.iter().map(|rows| &rows[row][job]));
             let middle = median_seed(&runs(0));
-            let is_in_doubt = by_seed[middle][row].iter().any(|own| own.is_in_doubt);
-            let sampled = match is_in_doubt && self.samples_congestion && !model.samples_congestion
+            let needs_sample = by_seed[middle][row].iter().any(|own| own.needs_sample);
+            let sampled = match needs_sample && self.samples_congestion && !model.samples_congestion
             {
                 true => Some(
                     Simulation::new(cases, self.catalog, seeds[middle])?

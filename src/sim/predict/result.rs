@@ -106,7 +106,7 @@ pub struct Prediction {
     pub history: Option<History>,
     /// The flow engine would sample its congestion, if it were let.
     #[serde(skip)]
-    pub(crate) is_in_doubt: bool,
+    pub(crate) needs_sample: bool,
 }
 
 impl Prediction {

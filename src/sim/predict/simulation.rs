@@ -54,7 +54,7 @@ pub struct TimedRun<'a> {
     pub method: Engine,
     pub packets: Option<PacketReport>,
     pub approximations: Vec<(Approximation, String)>,
-    /// Present where a run by flows was in doubt.
+    /// Present where a run by flows was corrected for congestion.
     pub congestion: Option<Congestion>,
 }
 

@@ -1,7 +1,7 @@
 //! DeepEP's exchanges, which use no NCCL: plain writes between nodes, and NVLink within them.
 
 use super::coupled;
-use super::price::{Company, Price};
+use super::price::{ConcurrentGroups, Price};
 use crate::base::error::{Error, Result};
 use crate::base::units::{Bytes, Picos};
 use crate::model::operation::Op;
@@ -13,7 +13,7 @@ use crate::sim::predict::{Bottleneck, BottleneckKind, Model};
 const NVLINK_SHARE: f64 = 0.8;
 /// Launching, counting tokens and waiting for flags. It is read from DeepEP's table of latencies.
 const START_S: f64 = 38e-6;
-/// The ends of the published times over ours.
+/// The ends of a real time over ours, which are guessed.
 const BAND: [f64; 2] = [0.9, 1.2];
 /// So many peers, evenly spaced, stand for all those of a rank.
 const MAX_PEERS: usize = 7;
@@ -24,15 +24,15 @@ fn reached(places: f64, draws: f64) -> f64 {
 }
 
 /// `size` is one copy of a rank's tokens.
-pub fn price(job: &Job, company: &Company, size: Bytes, model: Model) -> Result<Price> {
+pub fn price(job: &Job, concurrent: &ConcurrentGroups, size: Bytes, model: Model) -> Result<Price> {
     let setup = &job.pattern.setup;
     let experts = job.model.experts.expect("only experts are dispatched to");
     let nvlink_gbs = setup.node.nvlink_gbs().ok_or_else(|| {
         Error::bad_input("DeepEP needs NVLink; set `job.dispatcher = \"alltoall\"`")
     })?;
     let domain_of =
-        |&place: &usize| company.nodes[place / company.gpus] / setup.node.nvlink_domain_nodes;
-    let first = &company.groups[0];
+        |&place: &usize| concurrent.nodes[place / concurrent.gpus] / setup.node.nvlink_domain_nodes;
+    let first = &concurrent.groups[0];
     let domains = first.chunk_by(|a, b| domain_of(a) == domain_of(b)).count();
     let [ranks, count, topk] = [first.len(), domains, experts.topk].map(|own| own as f64);
     // The normal kernels send one copy to each node, on the sender's own rail, and then one to each
@@ -55,11 +55,11 @@ pub fn price(job: &Job, company: &Company, size: Bytes, model: Model) -> Result<
         // DeepEP loads a node's NICs evenly, so each GPU that has one beside it sends one NIC's share.
         let nics = setup.rails.count() as f64 / setup.node.gpus as f64;
         let has_nic = |place: usize| {
-            setup.rails.nics.iter().any(|nic| nic.near_gpu.index() == place % company.gpus)
+            setup.rails.nics.iter().any(|nic| nic.near_gpu.index() == place % concurrent.gpus)
         };
         let each = Bytes((size.as_f64() * by_network / peers as f64 / nics).ceil() as u64);
-        let mut case = company.case(job, Op::Flows, each);
-        for members in &company.groups {
+        let mut case = concurrent.case(job, Op::Flows, each);
+        for members in &concurrent.groups {
             for (rank, peer) in
                 (0..members.len()).flat_map(|rank| (0..peers).map(move |peer| (rank, peer)))
             {

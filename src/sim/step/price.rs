@@ -50,12 +50,12 @@ pub fn all(job: &Job, calls: &[Call], model: Model) -> Result<Vec<Price>> {
     let kind = |call: &Call| (call.group, call.exchange, call.size);
     let kinds = Vec::from_iter(BTreeSet::from_iter(calls.iter().map(kind)));
     let price = |&(group, exchange, size): &(Group, Exchange, Bytes)| {
-        let company = Company::of(job, group);
+        let concurrent = ConcurrentGroups::of(job, group);
         let price = match exchange {
-            Exchange::Library(op) => {
-                Price::of(model.predict_all(&[&company.case(job, op, size)])?.remove(0).remove(0))
-            }
-            Exchange::Dispatch | Exchange::Combine => deepep::price(job, &company, size, model),
+            Exchange::Library(op) => Price::of(
+                model.predict_all(&[&concurrent.case(job, op, size)])?.remove(0).remove(0),
+            ),
+            Exchange::Dispatch | Exchange::Combine => deepep::price(job, &concurrent, size, model),
         };
         Ok(((group, exchange, size), price?))
     };
@@ -64,14 +64,14 @@ pub fn all(job: &Job, calls: &[Call], model: Model) -> Result<Vec<Price>> {
 }
 
 /// The nodes that are simulated for one kind of group, and the groups on them.
-pub struct Company {
+pub struct ConcurrentGroups {
     pub nodes: Vec<usize>,
     pub gpus: usize,
     /// Each lists places among the GPUs of those nodes.
     pub groups: Vec<Vec<usize>>,
 }
 
-impl Company {
+impl ConcurrentGroups {
     /// Groups that share no node meet only between switches. So those of the first group's nodes
     /// stand for all, unless the fabric can be crowded or some nodes differ.
     fn of(job: &Job, group: Group) -> Self {
