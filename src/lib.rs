@@ -54,7 +54,9 @@ pub use ask::decide::{Alternative, Decision, Letter};
 pub use ask::describe::{Description, Difference, Differences, Pfc, Rail};
 pub use ask::diagnose::{Advice, Cause, Culprit, Diagnosis, Effect, NextTest, OddRun};
 pub use ask::history::{Change, Changes, Track};
-pub use ask::step::{Step, StepAccuracy, StepCall, StepErrors};
+pub use ask::step::{
+    GroupVerdict, Recorded, RecordedGroup, Step, StepAccuracy, StepCall, StepErrors,
+};
 pub use ask::sweep::{Design, Hardware, Point, Search, Shift, Sweep};
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::progress::Progress;

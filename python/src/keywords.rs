@@ -56,6 +56,10 @@ impl<'py> Keywords<'py> {
         self.take(name)?.map(|value| path(name, &value)).transpose()
     }
 
+    fn paths(&self, name: &str) -> PyResult<Vec<PathBuf>> {
+        self.several(name)?.iter().map(|value| path(name, value)).collect()
+    }
+
     /// One value, or a list of them.
     fn several(&self, name: &str) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let Some(value) = self.take(name)? else { return Ok(Vec::new()) };
@@ -185,8 +189,14 @@ impl<'py> Keywords<'py> {
             "suite" => Question::Suite { size: self.get("size")?, output: self.path("output")? },
             "accept" => Question::Accept { retest: self.path("retest")?, exit_zero: exit_zero()? },
             "sweep" => Question::Sweep { vary: self.vary()?, slurm: self.slurm(program)? },
-            "search" => Question::Search { vary: self.vary()?, prices: self.path("prices")? },
-            "step" => Question::Step { timeline: self.path("timeline")? },
+            "search" => Question::Search {
+                vary: self.vary()?,
+                prices: self.path("prices")?,
+                within: self.read("within", parse_share)?,
+            },
+            "step" => {
+                Question::Step { traces: self.paths("traces")?, timeline: self.path("timeline")? }
+            }
             "diagnose" => Question::Diagnose { exit_zero: exit_zero()? },
             "calibrate" => Question::Calibrate { output: self.path("output")? },
             "describe" => {

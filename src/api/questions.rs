@@ -1,11 +1,11 @@
 //! The questions that are built on predictions.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::Scenario;
-use super::files::read_text;
+use super::files::{read_text, read_traces};
 use crate::ask::acceptance::{self, Acceptance, Suite};
 use crate::ask::baseline::Baseline;
 use crate::ask::calibrate::{self, Calibration};
@@ -15,7 +15,8 @@ use crate::ask::history::{self, Changes};
 use crate::ask::step::{self, Step};
 use crate::ask::sweep::{self, Search, Sweep, SweepGrid};
 use crate::base::error::{Error, Result};
-use crate::model::scenario::{parse_size, read_prices};
+use crate::model::scenario::{PriceList, parse_size, read_prices};
+use crate::read::traces::JobSize;
 
 /// What a sweep or a search varies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,7 +127,7 @@ impl Scenario {
             self.checked.runnable_cases()?;
         }
         let mut grid = SweepGrid::new(&self.checked, &vary.keys, vary.variants.as_deref())?;
-        grid.read_file = &read_text;
+        grid.job.read_file = &read_text;
         Ok(grid)
     }
 
@@ -140,11 +141,37 @@ impl Scenario {
         self.unless_cancelled(step::step(&self.checked, &read_text, self.model()))
     }
 
+    /// The step of a traced job on this network, with each recorded call against its prediction.
+    /// `traces` are the files of one job, or folders of them.
+    pub fn replay(&self, traces: &[PathBuf]) -> Result<Step> {
+        let site = self.checked.job_site()?;
+        let size = JobSize { gpus: site.gpus, gpus_per_node: site.pattern.gpus.len() };
+        let recording = read_traces(traces, size, self.model().progress)?;
+        self.unless_cancelled(step::replay(&self.checked, &site, &recording, self.model()))
+    }
+
+    /// The least network on which its `[job]` is slower by no more than `within`, such as 0.05.
+    pub fn search_steps(&self, vary: &Vary, prices: Option<&Path>, within: f64) -> Result<Search> {
+        self.unless_cancelled(sweep::search_steps(
+            &self.checked,
+            &vary.keys,
+            vary.variants.as_deref().unwrap_or_default(),
+            price_list(prices)?.as_ref(),
+            within,
+            &read_text,
+            self.model(),
+        ))
+    }
+
     /// The least hardware that meets every target, with its cost if there is a file of `prices`.
+    /// For a job with no targets, it is [`Self::search_steps`] within 5%.
     pub fn search(&self, vary: &Vary, prices: Option<&Path>) -> Result<Search> {
-        let prices = prices
-            .map(|path| read_prices(&path.display().to_string(), &read_text(path)?))
-            .transpose()?;
+        if self.checked.has_job()
+            && self.checked.cases.iter().flatten().all(|case| case.target_gbs.is_none())
+        {
+            return self.search_steps(vary, prices, sweep::DEFAULT_SLOWDOWN);
+        }
+        let prices = price_list(prices)?;
         self.unless_cancelled(sweep::search(
             &self.checked,
             &vary.keys,
@@ -153,4 +180,8 @@ impl Scenario {
             self.model(),
         ))
     }
+}
+
+fn price_list(path: Option<&Path>) -> Result<Option<PriceList>> {
+    path.map(|path| read_prices(&path.display().to_string(), &read_text(path)?)).transpose()
 }

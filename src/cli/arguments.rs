@@ -149,7 +149,7 @@ pub enum Command {
         #[command(flatten)]
         run: EngineFlags,
     },
-    /// What is the least hardware that meets every target?
+    /// What is the least hardware that meets every target, or nearly keeps a job's step?
     #[command(
         after_help = "Example: railcast search site.toml --vary rails.count=4..8 --prices prices.toml"
     )]
@@ -161,15 +161,21 @@ pub enum Command {
         /// A TOML file that prices a switch, a nic, a cable and an optic
         #[arg(long, value_name = "FILE")]
         prices: Option<PathBuf>,
+        /// Search on the step of the [job], which may be slower by this much [default for a job with no targets: 5%]
+        #[arg(long, value_name = "SHARE", value_parser = parse_share)]
+        within: Option<f64>,
         #[command(flatten)]
         run: EngineFlags,
     },
     /// How long is a training step, and what does the network cost it?
     #[command(after_help = "Example: railcast step job.toml --set rails.count=4")]
     Step {
-        /// A scenario file with a [job]
+        /// A scenario file. It needs a [job], unless there are traces
         file: PathBuf,
-        /// Write each pipeline stage's passes, as a trace that Perfetto opens
+        /// Traces of a job to replay, or folders of them: PyTorch's profiler, Chakra, SimAI, NCCL's COLL log or NCCL Inspector
+        #[arg(value_name = "TRACE")]
+        traces: Vec<PathBuf>,
+        /// Write the step's passes and calls, as a trace that Perfetto opens
         #[arg(long, value_name = "FILE", help_heading = "Output")]
         timeline: Option<PathBuf>,
         /// The seed of every random choice

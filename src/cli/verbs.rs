@@ -82,15 +82,15 @@ pub fn answer(command: Command, request: &Request, program: Vec<String>) -> Resu
             let question = Question::Sweep { vary: varied.vary(), slurm };
             request.ask_once(&input, targets.added_to(run.options()), &question)
         }
-        Command::Search { sources, varied, prices, run } => {
-            ask(sources, run.options(), Question::Search { vary: varied.vary(), prices })
+        Command::Search { sources, varied, prices, within, run } => {
+            ask(sources, run.options(), Question::Search { vary: varied.vary(), prices, within })
         }
-        Command::Step { file, timeline, seed, common } => {
+        Command::Step { file, traces, timeline, seed, common } => {
             let options = Options { seed, ..common.options() };
             request.ask_once(
                 &Input::Scenario(Source::Path(file)),
                 options,
-                &Question::Step { timeline },
+                &Question::Step { traces, timeline },
             )
         }
         Command::Diagnose { sources, limits, exit_zero, seed, common } => {

@@ -9,3 +9,4 @@ pub mod operation;
 pub mod profile;
 pub mod routing;
 pub mod scenario;
+pub mod trace;

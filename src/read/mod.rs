@@ -18,6 +18,7 @@ mod products;
 mod rails;
 mod run_case;
 mod sheet;
+pub mod traces;
 
 use std::sync::Arc;
 

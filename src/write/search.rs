@@ -6,12 +6,69 @@ use super::sweep::{MAX_CASES, MAX_CELLS, MAX_POINTS, label};
 use super::table::Table;
 use super::{Render, list};
 use crate::ask::sweep::{Design, Search};
+use crate::base::units::trimmed;
+
+fn figures(design: &Design) -> Option<Vec<String>> {
+    let Some(step) = &design.step else {
+        let [worst, mean] =
+            [design.worst_percent?, design.mean_percent?].map(|own| format!("{own:.0}%"));
+        return Some(vec![worst, mean, design.out_of_range.len().to_string()]);
+    };
+    let [slowdown, most] =
+        [design.slowdown_percent?, design.most_slowdown_percent?].map(|own| format!("{own:+.1}%"));
+    let tokens = design.tokens_per_s_per_cost.map_or("-".into(), |own| format!("{:.2}", 1e3 * own));
+    Some(vec![format!("{:.3}", step.step_s), slowdown, most, tokens])
+}
 
 fn name(design: &Design) -> String {
     label(&design.variant, design.set.iter())
 }
 
 impl Search {
+    fn step_conclusion(&self, within: f64) -> String {
+        let named = |place: Option<usize>| {
+            let design = &self.designs[place?];
+            Some(format!("{} ({:+.1}%)", name(design), design.slowdown_percent?))
+        };
+        let within = trimmed(within, 2);
+        let mut sentences = vec![match (named(self.least_in_range), named(self.least_safe)) {
+            (None, _) => {
+                format!("No design keeps the step within {within}% of the scenario's own.")
+            }
+            (Some(least), safe) => format!(
+                "The least network that keeps the step within {within}% of the scenario's own is {least}. {}",
+                match safe {
+                    _ if self.least_safe == self.least_in_range =>
+                        "That holds however well the job overlaps.".into(),
+                    Some(safe) =>
+                        format!("If that must hold however well the job overlaps, it is {safe}."),
+                    None =>
+                        "None is sure to, since that depends on how well the job overlaps.".into(),
+                }
+            ),
+        }];
+        sentences.extend(named(self.fastest).map(|own| format!("The fastest is {own}.")));
+        sentences.extend(
+            named(self.most_tokens_for_the_money)
+                .map(|own| format!("The most tokens for the money come from {own}.")),
+        );
+        sentences.join(" ")
+    }
+
+    /// The headings of what is judged, and what they mean.
+    fn figures(&self) -> (Vec<&'static str>, &'static str) {
+        match self.within_percent {
+            None => (
+                vec![">worst", ">mean", ">out of range"],
+                "Worst and mean are of predicted / target. A design marked * has a higher mean than every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.",
+            ),
+            Some(_) => (
+                vec![">step (s)", ">slowdown", ">at most", ">tokens/s per 1000 of cost"],
+                "A slowdown is against the scenario as it is; at most, it is that with perfect overlap or with none. A design marked * is faster than every lesser one. Tokens for the money need the price of a `gpu`.",
+            ),
+        }
+    }
+
     fn conclusion(&self) -> String {
         let design = |place: Option<usize>| place.map(|place| &self.designs[place]);
         let Some(least) = design(self.least_in_range).map(name) else {
@@ -40,43 +97,32 @@ impl Render for Search {
 
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "Designs");
-        page.lead(self.conclusion());
+        page.lead(
+            self.within_percent
+                .map_or_else(|| self.conclusion(), |within| self.step_conclusion(within)),
+        );
         let has_watts = self
             .designs
             .iter()
             .flat_map(|design| &design.hardware)
             .any(|parts| parts.watts.is_some());
-        let mut headings = vec![
-            ">switches",
-            ">NICs",
-            ">cables",
-            ">optics",
-            ">cost",
-            ">worst",
-            ">mean",
-            ">out of range",
-            "",
-            "design",
-        ];
+        let (judged, meaning) = self.figures();
+        let mut headings =
+            [&[">switches", ">NICs", ">cables", ">optics", ">cost"], &judged[..], &["", "design"]]
+                .concat();
         if has_watts {
             headings.insert(4, ">kW");
         }
         let mut table = Table::ending_with_names(&headings);
         for (place, design) in self.designs.iter().enumerate().take(MAX_POINTS) {
-            let (Some(parts), Some(worst)) = (&design.hardware, design.worst_percent) else {
+            let (Some(parts), Some(figures)) = (&design.hardware, figures(design)) else {
                 continue;
             };
             let counts = [parts.switches, parts.nics, parts.cables, parts.optics]
                 .map(|count| count.to_string());
             let mark = if self.best_for_the_money.contains(&place) { "*" } else { "" };
-            let rest = [
-                parts.cost.map_or("-".into(), |cost| format!("{cost:.0}")),
-                format!("{worst:.0}%"),
-                format!("{:.0}%", design.mean_percent.unwrap_or(worst)),
-                design.out_of_range.len().to_string(),
-                mark.into(),
-                name(design),
-            ];
+            let cost = parts.cost.map_or("-".into(), |cost| format!("{cost:.0}"));
+            let rest = [cost].into_iter().chain(figures).chain([mark.into(), name(design)]);
             let power = parts.watts.map(|watts| format!("{:.1}", watts / 1e3));
             table.row(counts.into_iter().chain(power).chain(rest));
         }
@@ -87,7 +133,7 @@ impl Render for Search {
                 .filter_map(|design| Some(format!("{}: {}", name(design), design.error.as_ref()?)))
                 .take(MAX_CASES),
         );
-        page.text("Every uplink of every switch is counted as cabled, however few nodes it serves. Worst and mean are of predicted / target. A design marked * has a higher mean than every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.");
+        page.text(format!("Every uplink of every switch is counted as cabled, however few nodes it serves. {meaning}"));
         if self.designs.iter().any(|design| design.set.contains_key("node.nvlink_domain_nodes")) {
             page.text("NVLink switches and their cables are neither counted nor priced.");
         }
@@ -109,7 +155,14 @@ impl Render for Search {
         page.add_charts([Chart::Lines(LineChart {
             title: "What each design gives".into(),
             x: Axis::new(if is_priced { "cost" } else { "all NICs (Gb/s)" }, Scale::Linear),
-            y: Axis::new("mean predicted / target (%)", Scale::Linear),
+            y: Axis::new(
+                if self.within_percent.is_some() {
+                    "speed / the least that is allowed (%)"
+                } else {
+                    "mean predicted / target (%)"
+                },
+                Scale::Linear,
+            ),
             series: vec![
                 ChartSeries::new(
                     "designs",

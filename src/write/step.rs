@@ -1,54 +1,166 @@
 //! A training step: its time, what each kind of call costs it, and its timeline.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Heat, Scale};
 use super::table::{Table, figure, percent};
-use super::{Page, Render};
-use crate::ask::step::{Span, Step, StepAccuracy};
+use super::{Page, Render, list};
+use crate::ask::step::{GroupVerdict, Recorded, Span, Step, StepAccuracy, StepCall};
 use crate::base::units::{Bytes, trimmed};
 
 /// The plot cuts a timeline into so many moments.
 const MOMENTS: usize = 100;
+/// A page has so many of the calls, and of the groups.
+const MAX_ROWS: usize = 40;
+const MAX_HOSTS: usize = 4;
 
 fn seconds(value: f64) -> String {
-    format!("{value:.3}")
+    if value < 0.1 { format!("{value:.6}") } else { format!("{value:.3}") }
 }
 
 impl Step {
-    /// Its timeline in the Trace Event format, which Perfetto opens. Past 200,000 passes it has only
-    /// its first and last rounds of micro batches.
+    /// The timeline's rows as they first appear, and the place of each.
+    fn tracks(&self) -> (Vec<&str>, BTreeMap<&str, usize>) {
+        let (mut names, mut places) = (Vec::new(), BTreeMap::new());
+        for span in &self.timeline {
+            places.entry(span.track.as_str()).or_insert_with(|| {
+                names.push(span.track.as_str());
+                names.len() - 1
+            });
+        }
+        (names, places)
+    }
+
+    /// Its timeline in the Trace Event format, which Perfetto opens. That of a large job has passes
+    /// and no calls; past 200,000 passes, only its first and last rounds of micro batches.
     pub fn to_trace(&self) -> String {
-        let stages = self.timeline.iter().map(|span| span.stage + 1).max().unwrap_or(0);
-        let named = |stage| json!({ "ph": "M", "name": "thread_name", "pid": 0, "tid": stage, "args": { "name": format!("stage {stage}") } });
-        let event = |Span { stage, name, start_s, end_s }: &Span| json!({ "ph": "X", "name": name, "pid": 0, "tid": stage, "ts": start_s * 1e6, "dur": (end_s - start_s) * 1e6 });
-        let events = Vec::from_iter((0..stages).map(named).chain(self.timeline.iter().map(event)));
+        let (names, places) = self.tracks();
+        let named = |(place, name)| json!({ "ph": "M", "name": "thread_name", "pid": 0, "tid": place, "args": { "name": name } });
+        let event = |Span { track, name, start_s, end_s }: &Span| json!({ "ph": "X", "name": name, "pid": 0, "tid": places[track.as_str()], "ts": start_s * 1e6, "dur": (end_s - start_s) * 1e6 });
+        let events = Vec::from_iter(
+            names.iter().enumerate().map(named).chain(self.timeline.iter().map(event)),
+        );
         format!("{}\n", json!({ "otherData": { "writer": "railcast" }, "traceEvents": events }))
     }
 
     fn chart(&self) -> Chart {
-        let stages = self.timeline.iter().map(|span| span.stage + 1).max().unwrap_or(0);
+        let (names, places) = self.tracks();
         let width =
             self.timeline.iter().map(|span| span.end_s).fold(0.0, f64::max) / MOMENTS as f64;
-        let mut cells =
-            Vec::from_iter((0..stages * MOMENTS).map(|cell| (cell % MOMENTS, cell / MOMENTS, 0.0)));
+        let mut cells = Vec::from_iter(
+            (0..names.len() * MOMENTS).map(|cell| (cell % MOMENTS, cell / MOMENTS, 0.0)),
+        );
         for span in &self.timeline {
             let [start, end] = [span.start_s, span.end_s].map(|time| time / width);
             for moment in start as usize..(end.ceil() as usize).min(MOMENTS) {
                 let busy = end.min(moment as f64 + 1.0) - start.max(moment as f64);
-                cells[span.stage * MOMENTS + moment].2 += 100.0 * busy;
+                cells[places[span.track.as_str()] * MOMENTS + moment].2 += 100.0 * busy;
             }
         }
         let times = (0..MOMENTS).map(|moment| trimmed(moment as f64 * width, 3));
         Chart::Heat(Heat {
-            title: "How busy each stage of the pipeline is, %".into(),
+            title: "How busy each part of the job is, %".into(),
             x: Axis::new("seconds", Scale::Names(times.collect())),
-            y: Axis::new(
-                "stage",
-                Scale::Names((0..stages).map(|stage| stage.to_string()).collect()),
-            ),
+            y: Axis::new("", Scale::Names(names.into_iter().map(Into::into).collect())),
             cells,
         })
+    }
+
+    fn basis(&self) -> String {
+        match (&self.recorded, self.measured_s.map(seconds)) {
+            (Some(own), Some(step)) => {
+                format!("It is replayed from a {} trace, whose own step is {step} s.", own.format)
+            }
+            (Some(own), None) => format!("It is replayed from a trace ({}).", own.format),
+            (None, Some(step)) => format!("Its compute is scaled to a measured step of {step} s."),
+            (None, None) => "Its compute is from FLOPs.".into(),
+        }
+    }
+
+    /// Those that take the longest, in their own order.
+    fn calls_table(&self) -> Table {
+        let all_us =
+            |call: &StepCall| call.count * call.time_us.or(call.recorded_us).unwrap_or(0.0);
+        let mut shown = Vec::from_iter(0..self.calls.len());
+        shown.sort_by(|&a, &b| all_us(&self.calls[b]).total_cmp(&all_us(&self.calls[a])));
+        shown.truncate(MAX_ROWS);
+        shown.sort_unstable();
+        let is_timed = self.calls.iter().any(|call| call.recorded_us.is_some());
+        let mut headings =
+            vec!["group", "call", ">ranks", ">size", ">in a step", ">predicted (us)"];
+        headings.extend(is_timed.then_some(">recorded (us)").into_iter().chain(["bound by"]));
+        let mut table = Table::new(&headings);
+        let or_dash = |text: Option<String>| text.unwrap_or("-".into());
+        for call in shown.into_iter().map(|place| &self.calls[place]) {
+            let cells = [
+                call.group.clone(),
+                call.op.clone(),
+                call.ranks.to_string(),
+                or_dash(call.size_bytes.map(|own| Bytes(own).to_string())),
+                trimmed(call.count, 1),
+                or_dash(call.time_us.map(figure)),
+            ];
+            let recorded = is_timed.then(|| or_dash(call.recorded_us.map(figure)));
+            table.row(
+                cells
+                    .into_iter()
+                    .chain(recorded)
+                    .chain([or_dash(call.bottleneck.as_ref().map(|own| own.kind.clone()))]),
+            );
+        }
+        table
+    }
+}
+
+fn add_recorded(page: &mut Page, recorded: &Recorded) {
+    if let (Some(calls), Some(compute), Some(exposed)) =
+        (recorded.communication_s, recorded.compute_s, recorded.exposed_s)
+    {
+        let [calls, compute, exposed] = [calls, compute, exposed].map(seconds);
+        page.text(format!(
+            "As {} records it, compute runs for {compute} s in all and calls for {calls} s, of which {exposed} s have no compute beside them.",
+            recorded.file
+        ));
+    }
+    if recorded.groups.is_empty() {
+        return;
+    }
+    page.heading("Recorded calls against their predictions");
+    let mut table = Table::ending_with_names(&[
+        "group",
+        ">ranks",
+        ">traced",
+        ">recorded / predicted",
+        "verdict",
+        "hosts",
+    ]);
+    let shown = || recorded.groups.iter().take(MAX_ROWS);
+    for own in shown() {
+        let more = own
+            .hosts
+            .len()
+            .checked_sub(MAX_HOSTS + 1)
+            .map(|more| format!(" and {} more", more + 1));
+        let hosts = list(&own.hosts[..own.hosts.len().min(MAX_HOSTS)]) + &more.unwrap_or_default();
+        table.row([
+            own.group.clone(),
+            own.members.len().to_string(),
+            own.timed_ranks.to_string(),
+            format!("{:.2}", own.slowdown),
+            own.verdict.into(),
+            hosts,
+        ]);
+    }
+    page.table(table);
+    page.list(
+        shown().filter_map(|own| {
+            Some(format!("{} is undecided: {}.", own.group, own.advice.as_ref()?))
+        }),
+    );
+    if recorded.groups.iter().any(|own| own.verdict == GroupVerdict::Slow) {
+        page.text("A slow group is slow if the scenario is the hardware that was traced. Run nccl-tests on its hosts, and give the logs to `diagnose`.");
     }
 }
 
@@ -60,51 +172,48 @@ impl Render for Step {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "A training step");
         let [step, low, high] = [self.step_s, self.low_s, self.high_s].map(seconds);
-        let basis = self.measured_s.map_or("from FLOPs".into(), |own| {
-            format!("scaled to a measured step of {} s", seconds(own))
-        });
-        page.lead(format!("A step on {} GPUs takes {step} s, in a range of {low} to {high} s. Its compute is {basis}.", self.gpus));
-        page.text(format!(
-            "Each GPU trains {:.0} tokens a second at {:.0} TFLOP/s, which is {} of its best matrix product.",
-            self.tokens_per_s_per_gpu,
-            self.tflops_per_gpu,
-            percent(self.utilization)
+        page.lead(format!(
+            "A step on {} GPUs takes {step} s, in a range of {low} to {high} s. {}",
+            self.gpus,
+            self.basis()
         ));
+        if let Some(tokens) = self.tokens_per_s_per_gpu {
+            let rate = self.tflops_per_gpu.zip(self.utilization);
+            let rate = rate.map(|(rate, share)| {
+                format!(
+                    " at {rate:.0} TFLOP/s, which is {} of its best matrix product",
+                    percent(share)
+                )
+            });
+            page.text(format!(
+                "Each GPU trains {tokens:.0} tokens a second{}.",
+                rate.unwrap_or_default()
+            ));
+        }
         let mut parts = Table::new(&["part of the step", ">seconds", ">share"]);
         let exposed =
             self.exposed_s.iter().map(|(group, &own)| (format!("exposed {group} calls"), own));
+        let compute = if self.recorded.is_some() { "compute and the host" } else { "compute" };
         let own = [
-            ("compute".into(), self.compute_s - self.bubble_s),
+            (compute.into(), self.compute_s - self.bubble_s),
             ("pipeline bubble".into(), self.bubble_s),
         ];
-        for (name, time) in own.into_iter().chain(exposed).filter(|own| own.1 > 1e-9) {
+        for (name, time) in own.into_iter().chain(exposed).filter(|own| own.1 > 1e-9).take(MAX_ROWS)
+        {
             parts.row([name, seconds(time), percent(time / self.step_s)]);
         }
         page.table(parts);
-        let mut calls = Table::new(&[
-            "group",
-            "call",
-            ">ranks",
-            ">size",
-            ">in a step",
-            ">each (us)",
-            "bound by",
-        ]);
-        for call in &self.calls {
-            calls.row([
-                call.group.clone(),
-                call.op.clone(),
-                call.ranks.to_string(),
-                Bytes(call.size_bytes).to_string(),
-                trimmed(call.count, 1),
-                figure(call.time_us),
-                call.bottleneck.kind.clone(),
-            ]);
-        }
         if !self.calls.is_empty() {
-            page.table(calls);
-            page.text("These are the calls of one rank of a middle stage. A group's exposed time is what the step would save if its calls took none, so the parts need not add up.");
+            page.table(self.calls_table());
+            page.text(match self.recorded {
+                None => "These are the calls of one rank of a middle stage. A group's exposed time is what the step would save if its calls took none, so the parts need not add up.",
+                Some(_) => "These are the calls of one rank of each group. A recorded time is the least of its kind. A call is exposed while no compute runs beside it, even if the GPU is waiting for its host too, so the parts need not add up.",
+            });
         }
+        if self.calls.len() > MAX_ROWS {
+            page.text("Only the calls that take the longest are shown; --csv and --json have all.");
+        }
+        self.recorded.iter().for_each(|recorded| add_recorded(&mut page, recorded));
         page.add_charts([self.chart()]);
         page
     }

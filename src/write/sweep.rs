@@ -116,7 +116,7 @@ impl Sweep {
                 format!("{:.3}", step.step_s),
                 change.map_or(String::new(), |change| format!("{change:+.1}%")),
                 format!("{:.2}-{:.2}", step.low_s, step.high_s),
-                format!("{:.0}", step.tokens_per_s_per_gpu),
+                step.tokens_per_s_per_gpu.map_or(String::new(), |own| format!("{own:.0}")),
                 percent(1.0 - step.compute_s / step.step_s),
                 self.label(point),
             ]);

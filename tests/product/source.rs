@@ -7,7 +7,7 @@ const LAYERS: [&str; 25] = [
     "base::error base::names base::pairs base::random",
     "base::progress base::units",
     "model::algorithm model::catalog model::operation",
-    "model::profile",
+    "model::profile model::trace",
     "model::scenario",
     "model::cause model::cluster",
     "model::ceiling model::routing",

@@ -21,16 +21,16 @@ fn step(text: &str, overrides: &str) -> Step {
 fn a_middle_stage_sends_what_the_arithmetic_gives() {
     let step = step(LLAMA, "");
     let of = |group: &str| Vec::from_iter(step.calls.iter().filter(|call| call.group == group));
-    assert_eq!(step.micro_batches, 64);
+    assert_eq!(step.micro_batches, Some(64));
     assert_eq!(of("tp").iter().map(|call| call.count).sum::<f64>(), 12800.0);
-    assert!(of("tp").iter().all(|call| call.size_bytes == 64 << 20));
-    assert_eq!(of("cp")[0].size_bytes, 4 << 20);
-    assert_eq!((of("pp")[0].count, of("pp")[0].size_bytes), (640.0, 16 << 20));
+    assert!(of("tp").iter().all(|call| call.size_bytes == Some(64 << 20)));
+    assert_eq!(of("cp")[0].size_bytes, Some(4 << 20));
+    assert_eq!((of("pp")[0].count, of("pp")[0].size_bytes), (640.0, Some(16 << 20)));
     for (call, op) in of("dp").iter().zip(["reduce_scatter", "all_gather"]) {
         assert_eq!((call.op.as_str(), call.ranks, &call.members[..3]), (op, 64, &[0, 4, 8][..]));
-        assert_within(call.size_bytes as f64 * call.count, 8.555e9..=8.565e9);
+        assert_within(call.size_bytes.unwrap() as f64 * call.count, 8.555e9..=8.565e9);
     }
-    assert_within(step.parameters, 70.5e9..=70.6e9);
+    assert_within(step.parameters.unwrap(), 70.5e9..=70.6e9);
 }
 
 #[test]
@@ -134,8 +134,12 @@ fn a_mistake_in_a_job_is_named() {
 fn a_timeline_has_every_pass_of_every_stage() {
     let step = step(LLAMA, "job.global_batch=256");
     let trace: serde_json::Value = serde_json::from_str(&step.to_trace()).unwrap();
-    let passes = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
-    assert_eq!(passes.count(), 4 * 5 * 8 * 2);
+    let events = trace["traceEvents"].as_array().unwrap();
+    let count = |start: &str| {
+        events.iter().filter(|event| event["name"].as_str().unwrap().starts_with(start)).count()
+    };
+    assert_eq!([count("forward "), count("backward ")], [4 * 5 * 8; 2]);
+    assert!(["tp", "cp", "pp", "dp"].iter().all(|group| count(group) > 0));
     assert!(
         step.to_svg().unwrap().contains("<svg")
             && step.to_csv().lines().count() == 1 + step.calls.len()

@@ -2,6 +2,7 @@
 
 mod outputs;
 mod source;
+mod traces;
 mod workbook;
 pub mod write;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use outputs::findings;
 pub use source::Source;
+pub use traces::read_traces;
 
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;

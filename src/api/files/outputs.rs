@@ -16,10 +16,10 @@ use crate::base::units::Bytes;
 use crate::measure;
 use crate::read::{Found, Reading, TableHints};
 
-const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
+pub(super) const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
 /// A longer line is read as several, up to the limit.
 const LONGEST_PIECE: u64 = 1 << 20;
-const MAX_LINE: Bytes = Bytes::mib(16);
+pub(super) const MAX_LINE: Bytes = Bytes::mib(16);
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
@@ -103,20 +103,22 @@ fn past_limit(path: &Path) -> Error {
     unreadable(path, format!("it is past the limit of {MAX_STREAM}"))
 }
 
+/// The stream itself, unless it is packed by gzip.
+pub(super) fn unpacked<'a>(mut stream: impl BufRead + 'a) -> Box<dyn Read + 'a> {
+    match stream.fill_buf().is_ok_and(|start| start.starts_with(GZIP)) {
+        true => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
+        false => Box::new(stream),
+    }
+}
+
 /// What some text says, which may be packed by gzip. `path` is for its name.
 pub fn read_stream(
-    mut stream: impl BufRead,
+    stream: impl BufRead,
     path: &Path,
     hints: &TableHints,
     hash: &mut impl Hasher,
 ) -> Result<Vec<Found>> {
-    let is_packed = stream.fill_buf().is_ok_and(|start| start.starts_with(GZIP));
-    let unpacked: Box<dyn Read> = if is_packed {
-        Box::new(flate2::bufread::MultiGzDecoder::new(stream))
-    } else {
-        Box::new(stream)
-    };
-    let mut limited = unpacked.take(MAX_STREAM.0 + 1);
+    let mut limited = unpacked(stream).take(MAX_STREAM.0 + 1);
     let mut text =
         BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(&mut limited));
     let mut reading = Reading::new(&name_of(path), hints);

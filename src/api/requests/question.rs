@@ -18,8 +18,8 @@ pub enum Question {
     Suite { size: Option<String>, output: Option<PathBuf> },
     Accept { retest: Option<PathBuf>, exit_zero: bool },
     Sweep { vary: Vary, slurm: Option<Slurm> },
-    Search { vary: Vary, prices: Option<PathBuf> },
-    Step { timeline: Option<PathBuf> },
+    Search { vary: Vary, prices: Option<PathBuf>, within: Option<f64> },
+    Step { traces: Vec<PathBuf>, timeline: Option<PathBuf> },
     Diagnose { exit_zero: bool },
     Calibrate { output: Option<PathBuf> },
     Describe { other: Option<Arc<Opened>> },
@@ -73,7 +73,10 @@ impl Question {
             Self::Accept { retest, .. } => guard.add_output(retest, OutputKind::Retest),
             Self::Sweep { slurm: Some(slurm), .. } => guard.shards = Some(slurm.folder.clone()),
             Self::Search { prices: Some(prices), .. } => guard.add_input(prices),
-            Self::Step { timeline } => guard.add_output(timeline, OutputKind::Timeline),
+            Self::Step { traces, timeline } => {
+                traces.iter().for_each(|trace| guard.add_input(trace));
+                guard.add_output(timeline, OutputKind::Timeline);
+            }
             Self::Calibrate { output } => guard.add_output(output, OutputKind::Profile),
             Self::Describe { other: Some(other) } => {
                 guard.inputs.extend_from_slice(&other.guard.inputs);
@@ -120,9 +123,13 @@ impl Question {
                 let tell = |step: &str| (request.tell)(Notice::Step(step));
                 Answer::new(scenario.sweep_on_slurm(vary, slurm, &tell)?)
             }
-            Self::Search { vary, prices } => Answer::new(scenario.search(vary, prices.as_deref())?),
-            Self::Step { timeline } => {
-                let step = scenario.step()?;
+            Self::Search { vary, prices, within } => Answer::new(match *within {
+                Some(within) => scenario.search_steps(vary, prices.as_deref(), within)?,
+                None => scenario.search(vary, prices.as_deref())?,
+            }),
+            Self::Step { traces, timeline } => {
+                let step =
+                    if traces.is_empty() { scenario.step()? } else { scenario.replay(traces)? };
                 let timeline = timeline.clone().map(|path| (path, step.to_trace().into()));
                 let mut answer = Answer::new(step);
                 answer.files.extend(timeline);

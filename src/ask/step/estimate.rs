@@ -15,6 +15,8 @@ pub struct Estimate<'a> {
     pub conditions: Conditions<'a>,
     pub step_s: f64,
     pub range_s: [f64; 2],
+    /// With perfect overlap, and with none. One that cannot give the measured step is the likeliest time.
+    pub overlap_s: [f64; 2],
 }
 
 /// A job as it was measured, and its step.
@@ -78,12 +80,10 @@ pub fn estimate<'a>(
         Some(anchor) => scaled(own, anchor, overlap, terms),
         None => Some(Conditions { overlap, ..own }),
     };
-    let extremes = [Overlap::PERFECT, Overlap::NONE]
-        .into_iter()
-        .filter_map(under)
-        .map(|own| job.step_s(own) / step_s);
+    let overlap_s = [Overlap::PERFECT, Overlap::NONE]
+        .map(|own| under(own).map_or(step_s, |own| job.step_s(own)));
     let by_overlap =
-        extremes.fold([1.0_f64; 2], |[low, high], ratio| [low.min(ratio), high.max(ratio)]);
+        [f64::min, f64::max].map(|end| end(end(overlap_s[0], overlap_s[1]), step_s) / step_s);
     let of_calls = |job: &PricedJob, conditions: Conditions, end: usize| {
         let seconds =
             Vec::from_iter(job.prices.iter().map(|price| price.seconds * price.band[end]));
@@ -121,5 +121,5 @@ pub fn estimate<'a>(
     let width = |end: usize| {
         by_overlap[end].ln().hypot(by_calls[end].ln()).hypot(by_compute[end].ln()).exp()
     };
-    Ok(Estimate { conditions, step_s, range_s: [step_s / width(0), step_s * width(1)] })
+    Ok(Estimate { conditions, step_s, overlap_s, range_s: [step_s / width(0), step_s * width(1)] })
 }

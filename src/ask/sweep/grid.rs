@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
+use crate::ask::step::DescribedJob;
 use crate::base::error::{Error, Result, excerpt, folded, unknown};
 use crate::base::units::trimmed;
-use crate::model::scenario::job::ReadFile;
 use crate::model::scenario::{Case, Scenario, Variant, parse_size};
 use crate::sim::predict::Model;
 
@@ -20,8 +20,7 @@ pub struct VariedKey {
 }
 
 pub struct SweepGrid<'a> {
-    /// For a job's `config.json`.
-    pub read_file: ReadFile<'a>,
+    pub job: DescribedJob<'a>,
     pub scenario: &'a Scenario,
     pub variants: Vec<&'a Variant>,
     pub axes: Vec<VariedKey>,
@@ -153,8 +152,13 @@ impl<'a> SweepGrid<'a> {
             names.iter().map(named).collect()
         })?;
         let read_file =
-            &|_: &_| Err(Error::bad_input("only `step` and `sweep` read a job's files"));
-        let mut grid = Self { read_file, scenario, variants, axes: Vec::new() };
+            &|_: &_| Err(Error::bad_input("only `step`, `sweep` and `search` read a job's files"));
+        let mut grid = Self {
+            job: DescribedJob::new(scenario, read_file),
+            scenario,
+            variants,
+            axes: Vec::new(),
+        };
         for text in vary {
             let axis = VariedKey::parse(text)?;
             if grid.axes.iter().any(|earlier| folded(&earlier.key) == folded(&axis.key)) {

@@ -3,6 +3,7 @@
 mod grid;
 mod hardware;
 mod search;
+mod steps;
 mod upgrades;
 
 use rayon::prelude::*;
@@ -13,8 +14,9 @@ use serde_json::{Map, Value};
 pub use grid::SweepGrid;
 pub use hardware::Hardware;
 pub use search::{Design, Search, search};
+pub use steps::{DEFAULT_SLOWDOWN, search_steps};
 
-use crate::ask::step::{Detail, Step, step_under};
+use crate::ask::step::{Detail, Step};
 use crate::base::error::Result;
 use crate::base::progress::Progress;
 use crate::sim::predict::{self, Model, Prediction};
@@ -108,14 +110,9 @@ impl SweepGrid<'_> {
         let cases: Vec<_> = cases.iter().collect();
         let rows = setting.seeded(model)?.predict_all(&cases)?;
         let step_us = predict::step_us(&cases, &rows);
-        let step = step_under(
-            self.scenario,
-            setting.variant,
-            &setting.overrides(),
-            Detail::Figures,
-            self.read_file,
-            setting.seeded(model)?,
-        )?;
+        let job = self.job.under(setting.variant, &setting.overrides())?;
+        let seed = setting.seeded(model)?.seed;
+        let step = job.map(|job| self.job.step(job, Detail::Figures, model, seed)).transpose()?;
         Ok((rows.concat(), step_us, step))
     }
 

@@ -8,6 +8,7 @@ use super::grid::{PointSetting, SweepGrid};
 use super::hardware::Hardware;
 use super::upgrades;
 use crate::ask::baseline::Expected;
+use crate::ask::step::Step;
 use crate::base::error::{Error, Result};
 use crate::model::scenario::{MAX_PER_NODE, PriceList, Scenario};
 use crate::sim::predict::Model;
@@ -31,6 +32,15 @@ pub struct Search {
     pub least_safe: Option<usize>,
     /// The designs that no lesser one matches, least first.
     pub best_for_the_money: Vec<usize>,
+    /// For a job: the slowdown that is allowed. That is then the one target, and case 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within_percent: Option<f64>,
+    /// For a job: the least of the designs that train the most tokens a second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fastest: Option<usize>,
+    /// For a job, where GPUs have a price: the design that trains the most tokens for its cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_tokens_for_the_money: Option<usize>,
 }
 
 /// One design.
@@ -51,6 +61,18 @@ pub struct Design {
     pub worst_percent: Option<f64>,
     /// The geometric mean of the same.
     pub mean_percent: Option<f64>,
+    /// A job's step on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
+    /// How much longer a token takes than in the scenario as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slowdown_percent: Option<f64>,
+    /// The most that is, whether the job overlaps perfectly or not at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_slowdown_percent: Option<f64>,
+    /// The job's tokens a second, over the cost of the network and of its GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_per_s_per_cost: Option<f64>,
     /// Why it could not be run.
     pub error: Option<String>,
 }
@@ -74,47 +96,78 @@ pub fn search(
     let is_default = vary.is_empty() && variants.is_empty();
     let grid = SweepGrid::new(scenario, if is_default { &usual } else { vary }, Some(variants))?;
     let upgraded = if is_default { upgrades::worth_trying(&grid, model.seed) } else { Vec::new() };
-    let designs = SweepGrid::each(0..grid.count() + upgraded.len(), model, |index, model| {
-        let setting = &match index.checked_sub(grid.count()) {
-            Some(extra) => grid.setting(upgraded[extra].0).and(&upgraded[extra].1),
-            None => grid.setting(index),
-        };
-        let design = judge(&grid, setting, prices, model).unwrap_or_else(|error| Design {
-            error: Some(error.message().into()),
-            ..Design::default()
-        });
-        Design {
-            variant: setting.variant.map(|variant| variant.name.clone()),
-            set: setting.keys(),
-            ..design
-        }
-    })?;
-    if designs.iter().all(|design| design.error.is_some()) {
-        judge(&grid, &grid.setting(0), prices, model)?;
-    }
-    let size = |place: usize| {
-        let own = designs[place].hardware.as_ref()?;
-        Some((own.cost, own.nic_gbit_s, own.switches, own.cables))
+    let setting = |index: usize| match index.checked_sub(grid.count()) {
+        Some(extra) => grid.setting(upgraded[extra].0).and(&upgraded[extra].1),
+        None => grid.setting(index),
     };
-    let mut order: Vec<usize> =
-        (0..designs.len()).filter(|&place| designs[place].error.is_none()).collect();
-    order.sort_by(|&a, &b| size(a).partial_cmp(&size(b)).expect("prices and rates are numbers"));
-    let mut best_for_the_money = Vec::new();
-    let mut best = 0.0;
-    for &place in &order {
-        if let Some(mean) = designs[place].mean_percent.filter(|&mean| mean > best * BETTER) {
-            best_for_the_money.push(place);
-            best = mean;
-        }
-    }
-    Ok(Search {
-        name: scenario.name.clone(),
-        least_in_range: order.iter().copied().find(|&place| designs[place].out_of_range.is_empty()),
-        nearest: order.iter().copied().min_by_key(|&place| designs[place].out_of_range.len()),
-        least_safe: order.iter().copied().find(|&place| designs[place].safe),
-        best_for_the_money,
-        designs,
+    let count = grid.count() + upgraded.len();
+    Search::among(scenario, count, setting, model, |setting, model| {
+        judge(&grid, setting, prices, model)
     })
+}
+
+impl Search {
+    /// Judges so many settings, and picks among them.
+    pub(super) fn among<'a>(
+        scenario: &Scenario,
+        count: usize,
+        setting: impl Fn(usize) -> PointSetting<'a> + Sync,
+        model: Model,
+        judge: impl Fn(&PointSetting, Model) -> Result<Design> + Sync,
+    ) -> Result<Self> {
+        let designs = SweepGrid::each(0..count, model, |index, model| {
+            let setting = &setting(index);
+            let design = judge(setting, model).unwrap_or_else(|error| Design {
+                error: Some(error.message().into()),
+                ..Design::default()
+            });
+            Design {
+                variant: setting.variant.map(|variant| variant.name.clone()),
+                set: setting.keys(),
+                ..design
+            }
+        })?;
+        if designs.iter().all(|design| design.error.is_some()) {
+            judge(&setting(0), model)?;
+        }
+        // Of two ways to run a job on the same hardware, the quicker comes first.
+        let size = |place: usize| {
+            let own = designs[place].hardware.as_ref()?;
+            Some((
+                own.cost,
+                own.nic_gbit_s,
+                own.switches,
+                own.cables,
+                designs[place].slowdown_percent,
+            ))
+        };
+        let mut order: Vec<usize> =
+            (0..designs.len()).filter(|&place| designs[place].error.is_none()).collect();
+        order
+            .sort_by(|&a, &b| size(a).partial_cmp(&size(b)).expect("prices and rates are numbers"));
+        let mut best_for_the_money = Vec::new();
+        let mut best = 0.0;
+        for &place in &order {
+            if let Some(mean) = designs[place].mean_percent.filter(|&mean| mean > best * BETTER) {
+                best_for_the_money.push(place);
+                best = mean;
+            }
+        }
+        Ok(Self {
+            name: scenario.name.clone(),
+            least_in_range: order
+                .iter()
+                .copied()
+                .find(|&place| designs[place].out_of_range.is_empty()),
+            nearest: order.iter().copied().min_by_key(|&place| designs[place].out_of_range.len()),
+            least_safe: order.iter().copied().find(|&place| designs[place].safe),
+            best_for_the_money,
+            within_percent: None,
+            fastest: None,
+            most_tokens_for_the_money: None,
+            designs,
+        })
+    }
 }
 
 fn judge(

@@ -285,6 +285,11 @@ impl Scenario {
         self.template.job(Vec::new(), read_file)
     }
 
+    /// Where a traced job is replayed.
+    pub fn job_site(&self) -> Result<job::JobSite> {
+        Ok(self.template.job_site(self.template.overrides.clone())?.1)
+    }
+
     /// With one plain case and no fault, for a what-if to make any run of.
     pub fn probe(&self) -> Result<Self> {
         self.without_faults().with_one_case("a trial", &serde_json::json!({ "nodes": 1 }))

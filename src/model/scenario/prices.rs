@@ -10,7 +10,7 @@ use crate::base::units::Rate;
 
 const PRICES: TableKeys = TableKeys {
     table: "prices",
-    known: &["switch", "nic", "cable", "optic", "copper", "long_optic", "watts"],
+    known: &["switch", "nic", "cable", "optic", "copper", "long_optic", "gpu", "watts"],
 };
 const WATTS: TableKeys =
     TableKeys { table: "watts", known: &["switch", "nic", "optic", "long_optic"] };
@@ -24,16 +24,19 @@ pub struct PriceList {
     pub prices: PartFigures,
     /// Cables draw no power, and are not in it.
     pub watts: Option<PartFigures>,
+    /// With its share of all that is not the network.
+    pub gpu: Option<f64>,
 }
 
 pub fn read_prices(name: &str, text: &str) -> Result<PriceList> {
     let root = document::parse(name, text)?;
     let section = Section::open(Some(&root), &PRICES)?;
-    let parts = PRICES.known.iter().filter(|&&key| key != WATTS.table);
+    let parts = PRICES.known.iter().filter(|&&key| key != WATTS.table && key != "gpu");
     let watts = |_| read_figures(name, section.section(&WATTS)?, WATTS.table, WATTS.known.iter());
     Ok(PriceList {
         prices: read_figures(name, section, PRICES.table, parts)?,
         watts: section.get(WATTS.table).map(watts).transpose()?,
+        gpu: section.read("gpu", Field::positive)?,
     })
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::document::{Item, Value};
 use super::field::{Field, Section};
-use super::job::{Job, ReadFile};
+use super::job::{Job, JobSite, ReadFile};
 use super::overrides::{self, Override};
 use super::provenance::{CaseFiles, Provenance};
 use super::{Case, FORMAT, Scenario, Setup, Variant, fault, keys};
@@ -190,16 +190,30 @@ impl Template {
     }
 
     /// Under these overrides, in place of its own.
-    pub fn job(&self, mut overrides: Vec<Override>, read_file: ReadFile) -> Result<Option<Job>> {
-        let mut root = self.shared.clone();
-        overrides.retain(|own| !own.is_for_cases());
-        overrides::apply_all(&mut root, &overrides)?;
-        let Some(table) = root.table_mut("")?.get("job") else { return Ok(None) };
-        let pattern = serde_json::json!({ "nodes": 1, "size": 1 });
-        let cases = vec![Item::from_json(&pattern, &table.origin)];
-        let template = Self { overrides, cases, case_guesses: BTreeMap::new(), ..self.clone() };
-        let job = Job::read(table, template.case(0, &[], &[])?, &self.catalog, read_file);
+    pub fn job(&self, overrides: Vec<Override>, read_file: ReadFile) -> Result<Option<Job>> {
+        if !self.has_job() && overrides.iter().all(|own| !own.key().starts_with("job")) {
+            return Ok(None);
+        }
+        let (Some(table), site) = self.job_site(overrides)? else { return Ok(None) };
+        let job = Job::read(&table, site, &self.catalog, read_file);
         job.map(Some).map_err(|error| error.at(&table.origin))
+    }
+
+    /// With the `[job]` table, if there is one.
+    pub fn job_site(&self, overrides: Vec<Override>) -> Result<(Option<Item>, JobSite)> {
+        let mut template = Self { overrides, ..self.clone() };
+        let cases = (0..self.cases.len()).filter(|&index| self.is_written(index));
+        let cases = cases.map(|index| template.case(index, &[], &[])).collect::<Result<_>>()?;
+        template.overrides.retain(|own| !own.is_for_cases());
+        let mut root = self.shared.clone();
+        overrides::apply_all(&mut root, &template.overrides)?;
+        let table = root.table_mut("")?.get("job").cloned();
+        let origin = table.as_ref().map_or(&root.origin, |table| &table.origin);
+        template.cases =
+            vec![Item::from_json(&serde_json::json!({ "nodes": 1, "size": 1 }), origin)];
+        template.case_guesses.clear();
+        let site = JobSite::read(table.as_ref(), template.case(0, &[], &[])?, cases)?;
+        Ok((table, site))
     }
 
     pub fn case(&self, index: usize, variant: &[Override], further: &[Override]) -> Result<Case> {

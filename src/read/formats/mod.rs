@@ -14,7 +14,7 @@ mod perftest;
 mod runs;
 mod slurm;
 mod targets;
-mod text;
+pub mod text;
 mod xml;
 
 use super::found::{Found, LoggedRun};

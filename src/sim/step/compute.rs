@@ -27,7 +27,7 @@ pub struct Gpu {
 impl Gpu {
     /// It refuses a job that cannot fit, however little it keeps for its backward passes.
     pub fn of(job: &Job, catalog: &Catalog) -> Result<Self> {
-        let node = &job.pattern.setup.node;
+        let node = &job.site.pattern.setup.node;
         let name = &node.gpu_name;
         let lacks = |what: &str| {
             Error::bad_input(format!(
@@ -127,6 +127,7 @@ impl ComputeTimes {
         let drift = 1.0
             + by_kind(Term::Drift, Term::EagerDrift)
                 * (job.layout.gpus as f64 / 8.0).log2().max(0.0);
+        let drift = drift * job.site.compute_slowdown(job.layout.gpus);
         let logits = 2.0 * tokens * model.embedding_weights()
             / (gpu.bf16 * terms[Term::MatmulShare])
             + LOGIT_BYTES * tokens * model.vocab as f64 / gpu.memory / 3.0;

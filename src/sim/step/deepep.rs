@@ -1,7 +1,8 @@
 //! DeepEP's exchanges, which use no NCCL: plain writes between nodes, and NVLink within them.
 
 use super::coupled;
-use super::price::{ConcurrentGroups, Price};
+use super::groups::ConcurrentGroups;
+use super::price::Price;
 use crate::base::error::{Error, Result};
 use crate::base::units::{Bytes, Picos};
 use crate::model::operation::Op;
@@ -25,7 +26,7 @@ fn reached(places: f64, draws: f64) -> f64 {
 
 /// `size` is one copy of a rank's tokens.
 pub fn price(job: &Job, concurrent: &ConcurrentGroups, size: Bytes, model: Model) -> Result<Price> {
-    let setup = &job.pattern.setup;
+    let setup = &job.site.pattern.setup;
     let experts = job.model.experts.expect("only experts are dispatched to");
     let nvlink_gbs = setup.node.nvlink_gbs().ok_or_else(|| {
         Error::bad_input("DeepEP needs NVLink; set `job.dispatcher = \"alltoall\"`")
@@ -58,7 +59,7 @@ pub fn price(job: &Job, concurrent: &ConcurrentGroups, size: Bytes, model: Model
             setup.rails.nics.iter().any(|nic| nic.near_gpu.index() == place % concurrent.gpus)
         };
         let each = Bytes((size.as_f64() * by_network / peers as f64 / nics).ceil() as u64);
-        let mut case = concurrent.case(job, Op::Flows, each);
+        let mut case = concurrent.case(&job.site, Op::Flows, vec![each]);
         for members in &concurrent.groups {
             for (rank, peer) in
                 (0..members.len()).flat_map(|rank| (0..peers).map(move |peer| (rank, peer)))
@@ -69,7 +70,7 @@ pub fn price(job: &Job, concurrent: &ConcurrentGroups, size: Bytes, model: Model
                 case.flows.extend(has_nic(flow.from).then_some(flow));
             }
         }
-        let mut network = Price::of(model.predict_all(&[&case])?.remove(0).remove(0))?;
+        let mut network = Price::of(concurrent.predict(&job.site, case, model)?.remove(0))?;
         // Each rank takes in as much as it sends, so the flows that meet at it are no incast.
         network.notes.retain(|note| !note.contains("incast"));
         // The normal kernels forward through small buffers, so each leg waits for the other at times.

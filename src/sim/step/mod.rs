@@ -3,16 +3,23 @@
 mod calls;
 mod compute;
 mod deepep;
+mod graph;
+mod groups;
+mod layer;
 mod pipeline;
 mod price;
+mod replay;
 mod terms;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod whole;
 
 pub use compute::ComputeTimes;
+pub use price::Price;
+pub use replay::{Assuming, PricedRecording, RecordedKind};
 pub use terms::{Term, Terms};
-pub use timeline::{Conditions, Overlap};
+pub use timeline::{Conditions, Overlap, SLOWDOWNS};
 
 use crate::base::error::Result;
 use crate::model::scenario::job::{Job, Schedule};
@@ -20,7 +27,6 @@ use crate::sim::predict::Model;
 use calls::Call;
 use compute::Gpu;
 use pipeline::Pipeline;
-use price::Price;
 
 /// After so many micro batches for each stage, a pipeline is steady, and each further round takes the same time.
 const ROUNDS_TO_SETTLE: usize = 2;
@@ -39,9 +45,10 @@ pub struct PricedJob {
     pub job: Job,
     pub gpu: Gpu,
     pub calls: Vec<Call>,
-    /// These two are by call.
+    /// These three are by call.
     pub prices: Vec<Price>,
     pub seconds: Vec<f64>,
+    uses_network: Vec<bool>,
     /// The whole of it; or two shorter ones, from which its time is drawn.
     pub pipelines: Vec<Pipeline>,
 }
@@ -50,7 +57,8 @@ impl PricedJob {
     pub fn new(job: Job, model: Model) -> Result<Self> {
         let gpu = Gpu::of(&job, model.catalog)?;
         let calls = calls::of(&job);
-        let prices = price::all(&job, &calls, model)?;
+        let (prices, uses_network): (Vec<Price>, _) =
+            price::all(&job, &calls, model)?.into_iter().unzip();
         let stages = job.layout.pipeline;
         let all = job.micro_batches();
         let round = if job.schedule == Schedule::DualPipe { 2 } else { stages };
@@ -72,6 +80,7 @@ impl PricedJob {
             gpu,
             calls,
             prices,
+            uses_network,
             pipelines,
         })
     }
@@ -87,7 +96,8 @@ impl PricedJob {
     }
 
     pub fn step_s(&self, conditions: Conditions) -> f64 {
-        let time = |pipeline: &Pipeline| self.run(pipeline, conditions).seconds;
+        let layer = self.layer_times(conditions);
+        let time = |pipeline: &Pipeline| self.run(pipeline, conditions, layer).seconds;
         let [fewer, more] = &self.pipelines[..] else { return time(&self.pipelines[0]) };
         let first = time(fewer);
         let each = (time(more) - first) / (more.micro_batches - fewer.micro_batches) as f64;

@@ -1,5 +1,6 @@
 //! The order in which each stage runs its passes, and when each can start.
 
+use super::layer::LayerPass;
 use crate::model::scenario::job::Schedule;
 
 /// One micro batch's pass through one of the model's parts.
@@ -20,6 +21,16 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn passes(&self) -> impl Iterator<Item = (Pass, LayerPass)> + use<> {
+        let backward = if self.defers_weights {
+            LayerPass::BackwardWithoutWeights
+        } else {
+            LayerPass::Backward
+        };
+        let forward = self.forward.map(|pass| (pass, LayerPass::Forward));
+        forward.into_iter().chain(self.backward.map(|pass| (pass, backward)))
+    }
+
     fn forward(pass: Pass) -> Self {
         Self { forward: Some(pass), ..Self::default() }
     }
@@ -35,7 +46,7 @@ pub struct Pipeline {
     pub parts: usize,
     pub micro_batches: usize,
     /// A stage for each task, in an order in which every task follows those that it waits for.
-    order: Vec<usize>,
+    pub order: Vec<usize>,
 }
 
 impl Pipeline {

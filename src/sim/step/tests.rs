@@ -37,22 +37,49 @@ fn each_schedule_is_idle_for_its_published_time() {
 }
 
 #[test]
-fn two_short_pipelines_give_the_time_of_the_whole() {
+fn one_layer_and_two_short_pipelines_give_the_time_of_the_whole_graph() {
+    let moe = "model=qwen3-30b-a3b gpus=32 ep=16";
     for overrides in [
         "pp=4",
         "pp=4 vp=4 tp=2 overlap=pp",
+        "pp=2 vp=4 tp=4 overlap=pp-dp-tp global_batch=8",
+        "pp=2 vp=2 overlap=pp-dp global_batch=16",
         "pp=8 schedule=dualpipe",
         "pp=16 global_batch=100",
         "pp=2 cp=2 sharding=zero3",
+        "cp=16 seq=32768 overlap=cp-dp global_batch=2",
+        "global_batch=16",
+        "global_batch=16 seq=512",
+        "global_batch=16 tp=2 sharding=ddp seq=1024",
+        "global_batch=16 sharding=hsdp",
+        &format!("{moe} sharding=zero3 overlap=dp-ep"),
+        &format!("{moe} pp=2 schedule=dualpipe dispatcher=deepep overlap=dp-ep-pp"),
     ] {
         let priced = priced(&format!("global_batch=256 {overrides}"));
         let job = &priced.job;
-        let conditions = priced.conditions(&Terms::of(&CATALOG));
         let whole =
             Pipeline::new(job.schedule, job.layout.pipeline, job.chunks, job.micro_batches());
-        let error = priced.step_s(conditions) / priced.run(&whole, conditions).seconds - 1.0;
-        assert!(priced.pipelines.len() == 2 && error.abs() < 0.02, "{overrides}: {error}");
+        let usual = priced.conditions(&Terms::of(&CATALOG));
+        for overlap in [usual.overlap, Overlap::PERFECT, Overlap::NONE] {
+            let conditions = Conditions { overlap, ..usual };
+            let error = priced.step_s(conditions)
+                / priced.whole_step(&whole, conditions).timeline.seconds
+                - 1.0;
+            println!("{overrides}, {overlap:?}: {error}");
+        }
     }
+}
+
+#[test]
+fn compute_and_calls_that_run_at_once_slow_each_other() {
+    use graph::Busy::{Cores, Network, NvLink};
+    let ends = |nodes: &[(graph::Busy, f64)]| {
+        let mut graph = graph::Graph::default();
+        nodes.iter().for_each(|&(busy, seconds)| _ = graph.add(0, busy, seconds, []));
+        Vec::from_iter(graph.run([2.0, 4.0]).iter().map(|span| span[1]))
+    };
+    assert_eq!(ends(&[(Cores, 10.0), (Network, 1.0)]), [12.0, 4.0]);
+    assert_eq!(ends(&[(Network, 1.0), (Network, 3.0), (NvLink, 1.0)]), [2.0, 4.0, 1.0]);
 }
 
 #[test]

@@ -1,19 +1,20 @@
-//! A step's time, from its compute, the prices of its calls and how well the two overlap.
+//! A step's time. Every layer is alike, so one is simulated, and a stage's pass is so many of it.
 
+use super::PricedJob;
 use super::calls::Moment;
 use super::compute::ComputeTimes;
+use super::layer::{LayerPass, Traffic};
 use super::pipeline::{Pipeline, Task};
-use super::{PricedJob, coupled};
 use crate::model::scenario::job::{Dimension, Schedule};
 
 /// While both run, compute and a collective take so many times as long.
-const SLOWDOWNS: [f64; 2] = [1.15, 1.3];
+pub const SLOWDOWNS: [f64; 2] = [1.15, 1.3];
 
 /// How well a job hides what it tries to.
 #[derive(Clone, Copy, Debug)]
 pub struct Overlap {
-    share: f64,
-    slowdowns: [f64; 2],
+    pub(super) share: f64,
+    pub(super) slowdowns: [f64; 2],
 }
 
 impl Overlap {
@@ -24,11 +25,11 @@ impl Overlap {
         Self { share, slowdowns: SLOWDOWNS }
     }
 
-    /// What traffic adds to the compute that it runs beside.
-    fn added(self, compute: f64, traffic: f64) -> f64 {
+    /// What traffic adds to a stretch of compute that it runs beside.
+    fn added(self, compute: f64, traffic: Traffic) -> f64 {
         let [of_compute, of_traffic] = self.slowdowns;
-        let together = (compute * of_compute).min(self.share * traffic * of_traffic);
-        traffic + together * (1.0 - 1.0 / of_compute - 1.0 / of_traffic)
+        let together = (compute * of_compute).min(traffic.share * traffic.seconds * of_traffic);
+        traffic.seconds + together * (1.0 - 1.0 / of_compute - 1.0 / of_traffic)
     }
 }
 
@@ -48,119 +49,97 @@ pub struct Timeline {
     pub spans: Vec<Vec<[f64; 2]>>,
 }
 
+/// By [`LayerPass`].
+pub type LayerTimes = [f64; 3];
+
 impl PricedJob {
-    /// The time of the calls for which `count` gives a number.
-    fn traffic(
+    pub(super) fn overlap_of(&self, conditions: Conditions, dimension: Dimension) -> Overlap {
+        let cannot = dimension == Dimension::Pipeline
+            && self.job.schedule == Schedule::OneForwardOneBackward;
+        if self.job.overlaps.contains(&dimension) && !cannot {
+            conditions.overlap
+        } else {
+            Overlap::NONE
+        }
+    }
+
+    pub fn layer_times(&self, conditions: Conditions) -> LayerTimes {
+        LayerPass::ALL.map(|pass| match pass {
+            LayerPass::BackwardWithoutWeights if self.job.schedule != Schedule::DualPipe => 0.0,
+            _ => self.layer_s(conditions, pass)[1],
+        })
+    }
+
+    /// The share of the logits that a part of the model computes. Where layers do not divide
+    /// evenly, some are moved off the last part to make room, which evens the parts out.
+    pub(super) fn logits_of(&self, part: usize, parts: usize) -> f64 {
+        match self.job.model.layers.is_multiple_of(parts) {
+            true => f64::from(part + 1 == parts),
+            false => 1.0 / parts as f64,
+        }
+    }
+
+    /// A stage's gathering of weights before its first passes, and its reducing of gradients after its last.
+    pub(super) fn data_traffic(
         &self,
         conditions: Conditions,
-        dimension: Dimension,
-        count: impl Fn(Moment) -> f64,
-    ) -> f64 {
-        let own = self
-            .calls
-            .iter()
-            .zip(conditions.seconds)
-            .filter(|own| own.0.group.dimension() == dimension);
-        own.map(|(call, seconds)| count(call.moment) * seconds).sum()
-    }
-
-    fn overlap_of(&self, conditions: Conditions, dimension: Dimension) -> Overlap {
-        if self.job.overlaps.contains(&dimension) { conditions.overlap } else { Overlap::NONE }
-    }
-
-    /// One layer with its calls. Each kind can hide only behind the work that does not wait for it.
-    fn layer(&self, conditions: Conditions, direction: usize) -> f64 {
-        let ComputeTimes { layer, attention, weight_gradient, .. } = conditions.compute;
-        let in_layer =
-            |moment| if let Moment::Layer(counts) = moment { counts[direction] } else { 0.0 };
-        let added = |dimension, beside: f64| {
-            self.overlap_of(conditions, dimension)
-                .added(beside, self.traffic(conditions, dimension, in_layer))
+        stage: usize,
+        direction: usize,
+    ) -> Traffic {
+        let job = &self.job;
+        let stages = job.layout.pipeline;
+        // The two end stages have an embedding's weights as well.
+        let embedding = match stages > 1 && (stage == 0 || stage + 1 == stages) {
+            true => {
+                job.model.embedding_weights()
+                    / job.layout.tensor as f64
+                    / job.stage_weights().iter().sum::<f64>()
+            }
+            false => 0.0,
         };
-        let mut matmuls = layer[direction] - attention[direction];
-        let mut time = layer[direction] + added(Dimension::Context, attention[direction]);
-        if direction == 1 {
-            let of_gradient =
-                |moment| if let Moment::WeightGradient(count) = moment { count } else { 0.0 };
-            time += conditions
-                .overlap
-                .added(weight_gradient, self.traffic(conditions, Dimension::Tensor, of_gradient));
-            matmuls -= weight_gradient;
-        }
-        time += added(Dimension::Tensor, matmuls);
-        // Experts' exchanges hide behind another micro batch, which is going the other way.
-        time += added(Dimension::Expert, (layer[0] + layer[1]) / 2.0);
-        // FSDP fetches a layer ahead. It shares the NICs with the experts, so it hides behind compute alone.
-        time += added(Dimension::Data, layer[direction]);
-        // The host runs ahead where it can.
-        coupled(time, conditions.compute.host[direction])
+        self.traffic(conditions, Dimension::Data, |moment| match (moment, direction) {
+            (Moment::FirstForward(count), 0) | (Moment::LastBackward(count), 1) => {
+                count * (1.0 + embedding)
+            }
+            _ => 0.0,
+        })
     }
 
-    pub fn run(&self, pipeline: &Pipeline, conditions: Conditions) -> Timeline {
+    pub fn run(&self, pipeline: &Pipeline, conditions: Conditions, layer: LayerTimes) -> Timeline {
         let job = &self.job;
         let compute = conditions.compute;
-        let layer = [0, 1].map(|direction| self.layer(conditions, direction));
         let layers = job.model.layers as f64 / pipeline.parts as f64;
-        // Layers that do not divide evenly are moved off the last part, to make room for the logits.
-        let is_balanced = !job.model.layers.is_multiple_of(pipeline.parts);
-        let pass = |part: usize, direction: usize| {
-            let logits = if is_balanced {
-                1.0 / pipeline.parts as f64
-            } else {
-                f64::from(part + 1 == pipeline.parts)
-            };
-            layers * layer[direction] + logits * compute.logits[direction]
+        let pass = |part: usize, pass: LayerPass| {
+            layers * layer[pass as usize]
+                + self.logits_of(part, pipeline.parts) * compute.logits[pass.direction()]
         };
         let send = self.traffic(conditions, Dimension::Pipeline, |_| 1.0);
-        let sends = if job.schedule == Schedule::OneForwardOneBackward {
-            Overlap::NONE
-        } else {
-            self.overlap_of(conditions, Dimension::Pipeline)
-        };
-        let blocked = sends.added(layers * layer[0], send);
-        let weights = layers * compute.weight_gradient;
+        let blocked = conditions.overlap.added(layers * layer[0], send);
         let times = Vec::from_iter(
-            (0..pipeline.parts).map(|part| [0, 1].map(|direction| pass(part, direction) + blocked)),
+            (0..pipeline.parts).map(|part| LayerPass::ALL.map(|own| pass(part, own) + blocked)),
         );
         let duration = |task: &Task| {
-            let passes = [task.forward, task.backward].into_iter().enumerate();
-            match passes
-                .filter_map(|(direction, own)| Some(times[own?.part][direction]))
-                .reduce(|a, b| a + b)
-            {
-                Some(time) if task.defers_weights => time - weights,
-                time => time.unwrap_or(weights),
-            }
+            let passes = task.passes().map(|(own, pass)| times[own.part][pass as usize]);
+            passes.reduce(|a, b| a + b).unwrap_or(layers * compute.weight_gradient)
         };
-        let stages = pipeline.tasks.len();
-        let embedding = job.model.embedding_weights()
-            / job.layout.tensor as f64
-            / job.stage_weights().iter().sum::<f64>();
-        let data = self.overlap_of(conditions, Dimension::Data);
-        let gathering = self.traffic(conditions, Dimension::Data, |moment| {
-            if let Moment::FirstForward(count) = moment { count } else { 0.0 }
-        });
-        let reducing = self.traffic(conditions, Dimension::Data, |moment| {
-            if let Moment::LastBackward(count) = moment { count } else { 0.0 }
-        });
-        // It hides behind one pass through the stage, or behind one through each chunk for each stage. The
-        // nearest layer's own part cannot. The two end stages have an embedding's weights as well.
-        let exposed = |stage: usize, traffic: f64, direction: usize| {
-            let traffic = traffic
-                * if stages > 1 && (stage == 0 || stage + 1 == stages) {
-                    1.0 + embedding
-                } else {
-                    1.0
-                };
-            let passes = 1 + (job.chunks - 1) * stages.min(pipeline.micro_batches);
-            let nearest = traffic / job.layers_per_stage().max(1.0);
-            nearest + data.added(passes as f64 * pass(stage, direction), traffic - nearest)
+        // It hides behind one pass through the stage, or behind one through each chunk for each
+        // stage. The nearest layer's own part cannot.
+        let exposed = |stage: usize, own: LayerPass| {
+            let traffic = self.data_traffic(conditions, stage, own.direction());
+            let passes = 1 + (job.chunks - 1) * pipeline.tasks.len().min(pipeline.micro_batches);
+            let nearest = traffic.seconds / job.layers_per_stage().max(1.0);
+            let rest = Traffic { seconds: traffic.seconds - nearest, ..traffic };
+            nearest + conditions.overlap.added(passes as f64 * pass(stage, own), rest)
         };
-        let spans = pipeline.run(|stage| exposed(stage, gathering, 0), duration, send - blocked);
+        let spans = pipeline.run(
+            |stage| exposed(stage, LayerPass::Forward),
+            duration,
+            send.seconds - blocked,
+        );
         let ends = spans
             .iter()
             .enumerate()
-            .map(|(stage, own)| own[own.len() - 1][1] + exposed(stage, reducing, 1));
+            .map(|(stage, own)| own[own.len() - 1][1] + exposed(stage, LayerPass::Backward));
         Timeline { seconds: ends.fold(0.0, f64::max) + compute.optimizer, spans }
     }
 }

@@ -87,7 +87,7 @@ impl Layout {
         Err(Error::bad_input(why))
     }
 
-    fn degree(&self, dimension: Dimension) -> usize {
+    pub fn degree(&self, dimension: Dimension) -> usize {
         match dimension {
             Dimension::Tensor => self.tensor,
             Dimension::Context => self.context,

@@ -2,16 +2,18 @@
 
 mod config;
 mod layout;
+mod site;
 mod transformer;
 
 use std::path::Path;
 
 pub use layout::{Dimension, Group, Layout};
+pub use site::JobSite;
 pub use transformer::Transformer;
 
 use super::document::{Item, Origin};
 use super::field::{Field, Section};
-use super::{Case, MAX_GPUS, keys};
+use super::{MAX_GPUS, keys};
 use crate::base::error::{Error, Result, excerpt};
 use crate::base::names::names;
 use crate::model::catalog::{self, Catalog};
@@ -103,14 +105,13 @@ pub struct Job {
     pub has_fused_attention: bool,
     pub measured_s: Option<f64>,
     pub notes: Vec<String>,
-    /// A case on the job's hardware, of which each of its calls is made.
-    pub pattern: Case,
+    pub site: JobSite,
 }
 
 impl Job {
     pub(super) fn read(
         table: &Item,
-        pattern: Case,
+        site: JobSite,
         catalog: &Catalog,
         read_file: ReadFile,
     ) -> Result<Self> {
@@ -124,7 +125,7 @@ impl Job {
         let sharding =
             get("sharding").map_or(Ok(Sharding::Zero1), |f| f.choice(&Sharding::NAMES))?;
         let model = read_model(needed("model")?, catalog, read_file)?;
-        let layout = read_layout(own, &pattern, sharding, &model)?;
+        let layout = read_layout(own, &site, sharding, &model)?;
         let chunks = get("vp").map_or(Ok(1), |f| f.count(1..=MAX_CHUNKS))?;
         let schedule = match get("schedule").map(|f| f.choice(&Schedule::NAMES)).transpose()? {
             _ if layout.pipeline == 1 => Schedule::OneForwardOneBackward,
@@ -160,7 +161,7 @@ impl Job {
             model,
             layout,
             notes,
-            pattern,
+            site,
         };
         job.check().map(|()| job)
     }
@@ -300,29 +301,22 @@ fn read_dimensions(field: Field) -> Result<Vec<Dimension>> {
 
 fn read_layout(
     job: Section,
-    pattern: &Case,
+    site: &JobSite,
     sharding: Sharding,
     model: &Transformer,
 ) -> Result<Layout> {
-    let setup = &pattern.setup;
     let given =
         |key| job.read(key, |f| f.count(1..=if key == "pp" { MAX_STAGES } else { MAX_GPUS }));
     let [tensor, context, pipeline, expert] =
         ["tp", "cp", "pp", "ep"].map(|key| given(key).map(|own| own.unwrap_or(1)));
     let (tensor, context, pipeline, expert) = (tensor?, context?, pipeline?, expert?);
-    let each_node = pattern.gpus.len();
-    let room = setup.fabric.nodes.map(|nodes| nodes * each_node);
-    let gpus = given("gpus")?.or(room).ok_or_else(|| Error::bad_input("[job] needs `gpus`"))?;
+    let each_node = site.pattern.gpus.len();
+    let gpus = site.gpus.ok_or_else(|| Error::bad_input("[job] needs `gpus`"))?;
     let experts = model.experts.map_or(1, |own| own.count);
-    let why = if room.is_some_and(|room| gpus > room) {
-        Some(format!(
-            "the job has {gpus} GPUs, but `fabric.nodes` holds only {}",
-            room.unwrap_or(0)
-        ))
+    let why = if let Some(why) = site.lacks_room_for(gpus) {
+        Some(why)
     } else if gpus > each_node && !gpus.is_multiple_of(each_node) {
         Some(format!("the job's {gpus} GPUs do not fill whole nodes of {each_node}"))
-    } else if gpus > each_node * setup.node.nvlink_domain_nodes && setup.rails.count() == 0 {
-        Some(format!("{gpus} GPUs need NICs; add [rails] with a `count` above 0 and a `rate`"))
     } else if !experts.is_multiple_of(expert) {
         Some(format!(
             "ep {expert} does not divide the model's {} experts",
