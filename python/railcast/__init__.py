@@ -200,13 +200,14 @@ def search(
     *,
     variant: str | Sequence[str] | None = None,
     prices: File | None = None,
+    within: float | str | None = None,
     targets: Files = None,
     column: Columns = None,
     size: int | str | None = None,
     **options: Unpack[RunOptions],
 ) -> results.Search:
-    """What is the least hardware that meets every target?"""
-    own = {"vary": vary, "variant": variant, "prices": prices}
+    """What is the least hardware that meets every target, or nearly keeps a job's step?"""
+    own = {"vary": vary, "variant": variant, "prices": prices, "within": within}
     cases = {"targets": targets, "column": column, "size": size}
     return results.Search(_ask_once("search", [scenario], {**own, **cases, **options}))
 
@@ -248,10 +249,15 @@ def compare(*folders: File, **options: Unpack[Options]) -> results.Changes:
 
 
 def step(
-    scenario: File, *, timeline: File | None = None, seed: int = 0, **options: Unpack[Options]
-) -> Answer:
-    """How long is a training step, and what does the network cost it?"""
-    return Answer(_ask_once("step", [scenario], {"timeline": timeline, "seed": seed, **options}))
+    scenario: File,
+    *traces: File,
+    timeline: File | None = None,
+    seed: int = 0,
+    **options: Unpack[Options],
+) -> results.Step:
+    """How long is a training step, and what does the network cost it? Traces are replayed."""
+    own = {"traces": traces, "timeline": timeline, "seed": seed}
+    return results.Step(_ask_once("step", [scenario], {**own, **options}))
 
 
 def describe(scenario: File, other: File | None = None, **options: Unpack[Options]) -> Answer:

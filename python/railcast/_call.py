@@ -70,6 +70,9 @@ def command(verb: str, files: Sequence[Source], plain: Mapping[str, object]) -> 
     ]
     for name, value in plain.items():
         flag = "--" + name.replace("_", "-")
+        if name == "traces":
+            words += map(str, several(value))
+            continue
         words += [flag] if value is True else [f"{flag}={own}" for own in several(value)]
     return words
 

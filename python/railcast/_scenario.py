@@ -171,10 +171,11 @@ class Scenario:
         *,
         variant: str | Sequence[str] | None = None,
         prices: File | None = None,
+        within: float | str | None = None,
         **outputs: Unpack[Outputs],
     ) -> results.Search:
-        """What is the least hardware that meets every target?"""
-        given = {"vary": vary, "variant": variant, "prices": prices, **outputs}
+        """What is the least hardware that meets every target, or nearly keeps a job's step?"""
+        given = {"vary": vary, "variant": variant, "prices": prices, "within": within, **outputs}
         return results.Search(self._ask("search", given))
 
     def diagnose(self, **outputs: Unpack[Outputs]) -> results.Diagnosis:
@@ -187,9 +188,11 @@ class Scenario:
         """Fits the model to a site. `output` is the file that `profile` then takes."""
         return results.Calibration(self._ask("calibrate", {"output": output, **outputs}))
 
-    def step(self, *, timeline: File | None = None, **outputs: Unpack[Outputs]) -> Answer:
-        """How long is a step of its job, and what does the network cost it?"""
-        return Answer(self._ask("step", {"timeline": timeline, **outputs}))
+    def step(
+        self, *traces: File, timeline: File | None = None, **outputs: Unpack[Outputs]
+    ) -> results.Step:
+        """How long is a step of its job, or of a traced one, and what does the network cost it?"""
+        return results.Step(self._ask("step", {"traces": traces, "timeline": timeline, **outputs}))
 
     def describe(self, other: Scenario | None = None, **outputs: Unpack[Outputs]) -> Answer:
         """What was understood of the hardware, or how another cluster differs."""

@@ -105,6 +105,52 @@ class Threshold(Prediction):
 
 
 @dataclass(frozen=True)
+class StepCall:
+    """A step's calls of one group, operation and size."""
+
+    group: str
+    op: str
+    ranks: int
+    size_bytes: int | None
+    count: float
+    time_us: float | None
+    recorded_us: float | None
+    bottleneck: Bottleneck | None
+
+
+@dataclass(frozen=True)
+class RecordedGroup:
+    """A traced group's calls, against their predictions."""
+
+    group: str
+    members: list[int]
+    hosts: list[str]
+    slowdown: float
+    verdict: Literal["as-predicted", "slow", "undecided", "faster"]
+    advice: str | None
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What the traces of a job show."""
+
+    format: str
+    steps_s: list[float]
+    groups: list[RecordedGroup]
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """A job's step at one point of a sweep or a search."""
+
+    step_s: float
+    low_s: float
+    high_s: float
+    tokens_per_s_per_gpu: float | None
+    exposed_s: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Point:
     """The predictions under one setting of a sweep."""
 
@@ -114,6 +160,7 @@ class Point:
     change_percent: list[float | None]
     step_us: float | None
     error: str | None
+    step: StepTime | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +189,9 @@ class Design:
     safe: bool
     worst_percent: float | None
     error: str | None
+    step: StepTime | None = None
+    slowdown_percent: float | None = None
+    tokens_per_s_per_cost: float | None = None
 
 
 @dataclass(frozen=True)
@@ -262,6 +312,21 @@ class Search(_Typed):
     least_in_range: int | None
     least_safe: int | None
     nearest: int | None
+    fastest: int | None
+    most_tokens_for_the_money: int | None
+
+
+class Step(_Typed):
+    """The answer of `step`."""
+
+    step_s: float
+    low_s: float
+    high_s: float
+    tokens_per_s_per_gpu: float | None
+    utilization: float | None
+    exposed_s: dict[str, float]
+    calls: list[StepCall]
+    recorded: Recorded | None
 
 
 class Diagnosis(_Typed):

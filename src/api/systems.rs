@@ -32,7 +32,11 @@ pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {
     let systems = systems(folder, &catalog, options)?;
     let profile = inputs.profile(&catalog)?;
     let model = model(&catalog, &profile, options);
-    let accuracy = accuracy::accuracy(&systems, model);
+    let accuracy = accuracy::accuracy(&systems, model).and_then(|calls| {
+        let steps =
+            folder.is_none().then(|| step::shipped_accuracy(&catalog, model)).transpose()?;
+        Ok(Accuracy { steps, ..calls })
+    });
     model.check_in().and(accuracy)
 }
 

@@ -159,6 +159,10 @@ impl Render for Accuracy {
              nothing of its publisher.",
             self.above_ceiling
         ));
+        if let Some(steps) = &self.steps {
+            page.heading("Training steps, each source by a fit that left it out");
+            page.table(super::step::errors_table(steps, 4));
+        }
         page.add_charts([self.chart()]);
         page
     }

@@ -113,18 +113,22 @@ impl Render for Search {
         if has_watts {
             headings.insert(4, ">kW");
         }
+        if self.within_percent.is_some() {
+            headings.insert(0, ">number");
+        }
         let mut table = Table::ending_with_names(&headings);
         for (place, design) in self.designs.iter().enumerate().take(MAX_POINTS) {
             let (Some(parts), Some(figures)) = (&design.hardware, figures(design)) else {
                 continue;
             };
+            let number = self.within_percent.map(|_| place.to_string());
             let counts = [parts.switches, parts.nics, parts.cables, parts.optics]
                 .map(|count| count.to_string());
             let mark = if self.best_for_the_money.contains(&place) { "*" } else { "" };
             let cost = parts.cost.map_or("-".into(), |cost| format!("{cost:.0}"));
             let rest = [cost].into_iter().chain(figures).chain([mark.into(), name(design)]);
             let power = parts.watts.map(|watts| format!("{:.1}", watts / 1e3));
-            table.row(counts.into_iter().chain(power).chain(rest));
+            table.row(number.into_iter().chain(counts).chain(power).chain(rest));
         }
         page.table(table);
         page.list(

@@ -223,19 +223,24 @@ impl Render for Step {
     }
 }
 
+/// Of so many of the kinds of estimate and the sources.
+pub(super) fn errors_table(accuracy: &StepAccuracy, rows: usize) -> Table {
+    let mut errors = Table::new(&["estimate", ">runs", ">mean error", ">bias", ">in range"]);
+    for own in accuracy.results.iter().take(rows) {
+        let figures = [
+            format!("{:.1}%", own.mean_percent),
+            format!("{:+.1}%", own.bias_percent),
+            format!("{:.0}%", own.in_range_percent),
+        ];
+        errors.row([own.name.clone(), own.runs.to_string()].into_iter().chain(figures));
+    }
+    errors
+}
+
 impl Render for StepAccuracy {
     fn page(&self) -> Page {
         let mut page = Page::new(&None, "The accuracy of steps");
-        let mut errors = Table::new(&["estimate", ">runs", ">mean error", ">bias", ">in range"]);
-        for own in &self.results {
-            let figures = [
-                format!("{:.1}%", own.mean_percent),
-                format!("{:+.1}%", own.bias_percent),
-                format!("{:.0}%", own.in_range_percent),
-            ];
-            errors.row([own.name.clone(), own.runs.to_string()].into_iter().chain(figures));
-        }
-        page.table(errors);
+        page.table(errors_table(self, usize::MAX));
         page.text(
             "Each source is estimated by a fit that left it out. These terms fit all the runs:",
         );

@@ -183,3 +183,26 @@ fn all_reduce_on_single_node_systems_is_within_a_tenth() {
         );
     }
 }
+
+#[test]
+fn the_errors_of_steps_are_those_of_the_stored_fit_and_of_the_manual() {
+    let steps = ACCURACY.steps.as_ref().unwrap();
+    let stored: serde_json::Value =
+        serde_json::from_str(include_str!("../../validation/steps-fit.json")).unwrap();
+    for (place, (errors, most)) in steps.results.iter().zip([5.0, 8.0, 14.0, 30.0]).enumerate() {
+        assert_within(errors.mean_percent, 1.0..=most);
+        assert_within(
+            errors.mean_percent - stored["results"][place]["mean_percent"].as_f64().unwrap(),
+            -0.1..=0.1,
+        );
+        let row = format!(
+            "| {} | {:.1}% | {:.0}% |",
+            errors.runs, errors.mean_percent, errors.in_range_percent
+        );
+        assert!(include_str!("../../docs/steps.md").contains(&row), "{row}");
+    }
+    let shipped: toml::Table = include_str!("../../models/jobs.toml").parse().unwrap();
+    for (name, value) in &steps.terms {
+        assert_within(shipped["step"][name]["value"].as_float().unwrap() - value, -1e-4..=1e-4);
+    }
+}

@@ -34,6 +34,7 @@ mod sharp;
 mod source;
 mod step;
 mod sweep;
+mod traces;
 mod transports;
 mod uneven;
 mod verdicts;

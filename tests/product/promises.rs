@@ -111,6 +111,20 @@ fn a_stored_scenario_and_profile_open_whole() {
 }
 
 #[test]
+fn a_stored_job_and_its_shard_open_whole() {
+    let job = Scenario::from_file("tests/promised/job-1.toml", Options::default()).unwrap();
+    assert_within(job.step().unwrap().step_s, 1.4999..=1.5001);
+    let folder = Path::new("tests/promised/job-shards-1");
+    let merged: Value =
+        serde_json::from_str(&railcast::merge_shards(folder).unwrap().to_json()).unwrap();
+    let stored: Value =
+        serde_json::from_slice(&std::fs::read(folder.join("shard-0.json")).unwrap()).unwrap();
+    for (key, value) in stored["points"][0]["step"].as_object().unwrap() {
+        assert_eq!(&merged["points"][0]["step"][key], value, "{key}");
+    }
+}
+
+#[test]
 fn stored_shards_merge_to_what_they_hold() {
     let folder = Path::new("tests/promised/shards-1");
     let merged: Value =

@@ -90,6 +90,64 @@ fn faults_and_a_narrow_fabric_slow_a_step() {
 }
 
 #[test]
+fn a_straggler_slows_compute_and_another_tenant_slows_calls() {
+    let job = "job.gpus=32 job.global_batch=64 job.model=llama3-8b";
+    let healthy = step(FSDP, job);
+    let straggling =
+        step(FSDP, &format!("{job} fault={{kind='straggler',node=1,gpu=2,slowdown=1.5}}"));
+    assert_within(straggling.compute_s / healthy.compute_s, 1.4..=1.5);
+    let beside = |hosts: &str| {
+        let tenant = format!(
+            "[[case]]\nop = 'all_gather'\nsize = '256M'\ntogether = 'others'\nbackground = true\nhosts = [{hosts}]"
+        );
+        step(&format!("{FSDP}\n{tenant}"), job).calls[0].time_us.unwrap()
+            / healthy.calls[0].time_us.unwrap()
+    };
+    assert_within(beside("'other1', 'other2'"), 0.99..=1.01);
+    assert_within(beside("'node0', 'other2'"), 1.3..=2.2);
+}
+
+#[test]
+fn a_search_finds_the_least_network_within_a_slowdown() {
+    let prices = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        prices.path(),
+        "switch = 30000\nnic = 1500\ncable = 100\noptic = 500\ngpu = 30000",
+    )
+    .unwrap();
+    let site =
+        scenario(FSDP, "rails.rate=400G job.gpus=32 job.global_batch=64 job.model=llama3-8b");
+    let rails = railcast::Vary::new(["rails.count=1,2,4,8"]);
+    let [tight, loose] =
+        [0.0, 10.0].map(|within| site.search_steps(&rails, Some(prices.path()), within).unwrap());
+    assert_eq!(
+        [tight.least_in_range, tight.fastest, loose.least_in_range],
+        [Some(3), Some(3), Some(0)]
+    );
+    let [one, eight] = [&tight.designs[0], &tight.designs[3]];
+    let seconds = |design: &railcast::Design| design.step.as_ref().unwrap().step_s;
+    assert_within(
+        one.slowdown_percent.unwrap() - 100.0 * (seconds(one) / seconds(eight) - 1.0),
+        -1e-6..=1e-6,
+    );
+    assert!(one.most_slowdown_percent > one.slowdown_percent);
+    let cost = eight.hardware.as_ref().unwrap().cost.unwrap() + 32.0 * 30000.0;
+    assert_within(
+        eight.tokens_per_s_per_cost.unwrap() * cost * seconds(eight) / (64.0 * 4096.0),
+        0.9999..=1.0001,
+    );
+    assert!(tight.most_tokens_for_the_money.is_some() && tight.to_text().contains("within 0%"));
+}
+
+#[test]
+fn a_search_keeps_the_experts_of_a_job_close_together() {
+    let job = "job.model=qwen3-30b-a3b job.gpus=32 job.tp=1 job.cp=1 job.vp=1 job.ep=8 job.global_batch=64 job.order=tp-cp-pp-dp rails.count=2";
+    let search = scenario(LLAMA, job).search(&Default::default(), None).unwrap();
+    let fastest = &search.designs[search.fastest.unwrap()];
+    assert!(fastest.set["job.order"] == "tp-cp-dp-pp" && fastest.slowdown_percent.unwrap() < -10.0);
+}
+
+#[test]
 fn a_config_json_beside_the_scenario_gives_the_model() {
     let folder = tempfile::tempdir().unwrap();
     let with = |config: &str| {

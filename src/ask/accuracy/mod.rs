@@ -113,6 +113,7 @@ pub fn accuracy(systems: &[System], model: Model) -> Result<Accuracy> {
         range: coverage(&systems, |case| Some(&case.predicted)),
         range_left_out: coverage(&systems, |case| case.left_out.as_ref()),
         above_ceiling: scored.iter().map(|system| system.above_ceiling).sum(),
+        steps: None,
         systems,
     })
 }

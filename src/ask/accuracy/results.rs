@@ -27,6 +27,9 @@ pub struct Accuracy {
     pub groups: Vec<GroupAccuracy>,
     /// Measurements, of any size, above their ceiling. Each means a wrong description or model.
     pub above_ceiling: usize,
+    /// That of training steps, beside the shipped systems.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<crate::ask::step::StepAccuracy>,
     /// By name.
     pub systems: Vec<SystemAccuracy>,
 }

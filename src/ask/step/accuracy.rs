@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use nalgebra::{DMatrix, DVector};
 use rayon::prelude::*;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::estimate::{Anchor, estimate, likeliest};
 use super::published::{self, PublishedRun};
@@ -16,22 +17,28 @@ use crate::sim::step::{Term, Terms};
 
 /// What it costs a fit to move a term by a factor of e from its prior, as a mean error.
 const PRIOR_WEIGHT: f64 = 0.002;
-/// Each term is tried up and down by these factors in turn, for as long as that helps.
-const STEPS: [f64; 4] = [1.5, 1.2, 1.07, 1.02];
-const MAX_SWEEPS: usize = 4;
+/// A fit takes so many steps of Gauss-Newton at the most, and moves no term by more than this, in logarithms, in one.
+const MAX_ROUNDS: usize = 12;
+const LONGEST_STEP: f64 = 0.7;
+/// By how much a term is moved to find its slope, in logarithms.
+const NUDGE: f64 = 0.02;
+/// Errors count by their size, and not by their squares, down to this.
+const SMALL_ERROR: f64 = 0.02;
 
 /// The errors of steps, on sources that the fit left out.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StepAccuracy {
     /// For each kind of estimate, and then for each source.
     pub results: Vec<StepErrors>,
     /// The terms that fit all the runs.
     pub terms: BTreeMap<String, f64>,
+    /// By source: the terms that fit all the other sources.
+    pub left_out: BTreeMap<String, BTreeMap<String, f64>>,
 }
 
 /// The errors of some runs.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StepErrors {
     /// Which runs, and how they were estimated.
@@ -73,9 +80,8 @@ impl<'a> Trial<'a> {
     /// A measurement that cannot be explained counts as a miss by a factor of e.
     fn log_error(self, terms: &Terms) -> f64 {
         let conditions = likeliest(&self.run.job, self.anchor(), terms);
-        conditions.map_or(1.0, |conditions| {
-            (self.run.job.step_s(conditions) / self.run.step_s).ln().abs()
-        })
+        conditions
+            .map_or(1.0, |conditions| (self.run.job.step_s(conditions) / self.run.step_s).ln())
     }
 }
 
@@ -91,35 +97,59 @@ fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
     };
     let weights =
         Vec::from_iter(trials.iter().map(|own| (trials_of_source(own) as f64).powf(-0.5)));
-    let priors = Terms::priors();
-    let cost = |terms: &Terms| {
-        let errors =
-            trials.iter().zip(&weights).map(|(trial, weight)| weight * trial.log_error(terms));
-        let moves = terms.0.iter().zip(priors.0).map(|(own, prior)| (own / prior).ln().powi(2));
-        errors.sum::<f64>() / weights.iter().sum::<f64>().max(1.0)
-            + PRIOR_WEIGHT * moves.sum::<f64>()
+    let total = weights.iter().sum::<f64>().max(1.0);
+    let weights = DVector::from_vec(weights) / total;
+    let priors = DVector::from_row_slice(&Terms::priors().0).map(f64::ln);
+    let most = DVector::from_iterator(
+        priors.len(),
+        Term::NAMES.iter().map(|own| own.1.prior_and_most().1.ln()),
+    );
+    let terms_of = |logs: &DVector<f64>| Terms(std::array::from_fn(|term| logs[term].exp()));
+    let errors_of = |logs: &DVector<f64>| {
+        let terms = terms_of(logs);
+        DVector::from_iterator(trials.len(), trials.iter().map(|trial| trial.log_error(&terms)))
     };
-    let mut best = (priors, cost(&priors));
-    for step in STEPS {
-        for _ in 0..MAX_SWEEPS {
-            model.check_in()?;
-            let before = best.1;
-            for ((_, term), factor) in
-                Term::NAMES.into_iter().flat_map(|term| [(term, step), (term, 1.0 / step)])
-            {
-                let mut tried = best.0;
-                tried.0[term as usize] = (tried[term] * factor).min(term.prior_and_most().1);
-                let cost = cost(&tried);
-                if cost < best.1 {
-                    best = (tried, cost);
-                }
-            }
-            if best.1 == before {
-                break;
+    let cost = |logs: &DVector<f64>, errors: &DVector<f64>| {
+        errors.map(|own| own.hypot(SMALL_ERROR)).dot(&weights)
+            + PRIOR_WEIGHT * (logs - &priors).norm_squared()
+    };
+    let mut logs = priors.clone();
+    let mut errors = errors_of(&logs);
+    for _ in 0..MAX_ROUNDS {
+        model.check_in()?;
+        let slope = |term: usize| {
+            let mut lower = logs.clone();
+            lower[term] -= NUDGE;
+            (&errors - errors_of(&lower)) / NUDGE
+        };
+        let slopes = DMatrix::from_columns(&Vec::from_iter((0..logs.len()).map(slope)));
+        // Weighing each square by one over its error makes the sum that of the errors' sizes.
+        let weighted = slopes.transpose()
+            * DMatrix::from_diagonal(
+                &weights.zip_map(&errors, |weight, own| weight / own.hypot(SMALL_ERROR)),
+            );
+        let mut curvature =
+            &weighted * &slopes + DMatrix::identity(logs.len(), logs.len()) * 2.0 * PRIOR_WEIGHT;
+        let mut gradient = &weighted * &errors + (&logs - &priors) * 2.0 * PRIOR_WEIGHT;
+        for term in (0..logs.len()).filter(|&term| logs[term] >= most[term]) {
+            if gradient[term] < 0.0 {
+                curvature.fill_row(term, 0.0);
+                curvature.fill_column(term, 0.0);
+                (curvature[(term, term)], gradient[term]) = (1.0, 0.0);
             }
         }
+        let step = curvature.cholesky().expect("the priors make it positive").solve(&gradient);
+        let step = &step * (LONGEST_STEP / step.amax()).min(1.0);
+        let tried = [2.0, 1.0, 0.3]
+            .map(|length| (&logs - &step * length).inf(&most))
+            .map(|own| (errors_of(&own), own));
+        let best = tried.into_iter().min_by(|a, b| cost(&a.1, &a.0).total_cmp(&cost(&b.1, &b.0)));
+        match best.filter(|own| cost(&own.1, &own.0) < cost(&logs, &errors) - 1e-4) {
+            Some(better) => (errors, logs) = better,
+            None => break,
+        }
     }
-    Ok(best.0)
+    Ok(terms_of(&logs))
 }
 
 struct Score<'a> {
@@ -144,6 +174,27 @@ fn summary<'a>(name: &str, scores: impl Iterator<Item = &'a Score<'a>>) -> Optio
 
 /// `text` has the columns of `validation/steps.csv`.
 pub fn accuracy(text: &str, catalog: &Arc<Catalog>, model: Model) -> Result<StepAccuracy> {
+    score(text, catalog, model, |_, trials| fit(trials, model))
+}
+
+/// That of the shipped table. Its fits take a minute, so they are stored; its estimates are made anew.
+pub fn shipped_accuracy(catalog: &Arc<Catalog>, model: Model) -> Result<StepAccuracy> {
+    let stored: StepAccuracy =
+        serde_json::from_str(include_str!("../../../validation/steps-fit.json"))
+            .expect("`accuracy` wrote it");
+    score(include_str!("../../../validation/steps.csv"), catalog, model, |left_out, _| {
+        let terms = left_out.map_or(&stored.terms, |source| &stored.left_out[source]);
+        Ok(Terms(Term::NAMES.map(|(name, _)| terms[name])))
+    })
+}
+
+/// `fit` is given the source that is left out, if one is, and the trials of the others.
+fn score(
+    text: &str,
+    catalog: &Arc<Catalog>,
+    model: Model,
+    fit: impl Fn(Option<&str>, &[Trial]) -> Result<Terms> + Sync,
+) -> Result<StepAccuracy> {
     let runs = published::read(text, catalog, model)?;
     if runs.is_empty() {
         return Err(Error::bad_input("the table has no runs"));
@@ -153,19 +204,19 @@ pub fn accuracy(text: &str, catalog: &Arc<Catalog>, model: Model) -> Result<Step
     let held_out = |source: &&str| {
         let (own, others): (Vec<Trial>, Vec<Trial>) =
             trials.iter().partition(|trial| trial.run.source == *source);
-        let terms = fit(&others, model)?;
+        let terms = fit(Some(source), &others)?;
         let score = |trial: Trial<'_>| {
             let estimate = estimate(&trial.run.job, trial.anchor(), &terms)?;
             let [low, high] = estimate.range_s;
             Ok((estimate.step_s / trial.run.step_s - 1.0, (low..=high).contains(&trial.run.step_s)))
         };
-        own.into_iter()
-            .map(|trial| {
-                score(trial).map(|(error, is_in_range)| Score { trial, error, is_in_range })
-            })
-            .collect()
+        let scores = own.into_iter().map(|trial| {
+            score(trial).map(|(error, is_in_range)| Score { trial, error, is_in_range })
+        });
+        Ok((scores.collect::<Result<Vec<_>>>()?, terms))
     };
-    let scores: Vec<Vec<Score>> = sources.par_iter().map(held_out).collect::<Result<_>>()?;
+    let (scores, fits): (Vec<_>, Vec<_>) =
+        sources.par_iter().map(held_out).collect::<Result<_>>()?;
     let with = |is_anchored: bool| {
         scores.iter().flatten().filter(move |own| own.trial.first.is_some() == is_anchored)
     };
@@ -188,9 +239,15 @@ pub fn accuracy(text: &str, catalog: &Arc<Catalog>, model: Model) -> Result<Step
         };
         results.extend(sources.iter().map(of));
     }
-    let terms = fit(&trials, model)?;
+    let named =
+        |terms: Terms| Term::NAMES.iter().map(|&(name, term)| (name.into(), terms[term])).collect();
     Ok(StepAccuracy {
         results: results.into_iter().flatten().collect(),
-        terms: Term::NAMES.iter().map(|&(name, term)| (name.into(), terms[term])).collect(),
+        terms: named(fit(None, &trials)?),
+        left_out: sources
+            .iter()
+            .map(|&source| source.into())
+            .zip(fits.into_iter().map(named))
+            .collect(),
     })
 }

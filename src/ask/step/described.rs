@@ -153,7 +153,7 @@ fn notes(priced: &PricedJob) -> Vec<String> {
             "compute is estimated from FLOPs; give job.measured_step to narrow the range".into(),
         );
     }
-    add_notes(&mut notes, &priced.prices);
+    add_notes(&mut notes, priced.prices.iter());
     notes
 }
 

@@ -10,6 +10,8 @@ const UNMEASURED: [[f64; 2]; 2] = [[0.8, 1.45], [0.6, 1.9]];
 /// The same for each doubling of the GPUs from a measured step, and for any other change of compute.
 const FOR_EACH_DOUBLING: [f64; 2] = [0.98, 1.04];
 const FOR_OTHER_COMPUTE: [f64; 2] = [0.85, 1.2];
+/// And for a second run of the very same compute.
+const FOR_ANOTHER_RUN: [f64; 2] = [0.99, 1.01];
 
 pub struct Estimate<'a> {
     pub conditions: Conditions<'a>,
@@ -110,7 +112,11 @@ pub fn estimate<'a>(
                     own.gpu.matmul,
                 )
             };
-            let other = if work(job) == work(measured) { [1.0; 2] } else { FOR_OTHER_COMPUTE };
+            let other = match work(job) == work(measured) {
+                _ if std::ptr::eq(job, measured) => [1.0; 2],
+                true => FOR_ANOTHER_RUN,
+                false => FOR_OTHER_COMPUTE,
+            };
             (
                 [first.min(second).min(1.0), first.max(second).max(1.0)],
                 [0, 1].map(|end| FOR_EACH_DOUBLING[end].powf(doublings) * other[end]),

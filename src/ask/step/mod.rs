@@ -7,17 +7,17 @@ mod published;
 mod recorded;
 mod traced;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use accuracy::{StepAccuracy, StepErrors, accuracy};
+pub use accuracy::{StepAccuracy, StepErrors, accuracy, shipped_accuracy};
 pub use described::{DescribedJob, Detail, step};
 pub use recorded::{GroupVerdict, Recorded, RecordedGroup};
 pub use traced::replay;
 
-use crate::sim::predict::Bottleneck;
+use crate::sim::predict::{Bottleneck, NO_EFFECT};
 use crate::sim::step::Price;
 
 /// One step of a training job.
@@ -103,9 +103,13 @@ pub struct Span {
     pub end_s: f64,
 }
 
-fn add_notes<'a>(notes: &mut Vec<String>, prices: impl IntoIterator<Item = &'a Price>) {
-    for note in prices.into_iter().flat_map(|price| &price.notes) {
-        if !notes.contains(note) {
+/// A key that one call has no use for may matter to another.
+fn add_notes<'a>(notes: &mut Vec<String>, prices: impl Iterator<Item = &'a Price> + Clone) {
+    let is_of_all = |note: &String| {
+        prices.clone().all(|price| !price.uses_network || price.notes.contains(note))
+    };
+    for note in BTreeSet::from_iter(prices.clone().flat_map(|price| &price.notes)) {
+        if !notes.contains(note) && (!note.contains(NO_EFFECT) || is_of_all(note)) {
             notes.push(note.clone());
         }
     }

@@ -29,7 +29,7 @@ pub fn replay(
         *exposed_s.entry(recording.groups[group].name.clone()).or_default() +=
             seconds / rank.steps();
     }
-    let recorded = Recorded::of(&priced, site, scenario.has_overrides());
+    let recorded = Recorded::of(&priced, site, scenario.overrides_hardware());
     let steps = &recorded.steps_s;
     let mut notes = notes(&priced, site);
     add_notes(&mut notes, priced.kinds.values().flat_map(|kind| &kind.price));

@@ -138,7 +138,7 @@ impl Search {
                 own.nic_gbit_s,
                 own.switches,
                 own.cables,
-                designs[place].slowdown_percent,
+                designs[place].slowdown_percent.map(|own| (10.0 * own).round()),
             ))
         };
         let mut order: Vec<usize> =

@@ -328,6 +328,7 @@ pub const JOB: TableKeys = TableKeys {
         "order",
         "sharding",
         "shard_gpus",
+        "reuse_distance",
         "precision",
         "grad_bytes",
         "recompute",

@@ -105,6 +105,10 @@ impl Scenario {
         !self.template.overrides.is_empty()
     }
 
+    pub fn overrides_hardware(&self) -> bool {
+        self.template.overrides.iter().any(|own| !own.key().starts_with("job."))
+    }
+
     /// Whether the command line sets a key.
     pub fn is_overridden(&self, key: &str) -> bool {
         self.template.overrides.iter().any(|own| own.key() == key)

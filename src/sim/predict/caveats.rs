@@ -12,6 +12,8 @@ use crate::model::routing::Headroom;
 use crate::model::scenario::{Case, FaultTarget, LibraryKind, LinkKind, Recovery, Routing};
 use crate::sim::site::Site;
 
+pub const INCAST: &str = "this is a lasting incast";
+
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
 const MAY_EVEN_RAILS: [&str; 2] = ["NCCL_PXN_DISABLE=1", "NCCL_NCHANNELS_PER_NET_PEER=16"];
 /// Rails are uneven when the busiest carries this many times their mean.
@@ -185,7 +187,7 @@ fn beyond_fluid(
     } else if setup.faults.iter().any(|fault| fault.cuts_cables() && fault.at > Picos::ZERO) {
         Some("a link that fails mid-run loses packets, whose stall is only estimated")
     } else if flows_meet || (sends_to_one && case.nodes > 2 && bottleneck.is(BottleneckKind::Nic)) {
-        Some("this is a lasting incast")
+        Some(INCAST)
     } else if bottleneck.is(BottleneckKind::Fabric) {
         Some("links between switches are congested")
     } else {

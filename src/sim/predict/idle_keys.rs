@@ -7,6 +7,9 @@ use crate::base::units::{NicId, NodeId, trimmed};
 use crate::model::cluster::Fabric;
 use crate::model::scenario::{Case, EndSpec, FabricSpec, FlowControl, Routing, Rule, Topology};
 
+/// What each of these notes says.
+pub const NO_EFFECT: &str = "no effect, because";
+
 /// Lists of keys. A `*` at the end stands for the rest of a name.
 const CLOS: &str = "tiers oversubscription leaf_* spine_* spines placement";
 const UPLINKS: &str =
@@ -57,9 +60,10 @@ pub(super) fn notes(
         let idle: Vec<String> = idle.map(|key| format!("fabric.{key}")).collect();
         match &idle[..] {
             [] => {}
-            [one] => notes.push(format!("{one} has no effect, because {reason}")),
-            [rest @ .., last] => notes
-                .push(format!("{} and {last} have no effect, because {reason}", rest.join(", "))),
+            [one] => notes.push(format!("{one} has {NO_EFFECT} {reason}")),
+            [rest @ .., last] => {
+                notes.push(format!("{} and {last} have {NO_EFFECT} {reason}", rest.join(", ")))
+            }
         }
     }
     notes

@@ -24,8 +24,9 @@ mod what_if;
 
 use rayon::prelude::*;
 
-pub use caveats::{UNEVEN_RAILS, domain_key};
+pub use caveats::{INCAST, UNEVEN_RAILS, domain_key};
 pub use explain::{Bottleneck, BottleneckKind, Explanation, LinkLoad};
+pub use idle_keys::NO_EFFECT;
 pub use lone::LoneCase;
 pub use range::{band_of, kind_of, kinds_of, unfamiliarity};
 pub use result::{Evidence, FlapCost, FlowTime, Prediction, Sharing, Split, Spread};

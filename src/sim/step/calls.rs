@@ -128,7 +128,14 @@ impl Calls<'_> {
             if job.sharding.shards_weights() {
                 let layer =
                     weights / layers / if job.schedule == Schedule::DualPipe { 2.0 } else { 1.0 };
-                let again = if job.sharding == Sharding::KeptWeights { 0.0 } else { 1.0 };
+                // Between a matrix's recompute and its backward pass, the rest of its layer is used twice.
+                let dropped =
+                    job.reuse_distance.map_or(0.0, |most| (1.0 - most / (2.0 * layer)).max(0.0));
+                let again = if job.sharding == Sharding::KeptWeights {
+                    0.0
+                } else {
+                    1.0 + job.recompute.rest * dropped
+                };
                 self.add(group, Op::AllGather, BYTES * layer, Moment::Layer([1.0, again]));
                 self.add(
                     group,

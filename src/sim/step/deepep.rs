@@ -8,7 +8,7 @@ use crate::base::units::{Bytes, Picos};
 use crate::model::operation::Op;
 use crate::model::scenario::RawFlow;
 use crate::model::scenario::job::{Dispatcher, Job};
-use crate::sim::predict::{Bottleneck, BottleneckKind, Model};
+use crate::sim::predict::{Bottleneck, BottleneckKind, INCAST, Model};
 
 /// DeepEP's authors give 160 GB/s as the most that an H800's 200 GB/s of NVLink carries.
 const NVLINK_SHARE: f64 = 0.8;
@@ -50,7 +50,8 @@ pub fn price(job: &Job, concurrent: &ConcurrentGroups, size: Bytes, model: Model
     let name = "DeepEP's copies to each GPU".into();
     let bottleneck = Bottleneck { kind: BottleneckKind::NvLink.into(), name, utilization: 1.0 };
     let seconds = size.as_f64() * by_nvlink / (NVLINK_SHARE * nvlink_gbs * 1e9);
-    let mut price = Price { seconds, band: BAND, bottleneck, notes: Vec::new() };
+    let mut price =
+        Price { seconds, band: BAND, bottleneck, uses_network: domains > 1, notes: Vec::new() };
     if domains > 1 {
         let peers = (domains - 1).min(MAX_PEERS);
         // DeepEP loads a node's NICs evenly, so each GPU that has one beside it sends one NIC's share.
@@ -70,9 +71,9 @@ pub fn price(job: &Job, concurrent: &ConcurrentGroups, size: Bytes, model: Model
                 case.flows.extend(has_nic(flow.from).then_some(flow));
             }
         }
-        let mut network = Price::of(concurrent.predict(&job.site, case, model)?.remove(0))?;
+        let mut network = concurrent.price(&job.site, case, model)?.remove(0);
         // Each rank takes in as much as it sends, so the flows that meet at it are no incast.
-        network.notes.retain(|note| !note.contains("incast"));
+        network.notes.retain(|note| !note.contains(INCAST));
         // The normal kernels forward through small buffers, so each leg waits for the other at times.
         let seconds = match job.dispatcher {
             Dispatcher::LowLatency => network.seconds.max(price.seconds),

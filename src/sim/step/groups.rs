@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::price::Price;
 use crate::base::error::Result;
 use crate::base::units::Bytes;
 use crate::model::operation::Op;
 use crate::model::scenario::job::{Group, Job, JobSite};
 use crate::model::scenario::{Case, Placement, RankSplit};
-use crate::sim::predict::{Model, Prediction};
+use crate::sim::predict::Model;
 
 /// The nodes that are simulated for one kind of group, and the groups on them.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,7 +118,7 @@ impl ConcurrentGroups {
         ranks.iter().map(|&rank| node(rank) * self.gpus + rank % self.gpus).collect()
     }
 
-    pub fn use_the_network(&self, site: &JobSite) -> bool {
+    fn use_the_network(&self, site: &JobSite) -> bool {
         let domain = |place: usize| {
             self.nodes[place / self.gpus] / site.pattern.setup.node.nvlink_domain_nodes
         };
@@ -142,8 +143,8 @@ impl ConcurrentGroups {
         case
     }
 
-    /// One prediction for each size of a [case](Self::case), with the site's other tenants beside it.
-    pub fn predict(&self, site: &JobSite, case: Case, model: Model) -> Result<Vec<Prediction>> {
+    /// One price for each size of a [case](Self::case), with the site's other tenants beside it.
+    pub fn price(&self, site: &JobSite, case: Case, model: Model) -> Result<Vec<Price>> {
         let tenants = site.tenants.iter().map(|own| Case {
             sizes: vec![own.sizes[own.largest_row()]],
             measured_us: None,
@@ -166,6 +167,7 @@ impl ConcurrentGroups {
             case.setup.fabric.nodes.get_or_insert(nodes);
         }
         let model = Model { seeds: model.seeds.or(Some(1)), ..model };
-        Ok(model.predict_all(&Vec::from_iter(&cases))?.swap_remove(0))
+        let rows = model.predict_all(&Vec::from_iter(&cases))?.swap_remove(0);
+        rows.into_iter().map(|row| Price::of(row, self.use_the_network(site))).collect()
     }
 }

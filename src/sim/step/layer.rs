@@ -101,7 +101,7 @@ impl PricedJob {
         {
             let seconds = count(call.moment) * conditions.seconds[place];
             traffic.seconds += seconds;
-            if seconds > 0.0 && self.uses_network[place] {
+            if seconds > 0.0 && self.prices[place].uses_network {
                 traffic.busy = Busy::Network;
             }
         }
@@ -151,13 +151,21 @@ impl PricedJob {
         outer.into_iter().for_each(|call| chain.wait_for(call));
     }
 
-    /// The time that the GPU takes, and the longer one with the host, which runs ahead where it can.
-    pub(super) fn layer_s(&self, conditions: Conditions, pass: LayerPass) -> [f64; 2] {
+    /// The time that the GPU takes, and the longer one with the host, which runs ahead where it can,
+    /// and with any traffic that runs `beside` it.
+    pub(super) fn layer_s(
+        &self,
+        conditions: Conditions,
+        pass: LayerPass,
+        beside: Option<Traffic>,
+    ) -> [f64; 2] {
         let mut graph = Graph { nodes: Vec::with_capacity(16) };
         let mut chain = Chain { graph: &mut graph, calls: &mut Vec::new(), stage: 0, last: None };
+        let beside = beside.and_then(|traffic| chain.start(traffic, None));
         self.add_layer(&mut chain, conditions, pass, 1.0);
-        let on_gpu =
-            chain.last.map_or(0.0, |last| graph.run(conditions.overlap.slowdowns)[last][1]);
-        [on_gpu, coupled(on_gpu, conditions.compute.host[pass.direction()])]
+        let last = chain.last;
+        let spans = graph.run(conditions.overlap.slowdowns);
+        let [on_gpu, beside] = [last, beside].map(|node| node.map_or(0.0, |node| spans[node][1]));
+        [on_gpu, coupled(on_gpu, conditions.compute.host[pass.direction()]).max(beside)]
     }
 }

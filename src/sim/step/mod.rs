@@ -45,10 +45,9 @@ pub struct PricedJob {
     pub job: Job,
     pub gpu: Gpu,
     pub calls: Vec<Call>,
-    /// These three are by call.
+    /// These two are by call.
     pub prices: Vec<Price>,
     pub seconds: Vec<f64>,
-    uses_network: Vec<bool>,
     /// The whole of it; or two shorter ones, from which its time is drawn.
     pub pipelines: Vec<Pipeline>,
 }
@@ -57,8 +56,7 @@ impl PricedJob {
     pub fn new(job: Job, model: Model) -> Result<Self> {
         let gpu = Gpu::of(&job, model.catalog)?;
         let calls = calls::of(&job);
-        let (prices, uses_network): (Vec<Price>, _) =
-            price::all(&job, &calls, model)?.into_iter().unzip();
+        let prices = price::all(&job, &calls, model)?;
         let stages = job.layout.pipeline;
         let all = job.micro_batches();
         let round = if job.schedule == Schedule::DualPipe { 2 } else { stages };
@@ -80,7 +78,6 @@ impl PricedJob {
             gpu,
             calls,
             prices,
-            uses_network,
             pipelines,
         })
     }

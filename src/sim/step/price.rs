@@ -19,11 +19,13 @@ pub struct Price {
     /// The ends of its range, over it.
     pub band: [f64; 2],
     pub bottleneck: Bottleneck,
+    /// The call leaves its NVLink domain.
+    pub uses_network: bool,
     pub notes: Vec<String>,
 }
 
 impl Price {
-    pub fn of(prediction: Prediction) -> Result<Self> {
+    pub fn of(prediction: Prediction, uses_network: bool) -> Result<Self> {
         let Prediction { time_us, busbw_gbs, low_gbs, high_gbs, bottleneck, notes, op, .. } =
             prediction;
         if busbw_gbs == 0.0 {
@@ -33,12 +35,12 @@ impl Price {
             )));
         }
         let band = [high_gbs, low_gbs].map(|end| busbw_gbs / end);
-        Ok(Self { seconds: time_us / 1e6, band, bottleneck, notes })
+        Ok(Self { seconds: time_us / 1e6, band, bottleneck, uses_network, notes })
     }
 }
 
-/// By call, with whether it leaves its NVLink domain.
-pub fn all(job: &Job, calls: &[Call], model: Model) -> Result<Vec<(Price, bool)>> {
+/// By call.
+pub fn all(job: &Job, calls: &[Call], model: Model) -> Result<Vec<Price>> {
     if let Some(call) = calls.iter().find(|call| call.size > MAX_SIZE) {
         return Err(Error::bad_input(format!(
             "the job's {} of {} is past the limit of {MAX_SIZE}",
@@ -53,11 +55,11 @@ pub fn all(job: &Job, calls: &[Call], model: Model) -> Result<Vec<(Price, bool)>
         let price = match exchange {
             Exchange::Library(op) => {
                 let case = concurrent.case(&job.site, op, vec![size]);
-                Price::of(concurrent.predict(&job.site, case, model)?.remove(0))
+                concurrent.price(&job.site, case, model).map(|mut prices| prices.remove(0))
             }
             Exchange::Dispatch | Exchange::Combine => deepep::price(job, &concurrent, size, model),
         };
-        Ok(((group, exchange, size), (price?, concurrent.use_the_network(&job.site))))
+        Ok(((group, exchange, size), price?))
     };
     let prices = kinds.par_iter().map(price).collect::<Result<BTreeMap<_, _>>>()?;
     Ok(calls.iter().map(|call| prices[&kind(call)].clone()).collect())

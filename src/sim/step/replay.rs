@@ -60,7 +60,7 @@ fn priced_size(size: Bytes, ranks: usize, op: Op) -> Bytes {
     size.max(Bytes(if op.is_divided() { 16 * ranks as u64 } else { 4 }))
 }
 
-/// All the sizes, which rise, or else some that span them evenly in logarithms.
+/// All the sizes in rising order, or else some that span them evenly in logarithms.
 fn sampled(mut sizes: Vec<Bytes>) -> Vec<Bytes> {
     sizes.sort_unstable();
     sizes.dedup();
@@ -135,8 +135,7 @@ impl<'a> PricedRecording<'a> {
         let price = |((shape, op), sizes): ((usize, Op), Vec<Bytes>)| {
             let sizes = sampled(sizes);
             let case = shapes[&shape].case(site, op, sizes.clone());
-            let prices = shapes[&shape].predict(site, case, model)?.into_iter().map(Price::of);
-            Ok(((shape, op), (sizes, prices.collect::<Result<Vec<_>>>()?)))
+            Ok(((shape, op), (sizes, shapes[&shape].price(site, case, model)?)))
         };
         let curves = sizes.into_par_iter().map(price).collect::<Result<BTreeMap<_, _>>>()?;
         for (call, kind) in &mut kinds {

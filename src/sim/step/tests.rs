@@ -65,7 +65,7 @@ fn one_layer_and_two_short_pipelines_give_the_time_of_the_whole_graph() {
             let error = priced.step_s(conditions)
                 / priced.whole_step(&whole, conditions).timeline.seconds
                 - 1.0;
-            println!("{overrides}, {overlap:?}: {error}");
+            assert!(error.abs() < 0.02, "{overrides}, {overlap:?}: {error}");
         }
     }
 }

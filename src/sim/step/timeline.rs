@@ -49,8 +49,14 @@ pub struct Timeline {
     pub spans: Vec<Vec<[f64; 2]>>,
 }
 
-/// By [`LayerPass`].
-pub type LayerTimes = [f64; 3];
+/// What is found from the graphs of single layers.
+#[derive(Clone, Copy)]
+pub struct LayerTimes {
+    /// By [`LayerPass`].
+    passes: [f64; 3],
+    /// Of an end stage and of a middle one: what gathering weights adds to its start, and reducing gradients to its end.
+    data: [[f64; 2]; 2],
+}
 
 impl PricedJob {
     pub(super) fn overlap_of(&self, conditions: Conditions, dimension: Dimension) -> Overlap {
@@ -64,10 +70,31 @@ impl PricedJob {
     }
 
     pub fn layer_times(&self, conditions: Conditions) -> LayerTimes {
-        LayerPass::ALL.map(|pass| match pass {
-            LayerPass::BackwardWithoutWeights if self.job.schedule != Schedule::DualPipe => 0.0,
-            _ => self.layer_s(conditions, pass)[1],
-        })
+        let job = &self.job;
+        let passes = LayerPass::ALL.map(|pass| match pass {
+            LayerPass::BackwardWithoutWeights if job.schedule != Schedule::DualPipe => 0.0,
+            _ => self.layer_s(conditions, pass, None)[1],
+        });
+        // It hides behind one pass through the stage, or behind one through each chunk for each
+        // stage. The nearest layer's own part cannot.
+        let stages = job.layout.pipeline;
+        let chunk_passes = 1 + (job.chunks - 1) * stages.min(job.micro_batches());
+        let layers = job.layers_per_stage().max(1.0);
+        let window = chunk_passes as f64 * layers / job.chunks as f64 - 1.0;
+        let exposed = |stage: usize, pass: LayerPass| {
+            let all = self.data_traffic(conditions, stage, pass.direction());
+            let hidden = all.seconds * all.share * (1.0 - 1.0 / layers);
+            if hidden == 0.0 || window <= 0.0 {
+                return all.seconds;
+            }
+            let beside = Traffic { seconds: hidden / window, share: 1.0, ..all };
+            all.seconds - hidden
+                + window * (self.layer_s(conditions, pass, Some(beside))[1] - passes[pass as usize])
+        };
+        let of_stage =
+            |stage| [LayerPass::Forward, LayerPass::Backward].map(|pass| exposed(stage, pass));
+        let end = of_stage(0);
+        LayerTimes { passes, data: [end, if stages > 2 { of_stage(1) } else { end }] }
     }
 
     /// The share of the logits that a part of the model computes. Where layers do not divide
@@ -110,11 +137,11 @@ impl PricedJob {
         let compute = conditions.compute;
         let layers = job.model.layers as f64 / pipeline.parts as f64;
         let pass = |part: usize, pass: LayerPass| {
-            layers * layer[pass as usize]
+            layers * layer.passes[pass as usize]
                 + self.logits_of(part, pipeline.parts) * compute.logits[pass.direction()]
         };
         let send = self.traffic(conditions, Dimension::Pipeline, |_| 1.0);
-        let blocked = conditions.overlap.added(layers * layer[0], send);
+        let blocked = conditions.overlap.added(layers * layer.passes[0], send);
         let times = Vec::from_iter(
             (0..pipeline.parts).map(|part| LayerPass::ALL.map(|own| pass(part, own) + blocked)),
         );
@@ -122,14 +149,8 @@ impl PricedJob {
             let passes = task.passes().map(|(own, pass)| times[own.part][pass as usize]);
             passes.reduce(|a, b| a + b).unwrap_or(layers * compute.weight_gradient)
         };
-        // It hides behind one pass through the stage, or behind one through each chunk for each
-        // stage. The nearest layer's own part cannot.
         let exposed = |stage: usize, own: LayerPass| {
-            let traffic = self.data_traffic(conditions, stage, own.direction());
-            let passes = 1 + (job.chunks - 1) * pipeline.tasks.len().min(pipeline.micro_batches);
-            let nearest = traffic.seconds / job.layers_per_stage().max(1.0);
-            let rest = Traffic { seconds: traffic.seconds - nearest, ..traffic };
-            nearest + conditions.overlap.added(passes as f64 * pass(stage, own), rest)
+            layer.data[usize::from(stage > 0 && stage + 1 < pipeline.tasks.len())][own.direction()]
         };
         let spans = pipeline.run(
             |stage| exposed(stage, LayerPass::Forward),

@@ -48,11 +48,24 @@ impl PricedJob {
         let compute = conditions.compute;
         let layers = self.job.model.layers.div_ceil(pipeline.parts);
         let scale = self.job.model.layers as f64 / (pipeline.parts * layers) as f64;
-        let for_host =
-            LayerPass::ALL.map(|pass| self.layer_s(conditions, pass)).map(|[gpu, all]| all - gpu);
+        let for_host = LayerPass::ALL
+            .map(|pass| self.layer_s(conditions, pass, None))
+            .map(|[gpu, all]| all - gpu);
         let send = self.traffic(conditions, Dimension::Pipeline, |_| 1.0);
         let (mut graph, mut calls) = (Graph::default(), Vec::new());
         let mut stages = Vec::from_iter(pipeline.tasks.iter().map(|tasks| Stage::of(tasks)));
+        // What a job does not overlap, every stage does before its first pass and after its last.
+        let block =
+            |stages: &mut [Stage], graph: &mut Graph, calls: &mut Vec<_>, direction: usize| {
+                for (index, stage) in stages.iter_mut().enumerate() {
+                    let mut chain = Chain { graph, calls, stage: index, last: stage.last };
+                    chain.wait_for(stage.reducing);
+                    chain.block_on(self.data_traffic(conditions, index, direction));
+                    stage.last = chain.last;
+                }
+            };
+        block(&mut stages, &mut graph, &mut calls, 0);
+        stages.iter_mut().for_each(|stage| stage.gathering = stage.last);
         let mut arrivals = vec![None; pipeline.micro_batches];
         for &index in &pipeline.order {
             let stage = &mut stages[index];
@@ -83,12 +96,10 @@ impl PricedJob {
                         };
                         stage.gathering = ahead.start(bucket, stage.gathering);
                         chain.wait_for(stage.gathering);
-                        chain.block_on(bucket);
                     }
                     self.add_layer(&mut chain, conditions, pass, scale);
                     chain.then(Busy::Nothing, scale * for_host[pass as usize]);
                     if is_last && direction == 1 {
-                        chain.block_on(bucket);
                         stage.reducing = chain.start(bucket, stage.reducing);
                     }
                 }
@@ -105,8 +116,9 @@ impl PricedJob {
             stage.last = chain.last;
             stage.tasks.push([first, chain.last.unwrap_or(first)]);
         }
+        block(&mut stages, &mut graph, &mut calls, 1);
         let spans = graph.run(conditions.overlap.slowdowns);
-        let ends = stages.iter().flat_map(|stage| [stage.last, stage.reducing]).flatten();
+        let ends = stages.iter().flat_map(|stage| stage.last);
         let of_stage = |stage: &Stage| {
             stage.tasks.iter().map(|&[first, last]| [spans[first][0], spans[last][1]]).collect()
         };

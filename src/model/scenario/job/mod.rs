@@ -92,6 +92,8 @@ pub struct Job {
     pub chunks: usize,
     pub schedule: Schedule,
     pub sharding: Sharding,
+    /// Gathered weights are dropped unless they are used again within so many others.
+    pub reuse_distance: Option<f64>,
     pub is_fp8: bool,
     pub grad_bytes: f64,
     pub recompute: Recompute,
@@ -142,6 +144,7 @@ impl Job {
             chunks: if schedule == Schedule::Interleaved { chunks } else { 1 },
             schedule,
             sharding,
+            reuse_distance: get("reuse_distance").map(Field::positive).transpose()?,
             is_fp8: get("precision").map_or(Ok(false), |f| f.choice(&precisions))?,
             grad_bytes: get("grad_bytes").map_or(Ok(4), |f| f.count(1..=4))? as f64,
             recompute: get("recompute").map_or(Ok(RECOMPUTES[0].1), |f| f.choice(&RECOMPUTES))?,
