@@ -201,3 +201,14 @@ def test_what_was_public_still_is(root):
                 yield from (f"{name}.{own}" for own in members if not own.startswith("_"))
 
     assert set(lines()) == set((root / "tests/promised/python.txt").read_text().splitlines())
+
+
+def test_a_trace_is_replayed_with_typed_figures(tmp_path):
+    trace = tmp_path / "workload.txt"
+    trace.write_text(
+        "HYBRID model_parallel_NPU_group: 8 all_gpus: 16\n1\n"
+        "layer -1 1000000 ALLGATHER 4096 0 NONE 0 0 ALLREDUCE 1048576 0\n"
+    )
+    step = railcast.step(railcast.init("llama3-405b"), trace)
+    assert [(call.group, call.ranks) for call in step.calls] == [("tp", 8), ("dp", 2)]
+    assert step.recorded.format == "SimAI" and 0.001 < step.step_s < 0.002

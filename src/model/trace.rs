@@ -45,6 +45,8 @@ pub struct TracedGroup {
 pub struct RankTrace {
     pub file: String,
     pub host: Option<String>,
+    /// Where the file says. A profiler may write several files for one rank.
+    pub rank: Option<usize>,
     /// Each comes after those that it waits for.
     pub events: Vec<Event>,
     /// The time of each step that the events cover. With none, they are one step.

@@ -1,6 +1,6 @@
 //! A training step: its time, what each kind of call costs it, and its timeline.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -79,12 +79,17 @@ impl Step {
         }
     }
 
-    /// Those that take the longest, in their own order.
+    /// Those that take the longest, in their own order. One row stands for like groups.
     fn calls_table(&self) -> Table {
         let all_us =
             |call: &StepCall| call.count * call.time_us.or(call.recorded_us).unwrap_or(0.0);
         let mut shown = Vec::from_iter(0..self.calls.len());
         shown.sort_by(|&a, &b| all_us(&self.calls[b]).total_cmp(&all_us(&self.calls[a])));
+        let mut seen = BTreeSet::new();
+        shown.retain(|&place| {
+            let call = &self.calls[place];
+            seen.insert((&call.group, &call.op, call.ranks, call.size_bytes))
+        });
         shown.truncate(MAX_ROWS);
         shown.sort_unstable();
         let is_timed = self.calls.iter().any(|call| call.recorded_us.is_some());

@@ -119,7 +119,7 @@ fn a_search_finds_the_least_network_within_a_slowdown() {
         scenario(FSDP, "rails.rate=400G job.gpus=32 job.global_batch=64 job.model=llama3-8b");
     let rails = railcast::Vary::new(["rails.count=1,2,4,8"]);
     let [tight, loose] =
-        [0.0, 10.0].map(|within| site.search_steps(&rails, Some(prices.path()), within).unwrap());
+        [0.0, 0.99].map(|within| site.search_steps(&rails, Some(prices.path()), within).unwrap());
     assert_eq!(
         [tight.least_in_range, tight.fastest, loose.least_in_range],
         [Some(3), Some(3), Some(0)]
@@ -175,7 +175,7 @@ fn a_mistake_in_a_job_is_named() {
         ("job.dp=30", "dp 30 does not make the job's 1024 GPUs"),
         ("job.pp=3", "does not make the job's 1024 GPUs"),
         ("job.global_batch=100", "not a multiple of dp 32"),
-        ("job.ep=8", "does not divide the model's 0 experts"),
+        ("job.ep=8", "the model has no experts"),
         ("job.model=llama3-71b", "llama3-70b"),
         ("job.tp=1 job.pp=1 job.sharding=ddp", "cannot fit in memory"),
         ("job.vp=50", "more parts than"),

@@ -172,6 +172,31 @@ fn a_group_is_called_slow_only_if_none_of_its_ranks_was_waiting() {
     assert_eq!(verdicts(&[0], |_| 5e3, ""), [(vec![0, 8], GroupVerdict::Faster)]);
 }
 
+#[test]
+fn neither_unequal_sizes_nor_copies_of_one_rank_make_waiting_look_slow() {
+    let all = Vec::from_iter(0..16);
+    let of_rank = |&rank: &usize| {
+        let late = if rank == 5 { 30e3 } else { 0.0 };
+        let exchange = sizes("all_to_allv", [(64 + rank as u64) << 20; 2], &all);
+        profile(
+            rank,
+            vec![
+                gemm([0.0, 1e3 + late]),
+                kernel("ncclDevKernel_SendRecv", 20, [1e3 + late, 32e3 - late], exchange),
+            ],
+        )
+    };
+    let verdict = |step: &Step| step.recorded.as_ref().unwrap().groups[0].verdict;
+    let step = try_replay(&Vec::from_iter(all.iter().map(of_rank)), "").unwrap();
+    assert_eq!(
+        (verdict(&step), calls(&step)),
+        (GroupVerdict::AsPredicted, vec![("alltoall", 16, 158 << 20, 1.0)])
+    );
+    assert!(step.exposed_s["dp"] < 0.004 && step.notes.iter().any(|note| note.contains("rank005")));
+    let copies = [vec![of_rank(&0); 16], vec!["{\"lr\": 1}".into()]].concat();
+    assert_eq!(verdict(&try_replay(&copies, "").unwrap()), GroupVerdict::Undecided);
+}
+
 #[derive(Message)]
 struct Node {
     #[prost(uint64, tag = "1")]
@@ -304,6 +329,37 @@ fn a_logs_step_is_its_period_and_its_groups_come_from_their_ids() {
         [&step.calls[0].members, &step.calls[2].members],
         [&[0, 8, 16, 24], &[1, 9, 17, 25]]
     );
+}
+
+#[test]
+fn layers_are_no_steps_and_unequal_exchanges_still_repeat() {
+    let layer =
+        logged("a", 0, "AllGather", 0, 512, 0, 8) + &logged("a", 0, "ReduceScatter", 0, 512, 0, 8);
+    let one_step = replay(layer.repeat(40) + &logged("a", 0, "AllReduce", 0, 1 << 20, 0, 2), "");
+    assert_eq!(Vec::from_iter(one_step.calls.iter().map(|call| call.count)), [40.0, 40.0, 1.0]);
+    let step = |(gpu, step): (usize, usize)| {
+        logged("a", gpu, "AlltoAll", 0, 100 + step + gpu, 0, 2)
+            + &logged("a", gpu, "AllReduce", 0, 8, 0, 2)
+    };
+    let log: String = (0..10).flat_map(|step| [(0, step), (1, step)]).map(step).collect();
+    assert_eq!(calls(&replay(log, "")), [("all_reduce", 2, 16, 1.0), ("alltoall", 2, 440, 1.0)]);
+}
+
+#[test]
+fn a_logs_splits_and_sends_are_placed_among_its_processes() {
+    let of_rank = |rank: usize| {
+        let (host, gpu) = (["a", "b"][rank / 8], rank % 8);
+        let start = format!("{host}:{}:7 [{gpu}] NCCL INFO", 100 + gpu);
+        format!(
+            "{start} ncclCommInitRank comm 0xa16 rank {rank} nranks 16 commId 0x5 - Init COMPLETE\n"
+        ) + &format!(
+            "{start} ncclCommSplit comm 0xa2 rank 0 nranks 2 parent 0xa16 splitCount 1 color {gpu} key 0 - Init COMPLETE\n"
+        ) + &logged(host, gpu, "AllReduce", 0, 512, 0, 2)
+            + &logged(host, gpu, "Send", 0, 512, (rank + 8) % 16, 16)
+    };
+    let step = replay((0..16).map(of_rank).collect::<String>(), "");
+    assert_eq!((step.gpus, step.calls.len()), (16, 16));
+    assert!(step.calls.iter().all(|call| call.members == [call.members[0], call.members[0] + 8]));
 }
 
 fn inspected(host: &str, number: u64, micros: u64) -> String {

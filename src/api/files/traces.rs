@@ -94,10 +94,7 @@ fn read_as(
             read => Some(read.map(|_| String::from_utf8_lossy(&line).into_owned()).map_err(failed)),
         }
     });
-    if !reader.add_lines(name, format, lines)? {
-        reader.note(format!("{name} is no trace, and is skipped"));
-    }
-    Ok(())
+    reader.add_lines(name, format, lines)
 }
 
 /// Each message comes after its length.

@@ -13,6 +13,8 @@ use crate::sim::step::{PricedRecording, SLOWDOWNS};
 
 /// The most that compute beside a call has been seen to slow it: DeepEP's dispatch, in DeepSeek's own trace.
 const MOST_SLOWDOWN: f64 = 1.9;
+/// A group can be called slow only if so much of its time is of calls that all its ranks timed.
+const MOST_OF_IT: f64 = 0.95;
 /// So many groups of one size show what is usual in a job.
 const PEERS: usize = 3;
 
@@ -122,6 +124,8 @@ struct Sums {
     /// The low end, the likeliest and the high end.
     predicted_s: [f64; 3],
     timed_by: BTreeSet<usize>,
+    /// The part of `recorded_s` that is of calls which every rank timed.
+    without_waiting_s: f64,
 }
 
 impl Recorded {
@@ -157,6 +161,9 @@ impl Recorded {
 
 fn groups(priced: &PricedRecording, site: &JobSite, is_other_hardware: bool) -> Vec<RecordedGroup> {
     let recording = priced.recording;
+    let ranks_among = |traces: &mut dyn Iterator<Item = &usize>| {
+        BTreeSet::from_iter(traces.map(|&place| recording.ranks[place].rank.ok_or(place))).len()
+    };
     let mut sums = BTreeMap::<usize, Sums>::new();
     for (call, kind) in &priced.kinds {
         let Some((price, least_s)) = kind.price.as_ref().zip(kind.least_s) else { continue };
@@ -166,6 +173,9 @@ fn groups(priced: &PricedRecording, site: &JobSite, is_other_hardware: bool) -> 
             *sum += kind.count * price.seconds * factor;
         }
         own.timed_by.extend(&kind.timed_by);
+        if ranks_among(&mut kind.timed_by.iter()) >= recording.groups[call.group].members.len() {
+            own.without_waiting_s += kind.count * least_s;
+        }
     }
     let mut by_size = BTreeMap::<usize, Vec<f64>>::new();
     for (&group, own) in &sums {
@@ -190,7 +200,7 @@ fn groups(priced: &PricedRecording, site: &JobSite, is_other_hardware: bool) -> 
             () if group.is_guessed => {
                 undecided("the trace does not say where its ranks are; give one that does")
             }
-            () if own.timed_by.len() < group.members.len() => {
+            () if own.without_waiting_s < MOST_OF_IT * own.recorded_s => {
                 undecided("it may be waiting for a late rank; give the traces of all its ranks")
             }
             () if high > MOST_SLOWDOWN || stands_out => (GroupVerdict::Slow, None),
@@ -207,7 +217,7 @@ fn groups(priced: &PricedRecording, site: &JobSite, is_other_hardware: bool) -> 
             );
             hosts.dedup();
         }
-        let (members, timed_ranks) = (group.members.clone(), own.timed_by.len());
+        let (members, timed_ranks) = (group.members.clone(), ranks_among(&mut own.timed_by.iter()));
         RecordedGroup {
             group: group.name.clone(),
             members,

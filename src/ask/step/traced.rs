@@ -20,9 +20,9 @@ pub fn replay(
     model: Model,
 ) -> Result<Step> {
     let priced = PricedRecording::new(recording, site, model)?;
-    let (rank, replayed) = priced.slowest(Assuming::Likeliest);
-    let [best, worst, no_calls] =
-        [Assuming::Best, Assuming::Worst, Assuming::NoCalls].map(|own| priced.slowest(own).1);
+    let (rank, step_s) = priced.slowest();
+    let [replayed, no_calls] =
+        [Assuming::Likeliest, Assuming::NoCalls].map(|own| priced.replay(rank, own));
     let busy = Busy::of(rank, &replayed.spans);
     let mut exposed_s = BTreeMap::new();
     for (group, seconds) in busy.exposed_by_group {
@@ -32,20 +32,25 @@ pub fn replay(
     let recorded = Recorded::of(&priced, site, scenario.overrides_hardware());
     let steps = &recorded.steps_s;
     let mut notes = notes(&priced, site);
+    let is_timed = recording.ranks.len() > 1 && no_calls.step_s > 0.0;
+    notes.extend(is_timed.then(|| {
+        format!(
+            "the parts of the step are those of {}, for whose rank the others wait longest",
+            rank.file
+        )
+    }));
     add_notes(&mut notes, priced.kinds.values().flat_map(|kind| &kind.price));
     Ok(Step {
         name: scenario.name.clone(),
         gpus: recording.gpus,
         parameters: None,
         micro_batches: None,
-        step_s: replayed.step_s,
-        low_s: best.step_s.min(replayed.step_s),
-        high_s: worst.step_s.max(replayed.step_s),
+        step_s,
+        low_s: priced.longest_s(Assuming::Best).min(step_s),
+        high_s: priced.longest_s(Assuming::Worst).max(step_s),
         overlap_s: None,
         measured_s: (!steps.is_empty()).then(|| steps.iter().sum::<f64>() / steps.len() as f64),
-        tokens_per_s_per_gpu: site
-            .tokens
-            .map(|tokens| tokens / replayed.step_s / recording.gpus as f64),
+        tokens_per_s_per_gpu: site.tokens.map(|tokens| tokens / step_s / recording.gpus as f64),
         tflops_per_gpu: None,
         utilization: None,
         compute_s: no_calls.step_s,

@@ -73,9 +73,9 @@ pub fn search_steps(
     read_file: ReadFile,
     model: Model,
 ) -> Result<Search> {
-    if !(0.0..=100.0).contains(&within) {
+    if !(0.0..1.0).contains(&within) {
         return Err(Error::bad_input(
-            "the slowdown that is allowed must be from 0 to 10000%; write it like 5%",
+            "the slowdown that is allowed must be under 100%; write it like 5% or 0.05",
         ));
     }
     let no_job = || Error::bad_input("there is no job to slow down; add a [job]");
@@ -123,10 +123,9 @@ pub fn search_steps(
         judge,
     )?;
     let for_the_money = search
-        .designs
+        .best_for_the_money
         .iter()
-        .enumerate()
-        .filter_map(|(place, own)| Some((place, own.tokens_per_s_per_cost?)));
+        .filter_map(|&place| Some((place, search.designs[place].tokens_per_s_per_cost?)));
     Ok(Search {
         within_percent: Some(100.0 * within),
         fastest: search.best_for_the_money.last().copied(),

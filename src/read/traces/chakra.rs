@@ -254,7 +254,7 @@ impl ChakraFile {
         {
             Some(own) => excerpt(&own.pg_desc),
             None if call.ends.is_some() => "pp".into(),
-            None if call.group.is_empty() => "all".into(),
+            None if call.group.is_empty() => "world".into(),
             None => format!("group {}", excerpt(&call.group)),
         };
         let ranks = members.len();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::{Collected, op_named, sized, strided, within_events};
+use super::{Collected, in_line, op_named, sized, strided, within_events};
 use crate::base::error::{Error, Result, excerpt};
 use crate::model::operation::Op;
 use crate::model::trace::{CallKind, Event, RankTrace, TracedCall, TracedGroup, Work};
@@ -67,8 +67,7 @@ impl Inspector {
             let line = line?;
             // A launcher may put a label before it.
             let Some(start) = line.find('{') else { continue };
-            self.read_line(file, &line[start..])
-                .map_err(|error| error.at(&format!("line {number}")))?;
+            self.read_line(file, &line[start..]).map_err(in_line(number))?;
         }
         Ok(())
     }
@@ -105,6 +104,7 @@ impl Inspector {
     }
 
     pub fn finish(self, collected: &mut Collected) -> Result<()> {
+        collected.gpus = collected.gpus.max(self.processes.len());
         let mut places = BTreeMap::new();
         for (process, (file, tallies)) in self.processes {
             let mut rank =

@@ -16,7 +16,9 @@ use crate::base::error::{Error, Result, folded};
 use crate::base::units::Bytes;
 use crate::model::operation::Op;
 use crate::model::scenario::{MAX_GPUS, MAX_SIZE};
-use crate::model::trace::{CallKind, RankTrace, Recording, TraceFormat, TracedGroup};
+use crate::model::trace::{
+    CallKind, RankTrace, Recording, TraceFormat, TracedCall, TracedGroup, Work,
+};
 
 /// Of all the files together. Each takes about 100 bytes.
 pub const MAX_EVENTS: usize = 10_000_000;
@@ -68,6 +70,8 @@ pub fn format_of(start: &[u8]) -> Result<TraceFormat> {
         return Ok(TraceFormat::Inspector);
     } else if text.to_lowercase().contains(simai::TENSOR_KEY) {
         return Ok(TraceFormat::SimAi);
+    } else if has(&["comm_type,comm_group", "num_ranks "]) {
+        "it is AICB's CSV or a GOAL schedule, which are not read; give AICB's workload for SimAI, or a Chakra trace"
     } else if text.starts_with('{') && has(&["\"nodes\""]) && !has(&["\"traceEvents\""]) {
         "it is the host's side of an execution trace; join it to the profiler's with Chakra's tools, or give the profiler's alone"
     } else if text.starts_with('{') && text[1..].trim_start().starts_with('"') {
@@ -98,12 +102,21 @@ fn op_named(name: &str) -> Option<Op> {
     WORDS.iter().find(|(word, _)| name.contains(word)).map(|own| own.1)
 }
 
-/// A call of so many bytes, times so many.
 fn sized(op: Op, bytes: u64, times: usize) -> Result<CallKind> {
+    whole_size(op, bytes, times).map(|size| CallKind::Sized(op, size))
+}
+
+/// So many bytes, so many times.
+fn whole_size(op: Op, bytes: u64, times: usize) -> Result<Bytes> {
     match bytes.checked_mul(times as u64).map(Bytes).filter(|&size| size <= MAX_SIZE) {
-        Some(size) => Ok(CallKind::Sized(op, size)),
+        Some(size) => Ok(size),
         None => Err(Error::bad_input(format!("its {} is past the limit of {MAX_SIZE}", op.name()))),
     }
+}
+
+/// An error in one line of a file, which the caller names.
+fn in_line(number: usize) -> impl Fn(Error) -> Error {
+    move |error| Error::bad_input(format!("line {number}: {}", error.message()))
 }
 
 fn within_events(events: usize) -> Result<()> {
@@ -122,6 +135,29 @@ fn strided(first: usize, stride: usize, count: usize) -> Result<Vec<usize>> {
             Ok((0..count).map(|place| first + place * stride).collect())
         }
         _ => Err(outside_gpus()),
+    }
+}
+
+/// An alltoall's ranks may each send another amount, but the busiest sets the time of all. So each
+/// takes the largest size among them, which also makes it the same call in every rank's trace.
+fn match_exchanges(ranks: &mut [RankTrace]) {
+    let mut largest = BTreeMap::<_, Bytes>::new();
+    // The first round finds the largest, and the second gives it to the ranks that came before.
+    for _ in 0..2 {
+        let mut made = BTreeMap::<_, usize>::new();
+        for (place, trace) in ranks.iter_mut().enumerate() {
+            for event in &mut trace.events {
+                if let Work::Call(TracedCall { group, kind: CallKind::Sized(Op::AllToAll, size) }) =
+                    &mut event.work
+                {
+                    let count = made.entry((trace.rank.ok_or(place), *group)).or_default();
+                    *count += 1;
+                    let most = largest.entry((*group, *count)).or_default();
+                    *most = (*most).max(*size);
+                    *size = *most;
+                }
+            }
+        }
     }
 }
 
@@ -203,6 +239,9 @@ impl TraceReader {
     }
 
     pub fn add_profile(&mut self, file: &str, profile: ProfilerFile) -> Result<()> {
+        if !profile.is_trace() {
+            return self.skip(file);
+        }
         self.expect(TraceFormat::Profiler)?;
         profile.add_to(file, &mut self.collected)
     }
@@ -212,23 +251,24 @@ impl TraceReader {
         chakra.add_to(file, &mut self.collected)
     }
 
-    /// For the formats that are lines of text. It says whether the file was a trace at all.
+    /// For the formats that are lines of text.
     pub fn add_lines(
         &mut self,
         file: &str,
         format: TraceFormat,
         lines: impl Iterator<Item = Result<String>>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let is_trace = match format {
             TraceFormat::SimAi => simai::read(file, lines, &mut self.collected).map(|()| true),
             TraceFormat::Inspector => self.inspector.read(file, lines).map(|()| true),
             _ => self.coll_log.read(file, lines),
         }?;
-        if is_trace { self.expect(format).map(|()| true) } else { Ok(false) }
+        if is_trace { self.expect(format) } else { self.skip(file) }
     }
 
-    pub fn note(&mut self, note: String) {
-        self.collected.note(note);
+    fn skip(&mut self, file: &str) -> Result<()> {
+        self.collected.note(format!("{file} is no trace, and is skipped"));
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Recording> {
@@ -240,7 +280,10 @@ impl TraceReader {
         })?;
         self.coll_log.finish(&mut self.collected)?;
         self.inspector.finish(&mut self.collected)?;
-        let Collected { gpus, gpu_name, groups, ranks, notes, .. } = self.collected;
+        let Collected { gpus, gpu_name, groups, mut ranks, notes, .. } = self.collected;
+        if matches!(format, TraceFormat::Profiler | TraceFormat::Chakra) {
+            match_exchanges(&mut ranks);
+        }
         if ranks.iter().flat_map(|rank| &rank.events).all(|event| event.call().is_none()) {
             return Err(Error::bad_input(
                 "the trace has no call between GPUs, so no network could change its step",

@@ -19,7 +19,7 @@ pub struct ProfilerFile {
     distributed_info: Distributed,
     #[serde(default)]
     device_properties: Vec<Value>,
-    trace_events: Kept,
+    trace_events: Option<Kept>,
 }
 
 #[derive(Default, Deserialize)]
@@ -290,8 +290,13 @@ impl Groups<'_> {
 }
 
 impl ProfilerFile {
+    /// Any other JSON is read as a file with no list of events.
+    pub fn is_trace(&self) -> bool {
+        self.trace_events.is_some()
+    }
+
     pub(super) fn add_to(self, file: &str, collected: &mut Collected) -> Result<()> {
-        let Kept { mut on_gpu, on_host, mut steps_us, .. } = self.trace_events;
+        let Kept { mut on_gpu, on_host, mut steps_us, .. } = self.trace_events.unwrap_or_default();
         on_gpu.sort_by(|a, b| a.start_us.total_cmp(&b.start_us));
         steps_us.sort_by(|a, b| a[0].total_cmp(&b[0]));
         let origin_us = on_gpu.first().map(|first| first.start_us).ok_or_else(|| {
@@ -341,7 +346,13 @@ impl ProfilerFile {
         }
         waits::infer(&mut events, &Vec::from_iter(on_gpu.iter().map(|event| event.launch)));
         let steps_s = steps_us.iter().map(|step| step[1] / 1e6).collect();
-        let mut rank = RankTrace { file: file.into(), events, steps_s, ..RankTrace::default() };
+        let mut rank = RankTrace {
+            file: file.into(),
+            rank: job.rank,
+            events,
+            steps_s,
+            ..RankTrace::default()
+        };
         rank.order_streams();
         if steps_us.is_empty() {
             collected.note("the trace marks no steps, so all of it counts as one; call the profiler's `step()` to mark them");

@@ -1,6 +1,6 @@
 //! SimAI's workloads: a header, a count, and a row for each layer with its three passes.
 
-use super::{Collected, op_named, sized, strided, within_events};
+use super::{Collected, in_line, op_named, sized, strided, within_events};
 use crate::base::error::{Error, Result, excerpt};
 use crate::model::operation::Op;
 use crate::model::scenario::MAX_GPUS;
@@ -143,7 +143,7 @@ pub fn read(
     within_events(count.saturating_mul(6))?;
     let mut rows = Vec::new();
     for (line, number) in lines.by_ref().take(count) {
-        rows.push(groups.row(&line?).map_err(|error| error.at(&format!("line {number}")))?);
+        rows.push(groups.row(&line?).map_err(in_line(number))?);
     }
     if rows.len() < count {
         return Err(Error::bad_input(format!(

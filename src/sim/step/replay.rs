@@ -20,6 +20,9 @@ const MAX_SHAPES: usize = 4096;
 /// The most that a GPU rests between two kernels that are both queued. A longer gap is the host's.
 const QUEUED_GAP_S: f64 = 10e-6;
 
+/// Ranks whose steps are within this share of each other end together.
+const TOGETHER: f64 = 0.99;
+
 /// What is taken for granted of all that a trace does not show.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Assuming {
@@ -206,9 +209,25 @@ impl<'a> PricedRecording<'a> {
         Replayed { step_s: all_s / rank.steps(), bubble_s, spans }
     }
 
-    /// The rank whose step is the longest, with that step.
-    pub fn slowest(&self, assuming: Assuming) -> (&'a RankTrace, Replayed) {
-        let all = self.recording.ranks.iter().map(|rank| (rank, self.replay(rank, assuming)));
-        all.max_by(|a, b| a.1.step_s.total_cmp(&b.1.step_s)).expect("a recording has a rank")
+    /// The rank whose step is the longest, with that step. Ranks that wait for each other end
+    /// together, so of those it is the one that they wait for, which has the most to do beside its calls.
+    pub fn slowest(&self) -> (&'a RankTrace, f64) {
+        let ranks = &self.recording.ranks;
+        let steps_s =
+            Vec::from_iter(ranks.iter().map(|rank| self.replay(rank, Assuming::Likeliest).step_s));
+        let longest_s = steps_s.iter().copied().fold(0.0, f64::max);
+        let last = ranks.iter().zip(steps_s).filter(|own| own.1 >= TOGETHER * longest_s);
+        let own_work = last.map(|(rank, _)| (rank, self.replay(rank, Assuming::NoCalls).step_s));
+        let (rank, _) =
+            own_work.max_by(|a, b| a.1.total_cmp(&b.1)).expect("a recording has a rank");
+        (rank, longest_s)
+    }
+
+    pub fn longest_s(&self, assuming: Assuming) -> f64 {
+        self.recording
+            .ranks
+            .iter()
+            .map(|rank| self.replay(rank, assuming).step_s)
+            .fold(0.0, f64::max)
     }
 }

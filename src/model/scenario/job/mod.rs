@@ -320,11 +320,10 @@ fn read_layout(
         Some(why)
     } else if gpus > each_node && !gpus.is_multiple_of(each_node) {
         Some(format!("the job's {gpus} GPUs do not fill whole nodes of {each_node}"))
+    } else if model.experts.is_none() && expert > 1 {
+        Some(format!("ep is {expert}, but the model has no experts"))
     } else if !experts.is_multiple_of(expert) {
-        Some(format!(
-            "ep {expert} does not divide the model's {} experts",
-            model.experts.map_or(0, |own| own.count)
-        ))
+        Some(format!("ep {expert} does not divide the model's {experts} experts"))
     } else {
         None
     };

@@ -1,6 +1,7 @@
 //! Where a job runs, whether it is described or traced.
 
 use crate::base::error::Result;
+use crate::base::units::Picos;
 use crate::model::scenario::document::Item;
 use crate::model::scenario::fault::{FaultTarget, Trouble};
 use crate::model::scenario::field::Section;
@@ -39,16 +40,23 @@ impl JobSite {
     }
 
     /// How many times as long compute takes. Every rank waits for the slowest GPU of the job's nodes.
+    /// A fault that comes or goes is timed from the start of each call, so it slows only calls.
     pub fn compute_slowdown(&self, gpus: usize) -> f64 {
         let nodes = gpus.div_ceil(self.pattern.gpus.len());
-        let slowdowns = self.pattern.setup.faults.iter().map(|fault| match fault.target {
-            FaultTarget::Inside { node, trouble: Trouble::Straggler { slowdown, .. } }
-                if node.is_none_or(|node| node < nodes) =>
-            {
-                slowdown
-            }
-            _ => 1.0,
-        });
+        let slowdowns = self
+            .pattern
+            .setup
+            .faults
+            .iter()
+            .filter(|fault| (fault.at, fault.until) == (Picos::ZERO, Picos::NEVER))
+            .map(|fault| match fault.target {
+                FaultTarget::Inside { node, trouble: Trouble::Straggler { slowdown, .. } }
+                    if node.is_none_or(|node| node < nodes) =>
+                {
+                    slowdown
+                }
+                _ => 1.0,
+            });
         slowdowns.fold(1.0, f64::max)
     }
 
