@@ -2,8 +2,10 @@
 
 mod acceptance;
 mod agreement;
+mod commands;
 mod flows;
 mod import;
+mod packets;
 mod questions;
 mod scale;
 mod steps;
@@ -44,30 +46,6 @@ fn by_packets(overrides: &[String]) -> Options {
     options
 }
 
-/// Every host of a fat tree writes 2 MB to the one opposite. One case runs on one thread.
-fn report_hops(ports: usize) {
-    let hosts = ports.pow(3) / 4;
-    let shift = FAT_TREE.split("# Hosts 64").next().expect("the shift comes first");
-    let overrides = [
-        format!("fabric.nodes={hosts}"),
-        format!("fabric.switch_ports={ports}"),
-        "fabric.mtu=4000".into(),
-    ];
-    let hops_a_second = |_| {
-        let start = Instant::now();
-        let report = Scenario::from_text(shift, by_packets(&overrides))
-            .and_then(|tree| tree.predict())
-            .expect("the job runs");
-        report.results[0].counters.as_ref().expect("packets are counted").packet_hops as f64
-            / start.elapsed().as_secs_f64()
-    };
-    let job = format!("packets on a fat tree of {hosts} hosts, set-up included");
-    println!(
-        "{job:58} {:7.1} M hops a second",
-        median((0..RUNS).map(hops_a_second).collect()) / 1e6
-    );
-}
-
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
@@ -78,16 +56,22 @@ fn main() {
         return scale::run(&job);
     } else if let Ok(line) = std::env::var(acceptance::JOB) {
         return acceptance::run(&line);
+    } else if let Ok(line) = std::env::var(commands::JOB) {
+        return commands::run(&line);
     }
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-'));
     // Importing comes first, so that the peak of memory is its own.
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 12] = [
         ("import", || import::report_all().expect("there is room for its files")),
         ("accept", || acceptance::report_all().expect("there is room for its files")),
         ("flows", flows::report_all),
         ("agreement", agreement::report_all),
         ("predict", report_predictions),
         ("questions", questions::report_all),
+        ("slow", commands::report_slow_ones),
+        ("sizes", commands::report_all_sizes),
+        ("packets", packets::report_all),
+        ("fast-forward", packets::report_fast_forward),
         ("steps", steps::report_all),
         ("scale", scale::report_all),
     ];
@@ -98,7 +82,6 @@ fn main() {
 }
 
 fn report_predictions() {
-    [8, 16].into_iter().for_each(report_hops);
     report("check the reference site", 0.1, || {
         Ok(Scenario::from_text(SITE, Options::default())?.check()?.results.len())
     });
@@ -108,8 +91,5 @@ fn report_predictions() {
             Options::default(),
         )?;
         Ok(cluster.predict_sizes(&SizeSweep::new("8", "16G", 2)?)?.results.len())
-    });
-    report("the reference site at full size, packet by packet", 60.0, || {
-        Ok(Scenario::from_text(SITE, by_packets(&[]))?.predict()?.results.len())
     });
 }

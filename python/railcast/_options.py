@@ -35,6 +35,7 @@ class _Engine(TypedDict, total=False):
     ports: bool
     history: str
     max_hops: float
+    fast_forward: bool
 
 
 class Options(_Model, Outputs, total=False):

@@ -94,6 +94,7 @@ impl<'py> Keywords<'py> {
         options.ports = self.flag("ports")?;
         options.history_us = self.read("history", railcast::parse_time_us)?;
         options.max_hops = self.get("max_hops")?;
+        options.fast_forward = self.flag("fast_forward")?;
         options.targets = tables.iter().map(|own| path("targets", own)).collect::<PyResult<_>>()?;
         options.target_size = self.get("size")?;
         options.columns = self.texts("column")?;

@@ -55,6 +55,8 @@ pub struct Options {
     pub history_us: Option<f64>,
     /// A packet run is refused if it has more hops than this; by default, 10^11.
     pub max_hops: Option<f64>,
+    /// Whether a packet run skips its steady periods.
+    pub fast_forward: bool,
     /// Is told how packet runs and sweeps are getting on, and may cancel any question.
     pub progress: Option<Arc<dyn Progress>>,
     /// Tables of targets, which are joined to the cases.
@@ -87,6 +89,7 @@ impl Options {
             ports,
             history_us,
             max_hops,
+            fast_forward,
             progress: _,
             targets,
             target_size,
@@ -98,7 +101,7 @@ impl Options {
         } = self;
         !(overrides.is_empty() && targets.is_empty() && columns.is_empty())
             || (*engine, *seed, *seeds) != (Engine::default(), 0, None)
-            || [explain, compare_algorithms, ports].contains(&&true)
+            || [explain, compare_algorithms, ports, fast_forward].contains(&&true)
             || models.is_some()
             || profile.is_some()
             || history_us.is_some()
@@ -416,6 +419,7 @@ fn model<'a>(catalog: &'a Catalog, profile: &'a Profile, options: &'a Options) -
         ports,
         history,
         max_hops,
+        fast_forward: options.fast_forward,
         samples_congestion: true,
         progress: options.progress.as_deref(),
     }

@@ -20,6 +20,9 @@ use crate::{Engine, Options, SizeSweep, Vary};
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Work on so many threads; the answer is the same on any number [default: one for each core]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), display_order = 900)]
+    pub threads: Option<u16>,
 }
 
 #[derive(Subcommand)]
@@ -475,6 +478,9 @@ pub struct EngineFlags {
     /// Packets: allow a run of up to this many hops [default: 1e11]
     #[arg(long, value_name = "N")]
     max_hops: Option<f64>,
+    /// Packets: skip the periods in which every transfer keeps its rate
+    #[arg(long)]
+    fast_forward: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -576,7 +582,7 @@ impl EngineFlags {
             EngineName::Slice => Engine::Slice,
             EngineName::Packet => Engine::Packet,
         };
-        let Self { explain, seed, seeds, ports, history, max_hops, .. } = *self;
+        let Self { explain, seed, seeds, ports, history, max_hops, fast_forward, .. } = *self;
         Options {
             engine,
             explain,
@@ -585,6 +591,7 @@ impl EngineFlags {
             ports,
             history_us: history,
             max_hops,
+            fast_forward,
             ..self.common.options()
         }
     }

@@ -1,18 +1,21 @@
 //! The command line: arguments, output and exit status. It is no part of the promised Rust interface.
 
 mod arguments;
+mod bar;
 mod verbs;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Arc, OnceLock};
 
 use clap::{CommandFactory, Parser};
-use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::ErrorKind;
 use crate::api::requests::{BAD_INPUT, Notice, RUN_FAILED, Request, repeatable_command};
-use crate::{ErrorKind, Progress};
 use arguments::Cli;
+use bar::Bar;
+
+/// As much as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
 
 fn parse(arguments: &[OsString]) -> std::result::Result<Cli, clap::Error> {
     Cli::try_parse_from([&"railcast".into()].into_iter().chain(arguments))
@@ -36,21 +39,6 @@ pub fn flags() -> Vec<String> {
     of(&Cli::command(), "")
 }
 
-/// A progress bar on standard error, if that is a terminal.
-struct Bar(OnceLock<ProgressBar>);
-
-impl Progress for Bar {
-    fn add_work(&self, amount: f64) {
-        let style = ProgressStyle::with_template("simulating {wide_bar} {percent}% {elapsed}")
-            .expect("it is a template");
-        self.0.get_or_init(|| ProgressBar::new(0).with_style(style)).inc_length(amount as u64);
-    }
-
-    fn advance(&self, amount: f64) {
-        self.0.get().filter(|_| amount > 0.0).inspect(|bar| bar.inc(amount as u64));
-    }
-}
-
 /// Writes to standard error. A log keeps a message on one line, where it can be searched for.
 fn tell(message: &str) {
     let mut stream = io::stderr();
@@ -59,11 +47,11 @@ fn tell(message: &str) {
     let _ = writeln!(stream, "{text}");
 }
 
-fn tell_notice(notice: Notice) {
+fn tell_notice(bar: &Bar, notice: Notice) {
     match notice {
-        Notice::Warning(warning) => tell(&format!("warning: {warning}")),
-        Notice::Note(note) => tell(&format!("note: {note}")),
-        Notice::Step(step) => tell(step),
+        Notice::Warning(warning) => bar.tell(&format!("warning: {warning}")),
+        Notice::Note(note) => bar.tell(&format!("note: {note}")),
+        Notice::Step(step) => bar.tell(step),
     }
 }
 
@@ -76,16 +64,25 @@ pub fn main(program: Vec<String>, arguments: &[OsString]) -> u8 {
             return if help_or_error.use_stderr() { BAD_INPUT } else { 0 };
         }
     };
-    let bar = Arc::new(Bar(OnceLock::new()));
+    let threads = rayon::ThreadPoolBuilder::new()
+        .num_threads(cli.threads.map_or(0, usize::from))
+        .stack_size(STACK_BYTES);
+    let Ok(pool) = threads
+        .build()
+        .inspect_err(|error| tell(&format!("error: cannot start its threads: {error}")))
+    else {
+        return RUN_FAILED;
+    };
+    let bar = Bar::new();
+    let teller = bar.clone();
     let outputs = cli.command.outputs();
     let request = Request {
         outputs: outputs.files(),
         command: repeatable_command(arguments),
         progress: bar.clone(),
-        tell: Box::new(tell_notice),
+        tell: Box::new(move |notice| tell_notice(&teller, notice)),
     };
-    let answer = verbs::answer(cli.command, &request, program);
-    bar.0.get().inspect(|bar| bar.finish_and_clear());
+    let answer = bar.follow(|| pool.install(|| verbs::answer(cli.command, &request, program)));
     let answer = match answer {
         Ok(answer) => answer,
         Err(error) => {

@@ -25,6 +25,7 @@ mod output;
 mod overwriting;
 mod planner;
 mod promises;
+mod quick;
 mod random;
 mod range;
 mod reference_site;

@@ -48,7 +48,7 @@ fn run_on(
         let qp = network.connect(QueuePair { from, to, plane: 0, number }, JobId(0), 0).unwrap();
         network.post(qp, size, 0, Picos::ZERO).unwrap();
     }
-    while network.next_delivery_unless(Picos::NEVER, || false).unwrap().is_some() {}
+    while network.next_delivery(Picos::NEVER).is_some() {}
     network.audit().unwrap();
     let mut finishes_us =
         Vec::from_iter(network.send_queues.iter().map(|own| own.sender.counts.finished.micros()));

@@ -42,6 +42,8 @@ struct EngineOptions {
     ports: bool,
     history_us: Option<f64>,
     max_hops: Option<f64>,
+    #[serde(default)]
+    fast_forward: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,8 +93,16 @@ impl ShardPlan {
     }
 
     fn scenario(&self) -> Result<Scenario> {
-        let EngineOptions { engine, seed, seeds, explain, ports, history_us, max_hops } =
-            self.question.run;
+        let EngineOptions {
+            engine,
+            seed,
+            seeds,
+            explain,
+            ports,
+            history_us,
+            max_hops,
+            fast_forward,
+        } = self.question.run;
         Scenario::of(
             self.question.inputs.clone(),
             Options {
@@ -103,6 +113,7 @@ impl ShardPlan {
                 ports,
                 history_us,
                 max_hops,
+                fast_forward,
                 ..Options::default()
             },
         )
@@ -187,12 +198,22 @@ pub fn merge_shards(folder: &Path) -> Result<Sweep> {
 impl Scenario {
     /// As [`Self::sweep`], by a Slurm job array. It waits for the job. Shards that are in the folder already are kept.
     pub fn sweep_on_slurm(&self, vary: &Vary, slurm: &Slurm, tell: &dyn Fn(&str)) -> Result<Sweep> {
-        let Options { engine, seed, seeds, explain, ports, history_us, max_hops, .. } =
-            self.options;
+        let Options {
+            engine, seed, seeds, explain, ports, history_us, max_hops, fast_forward, ..
+        } = self.options;
         let question = SweepQuestion {
             inputs: self.inputs.clone(),
             vary: vary.clone(),
-            run: EngineOptions { engine, seed, seeds, explain, ports, history_us, max_hops },
+            run: EngineOptions {
+                engine,
+                seed,
+                seeds,
+                explain,
+                ports,
+                history_us,
+                max_hops,
+                fast_forward,
+            },
         };
         let count = self.grid(vary)?.count();
         let folder = &slurm.folder;

@@ -6,6 +6,7 @@ use super::given::{given_runs, has_setting};
 use super::suspects::{Form, Suspect, suspects};
 use super::{Cause, DiagnosedRun, Effect, NextTest};
 use crate::ask::baseline::Likeness;
+use crate::base::progress::Uncounted;
 use crate::base::units::Bytes;
 use crate::model::cause::CauseKind;
 use crate::model::profile::{LARGE_SIZE, RANGE_Z};
@@ -109,7 +110,9 @@ impl CauseSearch<'_> {
     }
 
     fn predict(&self, samples: &[SampledRun], form: &Form) -> Option<Vec<Vec<f64>>> {
-        let model = self.model_for(form);
+        let uncounted = self.model.progress.map(Uncounted);
+        let model =
+            Model { progress: uncounted.as_ref().map(|own| own as _), ..self.model_for(form) };
         let figures = |sample: &SampledRun| {
             let rows = model
                 .what_if(self.design, sample.run.case, &form.keys, sample.sizes.as_deref())
@@ -149,6 +152,8 @@ impl CauseSearch<'_> {
         let is_sampled = samples.iter().any(|sample| predict::is_tried_by_sample(sample.run.case));
         let suspects = suspects(widest, is_sampled);
         let healthy = self.predict(&samples, &as_designed).unwrap_or_default();
+        let forms: usize = suspects.iter().map(|suspect| suspect.forms.len()).sum();
+        self.model.progress.inspect(|progress| progress.add_work(forms as f64));
         let mut candidates: Vec<WeighedSuspect> = suspects
             .par_iter()
             .with_max_len(1)
@@ -257,7 +262,9 @@ impl CauseSearch<'_> {
         let (staging_sigma, least_loss) =
             if suspect.cause == CauseKind::GdrOff { (STAGING_EFFECT, 1e-3) } else { (0.0, ALIKE) };
         let weigh = |form: &Form| {
-            let predicted = self.predict(samples, form)?;
+            let predicted = self.predict(samples, form);
+            self.model.progress.inspect(|progress| progress.advance(1.0));
+            let predicted = predicted?;
             let slows = |(sample, (own, healthy)): (&SampledRun, (&Vec<f64>, &Vec<f64>))| {
                 sample.run.is_slow && own[0] < healthy[0] * (1.0 - least_loss)
             };

@@ -18,7 +18,7 @@ pub use steps::{DEFAULT_SLOWDOWN, search_steps};
 
 use crate::ask::step::{Detail, Step};
 use crate::base::error::Result;
-use crate::base::progress::Progress;
+use crate::base::progress::{Progress, Uncounted};
 use crate::sim::predict::{self, Model, Prediction};
 use grid::PointSetting;
 
@@ -73,21 +73,6 @@ pub struct Shift {
     pub to: String,
 }
 
-/// A sweep counts its points, so a point's own work only says that it is still alive.
-struct WithinPoint<'a>(&'a dyn Progress);
-
-impl Progress for WithinPoint<'_> {
-    fn add_work(&self, _: f64) {}
-
-    fn advance(&self, _: f64) {
-        self.0.advance(0.0);
-    }
-
-    fn is_cancelled(&self) -> bool {
-        self.0.is_cancelled()
-    }
-}
-
 impl Point {
     /// Each case's last row, with its change.
     pub(crate) fn last_rows(&self) -> impl Iterator<Item = (&Prediction, Option<f64>)> {
@@ -139,7 +124,7 @@ impl SweepGrid<'_> {
         run: impl Fn(usize, Model) -> T + Sync,
     ) -> Result<Vec<T>> {
         model.progress.inspect(|progress| progress.add_work(points.len() as f64));
-        let within = model.progress.map(WithinPoint);
+        let within = model.progress.map(Uncounted);
         let inner = Model { progress: within.as_ref().map(|own| own as &dyn Progress), ..model };
         let one = |index: usize| {
             let done = run(index, inner);
@@ -155,7 +140,7 @@ impl SweepGrid<'_> {
     }
 
     pub fn base(&self, model: Model) -> Point {
-        let within = model.progress.map(WithinPoint);
+        let within = model.progress.map(Uncounted);
         let progress = within.as_ref().map(|own| own as &dyn Progress);
         self.point(&PointSetting::default(), Model { progress, ..model })
     }

@@ -24,12 +24,14 @@ macro_rules! arithmetic {
 
         impl Add for $type {
             type Output = Self;
+            #[inline]
             fn add(self, other: Self) -> Self {
                 Self(self.0 + other.0)
             }
         }
 
         impl AddAssign for $type {
+            #[inline]
             fn add_assign(&mut self, other: Self) {
                 self.0 += other.0;
             }
@@ -37,6 +39,7 @@ macro_rules! arithmetic {
 
         impl Mul<f64> for $type {
             type Output = Self;
+            #[inline]
             fn mul(self, factor: f64) -> Self {
                 Self(self.0 * factor)
             }
@@ -81,6 +84,7 @@ impl From<Picos> for Delay {
 }
 
 impl ByteCost {
+    #[inline]
     pub fn of(self, bytes: f64) -> Delay {
         Delay(self.0 * bytes)
     }

@@ -32,17 +32,20 @@ impl Picos {
         self.0 as f64 / 1e6
     }
 
+    #[inline]
     pub fn as_f64(self) -> f64 {
         self.0 as f64
     }
 
     /// Zero if `earlier` is in fact later.
+    #[inline]
     pub fn since(self, earlier: Self) -> Self {
         Self(self.0.saturating_sub(earlier.0))
     }
 }
 
 impl AddAssign for Picos {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
@@ -50,6 +53,7 @@ impl AddAssign for Picos {
 
 impl Add for Picos {
     type Output = Self;
+    #[inline]
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
@@ -57,6 +61,7 @@ impl Add for Picos {
 
 impl Sub for Picos {
     type Output = Self;
+    #[inline]
     fn sub(self, other: Self) -> Self {
         Self(self.0 - other.0)
     }
@@ -68,6 +73,7 @@ pub struct Bytes(pub u64);
 impl Bytes {
     pub const ZERO: Self = Self(0);
 
+    #[inline]
     pub fn rounded_up_to(self, unit: Self) -> Self {
         Self(self.0.next_multiple_of(unit.0))
     }
@@ -88,6 +94,7 @@ impl Bytes {
         Self(count << 20)
     }
 
+    #[inline]
     pub fn as_f64(self) -> f64 {
         self.0 as f64
     }
@@ -100,12 +107,14 @@ impl Bytes {
 
 impl Add for Bytes {
     type Output = Self;
+    #[inline]
     fn add(self, other: Self) -> Self {
         Self(self.0 + other.0)
     }
 }
 
 impl AddAssign for Bytes {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.0 += other.0;
     }
@@ -113,12 +122,14 @@ impl AddAssign for Bytes {
 
 impl Sub for Bytes {
     type Output = Self;
+    #[inline]
     fn sub(self, other: Self) -> Self {
         Self(self.0 - other.0)
     }
 }
 
 impl SubAssign for Bytes {
+    #[inline]
     fn sub_assign(&mut self, other: Self) {
         self.0 -= other.0;
     }
@@ -183,10 +194,12 @@ macro_rules! id {
         pub struct $name(pub $int);
 
         impl $name {
+            #[inline]
             pub fn new(index: usize) -> Self {
                 Self(index.try_into().expect("the input's limits keep it in range"))
             }
 
+            #[inline]
             pub fn index(self) -> usize {
                 self.0 as usize
             }

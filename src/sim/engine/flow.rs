@@ -9,6 +9,7 @@ use super::queue::EventQueue;
 use super::shape::{Overlap, StageShape};
 use super::{Arrivals, GaveUp, TransferEngine, Usage, UsageMeter, end_of_stall};
 use crate::base::error::Result;
+use crate::base::progress::Progress;
 use crate::base::units::{ByteCost, Picos};
 use crate::sim::bind::{Bind, Load, Path};
 use crate::sim::schedule::{Handle, Transfer, Work};
@@ -59,6 +60,8 @@ pub struct FlowEngine<'a, B> {
     /// How long the flow had run that ended last.
     latest_life: Picos,
     epoch: usize,
+    /// Is told of the transfers that start.
+    pub progress: Option<&'a dyn Progress>,
 }
 
 impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
@@ -116,6 +119,7 @@ impl<'a, B: Bind> TransferEngine<'a> for FlowEngine<'a, B> {
 
     fn start(&mut self, now: Picos, ready: &mut Vec<(Handle, Work<'a>)>) -> Result<()> {
         self.now = self.now.max(now);
+        self.progress.inspect(|progress| progress.advance(ready.len() as f64));
         let mut transfers = std::mem::take(&mut self.interrupted);
         for (handle, work) in ready.drain(..) {
             transfers.push(Pending { handle, work, started: self.now, share_left: 1.0 });
@@ -160,6 +164,7 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             now: Picos::ZERO,
             latest_life: Picos::ZERO,
             epoch: 0,
+            progress: None,
         }
     }
 

@@ -72,7 +72,10 @@ enum Limit {
 pub struct MaxMinSolver {
     flows: Vec<SharedFlow>,
     spare_flows: Vec<FlowId>,
+    /// Only those that have been used, since a shortcut uses few of a large cluster's.
     resources: Vec<SharedResource>,
+    /// By id: one more than its place among those, or 0.
+    places: Vec<u32>,
     added: Vec<FlowId>,
     relieved: Vec<u32>,
     region: u32,
@@ -85,7 +88,7 @@ pub struct MaxMinSolver {
 
 impl MaxMinSolver {
     pub fn new(resources: usize) -> Self {
-        Self { resources: vec![SharedResource::default(); resources], ..Self::default() }
+        Self { places: vec![0; resources], ..Self::default() }
     }
 
     /// Adds a flow that never goes faster than `cap`, and counts as `weight` flows. It has no rate
@@ -104,10 +107,15 @@ impl MaxMinSolver {
         flow.cap = cap / weight;
         flow.rate = 0.0;
         for load in loads {
-            let users = &mut self.resources[load.resource.index()].users;
+            let place = &mut self.places[load.resource.index()];
+            if *place == 0 {
+                self.resources.push(SharedResource::default());
+                *place = self.resources.len() as u32;
+            }
+            let users = &mut self.resources[*place as usize - 1].users;
             users.push((id, flow.uses.len() as u32));
             flow.uses.push(ResourceUse {
-                resource: load.resource.0,
+                resource: *place - 1,
                 position: users.len() as u32 - 1,
                 cost: load.cost.0 * weight,
             });

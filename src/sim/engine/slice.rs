@@ -3,6 +3,8 @@
 //! Alone it is the slice engine: slow, and what the flow engine is held to. With a [`NicTransport`]
 //! for what passes between NICs, it is the hosts' side of the packet engine.
 
+use std::collections::VecDeque;
+
 use super::fluid::Fluid;
 use super::queue::EventQueue;
 use super::turns::Turns;
@@ -14,8 +16,16 @@ use crate::sim::schedule::{Handle, Signal, Stepper, Transfer, TransferId, Work};
 
 /// Takes slices from NIC to NIC, and delivers each transfer's in order.
 pub trait NicTransport {
-    fn open(&mut self, id: TransferId, transfer: &Transfer, wire: &Wire) -> Result<()>;
-    fn send(&mut self, id: TransferId, now: Picos) -> Result<()>;
+    /// A host acts on a slice no sooner than `latency` after its delivery.
+    fn open(
+        &mut self,
+        id: TransferId,
+        transfer: &Transfer,
+        wire: &Wire,
+        latency: Picos,
+    ) -> Result<()>;
+    fn send(&mut self, id: TransferId, now: Picos);
+    /// One on which a host might act by that time. Hosts may have run on past it, by less than its latency.
     fn next_delivery(&mut self, by: Picos) -> Result<Option<(Picos, TransferId)>>;
 }
 
@@ -23,11 +33,11 @@ pub trait NicTransport {
 pub struct NoTransport;
 
 impl NicTransport for NoTransport {
-    fn open(&mut self, _: TransferId, _: &Transfer, _: &Wire) -> Result<()> {
+    fn open(&mut self, _: TransferId, _: &Transfer, _: &Wire, _: Picos) -> Result<()> {
         unreachable!("only the packet engine asks for wires")
     }
 
-    fn send(&mut self, _: TransferId, _: Picos) -> Result<()> {
+    fn send(&mut self, _: TransferId, _: Picos) {
         unreachable!("only the packet engine asks for wires")
     }
 
@@ -86,19 +96,24 @@ struct Connection {
     received: u32,
     carried: u32,
     arrived: u32,
+    /// From `arrived` on: when the hosts were done with each slice.
+    handled: VecDeque<Picos>,
+    last_arrival: Picos,
 }
 
 pub struct SliceEngine<'a, B, T = NoTransport> {
     binder: &'a B,
     pub(super) transport: T,
-    stepper: Stepper,
+    pub(super) stepper: Stepper,
     connections: Vec<Connection>,
     service: Service,
     events: EventQueue<SliceEvent>,
     usage: UsageMeter,
-    now: Picos,
+    pub(super) now: Picos,
     gave_up: Option<GaveUp>,
-    epoch: usize,
+    pub(super) epoch: usize,
+    /// Of slices, so far.
+    pub(super) arrivals: u64,
 }
 
 impl<'a, B: Bind> SliceEngine<'a, B> {
@@ -185,6 +200,7 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             now: Picos::ZERO,
             gave_up: None,
             epoch: 0,
+            arrivals: 0,
         }
     }
 
@@ -196,7 +212,7 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             let delivery = self.transport.next_delivery(next.unwrap_or(Picos::NEVER))?;
             let Some((time, id)) = delivery else { return Ok(next) };
             self.connections[id.index()].carried += 1;
-            self.arrive_if_whole(id, time.max(self.now));
+            self.arrive_if_whole(id, time);
         }
     }
 
@@ -212,6 +228,7 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             let weight = self.binder.weight(self.stepper.handle(id).operation);
             *connection = Connection {
                 path,
+                handled: std::mem::take(&mut connection.handled),
                 slice_bytes: transfer.slice_bytes(),
                 weight,
                 ..Connection::default()
@@ -227,7 +244,9 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             &mut connection.path,
         )?;
         match &connection.path.wire {
-            Some(wire) if slice == 0 => self.transport.open(id, transfer, wire),
+            Some(wire) if slice == 0 => {
+                self.transport.open(id, transfer, wire, connection.path.latency.rounded())
+            }
             _ => Ok(()),
         }
     }
@@ -264,7 +283,10 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             }
         }
         self.launch_if_free(id)?;
-        self.arrive_if_whole(id, self.now);
+        let Connection { forwarded, received, arrived, handled, .. } =
+            &mut self.connections[id.index()];
+        handled.resize((*forwarded.min(received) - *arrived) as usize, self.now);
+        self.arrive_if_whole(id, Picos::ZERO);
         Ok(())
     }
 
@@ -295,7 +317,7 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         connection.launched += 1;
         let receiver_was_idle = connection.received + 1 == connection.launched;
         match connection.path.wire {
-            Some(_) => self.transport.send(id, self.now)?,
+            Some(_) => self.transport.send(id, self.now),
             None => connection.carried += 1,
         }
         if let Some(FirstPass::WhenForwarded) = self.connections[id.index()].path.first_pass {
@@ -305,15 +327,48 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
         if receiver_was_idle { self.start_phase(id, SliceStep::Receive) } else { Ok(()) }
     }
 
-    fn arrive_if_whole(&mut self, id: TransferId, now: Picos) {
+    /// `delivered` is the time of a delivery that was made just now.
+    fn arrive_if_whole(&mut self, id: TransferId, delivered: Picos) {
         let connection = &mut self.connections[id.index()];
-        while connection.arrived
-            < connection.forwarded.min(connection.received).min(connection.carried)
+        while connection.arrived < connection.carried
+            && let Some(handled) = connection.handled.pop_front()
         {
             connection.arrived += 1;
-            if let Some(sent) = end_of_stall(connection.path.stall, now, &mut self.gave_up) {
+            connection.last_arrival = handled.max(delivered);
+            self.arrivals += 1;
+            if let Some(sent) =
+                end_of_stall(connection.path.stall, connection.last_arrival, &mut self.gave_up)
+            {
                 self.events.push(sent + connection.path.latency.rounded(), SliceEvent::Arrive(id));
             }
         }
+    }
+
+    /// How many of a transfer's slices have arrived, and when the last did.
+    pub(super) fn progress(&self, id: TransferId) -> (u32, Picos) {
+        self.connections
+            .get(id.index())
+            .map_or((0, Picos::ZERO), |own| (own.arrived, own.last_arrival))
+    }
+
+    /// Takes so many slices off each transfer, as if they had been sent. Returns how long they
+    /// would have kept the busiest resource; if that is over `most`, it does nothing.
+    pub(super) fn skip(&mut self, slices: &[(TransferId, u32)], most: Picos) -> Option<Picos> {
+        let mut usage = UsageMeter::new(self.usage.0.len());
+        for &(id, count) in slices {
+            let Connection { path, slice_bytes, .. } = &self.connections[id.index()];
+            usage.record(
+                [&path.write, &path.forward, &path.receive].into_iter().flatten(),
+                slice_bytes * f64::from(count),
+            );
+        }
+        let busiest = Picos(usage.0.iter().map(|own| own.busy.0).fold(0.0, f64::max).ceil() as u64);
+        (busiest <= most).then_some(())?;
+        for (all, own) in self.usage.0.iter_mut().zip(usage.0) {
+            all.payload_bytes += own.payload_bytes;
+            all.busy += own.busy;
+        }
+        slices.iter().for_each(|&(id, count)| self.stepper.skip(id, count));
+        Some(busiest)
     }
 }

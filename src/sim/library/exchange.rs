@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::steps::MakeTransfer;
 use crate::base::units::{Bytes, Rank};
 use crate::model::operation::Op;
-use crate::sim::schedule::{Round, Rounds, Transfer};
+use crate::sim::schedule::{Blocks, End, Round, Rounds, Transfer};
 
 pub struct Exchange {
     pub op: Op,
@@ -49,5 +49,51 @@ impl Rounds for Exchange {
         let receives = self.peers(rank, false).filter_map(|from| piece(from, rank)).count() as u32;
         // Later loops are never larger, so a rank with nothing to do has finished.
         (receives > 0 || sends.len() > before).then_some(Round { number: first, receives })
+    }
+}
+
+/// A rank's messages to at most so many other servers, evenly spaced, stand for all those that it sends away.
+const MAX_PEER_SERVERS: usize = 32;
+
+/// An even alltoall among a few servers that stand for all. Each sends to one of those what it
+/// would send to a real peer, and loads the fabric as it would on the way there.
+pub struct SampledExchange {
+    pub whole: Exchange,
+    /// Two or more, of `width` ranks each.
+    pub servers: Vec<usize>,
+    pub width: usize,
+}
+
+impl Rounds for SampledExchange {
+    fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round> {
+        let Self { whole, servers, width } = self;
+        let bytes = (whole.bytes)(0, 1).share(first.into(), whole.loops.into());
+        (first < whole.loops && bytes.0 > 0).then_some(())?;
+        let real = |place: usize| servers[place / width] * width + place % width;
+        let (own, all) = (rank.index() / width, whole.ranks / width);
+        let peers = (all - 1).min(MAX_PEER_SERVERS);
+        let before = sends.len();
+        let mut send = |to: usize, receiver: usize, bytes: Bytes| {
+            let send = (whole.make_transfer)(real(rank.index()), real(to), bytes);
+            let blocks = Blocks::Redirected { receiver: Rank::new(receiver) };
+            sends.push(Transfer {
+                from: End::Gpu(rank),
+                to: End::Gpu(Rank::new(to)),
+                blocks,
+                ..send
+            });
+        };
+        (own * width..(own + 1) * width)
+            .filter(|&to| to != rank.index())
+            .for_each(|to| send(to, real(to), bytes));
+        let for_each_peer = Bytes((bytes.0 * (all as u64 - 1)).div_ceil(peers as u64));
+        for peer in 0..peers {
+            let stand_in = (own + 1 + peer % (servers.len() - 1)) % servers.len();
+            let server = (servers[own] + 1 + (2 * peer + 1) * (all - 1) / (2 * peers)) % all;
+            (0..*width).for_each(|local| {
+                send(stand_in * width + local, server * width + local, for_each_peer)
+            });
+        }
+        Some(Round { number: first, receives: (sends.len() - before) as u32 })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::pattern::Pattern;
 use super::plain::{self, PathChoice, PlainRanks};
 use super::steps::{Portions, Program, Steps};
-use super::{Note, Planner, check_pairs};
+use super::{Note, PartialSchedule, Planner, Shortcut, check_pairs};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::algorithm::Algorithm;
@@ -182,17 +182,39 @@ impl Hccl {
         }
     }
 
-    /// One stage for each port that a track uses.
-    fn stages(&self, size: Bytes, track: DataShare) -> impl Iterator<Item = Vec<Stage>> {
-        let plain_ranks = &self.plain_ranks;
+    fn loops(&self, size: Bytes, track: DataShare) -> u32 {
         let share =
             track.split.map_or(1.0, |(share, is_mesh)| if is_mesh { share } else { 1.0 - share });
         // A track has its share of the scratch buffer, as it has of the data.
-        let loops = size
-            .0
+        size.0
             .div_ceil(self.scratch.0)
-            .max(((size.as_f64() * share) as u64).div_ceil(self.longest_loop.0))
-            as u32;
+            .max(((size.as_f64() * share) as u64).div_ceil(self.longest_loop.0)) as u32
+    }
+
+    /// With the algorithm for a call of `tuned`, and only the `servers` that stand for all, if those are given.
+    fn schedule(&self, tuned: Bytes, size: Bytes, servers: Option<&[usize]>) -> Schedule {
+        let (algorithm, tracks) = self.choose(tuned);
+        let streams = self.plain_ranks.streams(
+            size,
+            tracks.iter().flat_map(|&track| self.stages(size, track, servers)).collect(),
+        );
+        Schedule {
+            algorithm,
+            streams,
+            mesh_share: tracks[0].split.map(|(share, _)| share),
+            ..Schedule::default()
+        }
+    }
+
+    /// One stage for each port that a track uses.
+    fn stages(
+        &self,
+        size: Bytes,
+        track: DataShare,
+        servers: Option<&[usize]>,
+    ) -> impl Iterator<Item = Vec<Stage>> {
+        let plain_ranks = &self.plain_ranks;
+        let loops = self.loops(size, track);
         let ports = if track.path == PathChoice::Fabric || self.per_server < plain_ranks.ranks {
             self.ports.max(1)
         } else {
@@ -207,6 +229,7 @@ impl Hccl {
                     move |bytes| by_port(track.portion(bytes)),
                     loops,
                     make_transfer,
+                    servers,
                 )];
             }
             let program = Program::new(
@@ -233,16 +256,23 @@ impl Hccl {
 
 impl Planner for Hccl {
     fn plan(&self, size: Bytes) -> Schedule {
-        let (algorithm, tracks) = self.choose(size);
-        let streams = self
-            .plain_ranks
-            .streams(size, tracks.iter().flat_map(|&track| self.stages(size, track)).collect());
-        Schedule {
-            algorithm,
-            streams,
-            mesh_share: tracks[0].split.map(|(share, _)| share),
-            ..Schedule::default()
-        }
+        self.schedule(size, size, None)
+    }
+
+    /// Its loops are all alike, so a few stand for the rest.
+    fn plan_part(&self, shortcut: Shortcut, size: Bytes) -> Option<PartialSchedule> {
+        let Shortcut::Sample { rounds, .. } = shortcut else { return None };
+        let all =
+            self.choose(size).1.iter().map(|&track| self.loops(size, track) as usize).max()?;
+        let rounds = (rounds < all && self.plain_ranks.division.is_even()).then_some([rounds, all]);
+        let kept = rounds.map_or(size, |[kept, all]| Bytes(size.0 / all as u64 * kept as u64));
+        let (servers, ranks): (Option<Vec<usize>>, _) = self.plain_ranks.sample(shortcut).unzip();
+        Some(PartialSchedule {
+            schedule: self.schedule(size, kept, servers.as_deref()),
+            ranks,
+            rounds,
+            omitted_hops: Vec::new(),
+        })
     }
 
     fn notes(&self) -> &[Note] {

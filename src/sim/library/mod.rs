@@ -7,6 +7,7 @@ mod nccl;
 mod pattern;
 mod plain;
 mod raw;
+mod sample;
 mod steps;
 mod textbook;
 
@@ -52,10 +53,10 @@ trait Planner: Send + Sync {
 /// Which part of a large call is to stand for the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortcut {
-    /// The cluster repeats itself every so many nodes.
-    Symmetry { nodes: usize },
-    /// Some of each kind of node stand for the rest, and at most so many rounds for all.
-    Sample { rounds: usize },
+    /// The cluster repeats itself every so many nodes, and so many copies of them are on the same switches.
+    Symmetry { nodes: usize, sharing_switches: usize },
+    /// Some of each kind of node, with about so many ranks, stand for the rest, and at most so many rounds for all.
+    Sample { rounds: usize, ranks: usize },
 }
 
 /// A part of a call's schedule, and what was left out of it.
@@ -67,11 +68,11 @@ pub struct PartialSchedule {
     pub ranks: Option<Vec<usize>>,
     /// If it has only some of the rounds: how many, and how many there are.
     pub rounds: Option<[usize; 2]>,
-    /// By stream, if its trees are pruned.
+    /// By stream, if its trees or rings are pruned.
     pub omitted_hops: Vec<OmittedHops>,
 }
 
-/// Visits the network hops that a pruned tree leaves out.
+/// Visits the network hops that a pruned tree or ring leaves out.
 pub type OmittedHops = Arc<dyn Fn(&mut dyn FnMut(&Transfer)) + Send + Sync>;
 
 /// Something that the user should know about a plan.

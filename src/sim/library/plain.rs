@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Note;
-use super::exchange::Exchange;
+use super::exchange::{Exchange, SampledExchange};
 use super::steps::MakeTransfer;
+use super::{Note, Shortcut, sample};
 use crate::base::error::{Error, Result, choose, excerpt};
 use crate::base::units::{Bytes, GpuId, NicId, Rank};
 use crate::model::cluster::{Cluster, Distance, Host};
@@ -52,6 +52,8 @@ pub struct PlainRanks {
     pub message: Option<Bytes>,
     averages: bool,
     places: Arc<[PlainRank]>,
+    /// By server, or NVLink domain.
+    pub conditions: Arc<[u64]>,
 }
 
 impl Exits {
@@ -126,6 +128,11 @@ impl PlainRanks {
             message: library.plain.message,
             averages: case.operator == Operator::Average,
             places: places.collect(),
+            conditions: group
+                .ranks()
+                .chunk_by(|a, b| cluster.domain(a.0) == cluster.domain(b.0))
+                .map(|own| sample::condition(own, cluster))
+                .collect(),
         };
         if plain_ranks.ports() == 0
             && plain_ranks.places.iter().any(|place| place.domain != plain_ranks.places[0].domain)
@@ -206,19 +213,42 @@ impl PlainRanks {
         Arc::new(move |from, to, bytes| plain_ranks.transfer(from, to, bytes, choice, port))
     }
 
-    /// The stage that carries `portion` of each message of a call.
+    /// The servers that stand for all those of an even alltoall, and their ranks.
+    pub fn sample(&self, shortcut: Shortcut) -> Option<(Vec<usize>, Vec<usize>)> {
+        let Shortcut::Sample { ranks, .. } = shortcut else { return None };
+        let width = self.per_server();
+        (self.op.is_exchange()
+            && self.division.is_even()
+            && width * self.conditions.len() == self.ranks)
+            .then_some(())?;
+        let servers = sample::nodes(&self.conditions, width, ranks)?;
+        let ranks =
+            servers.iter().flat_map(|server| server * width..(server + 1) * width).collect();
+        Some((servers, ranks))
+    }
+
+    /// The stage that carries `portion` of each message of a call; or of those from some `servers` that stand for all.
     pub fn exchange(
         &self,
         size: Bytes,
         portion: impl Fn(Bytes) -> Bytes + Send + Sync + 'static,
         loops: u32,
         make_transfer: MakeTransfer,
+        servers: Option<&[usize]>,
     ) -> Stage {
         let Self { op, ranks, division, .. } = self.clone();
         let bytes = Arc::new(move |from, to| {
             portion(if op.is_divided() { division.block(size, ranks, from, to) } else { size })
         });
-        Stage::Rounds(Arc::new(Exchange { op, ranks, bytes, loops, make_transfer }))
+        let whole = Exchange { op, ranks, bytes, loops, make_transfer };
+        Stage::Rounds(match servers {
+            Some(servers) => Arc::new(SampledExchange {
+                whole,
+                servers: servers.into(),
+                width: self.per_server(),
+            }),
+            None => Arc::new(whole),
+        })
     }
 
     /// One stream for each list of stages. With no AVG of its own, a library sums and then divides.

@@ -6,7 +6,7 @@ use super::forest::{self, After};
 use super::pattern::Pattern;
 use super::plain::{self, PathChoice, PlainRanks};
 use super::steps::{Portions, Program, Steps};
-use super::{Note, Planner, check_pairs};
+use super::{Note, PartialSchedule, Planner, Shortcut, check_pairs};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::algorithm::Algorithm::{
@@ -151,12 +151,17 @@ impl Textbook {
         Stage::Pipeline(hops)
     }
 
-    fn stages(&self, size: Bytes) -> Vec<Stage> {
+    fn schedule(&self, size: Bytes, servers: Option<&[usize]>) -> Schedule {
+        let streams = self.plain_ranks.streams(size, vec![self.stages(size, servers)]);
+        Schedule { algorithm: self.algorithm, streams, ..Schedule::default() }
+    }
+
+    fn stages(&self, size: Bytes, servers: Option<&[usize]>) -> Vec<Stage> {
         let plain_ranks = &self.plain_ranks;
         let make_transfer = self.plain_ranks.make_transfer(PathChoice::Nearest, 0);
         let pattern = match (self.algorithm, plain_ranks.op) {
             (_, op) if op.is_point_to_point() => {
-                return vec![plain_ranks.exchange(size, |bytes| bytes, 1, make_transfer)];
+                return vec![plain_ranks.exchange(size, |bytes| bytes, 1, make_transfer, servers)];
             }
             (TextbookRing, Op::Broadcast | Op::Reduce) => return vec![self.tree(size, 1)],
             (TextbookTree, _) => return vec![self.tree(size, 2)],
@@ -176,8 +181,16 @@ impl Textbook {
 
 impl Planner for Textbook {
     fn plan(&self, size: Bytes) -> Schedule {
-        let streams = self.plain_ranks.streams(size, vec![self.stages(size)]);
-        Schedule { algorithm: self.algorithm, streams, ..Schedule::default() }
+        self.schedule(size, None)
+    }
+
+    fn plan_part(&self, shortcut: Shortcut, size: Bytes) -> Option<PartialSchedule> {
+        let (servers, ranks) = self.plain_ranks.sample(shortcut)?;
+        Some(PartialSchedule {
+            schedule: self.schedule(size, Some(&servers)),
+            ranks: Some(ranks),
+            ..PartialSchedule::default()
+        })
     }
 
     fn notes(&self) -> &[Note] {

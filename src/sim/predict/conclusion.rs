@@ -19,6 +19,8 @@ const CLAMPED: &str = "the shortcut's estimate was above the ceiling, so the res
 /// The whole simulation's busbw over a shortcut's, at its ends, where links are down and routing
 /// does not even that out. `docs/performance.md` has the trials.
 const BAND_OF_UNEVEN_DAMAGE: Band = [0.78, 1.08];
+/// The same on a whole fabric that hashes.
+const BAND_OF_HASHED_SAMPLE: Band = [0.9, 1.05];
 
 /// Independent errors add as squares, in logarithms.
 fn with_error([low, high]: Band, other: Band) -> Band {
@@ -73,6 +75,8 @@ impl Simulation<'_> {
             router.pools_damage && (case.op.is_exchange() || bottleneck.is_of_fabric());
         if !run.approximations.is_empty() && feels_damage && !router.evens_out_damage() {
             band = with_error(band, BAND_OF_UNEVEN_DAMAGE);
+        } else if case.op.is_exchange() && !run.approximations.is_empty() && !router.is_pooled() {
+            band = with_error(band, BAND_OF_HASHED_SAMPLE);
         }
         let [low, high] = band.map(|end| busbw_gbs * end);
         let high =

@@ -95,7 +95,7 @@ impl<'a> Graph<'a> {
     fn times(&self) -> [f64; 3] {
         let [flows, slices] = self.outcomes();
         let packets = self.with_binder(FabricModel::Packets, |planned, binder| {
-            let settings = PacketSettings { ports: false, history: None, progress: None };
+            let settings = PacketSettings::default();
             run::drive(
                 planned,
                 binder,

@@ -1,4 +1,4 @@
-//! Refuses a run that is too large for its engine, before the memory for it is taken.
+//! Refuses a run that is too large for its engine, before the memory for it is taken, and warns of a long one.
 
 use super::jobs::SoloRun;
 use super::simulation::{RunPlan, network_bytes};
@@ -17,8 +17,39 @@ const MAX_RANKS_IN_SLICES: usize = 1 << 15;
 const MAX_REPEATED_TRANSFERS: f64 = 1e8;
 /// What a slice costs the packet engine, in packet hops.
 const HOPS_PER_SLICE: f64 = 30.0;
+/// What one core does in a minute, roughly.
+const TRANSFERS_IN_A_MINUTE: f64 = 3e7;
+const HOPS_IN_A_MINUTE: f64 = 6e8;
+/// Libraries other than NCCL start all of an alltoall's messages at once, and each takes about this much memory.
+const BYTES_FOR_A_FLOW: f64 = 700.0;
+const MAX_RANKS_SENDING_AT_ONCE: usize = 4096;
 
 impl Simulation<'_> {
+    pub(super) fn warn_of_flows(&self, plan: &RunPlan, model: Model) {
+        let (Some(progress), RunPlan::Whole(planned)) = (model.progress, plan) else { return };
+        let minutes = planned.many_transfers().unwrap_or(0.0) / TRANSFERS_IN_A_MINUTE;
+        let gigabytes = (self.ranks_sending_at_once() as f64).powi(2) * BYTES_FOR_A_FLOW / 1e9;
+        let cost = match (minutes, gigabytes) {
+            (_, 2.0..) => format!("{gigabytes:.0} GB of memory"),
+            (1.0.., _) => format!("{minutes:.0} CPU minutes or more"),
+            _ => return,
+        };
+        let quicker = match reduce::against_sampling(&self.site, &self.cases) {
+            Some(why) => {
+                format!("It cannot be sampled, because {why}; change that, or try fewer nodes")
+            }
+            None => "Try fewer nodes".into(),
+        };
+        progress.warn(&format!("{} will take about {cost}. {quicker}", self.cases[0].case.name()));
+    }
+
+    fn ranks_sending_at_once(&self) -> usize {
+        let cases = self.cases.iter().map(|placed| placed.case);
+        let at_once =
+            cases.filter(|case| case.op.is_exchange() && !case.setup.library.kind.is_like_nccl());
+        at_once.map(|case| case.group_size()).max().unwrap_or(0)
+    }
+
     /// For each case at its size.
     pub(super) fn admit(&self, sizes: &[Bytes], model: Model) -> Result<()> {
         match model.engine {
@@ -82,7 +113,13 @@ impl Simulation<'_> {
         let because =
             reduce::against_sampling(&self.site, &self.cases).map(|why| format!(" ({why})"));
         let what = format!("an alltoall that cannot be sampled{}", because.unwrap_or_default());
-        exchanges.try_for_each(|placed| library::check_pairs(&what, placed.case.group_size()))
+        exchanges.try_for_each(|placed| library::check_pairs(&what, placed.case.group_size()))?;
+        match self.ranks_sending_at_once() > MAX_RANKS_SENDING_AT_ONCE {
+            true => Err(Error::unsupported(format!(
+                "{what}, with all its messages at once, past the limit of {MAX_RANKS_SENDING_AT_ONCE} GPUs"
+            ))),
+            false => Ok(()),
+        }
     }
 
     fn admit_slices(&self, sizes: &[Bytes]) -> Result<()> {
@@ -121,6 +158,17 @@ impl Simulation<'_> {
         });
         admit("at least", self.hops(least.sum(), 0.0))?;
         let planned = self.plan_whole(self.workload(sizes));
-        admit("about", self.hops(network_bytes(&planned), planned.slice_count()))
+        let hops = self.hops(network_bytes(&planned), planned.slice_count());
+        admit("about", hops)?;
+        if let Some(progress) =
+            model.progress.filter(|_| hops >= 2.0 * HOPS_IN_A_MINUTE && !model.fast_forward)
+        {
+            progress.warn(&format!(
+                "{} will take about {:.0} CPU minutes by packets. Try --fast-forward, a smaller size or the flow engine",
+                self.cases[0].case.name(),
+                hops / HOPS_IN_A_MINUTE
+            ));
+        }
+        Ok(())
     }
 }

@@ -12,6 +12,9 @@ mod idle_keys;
 mod jobs;
 mod limits;
 mod lone;
+#[cfg(test)]
+mod packet_tests;
+mod packets;
 mod range;
 mod result;
 mod simulation;
@@ -92,6 +95,7 @@ pub struct Model<'a> {
     pub ports: bool,
     pub history: Option<Picos>,
     pub max_hops: f64,
+    pub fast_forward: bool,
     pub progress: Option<&'a dyn Progress>,
 }
 
@@ -110,6 +114,7 @@ impl<'a> Model<'a> {
             ports: false,
             history: None,
             max_hops,
+            fast_forward: false,
             progress: None,
         }
     }
@@ -123,6 +128,11 @@ impl<'a> Model<'a> {
         if self.engine != Engine::Packet && (self.ports || self.history.is_some()) {
             return Err(Error::bad_input(
                 "only the packet engine has ports and histories; add --engine packet",
+            ));
+        }
+        if self.fast_forward && (self.engine != Engine::Packet || self.history.is_some()) {
+            return Err(Error::bad_input(
+                "--fast-forward needs --engine packet, and leaves no whole --history",
             ));
         }
         let mut concurrent_sets: Vec<Vec<usize>> = Vec::new();

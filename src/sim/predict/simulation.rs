@@ -13,10 +13,9 @@ use crate::model::catalog::Catalog;
 use crate::model::ceiling::Ceiling;
 use crate::model::cluster::Cluster;
 use crate::model::profile::Classes;
-use crate::model::routing::Headroom;
 use crate::model::scenario::{Case, Setup};
 use crate::sim::bind::{Binder, Costs, FabricModel};
-use crate::sim::engine::packet::{self, PacketEngine, PacketReport, PacketSettings};
+use crate::sim::engine::packet::{self, PacketReport};
 use crate::sim::library::{Communicator, Note, Shortcut};
 use crate::sim::reduce::{self, Approximation, Reduced};
 use crate::sim::run::{self, Outcome, PlannedWorkload};
@@ -233,17 +232,18 @@ impl<'a> Simulation<'a> {
         model: Model,
     ) -> Result<TimedRun<'b>> {
         self.admit_flows(plan)?;
+        self.warn_of_flows(plan, model);
         let RunPlan::Reduced(reduced) = plan else {
             let (binder, outcome) = self.by_best_detours(plan.planned(), model)?;
             return Ok(self.timed(plan, binder, outcome, Engine::Flow));
         };
         let binder = self.binder(&reduced.planned, reduced.fabric_model(), model);
-        let mut outcome = reduced.run(&binder, model.progress)?;
+        let mut outcome = reduced.run(&binder, model.explain, model.progress)?;
         if let Some(shortcut) = reduced.briefer()
             && let RunPlan::Reduced(briefer) = self.plan(workload, Some(shortcut))
         {
             let binder = self.binder(&briefer.planned, briefer.fabric_model(), model);
-            reduced.extend(&mut outcome, &briefer.run(&binder, model.progress)?);
+            reduced.extend(&mut outcome, &briefer.run(&binder, false, model.progress)?);
         }
         Ok(self.timed(plan, binder, outcome, Engine::Flow))
     }
@@ -280,16 +280,10 @@ impl<'a> Simulation<'a> {
                 Ok(self.timed(plan, binder, outcome, Engine::Slice))
             }
             Engine::Packet => {
-                Headroom::of(&self.site.router).admit()?;
-                if let Some(progress) = progress {
-                    progress.add_work(network_bytes(planned));
-                }
                 let binder = self.binder(planned, FabricModel::Packets, model);
-                let settings =
-                    PacketSettings { ports: model.ports, history: model.history, progress };
-                let mut engine = PacketEngine::new(&binder, &self.site.router, settings)?;
-                let outcome = run::drive(planned, &binder, &mut engine, progress)?;
-                let packets = Some(engine.report(outcome.end));
+                let (outcome, report) =
+                    self.by_packets(planned, &binder, self.packet_settings(model))?;
+                let packets = Some(report);
                 Ok(TimedRun { packets, ..self.timed(plan, binder, outcome, Engine::Packet) })
             }
         }

@@ -74,7 +74,8 @@ impl Simulation<'_> {
         };
         let router = self.site.router.in_trains(train as u32);
         let binder = self.binder(&short, FabricModel::Packets, model);
-        let settings = PacketSettings { ports: false, history: None, progress: None };
+        let settings =
+            PacketSettings { takes_turns: train as u32 > 1, ..PacketSettings::default() };
         // What only trains cannot do, such as fit in a tiny buffer, leaves the fluid's own estimate.
         let Ok(mut engine) = PacketEngine::new(&binder, &router, settings) else { return Ok(None) };
         let sampled = match run::drive(&short, &binder, &mut engine, model.progress) {

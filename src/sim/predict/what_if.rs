@@ -12,19 +12,21 @@ use crate::model::cluster::Cluster;
 use crate::model::operation::Op;
 use crate::model::scenario::{Case, Keys, Scenario, Shortcuts, keys};
 
-/// An exchange among this many ranks takes seconds once it is not symmetric.
-const MIN_RANKS_SAMPLED: usize = 256;
+/// An exchange among the first takes a tenth of a second once it is not symmetric, and any other call among the second.
+const MIN_RANKS_SAMPLED: [usize; 2] = [128, 1024];
 
 /// Whether a case is sampled when it is tried under many faults or settings.
 pub fn is_tried_by_sample(case: &Case) -> bool {
-    case.op.is_exchange() && case.ranks() >= MIN_RANKS_SAMPLED && case.shortcuts == Shortcuts::Auto
+    case.ranks() >= MIN_RANKS_SAMPLED[usize::from(!case.op.is_exchange())]
+        && case.shortcuts == Shortcuts::Auto
 }
 
 /// What to say of those among some cases, if there are any.
 pub fn note_on_trials(cases: &[&Case]) -> Option<String> {
     cases.iter().any(|case| is_tried_by_sample(case)).then(|| {
+        let [of_exchange, of_other] = MIN_RANKS_SAMPLED;
         format!(
-            "an inexact shortcut (sampled) is taken where an alltoall of {MIN_RANKS_SAMPLED} GPUs or more is tried under other faults or settings; case.shortcuts=none avoids it"
+            "an inexact shortcut (sampled) is taken where an alltoall of {of_exchange} GPUs or more, or another call of {of_other}, is tried under other faults or settings; case.shortcuts=none avoids it"
         )
     })
 }
@@ -139,10 +141,17 @@ impl WhatIf {
 impl Model<'_> {
     /// By the flow engine, with no extras.
     pub fn plain(self) -> Self {
-        Self { engine: Engine::Flow, explain: false, ports: false, history: None, ..self }
+        Self {
+            engine: Engine::Flow,
+            explain: false,
+            ports: false,
+            history: None,
+            fast_forward: false,
+            ..self
+        }
     }
 
-    /// The rows of a [`WhatIf`] that is one of many, so that a large exchange is sampled.
+    /// The rows of a [`WhatIf`] that is one of many, so that a large call is sampled.
     pub fn what_if(
         self,
         scenario: &Scenario,

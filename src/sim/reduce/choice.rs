@@ -5,12 +5,18 @@ use rustc_hash::FxHashMap;
 use crate::base::units::{NicId, NodeId};
 use crate::model::routing::Router;
 use crate::model::scenario::{Routing, Shortcuts};
-use crate::sim::library::{MAX_RANKS_IN_PAIRS, Shortcut};
+use crate::sim::library::Shortcut;
 use crate::sim::site::Site;
 use crate::sim::workload::PlacedCase;
 
 /// The rounds of the two runs from which a sampled call's time is drawn.
 pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
+/// So many GPUs stand for all: where packets are spread evenly, and where hashing needs many flows to show its collisions.
+const SAMPLED_RANKS: [usize; 2] = [16, 128];
+/// The most transfers that are run exactly: half a second's where a shortcut is within 2%, and a few seconds' where it is not.
+const MAX_EXACT_TRANSFERS: [f64; 2] = [270_000.0, 1_100_000.0];
+/// About how many transfers a rank has in the rings or trees of one call.
+const HOPS_OF_A_RANK: f64 = 32.0;
 /// Smaller calls are quick as they are.
 const MIN_RANKS_FOR_SYMMETRY: usize = 65;
 /// On more NICs than this, following each share of traffic round dead links takes too long.
@@ -29,20 +35,32 @@ pub fn pools_damage(cases: &[PlacedCase], router: &Router) -> bool {
     cases.iter().all(allows) && router.is_damaged()
 }
 
+/// The exact way, unless that costs much more than a shortcut whose error is known.
 pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
     let placed = lone_regular_case(site, cases).ok()?;
     let case = placed.case;
+    let router = &site.router;
+    let can_be_symmetric = case.op.is_exchange()
+        && case.ranks() >= MIN_RANKS_FOR_SYMMETRY
+        && case.setup.library.kind.is_like_nccl();
+    let symmetry = can_be_symmetric.then(|| symmetry(site, &placed.nodes)).flatten();
+    let ranks = case.ranks() as f64;
+    let transfers = match symmetry {
+        Some(Shortcut::Symmetry { nodes, .. }) => ranks * (nodes * case.gpus.len()) as f64,
+        _ if case.op.is_exchange() => ranks * ranks,
+        _ => ranks * HOPS_OF_A_RANK,
+    };
+    let is_rough = case.op.is_exchange() && !router.is_pooled()
+        || router.is_damaged() && !router.evens_out_damage();
+    let is_affordable = transfers <= MAX_EXACT_TRANSFERS[usize::from(is_rough)];
+    let sample = against_sampling(site, cases).is_none().then_some(Shortcut::Sample {
+        rounds: SAMPLED_ROUNDS[1],
+        ranks: SAMPLED_RANKS[usize::from(!router.is_pooled())],
+    });
     match case.shortcuts {
-        Shortcuts::Auto if case.ranks() <= MAX_RANKS_IN_PAIRS => {
-            if !case.op.is_exchange() || case.ranks() < MIN_RANKS_FOR_SYMMETRY {
-                return None;
-            }
-            period(site, &placed.nodes).map(|nodes| Shortcut::Symmetry { nodes })
-        }
-        Shortcuts::Auto | Shortcuts::Sample if against_sampling(site, cases).is_none() => {
-            Some(Shortcut::Sample { rounds: SAMPLED_ROUNDS[1] })
-        }
-        _ => None,
+        Shortcuts::None => None,
+        Shortcuts::Auto if is_affordable => symmetry,
+        Shortcuts::Auto | Shortcuts::Sample => sample.or(symmetry),
     }
 }
 
@@ -82,8 +100,8 @@ pub fn against_sampling(site: &Site, cases: &[PlacedCase]) -> Option<&'static st
     }
 }
 
-/// The count of nodes after which the job's nodes and switches repeat themselves, if they do.
-fn period(site: &Site, nodes: &[NodeId]) -> Option<usize> {
+/// How the job's nodes and switches repeat themselves, if they do.
+fn symmetry(site: &Site, nodes: &[NodeId]) -> Option<Shortcut> {
     let Site { router, cluster, setup, .. } = site;
     let fabric = &cluster.fabric;
     let is_even = router.is_pooled()
@@ -99,6 +117,9 @@ fn period(site: &Site, nodes: &[NodeId]) -> Option<usize> {
         ports.flat_map(|port| router.blocks_above(fabric.ends(port.uplink).1))
     };
     let first: Vec<usize> = pods(0).collect();
+    if (1..nodes.len()).all(|place| pods(place).eq(first.iter().copied())) {
+        return Some(Shortcut::Symmetry { nodes: 1, sharing_switches: nodes.len() });
+    }
     let period =
         (1..nodes.len()).take_while(|&place| pods(place).any(|pod| first.contains(&pod))).count()
             + 1;
@@ -113,5 +134,6 @@ fn period(site: &Site, nodes: &[NodeId]) -> Option<usize> {
                 && fabric.pods[own].uplinks == fabric.pods[original].uplinks
         })
     });
-    (repeats && nodes.len().is_multiple_of(period)).then_some(period)
+    (repeats && nodes.len().is_multiple_of(period))
+        .then_some(Shortcut::Symmetry { nodes: period, sharing_switches: 1 })
 }

@@ -12,6 +12,7 @@ use crate::base::error::Result;
 use crate::base::names::names;
 use crate::base::progress::Progress;
 use crate::base::units::{OperationId, Picos, Place, Rank};
+use crate::model::cluster::Pod;
 use crate::sim::bind::{Bind, Binder, FabricModel, LoadVisitor, Path};
 use crate::sim::library::{Communicator, OmittedHops, Shortcut};
 use crate::sim::run::{self, Outcome, PlannedWorkload};
@@ -41,6 +42,7 @@ pub struct Reduced {
     omitted_hops: Vec<OmittedHops>,
     /// If it has only some of the rounds: how many, and how many there are.
     rounds: Option<[usize; 2]>,
+    shortcut: Shortcut,
 }
 
 impl Reduced {
@@ -61,7 +63,9 @@ impl Reduced {
             let whole = operation.ranks.clone();
             let kept: Arc<[Place]> = ranks.iter().map(|&rank| whole[rank]).collect();
             uplinks = Some(match shortcut {
-                Shortcut::Symmetry { .. } => SharedUplinks::of_symmetry(whole),
+                Shortcut::Symmetry { sharing_switches, .. } => {
+                    SharedUplinks::of_symmetry(whole, sharing_switches)
+                }
                 Shortcut::Sample { .. } => SharedUplinks::of_sample(site, whole, &kept),
             });
             planned.workload.operations[id.index()].ranks = kept;
@@ -72,12 +76,13 @@ impl Reduced {
             uplinks,
             omitted_hops: part.omitted_hops,
             rounds: part.rounds,
+            shortcut,
         })
     }
 
     /// Whether its library found nothing to leave out.
     pub fn is_whole(&self) -> bool {
-        self.uplinks.is_none() && self.omitted_hops.is_empty()
+        self.uplinks.is_none() && self.omitted_hops.is_empty() && self.rounds.is_none()
     }
 
     pub fn has_fewer_ranks(&self) -> bool {
@@ -88,15 +93,33 @@ impl Reduced {
         self.uplinks.as_ref().map_or(FabricModel::Links, |uplinks| FabricModel::Custom(uplinks))
     }
 
-    /// `binder` must have been made with [`Self::fabric_model`].
-    pub fn run(&self, binder: &Binder, progress: Option<&dyn Progress>) -> Result<Outcome> {
-        let binder = WithOmittedHops { binder, omitted_hops: &self.omitted_hops };
+    /// `binder` must have been made with [`Self::fabric_model`]. Omitted hops are left out altogether
+    /// where their links cannot be the busiest, unless the load on `every_link` is wanted.
+    pub fn run(
+        &self,
+        binder: &Binder,
+        every_link: bool,
+        progress: Option<&dyn Progress>,
+    ) -> Result<Outcome> {
+        let router = &binder.site.router;
+        let has_full_rate = |pod: &Pod| {
+            pod.uplinks == 0 || router.share_that_credits_allow(pod.first_uplink) == 1.0
+        };
+        let has_room = router.is_pooled()
+            && !router.is_damaged()
+            && router.fabric.oversubscription() == Some(1.0)
+            && router.fabric.pods.iter().all(has_full_rate);
+        let binder = WithOmittedHops {
+            binder,
+            omitted_hops: if has_room && !every_link { &[] } else { &self.omitted_hops },
+        };
         run::by_flows(&self.planned, &binder, progress)
     }
 
     /// If it has only some of the rounds: the shortcut for a second run, with fewer still.
     pub fn briefer(&self) -> Option<Shortcut> {
-        self.rounds.map(|_| Shortcut::Sample { rounds: SAMPLED_ROUNDS[0] })
+        let Shortcut::Sample { ranks, .. } = self.shortcut else { return None };
+        self.rounds.map(|_| Shortcut::Sample { rounds: SAMPLED_ROUNDS[0], ranks })
     }
 
     /// What all the rounds would take. The difference between the two runs leaves out the start
@@ -131,6 +154,11 @@ impl Reduced {
                 how += &format!(", and {kept} of each channel's {all} rounds");
             }
             all.push((Approximation::Sampled, how));
+        } else if let Some([kept, every]) = self.rounds {
+            all.push((
+                Approximation::Sampled,
+                format!("it simulated {kept} of its {every} rounds"),
+            ));
         }
         if !self.omitted_hops.is_empty() {
             let how = "it simulated one node of each kind and role, and of the others only their \

@@ -19,6 +19,8 @@ pub struct SharedUplinks {
     /// From the leaves up. Absent where the rest of the cluster is copies of the simulated nodes
     /// and their switches, whose own uplinks are then loaded.
     tiers: Option<Vec<Tier>>,
+    /// How many of those copies load the same uplinks.
+    sharing: usize,
 }
 
 /// The share of one tier's uplinks that falls to the sampled nodes, in one direction.
@@ -109,12 +111,12 @@ fn tiers(site: &Site, whole: &[Place], sample: &[Place]) -> Vec<Tier> {
 }
 
 impl SharedUplinks {
-    pub fn of_symmetry(whole: Arc<[Place]>) -> Self {
-        Self { whole, tiers: None }
+    pub fn of_symmetry(whole: Arc<[Place]>, sharing: usize) -> Self {
+        Self { whole, tiers: None, sharing }
     }
 
     pub fn of_sample(site: &Site, whole: Arc<[Place]>, sample: &[Place]) -> Self {
-        Self { tiers: Some(tiers(site, &whole, sample)), whole }
+        Self { tiers: Some(tiers(site, &whole, sample)), whole, sharing: 1 }
     }
 
     pub fn is_exact(&self) -> bool {
@@ -145,12 +147,13 @@ impl Uplinks for SharedUplinks {
             [(true, access.leaves[0], pair.from.1), (false, access.leaves[1], pair.to.1)]
         {
             let Some(tiers) = &self.tiers else {
-                phase.extend(
-                    router
-                        .blocks_above(leaf)
-                        .take(height)
-                        .map(|pod| binder.load_pool(UplinkPool { pod, upward }, wire_ratio, 0)),
-                );
+                phase.extend(router.blocks_above(leaf).take(height).map(|pod| {
+                    binder.load_pool(
+                        UplinkPool { pod, upward },
+                        wire_ratio * self.sharing as f64,
+                        0,
+                    )
+                }));
                 continue;
             };
             let mut first = binder.resources.first_share();

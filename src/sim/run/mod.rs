@@ -68,7 +68,14 @@ pub fn by_flows(
     binder: &impl Bind,
     progress: Option<&dyn Progress>,
 ) -> Result<Outcome> {
-    drive(planned, binder, &mut FlowEngine::new(binder, Overlap::Most), progress)
+    let mut engine = FlowEngine::new(binder, Overlap::Most);
+    if let Some((progress, transfers)) =
+        progress.and_then(|own| Some((own, planned.many_transfers()?)))
+    {
+        progress.add_work(transfers);
+        engine.progress = Some(progress);
+    }
+    drive(planned, binder, &mut engine, progress)
 }
 
 pub fn by_slices(

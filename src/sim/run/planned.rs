@@ -42,6 +42,20 @@ impl PlannedWorkload {
         self.sized_schedules().map(|(schedule, ranks)| schedule.total(ranks, &figure)).sum()
     }
 
+    /// About how many transfers its rounds have, if they take a second or more. A ring or a pipeline is one flow.
+    pub fn many_transfers(&self) -> Option<f64> {
+        const MANY: f64 = 500_000.0;
+        let in_rounds = |&(schedule, ranks): &(&Schedule, usize)| {
+            ranks >= 256 && schedule.streams.iter().any(|own| own.is_joined_by_rank())
+        };
+        let transfers = self
+            .sized_schedules()
+            .filter(in_rounds)
+            .map(|(schedule, ranks)| schedule.total(ranks, |_| 1.0))
+            .sum();
+        Some(transfers).filter(|&count| count >= MANY)
+    }
+
     pub fn slice_count(&self) -> f64 {
         self.total(|send| send.slices.into())
     }

@@ -52,6 +52,8 @@ pub struct Stepper {
     works: Vec<ActiveWork>,
     spare_works: Vec<usize>,
     signals: VecDeque<Signal>,
+    /// How often a piece of work has begun or ended.
+    pub changes: u64,
 }
 
 impl Stepper {
@@ -69,6 +71,24 @@ impl Stepper {
 
     pub fn position(&self, id: TransferId) -> usize {
         self.transfers[id.index()].position as usize
+    }
+
+    /// The transfers of each piece of work that is under way.
+    pub fn works(&self) -> impl Iterator<Item = &[TransferId]> {
+        self.works.iter().map(|work| &work.transfers[..]).filter(|transfers| !transfers.is_empty())
+    }
+
+    /// How many of its slices could be left out without touching those that have begun, or their credits.
+    pub fn slices_to_spare(&self, id: TransferId) -> u32 {
+        let ActiveTransfer { transfer, started, freed, .. } = self.transfers[id.index()];
+        transfer.slices.saturating_sub((started + 1).max(freed + u32::from(transfer.window)))
+    }
+
+    pub fn skip(&mut self, id: TransferId, slices: u32) {
+        let transfer = &mut self.transfers[id.index()].transfer;
+        transfer.bytes.0 =
+            (transfer.slice_bytes() * f64::from(transfer.slices - slices)).ceil() as u64;
+        transfer.slices -= slices;
     }
 
     pub fn left(&mut self, id: TransferId) {
@@ -120,12 +140,14 @@ impl Stepper {
         if work.unfinished > 0 {
             return None;
         }
+        self.changes += 1;
         self.spare_transfers.extend(work.transfers.drain(..));
         self.spare_works.push(active.work);
         Some(work.handle)
     }
 
     pub fn open(&mut self, handle: Handle, work: Work) {
+        self.changes += 1;
         let slot = self.spare_works.pop().unwrap_or(self.works.len());
         let mut transfers = SmallVec::<[TransferId; 1]>::new();
         match work {

@@ -6,6 +6,7 @@
 use super::event::{Event, EventKind, ON_LAST_HOP, PortId};
 use super::lane::CONTROL;
 use super::network::{Draw, Network};
+use super::port::UNLIMITED;
 use crate::base::units::{Bytes, Picos};
 use crate::model::cluster::{CREDIT, QUANTUM};
 use crate::model::scenario::FlowControl;
@@ -38,12 +39,32 @@ impl Network<'_> {
     pub(super) fn return_credit(&mut self, packet: &Event, now: Picos) {
         if self.flow_control == FlowControl::Credit && Self::is_counted(packet) {
             let port = &self.ports[packet.link.index()];
-            let (time, is_stalled) = (now + port.back, port.waiting >> packet.lane & 1 == 1);
-            let returning = &mut self.lane_mut(packet.link, packet.lane).returning;
-            returning.push_back((time, packet.bytes().rounded_up_to(CREDIT)));
-            if is_stalled && returning.len() == 1 {
-                self.wake(packet.link, time);
+            let (time, size) = (now + port.back, packet.bytes().rounded_up_to(CREDIT));
+            match port.partitions[0] {
+                own if own == self.partition => {
+                    self.take_credit(packet.link, packet.lane, time, size)
+                }
+                other => self.send_to(
+                    other,
+                    Event {
+                        time,
+                        kind: EventKind::Credit,
+                        subject: packet.link.0,
+                        size: size.0 as u32,
+                        ..*packet
+                    },
+                ),
             }
+        }
+    }
+
+    /// Of a credit that arrives at `time`. It makes no difference how long before that it is known.
+    #[inline(always)]
+    pub(super) fn take_credit(&mut self, out: PortId, lane: u8, time: Picos, size: Bytes) {
+        let lane = self.lane_mut(out, lane);
+        lane.returning.push_back((time, size));
+        if std::mem::take(&mut lane.awaits_credit) {
+            self.wake(out, time);
         }
     }
 
@@ -69,7 +90,7 @@ impl Network<'_> {
         self.lanes[index].queued += packet.bytes();
         let port = &mut self.ports[out.index()];
         port.queued += packet.bytes();
-        port.counts.max_queued = port.counts.max_queued.max(port.queued);
+        port.max_queued = port.max_queued.max(port.queued);
         port.waiting |= 1 << lane;
         self.serve(out, now);
     }
@@ -104,30 +125,31 @@ impl Network<'_> {
         if port.is_dead || now < own.flushed_until {
             return false;
         } else if lane == CONTROL {
-            let is_full = |limit: Bytes| (own.queued + size).0 > CONTROL_QUEUES * limit.0;
-            return port.is_of_nic || !port.queue_limit.is_some_and(is_full);
+            return port.is_of_nic
+                || (own.queued + size).0.div_ceil(CONTROL_QUEUES) <= port.queue_limit.0;
         } else if packet.link == PortId::NONE || self.flow_control == FlowControl::Credit {
             return true;
         }
         let input = &self.ports[packet.link.index()];
         let (queued, index) = (own.queued, self.lane_index(packet.link, packet.lane));
         let pool = &mut self.pools[input.far_end as usize];
-        let fits = match (self.flow_control, port.queue_limit) {
-            (FlowControl::None, Some(limit)) if port.is_deep => return queued + size <= limit,
-            (FlowControl::None, Some(limit)) => queued + size <= limit && size <= pool.free(),
-            (FlowControl::None, None) => queued + size <= pool.threshold(queued),
-            _ => {
-                let ingress = &mut self.ingresses[index];
-                if ingress.over == Bytes::ZERO
-                    && ingress.held + size <= pool.threshold(ingress.held)
-                {
-                    ingress.held += size;
-                    pool.take(packet.size);
-                    return true;
+        let fits =
+            match (self.flow_control, Some(port.queue_limit).filter(|&limit| limit < UNLIMITED)) {
+                (FlowControl::None, Some(limit)) if port.is_deep => return queued + size <= limit,
+                (FlowControl::None, Some(limit)) => queued + size <= limit && size <= pool.free(),
+                (FlowControl::None, None) => queued + size <= pool.threshold(queued),
+                _ => {
+                    let ingress = &mut self.ingresses[index];
+                    if ingress.over == Bytes::ZERO
+                        && ingress.held + size <= pool.threshold(ingress.held)
+                    {
+                        ingress.held += size;
+                        pool.take(packet.size);
+                        return true;
+                    }
+                    return self.use_headroom(packet, now);
                 }
-                return self.use_headroom(packet, now);
-            }
-        };
+            };
         if fits {
             pool.take(packet.size);
         }
@@ -160,13 +182,10 @@ impl Network<'_> {
         let time =
             (now + input.back + input.reaction).max(self.ingresses[index].last_frame + Picos(1));
         self.ingresses[index].last_frame = time;
-        self.wheel.schedule(Event {
-            time,
-            kind,
-            subject: packet.link.0,
-            lane: packet.lane,
-            ..Event::default()
-        });
+        self.send_to(
+            input.partitions[0],
+            Event { time, kind, subject: packet.link.0, lane: packet.lane, ..Event::default() },
+        );
     }
 
     /// Takes a lane's first packet, and gives back the room that it held.
@@ -174,6 +193,7 @@ impl Network<'_> {
     pub(super) fn dequeue(&mut self, out: PortId, lane: u8, now: Picos) -> Event {
         let index = self.lane_index(out, lane);
         let packet = self.wheel.store.pop(&mut self.lanes[index].queue);
+        self.wheel.store.prefetch(self.lanes[index].queue);
         let size = packet.bytes();
         self.lanes[index].queued -= size;
         self.ports[out.index()].queued -= size;

@@ -1,5 +1,7 @@
 //! What the fabric knows of a queue pair: its two ends, and its ways between them in each plane.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::congestion::Line;
@@ -52,6 +54,9 @@ pub struct Connection {
     /// What its packets' headers add to a switch's hash.
     pub salt: u64,
     pub round_trip: Picos,
+    /// Where its two ends are, each among those of its own partition.
+    pub sender: u32,
+    pub receiver: u32,
     /// By plane: there, and back.
     ways: SmallVec<[[Way; 2]; 1]>,
 }
@@ -63,8 +68,40 @@ impl Connection {
     }
 }
 
+pub(super) fn owned<T>(shared: &mut Arc<T>) -> &mut T {
+    Arc::get_mut(shared).expect("routes change only while no other partition has them")
+}
+
 impl Network<'_> {
+    /// For a network that is one partition.
+    #[cfg(test)]
     pub fn connect(&mut self, pair: QueuePair, job: JobId, class: usize) -> Result<QpId> {
+        let (connection, line, timer) = self.plan_connection(pair, job, class)?;
+        Ok(self.add_queue_pair(connection, line, timer))
+    }
+
+    fn add_queue_pair(
+        &mut self,
+        mut connection: Connection,
+        line: Line,
+        timer: RetryTimer,
+    ) -> QpId {
+        connection.sender = self.add_sender(&connection, line, timer);
+        connection.receiver = self.add_receiver(&connection, line);
+        self.add_connection(connection)
+    }
+
+    pub(super) fn add_connection(&mut self, connection: Connection) -> QpId {
+        owned(&mut self.connections).push(connection);
+        QpId::new(self.connections.len() - 1)
+    }
+
+    pub(super) fn plan_connection(
+        &mut self,
+        pair: QueuePair,
+        job: JobId,
+        class: usize,
+    ) -> Result<(Connection, Line, RetryTimer)> {
         let links = self.router.pinned(self.router.on_live_plane(pair, 0), 0)?;
         let ends = [pair.from, pair.to].map(|nic| self.fabric.nic(nic).index() as u64);
         let mut connection = Connection {
@@ -76,6 +113,8 @@ impl Network<'_> {
             live_planes: 0,
             salt: mix(mix(self.router.seed ^ pair.number) ^ (ends[0] << 32 | ends[1])),
             round_trip: self.router.longest_round_trip(&links),
+            sender: 0,
+            receiver: 0,
             ways: SmallVec::new(),
         };
         self.find_ways(&mut connection);
@@ -84,7 +123,7 @@ impl Network<'_> {
             self.fabric.rate(links[0], 0).expect("routes start on live links").scaled(ports as f64);
         let line = self.line(rate, connection.round_trip, links.len() - 1);
         let timer = self.router.retry_timer(connection.round_trip);
-        Ok(self.add_queue_pair(connection, line, timer))
+        Ok((connection, line, timer))
     }
 
     fn line(&self, rate: Rate, round_trip: Picos, switches: usize) -> Line {
@@ -120,6 +159,8 @@ impl Network<'_> {
             live_planes: 1,
             salt: 0,
             round_trip,
+            sender: 0,
+            receiver: 0,
             ways: SmallVec::from_buf([[way; 2]]),
         };
         let line = self.line(self.fabric.graph[link.edge()].rate, round_trip, 0);
@@ -130,11 +171,11 @@ impl Network<'_> {
 
     /// Routes have changed. Packets that are under way keep to the paths that they set out on.
     pub(super) fn find_all_ways(&mut self) {
-        let mut connections = std::mem::take(&mut self.connections);
+        let mut connections = std::mem::take(owned(&mut self.connections));
         for connection in &mut connections {
             self.find_ways(connection);
         }
-        self.connections = connections;
+        self.connections = Arc::new(connections);
     }
 
     fn find_ways(&mut self, connection: &mut Connection) {
@@ -163,7 +204,7 @@ impl Network<'_> {
 
     fn add_path(&mut self, links: impl IntoIterator<Item = PortId>) -> Route {
         let route = Route::fixed(self.paths.len());
-        self.paths.extend(links.into_iter().chain([END]));
+        owned(&mut self.paths).extend(links.into_iter().chain([END]));
         route
     }
 }

@@ -53,6 +53,9 @@ pub struct Counters {
     /// Damaged packets that a link sent again itself.
     #[serde(default)]
     pub link_retries: u64,
+    /// The part of the run's time that fast-forward skipped. The other counters take it in.
+    #[serde(default)]
+    pub skipped_percent: f64,
 }
 
 /// The counters of the sending end of one link.
@@ -173,6 +176,7 @@ impl Network<'_> {
         let mut totals =
             Counters { watchdog_flushes: self.watchdog_flushes, ..Counters::default() };
         totals.packet_hops = self.links().map(|(_, port)| port.data_packets).sum();
+        totals.max_queue_bytes = self.ports.iter().map(|port| port.max_queued.0).max().unwrap_or(0);
         for counts in self.ports.iter().map(|port| &port.counts) {
             totals.drops += counts.drops;
             totals.trims += counts.trims;
@@ -182,7 +186,6 @@ impl Network<'_> {
             totals.ecn_marks += counts.marks;
             totals.cnps += counts.cnps;
             totals.link_retries += counts.link_retries;
-            totals.max_queue_bytes = totals.max_queue_bytes.max(counts.max_queued.0);
         }
         for counts in self.send_queues.iter().map(|queue| &queue.sender.counts) {
             totals.retransmits += counts.retransmits;
@@ -227,7 +230,7 @@ impl Network<'_> {
                 rx_pause_duration_us: counts.paused_for.micros(),
                 ecn_marks: counts.marks,
                 rp_cnp_handled: counts.cnps,
-                max_queue_bytes: counts.max_queued.0,
+                max_queue_bytes: port.max_queued.0,
                 trims: counts.trims,
             }
         };

@@ -15,6 +15,7 @@ impl PortId {
     /// Where a packet that a switch made itself came from.
     pub const NONE: Self = Self(NONE);
 
+    #[inline]
     pub fn of(link: EdgeIndex) -> Self {
         Self::new(link.index())
     }
@@ -59,6 +60,8 @@ pub enum EventKind {
     CnpDue,
     /// The subject is a NIC.
     GrantDue,
+    /// Only between partitions: `size` bytes of credit for the port `subject`.
+    Credit,
     // The rest are packets that reach the far end of `link`. These go to the receiver...
     #[default]
     Data,
@@ -231,6 +234,32 @@ impl Store {
             };
         }
         event
+    }
+
+    /// Starts to fetch the front of a list. A long queue's packets have left the cache by then.
+    #[inline(always)]
+    pub fn prefetch(&self, list: List) {
+        prefetch_index(&self.slots, list.head as usize);
+        prefetch_index(&self.slots, list.head as usize + 1);
+    }
+
+    /// Moves all of a list to the end of `events`.
+    pub fn drain(&mut self, list: &mut List, events: &mut Vec<Event>) {
+        let List { mut head, tail } = std::mem::replace(list, List::EMPTY);
+        while head != NONE {
+            let chunk = head / CHUNK;
+            let (end, next) = if (tail - 1) / CHUNK == chunk {
+                (tail, NONE)
+            } else {
+                ((chunk + 1) * CHUNK, self.next[chunk as usize])
+            };
+            if next != NONE {
+                (next..next + CHUNK).for_each(|slot| prefetch_index(&self.slots, slot as usize));
+            }
+            events.extend_from_slice(&self.slots[head as usize..end as usize]);
+            self.spare.push(chunk * CHUNK);
+            head = next;
+        }
     }
 
     #[inline(always)]

@@ -14,17 +14,21 @@ pub fn data_lane(class: usize, virtual_lanes: usize) -> u8 {
     (1 + class * virtual_lanes) as u8
 }
 
+/// What a switch's packets touch is in its first cache line.
+#[repr(C, align(64))]
 pub struct Lane {
     pub queue: List,
     pub queued: Bytes,
+    pub flushed_until: Picos,
     pub credits: Bytes,
-    /// Credits on their way back, and when each arrives.
-    pub returning: VecDeque<(Picos, Bytes)>,
     /// At a NIC, the queue pairs that have something to send.
     pub senders: VecDeque<QpId>,
+    /// Credits on their way back, and when each arrives.
+    pub returning: VecDeque<(Picos, Bytes)>,
+    /// It has run out, and none is known to be on its way.
+    pub awaits_credit: bool,
     pub paused_since: Picos,
     pub is_watched: bool,
-    pub flushed_until: Picos,
 }
 
 impl Lane {
@@ -33,6 +37,7 @@ impl Lane {
             queue: List::EMPTY,
             queued: Bytes::ZERO,
             credits,
+            awaits_credit: false,
             returning: VecDeque::new(),
             senders: VecDeque::new(),
             paused_since: Picos::ZERO,
@@ -67,13 +72,20 @@ pub struct Ingress {
 pub struct SharedBuffer {
     free: i64,
     cell: u32,
+    last: [u32; 2],
     alpha: f64,
     fixed_threshold: Option<Bytes>,
 }
 
 impl SharedBuffer {
     pub fn new(size: Bytes, cell: Bytes, alpha: f64, fixed_threshold: Option<Bytes>) -> Self {
-        Self { free: size.0 as i64, cell: cell.0.min(1 << 20) as u32, alpha, fixed_threshold }
+        Self {
+            free: size.0 as i64,
+            cell: cell.0.min(1 << 20) as u32,
+            last: [0; 2],
+            alpha,
+            fixed_threshold,
+        }
     }
 
     #[inline]
@@ -88,15 +100,23 @@ impl SharedBuffer {
         self.fixed_threshold.unwrap_or(dynamic).min(held + self.free())
     }
 
-    /// A packet takes whole cells.
+    /// A packet takes whole cells. Most are as large as the last, which saves a division.
+    #[inline]
+    fn in_cells(&mut self, packet: u32) -> u32 {
+        if packet != self.last[0] {
+            self.last = [packet, packet.next_multiple_of(self.cell)];
+        }
+        self.last[1]
+    }
+
     #[inline]
     pub fn take(&mut self, packet: u32) {
-        self.free -= i64::from(packet.next_multiple_of(self.cell));
+        self.free -= i64::from(self.in_cells(packet));
     }
 
     #[inline]
     pub fn give_back(&mut self, packet: u32) {
-        self.free += i64::from(packet.next_multiple_of(self.cell));
+        self.free += i64::from(self.in_cells(packet));
     }
 }
 

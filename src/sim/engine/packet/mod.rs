@@ -8,10 +8,13 @@ mod connection;
 mod counters;
 mod entropy;
 mod event;
+mod fast_forward;
 mod forward;
 mod lane;
 mod network;
 mod nic;
+mod nics;
+mod partitions;
 mod port;
 mod receiver;
 mod rules;
@@ -19,34 +22,33 @@ mod sender;
 mod sharp;
 mod wheel;
 
-use std::collections::VecDeque;
-
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
 pub use counters::{Counters, History, PortCounters, Series};
 pub use network::Network;
 
-use event::QpId;
-
-use super::slice::{NicTransport, SliceEngine};
+use super::slice::SliceEngine;
 use super::{Arrivals, GaveUp, TransferEngine, Usage};
 use crate::base::error::Result;
 use crate::base::progress::Progress;
-use crate::base::units::{Bytes, Picos, TreeId};
-use crate::model::routing::{Headroom, QueuePair, Router, SharpTree};
-use crate::sim::bind::{Binder, Direction, Holds, Wire, WireRoute};
-use crate::sim::schedule::{Blocks, Handle, Schedule, Transfer, TransferId, Via, Work};
+use crate::base::units::Picos;
+use crate::model::routing::{Headroom, Router};
+use crate::sim::bind::{Binder, Holds};
+use crate::sim::schedule::{Handle, Schedule, Transfer, Via, Work};
+use fast_forward::FastForward;
+use nics::PacketNics;
 
-/// Progress is reported each time about this many bytes have been sent.
-const BYTES_BETWEEN_REPORTS: Bytes = Bytes::mib(256);
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct PacketSettings<'a> {
     pub ports: bool,
     pub history: Option<Picos>,
     /// Is told how many more bytes have been sent.
     pub progress: Option<&'a dyn Progress>,
+    /// With none, the network is one partition, as it must be to fast-forward.
+    pub nics_in_a_partition: Option<usize>,
+    /// No send waits for a delivery.
+    pub is_one_way: bool,
+    /// Slices take turns at a host's links, and do not share them.
+    pub takes_turns: bool,
+    pub fast_forward: bool,
 }
 
 /// What only a packet run can tell.
@@ -71,34 +73,39 @@ pub fn network_bytes(schedule: &Schedule, ranks: usize) -> f64 {
 pub struct PacketEngine<'a> {
     binder: &'a Binder<'a>,
     hosts: SliceEngine<'a, Binder<'a>, PacketNics<'a>>,
+    fast_forward: FastForward,
+    /// The run must be made again in one partition, to be accounted for.
+    pub needs_whole: bool,
 }
 
 impl<'a> PacketEngine<'a> {
-    /// `router` is the site's, or the same in trains, beside which the hosts need be no finer.
+    /// `router` is the site's, or the same in trains.
     pub fn new(
         binder: &'a Binder,
         router: &'a Router,
         settings: PacketSettings<'a>,
     ) -> Result<Self> {
-        let site = binder.site;
-        let nics = PacketNics {
-            network: Network::new(router, settings.history)?,
-            trees: &site.router.trees,
+        let nics = PacketNics::new(
+            Network::new(router, settings.history)?,
+            &binder.site.router.trees,
             settings,
-            transfers: Vec::new(),
-            pairs: FxHashMap::default(),
-            reductions: FxHashMap::default(),
-            whole: VecDeque::new(),
-            unreported: Bytes::ZERO,
-            slices_under_way: 0,
-            sent_at_rest: None,
-        };
-        Ok(Self { binder, hosts: SliceEngine::with_transport(binder, nics, router.spec.train > 1) })
+        );
+        let hosts = SliceEngine::with_transport(binder, nics, settings.takes_turns);
+        Ok(Self { binder, hosts, fast_forward: FastForward::default(), needs_whole: false })
     }
 
     /// Of a run that is over, and that ended at `end`.
     pub fn report(self, end: Picos) -> PacketReport {
-        let PacketNics { mut network, settings, .. } = self.hosts.transport;
+        let PacketNics { mut partitions, settings, .. } = self.hosts.transport;
+        let mut network = partitions.all.swap_remove(0);
+        let skipped_percent =
+            100.0 * self.fast_forward.skipped.as_f64() / end.max(Picos(1)).as_f64();
+        if settings.fast_forward {
+            network.notes.push(match skipped_percent {
+                0.0 => "fast-forward found no steady period, so every packet was run".into(),
+                _ => format!("fast-forward skipped {skipped_percent:.1}% of the time, for which the counters are extrapolated"),
+            });
+        }
         if network.overflows > 0 {
             let cause = match Headroom::of(network.router).shortfall() {
                 Some(_) => "the headroom does not fit the switch",
@@ -111,7 +118,7 @@ impl<'a> PacketEngine<'a> {
         PacketReport {
             history: network.history(end),
             ports: settings.ports.then(|| network.port_counters()),
-            counters: network.totals(),
+            counters: Counters { skipped_percent, ..network.totals() },
             holds: network.holds(),
             notes: network.notes,
         }
@@ -120,12 +127,25 @@ impl<'a> PacketEngine<'a> {
 
 impl<'a> TransferEngine<'a> for PacketEngine<'a> {
     fn advance(&mut self, limit: Option<Picos>, arrivals: &mut Arrivals) -> Result<Option<Picos>> {
-        let handled = self.hosts.advance(limit, arrivals)?;
+        // The hosts' clock is behind the caller's by what has been skipped.
+        if self.hosts.transport.settings.fast_forward {
+            self.fast_forward.watch(
+                &mut self.hosts,
+                limit.unwrap_or(Picos::NEVER).since(self.fast_forward.skipped),
+            );
+        }
+        let skipped = self.fast_forward.skipped;
+        let handled = self.hosts.advance(limit.map(|limit| limit.since(skipped)), arrivals)?;
+        arrivals.iter_mut().for_each(|arrival| arrival.0 += skipped);
         if handled.is_none() {
             self.hosts.transport.report_progress();
-            self.hosts.transport.network.audit()?;
+            let partitions = &mut self.hosts.transport.partitions;
+            self.needs_whole = partitions.needs_whole();
+            partitions.merge();
+            partitions.all[0].audit()?;
+            self.fast_forward.add_counts(&mut partitions.all[0]);
         }
-        Ok(handled)
+        Ok(handled.map(|time| time + skipped))
     }
 
     fn change_hardware(&mut self, now: Picos) -> Result<()> {
@@ -137,12 +157,17 @@ impl<'a> TransferEngine<'a> for PacketEngine<'a> {
     }
 
     fn gave_up(&self) -> Option<GaveUp> {
-        Some(GaveUp { time: self.hosts.transport.network.gave_up?, pair: None })
+        Some(GaveUp {
+            time: self.hosts.transport.partitions.all[0].gave_up? + self.fast_forward.skipped,
+            pair: None,
+        })
     }
 
     fn finish(&mut self, span: Picos) -> Result<Vec<Usage>> {
         let mut usage = self.hosts.finish(span)?;
-        let PacketNics { network, sent_at_rest, .. } = &self.hosts.transport;
+        let network = &self.hosts.transport.partitions.all[0];
+        // Copies that are still on their way at the end are no part of the call, and skipped bytes are an estimate.
+        let may_overrun = network.has_resent || self.fast_forward.skipped > Picos::ZERO;
         let payload_share = network.spec.mtu.as_f64() / network.spec.packet().as_f64();
         for (link, port) in network.links() {
             let designed = network.fabric.graph[link].rate;
@@ -150,181 +175,11 @@ impl<'a> TransferEngine<'a> for PacketEngine<'a> {
                 .filter_map(|epoch| network.fabric.rate(link, epoch));
             let rate = fastest.max_by(|a, b| a.gbs().total_cmp(&b.gbs())).unwrap_or(designed);
             let cost = self.binder.cable_cost(link, rate);
-            let sent = sent_at_rest.as_ref().map_or(port.data_bytes, |sent| sent[link.index()]);
-            usage[self.binder.resources.of_cable(link).index()] = Usage {
-                payload_bytes: sent.as_f64() * payload_share,
-                busy: cost.of(sent.as_f64()),
-            };
+            let sent = port.data_bytes.as_f64();
+            let sent = if may_overrun { sent.min(span.as_f64() / cost.0) } else { sent };
+            usage[self.binder.resources.of_cable(link).index()] =
+                Usage { payload_bytes: sent * payload_share, busy: cost.of(sent) };
         }
         Ok(usage)
-    }
-}
-
-enum Carrier {
-    Pairs { qps: SmallVec<[QpId; 2]>, stripe: usize },
-    Sharp { reduction: u32, member: usize, direction: Direction },
-}
-
-struct WireTransfer {
-    route: Carrier,
-    bytes: Bytes,
-    slices: u32,
-    sent: u32,
-    delivered: u32,
-    /// For each slice from `delivered` on, the messages still to arrive.
-    missing: VecDeque<usize>,
-    /// The slices that the library may have under way, and the latest writes with their ends.
-    window: usize,
-    writes: VecDeque<(QpId, u32)>,
-}
-
-/// Turns slices into messages on queue pairs, and their arrivals back into slices in order.
-struct PacketNics<'a> {
-    network: Network<'a>,
-    trees: &'a [SharpTree],
-    settings: PacketSettings<'a>,
-    transfers: Vec<Option<WireTransfer>>,
-    pairs: FxHashMap<QueuePair, QpId>,
-    /// By tree and channel.
-    reductions: FxHashMap<(TreeId, u8), u32>,
-    whole: VecDeque<(Picos, TransferId)>,
-    unreported: Bytes,
-    slices_under_way: u64,
-    /// What each link had sent when the last slice arrived, if packets were sent again. Copies of
-    /// them that are still on their way then are no part of the call.
-    sent_at_rest: Option<Vec<Bytes>>,
-}
-
-impl PacketNics<'_> {
-    fn report_progress(&mut self) {
-        if let Some(progress) = self.settings.progress {
-            progress.advance(std::mem::take(&mut self.unreported).as_f64());
-        }
-    }
-
-    fn queue_pair(&mut self, pair: QueuePair, wire: &Wire) -> Result<QpId> {
-        if let Some(&qp) = self.pairs.get(&pair) {
-            return Ok(qp);
-        }
-        let qp = self.network.connect(pair, wire.job, wire.class)?;
-        self.pairs.insert(pair, qp);
-        Ok(qp)
-    }
-}
-
-/// A message's tag is its transfer and its slice. SHARP delivers in order, and gives only the transfer.
-fn tag(id: TransferId, slice: u32) -> u64 {
-    u64::from(id.0) << 32 | u64::from(slice)
-}
-
-impl NicTransport for PacketNics<'_> {
-    fn open(&mut self, id: TransferId, transfer: &Transfer, wire: &Wire) -> Result<()> {
-        let route = match wire.route {
-            WireRoute::Pairs { ref pairs, stripe } => Carrier::Pairs {
-                qps: pairs
-                    .iter()
-                    .map(|&pair| self.queue_pair(pair, wire))
-                    .collect::<Result<_>>()?,
-                stripe,
-            },
-            WireRoute::Sharp { tree, member, direction } => {
-                let network = &mut self.network;
-                let entry = self.reductions.entry((tree, transfer.copy.channel));
-                let reduction = *entry.or_insert_with(|| {
-                    network.open_reduction(&self.trees[tree.index()], wire.job, wire.class)
-                });
-                network.reductions[reduction as usize].tags[member][direction as usize] =
-                    tag(id, 0);
-                Carrier::Sharp { reduction, member, direction }
-            }
-        };
-        if self.transfers.len() <= id.index() {
-            self.transfers.resize_with(id.index() + 1, || None);
-        }
-        // Switches here only add, so a tree gathers or scatters as a sum of blocks padded with zeros.
-        let blocks = match (&wire.route, transfer.blocks) {
-            (WireRoute::Sharp { tree, .. }, Blocks::OwnBlock { .. }) => {
-                self.trees[tree.index()].members.len()
-            }
-            _ => 1,
-        };
-        let payload = transfer.bytes.as_f64() * blocks as f64;
-        let bytes = Bytes((payload * transfer.copy.protocol.wire_ratio()).ceil() as u64);
-        self.transfers[id.index()] = Some(WireTransfer {
-            route,
-            bytes,
-            slices: transfer.slices,
-            sent: 0,
-            delivered: 0,
-            missing: VecDeque::new(),
-            window: transfer.window as usize,
-            writes: VecDeque::new(),
-        });
-        Ok(())
-    }
-
-    fn send(&mut self, id: TransferId, now: Picos) -> Result<()> {
-        let wired = self.transfers[id.index()].as_mut().expect("it was opened");
-        let slice = wired.sent;
-        let network = &mut self.network;
-        let bytes = wired.bytes.share(slice.into(), wired.slices.into());
-        wired.sent += 1;
-        self.slices_under_way += 1;
-        self.sent_at_rest = None;
-        wired.missing.push_back(if let Carrier::Pairs { stripe, .. } = wired.route {
-            stripe
-        } else {
-            1
-        });
-        match wired.route {
-            Carrier::Pairs { ref qps, stripe } => {
-                for part in 0..stripe {
-                    let qp = qps[(slice as usize * stripe + part) % qps.len()];
-                    // The library fills a slot again only when the write from it has completed.
-                    let is_full = wired.writes.len() >= wired.window * stripe;
-                    let earlier = is_full.then(|| wired.writes.pop_front()).flatten();
-                    let waits_for = earlier.filter(|own| own.0 == qp).map_or(0, |own| own.1);
-                    let bytes = bytes.share(part as u64, stripe as u64);
-                    let end = network.post_after(qp, bytes, tag(id, slice), waits_for, now)?;
-                    wired.writes.push_back((qp, end));
-                }
-            }
-            Carrier::Sharp { reduction, member, direction: Direction::Out } => {
-                network.post(network.member_qp(reduction, member), bytes, 0, now)?
-            }
-            Carrier::Sharp { reduction, member, direction: Direction::In } => {
-                network.ask_for_sum(reduction, member, now)
-            }
-        }
-        self.unreported += bytes;
-        if self.unreported >= BYTES_BETWEEN_REPORTS {
-            self.report_progress();
-        }
-        Ok(())
-    }
-
-    fn next_delivery(&mut self, by: Picos) -> Result<Option<(Picos, TransferId)>> {
-        let progress = self.settings.progress;
-        let is_cancelled = || progress.is_some_and(Progress::is_cancelled);
-        while self.whole.is_empty() {
-            let Some(delivery) = self.network.next_delivery_unless(by, is_cancelled)? else {
-                break;
-            };
-            let id = TransferId((delivery.tag >> 32) as u32);
-            let wired = self.transfers[id.index()].as_mut().expect("it was opened");
-            wired.missing[(delivery.tag as u32).saturating_sub(wired.delivered) as usize] -= 1;
-            while wired.missing.front() == Some(&0) {
-                wired.missing.pop_front();
-                wired.delivered += 1;
-                self.slices_under_way -= 1;
-                self.whole.push_back((delivery.time, id));
-            }
-            if self.slices_under_way == 0 && self.network.has_resent {
-                let ports = self.network.ports.iter();
-                self.sent_at_rest =
-                    Some(ports.map(|port| port.data_sent_by(delivery.time)).collect());
-            }
-        }
-        Ok(self.whole.pop_front())
     }
 }

@@ -1,9 +1,10 @@
-//! The state of the packet network, and its event loop.
+//! The state of one partition of the packet network, and its event loop.
 //!
 //! Each piece of state that changes belongs to one port, switch or NIC, and only events there touch
 //! it. The one exception is a link's credits, which wait in a list with the times of their arrival.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use petgraph::graph::{EdgeIndex, NodeIndex};
 use prefetch_index::prefetch_index;
@@ -12,11 +13,11 @@ use rustc_hash::FxHashMap;
 use super::congestion::{Granter, Stamp};
 use super::connection::Connection;
 use super::counters::Recorder;
-use super::event::{EventKind, NONE, PortId, QpId};
-use super::forward::ForwardingTable;
+use super::event::{Event, EventKind, NONE, PortId, QpId};
+use super::forward::{END, ForwardingTable};
 use super::lane::{Arbiter, Ingress, Lane, SharedBuffer, data_lane};
 use super::nic::SendQueue;
-use super::port::Port;
+use super::port::{Port, UNLIMITED};
 use super::receiver::Receiver;
 use super::rules::Rules;
 use super::sharp::Reduction;
@@ -47,7 +48,22 @@ pub enum Draw {
     BitError,
 }
 
+/// What a host asks of its NIC.
+#[derive(Clone, Copy)]
+pub enum Post {
+    Write { qp: QpId, bytes: Bytes, waits_for: u32 },
+    AskForSum { reduction: u32, member: usize },
+}
+
+/// It has every port, but works only those of its own partition.
 pub struct Network<'a> {
+    pub partition: u16,
+    /// By partition: the events for it, and the time of the first of them all.
+    pub outboxes: Vec<Vec<Event>>,
+    pub first_sent: Picos,
+    pub posts: VecDeque<(Picos, Post)>,
+    /// How many events it has run.
+    pub events: u64,
     /// As switches know the routes, which lags behind a fault.
     pub router: &'a Router,
     pub fabric: &'a Fabric,
@@ -75,8 +91,8 @@ pub struct Network<'a> {
     pub arbiter: Arbiter,
     /// The buffer of each switch, and then of each NIC.
     pub pools: Vec<SharedBuffer>,
-    /// These three are by queue pair.
-    pub connections: Vec<Connection>,
+    /// By queue pair. All partitions read this and `paths`, and the first adds to them.
+    pub connections: Arc<Vec<Connection>>,
     pub send_queues: Vec<SendQueue>,
     pub receivers: Vec<Receiver>,
     /// By NIC.
@@ -84,7 +100,7 @@ pub struct Network<'a> {
     /// The queue pairs that the port now being served has found without credit.
     pub starved: Vec<QpId>,
     /// Fixed paths, one after another.
-    pub paths: Vec<PortId>,
+    pub paths: Arc<Vec<PortId>>,
     /// By the switch that they lead to.
     pub tables: Vec<ForwardingTable>,
     /// By queue pair and switch: its last link, and when it last took it.
@@ -116,6 +132,11 @@ impl<'a> Network<'a> {
         let ports =
             fabric.graph.edge_count() + transport.nic_drain.map_or(0, |_| fabric.nic_count());
         let mut network = Self {
+            partition: 0,
+            outboxes: Vec::new(),
+            first_sent: Picos::NEVER,
+            posts: VecDeque::new(),
+            events: 0,
             router,
             fabric,
             spec,
@@ -146,12 +167,12 @@ impl<'a> Network<'a> {
             ingresses: Vec::new(),
             arbiter: Arbiter::new(weights, virtual_lanes, ports),
             pools: Vec::new(),
-            connections: Vec::new(),
+            connections: Arc::default(),
             send_queues: Vec::new(),
             receivers: Vec::new(),
             granters: FxHashMap::default(),
             starved: Vec::new(),
-            paths: Vec::new(),
+            paths: Arc::default(),
             tables: Vec::new(),
             flowlets: FxHashMap::default(),
             stamps: FxHashMap::default(),
@@ -271,18 +292,75 @@ impl<'a> Network<'a> {
         (self.random_bits(draw, link, now) >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    /// Runs until a message has arrived, or else until `limit`.
-    pub fn next_delivery_unless(
+    /// An event for a partition, which may be this one.
+    #[inline(always)]
+    pub fn send_to(&mut self, partition: u16, event: Event) {
+        if partition == self.partition {
+            self.wheel.schedule(event);
+        } else {
+            self.first_sent = self.first_sent.min(event.time);
+            self.outboxes[usize::from(partition)].push(event);
+        }
+    }
+
+    /// Takes in what another partition sent.
+    pub fn take_mail(&mut self, events: &mut Vec<Event>) {
+        for event in events.drain(..) {
+            match event.kind {
+                EventKind::Credit => {
+                    self.take_credit(event.port(), event.lane, event.time, event.bytes())
+                }
+                _ => self.wheel.schedule(event),
+            }
+        }
+    }
+
+    /// Runs its events and posts until `limit`, or until `reaction` after its first delivery, when a host may answer that.
+    pub fn run_until(
+        &mut self,
+        mut limit: Picos,
+        reaction: Picos,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<()> {
+        loop {
+            let next_post = self.posts.front().map_or(Picos::NEVER, |post| post.0);
+            let has_delivered = !self.deliveries.is_empty();
+            self.run_events(limit.min(next_post), !has_delivered, &is_cancelled)?;
+            if let Some(first) = self.deliveries.front().filter(|_| !has_delivered) {
+                limit = limit.min(first.time + reaction);
+                continue;
+            } else if self.posts.is_empty() || next_post > limit {
+                return Ok(());
+            }
+            match self.posts.pop_front().expect("it is not empty") {
+                (now, Post::Write { qp, bytes, waits_for }) => {
+                    _ = self.write(qp, bytes, waits_for, now)?
+                }
+                (now, Post::AskForSum { reduction, member }) => {
+                    self.ask_for_sum(reduction, member, now)
+                }
+            }
+        }
+    }
+
+    /// For a network that is one partition. Runs until a message has arrived, or else until `limit`.
+    #[cfg(test)]
+    pub fn next_delivery(&mut self, limit: Picos) -> Option<Delivery> {
+        self.run_events(limit, true, || false).expect("it is never cancelled");
+        self.deliveries.pop_front()
+    }
+
+    fn run_events(
         &mut self,
         limit: Picos,
+        stops_at_delivery: bool,
         is_cancelled: impl Fn() -> bool,
-    ) -> Result<Option<Delivery>> {
-        // One large write can take minutes to arrive, so this is asked each time the count wraps.
-        let mut events = 0u16;
-        while self.deliveries.is_empty() {
+    ) -> Result<()> {
+        while !stops_at_delivery || self.deliveries.is_empty() {
             let Some(event) = self.wheel.pop_by(limit) else { break };
-            events = events.wrapping_add(1);
-            if events == 0 && is_cancelled() {
+            self.events += 1;
+            // One large write can take minutes to arrive.
+            if self.events as u16 == 0 && is_cancelled() {
                 return Err(Error::cancelled());
             }
             self.look_ahead();
@@ -292,6 +370,8 @@ impl<'a> Network<'a> {
                 self.sample_until(now);
             }
             match event.kind {
+                // Fast-forward brings a fault nearer, and leaves its first reminder.
+                EventKind::Fault if event.subject as usize <= self.epoch => {}
                 EventKind::Fault => self.enter_epoch(event.subject as usize, now),
                 EventKind::Pause => self.pause(event.port(), event.lane, now),
                 EventKind::Resume => self.resume(event.port(), event.lane, now),
@@ -304,19 +384,26 @@ impl<'a> Network<'a> {
                 _ => self.arrive(event, now),
             }
         }
-        Ok(self.deliveries.pop_front())
+        Ok(())
     }
 
-    /// Starts to fetch the port that a later event will need. It changes nothing.
+    /// Starts to fetch what later events will need. It changes nothing.
     #[inline(always)]
     fn look_ahead(&self) {
-        let Some(later) = self.wheel.upcoming(6) else { return };
+        let Some(later) = self.wheel.upcoming(4) else { return };
         let port = match later.route.next().and_then(|place| self.paths.get(place)) {
             _ if !later.is_packet() => later.port(),
-            Some(&next) => next,
-            None => later.link,
+            Some(&next) if next != END => next,
+            _ => {
+                prefetch_index(&self.connections[..], later.qp().index());
+                later.link
+            }
         };
-        prefetch_index(&self.ports, port.index());
+        if let Some(own) = self.ports.get(port.index()) {
+            prefetch_index(std::slice::from_ref(own), 0);
+            prefetch_index(std::slice::from_ref(&own.queued), 0);
+            prefetch_index(&self.lanes, self.lane_index(port, 1));
+        }
     }
 
     /// Links take their new rates. Routes change only if they have learnt of something.
@@ -365,13 +452,15 @@ impl<'a> Network<'a> {
         };
         let limit =
             own.size.or(transport.queue_limit).filter(|_| self.flow_control == FlowControl::None);
-        port.queue_limit = limit.map(bytes);
+        port.queue_limit = limit.map_or(UNLIMITED, bytes);
         let marking = transport.congestion.as_ref().and_then(|congestion| congestion.marking);
-        port.marks_between =
-            marking.filter(|own| own.is_on_last_hop || !port.leads_to_nic).map(|usual| {
+        port.marks_between = marking.filter(|own| own.is_on_last_hop || !port.leads_to_nic).map_or(
+            [UNLIMITED; 2],
+            |usual| {
                 let [min, max] =
                     [own.ecn_min.unwrap_or(usual.min), own.ecn_max.unwrap_or(usual.max)].map(bytes);
                 [min, max.max(min)]
-            });
+            },
+        );
     }
 }

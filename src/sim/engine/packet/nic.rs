@@ -1,5 +1,7 @@
 //! NICs: their queue pairs take turns at their ports, and their replies go out as packets.
 
+use prefetch_index::prefetch_index;
+
 use super::congestion::{Demand, Granter, Line};
 use super::connection::{Connection, Sink};
 use super::event::{Event, EventKind, MARKED, ON_LAST_HOP, PortId, QpId, RESENT, Route, TIMED};
@@ -25,12 +27,13 @@ pub struct SendQueue {
 }
 
 impl Network<'_> {
-    pub(super) fn add_queue_pair(
+    /// Returns its place.
+    pub(super) fn add_sender(
         &mut self,
-        connection: Connection,
+        connection: &Connection,
         line: Line,
         timer: RetryTimer,
-    ) -> QpId {
+    ) -> u32 {
         let sender = Sender::new(&self.rules, line, timer, connection.salt);
         let plane = connection.home_plane;
         self.send_queues.push(SendQueue {
@@ -40,6 +43,10 @@ impl Network<'_> {
             pace_at: Picos::NEVER,
             timer_at: Picos::NEVER,
         });
+        self.send_queues.len() as u32 - 1
+    }
+
+    pub(super) fn add_receiver(&mut self, connection: &Connection, line: Line) -> u32 {
         let mut receiver = Receiver::default();
         if let (Some(Rule::Rccc(settings)), Some(pair)) = (self.rules.congestion, connection.pair) {
             receiver.demand = Demand::new(settings, line);
@@ -51,29 +58,29 @@ impl Network<'_> {
             });
         }
         self.receivers.push(receiver);
-        self.connections.push(connection);
-        QpId::new(self.connections.len() - 1)
+        self.receivers.len() as u32 - 1
     }
 
-    /// The receiver's host has room for it, and is told of its arrival by `tag`.
+    /// For a network that is one partition. The receiver is told of its arrival by `tag`.
+    #[cfg(test)]
     pub fn post(&mut self, qp: QpId, bytes: Bytes, tag: u64, now: Picos) -> Result<()> {
-        self.post_after(qp, bytes, tag, 0, now).map(drop)
+        let end = self.write(qp, bytes, 0, now)?;
+        self.receivers[self.connections[qp.index()].receiver as usize].post(end, tag);
+        Ok(())
     }
 
-    /// The same, for a write that waits until the packets before `waits_for` are acknowledged.
-    /// Returns the sequence number that follows it.
-    pub fn post_after(
+    /// Starts a write, which waits until the packets before `waits_for` are acknowledged. Returns
+    /// the sequence number that follows it.
+    pub(super) fn write(
         &mut self,
         qp: QpId,
         bytes: Bytes,
-        tag: u64,
         waits_for: u32,
         now: Picos,
     ) -> Result<u32> {
-        let end = self.send_queues[qp.index()].sender.post(bytes, waits_for, now)?;
-        if self.connections[qp.index()].pair.is_some() {
-            self.receivers[qp.index()].post(end, tag);
-        }
+        let end = self.send_queues[self.connections[qp.index()].sender as usize]
+            .sender
+            .post(bytes, waits_for, now)?;
         self.list(qp, now);
         Ok(end)
     }
@@ -89,7 +96,7 @@ impl Network<'_> {
             connection.live_planes >> plane & 1 == 1
                 && !self.ports[connection.way(*plane, false).first_link.index()].is_known_dead(now)
         };
-        let queue = &mut self.send_queues[qp.index()];
+        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         if self.spec.spans_planes() && connection.pair.is_some() {
             let in_turn = (1..=planes).map(|step| (queue.plane + step) % planes).filter(is_up);
             let sender = &mut queue.sender;
@@ -107,12 +114,12 @@ impl Network<'_> {
     /// Puts a queue pair among those that wait at a port, unless it is there or has nothing to send.
     /// Returns the port.
     fn join_port(&mut self, qp: QpId, now: Picos) -> Option<PortId> {
-        let queue = &self.send_queues[qp.index()];
+        let queue = &self.send_queues[self.connections[qp.index()].sender as usize];
         if queue.is_listed || !queue.sender.has_work() {
             return None;
         }
         let plane = self.choose_plane(qp, now);
-        let queue = &mut self.send_queues[qp.index()];
+        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         queue.plane = plane;
         queue.is_listed = true;
         let connection = &self.connections[qp.index()];
@@ -129,7 +136,7 @@ impl Network<'_> {
     }
 
     pub(super) fn resume_pace(&mut self, qp: QpId, now: Picos) {
-        let queue = &mut self.send_queues[qp.index()];
+        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         if queue.pace_at == now {
             queue.pace_at = Picos::NEVER;
             self.list(qp, now);
@@ -141,7 +148,7 @@ impl Network<'_> {
     pub(super) fn next_from_senders(&mut self, out: PortId, lane: u8, now: Picos) -> Option<Bytes> {
         loop {
             let qp = *self.lane(out, lane).senders.front()?;
-            let queue = &mut self.send_queues[qp.index()];
+            let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
             match queue.sender.readiness(&self.rules, queue.plane, now) {
                 Readiness::Ready(size) => return Some(size),
                 Readiness::At(time) if time < queue.pace_at => {
@@ -166,7 +173,13 @@ impl Network<'_> {
         let senders = &mut self.lane_mut(out, lane).senders;
         let sharing = senders.len();
         let qp = senders.pop_front().expect("one was just sized");
-        let queue = &mut self.send_queues[qp.index()];
+        // With many queue pairs, each has left the cache before its next turn.
+        let [next, later] = [0, 1].map(|turn| senders.get(turn).copied());
+        later.inspect(|later| prefetch_index(&self.connections[..], later.index()));
+        next.inspect(|next| {
+            self.send_queues[self.connections[next.index()].sender as usize].sender.prefetch()
+        });
+        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         let packet = queue.sender.send(&self.rules, size, queue.plane, sharing, now);
         queue.is_listed = false;
         self.bytes_made += size;
@@ -186,13 +199,15 @@ impl Network<'_> {
 
     #[inline]
     fn arm_timer(&mut self, qp: QpId, now: Picos) {
-        let deadline = self.send_queues[qp.index()].sender.deadline(&self.rules, now);
+        let deadline = self.send_queues[self.connections[qp.index()].sender as usize]
+            .sender
+            .deadline(&self.rules, now);
         self.set_timer(qp, deadline);
     }
 
     #[inline]
     fn set_timer(&mut self, qp: QpId, time: Option<Picos>) {
-        let queue = &mut self.send_queues[qp.index()];
+        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         if let Some(time) = time.filter(|&time| time < queue.timer_at) {
             queue.timer_at = time;
             self.wheel.remind(time, EventKind::Timeout, qp.0);
@@ -200,7 +215,7 @@ impl Network<'_> {
     }
 
     pub(super) fn check_timer(&mut self, qp: QpId, now: Picos) {
-        let queue = &mut self.send_queues[qp.index()];
+        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         if queue.timer_at != now {
             return;
         }
@@ -231,7 +246,10 @@ impl Network<'_> {
     }
 
     pub(super) fn send_probes(&mut self, qp: QpId, now: Picos) {
-        while let Some(probe) = self.send_queues[qp.index()].sender.probe(&self.rules, now) {
+        while let Some(probe) = self.send_queues[self.connections[qp.index()].sender as usize]
+            .sender
+            .probe(&self.rules, now)
+        {
             let plane = self.choose_plane(qp, now);
             self.send_control(Event { subject: qp.0, plane, ..probe }, now);
         }
@@ -276,10 +294,16 @@ impl Network<'_> {
             let own = self.connections[qp.index()].way(reply.plane, false).first_link;
             self.ports[own.index()].counts.cnps += 1;
         }
-        self.send_queues[qp.index()].sender.hear(&self.rules, &reply, now);
+        self.send_queues[self.connections[qp.index()].sender as usize].sender.hear(
+            &self.rules,
+            &reply,
+            now,
+        );
         self.arm_timer(qp, now);
         self.list(qp, now);
-        if self.rules.spraying.is_some() && self.send_queues[qp.index()].sender.has_work() {
+        if self.rules.spraying.is_some()
+            && self.send_queues[self.connections[qp.index()].sender as usize].sender.has_work()
+        {
             self.send_probes(qp, now);
         }
     }
@@ -287,7 +311,7 @@ impl Network<'_> {
     #[inline]
     fn take_request(&mut self, packet: Event, now: Picos) {
         let qp = packet.qp();
-        let receiver = &mut self.receivers[qp.index()];
+        let receiver = &mut self.receivers[self.connections[qp.index()].receiver as usize];
         let replies = match packet.kind {
             EventKind::Data => receiver.take_data(&self.rules, &packet),
             EventKind::Trimmed => [receiver.take_trimmed(&self.rules, &packet), None],
@@ -315,7 +339,8 @@ impl Network<'_> {
     }
 
     pub(super) fn send_cnp(&mut self, qp: QpId, now: Picos) {
-        let (plane, next) = self.receivers[qp.index()].send_cnp(now);
+        let (plane, next) =
+            self.receivers[self.connections[qp.index()].receiver as usize].send_cnp(now);
         if let Some(next) = next {
             self.wheel.remind(next, EventKind::CnpDue, qp.0);
         }
@@ -336,7 +361,7 @@ impl Network<'_> {
             EventKind::Trimmed => granter.count_trimmed(packet.has(ON_LAST_HOP), now),
             _ => {}
         }
-        let receiver = &mut self.receivers[qp.index()];
+        let receiver = &mut self.receivers[self.connections[qp.index()].receiver as usize];
         receiver.last_plane = packet.plane;
         granter.hear(qp, &mut receiver.demand, packet.total);
         if granter.has_turns() && !std::mem::replace(&mut granter.is_running, true) {
@@ -347,7 +372,7 @@ impl Network<'_> {
     pub(super) fn send_grant(&mut self, nic: u32, now: Picos) {
         let granter = self.granters.get_mut(&nic).expect("it asked for this");
         while let Some(turn @ (qp, _)) = granter.next_turn() {
-            let receiver = &mut self.receivers[qp.index()];
+            let receiver = &mut self.receivers[self.connections[qp.index()].receiver as usize];
             let Some(next) = granter.grant(turn, &mut receiver.demand, now) else { continue };
             self.wheel.remind(next, EventKind::GrantDue, nic);
             let grant = Event {

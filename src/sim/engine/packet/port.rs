@@ -10,8 +10,10 @@ use crate::base::units::{Bytes, Picos, Rate};
 
 /// Times per byte are fixed-point numbers with this many bits after the point.
 const FRACTION: u32 = 16;
+/// A queue never grows so long.
+pub const UNLIMITED: Bytes = Bytes(u64::MAX);
 
-/// What every packet touches comes first.
+/// What every packet touches is in one cache line, and what a queued one does in the next.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Port {
@@ -20,26 +22,30 @@ pub struct Port {
     per_byte: u64,
     pub flight: Picos,
     pub data_bytes: Bytes,
-    /// Over all its lanes.
-    pub queued: Bytes,
+    pub data_packets: u64,
     /// A bit for each lane that may have something to send, and for each that is paused.
     pub waiting: u64,
     pub paused: u64,
-    /// The switch or NIC at the far end, by its place among the pools.
-    pub far_end: u32,
+    /// The partitions of its own end and of the far one.
+    pub partitions: [u16; 2],
     pub is_of_nic: bool,
     pub is_dead: bool,
     pub is_stalled: bool,
     last_lane: u8,
 
-    pub data_packets: u64,
-    /// When it is next to be served. Other reminders are stale.
-    wake_at: Option<Picos>,
+    /// Over all its lanes; and the most that has been.
+    pub queued: Bytes,
+    pub max_queued: Bytes,
+    /// When it is next to be served, if ever. Other reminders are stale.
+    wake_at: Picos,
+    /// The queues between which it starts to mark, and marks all.
+    pub marks_between: [Bytes; 2],
+    /// The most that one queue may hold.
+    pub queue_limit: Bytes,
     /// For a credit or a frame to come back to it.
     pub back: Picos,
-    /// The queues between which it starts to mark, and marks all; and the most that one may hold.
-    pub marks_between: Option<[Bytes; 2]>,
-    pub queue_limit: Option<Bytes>,
+    /// The switch or NIC at the far end, by its place among the pools.
+    pub far_end: u32,
     /// See [`crate::model::routing::Router::lane_ranks`].
     pub lane_ranks: [u8; 2],
     pub leads_to_nic: bool,
@@ -60,7 +66,6 @@ pub struct Port {
 
 #[derive(Default)]
 pub struct PortCounts {
-    pub max_queued: Bytes,
     pub control_bytes: Bytes,
     pub control_packets: u64,
     pub waited: Picos,
@@ -75,7 +80,15 @@ pub struct PortCounts {
 
 impl Port {
     pub fn new(flight: Picos, back: Picos, far_end: u32) -> Self {
-        Self { flight, back, far_end, ..Self::default() }
+        Self {
+            flight,
+            back,
+            far_end,
+            wake_at: Picos::NEVER,
+            marks_between: [UNLIMITED; 2],
+            queue_limit: UNLIMITED,
+            ..Self::default()
+        }
     }
 
     /// How long it has been paused, with any pause that is under way.
@@ -101,12 +114,6 @@ impl Port {
 
     pub fn sent_bytes(&self) -> Bytes {
         self.data_bytes + self.counts.control_bytes
-    }
-
-    /// Leaves out what is still to go of the packet that it is sending.
-    pub fn data_sent_by(&self, now: Picos) -> Bytes {
-        let unsent = (self.busy_until.since(now).0 << FRACTION).checked_div(self.per_byte);
-        Bytes(self.data_bytes.0.saturating_sub(unsent.unwrap_or(0)))
     }
 
     /// How long a packet that came now would wait, were the port never held back.
@@ -149,26 +156,32 @@ impl Network<'_> {
     pub(super) fn wake(&mut self, out: PortId, time: Picos) {
         let port = &mut self.ports[out.index()];
         let time = time.max(port.busy_until);
-        if port.wake_at.is_none_or(|due| time < due) {
-            port.wake_at = Some(time);
+        if time < port.wake_at {
+            port.wake_at = time;
             self.wheel.remind(time, EventKind::Wake, out.0);
         }
     }
 
     #[inline(always)]
     pub(super) fn woken(&mut self, out: PortId, now: Picos) {
-        if self.ports[out.index()].wake_at.take_if(|due| *due == now).is_some() {
+        let wake_at = &mut self.ports[out.index()].wake_at;
+        if *wake_at == now {
+            *wake_at = Picos::NEVER;
             self.serve(out, now);
         }
     }
 
     /// Sends a port's next packet if it can, and sees that it is called again when it next can.
+    #[inline(always)]
     pub(super) fn serve(&mut self, out: PortId, now: Picos) {
-        let port = &self.ports[out.index()];
-        if now < port.busy_until {
-            return self.wake(out, now);
+        match now < self.ports[out.index()].busy_until {
+            true => self.wake(out, now),
+            false => self.serve_free(out, now),
         }
-        let mut untried = port.waiting;
+    }
+
+    fn serve_free(&mut self, out: PortId, now: Picos) {
+        let mut untried = self.ports[out.index()].waiting;
         while untried != 0 {
             let lane = self.arbiter.next(out.index(), untried, self.ports[out.index()].last_lane);
             if self.serve_lane(out, lane, now) {
@@ -196,8 +209,9 @@ impl Network<'_> {
             return false;
         };
         if !self.take_room(out, lane, size, now) {
-            if let Some(&(time, _)) = self.lane(out, lane).returning.front() {
-                self.wake(out, time);
+            match self.lane(out, lane).returning.front() {
+                Some(&(time, _)) => self.wake(out, time),
+                None => self.lane_mut(out, lane).awaits_credit = true,
             }
             return false;
         }
@@ -251,7 +265,10 @@ impl Network<'_> {
             }
             _ => port.busy_until,
         };
-        self.wheel.schedule(Event { time: sent + port.flight, link: out, lane, ..packet });
+        self.send_to(
+            port.partitions[1],
+            Event { time: sent + port.flight, link: out, lane, ..packet },
+        );
     }
 
     /// Whether a packet that is on this link now has a bit damaged.
@@ -292,7 +309,7 @@ impl Network<'_> {
     /// Random early marking, by the bytes in the lane's queue.
     #[inline(always)]
     pub(super) fn mark(&mut self, packet: &mut Event, out: PortId, lane: u8, now: Picos) {
-        let Some([min, max]) = self.ports[out.index()].marks_between else { return };
+        let [min, max] = self.ports[out.index()].marks_between;
         let queued = self.lane(out, lane).queued;
         if queued <= min || packet.kind != EventKind::Data {
             return;

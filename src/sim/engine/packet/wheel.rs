@@ -133,9 +133,8 @@ impl Wheel {
         self.current.clear();
         let index = next as usize % BUCKETS;
         self.occupied[index / 64] &= !(1 << (index % 64));
-        while !self.buckets[index].is_empty() {
-            self.current.push(self.store.pop(&mut self.buckets[index]));
-        }
+        self.store.drain(&mut self.buckets[index], &mut self.current);
+        self.store.prefetch(self.buckets[(index + 1) % BUCKETS]);
         while let Some(&Reverse(Aside { event, .. })) =
             self.far.peek().filter(|own| own.0.order.0 == next)
         {
@@ -147,6 +146,19 @@ impl Wheel {
         order.sort_unstable_by_key(|own| Reverse(own.0));
         self.order = order;
         true
+    }
+
+    /// No event is earlier than this.
+    pub fn earliest(&self) -> Option<Picos> {
+        if let Some(next) = self.upcoming(0) {
+            return Some(next.time);
+        }
+        let first_far = self.far.peek().map(|aside| aside.0.order.0);
+        self.next_occupied()
+            .into_iter()
+            .chain(first_far)
+            .min()
+            .map(|bucket| Picos(bucket << self.shift))
     }
 
     fn next_occupied(&self) -> Option<u64> {

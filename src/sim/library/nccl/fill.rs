@@ -3,6 +3,8 @@
 //! NCCL finds them by exhaustive search. This builds the same kinds of answer directly: it deals
 //! channels to the NICs in turn at each rate of NCCL's speed table, and keeps the best total.
 
+use std::cell::Cell;
+
 use super::budget::{Budget, SLACK};
 use super::search::ChannelPath;
 use super::settings::CrossNic;
@@ -13,6 +15,10 @@ use crate::base::random::mix;
 const MESH_EFFORT: usize = 2000;
 /// How often a mesh is filled afresh, with its ties broken otherwise, while links are left over.
 const MESH_TRIES: u64 = 64;
+
+/// The partial orders of all those further tries together. NCCL too gives up after so many steps.
+/// NCCL 2.27.7, graph/search.cc, NCCL_SEARCH_GLOBAL_TIMEOUT.
+const EFFORT_IN_ALL: usize = 1 << 19;
 
 /// One attempt to fill the node with channels of one rate.
 #[derive(Clone, Copy)]
@@ -26,6 +32,8 @@ struct ChannelFill<'a> {
     crossed: bool,
     /// Breaks ties between equally empty links.
     salt: u64,
+    /// The partial orders that the whole search has tried.
+    spent: &'a Cell<usize>,
 }
 
 impl ChannelFill<'_> {
@@ -53,7 +61,7 @@ impl ChannelFill<'_> {
             self.topology.is_mesh && self.worst_inside == PathKind::Nvl && !best.is_empty();
         let bound = if is_tight { self.bound() } else { 0 };
         for salt in (1..MESH_TRIES).filter(|_| bound as f64 * self.rate > to_beat + SLACK) {
-            if best.len() >= bound {
+            if best.len() >= bound || self.spent.get() > EFFORT_IN_ALL {
                 break;
             }
             best = Some(Self { salt, ..self }.fill())
@@ -185,7 +193,21 @@ impl ChannelFill<'_> {
         let free = order.len();
         order.extend(last.filter(|&last| last != first));
         let found = if self.topology.is_mesh {
-            self.reorder(budget, &mut order, 1..free, finish, &mut MESH_EFFORT.max(2 * gpus))
+            // No order of the others helps if the last GPU has no way out, or none in.
+            let mark = budget.spent.len();
+            let can_end = last.is_none_or(|last| {
+                let has_way_in = |&from: &usize| {
+                    self.topology.peer(from, last).kind <= self.worst_inside
+                        && budget.spare(from, last) >= self.rate - SLACK
+                };
+                (gpus == 1 || order[..free].iter().any(has_way_in)) && finish(budget, last)
+            });
+            budget.undo(mark);
+            let most = MESH_EFFORT.max(2 * gpus);
+            let mut left = most;
+            let found = can_end && self.reorder(budget, &mut order, 1..free, finish, &mut left);
+            self.spent.set(self.spent.get() + most - left);
+            found
         } else {
             self.reserve_path(budget, &order) && finish(budget, order[gpus - 1])
         };
@@ -270,6 +292,7 @@ pub fn find_rings(
         CrossNic::Freely => &[true, false],
         CrossNic::InPairs => &[false, true],
     };
+    let spent = &Cell::new(0);
     let mut best: (Vec<ChannelPath>, f64) = (Vec::new(), 0.0);
     let insides: &[PathKind] =
         if topology.is_mesh { &[PathKind::Nvl, PathKind::Sys] } else { &[PathKind::Sys] };
@@ -292,6 +315,7 @@ pub fn find_rings(
                     worst_exit,
                     crossed,
                     salt: 0,
+                    spent,
                 }
                 .best_fill(best.0.len() as f64 * best.1);
                 if channels.len() as f64 * rate > best.0.len() as f64 * best.1 + SLACK {

@@ -36,20 +36,6 @@ pub fn nodes_of<'a>(ranks: &'a [Place], cluster: &'a Cluster) -> impl Iterator<I
     ranks.chunk_by(|a, b| cluster.domain(a.0) == cluster.domain(b.0))
 }
 
-/// The same for nodes that are built alike and have the same faults.
-pub fn condition(ranks: &[Place], cluster: &Cluster) -> u64 {
-    let hosts = ranks.chunk_by(|a, b| a.0 == b.0).map(|same| same[0].0);
-    let marks = hosts.flat_map(|node| {
-        let rates = cluster
-            .host(node)
-            .graph
-            .nics()
-            .map(move |nic| cluster.fabric.planned_nic_gbs((node, nic)).to_bits());
-        rates.chain([cluster.hosts.kind(node, 0) as u64])
-    });
-    marks.fold(0, |sum, mark| crate::base::random::mix(sum ^ mark))
-}
-
 impl Layout {
     pub fn new(
         ranks: &[Place],

@@ -1,7 +1,7 @@
 //! Send/receive, and the operations made of it. There is no tuner here: a message's channels follow
 //! from how far apart its two ranks are, and a channel serves its peers in batches of up to eight.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::layout::{Layout, NodeGpu};
@@ -13,7 +13,7 @@ use crate::model::algorithm::Algorithm;
 use crate::model::catalog::nccl::{PeerChannels, TuningModel};
 use crate::model::operation::{Division, Op};
 use crate::model::scenario::{CpuKind, NodeSpec};
-use crate::sim::library::{PartialSchedule, Shortcut};
+use crate::sim::library::{PartialSchedule, Shortcut, sample};
 use crate::sim::schedule::{
     Blocks, End, LastCopies, Launch, NetRoute, Protocol, Round, Rounds, Stage, Stream, Task,
     Transfer, Via,
@@ -21,8 +21,6 @@ use crate::sim::schedule::{
 
 /// NCCL 2.27.7, include/device.h, NCCL_MAX_DEV_WORK_P2P_PER_BATCH.
 const BATCH: usize = 8;
-/// About this many GPUs stand for a whole job.
-const SAMPLED_RANKS: usize = 128;
 /// Chunks in the buffer that the peers of a batch share on the network.
 /// NCCL 2.27.7, transport/net.cc, NCCL_SHARED_STEPS.
 const SHARED_CHUNKS: usize = 16;
@@ -167,24 +165,11 @@ impl Nccl {
         let width = self.layout.width?;
         let representatives = match shortcut {
             Shortcut::Symmetry { .. } if self.message_channels.group.is_some() => return None,
-            Shortcut::Symmetry { nodes } => {
+            Shortcut::Symmetry { nodes, .. } => {
                 Representatives { nodes: (0..nodes).collect(), rounds: usize::MAX }
             }
-            Shortcut::Sample { rounds } => {
-                let examples: BTreeMap<u64, usize> = self
-                    .conditions
-                    .iter()
-                    .enumerate()
-                    .rev()
-                    .map(|(node, &kind)| (kind, node))
-                    .collect();
-                let mut nodes: BTreeSet<usize> = examples.into_values().collect();
-                (nodes.len() * width <= 16 * SAMPLED_RANKS).then_some(())?;
-                let mut others = 0..all;
-                while nodes.len() < (SAMPLED_RANKS / width).max(2) {
-                    nodes.insert(others.next()?);
-                }
-                Representatives { nodes: nodes.into_iter().collect(), rounds }
+            Shortcut::Sample { rounds, ranks } => {
+                Representatives { nodes: sample::nodes(&self.conditions, width, ranks)?, rounds }
             }
         };
         (2 * representatives.nodes.len() <= all).then_some(representatives)

@@ -8,6 +8,7 @@ mod budget;
 mod chains;
 mod collnet;
 mod fill;
+mod known_rings;
 mod layout;
 mod messages;
 mod nvls;
@@ -136,7 +137,7 @@ impl Nccl {
         ((size.0 / Bytes::kib(least_share).0) as usize).clamp(1, available)
     }
 
-    /// With `prunes`, trees of nodes are cut down.
+    /// With `prunes`, trees and rings of nodes are cut down.
     fn collective(&self, size: Bytes, prunes: bool) -> PartialSchedule {
         // Uneven parts are one broadcast or reduce for each rank, and it is those that are tuned.
         let tuned =
@@ -149,6 +150,9 @@ impl Nccl {
         } else {
             Branches::whole(self.layout.nodes())
         };
+        let ring_nodes = (prunes && algorithm == Algorithm::Ring)
+            .then(|| prune::of_ring(&self.conditions))
+            .flatten();
         let mut omitted_hops = Vec::new();
         let stream = |channel: usize| {
             let call = ChannelCall {
@@ -157,7 +161,7 @@ impl Nccl {
                 bytes: size.share(channel as u64, channels as u64),
             };
             let stages = match algorithm {
-                Algorithm::Ring => self.rings(call),
+                Algorithm::Ring => self.rings(call, ring_nodes.as_ref(), &mut omitted_hops),
                 Algorithm::Tree => vec![self.tree(call, &trees, &mut omitted_hops)],
                 Algorithm::Nvls | Algorithm::CollNetDirect
                     if self.op != Op::AllReduce && self.layout.nodes() > 1 =>
@@ -244,7 +248,9 @@ impl Planner for Nccl {
 
     fn plan_part(&self, shortcut: Shortcut, size: Bytes) -> Option<PartialSchedule> {
         match (self.op, shortcut) {
-            (Op::AllReduce, Shortcut::Sample { .. }) => Some(self.collective(size, true)),
+            (Op::AllReduce | Op::AllGather | Op::ReduceScatter, Shortcut::Sample { .. }) => {
+                Some(self.collective(size, true))
+            }
             (Op::AllToAll | Op::AllToAllV, _) if self.division.is_even() => {
                 Some(self.messages(size, Some(self.representatives(shortcut)?)))
             }

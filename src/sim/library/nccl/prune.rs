@@ -1,4 +1,4 @@
-//! The part of a tree of nodes that is simulated in full.
+//! The part of a tree or a ring of nodes that is simulated in full.
 //!
 //! A tree's rate is set by its busiest node and link, and its depth by its longest branch. So one
 //! node of each kind and role, with all its neighbours, and the longest branch stand for all nodes.
@@ -7,8 +7,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::tree::parent;
-use crate::sim::library::OmittedHops;
+use crate::sim::library::{OmittedHops, sample};
 use crate::sim::schedule::{OnArrival, Transfer};
+
+/// So many nodes in a row cross between leaves about as often as a whole ring does.
+const RING_NODES: usize = 64;
+
+/// The nodes whose hops stand for a whole ring's, in rising order, unless they would be most of it.
+/// Its rate is that of its busiest node, and its latency the mean of its hops'.
+pub fn of_ring(conditions: &[u64]) -> Option<Arc<[usize]>> {
+    let all = conditions.len();
+    let with_neighbours = sample::examples(conditions)
+        .into_iter()
+        .flat_map(|node| [all - 1, 0, 1].map(|step| (node + step) % all));
+    let nodes = BTreeSet::from_iter(with_neighbours.chain(0..RING_NODES));
+    (2 * nodes.len() <= all).then(|| nodes.into_iter().collect())
+}
 
 /// Some nodes of one of the two trees, with the parent of each.
 #[derive(Clone)]
@@ -44,16 +58,19 @@ impl Branches {
         };
         let examples: BTreeMap<_, usize> = (0..all).rev().map(|node| (role(node), node)).collect();
         let mut in_focus = vec![false; all];
-        for &node in examples.values() {
+        let branch = |node: usize, second: bool| std::iter::successors(Some(node), above(second));
+        let longest = |second| {
+            branch((0..all).max_by_key(|&node| branch(node, second).count()).unwrap_or(0), second)
+        };
+        // A first slice waits at each node of the longest branch for all else that the node sends.
+        for node in examples.into_values().chain(longest(false)).chain(longest(true)) {
             in_focus[node] = true;
         }
         [false, true].map(|second| {
-            let branch = |node: usize| std::iter::successors(Some(node), above(second));
-            let deepest = (0..all).max_by_key(|&node| branch(node).count());
             let near_focus = (0..all).filter(|node| {
                 in_focus[*node] || above(second)(node).is_some_and(|parent| in_focus[parent])
             });
-            let nodes: BTreeSet<usize> = near_focus.chain(deepest).flat_map(branch).collect();
+            let nodes: BTreeSet<usize> = near_focus.flat_map(|node| branch(node, second)).collect();
             Self { nodes: nodes.into_iter().collect(), all, second }
         })
     }

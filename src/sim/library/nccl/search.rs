@@ -2,7 +2,8 @@
 
 use super::budget::{Budget, SLACK};
 use super::chains::Chains;
-use super::fill::{find_rings, working_nics};
+use super::fill::working_nics;
+use super::known_rings;
 use super::settings::CrossNic;
 use super::topology::{JobFacts, NodeTopology, PathKind};
 use super::tuner::Graph;
@@ -95,7 +96,7 @@ impl Graphs {
         let most_channels = usize::from(*rules.most_channels).min(64) / 2;
         let speeds: &[f64] =
             if topology.nodes == 1 { &generation.node_speeds } else { &generation.net_speeds };
-        let (mut rings, mut rate) = find_rings(topology, cross_nic, most_channels, speeds);
+        let (mut rings, mut rate) = known_rings::find(topology, cross_nic, most_channels, speeds);
         if cross_nic == CrossNic::Freely || !*rules.paired_rings {
             for (index, ring) in rings.iter_mut().enumerate() {
                 ring.partner = index;

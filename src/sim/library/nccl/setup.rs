@@ -106,7 +106,7 @@ impl Nccl {
             settings,
             layout: Arc::new(layout),
             conditions: layout::nodes_of(group.ranks(), cluster)
-                .map(|ranks| layout::condition(ranks, cluster))
+                .map(|ranks| crate::sim::library::sample::condition(ranks, cluster))
                 .collect(),
             channels,
             nvls,

@@ -77,7 +77,7 @@ pub struct Loss {
 }
 
 /// One sender's state. It owns no queue and no timer: each call brings it up to date.
-pub trait CongestionControl {
+pub trait CongestionControl: Send {
     /// Whether its window or its credit has room for another packet.
     fn allows(&self, _in_flight: Bytes, _packet: Bytes) -> bool {
         true

@@ -1,0 +1,151 @@
+//! What makes a question quick must leave its answer as it is, or say by how much it does not.
+
+use std::sync::{Arc, Mutex};
+
+use railcast::{Progress, Render};
+
+use crate::*;
+
+const CLUSTER: &str =
+    "node.gpu = 'h100-sxm'\nrails = { count = 8, rate = '400G' }\n[[case]]\nnodes = 2\nsize = '8G'";
+const SLOW_RAIL: &str = "fault={kind='slow-rail',node=1,rail=3,rate='100G'}";
+
+fn by_packets(overrides: &str, fast_forward: bool) -> railcast::Report<Prediction> {
+    let mut options = options(overrides);
+    (options.engine, options.fast_forward) = (Engine::Packet, fast_forward);
+    Scenario::from_text(CLUSTER, options).unwrap().predict().unwrap()
+}
+
+#[test]
+fn fast_forward_keeps_the_time_and_the_counters() {
+    let narrow =
+        "rails.link=roce fabric.topology=tor fabric.leaf_downlinks=2 fabric.leaf_uplinks=1";
+    for (overrides, least_skipped) in [
+        ("case.algorithm=ring", 90.0),
+        ("case.algorithm=tree", 80.0),
+        (
+            "case.op=all_gather fault={kind='slow-rail',node=1,rail=1,rate='100G',at='4ms',until='12ms'}",
+            70.0,
+        ),
+        (&format!("case.algorithm=ring {narrow}"), 50.0),
+    ] {
+        let overrides = format!("node.gpus=2 rails.count=2 case.size=2G {overrides}");
+        let [exact, quick] = [false, true].map(|own| by_packets(&overrides, own).results.remove(0));
+        let [all, some] = [&exact, &quick].map(|own| own.counters.clone().unwrap());
+        assert!(
+            (quick.time_us / exact.time_us - 1.0).abs() < 0.01
+                && some.skipped_percent > least_skipped,
+            "{overrides}: {} {} {some:?}",
+            exact.time_us,
+            quick.time_us
+        );
+        for (all, some) in
+            [(all.packet_hops, some.packet_hops), (all.acks, some.acks), (all.cnps, some.cnps)]
+        {
+            assert!(all.abs_diff(some) <= all / 10, "{overrides}: {some} for {all}");
+        }
+        assert!(quick.notes.iter().any(|note| note.contains("fast-forward skipped")));
+    }
+}
+
+#[test]
+fn fast_forward_changes_nothing_where_nothing_is_steady() {
+    for overrides in
+        ["case.op=alltoall case.size=32M", "case.op=incast case.size=1M", "case.size=8M"]
+    {
+        let [exact, mut quick] =
+            [false, true].map(|own| by_packets(overrides, own).results.remove(0));
+        quick.notes.retain(|note| !note.contains("found no steady period"));
+        assert_eq!(exact, quick);
+    }
+}
+
+#[test]
+fn a_packet_run_gives_the_same_bytes_on_any_number_of_threads() {
+    let [one, three] = [1, 3].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let overrides = "case.nodes=32 case.op=permutation case.size=1M rails.link=roce fabric.link_delay=1us fabric.switch_ports=32";
+        pool.install(|| by_packets(overrides, false).to_json())
+    });
+    assert_eq!(one, three);
+}
+
+#[test]
+fn a_part_of_a_call_stands_for_the_whole_within_two_percent() {
+    let small = "node.gpus=4 rails.count=4 case.nodes=160";
+    for (overrides, shortcut) in [
+        (format!("case.op=alltoall case.nodes=16 {SLOW_RAIL}"), "sampled"),
+        (format!("case.op=alltoall case.nodes=16 library.name=textbook {SLOW_RAIL}"), "sampled"),
+        ("case.op=alltoall case.nodes=16 library.name=textbook fabric.switch_ports=8 fabric.oversubscription=3".into(), "sampled"),
+        ("case.op=alltoall case.nodes=8 library.name=hccl".into(), "sampled"),
+        ("case.nodes=8 library.name=hccl".into(), "sampled"),
+        (format!("{small} case.op=all_gather case.size=16M"), "pruned"),
+        (format!("{small} case.op=reduce_scatter fault={{kind='gdr-off',node=101}}"), "pruned"),
+        (format!("{small} case.algorithm=ring rails.link=roce fabric.placement=random fabric.oversubscription=3"), "pruned"),
+        (format!("{small} case.size=16M"), "pruned"),
+    ] {
+        let [whole, part] = ["none", "sample"].map(|own| {
+            let mut options = options(&format!("{overrides} case.shortcuts={own} fabric.congestion_control=none"));
+            options.seeds = Some(1);
+            Scenario::from_text(CLUSTER, options).unwrap().predict().unwrap().results.remove(0)
+        });
+        assert!(part.shortcuts == [shortcut] && (part.time_us / whole.time_us - 1.0).abs() < 0.02, "{overrides}: {} {} {:?}", whole.time_us, part.time_us, part.shortcuts);
+    }
+}
+
+#[test]
+fn nodes_on_the_same_switches_are_one_node_exactly() {
+    let overrides = "case.op=alltoall case.nodes=12 library.env.NCCL_PXN_DISABLE=1 fabric.leaf_uplinks=2 fabric.nodes=64";
+    let [whole, one] = ["none", "auto"]
+        .map(|own| by(Engine::Flow, CLUSTER, &format!("{overrides} case.shortcuts={own}")));
+    assert!(one.shortcuts.is_empty() && one.bottleneck.kind == "fabric");
+    assert_within(one.time_us / whole.time_us, 0.995..=1.005);
+}
+
+/// It cancels a run at its first warning.
+#[derive(Default)]
+struct Warned(Mutex<Option<String>>);
+
+impl Progress for Warned {
+    fn add_work(&self, _: f64) {}
+
+    fn advance(&self, _: f64) {}
+
+    fn is_cancelled(&self) -> bool {
+        self.0.lock().unwrap().is_some()
+    }
+
+    fn warn(&self, warning: &str) {
+        *self.0.lock().unwrap() = Some(warning.into());
+    }
+}
+
+#[test]
+fn a_long_run_says_so_first_with_the_quicker_way() {
+    for (engine, overrides, words) in [
+        (
+            Engine::Flow,
+            "case.op=alltoall case.nodes=800 case.shortcuts=none",
+            "CPU minutes or more. It cannot be sampled, because its shortcuts",
+        ),
+        (
+            Engine::Flow,
+            "case.op=alltoall case.nodes=256 case.shortcuts=none library.name=textbook",
+            "3 GB of memory",
+        ),
+        (Engine::Packet, "case.nodes=64 case.size=32G", "Try --fast-forward"),
+    ] {
+        let warned = Arc::new(Warned::default());
+        let mut options = options(overrides);
+        (options.engine, options.progress) = (engine, Some(warned.clone() as _));
+        Scenario::from_text(CLUSTER, options).unwrap().predict().unwrap_err();
+        let warning = warned.0.lock().unwrap().clone().unwrap_or_default();
+        assert!(warning.contains(words), "{overrides}: {warning}");
+    }
+    let too_many = scenario(
+        CLUSTER,
+        "case.op=alltoall case.nodes=1024 case.shortcuts=none library.name=textbook",
+    )
+    .predict();
+    assert!(too_many.unwrap_err().message().contains("past the limit of 4096 GPUs"));
+}
