@@ -9,7 +9,7 @@ use wait_timeout::ChildExt;
 
 use crate::{scale, verdict};
 
-pub const JOB: &str = "RAILCAST_BENCH_COMMAND";
+pub const JOB: &str = "RAILCAST_BENCH_ONE_THREAD";
 /// The program of an earlier release, to time beside this one.
 const BEFORE: &str = "RAILCAST_BENCH_BEFORE";
 const CLUSTER: &str = "node.gpu = 'h100-sxm'\nrails = { count = 8, rate = '400G' }\n[[case]]\nop = 'alltoall'\nnodes = 32\nsize = '8G'\n";
@@ -133,7 +133,11 @@ pub fn report_all_sizes() {
     let report = |&(setup, command): &(&&str, &str)| {
         let sets: String = setup.split(' ').map(|own| format!(" --set {own}")).collect();
         let figures = [4, 32, 256, 1024].map(|nodes| {
-            timed(CLUSTER, &format!("{command} site.toml{sets} --set case.nodes={nodes}"), None)
+            timed(
+                &format!("{CLUSTER}hosts = ['n[1-{nodes}]']"),
+                &format!("{command} site.toml{sets} --set case.nodes={nodes}"),
+                None,
+            )
         });
         let seconds = figures.map(|own| own[0]);
         let mib = figures.iter().map(|own| own[1]).fold(0.0, f64::max);

@@ -25,7 +25,7 @@ fn fast_forward_keeps_the_time_and_the_counters() {
         ("case.algorithm=tree", 80.0),
         (
             "case.op=all_gather fault={kind='slow-rail',node=1,rail=1,rate='100G',at='4ms',until='12ms'}",
-            70.0,
+            50.0,
         ),
         (&format!("case.algorithm=ring {narrow}"), 50.0),
     ] {

@@ -24,7 +24,7 @@ use crate::base::error::{Error, Result, folded};
 use crate::model::ceiling::Ceiling;
 use crate::model::cluster::{Allocation, Cluster};
 use crate::model::profile::LARGE_SIZE;
-use crate::model::scenario::{Case, Scenario, Setup, Statistic};
+use crate::model::scenario::{Case, Scenario, Setup, Shortcuts, Statistic};
 use crate::sim::predict::{self, LoneCase, Model};
 
 /// Sites of one class differ by this part of the uncertainty of a parameter before any measurement.
@@ -55,9 +55,17 @@ struct Fitted<'a> {
 
 pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result<Calibration> {
     let mut warnings = Vec::new();
-    let mut problem = Problem::new(model.catalog, model.progress);
     let shifts = tests.shifts(&scenario.setup, &mut warnings);
-    let cases = usable_cases(scenario, &mut warnings);
+    // A fit times each run a hundred times. An alltoall already takes a shortcut where that is close.
+    let quick = |case: &Case| {
+        let is_pruned = predict::is_tried_by_sample(case) && !case.op.is_exchange();
+        Case {
+            shortcuts: if is_pruned { Shortcuts::Sample } else { case.shortcuts },
+            ..case.clone()
+        }
+    };
+    let cases = Vec::from_iter(usable_cases(scenario, &mut warnings).into_iter().map(quick));
+    let mut problem = Problem::new(model.catalog, model.progress);
     if cases.is_empty() && shifts.is_empty() {
         let why: String = warnings.iter().take(5).map(|warning| format!("\n  {warning}")).collect();
         return Err(Error::bad_input(format!(
@@ -87,7 +95,7 @@ pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result
             prior(&scenario.setup, name),
         );
     }
-    for case in cases {
+    for case in &cases {
         let lone_case = LoneCase::new(case, model.catalog, model.seed)
             .map_err(|error| error.at(&case.origin))?;
         problem.add_run(0, lone_case, |_, name, _| prior(&case.setup, name));

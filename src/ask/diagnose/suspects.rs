@@ -124,7 +124,7 @@ fn lost_nvlinks(case: &Case) -> Vec<Detail> {
 fn hashed_uplinks(is_sampled: bool) -> Vec<Form> {
     let polarities: &[bool] = if is_sampled { &[false] } else { &[false, true] };
     let mut forms = Vec::new();
-    for seed in 0..4 {
+    for seed in 0..if is_sampled { 2 } else { 4 } {
         for &is_polarized in polarities {
             let keys = keys([
                 ("fabric.routing", "ecmp".into()),
@@ -177,13 +177,17 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
     let all_or_one = [Detail { words: "every node".into(), key: None }, one_node[0].clone()];
     let plain = [Detail::default()];
     let whole = |kind: FaultKind| forms_of(kind, &all_or_one, &plain, &plain);
+    // Where every GPU takes part and has a NIC of its own, any rail or GPU stands for the others. A small case tries several even so.
+    let is_even = is_sampled && rails.count() == node.gpus && case.gpus.len() == node.gpus;
+    let places = if is_even { 1 } else { usize::MAX };
     let each_rail: Vec<Detail> = sample(rails.count())
         .into_iter()
+        .take(places)
         .map(|rail| Detail::new(", one rail", "rail", rail))
         .collect();
     let some_rails: Vec<Detail> = each_rail.iter().step_by(3).cloned().collect();
     let end_gpus = [0, node.gpus - 1].map(|gpu| Detail::new(", one GPU", "gpu", gpu));
-    let end_gpus = &end_gpus[..node.gpus.min(2)];
+    let end_gpus = &end_gpus[..node.gpus.min(2).min(places)];
     let slow_rates = [0.75, 0.5, 0.25, 0.125].map(|share| at_rate(rails.rate.gbit_s() * share));
     let narrow = [2, 4].map(|part| {
         let rate = format!("{}GB/s", node.pcie.gbs() / f64::from(part));

@@ -15,6 +15,8 @@ use crate::sim::bind::Load;
 
 id!(/** Ids are used again once a flow is removed. */ FlowId(u32));
 
+/// A transfer between nodes has about so many.
+const USUAL_LOADS: usize = 16;
 /// Rounding that is forgiven when rates are compared.
 const SLACK: f64 = 1e-9;
 
@@ -72,7 +74,7 @@ enum Limit {
 pub struct MaxMinSolver {
     flows: Vec<SharedFlow>,
     spare_flows: Vec<FlowId>,
-    /// Only those that have been used, since a shortcut uses few of a large cluster's.
+    /// Only those that have been used, since a run may use few of a large cluster's.
     resources: Vec<SharedResource>,
     /// By id: one more than its place among those, or 0.
     places: Vec<u32>,
@@ -106,6 +108,7 @@ impl MaxMinSolver {
         let flow = &mut self.flows[id.index()];
         flow.cap = cap / weight;
         flow.rate = 0.0;
+        flow.uses.reserve(USUAL_LOADS);
         for load in loads {
             let place = &mut self.places[load.resource.index()];
             if *place == 0 {

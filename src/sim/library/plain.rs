@@ -221,7 +221,7 @@ impl PlainRanks {
             && self.division.is_even()
             && width * self.conditions.len() == self.ranks)
             .then_some(())?;
-        let servers = sample::nodes(&self.conditions, width, ranks)?;
+        let servers = sample::nodes(&self.conditions, width, (ranks / width).max(2))?;
         let ranks =
             servers.iter().flat_map(|server| server * width..(server + 1) * width).collect();
         Some((servers, ranks))

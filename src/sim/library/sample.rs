@@ -29,12 +29,12 @@ pub fn examples(conditions: &[u64]) -> BTreeSet<usize> {
     firsts.into_values().collect()
 }
 
-/// One of each condition, and others until they have so many ranks, at `width` each. Nothing, if they would be most of all.
-pub fn nodes(conditions: &[u64], width: usize, ranks: usize) -> Option<Vec<usize>> {
+/// Of nodes with `width` ranks: one of each condition, and others until there are so many. Nothing, if they would be most of all.
+pub fn nodes(conditions: &[u64], width: usize, least: usize) -> Option<Vec<usize>> {
     let mut nodes = examples(conditions);
     (nodes.len() * width <= MAX_RANKS).then_some(())?;
     let mut others = 0..conditions.len();
-    while nodes.len() < (ranks / width).max(2) {
+    while nodes.len() < least {
         nodes.insert(others.next()?);
     }
     (2 * nodes.len() <= conditions.len()).then(|| nodes.into_iter().collect())

@@ -8,8 +8,8 @@ use crate::sim::bind::Binder;
 use crate::sim::engine::packet::{PacketEngine, PacketReport, PacketSettings};
 use crate::sim::run::{self, Outcome, PlannedWorkload};
 
-/// About so many NICs, with their switches and their packets, fit in a core's own cache.
-const NICS_IN_A_PARTITION: usize = 64;
+/// A partition of fewer NICs has too little to do in a round.
+const LEAST_NICS_IN_A_PARTITION: usize = 64;
 /// In an alltoall among more ranks, every host's slices meet every other's, and solving for their
 /// fair shares would cost more than all the packets.
 const MAX_RANKS_SHARING_FAIRLY: usize = 64;
@@ -20,12 +20,13 @@ impl Simulation<'_> {
         let is_one_way = cases().all(|case| case.op.is_raw() && !case.is_background);
         // Raw traffic has no host to delay what follows it.
         let can_split = is_one_way || !cases().any(|case| case.op.is_raw());
-        let fast_forward = model.fast_forward && !cases().all(|case| case.op.is_raw());
+        let for_each_thread = self.site.cluster.fabric.nic_count() / rayon::current_num_threads();
         PacketSettings {
             ports: model.ports,
             history: model.history,
             progress: model.progress,
-            nics_in_a_partition: (can_split && !fast_forward).then_some(NICS_IN_A_PARTITION),
+            nics_in_a_partition: (can_split && !model.fast_forward)
+                .then_some(for_each_thread.max(LEAST_NICS_IN_A_PARTITION)),
             is_one_way,
             takes_turns: cases()
                 .any(|case| case.op.is_exchange() && case.group_size() > MAX_RANKS_SHARING_FAIRLY),

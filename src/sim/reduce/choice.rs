@@ -12,11 +12,11 @@ use crate::sim::workload::PlacedCase;
 /// The rounds of the two runs from which a sampled call's time is drawn.
 pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
 /// So many GPUs stand for all: where packets are spread evenly, and where hashing needs many flows to show its collisions.
-const SAMPLED_RANKS: [usize; 2] = [16, 128];
+const SAMPLED_RANKS: [usize; 2] = [8, 128];
 /// The most transfers that are run exactly: half a second's where a shortcut is within 2%, and a few seconds' where it is not.
 const MAX_EXACT_TRANSFERS: [f64; 2] = [270_000.0, 1_100_000.0];
-/// About how many transfers a rank has in the rings or trees of one call.
-const HOPS_OF_A_RANK: f64 = 32.0;
+/// About how many transfers a rank has in the trees of one call; rings have fewer.
+const HOPS_OF_A_RANK: f64 = 90.0;
 /// Smaller calls are quick as they are.
 const MIN_RANKS_FOR_SYMMETRY: usize = 65;
 /// On more NICs than this, following each share of traffic round dead links takes too long.

@@ -61,9 +61,9 @@ impl Network<'_> {
     /// Of a credit that arrives at `time`. It makes no difference how long before that it is known.
     #[inline(always)]
     pub(super) fn take_credit(&mut self, out: PortId, lane: u8, time: Picos, size: Bytes) {
-        let lane = self.lane_mut(out, lane);
-        lane.returning.push_back((time, size));
-        if std::mem::take(&mut lane.awaits_credit) {
+        let returning = &mut self.lane_mut(out, lane).returning;
+        returning.push_back((time, size));
+        if returning.len() == 1 && std::mem::take(&mut self.waits(out, lane).awaits_credit) {
             self.wake(out, time);
         }
     }
@@ -86,7 +86,7 @@ impl Network<'_> {
             self.mark(&mut packet, out, lane, now);
         }
         let index = self.lane_index(out, lane);
-        self.wheel.store.push(&mut self.lanes[index].queue, packet);
+        self.wheel.store.push(&mut self.lanes[index].queue, packet.by_field());
         self.lanes[index].queued += packet.bytes();
         let port = &mut self.ports[out.index()];
         port.queued += packet.bytes();
@@ -107,7 +107,7 @@ impl Network<'_> {
             std::mem::swap(last, &mut packet);
         }
         let port = &mut self.ports[out.index()];
-        port.counts.trims += 1;
+        port.rest.trims += 1;
         let size = self.spec.transport.control_packet.min(packet.bytes());
         self.bytes_ended += packet.bytes() - size;
         let flags = packet.flags | if port.leads_to_nic { ON_LAST_HOP } else { 0 };
@@ -160,7 +160,7 @@ impl Network<'_> {
         let input = &self.ports[packet.link.index()];
         let index = self.lane_index(packet.link, packet.lane);
         let ingress = &mut self.ingresses[index];
-        let fits = ingress.over + packet.bytes() <= input.headroom;
+        let fits = ingress.over + packet.bytes() <= input.rest.headroom;
         if fits {
             ingress.over += packet.bytes();
             self.pools[input.far_end as usize].take(packet.size);
@@ -179,8 +179,8 @@ impl Network<'_> {
     fn send_frame(&mut self, kind: EventKind, packet: &Event, now: Picos) {
         let input = &self.ports[packet.link.index()];
         let index = self.lane_index(packet.link, packet.lane);
-        let time =
-            (now + input.back + input.reaction).max(self.ingresses[index].last_frame + Picos(1));
+        let time = (now + input.back + input.rest.reaction)
+            .max(self.ingresses[index].last_frame + Picos(1));
         self.ingresses[index].last_frame = time;
         self.send_to(
             input.partitions[0],
@@ -192,7 +192,7 @@ impl Network<'_> {
     #[inline(always)]
     pub(super) fn dequeue(&mut self, out: PortId, lane: u8, now: Picos) -> Event {
         let index = self.lane_index(out, lane);
-        let packet = self.wheel.store.pop(&mut self.lanes[index].queue);
+        let packet = self.wheel.store.pop(&mut self.lanes[index].queue).by_field();
         self.wheel.store.prefetch(self.lanes[index].queue);
         let size = packet.bytes();
         self.lanes[index].queued -= size;
@@ -219,7 +219,7 @@ impl Network<'_> {
                 && (ingress.held == Bytes::ZERO || has_room())
             {
                 ingress.is_pausing = false;
-                self.send_frame(EventKind::Resume, &packet, now);
+                self.send_frame(EventKind::Resume, &packet.by_field(), now);
             }
         }
         packet
@@ -235,12 +235,12 @@ impl Network<'_> {
     pub(super) fn pause(&mut self, out: PortId, lane: u8, now: Picos) {
         let port = &mut self.ports[out.index()];
         if port.paused == 0 {
-            port.paused_since = now;
+            port.rest.paused_since = now;
         }
         port.paused |= 1 << lane;
-        port.counts.pause_frames += 1;
+        port.rest.pause_frames += 1;
         let patience = self.spec.transport.watchdog.filter(|_| !port.is_of_nic);
-        let own = self.lane_mut(out, lane);
+        let own = self.waits(out, lane);
         own.paused_since = now;
         if let Some(patience) = patience.filter(|_| !std::mem::replace(&mut own.is_watched, true)) {
             self.set_watchdog(out, lane, now + patience);
@@ -248,14 +248,14 @@ impl Network<'_> {
     }
 
     pub(super) fn resume(&mut self, out: PortId, lane: u8, now: Picos) {
-        let paused_for = now.since(self.lane(out, lane).paused_since);
+        let paused_for = now.since(self.waits(out, lane).paused_since);
         let port = &mut self.ports[out.index()];
         port.paused &= !(1 << lane);
         if port.paused == 0 {
-            port.counts.paused_for += now.since(port.paused_since);
+            port.rest.paused_for += now.since(port.rest.paused_since);
         }
         // A pause that outlasts one frame must be asked for again.
-        port.counts.pause_frames +=
+        port.rest.pause_frames +=
             paused_for.0 / port.time_for(Bytes(LONGEST_PAUSE * QUANTUM.0)).0.max(1);
         self.serve(out, now);
     }
@@ -275,7 +275,7 @@ impl Network<'_> {
     pub(super) fn watch(&mut self, out: PortId, lane: u8, now: Picos) {
         let is_paused = self.ports[out.index()].paused >> lane & 1 == 1;
         let patience = self.spec.transport.watchdog.unwrap_or_default();
-        let own = self.lane_mut(out, lane);
+        let own = self.waits(out, lane);
         let due = own.paused_since + patience;
         own.is_watched = is_paused && now < due;
         if own.is_watched {
@@ -283,7 +283,7 @@ impl Network<'_> {
         } else if !is_paused {
             return;
         }
-        own.flushed_until = now + patience;
+        self.lane_mut(out, lane).flushed_until = now + patience;
         self.watchdog_flushes += 1;
         if self.watchdog_flushes == 1 {
             let cause = self

@@ -18,7 +18,7 @@ impl Network<'_> {
         let mut waits_for = BTreeMap::new();
         for (index, own) in self.lanes.iter().enumerate() {
             let (out, lane) =
-                (PortId::new(index / self.lanes_per_port), (index % self.lanes_per_port) as u8);
+                (PortId::new(index % self.ports.len()), (index / self.ports.len()) as u8);
             if self.flow_control == FlowControl::Credit
                 || self.ports[out.index()].paused >> lane & 1 == 1
             {
@@ -96,7 +96,7 @@ impl Network<'_> {
         let headroom = Headroom::of(self.router);
         self.links().all(|(link, port)| {
             let buffers = headroom.buffers(self.fabric.ends(link).1);
-            port.headroom >= buffers.headroom_needed(self.fabric.graph[link])
+            port.rest.headroom >= buffers.headroom_needed(self.fabric.graph[link])
         })
     }
 }

@@ -177,7 +177,7 @@ impl Network<'_> {
             Counters { watchdog_flushes: self.watchdog_flushes, ..Counters::default() };
         totals.packet_hops = self.links().map(|(_, port)| port.data_packets).sum();
         totals.max_queue_bytes = self.ports.iter().map(|port| port.max_queued.0).max().unwrap_or(0);
-        for counts in self.ports.iter().map(|port| &port.counts) {
+        for counts in self.ports.iter().map(|port| &port.rest) {
             totals.drops += counts.drops;
             totals.trims += counts.trims;
             totals.pause_frames += counts.pause_frames;
@@ -216,7 +216,7 @@ impl Network<'_> {
 
     pub(super) fn port_counters(&self) -> Vec<PortCounters> {
         let of_link = |(link, port): (EdgeIndex, &Port)| {
-            let counts = &port.counts;
+            let counts = &port.rest;
             let tick = self.spec.transport.xmit_wait_tick.as_f64()
                 * self.fabric.graph[link].rate.picos_per_byte();
             PortCounters {
@@ -234,7 +234,7 @@ impl Network<'_> {
                 trims: counts.trims,
             }
         };
-        let is_used = |(_, port): &(EdgeIndex, &Port)| port.sent_bytes().0 + port.counts.drops > 0;
+        let is_used = |(_, port): &(EdgeIndex, &Port)| port.sent_bytes().0 + port.rest.drops > 0;
         self.links().filter(is_used).map(of_link).collect()
     }
 

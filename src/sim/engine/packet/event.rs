@@ -147,6 +147,42 @@ impl Route {
 }
 
 impl Event {
+    /// A copy made field by field. One made in wide words stalls on a field that has just been
+    /// written, and a copy that is lent lets the original stay in registers.
+    #[inline(always)]
+    pub fn by_field(&self) -> Self {
+        let Self {
+            time,
+            word,
+            subject,
+            sequence,
+            link,
+            route,
+            size,
+            cumulative,
+            total,
+            kind,
+            flags,
+            lane,
+            plane,
+        } = *self;
+        Self {
+            time,
+            word,
+            subject,
+            sequence,
+            link,
+            route,
+            size,
+            cumulative,
+            total,
+            kind,
+            flags,
+            lane,
+            plane,
+        }
+    }
+
     #[inline(always)]
     pub fn bytes(&self) -> Bytes {
         Bytes(self.size.into())

@@ -54,7 +54,7 @@ impl Network<'_> {
     /// Every count that grows with time. Those of a new queue pair come last.
     fn counts(&mut self) -> impl Iterator<Item = &mut u64> {
         let of_ports = self.ports.iter_mut().flat_map(|port| {
-            let own = &mut port.counts;
+            let own = &mut port.rest;
             [
                 &mut port.data_bytes.0,
                 &mut port.data_packets,
@@ -147,7 +147,7 @@ impl FastForward {
         let signals = network
             .ports
             .iter()
-            .map(|port| &port.counts)
+            .map(|port| &port.rest)
             .map(|own| own.marks + own.pause_frames + own.drops + own.trims)
             .sum();
         let number = self.snapshots.last().map_or(0, |last| last.number + 1);

@@ -26,7 +26,7 @@ impl Network<'_> {
     #[inline(always)]
     pub(super) fn arrive(&mut self, mut packet: Event, now: Picos) {
         let link = packet.link;
-        let mut out = if self.can_lose && self.is_lost(&packet, now) {
+        let mut out = if self.can_lose && self.is_lost(&packet.by_field(), now) {
             None
         } else {
             self.next_link(&mut packet, now)
@@ -37,12 +37,12 @@ impl Network<'_> {
         match out {
             Some(END) => {
                 self.return_credit(&packet, now);
-                self.receive(packet, now);
+                self.receive(packet.by_field(), now);
             }
             Some(out) => self.offer(packet, out, now),
             None => {
                 self.return_credit(&packet, now);
-                self.drop_packet(packet, link, now);
+                self.drop_packet(packet.by_field(), link, now);
             }
         }
     }
@@ -88,10 +88,17 @@ impl Network<'_> {
         } else if packet.route.waypoint() == Some(switch) {
             packet.route = Route::unfixed(0);
         }
-        let direct =
-            self.choose(packet, switch, packet.route.waypoint().unwrap_or(way.leaf), now)?;
+        let direct = self.choose(
+            &packet.by_field(),
+            switch,
+            packet.route.waypoint().unwrap_or(way.leaf),
+            now,
+        )?;
         if self.takes_detours && packet.link == way.first_link && packet.kind == EventKind::Data {
-            return Some(self.weigh_detour(packet, [switch, way.leaf], direct, now));
+            let mut copy = packet.by_field();
+            let out = self.weigh_detour(&mut copy, [switch, way.leaf], direct, now);
+            packet.route = copy.route;
+            return Some(out);
         }
         Some(direct)
     }
@@ -239,7 +246,7 @@ impl Network<'_> {
 
     #[cold]
     pub(super) fn drop_packet(&mut self, packet: Event, port: PortId, now: Picos) {
-        self.ports[port.index()].counts.drops += 1;
+        self.ports[port.index()].rest.drops += 1;
         self.bytes_ended += packet.bytes();
         if self.connections[packet.qp().index()].pair.is_none() {
             self.give_up(packet.qp(), now + self.spec.transport.patience());

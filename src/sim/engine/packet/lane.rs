@@ -14,18 +14,23 @@ pub fn data_lane(class: usize, virtual_lanes: usize) -> u8 {
     (1 + class * virtual_lanes) as u8
 }
 
-/// What a switch's packets touch is in its first cache line.
-#[repr(C, align(64))]
+/// It fills one cache line.
+#[repr(align(64))]
 pub struct Lane {
     pub queue: List,
     pub queued: Bytes,
     pub flushed_until: Picos,
     pub credits: Bytes,
-    /// At a NIC, the queue pairs that have something to send.
-    pub senders: VecDeque<QpId>,
     /// Credits on their way back, and when each arrives.
     pub returning: VecDeque<(Picos, Bytes)>,
-    /// It has run out, and none is known to be on its way.
+}
+
+/// What a switch's packets do not touch on their way through a lane.
+#[derive(Default)]
+pub struct LaneWaits {
+    /// At a NIC, the queue pairs that have something to send.
+    pub senders: VecDeque<QpId>,
+    /// It has run out of credit, and none is known to be on its way.
     pub awaits_credit: bool,
     pub paused_since: Picos,
     pub is_watched: bool,
@@ -36,13 +41,9 @@ impl Lane {
         Self {
             queue: List::EMPTY,
             queued: Bytes::ZERO,
-            credits,
-            awaits_credit: false,
-            returning: VecDeque::new(),
-            senders: VecDeque::new(),
-            paused_since: Picos::ZERO,
-            is_watched: false,
             flushed_until: Picos::ZERO,
+            credits,
+            returning: VecDeque::new(),
         }
     }
 

@@ -14,8 +14,8 @@ use super::congestion::{Granter, Stamp};
 use super::connection::Connection;
 use super::counters::Recorder;
 use super::event::{Event, EventKind, NONE, PortId, QpId};
-use super::forward::{END, ForwardingTable};
-use super::lane::{Arbiter, Ingress, Lane, SharedBuffer, data_lane};
+use super::forward::ForwardingTable;
+use super::lane::{Arbiter, Ingress, Lane, LaneWaits, SharedBuffer, data_lane};
 use super::nic::SendQueue;
 use super::port::{Port, UNLIMITED};
 use super::receiver::Receiver;
@@ -85,8 +85,9 @@ pub struct Network<'a> {
     pub epoch: usize,
     /// One for each link of the fabric and then, if NICs drain slowly, one inside each NIC.
     pub ports: Vec<Port>,
-    /// These two are by port, and then by lane.
+    /// These three are by lane, and then by port, so that a lane that is not in use takes no cache.
     pub lanes: Vec<Lane>,
+    pub waits: Vec<LaneWaits>,
     pub ingresses: Vec<Ingress>,
     pub arbiter: Arbiter,
     /// The buffer of each switch, and then of each NIC.
@@ -164,6 +165,7 @@ impl<'a> Network<'a> {
             epoch: 0,
             ports: Vec::with_capacity(ports),
             lanes: Vec::new(),
+            waits: Vec::new(),
             ingresses: Vec::new(),
             arbiter: Arbiter::new(weights, virtual_lanes, ports),
             pools: Vec::new(),
@@ -222,6 +224,7 @@ impl<'a> Network<'a> {
     fn add_ports(&mut self, headroom: &Headroom) -> Result<()> {
         let fabric = self.fabric;
         let packet = Buffers { spec: self.spec, tier: 0 }.largest_packet();
+        let mut credits = Vec::new();
         for link in fabric.graph.edge_indices() {
             let (from, to) = fabric.ends(link);
             let cable = fabric.graph[link];
@@ -232,8 +235,8 @@ impl<'a> Network<'a> {
             port.lane_ranks = self.router.lane_ranks(link);
             port.is_deep =
                 self.flow_control == FlowControl::None && self.router.own_buffer(link).is_some();
-            port.headroom = headroom.of_link(link);
-            port.reaction = headroom.buffers(to).pause_reaction(cable.rate);
+            port.rest.headroom = headroom.of_link(link);
+            port.rest.reaction = headroom.buffers(to).pause_reaction(cable.rate);
             port.set_rate(cable.rate);
             let credit = self.router.credit(link);
             if self.flow_control == FlowControl::Credit && credit < packet.rounded_up_to(CREDIT) {
@@ -241,7 +244,8 @@ impl<'a> Network<'a> {
                     "`fabric.credit` is {credit}, less than one packet"
                 )));
             }
-            self.add_port(port, credit);
+            self.ports.push(port);
+            credits.push(credit);
         }
         for rate in self
             .spec
@@ -253,20 +257,19 @@ impl<'a> Network<'a> {
             let mut port = Port::new(Picos::ZERO, Picos::ZERO, NONE);
             port.lane_ranks = [u8::MAX; 2];
             port.set_rate(rate);
-            self.add_port(port, Bytes(u64::MAX / 4));
+            self.ports.push(port);
+            credits.push(Bytes(u64::MAX / 4));
         }
-        Ok(())
-    }
-
-    fn add_port(&mut self, port: Port, credit: Bytes) {
-        self.ports.push(port);
-        self.lanes.extend((0..self.lanes_per_port).map(|_| Lane::new(credit)));
+        self.lanes =
+            (0..self.lanes_per_port).flat_map(|_| credits.iter().copied().map(Lane::new)).collect();
+        self.waits.resize_with(self.lanes.len(), LaneWaits::default);
         self.ingresses.resize(self.lanes.len(), Ingress::default());
+        Ok(())
     }
 
     #[inline(always)]
     pub fn lane_index(&self, port: PortId, lane: u8) -> usize {
-        port.index() * self.lanes_per_port + usize::from(lane)
+        usize::from(lane) * self.ports.len() + port.index()
     }
 
     #[inline(always)]
@@ -278,6 +281,12 @@ impl<'a> Network<'a> {
     pub fn lane_mut(&mut self, port: PortId, lane: u8) -> &mut Lane {
         let index = self.lane_index(port, lane);
         &mut self.lanes[index]
+    }
+
+    #[inline(always)]
+    pub fn waits(&mut self, port: PortId, lane: u8) -> &mut LaneWaits {
+        let index = self.lane_index(port, lane);
+        &mut self.waits[index]
     }
 
     /// A link carries one packet at a time, so the link and the time name a draw, whatever ran before it.
@@ -299,7 +308,7 @@ impl<'a> Network<'a> {
             self.wheel.schedule(event);
         } else {
             self.first_sent = self.first_sent.min(event.time);
-            self.outboxes[usize::from(partition)].push(event);
+            self.outboxes[usize::from(partition)].push(event.by_field());
         }
     }
 
@@ -387,23 +396,16 @@ impl<'a> Network<'a> {
         Ok(())
     }
 
-    /// Starts to fetch what later events will need. It changes nothing.
+    /// Starts to fetch the port that a later event will need. It changes nothing.
     #[inline(always)]
     fn look_ahead(&self) {
-        let Some(later) = self.wheel.upcoming(4) else { return };
+        let Some(later) = self.wheel.upcoming(6) else { return };
         let port = match later.route.next().and_then(|place| self.paths.get(place)) {
             _ if !later.is_packet() => later.port(),
-            Some(&next) if next != END => next,
-            _ => {
-                prefetch_index(&self.connections[..], later.qp().index());
-                later.link
-            }
+            Some(&next) => next,
+            None => later.link,
         };
-        if let Some(own) = self.ports.get(port.index()) {
-            prefetch_index(std::slice::from_ref(own), 0);
-            prefetch_index(std::slice::from_ref(&own.queued), 0);
-            prefetch_index(&self.lanes, self.lane_index(port, 1));
-        }
+        prefetch_index(&self.ports, port.index());
     }
 
     /// Links take their new rates. Routes change only if they have learnt of something.
@@ -429,14 +431,14 @@ impl<'a> Network<'a> {
         let transport = &self.spec.transport;
         let out = PortId::of(link);
         let port = &mut self.ports[out.index()];
-        port.bit_error_rate =
+        port.rest.bit_error_rate =
             self.fabric.bit_error_rate(link, self.epoch, transport.bit_error_rate);
         let was_dead = port.is_dead;
         let rate = self.fabric.rate(link, self.epoch);
         port.is_dead = rate.is_none();
         let Some(rate) = rate else {
             if !was_dead {
-                port.noticed_at = if self.epoch == 0 { now } else { now + transport.notice };
+                port.rest.noticed_at = if self.epoch == 0 { now } else { now + transport.notice };
                 (0..self.lanes_per_port as u8).for_each(|lane| self.drop_queue(out, lane, now));
                 self.serve(out, now);
             }
@@ -455,11 +457,11 @@ impl<'a> Network<'a> {
         port.queue_limit = limit.map_or(UNLIMITED, bytes);
         let marking = transport.congestion.as_ref().and_then(|congestion| congestion.marking);
         port.marks_between = marking.filter(|own| own.is_on_last_hop || !port.leads_to_nic).map_or(
-            [UNLIMITED; 2],
+            [u32::MAX; 2],
             |usual| {
                 let [min, max] =
                     [own.ecn_min.unwrap_or(usual.min), own.ecn_max.unwrap_or(usual.max)].map(bytes);
-                [min, max.max(min)]
+                [min, max.max(min)].map(|bytes| bytes.0.try_into().unwrap_or(u32::MAX))
             },
         );
     }

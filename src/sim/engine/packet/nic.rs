@@ -1,7 +1,5 @@
 //! NICs: their queue pairs take turns at their ports, and their replies go out as packets.
 
-use prefetch_index::prefetch_index;
-
 use super::congestion::{Demand, Granter, Line};
 use super::connection::{Connection, Sink};
 use super::event::{Event, EventKind, MARKED, ON_LAST_HOP, PortId, QpId, RESENT, Route, TIMED};
@@ -86,11 +84,13 @@ impl Network<'_> {
     }
 
     /// Of the planes that it may take, the one that its pace allows soonest. Equals take turns.
+    #[inline(always)]
     fn choose_plane(&mut self, qp: QpId, now: Picos) -> u8 {
+        if self.fabric.planes == 1 { 0 } else { self.choose_among_planes(qp, now) }
+    }
+
+    fn choose_among_planes(&mut self, qp: QpId, now: Picos) -> u8 {
         let planes = self.fabric.planes as u8;
-        if planes == 1 {
-            return 0;
-        }
         let connection = &self.connections[qp.index()];
         let is_up = |plane: &u8| {
             connection.live_planes >> plane & 1 == 1
@@ -124,7 +124,7 @@ impl Network<'_> {
         queue.is_listed = true;
         let connection = &self.connections[qp.index()];
         let (out, lane) = (connection.way(plane, false).first_link, connection.lane);
-        self.lane_mut(out, lane).senders.push_back(qp);
+        self.waits(out, lane).senders.push_back(qp);
         self.ports[out.index()].waiting |= 1 << lane;
         Some(out)
     }
@@ -147,7 +147,7 @@ impl Network<'_> {
     #[inline]
     pub(super) fn next_from_senders(&mut self, out: PortId, lane: u8, now: Picos) -> Option<Bytes> {
         loop {
-            let qp = *self.lane(out, lane).senders.front()?;
+            let qp = *self.waits(out, lane).senders.front()?;
             let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
             match queue.sender.readiness(&self.rules, queue.plane, now) {
                 Readiness::Ready(size) => return Some(size),
@@ -163,22 +163,16 @@ impl Network<'_> {
                 Readiness::No => {}
             }
             queue.is_listed = false;
-            self.lane_mut(out, lane).senders.pop_front();
+            self.waits(out, lane).senders.pop_front();
         }
     }
 
     /// Makes the packet that [`Self::next_from_senders`] sized. Queue pairs take turns, a packet each.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_packet(&mut self, out: PortId, lane: u8, size: Bytes, now: Picos) -> Event {
-        let senders = &mut self.lane_mut(out, lane).senders;
+        let senders = &mut self.waits(out, lane).senders;
         let sharing = senders.len();
         let qp = senders.pop_front().expect("one was just sized");
-        // With many queue pairs, each has left the cache before its next turn.
-        let [next, later] = [0, 1].map(|turn| senders.get(turn).copied());
-        later.inspect(|later| prefetch_index(&self.connections[..], later.index()));
-        next.inspect(|next| {
-            self.send_queues[self.connections[next.index()].sender as usize].sender.prefetch()
-        });
         let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         let packet = queue.sender.send(&self.rules, size, queue.plane, sharing, now);
         queue.is_listed = false;
@@ -194,7 +188,7 @@ impl Network<'_> {
         if let Some(next) = self.join_port(qp, now).filter(|&next| next != out) {
             self.wake(next, now);
         }
-        Event { subject: qp.0, route, link: PortId::NONE, ..packet }
+        Event { subject: qp.0, route, link: PortId::NONE, ..packet.by_field() }
     }
 
     #[inline]
@@ -292,7 +286,7 @@ impl Network<'_> {
         let qp = reply.qp();
         if reply.kind == EventKind::Cnp {
             let own = self.connections[qp.index()].way(reply.plane, false).first_link;
-            self.ports[own.index()].counts.cnps += 1;
+            self.ports[own.index()].rest.cnps += 1;
         }
         self.send_queues[self.connections[qp.index()].sender as usize].sender.hear(
             &self.rules,

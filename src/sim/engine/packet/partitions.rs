@@ -1,8 +1,7 @@
 //! The network in partitions, which run side by side in rounds.
 //!
 //! Nothing crosses from one to another sooner than a cable's delay, so that is the length of a
-//! round. The cut follows from the fabric alone, and the result is that of one partition, whatever
-//! the threads. On one thread it pays too, since a partition's ports stay in the cache for a round.
+//! round. The result is that of one partition, however the network is cut.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -108,7 +107,7 @@ impl<'a> Partitions<'a> {
         let crossings = whole.ports.iter().zip(&of_ports).filter(|(_, ends)| ends[0] != ends[1]);
         let delays = crossings.map(|(port, _)| match whole.flow_control {
             FlowControl::Credit => port.flight.min(port.back),
-            FlowControl::Pfc => port.flight.min(port.back + port.reaction),
+            FlowControl::Pfc => port.flight.min(port.back + port.rest.reaction),
             FlowControl::None => port.flight,
         });
         let Some(round) = delays.min().filter(|&round| round > Picos::ZERO) else { return Ok(()) };
@@ -279,8 +278,9 @@ impl<'a> Partitions<'a> {
 
 impl Network<'_> {
     fn absorb(&mut self, mut other: Self) {
+        let ports = self.ports.len();
         for (index, (own, theirs)) in self.ports.iter_mut().zip(&mut other.ports).enumerate() {
-            let lanes = index * self.lanes_per_port..(index + 1) * self.lanes_per_port;
+            let lanes = (index..self.lanes.len()).step_by(ports);
             if own.partitions[0] == other.partition {
                 std::mem::swap(own, theirs);
                 // Packets are left only by a deadlock.
@@ -291,10 +291,10 @@ impl Network<'_> {
                 }
             }
             if own.partitions[1] == other.partition {
-                self.ingresses[lanes.clone()].clone_from_slice(&other.ingresses[lanes]);
+                lanes.for_each(|lane| self.ingresses[lane] = other.ingresses[lane].clone());
             }
             // A link's far end counts the packets that it lost.
-            own.counts.drops += theirs.counts.drops;
+            own.rest.drops += theirs.rest.drops;
         }
         self.bytes_made += other.bytes_made;
         self.bytes_ended += other.bytes_ended;

@@ -3,7 +3,7 @@
 //! Switches queue at their outputs, and store and forward.
 
 use super::congestion::Stamp;
-use super::event::{Event, EventKind, MARKED, PortId};
+use super::event::{Event, EventKind, MARKED, PortId, QpId};
 use super::lane::CONTROL;
 use super::network::{Draw, Network};
 use crate::base::units::{Bytes, Picos, Rate};
@@ -38,8 +38,8 @@ pub struct Port {
     pub max_queued: Bytes,
     /// When it is next to be served, if ever. Other reminders are stale.
     wake_at: Picos,
-    /// The queues between which it starts to mark, and marks all.
-    pub marks_between: [Bytes; 2],
+    /// The bytes of queue between which it starts to mark, and marks all.
+    pub marks_between: [u32; 2],
     /// The most that one queue may hold.
     pub queue_limit: Bytes,
     /// For a credit or a frame to come back to it.
@@ -51,7 +51,12 @@ pub struct Port {
     pub leads_to_nic: bool,
     /// Its queue is in memory of its own.
     pub is_deep: bool,
+    pub rest: Box<PortDetails>,
+}
 
+/// What few packets touch.
+#[derive(Default)]
+pub struct PortDetails {
     /// At the far end, for each lane; and how long this port goes on after a pause has reached it.
     pub headroom: Bytes,
     pub reaction: Picos,
@@ -61,11 +66,6 @@ pub struct Port {
     pub noticed_at: Picos,
     stalled_since: Picos,
     pub paused_since: Picos,
-    pub counts: PortCounts,
-}
-
-#[derive(Default)]
-pub struct PortCounts {
     pub control_bytes: Bytes,
     pub control_packets: u64,
     pub waited: Picos,
@@ -85,7 +85,7 @@ impl Port {
             back,
             far_end,
             wake_at: Picos::NEVER,
-            marks_between: [UNLIMITED; 2],
+            marks_between: [u32::MAX; 2],
             queue_limit: UNLIMITED,
             ..Self::default()
         }
@@ -93,8 +93,8 @@ impl Port {
 
     /// How long it has been paused, with any pause that is under way.
     pub fn paused_by(&self, now: Picos) -> Picos {
-        self.counts.paused_for
-            + if self.paused != 0 { now.since(self.paused_since) } else { Picos::ZERO }
+        self.rest.paused_for
+            + if self.paused != 0 { now.since(self.rest.paused_since) } else { Picos::ZERO }
     }
 
     pub fn set_rate(&mut self, rate: Rate) {
@@ -103,7 +103,7 @@ impl Port {
 
     #[inline]
     pub fn is_known_dead(&self, now: Picos) -> bool {
-        self.is_dead && now >= self.noticed_at
+        self.is_dead && now >= self.rest.noticed_at
     }
 
     #[inline]
@@ -113,7 +113,7 @@ impl Port {
     }
 
     pub fn sent_bytes(&self) -> Bytes {
-        self.data_bytes + self.counts.control_bytes
+        self.data_bytes + self.rest.control_bytes
     }
 
     /// How long a packet that came now would wait, were the port never held back.
@@ -137,7 +137,7 @@ impl Network<'_> {
             self.return_credit(&packet, now);
             self.transmit(packet, out, lane, now);
         } else {
-            self.enqueue(packet, out, lane, now);
+            self.enqueue(packet.by_field(), out, lane, now);
         }
     }
 
@@ -193,7 +193,7 @@ impl Network<'_> {
         if port.waiting != 0 && untried != 0 {
             self.wake(out, now);
         } else if port.waiting != 0 && !std::mem::replace(&mut port.is_stalled, true) {
-            port.stalled_since = now;
+            port.rest.stalled_since = now;
         }
         while let Some(qp) = self.starved.pop() {
             self.send_probes(qp, now);
@@ -211,7 +211,7 @@ impl Network<'_> {
         if !self.take_room(out, lane, size, now) {
             match self.lane(out, lane).returning.front() {
                 Some(&(time, _)) => self.wake(out, time),
-                None => self.lane_mut(out, lane).awaits_credit = true,
+                None => self.waits(out, lane).awaits_credit = true,
             }
             return false;
         }
@@ -224,8 +224,9 @@ impl Network<'_> {
         } else {
             self.make_packet(out, lane, size, now)
         };
-        let own = self.lane(out, lane);
-        if own.queue.is_empty() && own.senders.is_empty() {
+        if self.lane(out, lane).queue.is_empty()
+            && (!self.ports[out.index()].is_of_nic || self.waits(out, lane).senders.is_empty())
+        {
             self.ports[out.index()].waiting &= !(1 << lane);
         }
         self.transmit(packet, out, lane, now);
@@ -235,27 +236,27 @@ impl Network<'_> {
     #[inline(always)]
     fn transmit(&mut self, mut packet: Event, out: PortId, lane: u8, now: Picos) {
         if self.rules.has_telemetry && packet.kind == EventKind::Data {
-            self.stamp(&mut packet, out, lane, now);
+            packet.word = self.stamped(packet.word, packet.qp(), out, lane, now);
         }
         self.arbiter.charge(out.index(), lane, packet.bytes());
         let port = &mut self.ports[out.index()];
         if port.is_stalled {
-            port.counts.waited += now.since(port.stalled_since);
+            port.rest.waited += now.since(port.rest.stalled_since);
             port.is_stalled = false;
         }
         port.busy_until = now + port.time_for(packet.bytes());
         port.last_lane = lane;
         if port.is_dead {
-            return self.drop_packet(packet, out, now);
+            return self.drop_packet(packet.by_field(), out, now);
         } else if packet.kind == EventKind::Data {
             port.data_bytes += packet.bytes();
             port.data_packets += 1;
         } else {
-            port.counts.control_bytes += packet.bytes();
-            port.counts.control_packets += 1;
+            port.rest.control_bytes += packet.bytes();
+            port.rest.control_packets += 1;
         }
         if self.has_bit_errors && self.spec.transport.has_link_retry {
-            self.retry_on_link(&packet, out, now);
+            self.retry_on_link(&packet.by_field(), out, now);
         }
         let port = &self.ports[out.index()];
         // A switch sends on the head of a train while the rest is still coming.
@@ -273,7 +274,7 @@ impl Network<'_> {
 
     /// Whether a packet that is on this link now has a bit damaged.
     pub(super) fn is_damaged(&self, packet: &Event, link: PortId, now: Picos) -> bool {
-        let rate = self.ports[link.index()].bit_error_rate;
+        let rate = self.ports[link.index()].rest.bit_error_rate;
         rate > 0.0
             && self.draw(Draw::BitError, link, now)
                 >= (8.0 * f64::from(packet.size) * (-rate).ln_1p()).exp()
@@ -282,34 +283,35 @@ impl Network<'_> {
     /// A link that sends a damaged packet again stands still for one round trip of its own.
     #[cold]
     fn retry_on_link(&mut self, packet: &Event, out: PortId, now: Picos) {
-        let rate = self.ports[out.index()].bit_error_rate;
+        let rate = self.ports[out.index()].rest.bit_error_rate;
         let damaged = -(8.0 * f64::from(packet.size) * (-rate).ln_1p()).exp_m1();
         // Each copy may be damaged in its turn, so their number is geometric.
         let retries = ((1.0 - self.draw(Draw::BitError, out, now)).ln() / damaged.ln()) as u64;
         let port = &mut self.ports[out.index()];
         port.busy_until +=
             Picos(retries * (port.back + port.back + port.time_for(packet.bytes())).0);
-        port.counts.link_retries += retries;
+        port.rest.link_retries += retries;
     }
 
-    fn stamp(&mut self, packet: &mut Event, out: PortId, lane: u8, now: Picos) {
+    /// A packet's telemetry, with that of this port.
+    fn stamped(&mut self, word: u64, qp: QpId, out: PortId, lane: u8, now: Picos) -> u64 {
         let port = &self.ports[out.index()];
         if port.is_of_nic || out.index() >= self.fabric.graph.edge_count() {
-            return;
+            return word;
         }
         let stamp =
             Stamp { time: now, sent: port.sent_bytes(), queued: self.lane(out, lane).queued };
-        let before = self.stamps.insert((out, packet.qp()), stamp);
-        if let Some((before, rate)) = before.zip(self.fabric.rate(out.edge(), self.epoch)) {
-            let round_trip = self.connections[packet.qp().index()].round_trip;
-            packet.word = stamp.added_to(packet.word, before, rate, round_trip);
-        }
+        let before =
+            self.stamps.insert((out, qp), stamp).zip(self.fabric.rate(out.edge(), self.epoch));
+        before.map_or(word, |(before, rate)| {
+            stamp.added_to(word, before, rate, self.connections[qp.index()].round_trip)
+        })
     }
 
     /// Random early marking, by the bytes in the lane's queue.
     #[inline(always)]
     pub(super) fn mark(&mut self, packet: &mut Event, out: PortId, lane: u8, now: Picos) {
-        let [min, max] = self.ports[out.index()].marks_between;
+        let [min, max] = self.ports[out.index()].marks_between.map(|bytes| Bytes(bytes.into()));
         let queued = self.lane(out, lane).queued;
         if queued <= min || packet.kind != EventKind::Data {
             return;
@@ -326,7 +328,7 @@ impl Network<'_> {
         if marks > 0 {
             packet.cumulative += marks;
             packet.flags |= MARKED;
-            self.ports[out.index()].counts.marks += 1;
+            self.ports[out.index()].rest.marks += 1;
         }
     }
 }

@@ -90,17 +90,24 @@ impl Wheel {
     pub fn schedule(&mut self, event: Event) {
         let bucket = event.time.0 >> self.shift;
         let ahead = bucket - self.cursor;
-        if ahead == 0 {
-            let rank = self.rank(&event);
+        if (1..BUCKETS as u64).contains(&ahead) {
+            let index = bucket as usize % BUCKETS;
+            self.store.push(&mut self.buckets[index], event.by_field());
+            self.occupied[index / 64] |= 1 << (index % 64);
+        } else {
+            self.schedule_off_the_wheel(event.by_field(), bucket);
+        }
+    }
+
+    #[inline(never)]
+    fn schedule_off_the_wheel(&mut self, event: Event, bucket: u64) {
+        let rank = self.rank(&event);
+        if bucket == self.cursor {
             let place = self.order.partition_point(|other| other.0 > rank);
             self.order.insert(place, (rank, self.current.len() as u32));
             self.current.push(event);
-        } else if ahead < BUCKETS as u64 {
-            let index = bucket as usize % BUCKETS;
-            self.store.push(&mut self.buckets[index], event);
-            self.occupied[index / 64] |= 1 << (index % 64);
         } else {
-            self.far.push(Reverse(Aside { order: (bucket, self.rank(&event)), event }));
+            self.far.push(Reverse(Aside { order: (bucket, rank), event }));
         }
     }
 
@@ -110,11 +117,10 @@ impl Wheel {
         if self.order.is_empty() && !self.turn(limit) {
             return None;
         }
-        let event = self.current[self.order.last()?.1 as usize];
-        (event.time <= limit).then(|| {
-            self.order.pop();
-            event
-        })
+        let event = &self.current[self.order.last()?.1 as usize];
+        (event.time <= limit).then_some(())?;
+        self.order.pop();
+        Some(event.by_field())
     }
 
     /// The event that is so many places behind the next, if it is in the same bucket.

@@ -168,9 +168,10 @@ impl Nccl {
             Shortcut::Symmetry { nodes, .. } => {
                 Representatives { nodes: (0..nodes).collect(), rounds: usize::MAX }
             }
-            Shortcut::Sample { rounds, ranks } => {
-                Representatives { nodes: sample::nodes(&self.conditions, width, ranks)?, rounds }
-            }
+            Shortcut::Sample { rounds, ranks } => Representatives {
+                nodes: sample::nodes(&self.conditions, width, ranks / width)?,
+                rounds,
+            },
         };
         (2 * representatives.nodes.len() <= all).then_some(representatives)
     }

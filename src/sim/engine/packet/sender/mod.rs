@@ -180,21 +180,6 @@ impl Sender {
         Ok(self.end)
     }
 
-    /// Starts to fetch what it reads to send a packet.
-    #[inline]
-    pub fn prefetch(&self) {
-        fn fetch<T>(field: &T) {
-            prefetch_index::prefetch_index(std::slice::from_ref(field), 0);
-        }
-        fetch(&self.messages);
-        fetch(&self.unacked);
-        fetch(&self.line);
-        fetch(&self.pacers);
-        fetch(&self.in_flight);
-        fetch(&self.acked);
-        fetch(&self.counts);
-    }
-
     #[inline]
     pub fn has_work(&self) -> bool {
         !self.has_given_up && (self.lost > 0 || !self.messages.is_empty())
