@@ -37,7 +37,7 @@ fn a_port_under_poisson_arrivals_is_an_md1_queue() {
         let (mut now, mut waited) = (Picos::ZERO, 0.0);
         for _ in 0..PACKETS {
             now += Picos::nearest(-(1.0 - random.unit()).ln() * SERVICE / load);
-            while let Some(delivery) = network.next_delivery(now) {
+            for delivery in network.deliveries_until(now) {
                 waited += (delivery.time - Picos(delivery.tag)).as_f64() - SERVICE;
             }
             network.post(qp, Bytes(4080), now.0, now).unwrap();

@@ -48,7 +48,7 @@ fn run_on(
         let qp = network.connect(QueuePair { from, to, plane: 0, number }, JobId(0), 0).unwrap();
         network.post(qp, size, 0, Picos::ZERO).unwrap();
     }
-    while network.next_delivery(Picos::NEVER).is_some() {}
+    network.deliveries_until(Picos::NEVER);
     network.audit().unwrap();
     let mut finishes_us =
         Vec::from_iter(network.send_queues.iter().map(|own| own.sender.counts.finished.micros()));

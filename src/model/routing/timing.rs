@@ -26,6 +26,7 @@ pub struct RetryTimer {
 
 impl RetryTimer {
     /// After so many time-outs in a row.
+    #[inline]
     pub fn wait(self, timeouts: u32) -> Picos {
         Picos(self.first.0.saturating_mul(1 << timeouts.min(48))).min(self.longest)
     }

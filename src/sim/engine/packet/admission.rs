@@ -3,10 +3,11 @@
 //! Credits and PFC count a packet against the lane of the input that it came by, from when it
 //! arrives until it starts to leave. Credits and pause frames pass every queue.
 
-use super::event::{Event, EventKind, ON_LAST_HOP, PortId};
+use super::event::{Mail, ON_LAST_HOP, Packet, PacketKind, PortId, Reminder};
 use super::lane::CONTROL;
 use super::network::{Draw, Network};
 use super::port::UNLIMITED;
+use super::store::PacketId;
 use crate::base::units::{Bytes, Picos};
 use crate::model::cluster::{CREDIT, QUANTUM};
 use crate::model::scenario::FlowControl;
@@ -34,27 +35,46 @@ impl Network<'_> {
         is_enough
     }
 
+    /// As [`Self::take_room`], and a lane that lacks credit is served again when some has come.
+    #[inline(always)]
+    pub(super) fn take_room_or_wait(
+        &mut self,
+        out: PortId,
+        lane: u8,
+        size: Bytes,
+        now: Picos,
+    ) -> Option<()> {
+        if self.take_room(out, lane, size, now) {
+            return Some(());
+        }
+        self.wait_for_credit(out, lane);
+        None
+    }
+
+    #[inline(never)]
+    fn wait_for_credit(&mut self, out: PortId, lane: u8) {
+        match self.lane(out, lane).returning.front() {
+            Some(&(time, _)) => self.wake(out, time),
+            None => self.waits(out, lane).awaits_credit = true,
+        }
+    }
+
     /// A packet has left the input that it came by.
     #[inline(always)]
-    pub(super) fn return_credit(&mut self, packet: &Event, now: Picos) {
-        if self.flow_control == FlowControl::Credit && Self::is_counted(packet) {
-            let port = &self.ports[packet.link.index()];
-            let (time, size) = (now + port.back, packet.bytes().rounded_up_to(CREDIT));
-            match port.partitions[0] {
-                own if own == self.partition => {
-                    self.take_credit(packet.link, packet.lane, time, size)
-                }
-                other => self.send_to(
-                    other,
-                    Event {
-                        time,
-                        kind: EventKind::Credit,
-                        subject: packet.link.0,
-                        size: size.0 as u32,
-                        ..*packet
-                    },
-                ),
-            }
+    pub(super) fn return_credit(&mut self, id: PacketId, now: Picos) {
+        if self.flow_control == FlowControl::Credit && Self::is_counted(&self.packets[id]) {
+            self.send_credit(id, now);
+        }
+    }
+
+    #[inline(never)]
+    fn send_credit(&mut self, id: PacketId, now: Picos) {
+        let Packet { link: port, lane, .. } = self.packets[id];
+        let input = &self.ports[port.index()];
+        let (time, size) = (now + input.back, self.packets[id].bytes().rounded_up_to(CREDIT));
+        match input.partitions[0] {
+            own if own == self.partition => self.take_credit(port, lane, time, size),
+            other => self.send_mail(other, time, Mail::Credit { time, size, port, lane }),
         }
     }
 
@@ -63,62 +83,78 @@ impl Network<'_> {
     pub(super) fn take_credit(&mut self, out: PortId, lane: u8, time: Picos, size: Bytes) {
         let returning = &mut self.lane_mut(out, lane).returning;
         returning.push_back((time, size));
-        if returning.len() == 1 && std::mem::take(&mut self.waits(out, lane).awaits_credit) {
-            self.wake(out, time);
+        if returning.len() == 1
+            && std::mem::take(&mut self.waits(out, lane).awaits_credit)
+            && let Some(time) = self.ports[out.index()].wake_by(time)
+        {
+            let device = self.ports[out.index()].rest.near_end;
+            self.agenda.remind_later(device, time, Reminder::Wake, out.0, 0);
         }
     }
 
     #[inline(always)]
-    fn is_counted(packet: &Event) -> bool {
+    fn is_counted(packet: &Packet) -> bool {
         packet.link != PortId::NONE && packet.lane != CONTROL
     }
 
-    pub(super) fn enqueue(&mut self, mut packet: Event, out: PortId, lane: u8, now: Picos) {
-        if !self.admit(&packet, out, lane, now) {
-            self.return_credit(&packet, now);
-            let can_trim = self.spec.transport.trims && packet.kind == EventKind::Data;
-            return match can_trim && !self.ports[out.index()].is_dead {
-                true => self.trim(packet, out, lane, now),
-                false => self.drop_packet(packet, out, now),
-            };
+    pub(super) fn enqueue(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
+        if !self.admit(id, out, lane, now) {
+            return self.turn_away(id, out, lane, now);
         }
         if self.marks_on_arrival {
-            self.mark(&mut packet, out, lane, now);
+            self.mark(id, out, lane, now);
         }
-        let index = self.lane_index(out, lane);
-        self.wheel.store.push(&mut self.lanes[index].queue, packet.by_field());
-        self.lanes[index].queued += packet.bytes();
+        let (index, size) = (self.lane_index(out, lane), self.packets[id].bytes());
+        self.packets.push(&mut self.lanes[index].queue, id);
+        self.lanes[index].queued += size;
         let port = &mut self.ports[out.index()];
-        port.queued += packet.bytes();
+        port.queued += size;
         port.max_queued = port.max_queued.max(port.queued);
         port.waiting |= 1 << lane;
         self.serve(out, now);
     }
 
-    /// Cuts to its header the newcomer or the last packet queued, by the toss of a coin.
     #[cold]
-    fn trim(&mut self, mut packet: Event, out: PortId, lane: u8, now: Picos) {
+    fn turn_away(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
+        self.return_credit(id, now);
+        let can_trim = self.spec.transport.trims && self.packets[id].is_data();
+        match can_trim && !self.ports[out.index()].is_dead {
+            true => self.trim(id, out, lane, now),
+            false => self.drop_packet(id, out, now),
+        }
+    }
+
+    /// Cuts to its header the newcomer or the last packet queued, by the toss of a coin.
+    fn trim(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
+        let mut packet = self.packets[id];
         let is_last_trimmed = self.draw(Draw::Trim, packet.link, now) < 0.5;
-        let queue = self.lane(out, lane).queue;
-        let is_like = |last: &&mut Event| last.kind == EventKind::Data && last.size == packet.size;
+        let is_like = |&last: &PacketId| {
+            self.packets[last].is_data() && self.packets[last].size == packet.size
+        };
         if let Some(last) =
-            self.wheel.store.last_mut(queue).filter(is_like).filter(|_| is_last_trimmed)
+            self.lane(out, lane).queue.last().filter(is_like).filter(|_| is_last_trimmed)
         {
-            std::mem::swap(last, &mut packet);
+            std::mem::swap(&mut self.packets[last], &mut packet);
         }
         let port = &mut self.ports[out.index()];
         port.rest.trims += 1;
         let size = self.spec.transport.control_packet.min(packet.bytes());
         self.bytes_ended += packet.bytes() - size;
         let flags = packet.flags | if port.leads_to_nic { ON_LAST_HOP } else { 0 };
-        let header =
-            Event { kind: EventKind::Trimmed, size: size.0 as u32, flags, lane: CONTROL, ..packet };
-        self.enqueue(header, out, CONTROL, now);
+        self.packets[id] = Packet {
+            kind: PacketKind::Trimmed,
+            size: size.0 as u32,
+            flags,
+            lane: CONTROL,
+            ..packet
+        };
+        self.enqueue(id, out, CONTROL, now);
     }
 
     /// Finds room for a packet that must wait, and pauses its sender if the room is short.
-    #[inline]
-    fn admit(&mut self, packet: &Event, out: PortId, lane: u8, now: Picos) -> bool {
+    #[inline(always)]
+    fn admit(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) -> bool {
+        let packet = &self.packets[id];
         let port = &self.ports[out.index()];
         let own = self.lane(out, lane);
         let size = packet.bytes();
@@ -130,9 +166,8 @@ impl Network<'_> {
         } else if packet.link == PortId::NONE || self.flow_control == FlowControl::Credit {
             return true;
         }
-        let input = &self.ports[packet.link.index()];
         let (queued, index) = (own.queued, self.lane_index(packet.link, packet.lane));
-        let pool = &mut self.pools[input.far_end as usize];
+        let pool = &mut self.pools[self.agenda.device.index()];
         let fits =
             match (self.flow_control, Some(port.queue_limit).filter(|&limit| limit < UNLIMITED)) {
                 (FlowControl::None, Some(limit)) if port.is_deep => return queued + size <= limit,
@@ -147,7 +182,7 @@ impl Network<'_> {
                         pool.take(packet.size);
                         return true;
                     }
-                    return self.use_headroom(packet, now);
+                    return self.use_headroom(id, now);
                 }
             };
         if fits {
@@ -156,56 +191,64 @@ impl Network<'_> {
         fits
     }
 
-    fn use_headroom(&mut self, packet: &Event, now: Picos) -> bool {
+    #[inline(never)]
+    fn use_headroom(&mut self, id: PacketId, now: Picos) -> bool {
+        let packet = &self.packets[id];
         let input = &self.ports[packet.link.index()];
         let index = self.lane_index(packet.link, packet.lane);
         let ingress = &mut self.ingresses[index];
         let fits = ingress.over + packet.bytes() <= input.rest.headroom;
         if fits {
             ingress.over += packet.bytes();
-            self.pools[input.far_end as usize].take(packet.size);
+            self.pools[self.agenda.device.index()].take(packet.size);
         }
         self.overflows += u64::from(!fits);
         // Only a packet's leaving ends a pause, so an input that holds none is not paused.
         if ingress.held + ingress.over > Bytes::ZERO
             && !std::mem::replace(&mut ingress.is_pausing, true)
         {
-            self.send_frame(EventKind::Pause, packet, now);
+            self.send_frame(Reminder::Pause, id, now);
         }
         fits
     }
 
     /// To the port that a packet came from. Frames take effect in the order in which they were sent.
-    fn send_frame(&mut self, kind: EventKind, packet: &Event, now: Picos) {
-        let input = &self.ports[packet.link.index()];
-        let index = self.lane_index(packet.link, packet.lane);
+    #[inline(never)]
+    fn send_frame(&mut self, kind: Reminder, id: PacketId, now: Picos) {
+        let Packet { link: port, lane, .. } = self.packets[id];
+        let input = &self.ports[port.index()];
+        let index = self.lane_index(port, lane);
         let time = (now + input.back + input.rest.reaction)
             .max(self.ingresses[index].last_frame + Picos(1));
         self.ingresses[index].last_frame = time;
-        self.send_to(
-            input.partitions[0],
-            Event { time, kind, subject: packet.link.0, lane: packet.lane, ..Event::default() },
-        );
+        match input.partitions[0] {
+            own if own == self.partition => self.take_frame(time, kind, port, lane),
+            other => self.send_mail(other, time, Mail::Frame { time, kind, port, lane }),
+        }
+    }
+
+    pub(super) fn take_frame(&mut self, time: Picos, kind: Reminder, port: PortId, lane: u8) {
+        self.agenda.remind_later(self.ports[port.index()].rest.near_end, time, kind, port.0, lane);
     }
 
     /// Takes a lane's first packet, and gives back the room that it held.
     #[inline(always)]
-    pub(super) fn dequeue(&mut self, out: PortId, lane: u8, now: Picos) -> Event {
+    pub(super) fn dequeue(&mut self, out: PortId, lane: u8, now: Picos) -> PacketId {
         let index = self.lane_index(out, lane);
-        let packet = self.wheel.store.pop(&mut self.lanes[index].queue).by_field();
-        self.wheel.store.prefetch(self.lanes[index].queue);
-        let size = packet.bytes();
+        let id = self.packets.pop(&mut self.lanes[index].queue);
+        let size = self.packets[id].bytes();
         self.lanes[index].queued -= size;
         self.ports[out.index()].queued -= size;
-        self.return_credit(&packet, now);
-        if !Self::is_counted(&packet)
-            || self.flow_control == FlowControl::Credit
-            || self.ports[out.index()].is_deep
-        {
-            return packet;
+        if self.flow_control == FlowControl::Credit {
+            self.return_credit(id, now);
+            return id;
+        }
+        let packet = &self.packets[id];
+        if !Self::is_counted(packet) || self.ports[out.index()].is_deep {
+            return id;
         }
         let index = self.lane_index(packet.link, packet.lane);
-        let pool = &mut self.pools[self.ports[packet.link.index()].far_end as usize];
+        let pool = &mut self.pools[self.agenda.device.index()];
         pool.give_back(packet.size);
         if self.flow_control == FlowControl::Pfc {
             let ingress = &mut self.ingresses[index];
@@ -219,16 +262,16 @@ impl Network<'_> {
                 && (ingress.held == Bytes::ZERO || has_room())
             {
                 ingress.is_pausing = false;
-                self.send_frame(EventKind::Resume, &packet.by_field(), now);
+                self.send_frame(Reminder::Resume, id, now);
             }
         }
-        packet
+        id
     }
 
     pub(super) fn drop_queue(&mut self, out: PortId, lane: u8, now: Picos) {
         while !self.lane(out, lane).queue.is_empty() {
-            let packet = self.dequeue(out, lane, now);
-            self.drop_packet(packet, out, now);
+            let id = self.dequeue(out, lane, now);
+            self.drop_packet(id, out, now);
         }
     }
 
@@ -243,7 +286,7 @@ impl Network<'_> {
         let own = self.waits(out, lane);
         own.paused_since = now;
         if let Some(patience) = patience.filter(|_| !std::mem::replace(&mut own.is_watched, true)) {
-            self.set_watchdog(out, lane, now + patience);
+            self.agenda.remind(now + patience, Reminder::Watchdog, out.0, lane);
         }
     }
 
@@ -260,16 +303,6 @@ impl Network<'_> {
         self.serve(out, now);
     }
 
-    fn set_watchdog(&mut self, out: PortId, lane: u8, time: Picos) {
-        self.wheel.schedule(Event {
-            time,
-            kind: EventKind::Watchdog,
-            subject: out.0,
-            lane,
-            ..Event::default()
-        });
-    }
-
     /// A switch's lane that has been paused for too long drops what it holds, and for as long again
     /// all that it cannot send.
     pub(super) fn watch(&mut self, out: PortId, lane: u8, now: Picos) {
@@ -279,7 +312,7 @@ impl Network<'_> {
         let due = own.paused_since + patience;
         own.is_watched = is_paused && now < due;
         if own.is_watched {
-            return self.set_watchdog(out, lane, due);
+            return self.agenda.remind(due, Reminder::Watchdog, out.0, lane);
         } else if !is_paused {
             return;
         }

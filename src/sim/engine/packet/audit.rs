@@ -23,7 +23,7 @@ impl Network<'_> {
                 || self.ports[out.index()].paused >> lane & 1 == 1
             {
                 let packets =
-                    self.wheel.store.iter(own.queue).filter(|packet| packet.link != PortId::NONE);
+                    self.packets.iter(own.queue).filter(|packet| packet.link != PortId::NONE);
                 waits_for.extend(packets.map(|packet| ((packet.link, packet.lane), (out, lane))));
             }
         }

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::congestion::Line;
-use super::event::{PortId, QpId, Route};
+use super::event::{Address, Device, Packet, PortId, QpId, Route, SenderId};
 use super::forward::END;
 use super::lane::data_lane;
 use super::network::Network;
@@ -37,34 +35,53 @@ pub struct Way {
     pub first_link: PortId,
     pub last_link: PortId,
     /// The switch that the last link leaves.
-    pub leaf: u32,
-    pub fixed: Option<Route>,
+    pub leaf: Device,
+    /// A stored path, if switches have no choice.
+    pub route: Route,
 }
 
+/// What each packet needs of it is in its first cache line.
+#[repr(C, align(64))]
 pub struct Connection {
-    /// Absent for a branch of a SHARP tree.
-    pub pair: Option<QueuePair>,
-    pub job: JobId,
-    pub sink: Sink,
+    /// There, and back: in the first plane, and in the others.
+    ways: [Way; 2],
+    other_ways: Box<[[Way; 2]]>,
+    /// What its packets' headers add to a switch's hash.
+    pub salt: u32,
+    /// Where its two ends are, each among those of its own partition.
+    pub sender: SenderId,
+    pub receiver: u32,
     /// The first lane of its traffic class.
     pub lane: u8,
     pub home_plane: u8,
     /// A bit for each plane that has a route, as far as routing has learnt.
     pub live_planes: u16,
-    /// What its packets' headers add to a switch's hash.
-    pub salt: u64,
+
+    /// Absent for a branch of a SHARP tree.
+    pub pair: Option<QueuePair>,
+    pub job: JobId,
+    pub sink: Sink,
     pub round_trip: Picos,
-    /// Where its two ends are, each among those of its own partition.
-    pub sender: u32,
-    pub receiver: u32,
-    /// By plane: there, and back.
-    ways: SmallVec<[[Way; 2]; 1]>,
 }
 
 impl Connection {
     #[inline(always)]
     pub fn way(&self, plane: u8, is_back: bool) -> Way {
-        self.ways[usize::from(plane)][usize::from(is_back)]
+        let ways =
+            usize::from(plane).checked_sub(1).map_or(&self.ways, |own| &self.other_ways[own]);
+        ways[usize::from(is_back)]
+    }
+
+    /// Readies a packet of this queue pair to set out, and returns its first link.
+    #[inline(always)]
+    pub fn address(&self, packet: &mut Packet) -> PortId {
+        let Way { first_link, last_link, leaf, route } = self.way(packet.plane, packet.is_reply());
+        let end = if packet.is_reply() { self.sender.0 } else { self.receiver };
+        packet.to = Address { last_link, leaf, end, salt: self.salt };
+        packet.link = PortId::NONE;
+        packet.route =
+            if route.next().is_some() { route } else { Route::unfixed(packet.route.entropy()) };
+        first_link
     }
 }
 
@@ -86,7 +103,8 @@ impl Network<'_> {
         line: Line,
         timer: RetryTimer,
     ) -> QpId {
-        connection.sender = self.add_sender(&connection, line, timer);
+        connection.sender =
+            self.add_sender(QpId::new(self.connections.len()), &connection, line, timer);
         connection.receiver = self.add_receiver(&connection, line);
         self.add_connection(connection)
     }
@@ -111,11 +129,12 @@ impl Network<'_> {
             lane: data_lane(class, self.virtual_lanes),
             home_plane: pair.plane as u8,
             live_planes: 0,
-            salt: mix(mix(self.router.seed ^ pair.number) ^ (ends[0] << 32 | ends[1])),
+            salt: mix(mix(self.router.seed ^ pair.number) ^ (ends[0] << 32 | ends[1])) as u32,
             round_trip: self.router.longest_round_trip(&links),
-            sender: 0,
+            sender: SenderId(0),
             receiver: 0,
-            ways: SmallVec::new(),
+            ways: [Way::default(); 2],
+            other_ways: Box::default(),
         };
         self.find_ways(&mut connection);
         let ports = if self.spec.spans_planes() { self.spec.planes / self.rules.rates } else { 1 };
@@ -148,7 +167,7 @@ impl Network<'_> {
         class: usize,
     ) -> QpId {
         let way =
-            Way { first_link: link, last_link: link, leaf: 0, fixed: Some(self.add_path([])) };
+            Way { first_link: link, last_link: link, leaf: Device(0), route: self.add_path([]) };
         let round_trip = self.router.longest_round_trip(&[]);
         let connection = Connection {
             pair: None,
@@ -159,9 +178,10 @@ impl Network<'_> {
             live_planes: 1,
             salt: 0,
             round_trip,
-            sender: 0,
+            sender: SenderId(0),
             receiver: 0,
-            ways: SmallVec::from_buf([[way; 2]]),
+            ways: [way; 2],
+            other_ways: Box::default(),
         };
         let line = self.line(self.fabric.graph[link.edge()].rate, round_trip, 0);
         let qp = self.add_queue_pair(connection, line, RetryTimer::default());
@@ -183,11 +203,12 @@ impl Network<'_> {
         let live = self.router.live_planes(pair, self.epoch);
         connection.live_planes = live.iter().map(|plane| 1 << plane).sum();
         let planes = self.fabric.planes;
-        let on_plane = |plane: usize| {
+        let mut on_plane = |plane: usize| {
             let pair = QueuePair { plane, ..pair };
             [pair, pair.reversed()].map(|pair| self.find_way(pair))
         };
-        connection.ways = (0..planes).map(on_plane).collect();
+        connection.ways = on_plane(0);
+        connection.other_ways = (1..planes).map(on_plane).collect();
     }
 
     fn find_way(&mut self, pair: QueuePair) -> Way {
@@ -197,8 +218,12 @@ impl Network<'_> {
         Way {
             first_link: PortId::of(access.up),
             last_link: PortId::of(access.down),
-            leaf: self.fabric.switch_index(access.leaves[1]).expect("a leaf is a switch") as u32,
-            fixed: links.map(|links| self.add_path(links[1..].iter().copied().map(PortId::of))),
+            leaf: Device::new(
+                self.fabric.switch_index(access.leaves[1]).expect("a leaf is a switch"),
+            ),
+            route: links.map_or(Route::unfixed(0), |links| {
+                self.add_path(links[1..].iter().copied().map(PortId::of))
+            }),
         }
     }
 

@@ -136,6 +136,14 @@ impl Recorder {
         let interval = interval.unwrap_or(Picos::NEVER).max(Picos(1));
         Self { interval, next_sample: interval, ..Self::default() }
     }
+
+    /// The first time after this at which a sample may fall.
+    pub fn sample_after(&self, time: Picos) -> Picos {
+        match self.next_sample > time {
+            true => self.next_sample,
+            false => Picos(time.0 - time.0 % self.interval.0) + self.interval,
+        }
+    }
 }
 
 impl Network<'_> {

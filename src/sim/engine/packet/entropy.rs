@@ -71,11 +71,13 @@ impl Entropy {
     }
 
     fn next_in_pass(&mut self) -> u16 {
-        if self.step == 0 && self.choice != PathChoice::Rotation {
-            self.random.shuffle(&mut self.order);
+        // It is shuffled as it goes, since a short flow uses few of its values.
+        if self.choice != PathChoice::Rotation {
+            let other = self.step + self.random.below(self.order.len() - self.step);
+            self.order.swap(self.step, other);
         }
         let value = self.order[self.step];
-        self.step = (self.step + 1) % self.order.len();
+        self.step = if self.step + 1 == self.order.len() { 0 } else { self.step + 1 };
         value
     }
 

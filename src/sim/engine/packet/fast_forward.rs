@@ -5,7 +5,6 @@
 //! A skip ends before the next fault, the next new flow and the end of any transfer, so nothing
 //! has to be taken back.
 
-use super::event::EventKind;
 use super::network::Network;
 use super::nics::PacketNics;
 use crate::base::units::Picos;
@@ -211,17 +210,8 @@ impl FastForward {
         {
             *all += (after - before) as f64 * time.as_f64() / watched;
         }
-        let network = &mut hosts.transport.partitions.all[0];
-        for (epoch, number) in network
-            .fabric
-            .epochs
-            .iter()
-            .zip(0..)
-            .filter(|own| own.0.from > hosts.now + self.skipped)
-        {
-            network.wheel.remind(epoch.from - self.skipped - time, EventKind::Fault, number);
-        }
         self.skipped += time;
+        hosts.transport.partitions.all[0].skipped = self.skipped;
         Some(())
     }
 

@@ -3,9 +3,10 @@
 use petgraph::graph::NodeIndex;
 use smallvec::SmallVec;
 
-use super::event::{Event, EventKind, NONE, PortId, Route};
+use super::event::{Device, Packet, PortId, Route};
 use super::lane::CONTROL;
 use super::network::{Draw, Network};
+use super::store::PacketId;
 use crate::base::random::{below, mix};
 use crate::base::units::{Bytes, Picos};
 use crate::model::scenario::{FlowControl, PathChoice, Routing};
@@ -24,108 +25,101 @@ pub struct ForwardingTable {
 
 impl Network<'_> {
     #[inline(always)]
-    pub(super) fn arrive(&mut self, mut packet: Event, now: Picos) {
-        let link = packet.link;
-        let mut out = if self.can_lose && self.is_lost(&packet.by_field(), now) {
-            None
-        } else {
-            self.next_link(&mut packet, now)
-        };
-        if out == Some(END) && packet.kind == EventKind::Data {
-            out = self.inside_nic(link, now);
+    pub(super) fn arrive(&mut self, id: PacketId, now: Picos) {
+        if self.can_lose && self.is_lost(&self.packets[id], now) {
+            return self.lose(id, now);
+        } else if self.agenda.device.index() >= self.tables.len() {
+            return self.reach_nic(id, now);
         }
-        match out {
-            Some(END) => {
-                self.return_credit(&packet, now);
-                self.receive(packet.by_field(), now);
-            }
-            Some(out) => self.offer(packet, out, now),
-            None => {
-                self.return_credit(&packet, now);
-                self.drop_packet(packet.by_field(), link, now);
-            }
+        match self.next_link(id, now) {
+            Some(END) => self.end_journey(id, now),
+            Some(out) => self.offer(id, out, now),
+            None => self.lose(id, now),
         }
     }
 
-    fn is_lost(&self, packet: &Event, now: Picos) -> bool {
-        self.ports[packet.link.index()].is_dead
-            || (!self.spec.transport.has_link_retry && self.is_damaged(packet, packet.link, now))
+    #[inline(never)]
+    fn is_lost(&self, packet: &Packet, now: Picos) -> bool {
+        let port = &self.ports[packet.link.index()];
+        port.is_dead
+            || (!self.spec.transport.has_link_retry
+                && port.rest.bit_error_rate > 0.0
+                && self.draw(Draw::BitError, packet.link, now)
+                    >= 1.0 - self.damage(packet.bytes(), packet.link))
     }
 
-    /// A NIC that drains slowly has a link inside it. Random loss strikes at the very end.
+    #[cold]
+    fn lose(&mut self, id: PacketId, now: Picos) {
+        self.return_credit(id, now);
+        self.drop_packet(id, self.packets[id].link, now);
+    }
+
+    /// A NIC that drains slowly has a link inside it.
+    #[inline(never)]
+    fn reach_nic(&mut self, id: PacketId, now: Picos) {
+        if self.spec.transport.nic_drain.is_some() && self.packets[id].is_data() {
+            let nic = self.agenda.device.index() - self.tables.len();
+            return self.offer(id, PortId::new(self.fabric.graph.edge_count() + nic), now);
+        }
+        self.end_journey(id, now);
+    }
+
+    /// Random loss strikes at the very end.
+    pub(super) fn end_journey(&mut self, id: PacketId, now: Picos) {
+        let (packet, loss) = (&self.packets[id], self.spec.transport.loss);
+        if loss > 0.0 && packet.is_data() && self.draw(Draw::Loss, packet.link, now) < loss {
+            return self.lose(id, now);
+        }
+        self.return_credit(id, now);
+        self.receive(id, now);
+    }
+
     #[inline(always)]
-    fn inside_nic(&self, link: PortId, now: Picos) -> Option<PortId> {
-        let transport = &self.spec.transport;
-        let switches = self.tables.len() as u32;
-        let far_end = || self.ports[link.index()].far_end;
-        if transport.nic_drain.is_some() && (switches..NONE).contains(&far_end()) {
-            return Some(PortId(self.fabric.graph.edge_count() as u32 + far_end() - switches));
-        }
-        (transport.loss == 0.0 || self.draw(Draw::Loss, link, now) >= transport.loss).then_some(END)
-    }
-
-    #[inline(always)]
-    fn next_link(&mut self, packet: &mut Event, now: Picos) -> Option<PortId> {
+    fn next_link(&mut self, id: PacketId, now: Picos) -> Option<PortId> {
+        let packet = &mut self.packets[id];
         if let Some(place) = packet.route.next() {
             let next = self.paths[place];
-            if next == END {
-                return Some(END);
-            } else if !(self.has_dead_links && self.ports[next.index()].is_known_dead(now))
-                || self.connections[packet.qp().index()].pair.is_none()
-            {
+            if !self.has_dead_links || next == END || !self.ports[next.index()].is_known_dead(now) {
                 packet.route.advance();
                 return Some(next);
             }
             packet.route = Route::unfixed(0);
         }
-        let switch = self.ports[packet.link.index()].far_end;
-        if switch >= self.tables.len() as u32 {
-            return Some(END);
+        if self.agenda.device == packet.to.leaf {
+            return Some(packet.to.last_link);
         }
-        let way = self.connections[packet.qp().index()].way(packet.plane, packet.is_reply());
-        if switch == way.leaf {
-            return Some(way.last_link);
-        } else if packet.route.waypoint() == Some(switch) {
-            packet.route = Route::unfixed(0);
+        let leaf = packet.to.leaf;
+        if self.takes_detours {
+            self.choose_with_detours(id, now)
+        } else {
+            self.choose(id, leaf, now)
         }
-        let direct = self.choose(
-            &packet.by_field(),
-            switch,
-            packet.route.waypoint().unwrap_or(way.leaf),
-            now,
-        )?;
-        if self.takes_detours && packet.link == way.first_link && packet.kind == EventKind::Data {
-            let mut copy = packet.by_field();
-            let out = self.weigh_detour(&mut copy, [switch, way.leaf], direct, now);
-            packet.route = copy.route;
-            return Some(out);
-        }
-        Some(direct)
     }
 
     /// UGAL: a detour is twice as long, so it is taken only when the direct port has over twice its load.
-    fn weigh_detour(
-        &mut self,
-        packet: &mut Event,
-        leaves: [u32; 2],
-        direct: PortId,
-        now: Picos,
-    ) -> PortId {
+    #[inline(never)]
+    fn choose_with_detours(&mut self, id: PacketId, now: Picos) -> Option<PortId> {
+        let switch = self.agenda.device;
+        if self.packets[id].route.waypoint() == Some(switch) {
+            self.packets[id].route = Route::unfixed(0);
+        }
+        let packet = self.packets[id];
+        let direct = self.choose(id, packet.route.waypoint().unwrap_or(packet.to.leaf), now)?;
+        if !self.ports[packet.link.index()].is_of_nic || !packet.is_data() {
+            return Some(direct);
+        }
         let bits = self.random_bits(Draw::Waypoint, packet.link, now);
-        let Some(waypoint) =
-            self.router.waypoint(leaves.map(|leaf| leaf as usize), bits, self.epoch)
-        else {
-            return direct;
+        let leaves = [switch, packet.to.leaf].map(Device::index);
+        let Some(waypoint) = self.router.waypoint(leaves, bits, self.epoch).map(Device::new) else {
+            return Some(direct);
         };
-        let Some(detour) = self.choose(packet, leaves[0], waypoint as u32, now) else {
-            return direct;
-        };
+        let Some(detour) = self.choose(id, waypoint, now) else { return Some(direct) };
         let bias = self.spec.transport.ugal_bias * self.spec.packet().0;
         if self.load(direct, now).0 <= 2 * self.load(detour, now).0 + bias {
-            return direct;
+            return Some(direct);
         }
-        packet.route = Route::by_way_of(waypoint);
-        detour
+        self.packets[id].route = Route::by_way_of(waypoint);
+        Some(detour)
     }
 
     /// What a port has queued, and the credit that it has in use.
@@ -142,17 +136,18 @@ impl Network<'_> {
         load
     }
 
-    #[inline]
-    fn choose(&mut self, packet: &Event, switch: u32, target: u32, now: Picos) -> Option<PortId> {
-        if self.tables[target as usize].starts.is_empty() {
-            self.fill_table(target as usize);
+    /// One of the working switch's links towards another.
+    fn choose(&mut self, id: PacketId, target: Device, now: Picos) -> Option<PortId> {
+        if self.tables[target.index()].starts.is_empty() {
+            self.fill_table(target.index());
         }
-        let ForwardingTable { starts, links, weights } = &self.tables[target as usize];
-        let own = starts[switch as usize] as usize..starts[switch as usize + 1] as usize;
+        let (switch, packet) = (self.agenda.device, &self.packets[id]);
+        let ForwardingTable { starts, links, weights } = &self.tables[target.index()];
+        let own = starts[switch.index()] as usize..starts[switch.index() + 1] as usize;
         let mut offered = &links[own.clone()];
         let is_live = |link: &PortId| !self.ports[link.index()].is_known_dead(now);
         let is_whole = !self.has_dead_links || offered.iter().all(is_live);
-        let weights = weights.get(own).filter(|_| packet.kind == EventKind::Data);
+        let weights = weights.get(own).filter(|_| packet.is_data());
         let fewer: SmallVec<[PortId; 32]>;
         if let Some(weights) = weights {
             fewer = self.links_of_one_weight(offered, weights, packet.link, now);
@@ -164,20 +159,20 @@ impl Network<'_> {
         if offered.len() < 2 {
             return offered.first().copied();
         }
-        let any = below(self.random_bits(Draw::Port, packet.link, now), offered.len());
+        let any = || below(self.random_bits(Draw::Port, packet.link, now), offered.len());
         let link = match self.router.routing {
-            Routing::Adaptive | Routing::Ugal if packet.lane == CONTROL => offered[any],
-            Routing::Adaptive | Routing::Ugal => self.emptiest(offered, any, now),
-            Routing::Flowlet if packet.kind == EventKind::Data => {
-                let key = (packet.qp(), switch);
+            Routing::Adaptive | Routing::Ugal if packet.lane == CONTROL => offered[any()],
+            Routing::Adaptive | Routing::Ugal => self.emptiest(offered, any(), now),
+            Routing::Flowlet if packet.is_data() => {
+                let key = (packet.qp, switch);
                 let gap = self.spec.transport.flowlet_gap;
                 let recent =
                     self.flowlets.get(&key).filter(|own| now <= own.1 + gap && is_live(&own.0));
-                let link = recent.map_or_else(|| self.emptiest(offered, any, now), |own| own.0);
+                let link = recent.map_or_else(|| self.emptiest(offered, any(), now), |own| own.0);
                 self.flowlets.insert(key, (link, now));
                 link
             }
-            _ => offered[self.hash(packet, switch, offered.len())],
+            _ => offered[self.hash(packet, offered.len())],
         };
         Some(link)
     }
@@ -203,8 +198,9 @@ impl Network<'_> {
         live().filter(|own| Some(own.1) == weight).map(|own| *own.0).collect()
     }
 
-    fn hash(&self, packet: &Event, switch: u32, choices: usize) -> usize {
-        let salt = self.connections[packet.qp().index()].salt ^ u64::from(switch) << 32;
+    #[inline(always)]
+    fn hash(&self, packet: &Packet, choices: usize) -> usize {
+        let salt = u64::from(packet.to.salt) | u64::from(self.agenda.device.0) << 32;
         let entropy = packet.route.entropy();
         match self.rules.spraying {
             // Static source routes: the values of one plane take its uplinks in turn.
@@ -245,11 +241,12 @@ impl Network<'_> {
     }
 
     #[cold]
-    pub(super) fn drop_packet(&mut self, packet: Event, port: PortId, now: Picos) {
+    pub(super) fn drop_packet(&mut self, id: PacketId, port: PortId, now: Picos) {
+        let packet = self.packets.remove(id);
         self.ports[port.index()].rest.drops += 1;
         self.bytes_ended += packet.bytes();
-        if self.connections[packet.qp().index()].pair.is_none() {
-            self.give_up(packet.qp(), now + self.spec.transport.patience());
+        if self.connections[packet.qp.index()].pair.is_none() {
+            self.give_up(packet.qp, now + self.spec.transport.patience());
         }
     }
 }

@@ -4,7 +4,8 @@
 
 use std::collections::VecDeque;
 
-use super::event::{List, QpId};
+use super::event::SenderId;
+use super::store::Queue;
 use crate::base::units::{Bytes, Picos};
 
 pub const CONTROL: u8 = 0;
@@ -17,7 +18,7 @@ pub fn data_lane(class: usize, virtual_lanes: usize) -> u8 {
 /// It fills one cache line.
 #[repr(align(64))]
 pub struct Lane {
-    pub queue: List,
+    pub queue: Queue,
     pub queued: Bytes,
     pub flushed_until: Picos,
     pub credits: Bytes,
@@ -29,7 +30,7 @@ pub struct Lane {
 #[derive(Default)]
 pub struct LaneWaits {
     /// At a NIC, the queue pairs that have something to send.
-    pub senders: VecDeque<QpId>,
+    pub senders: VecDeque<SenderId>,
     /// It has run out of credit, and none is known to be on its way.
     pub awaits_credit: bool,
     pub paused_since: Picos,
@@ -39,7 +40,7 @@ pub struct LaneWaits {
 impl Lane {
     pub fn new(credits: Bytes) -> Self {
         Self {
-            queue: List::EMPTY,
+            queue: Queue::EMPTY,
             queued: Bytes::ZERO,
             flushed_until: Picos::ZERO,
             credits,

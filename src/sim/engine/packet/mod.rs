@@ -2,6 +2,7 @@
 //! is packets, with their headers, queues, flow control, congestion control and recovery.
 
 mod admission;
+mod agenda;
 mod audit;
 mod congestion;
 mod connection;
@@ -18,8 +19,10 @@ mod partitions;
 mod port;
 mod receiver;
 mod rules;
+mod run;
 mod sender;
 mod sharp;
+mod store;
 mod wheel;
 
 pub use counters::{Counters, History, PortCounters, Series};
@@ -98,6 +101,7 @@ impl<'a> PacketEngine<'a> {
     pub fn report(self, end: Picos) -> PacketReport {
         let PacketNics { mut partitions, settings, .. } = self.hosts.transport;
         let mut network = partitions.all.swap_remove(0);
+        network.notes.extend(network.failure());
         let skipped_percent =
             100.0 * self.fast_forward.skipped.as_f64() / end.max(Picos(1)).as_f64();
         if settings.fast_forward {
@@ -158,7 +162,7 @@ impl<'a> TransferEngine<'a> for PacketEngine<'a> {
 
     fn gave_up(&self) -> Option<GaveUp> {
         Some(GaveUp {
-            time: self.hosts.transport.partitions.all[0].gave_up? + self.fast_forward.skipped,
+            time: self.hosts.transport.partitions.all[0].gave_up?.0 + self.fast_forward.skipped,
             pair: None,
         })
     }

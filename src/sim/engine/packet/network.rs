@@ -1,4 +1,4 @@
-//! The state of one partition of the packet network, and its event loop.
+//! The state of one partition of the packet network.
 //!
 //! Each piece of state that changes belongs to one port, switch or NIC, and only events there touch
 //! it. The one exception is a link's credits, which wait in a list with the times of their arrival.
@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use petgraph::graph::{EdgeIndex, NodeIndex};
-use prefetch_index::prefetch_index;
 use rustc_hash::FxHashMap;
 
+use super::agenda::Agenda;
 use super::congestion::{Granter, Stamp};
 use super::connection::Connection;
 use super::counters::Recorder;
-use super::event::{Event, EventKind, NONE, PortId, QpId};
+use super::event::{Device, Mail, NONE, PortId, QpId, SenderId};
 use super::forward::ForwardingTable;
 use super::lane::{Arbiter, Ingress, Lane, LaneWaits, SharedBuffer, data_lane};
 use super::nic::SendQueue;
@@ -21,7 +21,7 @@ use super::port::{Port, UNLIMITED};
 use super::receiver::Receiver;
 use super::rules::Rules;
 use super::sharp::Reduction;
-use super::wheel::Wheel;
+use super::store::Store;
 use crate::base::error::{Error, Result};
 use crate::base::random::mix;
 use crate::base::units::{Bytes, Picos};
@@ -51,7 +51,7 @@ pub enum Draw {
 /// What a host asks of its NIC.
 #[derive(Clone, Copy)]
 pub enum Post {
-    Write { qp: QpId, bytes: Bytes, waits_for: u32 },
+    Write { sender: SenderId, bytes: Bytes, waits_for: u32 },
     AskForSum { reduction: u32, member: usize },
 }
 
@@ -59,9 +59,11 @@ pub enum Post {
 pub struct Network<'a> {
     pub partition: u16,
     /// By partition: the events for it, and the time of the first of them all.
-    pub outboxes: Vec<Vec<Event>>,
+    pub outboxes: Vec<Vec<Mail>>,
     pub first_sent: Picos,
-    pub posts: VecDeque<(Picos, Post)>,
+    /// In the order of asking, from the oldest that is not done; and the number of that one.
+    pub posts: VecDeque<Option<Post>>,
+    pub first_post: u32,
     /// How many events it has run.
     pub events: u64,
     /// As switches know the routes, which lags behind a fault.
@@ -81,7 +83,12 @@ pub struct Network<'a> {
     pub has_bit_errors: bool,
     /// Whether a link can lose a packet, by either of those.
     pub can_lose: bool,
-    pub wheel: Wheel,
+    pub agenda: Agenda,
+    /// The least time in which one device can affect another.
+    pub lookahead: Picos,
+    /// How far its clock is behind that of the faults, because of fast-forward.
+    pub skipped: Picos,
+    pub packets: Store,
     pub epoch: usize,
     /// One for each link of the fabric and then, if NICs drain slowly, one inside each NIC.
     pub ports: Vec<Port>,
@@ -99,16 +106,17 @@ pub struct Network<'a> {
     /// By NIC.
     pub granters: FxHashMap<u32, Granter>,
     /// The queue pairs that the port now being served has found without credit.
-    pub starved: Vec<QpId>,
+    pub starved: Vec<SenderId>,
     /// Fixed paths, one after another.
     pub paths: Arc<Vec<PortId>>,
     /// By the switch that they lead to.
     pub tables: Vec<ForwardingTable>,
     /// By queue pair and switch: its last link, and when it last took it.
-    pub flowlets: FxHashMap<(QpId, u32), (PortId, Picos)>,
+    pub flowlets: FxHashMap<(QpId, Device), (PortId, Picos)>,
     pub stamps: FxHashMap<(PortId, QpId), Stamp>,
     pub reductions: Vec<Reduction>,
-    pub deliveries: VecDeque<Delivery>,
+    pub deliveries: Vec<Delivery>,
+    pub first_delivery: Picos,
     /// Packet bytes made, and those delivered, added up, trimmed off or dropped.
     pub bytes_made: Bytes,
     pub bytes_ended: Bytes,
@@ -118,8 +126,8 @@ pub struct Network<'a> {
     pub has_resent: bool,
     pub recorder: Recorder,
     pub notes: Vec<String>,
-    /// When a queue pair first ran out of retries.
-    pub gave_up: Option<Picos>,
+    /// The first queue pair to run out of retries, and when.
+    pub gave_up: Option<(Picos, QpId)>,
 }
 
 impl<'a> Network<'a> {
@@ -137,6 +145,7 @@ impl<'a> Network<'a> {
             outboxes: Vec::new(),
             first_sent: Picos::NEVER,
             posts: VecDeque::new(),
+            first_post: 0,
             events: 0,
             router,
             fabric,
@@ -155,13 +164,10 @@ impl<'a> Network<'a> {
             has_dead_links: false,
             has_bit_errors: false,
             can_lose: false,
-            wheel: Wheel::new(
-                spec.port_rate
-                    .byte_cost()
-                    .of(spec.packet().as_f64() / 8.0)
-                    .rounded()
-                    .max(Picos(1024)),
-            ),
+            agenda: Agenda::new(0, Picos::ZERO),
+            lookahead: Picos::ZERO,
+            skipped: Picos::ZERO,
+            packets: Store::default(),
             epoch: 0,
             ports: Vec::with_capacity(ports),
             lanes: Vec::new(),
@@ -179,7 +185,8 @@ impl<'a> Network<'a> {
             flowlets: FxHashMap::default(),
             stamps: FxHashMap::default(),
             reductions: Vec::new(),
-            deliveries: VecDeque::new(),
+            deliveries: Vec::new(),
+            first_delivery: Picos::NEVER,
             bytes_made: Bytes::ZERO,
             bytes_ended: Bytes::ZERO,
             overflows: 0,
@@ -192,10 +199,12 @@ impl<'a> Network<'a> {
         let headroom = Headroom::of(router);
         network.add_pools(&headroom)?;
         network.add_ports(&headroom)?;
+        let delays = network.links().map(|(_, port)| port.least_delay(network.flow_control));
+        network.lookahead = delays.min().unwrap_or(Picos::ZERO);
+        let packet = spec.port_rate.byte_cost().of(spec.packet().as_f64()).rounded();
+        let bucket = Picos((network.lookahead.0 / 4).max(packet.0 / 64));
+        network.agenda = Agenda::new(network.pools.len(), bucket);
         network.enter_epoch(0, Picos::ZERO);
-        for (epoch, starts) in (1..).zip(&fabric.epochs[1..]) {
-            network.wheel.remind(starts.from, EventKind::Fault, epoch);
-        }
         Ok(network)
     }
 
@@ -225,11 +234,18 @@ impl<'a> Network<'a> {
         let fabric = self.fabric;
         let packet = Buffers { spec: self.spec, tier: 0 }.largest_packet();
         let mut credits = Vec::new();
+        let device = |vertex: NodeIndex| {
+            Device::new(
+                fabric.switch_index(vertex).unwrap_or(fabric.switches.len() + vertex.index()),
+            )
+        };
+        let mut inputs = vec![0_u16; self.pools.len()];
         for link in fabric.graph.edge_indices() {
             let (from, to) = fabric.ends(link);
             let cable = fabric.graph[link];
-            let far_end = fabric.switch_index(to).unwrap_or(fabric.switches.len() + to.index());
-            let mut port = Port::new(fabric.flight(link), cable.delay, far_end as u32);
+            let mut port = Port::new(fabric.flight(link), cable.delay, [from, to].map(device));
+            port.input = inputs[port.far_end.index()];
+            inputs[port.far_end.index()] = port.input.wrapping_add(1);
             port.is_of_nic = fabric.switch_index(from).is_none();
             port.leads_to_nic = fabric.switch_index(to).is_none();
             port.lane_ranks = self.router.lane_ranks(link);
@@ -247,14 +263,12 @@ impl<'a> Network<'a> {
             self.ports.push(port);
             credits.push(credit);
         }
-        for rate in self
-            .spec
-            .transport
-            .nic_drain
-            .into_iter()
-            .flat_map(|rate| std::iter::repeat_n(rate, fabric.nic_count()))
+        for (rate, nic) in std::iter::repeat(self.spec.transport.nic_drain)
+            .map_while(|rate| rate)
+            .zip(0..fabric.nic_count())
         {
-            let mut port = Port::new(Picos::ZERO, Picos::ZERO, NONE);
+            let mut port =
+                Port::new(Picos::ZERO, Picos::ZERO, [device(NodeIndex::new(nic)), Device(NONE)]);
             port.lane_ranks = [u8::MAX; 2];
             port.set_rate(rate);
             self.ports.push(port);
@@ -301,115 +315,8 @@ impl<'a> Network<'a> {
         (self.random_bits(draw, link, now) >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    /// An event for a partition, which may be this one.
-    #[inline(always)]
-    pub fn send_to(&mut self, partition: u16, event: Event) {
-        if partition == self.partition {
-            self.wheel.schedule(event);
-        } else {
-            self.first_sent = self.first_sent.min(event.time);
-            self.outboxes[usize::from(partition)].push(event.by_field());
-        }
-    }
-
-    /// Takes in what another partition sent.
-    pub fn take_mail(&mut self, events: &mut Vec<Event>) {
-        for event in events.drain(..) {
-            match event.kind {
-                EventKind::Credit => {
-                    self.take_credit(event.port(), event.lane, event.time, event.bytes())
-                }
-                _ => self.wheel.schedule(event),
-            }
-        }
-    }
-
-    /// Runs its events and posts until `limit`, or until `reaction` after its first delivery, when a host may answer that.
-    pub fn run_until(
-        &mut self,
-        mut limit: Picos,
-        reaction: Picos,
-        is_cancelled: impl Fn() -> bool,
-    ) -> Result<()> {
-        loop {
-            let next_post = self.posts.front().map_or(Picos::NEVER, |post| post.0);
-            let has_delivered = !self.deliveries.is_empty();
-            self.run_events(limit.min(next_post), !has_delivered, &is_cancelled)?;
-            if let Some(first) = self.deliveries.front().filter(|_| !has_delivered) {
-                limit = limit.min(first.time + reaction);
-                continue;
-            } else if self.posts.is_empty() || next_post > limit {
-                return Ok(());
-            }
-            match self.posts.pop_front().expect("it is not empty") {
-                (now, Post::Write { qp, bytes, waits_for }) => {
-                    _ = self.write(qp, bytes, waits_for, now)?
-                }
-                (now, Post::AskForSum { reduction, member }) => {
-                    self.ask_for_sum(reduction, member, now)
-                }
-            }
-        }
-    }
-
-    /// For a network that is one partition. Runs until a message has arrived, or else until `limit`.
-    #[cfg(test)]
-    pub fn next_delivery(&mut self, limit: Picos) -> Option<Delivery> {
-        self.run_events(limit, true, || false).expect("it is never cancelled");
-        self.deliveries.pop_front()
-    }
-
-    fn run_events(
-        &mut self,
-        limit: Picos,
-        stops_at_delivery: bool,
-        is_cancelled: impl Fn() -> bool,
-    ) -> Result<()> {
-        while !stops_at_delivery || self.deliveries.is_empty() {
-            let Some(event) = self.wheel.pop_by(limit) else { break };
-            self.events += 1;
-            // One large write can take minutes to arrive.
-            if self.events as u16 == 0 && is_cancelled() {
-                return Err(Error::cancelled());
-            }
-            self.look_ahead();
-            let now = event.time;
-            // Timers and faults may be left for long after the run, and are no part of its history.
-            if !matches!(event.kind, EventKind::Timeout | EventKind::Watchdog | EventKind::Fault) {
-                self.sample_until(now);
-            }
-            match event.kind {
-                // Fast-forward brings a fault nearer, and leaves its first reminder.
-                EventKind::Fault if event.subject as usize <= self.epoch => {}
-                EventKind::Fault => self.enter_epoch(event.subject as usize, now),
-                EventKind::Pause => self.pause(event.port(), event.lane, now),
-                EventKind::Resume => self.resume(event.port(), event.lane, now),
-                EventKind::Wake => self.woken(event.port(), now),
-                EventKind::Watchdog => self.watch(event.port(), event.lane, now),
-                EventKind::Pace => self.resume_pace(event.qp(), now),
-                EventKind::Timeout => self.check_timer(event.qp(), now),
-                EventKind::CnpDue => self.send_cnp(event.qp(), now),
-                EventKind::GrantDue => self.send_grant(event.subject, now),
-                _ => self.arrive(event, now),
-            }
-        }
-        Ok(())
-    }
-
-    /// Starts to fetch the port that a later event will need. It changes nothing.
-    #[inline(always)]
-    fn look_ahead(&self) {
-        let Some(later) = self.wheel.upcoming(6) else { return };
-        let port = match later.route.next().and_then(|place| self.paths.get(place)) {
-            _ if !later.is_packet() => later.port(),
-            Some(&next) => next,
-            None => later.link,
-        };
-        prefetch_index(&self.ports, port.index());
-    }
-
     /// Links take their new rates. Routes change only if they have learnt of something.
-    fn enter_epoch(&mut self, epoch: usize, now: Picos) {
+    pub(super) fn enter_epoch(&mut self, epoch: usize, now: Picos) {
         let epochs = &self.fabric.epochs;
         let transport = &self.spec.transport;
         self.epoch = epoch;
@@ -438,6 +345,7 @@ impl<'a> Network<'a> {
         port.is_dead = rate.is_none();
         let Some(rate) = rate else {
             if !was_dead {
+                self.agenda.device = port.rest.near_end;
                 port.rest.noticed_at = if self.epoch == 0 { now } else { now + transport.notice };
                 (0..self.lanes_per_port as u8).for_each(|lane| self.drop_queue(out, lane, now));
                 self.serve(out, now);

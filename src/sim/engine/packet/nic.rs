@@ -2,11 +2,14 @@
 
 use super::congestion::{Demand, Granter, Line};
 use super::connection::{Connection, Sink};
-use super::event::{Event, EventKind, MARKED, ON_LAST_HOP, PortId, QpId, RESENT, Route, TIMED};
+use super::event::{
+    MARKED, ON_LAST_HOP, Packet, PacketKind, PortId, QpId, RESENT, Reminder, Route, SenderId, TIMED,
+};
 use super::lane::CONTROL;
-use super::network::{Delivery, Network};
+use super::network::Network;
 use super::receiver::{Receiver, reply_to};
 use super::sender::{Readiness, Sender};
+use super::store::PacketId;
 use crate::base::error::Result;
 use crate::base::random::{below, mix};
 use crate::base::units::{Bytes, Picos, Rate};
@@ -16,6 +19,9 @@ use crate::model::scenario::Rule;
 /// A sender, and its place in its NIC's order of service.
 pub struct SendQueue {
     pub sender: Sender,
+    qp: QpId,
+    /// It is not a branch of a SHARP tree.
+    is_acknowledged: bool,
     /// The plane of the port at which it waits, or last did.
     plane: u8,
     is_listed: bool,
@@ -25,23 +31,23 @@ pub struct SendQueue {
 }
 
 impl Network<'_> {
-    /// Returns its place.
     pub(super) fn add_sender(
         &mut self,
+        qp: QpId,
         connection: &Connection,
         line: Line,
         timer: RetryTimer,
-    ) -> u32 {
-        let sender = Sender::new(&self.rules, line, timer, connection.salt);
-        let plane = connection.home_plane;
+    ) -> SenderId {
         self.send_queues.push(SendQueue {
-            sender,
-            plane,
+            sender: Sender::new(&self.rules, line, timer, mix(connection.salt.into())),
+            qp,
+            is_acknowledged: connection.pair.is_some(),
+            plane: connection.home_plane,
             is_listed: false,
             pace_at: Picos::NEVER,
             timer_at: Picos::NEVER,
         });
-        self.send_queues.len() as u32 - 1
+        SenderId::new(self.send_queues.len() - 1)
     }
 
     pub(super) fn add_receiver(&mut self, connection: &Connection, line: Line) -> u32 {
@@ -62,8 +68,11 @@ impl Network<'_> {
     /// For a network that is one partition. The receiver is told of its arrival by `tag`.
     #[cfg(test)]
     pub fn post(&mut self, qp: QpId, bytes: Bytes, tag: u64, now: Picos) -> Result<()> {
-        let end = self.write(qp, bytes, 0, now)?;
-        self.receivers[self.connections[qp.index()].receiver as usize].post(end, tag);
+        let connection = &self.connections[qp.index()];
+        self.agenda.device = self.ports[connection.way(0, false).first_link.index()].rest.near_end;
+        let receiver = connection.receiver;
+        let end = self.write(connection.sender, bytes, 0, now)?;
+        self.receivers[receiver as usize].post(end, tag);
         Ok(())
     }
 
@@ -71,32 +80,30 @@ impl Network<'_> {
     /// the sequence number that follows it.
     pub(super) fn write(
         &mut self,
-        qp: QpId,
+        id: SenderId,
         bytes: Bytes,
         waits_for: u32,
         now: Picos,
     ) -> Result<u32> {
-        let end = self.send_queues[self.connections[qp.index()].sender as usize]
-            .sender
-            .post(bytes, waits_for, now)?;
-        self.list(qp, now);
+        let end = self.send_queues[id.index()].sender.post(bytes, waits_for, now)?;
+        self.list(id, now);
         Ok(end)
     }
 
     /// Of the planes that it may take, the one that its pace allows soonest. Equals take turns.
     #[inline(always)]
-    fn choose_plane(&mut self, qp: QpId, now: Picos) -> u8 {
-        if self.fabric.planes == 1 { 0 } else { self.choose_among_planes(qp, now) }
+    fn choose_plane(&mut self, id: SenderId, now: Picos) -> u8 {
+        if self.fabric.planes == 1 { 0 } else { self.choose_among_planes(id, now) }
     }
 
-    fn choose_among_planes(&mut self, qp: QpId, now: Picos) -> u8 {
+    fn choose_among_planes(&mut self, id: SenderId, now: Picos) -> u8 {
         let planes = self.fabric.planes as u8;
-        let connection = &self.connections[qp.index()];
+        let queue = &mut self.send_queues[id.index()];
+        let connection = &self.connections[queue.qp.index()];
         let is_up = |plane: &u8| {
             connection.live_planes >> plane & 1 == 1
                 && !self.ports[connection.way(*plane, false).first_link.index()].is_known_dead(now)
         };
-        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
         if self.spec.spans_planes() && connection.pair.is_some() {
             let in_turn = (1..=planes).map(|step| (queue.plane + step) % planes).filter(is_up);
             let sender = &mut queue.sender;
@@ -113,52 +120,72 @@ impl Network<'_> {
 
     /// Puts a queue pair among those that wait at a port, unless it is there or has nothing to send.
     /// Returns the port.
-    fn join_port(&mut self, qp: QpId, now: Picos) -> Option<PortId> {
-        let queue = &self.send_queues[self.connections[qp.index()].sender as usize];
+    #[inline(always)]
+    fn join_port(&mut self, id: SenderId, now: Picos) -> Option<PortId> {
+        let queue = &self.send_queues[id.index()];
         if queue.is_listed || !queue.sender.has_work() {
             return None;
         }
-        let plane = self.choose_plane(qp, now);
-        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
+        let plane = self.choose_plane(id, now);
+        let queue = &mut self.send_queues[id.index()];
         queue.plane = plane;
         queue.is_listed = true;
-        let connection = &self.connections[qp.index()];
+        let connection = &self.connections[queue.qp.index()];
         let (out, lane) = (connection.way(plane, false).first_link, connection.lane);
-        self.waits(out, lane).senders.push_back(qp);
+        self.waits(out, lane).senders.push_back(id);
         self.ports[out.index()].waiting |= 1 << lane;
         Some(out)
     }
 
-    fn list(&mut self, qp: QpId, now: Picos) {
-        if let Some(out) = self.join_port(qp, now) {
+    fn list(&mut self, id: SenderId, now: Picos) {
+        if let Some(out) = self.join_port(id, now) {
             self.serve(out, now);
         }
     }
 
-    pub(super) fn resume_pace(&mut self, qp: QpId, now: Picos) {
-        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
+    pub(super) fn resume_pace(&mut self, id: SenderId, now: Picos) {
+        let queue = &mut self.send_queues[id.index()];
         if queue.pace_at == now {
             queue.pace_at = Picos::NEVER;
-            self.list(qp, now);
+            self.list(id, now);
         }
     }
 
+    /// The next data packet of a lane that has none queued. Queue pairs take turns, a packet each.
+    #[inline(never)]
+    pub(super) fn take_from_senders(
+        &mut self,
+        out: PortId,
+        lane: u8,
+        now: Picos,
+    ) -> Option<PacketId> {
+        let mut packet = None;
+        if let Some(size) = self.next_from_senders(out, lane, now) {
+            self.take_room_or_wait(out, lane, size, now)?;
+            packet = Some(self.make_packet(out, lane, size, now));
+        }
+        if self.waits(out, lane).senders.is_empty() {
+            self.ports[out.index()].waiting &= !(1 << lane);
+        }
+        packet
+    }
+
     /// The size of the next data packet of a NIC's lane. Its queue pair is left first among those that wait.
-    #[inline]
-    pub(super) fn next_from_senders(&mut self, out: PortId, lane: u8, now: Picos) -> Option<Bytes> {
+    #[inline(always)]
+    fn next_from_senders(&mut self, out: PortId, lane: u8, now: Picos) -> Option<Bytes> {
         loop {
-            let qp = *self.waits(out, lane).senders.front()?;
-            let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
+            let id = *self.waits(out, lane).senders.front()?;
+            let queue = &mut self.send_queues[id.index()];
             match queue.sender.readiness(&self.rules, queue.plane, now) {
                 Readiness::Ready(size) => return Some(size),
                 Readiness::At(time) if time < queue.pace_at => {
                     queue.pace_at = time;
-                    self.wheel.remind(time, EventKind::Pace, qp.0);
+                    self.agenda.remind(time, Reminder::Pace, id.0, 0);
                 }
                 Readiness::At(_) => {}
                 // It may have to ask for credit, and that is sent once this port is served.
                 Readiness::No if self.rules.has_grants && queue.sender.has_work() => {
-                    self.starved.push(qp)
+                    self.starved.push(id)
                 }
                 Readiness::No => {}
             }
@@ -167,49 +194,48 @@ impl Network<'_> {
         }
     }
 
-    /// Makes the packet that [`Self::next_from_senders`] sized. Queue pairs take turns, a packet each.
+    /// Makes the packet that [`Self::next_from_senders`] sized.
     #[inline(always)]
-    pub(super) fn make_packet(&mut self, out: PortId, lane: u8, size: Bytes, now: Picos) -> Event {
+    fn make_packet(&mut self, out: PortId, lane: u8, size: Bytes, now: Picos) -> PacketId {
         let senders = &mut self.waits(out, lane).senders;
         let sharing = senders.len();
-        let qp = senders.pop_front().expect("one was just sized");
-        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
-        let packet = queue.sender.send(&self.rules, size, queue.plane, sharing, now);
+        let id = senders.pop_front().expect("one was just sized");
+        let queue = &mut self.send_queues[id.index()];
+        let mut packet = queue.sender.send(&self.rules, size, queue.plane, sharing, now);
         queue.is_listed = false;
         self.bytes_made += size;
         self.has_resent |= packet.has(RESENT);
-        let connection = &self.connections[qp.index()];
-        let route = connection.way(packet.plane, false).fixed.unwrap_or(packet.route);
-        if connection.pair.is_some() {
-            self.arm_timer(qp, now);
+        packet.qp = queue.qp;
+        self.connections[queue.qp.index()].address(&mut packet);
+        let packet = self.packets.add(packet);
+        if queue.is_acknowledged {
+            self.arm_timer(id, now);
         } else {
             queue.sender.forget_sent();
         }
-        if let Some(next) = self.join_port(qp, now).filter(|&next| next != out) {
+        if let Some(next) = self.join_port(id, now).filter(|&next| next != out) {
             self.wake(next, now);
         }
-        Event { subject: qp.0, route, link: PortId::NONE, ..packet.by_field() }
+        packet
     }
 
-    #[inline]
-    fn arm_timer(&mut self, qp: QpId, now: Picos) {
-        let deadline = self.send_queues[self.connections[qp.index()].sender as usize]
-            .sender
-            .deadline(&self.rules, now);
-        self.set_timer(qp, deadline);
+    #[inline(always)]
+    fn arm_timer(&mut self, id: SenderId, now: Picos) {
+        let deadline = self.send_queues[id.index()].sender.deadline(&self.rules, now);
+        self.set_timer(id, deadline);
     }
 
-    #[inline]
-    fn set_timer(&mut self, qp: QpId, time: Option<Picos>) {
-        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
+    #[inline(always)]
+    fn set_timer(&mut self, id: SenderId, time: Option<Picos>) {
+        let queue = &mut self.send_queues[id.index()];
         if let Some(time) = time.filter(|&time| time < queue.timer_at) {
             queue.timer_at = time;
-            self.wheel.remind(time, EventKind::Timeout, qp.0);
+            self.agenda.remind(time, Reminder::Timeout, id.0, 0);
         }
     }
 
-    pub(super) fn check_timer(&mut self, qp: QpId, now: Picos) {
-        let queue = &mut self.send_queues[self.connections[qp.index()].sender as usize];
+    pub(super) fn check_timer(&mut self, id: SenderId, now: Picos) {
+        let queue = &mut self.send_queues[id.index()];
         if queue.timer_at != now {
             return;
         }
@@ -217,118 +243,111 @@ impl Network<'_> {
         let timeouts = queue.sender.counts.timeouts;
         let again = queue.sender.check_timer(&self.rules, now);
         let has_run_out = queue.sender.counts.timeouts > timeouts;
-        let has_given_up = queue.sender.has_given_up;
-        self.set_timer(qp, again);
+        let (qp, has_given_up) = (queue.qp, queue.sender.has_given_up);
+        self.set_timer(id, again);
         if has_run_out && has_given_up {
             self.give_up(qp, now);
         } else if has_run_out {
             self.sample_until(now);
-            self.list(qp, now);
-            self.send_probes(qp, now);
+            self.list(id, now);
+            self.send_probes(id, now);
         }
     }
 
     pub(super) fn give_up(&mut self, qp: QpId, time: Picos) {
-        if self.gave_up.is_some() {
-            return;
-        }
-        self.gave_up = Some(time);
-        self.notes.push(match self.connections[qp.index()].pair {
-            Some(pair) => self.fabric.out_of_retries([pair.from, pair.to]),
-            None => "the run failed: a SHARP tree lost a packet, and the time is when its members gave up".into(),
-        });
+        self.gave_up = Some(self.gave_up.map_or((time, qp), |first| first.min((time, qp))));
     }
 
-    pub(super) fn send_probes(&mut self, qp: QpId, now: Picos) {
-        while let Some(probe) = self.send_queues[self.connections[qp.index()].sender as usize]
-            .sender
-            .probe(&self.rules, now)
-        {
-            let plane = self.choose_plane(qp, now);
-            self.send_control(Event { subject: qp.0, plane, ..probe }, now);
+    /// What to say of the first queue pair that gave up.
+    pub(super) fn failure(&self) -> Option<String> {
+        Some(match self.connections[self.gave_up?.1.index()].pair {
+            Some(pair) => self.fabric.out_of_retries([pair.from, pair.to]),
+            None => "the run failed: a SHARP tree lost a packet, and the time is when its members gave up".into(),
+        })
+    }
+
+    pub(super) fn send_probes(&mut self, id: SenderId, now: Picos) {
+        while let Some(probe) = self.send_queues[id.index()].sender.probe(&self.rules, now) {
+            let plane = self.choose_plane(id, now);
+            self.send_control(Packet { qp: self.send_queues[id.index()].qp, plane, ..probe }, now);
         }
         if self.rules.has_grants {
-            self.arm_timer(qp, now);
+            self.arm_timer(id, now);
         }
     }
 
     /// Queues a control packet at the port of whichever end sends it.
-    fn send_control(&mut self, packet: Event, now: Picos) {
-        let connection = &self.connections[packet.qp().index()];
-        let way = connection.way(packet.plane, packet.is_reply());
-        let is_with_data = matches!(packet.kind, EventKind::Ack | EventKind::Nak)
+    fn send_control(&mut self, mut packet: Packet, now: Picos) {
+        let connection = &self.connections[packet.qp.index()];
+        let out = connection.address(&mut packet);
+        let is_with_data = matches!(packet.kind, PacketKind::Ack | PacketKind::Nak)
             && !self.spec.transport.acks_have_priority
             && !packet.has(TIMED);
         let lane = if is_with_data { connection.lane } else { CONTROL };
         let size = self.spec.transport.control_packet;
-        let route = way.fixed.unwrap_or(Route::unfixed(packet.route.entropy()));
         self.bytes_made += size;
-        self.offer(
-            Event { size: size.0 as u32, route, link: PortId::NONE, lane, ..packet },
-            way.first_link,
-            now,
-        );
+        let id = self.packets.add(Packet { size: size.0 as u32, lane, ..packet });
+        self.offer(id, out, now);
     }
 
     #[inline(always)]
-    pub(super) fn receive(&mut self, packet: Event, now: Picos) {
-        let qp = packet.qp();
+    pub(super) fn receive(&mut self, id: PacketId, now: Picos) {
+        let packet = self.packets.remove(id);
         self.bytes_ended += packet.bytes();
-        match self.connections[qp.index()].sink {
-            Sink::Nic if packet.is_reply() => self.take_reply(packet, now),
-            Sink::Nic => self.take_request(packet, now),
+        let has_trees = !self.reductions.is_empty();
+        match if has_trees { self.connections[packet.qp.index()].sink } else { Sink::Nic } {
+            Sink::Nic if packet.is_reply() => self.take_reply(&packet, now),
+            Sink::Nic => self.take_request(&packet, now),
             Sink::Reducer { reduction, branch } => self.reduce_up(reduction, branch, packet, now),
             Sink::Copier { reduction, branch } => self.copy_down(reduction, branch, packet, now),
         }
     }
 
-    fn take_reply(&mut self, reply: Event, now: Picos) {
-        let qp = reply.qp();
-        if reply.kind == EventKind::Cnp {
-            let own = self.connections[qp.index()].way(reply.plane, false).first_link;
+    fn take_reply(&mut self, reply: &Packet, now: Picos) {
+        let id = SenderId(reply.to.end);
+        if reply.kind == PacketKind::Cnp {
+            let own = self.connections[reply.qp.index()].way(reply.plane, false).first_link;
             self.ports[own.index()].rest.cnps += 1;
         }
-        self.send_queues[self.connections[qp.index()].sender as usize].sender.hear(
-            &self.rules,
-            &reply,
-            now,
-        );
-        self.arm_timer(qp, now);
-        self.list(qp, now);
-        if self.rules.spraying.is_some()
-            && self.send_queues[self.connections[qp.index()].sender as usize].sender.has_work()
-        {
-            self.send_probes(qp, now);
+        self.send_queues[id.index()].sender.hear(&self.rules, reply, now);
+        self.arm_timer(id, now);
+        self.list(id, now);
+        if self.rules.spraying.is_some() && self.send_queues[id.index()].sender.has_work() {
+            self.send_probes(id, now);
         }
     }
 
-    #[inline]
-    fn take_request(&mut self, packet: Event, now: Picos) {
-        let qp = packet.qp();
-        let receiver = &mut self.receivers[self.connections[qp.index()].receiver as usize];
-        let replies = match packet.kind {
-            EventKind::Data => receiver.take_data(&self.rules, &packet),
-            EventKind::Trimmed => [receiver.take_trimmed(&self.rules, &packet), None],
-            _ => [
-                Some(Event {
+    #[inline(always)]
+    fn take_request(&mut self, packet: &Packet, now: Picos) {
+        let end = packet.to.end as usize;
+        let receiver = &mut self.receivers[end];
+        let (reply, is_ack_due) = match packet.kind {
+            PacketKind::Data => receiver.take_data(&self.rules, packet),
+            PacketKind::Trimmed => (receiver.take_trimmed(&self.rules, packet), false),
+            _ => (
+                Some(Packet {
                     total: receiver.demand.granted,
-                    ..reply_to(&packet, EventKind::ProbeReply)
+                    ..reply_to(packet, PacketKind::ProbeReply)
                 }),
-                None,
-            ],
+                false,
+            ),
         };
-        while let Some(tag) = receiver.take_message() {
-            self.deliveries.push_back(Delivery { time: now, tag });
-        }
-        if let Some(due) = self.rules.cnp_gap.and_then(|gap| receiver.take_marks(&packet, gap, now))
+        if let Some(due) = self.rules.cnp_gap.and_then(|gap| receiver.take_marks(packet, gap, now))
         {
-            self.wheel.remind(due, EventKind::CnpDue, qp.0);
+            self.agenda.remind(due, Reminder::CnpDue, packet.qp.0, 0);
         }
-        for reply in replies.into_iter().flatten() {
+        while let Some(tag) = self.receivers[end].take_message() {
+            self.deliver(tag, now);
+        }
+        if let Some(reply) = reply {
             self.send_control(reply, now);
         }
+        if is_ack_due {
+            let ack = self.receivers[end].ack(&self.rules, packet);
+            self.send_control(ack, now);
+        }
         if self.rules.has_grants {
-            self.hear_demand(&packet, now);
+            self.hear_demand(packet, now);
         }
     }
 
@@ -336,30 +355,30 @@ impl Network<'_> {
         let (plane, next) =
             self.receivers[self.connections[qp.index()].receiver as usize].send_cnp(now);
         if let Some(next) = next {
-            self.wheel.remind(next, EventKind::CnpDue, qp.0);
+            self.agenda.remind(next, Reminder::CnpDue, qp.0, 0);
         }
         let route = Route::unfixed(mix(now.0) as u16);
         self.send_control(
-            Event { kind: EventKind::Cnp, subject: qp.0, plane, route, ..Event::default() },
+            Packet { kind: PacketKind::Cnp, qp, plane, route, ..Packet::default() },
             now,
         );
     }
 
-    fn hear_demand(&mut self, packet: &Event, now: Picos) {
-        let qp = packet.qp();
+    fn hear_demand(&mut self, packet: &Packet, now: Picos) {
+        let qp = packet.qp;
         let pair = self.connections[qp.index()].pair.expect("only NICs grant");
         let nic = self.fabric.nic(pair.to).index() as u32;
         let granter = self.granters.get_mut(&nic).expect("it was made with the queue pair");
         match packet.kind {
-            EventKind::Data => granter.count_whole(packet.has(MARKED), now),
-            EventKind::Trimmed => granter.count_trimmed(packet.has(ON_LAST_HOP), now),
+            PacketKind::Data => granter.count_whole(packet.has(MARKED), now),
+            PacketKind::Trimmed => granter.count_trimmed(packet.has(ON_LAST_HOP), now),
             _ => {}
         }
         let receiver = &mut self.receivers[self.connections[qp.index()].receiver as usize];
         receiver.last_plane = packet.plane;
         granter.hear(qp, &mut receiver.demand, packet.total);
         if granter.has_turns() && !std::mem::replace(&mut granter.is_running, true) {
-            self.wheel.remind(now, EventKind::GrantDue, nic);
+            self.agenda.remind(now, Reminder::GrantDue, nic, 0);
         }
     }
 
@@ -368,14 +387,14 @@ impl Network<'_> {
         while let Some(turn @ (qp, _)) = granter.next_turn() {
             let receiver = &mut self.receivers[self.connections[qp.index()].receiver as usize];
             let Some(next) = granter.grant(turn, &mut receiver.demand, now) else { continue };
-            self.wheel.remind(next, EventKind::GrantDue, nic);
-            let grant = Event {
-                kind: EventKind::Grant,
-                subject: qp.0,
+            self.agenda.remind(next, Reminder::GrantDue, nic, 0);
+            let grant = Packet {
+                kind: PacketKind::Grant,
+                qp,
                 total: receiver.demand.granted,
                 plane: receiver.last_plane,
                 route: Route::unfixed(mix(now.0) as u16),
-                ..Event::default()
+                ..Packet::default()
             };
             return self.send_control(grant, now);
         }

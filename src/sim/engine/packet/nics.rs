@@ -189,7 +189,8 @@ impl NicTransport for PacketNics<'_> {
                 partitions.write(partitions.all[0].member_qp(reduction, member), bytes, 0, 0, now);
             }
             Carrier::Sharp { reduction, member, direction: Direction::In } => {
-                partitions.all[0].posts.push_back((now, Post::AskForSum { reduction, member }));
+                let root = partitions.all[0].reductions[reduction as usize].root;
+                partitions.all[0].add_post(root, now, Post::AskForSum { reduction, member });
             }
         }
         self.unreported += bytes;

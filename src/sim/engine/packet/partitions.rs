@@ -9,13 +9,12 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::connection::owned;
-use super::event::{Event, QpId};
+use super::event::{Mail, QpId, SenderId};
 use super::network::{Delivery, Network, Post};
 use crate::base::error::Result;
 use crate::base::units::{Bytes, JobId, Picos};
 use crate::model::cluster::Fabric;
 use crate::model::routing::QueuePair;
-use crate::model::scenario::FlowControl;
 
 /// Every partition has a copy of every port, so these are limited over all of them.
 const MAX_PORTS: usize = 1 << 19;
@@ -26,7 +25,7 @@ pub struct Partitions<'a> {
     /// The first has the routes, and at the end the whole result.
     pub all: Vec<Network<'a>>,
     /// By partition, and then by the one that sent them.
-    inboxes: Vec<Vec<Vec<Event>>>,
+    inboxes: Vec<Vec<Vec<Mail>>>,
     round: Picos,
     /// Whether the others hold the first's routes.
     has_lent_routes: bool,
@@ -105,12 +104,10 @@ impl<'a> Partitions<'a> {
         // After the links come the ports inside NICs, if there are any.
         let of_ports = Vec::from_iter(of_links.chain(of_vertex.iter().map(|&own| [own; 2])));
         let crossings = whole.ports.iter().zip(&of_ports).filter(|(_, ends)| ends[0] != ends[1]);
-        let delays = crossings.map(|(port, _)| match whole.flow_control {
-            FlowControl::Credit => port.flight.min(port.back),
-            FlowControl::Pfc => port.flight.min(port.back + port.rest.reaction),
-            FlowControl::None => port.flight,
-        });
-        let Some(round) = delays.min().filter(|&round| round > Picos::ZERO) else { return Ok(()) };
+        let delays = crossings.map(|(port, _)| port.least_delay(whole.flow_control));
+        let Some(round) = delays.min().filter(|_| whole.lookahead > Picos::ZERO) else {
+            return Ok(());
+        };
         let count = usize::from(of_vertex.iter().copied().max().unwrap_or(0)) + 1;
         let router = whole.router;
         let others = (1..count).into_par_iter().map(|_| Network::new(router, None));
@@ -148,7 +145,8 @@ impl<'a> Partitions<'a> {
         self.take_routes_back();
         let (mut connection, line, timer) = self.all[0].plan_connection(pair, job, class)?;
         let [from, to] = self.of_ends(&connection);
-        connection.sender = self.all[from].add_sender(&connection, line, timer);
+        let qp = QpId::new(self.all[0].connections.len());
+        connection.sender = self.all[from].add_sender(qp, &connection, line, timer);
         connection.receiver = self.all[to].add_receiver(&connection, line);
         Ok(self.all[0].add_connection(connection))
     }
@@ -160,6 +158,10 @@ impl<'a> Partitions<'a> {
         let connection = &first.connections[qp.index()];
         let [from, to] = self.of_ends(connection);
         let receiver = connection.pair.map(|_| connection.receiver as usize);
+        let (sender, nic) = (
+            connection.sender,
+            first.ports[connection.way(0, false).first_link.index()].rest.near_end,
+        );
         self.ends.resize(first.connections.len(), 0);
         let end = &mut self.ends[qp.index()];
         // Its sender refuses a write that would wrap.
@@ -167,7 +169,7 @@ impl<'a> Partitions<'a> {
         if let Some(receiver) = receiver {
             self.all[to].receivers[receiver].post(*end, tag);
         }
-        self.all[from].posts.push_back((now, Post::Write { qp, bytes, waits_for }));
+        self.all[from].add_post(nic, now, Post::Write { sender, bytes, waits_for });
         *end
     }
 
@@ -195,6 +197,7 @@ impl<'a> Partitions<'a> {
         self.reached = limit.min(self.first_delivery() + reaction);
         let mut deliveries =
             Vec::from_iter(self.all.iter_mut().flat_map(|own| own.deliveries.drain(..)));
+        self.all.iter_mut().for_each(|own| own.first_delivery = Picos::NEVER);
         deliveries.sort_by_key(|own| (own.time, own.tag));
         Ok(deliveries)
     }
@@ -209,15 +212,14 @@ impl<'a> Partitions<'a> {
     }
 
     fn first_delivery(&self) -> Picos {
-        let firsts = self.all.iter().filter_map(|own| own.deliveries.front());
-        firsts.map(|first| first.time).min().unwrap_or(Picos::NEVER)
+        self.all.iter().map(|own| own.first_delivery).min().unwrap_or(Picos::NEVER)
     }
 
     /// Nothing is left to happen before this.
     fn earliest(&self) -> Option<Picos> {
         let of = |own: &Network| {
             let sent = Some(own.first_sent).filter(|&time| time < Picos::NEVER);
-            [own.wheel.earliest(), own.posts.front().map(|post| post.0), sent]
+            [own.agenda.earliest(), sent]
         };
         self.all.iter().flat_map(of).flatten().min()
     }
@@ -231,7 +233,7 @@ impl<'a> Partitions<'a> {
             }
         }
         let end = self.reached;
-        let run = |(network, inboxes): (&mut Network, &mut Vec<Vec<Event>>)| {
+        let run = |(network, inboxes): (&mut Network, &mut Vec<Vec<Mail>>)| {
             let before = network.events;
             inboxes.iter_mut().for_each(|inbox| network.take_mail(inbox));
             network.run_until(end, Picos::NEVER, is_cancelled).map(|()| network.events - before)
@@ -270,7 +272,7 @@ impl<'a> Partitions<'a> {
         {
             whole.send_queues.extend(senders[from].next());
             whole.receivers.extend(receivers[to].next());
-            (connection.sender, connection.receiver) = (place, place);
+            (connection.sender, connection.receiver) = (SenderId(place), place);
         }
         others.into_iter().for_each(|other| whole.absorb(other));
     }
@@ -285,8 +287,9 @@ impl Network<'_> {
                 std::mem::swap(own, theirs);
                 // Packets are left only by a deadlock.
                 for lane in lanes.clone() {
-                    for &packet in other.wheel.store.iter(other.lanes[lane].queue) {
-                        self.wheel.store.push(&mut self.lanes[lane].queue, packet);
+                    for &packet in other.packets.iter(other.lanes[lane].queue) {
+                        let id = self.packets.add(packet);
+                        self.packets.push(&mut self.lanes[lane].queue, id);
                     }
                 }
             }

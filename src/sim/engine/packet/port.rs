@@ -3,29 +3,34 @@
 //! Switches queue at their outputs, and store and forward.
 
 use super::congestion::Stamp;
-use super::event::{Event, EventKind, MARKED, PortId, QpId};
+use super::event::{Device, MARKED, Mail, NONE, PortId, Reminder};
 use super::lane::CONTROL;
 use super::network::{Draw, Network};
+use super::store::PacketId;
 use crate::base::units::{Bytes, Picos, Rate};
+use crate::model::scenario::FlowControl;
 
 /// Times per byte are fixed-point numbers with this many bits after the point.
 const FRACTION: u32 = 16;
 /// A queue never grows so long.
 pub const UNLIMITED: Bytes = Bytes(u64::MAX);
 
-/// What every packet touches is in one cache line, and what a queued one does in the next.
+/// What every packet touches is in two cache lines.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Port {
     pub busy_until: Picos,
     /// Picoseconds, in fixed point.
     per_byte: u64,
-    pub flight: Picos,
-    pub data_bytes: Bytes,
-    pub data_packets: u64,
     /// A bit for each lane that may have something to send, and for each that is paused.
     pub waiting: u64,
     pub paused: u64,
+    /// Over all its lanes.
+    pub queued: Bytes,
+    /// When it is next to be served, if ever. Other reminders are stale.
+    wake_at: Picos,
+    /// For a credit or a frame to come back to it.
+    pub back: Picos,
     /// The partitions of its own end and of the far one.
     pub partitions: [u16; 2],
     pub is_of_nic: bool,
@@ -33,30 +38,29 @@ pub struct Port {
     pub is_stalled: bool,
     last_lane: u8,
 
-    /// Over all its lanes; and the most that has been.
-    pub queued: Bytes,
+    pub flight: Picos,
+    pub data_bytes: Bytes,
+    pub data_packets: u64,
     pub max_queued: Bytes,
-    /// When it is next to be served, if ever. Other reminders are stale.
-    wake_at: Picos,
     /// The bytes of queue between which it starts to mark, and marks all.
     pub marks_between: [u32; 2],
     /// The most that one queue may hold.
     pub queue_limit: Bytes,
-    /// For a credit or a frame to come back to it.
-    pub back: Picos,
-    /// The switch or NIC at the far end, by its place among the pools.
-    pub far_end: u32,
+    /// The device at the far end, and which of its inputs this is. A port inside a NIC has none.
+    pub far_end: Device,
+    pub input: u16,
     /// See [`crate::model::routing::Router::lane_ranks`].
     pub lane_ranks: [u8; 2],
     pub leads_to_nic: bool,
     /// Its queue is in memory of its own.
     pub is_deep: bool,
-    pub rest: Box<PortDetails>,
+    pub rest: PortDetails,
 }
 
 /// What few packets touch.
 #[derive(Default)]
 pub struct PortDetails {
+    pub near_end: Device,
     /// At the far end, for each lane; and how long this port goes on after a pause has reached it.
     pub headroom: Bytes,
     pub reaction: Picos,
@@ -79,7 +83,7 @@ pub struct PortDetails {
 }
 
 impl Port {
-    pub fn new(flight: Picos, back: Picos, far_end: u32) -> Self {
+    pub fn new(flight: Picos, back: Picos, [near_end, far_end]: [Device; 2]) -> Self {
         Self {
             flight,
             back,
@@ -87,7 +91,17 @@ impl Port {
             wake_at: Picos::NEVER,
             marks_between: [u32::MAX; 2],
             queue_limit: UNLIMITED,
+            rest: PortDetails { near_end, ..PortDetails::default() },
             ..Self::default()
+        }
+    }
+
+    /// The least time in which either end of its link hears of the other.
+    pub fn least_delay(&self, flow_control: FlowControl) -> Picos {
+        match flow_control {
+            FlowControl::Credit => self.flight.min(self.back),
+            FlowControl::Pfc => self.flight.min(self.back + self.rest.reaction),
+            FlowControl::None => self.flight,
         }
     }
 
@@ -112,6 +126,16 @@ impl Port {
         Picos(((scaled + (1 << FRACTION) - 1) >> FRACTION) as u64)
     }
 
+    /// Returns the time for a new reminder, if it needs one to be served by then.
+    #[inline(always)]
+    pub fn wake_by(&mut self, time: Picos) -> Option<Picos> {
+        let time = time.max(self.busy_until);
+        (time < self.wake_at).then(|| {
+            self.wake_at = time;
+            time
+        })
+    }
+
     pub fn sent_bytes(&self) -> Bytes {
         self.data_bytes + self.rest.control_bytes
     }
@@ -127,22 +151,20 @@ impl Port {
 impl Network<'_> {
     /// Sends a packet on if its next port is free, and otherwise queues, trims or drops it.
     #[inline(always)]
-    pub(super) fn offer(&mut self, packet: Event, out: PortId, now: Picos) {
-        let lane = self.next_lane(&packet, out);
+    pub(super) fn offer(&mut self, id: PacketId, out: PortId, now: Picos) {
+        let (lane, size) = (self.next_lane(id, out), self.packets[id].bytes());
         let port = &self.ports[out.index()];
-        if port.waiting == 0
-            && port.busy_until <= now
-            && self.take_room(out, lane, packet.bytes(), now)
-        {
-            self.return_credit(&packet, now);
-            self.transmit(packet, out, lane, now);
+        if port.waiting == 0 && port.busy_until <= now && self.take_room(out, lane, size, now) {
+            self.return_credit(id, now);
+            self.transmit(id, out, lane, now);
         } else {
-            self.enqueue(packet.by_field(), out, lane, now);
+            self.enqueue(id, out, lane, now);
         }
     }
 
     #[inline(always)]
-    fn next_lane(&self, packet: &Event, out: PortId) -> u8 {
+    fn next_lane(&self, id: PacketId, out: PortId) -> u8 {
+        let packet = &self.packets[id];
         let moves_on = self.virtual_lanes > 1
             && packet.lane != CONTROL
             && packet.link != PortId::NONE
@@ -152,13 +174,11 @@ impl Network<'_> {
             + u8::from(moves_on && !usize::from(packet.lane).is_multiple_of(self.virtual_lanes))
     }
 
+    /// For a port of the device that is at work.
     #[inline(always)]
     pub(super) fn wake(&mut self, out: PortId, time: Picos) {
-        let port = &mut self.ports[out.index()];
-        let time = time.max(port.busy_until);
-        if time < port.wake_at {
-            port.wake_at = time;
-            self.wheel.remind(time, EventKind::Wake, out.0);
+        if let Some(time) = self.ports[out.index()].wake_by(time) {
+            self.agenda.remind(time, Reminder::Wake, out.0, 0);
         }
     }
 
@@ -184,7 +204,8 @@ impl Network<'_> {
         let mut untried = self.ports[out.index()].waiting;
         while untried != 0 {
             let lane = self.arbiter.next(out.index(), untried, self.ports[out.index()].last_lane);
-            if self.serve_lane(out, lane, now) {
+            if let Some(id) = self.take_next(out, lane, now) {
+                self.transmit(id, out, lane, now);
                 break;
             }
             untried &= !(1 << lane);
@@ -195,125 +216,133 @@ impl Network<'_> {
         } else if port.waiting != 0 && !std::mem::replace(&mut port.is_stalled, true) {
             port.rest.stalled_since = now;
         }
-        while let Some(qp) = self.starved.pop() {
-            self.send_probes(qp, now);
+        while let Some(sender) = self.starved.pop() {
+            self.send_probes(sender, now);
         }
     }
 
-    /// Returns whether it sent a packet. At a NIC, replies go before data.
+    /// A lane's next packet, if it has one that may go. At a NIC, replies go before data.
     #[inline(always)]
-    fn serve_lane(&mut self, out: PortId, lane: u8, now: Picos) -> bool {
-        let queued = self.wheel.store.first(self.lane(out, lane).queue).map(Event::bytes);
-        let Some(size) = queued.or_else(|| self.next_from_senders(out, lane, now)) else {
-            self.ports[out.index()].waiting &= !(1 << lane);
-            return false;
+    fn take_next(&mut self, out: PortId, lane: u8, now: Picos) -> Option<PacketId> {
+        let Some(id) = self.lane(out, lane).queue.first() else {
+            return self.take_from_senders(out, lane, now);
         };
-        if !self.take_room(out, lane, size, now) {
-            match self.lane(out, lane).returning.front() {
-                Some(&(time, _)) => self.wake(out, time),
-                None => self.waits(out, lane).awaits_credit = true,
-            }
-            return false;
+        self.take_room_or_wait(out, lane, self.packets[id].bytes(), now)?;
+        self.dequeue(out, lane, now);
+        if !self.marks_on_arrival {
+            self.mark(id, out, lane, now);
         }
-        let packet = if queued.is_some() {
-            let mut packet = self.dequeue(out, lane, now);
-            if !self.marks_on_arrival {
-                self.mark(&mut packet, out, lane, now);
-            }
-            packet
-        } else {
-            self.make_packet(out, lane, size, now)
-        };
-        if self.lane(out, lane).queue.is_empty()
-            && (!self.ports[out.index()].is_of_nic || self.waits(out, lane).senders.is_empty())
-        {
-            self.ports[out.index()].waiting &= !(1 << lane);
-        }
-        self.transmit(packet, out, lane, now);
-        true
+        let is_idle = self.lane(out, lane).queue.is_empty()
+            & (!self.ports[out.index()].is_of_nic || self.waits(out, lane).senders.is_empty());
+        self.ports[out.index()].waiting &= !(u64::from(is_idle) << lane);
+        Some(id)
     }
 
     #[inline(always)]
-    fn transmit(&mut self, mut packet: Event, out: PortId, lane: u8, now: Picos) {
-        if self.rules.has_telemetry && packet.kind == EventKind::Data {
-            packet.word = self.stamped(packet.word, packet.qp(), out, lane, now);
+    fn transmit(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
+        if self.rules.has_telemetry {
+            self.stamp(id, out, lane, now);
         }
-        self.arbiter.charge(out.index(), lane, packet.bytes());
+        let packet = &mut self.packets[id];
+        (packet.link, packet.lane) = (out, lane);
+        let size = packet.bytes();
         let port = &mut self.ports[out.index()];
         if port.is_stalled {
             port.rest.waited += now.since(port.rest.stalled_since);
             port.is_stalled = false;
         }
-        port.busy_until = now + port.time_for(packet.bytes());
+        port.busy_until = now + port.time_for(size);
         port.last_lane = lane;
+        self.arbiter.charge(out.index(), lane, size);
         if port.is_dead {
-            return self.drop_packet(packet.by_field(), out, now);
-        } else if packet.kind == EventKind::Data {
-            port.data_bytes += packet.bytes();
+            return self.drop_packet(id, out, now);
+        } else if packet.is_data() {
+            port.data_bytes += size;
             port.data_packets += 1;
         } else {
-            port.rest.control_bytes += packet.bytes();
+            port.rest.control_bytes += size;
             port.rest.control_packets += 1;
         }
-        if self.has_bit_errors && self.spec.transport.has_link_retry {
-            self.retry_on_link(&packet.by_field(), out, now);
+        if self.has_bit_errors {
+            self.retry_on_link(size, out, now);
         }
         let port = &self.ports[out.index()];
         // A switch sends on the head of a train while the rest is still coming.
-        let sent = match self.spec.train {
+        let sent = match self.rules.train {
             train if train > 1 && !port.leads_to_nic => {
                 now + Picos((port.busy_until - now).0.div_ceil(train.into()))
             }
             _ => port.busy_until,
         };
-        self.send_to(
-            port.partitions[1],
-            Event { time: sent + port.flight, link: out, lane, ..packet },
-        );
+        let time = sent + port.flight;
+        if port.partitions[1] == self.partition && port.far_end.0 != NONE {
+            self.agenda.expect(time, port.far_end, port.input, id);
+        } else {
+            self.hand_over(id, out, time);
+        }
     }
 
-    /// Whether a packet that is on this link now has a bit damaged.
-    pub(super) fn is_damaged(&self, packet: &Event, link: PortId, now: Picos) -> bool {
-        let rate = self.ports[link.index()].rest.bit_error_rate;
-        rate > 0.0
-            && self.draw(Draw::BitError, link, now)
-                >= (8.0 * f64::from(packet.size) * (-rate).ln_1p()).exp()
+    /// Of a packet that is bound for another partition, or for the inside of its NIC.
+    #[inline(never)]
+    fn hand_over(&mut self, id: PacketId, out: PortId, time: Picos) {
+        let partition = self.ports[out.index()].partitions[1];
+        if partition == self.partition {
+            return self.agenda.remind(time, Reminder::Drained, id.0, 0);
+        }
+        let packet = self.packets.remove(id);
+        self.send_mail(partition, time, Mail::Packet(time, packet));
+    }
+
+    /// The chance that a packet of this size has a bit damaged on this link.
+    pub(super) fn damage(&self, size: Bytes, link: PortId) -> f64 {
+        -(8.0 * size.as_f64() * (-self.ports[link.index()].rest.bit_error_rate).ln_1p()).exp_m1()
     }
 
     /// A link that sends a damaged packet again stands still for one round trip of its own.
     #[cold]
-    fn retry_on_link(&mut self, packet: &Event, out: PortId, now: Picos) {
-        let rate = self.ports[out.index()].rest.bit_error_rate;
-        let damaged = -(8.0 * f64::from(packet.size) * (-rate).ln_1p()).exp_m1();
+    fn retry_on_link(&mut self, size: Bytes, out: PortId, now: Picos) {
+        if !self.spec.transport.has_link_retry {
+            return;
+        }
         // Each copy may be damaged in its turn, so their number is geometric.
-        let retries = ((1.0 - self.draw(Draw::BitError, out, now)).ln() / damaged.ln()) as u64;
+        let retries =
+            ((1.0 - self.draw(Draw::BitError, out, now)).ln() / self.damage(size, out).ln()) as u64;
         let port = &mut self.ports[out.index()];
-        port.busy_until +=
-            Picos(retries * (port.back + port.back + port.time_for(packet.bytes())).0);
+        port.busy_until += Picos(retries * (port.back + port.back + port.time_for(size)).0);
         port.rest.link_retries += retries;
     }
 
-    /// A packet's telemetry, with that of this port.
-    fn stamped(&mut self, word: u64, qp: QpId, out: PortId, lane: u8, now: Picos) -> u64 {
+    /// Adds this port's telemetry to a data packet's.
+    #[inline(never)]
+    fn stamp(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
         let port = &self.ports[out.index()];
-        if port.is_of_nic || out.index() >= self.fabric.graph.edge_count() {
-            return word;
+        if !self.packets[id].is_data() || port.is_of_nic || port.far_end.0 == NONE {
+            return;
         }
         let stamp =
             Stamp { time: now, sent: port.sent_bytes(), queued: self.lane(out, lane).queued };
-        let before =
-            self.stamps.insert((out, qp), stamp).zip(self.fabric.rate(out.edge(), self.epoch));
-        before.map_or(word, |(before, rate)| {
-            stamp.added_to(word, before, rate, self.connections[qp.index()].round_trip)
-        })
+        let packet = &mut self.packets[id];
+        let before = self.stamps.insert((out, packet.qp), stamp);
+        if let Some((before, rate)) = before.zip(self.fabric.rate(out.edge(), self.epoch)) {
+            let round_trip = self.connections[packet.qp.index()].round_trip;
+            packet.word = stamp.added_to(packet.word, before, rate, round_trip);
+        }
     }
 
     /// Random early marking, by the bytes in the lane's queue.
     #[inline(always)]
-    pub(super) fn mark(&mut self, packet: &mut Event, out: PortId, lane: u8, now: Picos) {
-        let [min, max] = self.ports[out.index()].marks_between.map(|bytes| Bytes(bytes.into()));
+    pub(super) fn mark(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
         let queued = self.lane(out, lane).queued;
-        if queued <= min || packet.kind != EventKind::Data {
+        if queued.0 > self.ports[out.index()].marks_between[0].into() {
+            self.mark_by_chance(id, out, queued, now);
+        }
+    }
+
+    #[inline(never)]
+    fn mark_by_chance(&mut self, id: PacketId, out: PortId, queued: Bytes, now: Picos) {
+        let [min, max] = self.ports[out.index()].marks_between.map(|bytes| Bytes(bytes.into()));
+        let packet = &self.packets[id];
+        if !packet.is_data() {
             return;
         }
         let link = if self.marks_on_arrival { packet.link } else { out };
@@ -322,12 +351,12 @@ impl Network<'_> {
             false => self.mark_probability * (queued - min).as_f64() / (max - min).as_f64(),
         };
         // Each mark in a train may cause a CNP, but one ACK answers for them all.
-        let packets = if self.rules.cnp_gap.is_some() { self.spec.train } else { 1 };
+        let packets = if self.rules.cnp_gap.is_some() { self.rules.train } else { 1 };
         let marks = (chance * f64::from(packets - packet.cumulative)
             + self.draw(Draw::Mark, link, now)) as u32;
         if marks > 0 {
-            packet.cumulative += marks;
-            packet.flags |= MARKED;
+            self.packets[id].cumulative += marks;
+            self.packets[id].flags |= MARKED;
             self.ports[out.index()].rest.marks += 1;
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::congestion::Demand;
-use super::event::{ASKS, Event, EventKind, MARKED, ON_LAST_HOP, RESENT, TIMED, TRIM};
+use super::event::{ASKS, MARKED, ON_LAST_HOP, Packet, PacketKind, RESENT, TIMED, TRIM};
 use super::rules::Rules;
 use crate::base::units::{Bytes, Picos};
 use crate::model::scenario::Recovery;
@@ -20,10 +20,12 @@ struct Early {
 }
 
 impl Early {
+    #[inline]
     fn word(&self, index: u32) -> u64 {
         self.words.get(index.wrapping_sub(self.first_word) as usize).copied().unwrap_or(0)
     }
 
+    #[inline]
     fn has(&self, sequence: u32) -> bool {
         self.count > 0 && self.word(sequence / 64) >> (sequence % 64) & 1 == 1
     }
@@ -40,6 +42,7 @@ impl Early {
     }
 
     /// Takes those that follow on from `next`, and returns the first that is missing.
+    #[inline]
     fn take_run(&mut self, mut next: u32) -> u32 {
         while self.has(next) {
             self.count -= 1;
@@ -89,8 +92,8 @@ pub struct Receiver {
 }
 
 /// A reply to a packet goes back by its plane and its entropy value.
-pub fn reply_to(packet: &Event, kind: EventKind) -> Event {
-    Event { kind, flags: packet.flags & (MARKED | RESENT | TIMED | ON_LAST_HOP), ..*packet }
+pub fn reply_to(packet: &Packet, kind: PacketKind) -> Packet {
+    Packet { kind, flags: packet.flags & (MARKED | RESENT | TIMED | ON_LAST_HOP), ..*packet }
 }
 
 impl Receiver {
@@ -106,27 +109,28 @@ impl Receiver {
         Some(tag)
     }
 
+    #[inline]
     fn has(&self, sequence: u32) -> bool {
         sequence < self.expected || self.early.has(sequence)
     }
 
-    /// Returns its NAK and its ACK, if it has either.
-    #[inline]
-    pub fn take_data(&mut self, rules: &Rules, packet: &Event) -> [Option<Event>; 2] {
+    /// Returns its NAK if it has one, and whether an ACK is due.
+    #[inline(always)]
+    pub fn take_data(&mut self, rules: &Rules, packet: &Packet) -> (Option<Packet>, bool) {
         let sequence = packet.sequence;
         let is_go_back_n = rules.recovery == Recovery::GoBackN;
         if self.has(sequence) {
-            return [None, (packet.has(ASKS) || !is_go_back_n).then(|| self.ack(rules, packet))];
+            return (None, packet.has(ASKS) || !is_go_back_n);
         } else if sequence > self.expected && self.early.count >= rules.reorder_limit {
-            return [self.nak_from_expected(packet), None];
+            return (self.nak_from_expected(packet), false);
         }
         let shows_gap = sequence > self.highest
             && rules.is_in_order
             && rules.recovery == Recovery::SelectiveRepeat;
-        let nak = shows_gap.then(|| Event {
+        let nak = shows_gap.then(|| Packet {
             cumulative: self.highest,
             sequence: sequence - 1,
-            ..reply_to(packet, EventKind::Nak)
+            ..reply_to(packet, PacketKind::Nak)
         });
         let is_first = self.received == Bytes::ZERO;
         let before = self.expected;
@@ -152,17 +156,13 @@ impl Receiver {
             }
         };
         let echoes_mark = packet.has(MARKED) && rules.cnp_gap.is_none();
-        [
-            nak,
-            (packet.has(ASKS) || closes_last_hole || is_due || echoes_mark)
-                .then(|| self.ack(rules, packet)),
-        ]
+        (nak, packet.has(ASKS) || closes_last_hole || is_due || echoes_mark)
     }
 
     /// It answers a mark with a CNP at once, and with at most one more in each `gap` after that.
     /// Returns when one is due, unless one was already.
     #[inline]
-    pub fn take_marks(&mut self, packet: &Event, gap: Picos, now: Picos) -> Option<Picos> {
+    pub fn take_marks(&mut self, packet: &Packet, gap: Picos, now: Picos) -> Option<Picos> {
         // A train's packets would have come spread over the time since the one before.
         let span = now - std::mem::replace(&mut self.last_arrival, now);
         if !packet.has(MARKED) {
@@ -184,7 +184,7 @@ impl Receiver {
         (self.marked_plane, (self.cnps_owed > 0).then_some(self.cnp_allowed))
     }
 
-    pub fn take_trimmed(&mut self, rules: &Rules, packet: &Event) -> Option<Event> {
+    pub fn take_trimmed(&mut self, rules: &Rules, packet: &Packet) -> Option<Packet> {
         if self.has(packet.sequence) {
             return Some(self.ack(rules, packet));
         }
@@ -193,17 +193,18 @@ impl Receiver {
             self.nak_from_expected(packet)?
         } else {
             self.highest += u32::from(packet.sequence == self.highest);
-            Event { cumulative: packet.sequence, ..reply_to(packet, EventKind::Nak) }
+            Packet { cumulative: packet.sequence, ..reply_to(packet, PacketKind::Nak) }
         };
-        Some(Event { flags: nak.flags | TRIM, ..nak })
+        Some(Packet { flags: nak.flags | TRIM, ..nak })
     }
 
-    fn nak_from_expected(&mut self, packet: &Event) -> Option<Event> {
+    fn nak_from_expected(&mut self, packet: &Packet) -> Option<Packet> {
         let is_first = !std::mem::replace(&mut self.has_sent_nak, true);
-        is_first.then(|| Event { cumulative: self.expected, ..reply_to(packet, EventKind::Nak) })
+        is_first.then(|| Packet { cumulative: self.expected, ..reply_to(packet, PacketKind::Nak) })
     }
 
-    fn ack(&mut self, rules: &Rules, packet: &Event) -> Event {
+    #[inline]
+    pub fn ack(&mut self, rules: &Rules, packet: &Packet) -> Packet {
         self.reported = self.expected;
         self.unreported = Bytes::ZERO;
         let word = if rules.has_telemetry {
@@ -211,11 +212,11 @@ impl Receiver {
         } else {
             self.early.bitmap(packet.sequence + BITMAP_AHEAD)
         };
-        Event {
+        Packet {
             cumulative: self.expected,
             total: self.received.0 as u32,
             word,
-            ..reply_to(packet, EventKind::Ack)
+            ..reply_to(packet, PacketKind::Ack)
         }
     }
 }

@@ -7,6 +7,8 @@ pub struct Rules {
     pub recovery: Recovery,
     pub congestion: Option<Rule>,
     pub mtu: Bytes,
+    /// How many real packets one stands for.
+    pub train: u32,
     pub header: Bytes,
     pub write_header: Bytes,
     pub ack_every: Bytes,
@@ -35,6 +37,7 @@ impl Rules {
             recovery: transport.recovery,
             congestion,
             mtu: spec.mtu,
+            train: spec.train,
             header: transport.header,
             write_header: transport.write_header,
             ack_every: transport.ack_every,

@@ -4,8 +4,8 @@
 use std::collections::VecDeque;
 
 use super::connection::Sink;
-use super::event::{Event, LAST, PortId, QpId};
-use super::network::{Delivery, Network};
+use super::event::{Device, LAST, Packet, PortId, QpId};
+use super::network::Network;
 use crate::base::units::{JobId, Picos};
 use crate::model::cluster::reverse;
 use crate::model::routing::SharpTree;
@@ -23,6 +23,8 @@ struct TreeVertex {
 pub struct Reduction {
     vertices: Vec<TreeVertex>,
     parents: Vec<u32>,
+    /// The switch at the top.
+    pub root: Device,
     /// By branch: its queue pair going up, and the one coming down.
     qps: Vec<[QpId; 2]>,
     /// By member: the tag for its slices going up, and for those coming down.
@@ -60,9 +62,12 @@ impl Network<'_> {
             ]);
         }
         let members = tree.members.len();
+        let top =
+            tree.branches.iter().find(|branch| branch.parent.is_none()).expect("a tree has a root");
         self.reductions.push(Reduction {
             vertices,
             parents,
+            root: self.ports[top.link.index()].far_end,
             qps,
             tags: vec![[0; 2]; members],
             sums: VecDeque::new(),
@@ -76,7 +81,7 @@ impl Network<'_> {
         self.reductions[reduction as usize].qps[member][0]
     }
 
-    pub(super) fn reduce_up(&mut self, index: u32, branch: u32, packet: Event, now: Picos) {
+    pub(super) fn reduce_up(&mut self, index: u32, branch: u32, packet: Packet, now: Picos) {
         let reduction = &mut self.reductions[index as usize];
         let parent = reduction.parents[branch as usize] as usize;
         let vertex = &mut reduction.vertices[parent];
@@ -97,8 +102,9 @@ impl Network<'_> {
         }
         reduction.sums.push_back((packet.size, packet.flags & LAST));
         if packet.flags & LAST != 0 {
-            self.deliveries
-                .extend(reduction.tags.iter().map(|&[tag, _]| Delivery { time: now, tag }));
+            for member in 0..reduction.tags.len() {
+                self.deliver(self.reductions[index as usize].tags[member][0], now);
+            }
         }
     }
 
@@ -112,21 +118,21 @@ impl Network<'_> {
         reduction.released += 1;
         let root = reduction.parents.len() as u32;
         while let Some((size, flags)) = self.reductions[index as usize].sums.pop_front() {
-            self.copy_down(index, root, Event { size, flags, ..Event::default() }, now);
+            self.copy_down(index, root, Packet { size, flags, ..Packet::default() }, now);
             if flags & LAST != 0 {
                 break;
             }
         }
     }
 
-    pub(super) fn copy_down(&mut self, index: u32, vertex: u32, packet: Event, now: Picos) {
+    pub(super) fn copy_down(&mut self, index: u32, vertex: u32, packet: Packet, now: Picos) {
         let reduction = &self.reductions[index as usize];
         if let Some(&[_, tag]) =
             reduction.tags.get(vertex as usize).filter(|_| packet.flags & LAST != 0)
         {
-            self.deliveries.push_back(Delivery { time: now, tag });
+            self.deliver(tag, now);
         }
-        for child in 0..reduction.vertices[vertex as usize].children.len() {
+        for child in 0..self.reductions[index as usize].vertices[vertex as usize].children.len() {
             let reduction = &self.reductions[index as usize];
             self.emit(
                 reduction.qps[reduction.vertices[vertex as usize].children[child] as usize][1],
@@ -137,20 +143,12 @@ impl Network<'_> {
     }
 
     /// A switch makes a packet of its own, which counts against no input.
-    fn emit(&mut self, qp: QpId, like: Event, now: Picos) {
+    fn emit(&mut self, qp: QpId, like: Packet, now: Picos) {
         let connection = &self.connections[qp.index()];
-        let way = connection.way(0, false);
-        let route = way.fixed.expect("a branch is a fixed path");
-        let flags = like.flags & LAST;
         self.bytes_made += like.bytes();
-        let packet = Event {
-            subject: qp.0,
-            link: PortId::NONE,
-            route,
-            flags,
-            lane: connection.lane,
-            ..like
-        };
-        self.offer(packet, way.first_link, now);
+        let mut packet = Packet { qp, flags: like.flags & LAST, lane: connection.lane, ..like };
+        let out = connection.address(&mut packet);
+        let id = self.packets.add(packet);
+        self.offer(id, out, now);
     }
 }

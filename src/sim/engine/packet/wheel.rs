@@ -1,170 +1,172 @@
-//! The packet engine's events, in a timing wheel.
+//! A timing wheel, which holds events unsorted until their window opens.
 //!
-//! They run in a total order of time, kind and place, which does not hang on the order in which
-//! they were asked for. So a run that is split over threads can give the same bytes.
+//! Its buckets are lists of small chunks, so that memory follows the events under way and not their history.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::event::{Event, EventKind, List, Store};
+use prefetch_index::prefetch_index;
+
 use crate::base::units::Picos;
 
 const BUCKETS: usize = 1 << 12;
-/// A rank holds the time within a bucket, the kind, the place and the lane.
-const TIME_BITS: u32 = 25;
-const PLACE_BITS: u32 = 28;
-const LANE_BITS: u32 = 6;
+const CHUNK: usize = 32;
+/// A key has the low bits of its time above so many of the caller's.
+pub const TIME_SHIFT: u32 = 44;
 
-/// An event that waits outside the wheel.
-struct Aside {
-    order: (u64, u64),
-    event: Event,
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    key: u64,
+    list: u32,
 }
 
-impl PartialEq for Aside {
-    fn eq(&self, other: &Self) -> bool {
-        self.order == other.order
-    }
-}
-
-impl Eq for Aside {}
-
-impl PartialOrd for Aside {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Aside {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.order.cmp(&other.order)
-    }
+/// Its first slot, and the one after its last. Both are 0 if it is empty.
+#[derive(Clone, Copy, Default)]
+struct Bucket {
+    head: u32,
+    tail: u32,
 }
 
 pub struct Wheel {
-    pub store: Store,
-    buckets: Box<[List; BUCKETS]>,
+    buckets: Box<[Bucket; BUCKETS]>,
     occupied: [u64; BUCKETS / 64],
-    /// The bucket being emptied, counted from time 0.
+    /// The first bucket that it covers, counted from time 0.
     cursor: u64,
     shift: u32,
-    /// That bucket's events, and the rank and place of each that is left, latest first.
-    current: Vec<Event>,
-    order: Vec<(u64, u32)>,
-    /// Events too late for the wheel.
-    far: BinaryHeap<Reverse<Aside>>,
+    slots: Vec<Entry>,
+    /// By chunk: the first slot of the chunk after it in its bucket.
+    next: Vec<u32>,
+    /// The first slots of unused chunks.
+    spare: Vec<u32>,
+    /// Events that it does not cover.
+    far: BinaryHeap<Reverse<(Picos, Entry)>>,
 }
 
 impl Wheel {
     pub fn new(bucket: Picos) -> Self {
         Self {
-            store: Store::default(),
-            buckets: Box::new([List::EMPTY; BUCKETS]),
+            buckets: Box::new([Bucket::default(); BUCKETS]),
             occupied: [0; BUCKETS / 64],
             cursor: 0,
-            shift: bucket.0.max(2).ilog2().min(TIME_BITS),
-            current: Vec::new(),
-            order: Vec::new(),
+            shift: bucket.0.max(1).ilog2(),
+            slots: Vec::new(),
+            next: Vec::new(),
+            spare: Vec::new(),
             far: BinaryHeap::new(),
         }
     }
 
-    /// Its order within its bucket. Places are shuffled anew at each moment, so that no port always wins a tie.
+    /// `list` and `rank` are the caller's.
     #[inline(always)]
-    fn rank(&self, event: &Event) -> u64 {
-        let place = if event.is_packet() { event.link.0 } else { event.subject };
-        let shuffle = event.time.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PLACE_BITS);
-        let within = event.time.0 & ((1 << self.shift) - 1);
-        let place = (u64::from(place) ^ shuffle) & ((1 << PLACE_BITS) - 1);
-        ((within << 5 | event.kind as u64) << PLACE_BITS | place) << LANE_BITS
-            | u64::from(event.lane)
-    }
-
-    #[inline(always)]
-    pub fn remind(&mut self, time: Picos, kind: EventKind, subject: u32) {
-        self.schedule(Event { time, kind, subject, ..Event::default() });
-    }
-
-    /// It must not be earlier than the last that was taken.
-    #[inline(always)]
-    pub fn schedule(&mut self, event: Event) {
-        let bucket = event.time.0 >> self.shift;
-        let ahead = bucket - self.cursor;
-        if (1..BUCKETS as u64).contains(&ahead) {
-            let index = bucket as usize % BUCKETS;
-            self.store.push(&mut self.buckets[index], event.by_field());
-            self.occupied[index / 64] |= 1 << (index % 64);
+    pub fn add(&mut self, time: Picos, list: u32, rank: u64) {
+        let entry = Entry { key: time.0 << TIME_SHIFT | rank, list };
+        let bucket = time.0 >> self.shift;
+        if bucket.wrapping_sub(self.cursor) < BUCKETS as u64 {
+            self.push(bucket as usize % BUCKETS, entry);
         } else {
-            self.schedule_off_the_wheel(event.by_field(), bucket);
+            self.put_aside(time, entry);
         }
     }
 
     #[inline(never)]
-    fn schedule_off_the_wheel(&mut self, event: Event, bucket: u64) {
-        let rank = self.rank(&event);
-        if bucket == self.cursor {
-            let place = self.order.partition_point(|other| other.0 > rank);
-            self.order.insert(place, (rank, self.current.len() as u32));
-            self.current.push(event);
-        } else {
-            self.far.push(Reverse(Aside { order: (bucket, rank), event }));
+    fn put_aside(&mut self, time: Picos, entry: Entry) {
+        self.far.push(Reverse((time, entry)));
+    }
+
+    #[inline(always)]
+    fn push(&mut self, index: usize, entry: Entry) {
+        if (self.buckets[index].tail as usize).is_multiple_of(CHUNK) {
+            self.add_chunk(index);
+        }
+        let tail = &mut self.buckets[index].tail;
+        self.slots[*tail as usize] = entry;
+        *tail += 1;
+    }
+
+    #[inline(never)]
+    fn add_chunk(&mut self, index: usize) {
+        let first = self.spare.pop().unwrap_or_else(|| {
+            self.next.push(0);
+            self.slots.extend([Entry::default(); CHUNK]);
+            (self.slots.len() - CHUNK) as u32
+        });
+        let bucket = &mut self.buckets[index];
+        match bucket.tail as usize {
+            0 => bucket.head = first,
+            tail => self.next[tail / CHUNK - 1] = first,
+        }
+        bucket.tail = first;
+        self.occupied[index / 64] |= 1 << (index % 64);
+    }
+
+    /// The slots of the chunk of a bucket that starts at `head`, and where the next starts.
+    #[inline(always)]
+    fn chunk(&self, bucket: Bucket, head: usize) -> (std::ops::Range<usize>, Option<usize>) {
+        match (bucket.tail as usize - 1) / CHUNK == head / CHUNK {
+            true => (head..bucket.tail as usize, None),
+            false => (head..head + CHUNK, Some(self.next[head / CHUNK] as usize)),
         }
     }
 
-    /// Takes the next event, if it is due by `limit`.
+    /// The time of an entry of this bucket.
     #[inline(always)]
-    pub fn pop_by(&mut self, limit: Picos) -> Option<Event> {
-        if self.order.is_empty() && !self.turn(limit) {
-            return None;
+    fn time(&self, bucket: u64, entry: Entry) -> Picos {
+        Picos(bucket << self.shift | entry.key >> TIME_SHIFT)
+    }
+
+    pub fn earliest(&self) -> Option<Picos> {
+        let far = self.far.peek().map(|own| own.0.0);
+        let Some(number) = self.next_occupied() else { return far };
+        let bucket = self.buckets[number as usize % BUCKETS];
+        let mut head = Some(bucket.head as usize);
+        let mut key = u64::MAX;
+        while let Some((slots, next)) = head.map(|head| self.chunk(bucket, head)) {
+            key = self.slots[slots].iter().fold(key, |least, entry| least.min(entry.key));
+            head = next;
         }
-        let event = &self.current[self.order.last()?.1 as usize];
-        (event.time <= limit).then_some(())?;
-        self.order.pop();
-        Some(event.by_field())
+        Some(self.time(number, Entry { key, list: 0 }).min(far.unwrap_or(Picos::NEVER)))
     }
 
-    /// The event that is so many places behind the next, if it is in the same bucket.
+    /// Gives up every event from the earliest, at `start`, until `end`, with its time counted from `start`.
     #[inline(always)]
-    pub fn upcoming(&self, ahead: usize) -> Option<&Event> {
-        let &(_, place) = self.order.get(self.order.len().wrapping_sub(ahead + 1))?;
-        self.current.get(place as usize)
-    }
-
-    /// Moves on to the next bucket that has an event, if that starts by `limit`.
-    fn turn(&mut self, limit: Picos) -> bool {
-        let first_far = self.far.peek().map(|aside| aside.0.order.0);
-        let next = self.next_occupied().into_iter().chain(first_far).min();
-        let Some(next) = next.filter(|&next| next <= limit.0 >> self.shift) else { return false };
-        self.cursor = next;
-        self.current.clear();
-        let index = next as usize % BUCKETS;
-        self.occupied[index / 64] &= !(1 << (index % 64));
-        self.store.drain(&mut self.buckets[index], &mut self.current);
-        self.store.prefetch(self.buckets[(index + 1) % BUCKETS]);
-        while let Some(&Reverse(Aside { event, .. })) =
-            self.far.peek().filter(|own| own.0.order.0 == next)
-        {
-            self.current.push(event);
+    pub fn take(&mut self, start: Picos, end: Picos, mut give: impl FnMut(u32, u64)) {
+        let mut give =
+            |entry: Entry| give(entry.list, entry.key.wrapping_sub(start.0 << TIME_SHIFT));
+        let last = end.0 >> self.shift;
+        while let Some(number) = self.next_occupied().filter(|&number| number <= last) {
+            let index = number as usize % BUCKETS;
+            let bucket = std::mem::take(&mut self.buckets[index]);
+            self.occupied[index / 64] &= !(1 << (index % 64));
+            self.cursor = number;
+            let mut head = Some(bucket.head as usize);
+            while let Some((slots, next)) = head.map(|head| self.chunk(bucket, head)) {
+                for slot in next.into_iter().flat_map(|next| (next..next + CHUNK).step_by(4)) {
+                    prefetch_index(&self.slots, slot);
+                }
+                if number < last {
+                    self.slots[slots.clone()].iter().copied().for_each(&mut give);
+                } else {
+                    for slot in slots.clone() {
+                        let entry = self.slots[slot];
+                        if self.time(number, entry) <= end {
+                            give(entry)
+                        } else {
+                            self.push(index, entry)
+                        }
+                    }
+                }
+                self.spare.push(slots.start as u32);
+                head = next;
+            }
+            if number == last {
+                break;
+            }
+        }
+        self.cursor = self.cursor.max(last);
+        while let Some(&Reverse((_, entry))) = self.far.peek().filter(|own| own.0.0 <= end) {
+            give(entry);
             self.far.pop();
         }
-        let mut order = std::mem::take(&mut self.order);
-        order.extend(self.current.iter().map(|event| self.rank(event)).zip(0..));
-        order.sort_unstable_by_key(|own| Reverse(own.0));
-        self.order = order;
-        true
-    }
-
-    /// No event is earlier than this.
-    pub fn earliest(&self) -> Option<Picos> {
-        if let Some(next) = self.upcoming(0) {
-            return Some(next.time);
-        }
-        let first_far = self.far.peek().map(|aside| aside.0.order.0);
-        self.next_occupied()
-            .into_iter()
-            .chain(first_far)
-            .min()
-            .map(|bucket| Picos(bucket << self.shift))
     }
 
     fn next_occupied(&self) -> Option<u64> {
@@ -180,31 +182,5 @@ impl Wheel {
                 word => Some(word_start + 64 * step as u64 + u64::from(word.trailing_zeros())),
             }
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::base::random::Random;
-
-    #[test]
-    fn the_order_of_events_does_not_hang_on_the_order_of_asking() {
-        let mut random = Random::new(1);
-        let mut events: Vec<(Picos, u32)> = (0..5000)
-            .map(|port| (Picos(random.below(40) as u64 * 3_000_001 + random.below(3) as u64), port))
-            .collect();
-        let mut run = || {
-            random.shuffle(&mut events);
-            let mut wheel = Wheel::new(Picos(8192));
-            events.iter().for_each(|&(time, port)| wheel.remind(time, EventKind::Wake, port));
-            Vec::from_iter(
-                std::iter::from_fn(|| wheel.pop_by(Picos::NEVER))
-                    .map(|own| (own.time, own.subject)),
-            )
-        };
-        let first = run();
-        assert!(first.len() == 5000 && first.is_sorted_by_key(|event| event.0));
-        assert_eq!(first, run());
     }
 }

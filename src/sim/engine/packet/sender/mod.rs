@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::congestion::{self, Line};
 use super::entropy::Entropy;
-use super::event::{ASKS, Event, EventKind, LAST, RESENT, Route, TIMED};
+use super::event::{ASKS, LAST, Packet, PacketKind, RESENT, Route, TIMED};
 use super::receiver::BITMAP_AHEAD;
 use super::rules::Rules;
 use crate::base::error::{Error, Result};
@@ -189,18 +189,22 @@ impl Sender {
         self.acked == self.end
     }
 
+    #[inline(always)]
     fn next_sequence(&self) -> u32 {
         self.acked + self.unacked.len() as u32
     }
 
+    #[inline(always)]
     fn has_packets_in_flight(&self) -> bool {
         self.unacked.len() > (self.lost + self.arrived) as usize
     }
 
+    #[inline(always)]
     fn in_flight(&self) -> Bytes {
         Bytes(self.in_flight.max(0) as u64)
     }
 
+    #[inline(always)]
     fn pacer(&mut self, plane: u8) -> &mut Pacer {
         let index = if self.pacers.len() == 1 { 0 } else { usize::from(plane) % self.pacers.len() };
         &mut self.pacers[index]
@@ -211,7 +215,7 @@ impl Sender {
     }
 
     /// Resends go before new data.
-    #[inline]
+    #[inline(always)]
     pub fn readiness(&mut self, rules: &Rules, plane: u8, now: Picos) -> Readiness {
         if !self.has_work() {
             return Readiness::No;
@@ -261,7 +265,7 @@ impl Sender {
     }
 
     /// Makes the packet that [`Self::readiness`] sized. `sharing` queue pairs wait at its port.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         rules: &Rules,
@@ -269,7 +273,7 @@ impl Sender {
         plane: u8,
         sharing: usize,
         now: Picos,
-    ) -> Event {
+    ) -> Packet {
         let entropy = self.entropy.as_mut().map_or(0, |entropy| entropy.next());
         let (sequence, mut flags) = self.take_next(rules, size);
         self.in_flight += size.0 as i64;
@@ -310,17 +314,18 @@ impl Sender {
         self.unacked[(sequence - self.acked) as usize] =
             Unacked { sent_at: now, size: size.0 as u32, entropy, flags, fate: Fate::InFlight };
         let total = self.state_demand(sharing).unwrap_or(0);
-        Event {
+        Packet {
             sequence,
             size: size.0 as u32,
             flags,
             total,
             plane,
             route: Route::unfixed(entropy),
-            ..Event::default()
+            ..Packet::default()
         }
     }
 
+    #[inline(always)]
     fn take_next(&mut self, rules: &Rules, size: Bytes) -> (u32, u8) {
         if self.lost > 0 {
             self.lost -= 1;
@@ -362,6 +367,7 @@ impl Sender {
         self.unacked.clear();
     }
 
+    #[inline(always)]
     fn state_demand(&mut self, sharing: usize) -> Option<u32> {
         let headers =
             self.backlog.0.div_ceil(self.line.mtu.0) * (self.line.packet - self.line.mtu).0;
@@ -373,7 +379,7 @@ impl Sender {
     }
 
     /// A probe that is due: on a path that was retired, or for credit that nothing has asked for.
-    pub fn probe(&mut self, rules: &Rules, now: Picos) -> Option<Event> {
+    pub fn probe(&mut self, rules: &Rules, now: Picos) -> Option<Packet> {
         let retired = self.entropy.as_mut().and_then(|entropy| entropy.due_probe(now));
         let lacks_credit =
             rules.has_grants && self.needs_to_ask && self.has_work() && self.hold.is_some();
@@ -383,11 +389,11 @@ impl Sender {
         let entropy = retired.or_else(|| Some(self.entropy.as_mut()?.next())).unwrap_or(0);
         let total = self.state_demand(1).unwrap_or(0);
         self.waiting_since = if lacks_credit { now } else { self.waiting_since };
-        Some(Event {
-            kind: EventKind::Probe,
+        Some(Packet {
+            kind: PacketKind::Probe,
             total,
             route: Route::unfixed(entropy),
-            ..Event::default()
+            ..Packet::default()
         })
     }
 }

@@ -6,25 +6,25 @@ use crate::model::scenario::Recovery;
 use crate::sim::engine::packet::congestion::{self, Ack, Loss, LossSignal};
 use crate::sim::engine::packet::entropy::Echo;
 use crate::sim::engine::packet::event::{
-    Event, EventKind, MARKED, ON_LAST_HOP, RESENT, TIMED, TRIM,
+    MARKED, ON_LAST_HOP, Packet, PacketKind, RESENT, TIMED, TRIM,
 };
 use crate::sim::engine::packet::receiver::BITMAP_AHEAD;
 use crate::sim::engine::packet::rules::Rules;
 
 impl Sender {
-    pub fn hear(&mut self, rules: &Rules, reply: &Event, now: Picos) {
+    pub fn hear(&mut self, rules: &Rules, reply: &Packet, now: Picos) {
         match reply.kind {
-            EventKind::Ack => self.hear_ack(rules, reply, now),
-            EventKind::Nak => self.hear_nak(rules, reply, now),
-            EventKind::Cnp => {
+            PacketKind::Ack => self.hear_ack(rules, reply, now),
+            PacketKind::Nak => self.hear_nak(rules, reply, now),
+            PacketKind::Cnp => {
                 let line = self.line;
                 let rule = rules.congestion.expect("only congestion control has CNPs");
                 let control = &mut self.pacer(reply.plane).control;
                 control.get_or_insert_with(|| congestion::start(rule, line, now)).on_cnp(now);
             }
             _ => {
-                self.counts.grants += u64::from(reply.kind == EventKind::Grant);
-                if let (EventKind::ProbeReply, Some(entropy)) = (reply.kind, &mut self.entropy) {
+                self.counts.grants += u64::from(reply.kind == PacketKind::Grant);
+                if let (PacketKind::ProbeReply, Some(entropy)) = (reply.kind, &mut self.entropy) {
                     entropy.restore(reply.route.entropy());
                 }
                 if let Some(control) = self.pacers[0].control.as_mut().filter(|_| rules.has_grants)
@@ -46,14 +46,14 @@ impl Sender {
     }
 
     /// The time since the packet that a reply answers was sent, if it is clear which copy that was.
-    fn round_trip(&self, reply: &Event, now: Picos) -> Option<Picos> {
+    fn round_trip(&self, reply: &Packet, now: Picos) -> Option<Picos> {
         let packet = self.unacked.get(reply.sequence.checked_sub(self.acked)? as usize)?;
         let is_that_copy =
             packet.fate == Fate::InFlight && (packet.flags ^ reply.flags) & RESENT == 0;
         is_that_copy.then(|| now - packet.sent_at)
     }
 
-    fn hear_ack(&mut self, rules: &Rules, ack: &Event, now: Picos) {
+    fn hear_ack(&mut self, rules: &Rules, ack: &Packet, now: Picos) {
         self.counts.acks += 1;
         let round_trip = self.round_trip(ack, now);
         let bytes = (ack.total.wrapping_sub(self.received_total) as i32).max(0) as u32;
@@ -152,7 +152,7 @@ impl Sender {
         self.write_off(sequence..self.next_sequence() - self.lost)
     }
 
-    fn hear_nak(&mut self, rules: &Rules, nak: &Event, now: Picos) {
+    fn hear_nak(&mut self, rules: &Rules, nak: &Packet, now: Picos) {
         self.counts.naks += 1;
         let round_trip = self.round_trip(nak, now);
         let in_flight = self.in_flight();

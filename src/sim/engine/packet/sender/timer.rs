@@ -11,6 +11,7 @@ use crate::sim::engine::packet::rules::Rules;
 impl Sender {
     /// A time by which its timer is to be looked at, if that runs. Under Ultra Ethernet, whose
     /// packets each have a timer, it holds only for a packet that was sent just now.
+    #[inline(always)]
     pub fn deadline(&self, rules: &Rules, now: Picos) -> Option<Picos> {
         let is_in_flight = self.has_packets_in_flight();
         let since = match rules.recovery {
