@@ -11,7 +11,7 @@ pub struct Turns<T> {
     pub finishes: EventQueue<T>,
 }
 
-impl<T: Ord> Turns<T> {
+impl<T> Turns<T> {
     pub fn new(resources: usize) -> Self {
         Self { busy_until: vec![Picos::ZERO; resources], finishes: EventQueue::new() }
     }

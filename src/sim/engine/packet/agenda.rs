@@ -138,11 +138,11 @@ impl Agenda {
         self.closes = Picos::ZERO;
     }
 
-    /// The packets that reach the device which has this turn, if one has.
+    /// The device that has this turn, if one has, and the packets that reach it.
     #[inline(always)]
-    pub fn arrivals_of_turn(&self, turn: usize) -> impl Iterator<Item = PacketId> {
-        let keys = self.busy.get(turn).map_or(&[][..], |device| &self.due[2 * device.index()]);
-        keys.iter().map(|&key| Key(key).packet())
+    pub fn peek(&self, turn: usize) -> Option<(Device, impl ExactSizeIterator<Item = PacketId>)> {
+        let &device = self.busy.get(turn)?;
+        Some((device, self.due[2 * device.index()].iter().map(|&key| Key(key).packet())))
     }
 
     /// Sets a device to work, and returns its arrivals in order. [`Self::end_turn`] takes them back.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::event::Route;
+use super::prefetch::Lines;
 use crate::base::random::Random;
 use crate::base::units::Picos;
 use crate::model::scenario::PathChoice;
@@ -24,7 +25,9 @@ pub enum Echo {
     TimedOut,
 }
 
+#[repr(C)]
 pub struct Entropy {
+    pub lines: Lines,
     choice: PathChoice,
     random: Random,
     /// By value: how many more turns it sits out.
@@ -46,6 +49,7 @@ impl Entropy {
     pub fn new(choice: PathChoice, values: usize, seed: u64) -> Self {
         let values = if choice == PathChoice::Random { 0 } else { values };
         Self {
+            lines: Lines::default(),
             choice,
             random: Random::new(seed),
             penalties: vec![0; values],

@@ -144,6 +144,11 @@ impl Arbiter {
         if lanes & 1 << CONTROL != 0 || lanes.is_power_of_two() {
             return lanes.trailing_zeros() as u8;
         }
+        self.choose(port, lanes, last)
+    }
+
+    #[inline(never)]
+    fn choose(&self, port: usize, lanes: u64, last: u8) -> u8 {
         let of_class = |class: usize| {
             lanes & ((1 << self.virtual_lanes) - 1) << data_lane(class, self.virtual_lanes)
         };
@@ -161,9 +166,12 @@ impl Arbiter {
         (if later != 0 { later } else { lanes }).trailing_zeros() as u8
     }
 
-    #[inline(always)]
+    pub fn has_classes(&self) -> bool {
+        !self.served.is_empty()
+    }
+
     pub fn charge(&mut self, port: usize, lane: u8, size: Bytes) {
-        if self.served.is_empty() || lane == CONTROL {
+        if !self.has_classes() || lane == CONTROL {
             return;
         }
         let classes = self.weights.len();

@@ -17,6 +17,7 @@ mod nic;
 mod nics;
 mod partitions;
 mod port;
+mod prefetch;
 mod receiver;
 mod rules;
 mod run;

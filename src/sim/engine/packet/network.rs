@@ -96,6 +96,8 @@ pub struct Network<'a> {
     pub lanes: Vec<Lane>,
     pub waits: Vec<LaneWaits>,
     pub ingresses: Vec<Ingress>,
+    /// By device.
+    pub own_ports: Vec<Vec<PortId>>,
     pub arbiter: Arbiter,
     /// The buffer of each switch, and then of each NIC.
     pub pools: Vec<SharedBuffer>,
@@ -173,6 +175,7 @@ impl<'a> Network<'a> {
             lanes: Vec::new(),
             waits: Vec::new(),
             ingresses: Vec::new(),
+            own_ports: Vec::new(),
             arbiter: Arbiter::new(weights, virtual_lanes, ports),
             pools: Vec::new(),
             connections: Arc::default(),
@@ -239,11 +242,13 @@ impl<'a> Network<'a> {
                 fabric.switch_index(vertex).unwrap_or(fabric.switches.len() + vertex.index()),
             )
         };
+        self.own_ports = vec![Vec::new(); self.pools.len()];
         let mut inputs = vec![0_u16; self.pools.len()];
         for link in fabric.graph.edge_indices() {
             let (from, to) = fabric.ends(link);
             let cable = fabric.graph[link];
             let mut port = Port::new(fabric.flight(link), cable.delay, [from, to].map(device));
+            self.own_ports[port.rest.near_end.index()].push(PortId::of(link));
             port.input = inputs[port.far_end.index()];
             inputs[port.far_end.index()] = port.input.wrapping_add(1);
             port.is_of_nic = fabric.switch_index(from).is_none();
@@ -343,6 +348,9 @@ impl<'a> Network<'a> {
         let was_dead = port.is_dead;
         let rate = self.fabric.rate(link, self.epoch);
         port.is_dead = rate.is_none();
+        let has_extras =
+            self.rules.has_telemetry || self.rules.train > 1 || self.arbiter.has_classes();
+        port.is_plain = !(port.is_dead || has_extras || port.rest.bit_error_rate > 0.0);
         let Some(rate) = rate else {
             if !was_dead {
                 self.agenda.device = port.rest.near_end;

@@ -7,6 +7,7 @@ use super::event::{
 };
 use super::lane::CONTROL;
 use super::network::Network;
+use super::prefetch::Lines;
 use super::receiver::{Receiver, reply_to};
 use super::sender::{Readiness, Sender};
 use super::store::PacketId;
@@ -17,9 +18,11 @@ use crate::model::routing::RetryTimer;
 use crate::model::scenario::Rule;
 
 /// A sender, and its place in its NIC's order of service.
+#[repr(C, align(64))]
 pub struct SendQueue {
+    pub lines: Lines,
     pub sender: Sender,
-    qp: QpId,
+    pub qp: QpId,
     /// It is not a branch of a SHARP tree.
     is_acknowledged: bool,
     /// The plane of the port at which it waits, or last did.
@@ -39,6 +42,7 @@ impl Network<'_> {
         timer: RetryTimer,
     ) -> SenderId {
         self.send_queues.push(SendQueue {
+            lines: Lines::default(),
             sender: Sender::new(&self.rules, line, timer, mix(connection.salt.into())),
             qp,
             is_acknowledged: connection.pair.is_some(),
@@ -200,6 +204,10 @@ impl Network<'_> {
         let senders = &mut self.waits(out, lane).senders;
         let sharing = senders.len();
         let id = senders.pop_front().expect("one was just sized");
+        if let Some(&after_next) = senders.get(1) {
+            let next = senders[0];
+            self.fetch_senders(next, after_next);
+        }
         let queue = &mut self.send_queues[id.index()];
         let mut packet = queue.sender.send(&self.rules, size, queue.plane, sharing, now);
         queue.is_listed = false;

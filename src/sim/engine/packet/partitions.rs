@@ -115,11 +115,10 @@ impl<'a> Partitions<'a> {
         for (network, partition) in self.all.iter_mut().zip(0..) {
             network.partition = partition;
             network.outboxes = vec![Vec::new(); count];
-            network
-                .ports
-                .iter_mut()
-                .zip(&of_ports)
-                .for_each(|(port, &ends)| port.partitions = ends);
+            for (port, &ends) in network.ports.iter_mut().zip(&of_ports) {
+                port.partitions = ends;
+                port.is_plain &= ends[0] == ends[1];
+            }
         }
         (self.round, self.inboxes) = (round, vec![vec![Vec::new(); count]; count]);
         Ok(())

@@ -3,7 +3,7 @@
 //! Switches queue at their outputs, and store and forward.
 
 use super::congestion::Stamp;
-use super::event::{Device, MARKED, Mail, NONE, PortId, Reminder};
+use super::event::{Device, MARKED, Mail, NONE, Packet, PortId, Reminder};
 use super::lane::CONTROL;
 use super::network::{Draw, Network};
 use super::store::PacketId;
@@ -52,6 +52,8 @@ pub struct Port {
     /// See [`crate::model::routing::Router::lane_ranks`].
     pub lane_ranks: [u8; 2],
     pub leads_to_nic: bool,
+    /// It is a live link inside one partition, and does nothing to a packet but carry it.
+    pub is_plain: bool,
     /// Its queue is in memory of its own.
     pub is_deep: bool,
     pub rest: PortDetails,
@@ -59,7 +61,11 @@ pub struct Port {
 
 /// What few packets touch.
 #[derive(Default)]
+#[repr(C)]
 pub struct PortDetails {
+    pub control_bytes: Bytes,
+    pub control_packets: u64,
+    pub marks: u64,
     pub near_end: Device,
     /// At the far end, for each lane; and how long this port goes on after a pause has reached it.
     pub headroom: Bytes,
@@ -70,12 +76,9 @@ pub struct PortDetails {
     pub noticed_at: Picos,
     stalled_since: Picos,
     pub paused_since: Picos,
-    pub control_bytes: Bytes,
-    pub control_packets: u64,
     pub waited: Picos,
     pub paused_for: Picos,
     pub pause_frames: u64,
-    pub marks: u64,
     pub drops: u64,
     pub trims: u64,
     pub cnps: u64,
@@ -134,6 +137,19 @@ impl Port {
             self.wake_at = time;
             time
         })
+    }
+
+    #[inline(always)]
+    fn start_sending(&mut self, packet: &mut Packet, own: PortId, lane: u8, now: Picos) {
+        (packet.link, packet.lane, self.last_lane) = (own, lane, lane);
+        self.busy_until = now + self.time_for(packet.bytes());
+        if packet.is_data() {
+            self.data_bytes += packet.bytes();
+            self.data_packets += 1;
+        } else {
+            self.rest.control_bytes += packet.bytes();
+            self.rest.control_packets += 1;
+        }
     }
 
     pub fn sent_bytes(&self) -> Bytes {
@@ -238,32 +254,34 @@ impl Network<'_> {
         Some(id)
     }
 
+    /// Puts a packet on a free link.
     #[inline(always)]
     fn transmit(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
+        let port = &mut self.ports[out.index()];
+        if !port.is_plain || port.is_stalled {
+            return self.transmit_with_care(id, out, lane, now);
+        }
+        port.start_sending(&mut self.packets[id], out, lane, now);
+        self.agenda.expect(port.busy_until + port.flight, port.far_end, port.input, id);
+    }
+
+    #[inline(never)]
+    fn transmit_with_care(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
         if self.rules.has_telemetry {
             self.stamp(id, out, lane, now);
         }
-        let packet = &mut self.packets[id];
-        (packet.link, packet.lane) = (out, lane);
-        let size = packet.bytes();
-        let port = &mut self.ports[out.index()];
-        if port.is_stalled {
-            port.rest.waited += now.since(port.rest.stalled_since);
-            port.is_stalled = false;
-        }
-        port.busy_until = now + port.time_for(size);
-        port.last_lane = lane;
+        let size = self.packets[id].bytes();
         self.arbiter.charge(out.index(), lane, size);
-        if port.is_dead {
-            return self.drop_packet(id, out, now);
-        } else if packet.is_data() {
-            port.data_bytes += size;
-            port.data_packets += 1;
-        } else {
-            port.rest.control_bytes += size;
-            port.rest.control_packets += 1;
+        let port = &mut self.ports[out.index()];
+        if std::mem::take(&mut port.is_stalled) {
+            port.rest.waited += now.since(port.rest.stalled_since);
         }
-        if self.has_bit_errors {
+        if port.is_dead {
+            (port.busy_until, port.last_lane) = (now + port.time_for(size), lane);
+            return self.drop_packet(id, out, now);
+        }
+        port.start_sending(&mut self.packets[id], out, lane, now);
+        if self.has_bit_errors && self.spec.transport.has_link_retry {
             self.retry_on_link(size, out, now);
         }
         let port = &self.ports[out.index()];
@@ -274,23 +292,15 @@ impl Network<'_> {
             }
             _ => port.busy_until,
         };
-        let time = sent + port.flight;
-        if port.partitions[1] == self.partition && port.far_end.0 != NONE {
+        let (time, partition) = (sent + port.flight, port.partitions[1]);
+        if port.far_end.0 == NONE {
+            self.agenda.remind(time, Reminder::Drained, id.0, 0);
+        } else if partition == self.partition {
             self.agenda.expect(time, port.far_end, port.input, id);
         } else {
-            self.hand_over(id, out, time);
+            let packet = self.packets.remove(id);
+            self.send_mail(partition, time, Mail::Packet(time, packet));
         }
-    }
-
-    /// Of a packet that is bound for another partition, or for the inside of its NIC.
-    #[inline(never)]
-    fn hand_over(&mut self, id: PacketId, out: PortId, time: Picos) {
-        let partition = self.ports[out.index()].partitions[1];
-        if partition == self.partition {
-            return self.agenda.remind(time, Reminder::Drained, id.0, 0);
-        }
-        let packet = self.packets.remove(id);
-        self.send_mail(partition, time, Mail::Packet(time, packet));
     }
 
     /// The chance that a packet of this size has a bit damaged on this link.
@@ -301,9 +311,6 @@ impl Network<'_> {
     /// A link that sends a damaged packet again stands still for one round trip of its own.
     #[cold]
     fn retry_on_link(&mut self, size: Bytes, out: PortId, now: Picos) {
-        if !self.spec.transport.has_link_retry {
-            return;
-        }
         // Each copy may be damaged in its turn, so their number is geometric.
         let retries =
             ((1.0 - self.draw(Draw::BitError, out, now)).ln() / self.damage(size, out).ln()) as u64;

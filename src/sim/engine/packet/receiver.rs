@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::congestion::Demand;
 use super::event::{ASKS, MARKED, ON_LAST_HOP, Packet, PacketKind, RESENT, TIMED, TRIM};
+use super::prefetch::Lines;
 use super::rules::Rules;
 use crate::base::units::{Bytes, Picos};
 use crate::model::scenario::Recovery;
@@ -66,8 +67,11 @@ impl Early {
 }
 
 #[derive(Default)]
+#[repr(C, align(64))]
 pub struct Receiver {
-    /// The messages for which its host has posted room: where each ends, and its tag.
+    pub lines: Lines,
+    /// The messages for which its host has posted room: where each ends, and its tag. The first is apart.
+    awaited: Option<(u32, u64)>,
     posted: VecDeque<(u32, u64)>,
     expected: u32,
     early: Early,
@@ -98,14 +102,17 @@ pub fn reply_to(packet: &Packet, kind: PacketKind) -> Packet {
 
 impl Receiver {
     pub fn post(&mut self, end: u32, tag: u64) {
-        self.posted.push_back((end, tag));
+        match self.awaited {
+            None => self.awaited = Some((end, tag)),
+            Some(_) => self.posted.push_back((end, tag)),
+        }
     }
 
     /// The tag of a message that has wholly arrived.
     #[inline]
     pub fn take_message(&mut self) -> Option<u64> {
-        let &(_, tag) = self.posted.front().filter(|message| message.0 <= self.expected)?;
-        self.posted.pop_front();
+        let (_, tag) = self.awaited.filter(|message| message.0 <= self.expected)?;
+        self.awaited = self.posted.pop_front();
         Some(tag)
     }
 

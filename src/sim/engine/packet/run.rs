@@ -78,7 +78,7 @@ impl Network<'_> {
 
     fn run_window(&mut self, start: Picos, end: Picos) -> Result<()> {
         for turn in 0..self.agenda.open(start, end) {
-            self.agenda.arrivals_of_turn(turn + 1).for_each(|id| self.packets.prefetch(id));
+            self.fetch_for_turns_after(turn);
             let arrivals = self.agenda.begin_turn(turn);
             if !arrivals.is_empty() {
                 self.sample_until(start);

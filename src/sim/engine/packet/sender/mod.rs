@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::congestion::{self, Line};
 use super::entropy::Entropy;
 use super::event::{ASKS, LAST, Packet, PacketKind, RESENT, Route, TIMED};
+use super::prefetch::fetch;
 use super::receiver::BITMAP_AHEAD;
 use super::rules::Rules;
 use crate::base::error::{Error, Result};
@@ -21,6 +22,8 @@ use crate::sim::bind::Hold;
 use pacer::Pacer;
 
 const PAYLOAD_ALIGNMENT: Bytes = Bytes(4);
+/// Room is made for up to so many packets at once.
+const USUAL_UNACKED: u32 = 128;
 
 /// A message of which some is still to be sent for the first time.
 struct Message {
@@ -175,6 +178,9 @@ impl Sender {
         let end = end.ok().filter(|&end| end < u32::MAX - BITMAP_AHEAD);
         self.end =
             end.ok_or_else(|| Error::bad_input("a queue pair is past the limit of 2^32 packets"))?;
+        if self.unacked.capacity() == 0 {
+            self.unacked.reserve((self.end - self.acked).min(USUAL_UNACKED) as usize);
+        }
         self.messages.push_back(Message { bytes_left: bytes, has_begun: false, waits_for });
         self.backlog += bytes;
         Ok(self.end)
@@ -183,6 +189,14 @@ impl Sender {
     #[inline]
     pub fn has_work(&self) -> bool {
         !self.has_given_up && (self.lost > 0 || !self.messages.is_empty())
+    }
+
+    /// Starts to fetch what its next packet needs from the heap.
+    #[inline(always)]
+    pub fn fetch_parts(&self) {
+        self.messages.front().into_iter().for_each(fetch);
+        self.unacked.back().into_iter().for_each(fetch);
+        self.entropy.iter().for_each(|entropy| entropy.lines.fetch(size_of::<Entropy>()));
     }
 
     pub fn is_done(&self) -> bool {

@@ -70,6 +70,8 @@ impl Sender {
             if self.acked == self.end {
                 self.counts.busy += now - self.busy_since;
                 self.counts.finished = now;
+                // In an alltoall most queue pairs are idle, and their memory is better used by the others.
+                (self.unacked, self.messages) = Default::default();
             }
         }
         if rules.recovery != Recovery::GoBackN && ack.sequence + BITMAP_AHEAD > self.acked {
