@@ -79,6 +79,8 @@ fn a_part_of_a_call_stands_for_the_whole_within_two_percent() {
         ("case.op=alltoall case.nodes=16 library.name=textbook fabric.switch_ports=8 fabric.oversubscription=3".into(), "sampled"),
         ("case.op=alltoall case.nodes=8 library.name=hccl".into(), "sampled"),
         ("case.nodes=8 library.name=hccl".into(), "sampled"),
+        ("case.nodes=20 case.size=1G library.name=hccl fabric.switch_ports=8 fabric.oversubscription=3".into(), "sampled"),
+        (format!("case.op=all_gather case.nodes=12 library.name=hccl {SLOW_RAIL}"), "sampled"),
         (format!("{small} case.op=all_gather case.size=16M"), "pruned"),
         (format!("{small} case.op=reduce_scatter fault={{kind='gdr-off',node=101}}"), "pruned"),
         (format!("{small} case.algorithm=ring rails.link=roce fabric.placement=random fabric.oversubscription=3"), "pruned"),

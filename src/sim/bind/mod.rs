@@ -159,6 +159,11 @@ pub trait Bind {
         1.0
     }
 
+    /// Whether its flows are a sample whose hashing is itself only good to some percent.
+    fn is_hashed_sample(&self) -> bool {
+        false
+    }
+
     fn bind(&self, _: OperationId, _: &Transfer, epoch: usize, path: &mut Path) -> Result<()>;
 
     /// Visits traffic that flows for as long as a stream's stage does, and that nothing waits for.

@@ -20,6 +20,8 @@ const EVENT_TOLERANCE: f64 = 1e-3;
 /// With more flows at once than this, the tolerance grows in proportion, up to so many times.
 const FLOWS_AT_LEAST_TOLERANCE: f64 = 2048.0;
 const MAX_TOLERANCE_GROWTH: f64 = 10.0;
+/// And for a hashed sample so many times more. Its many flows keep each link busy while a few wait.
+const GROWTH_OF_A_HASHED_SAMPLE: f64 = 6.0;
 
 /// Work that is to become a flow: all of it, or what a fault left.
 #[derive(Clone, Copy)]
@@ -171,7 +173,9 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
     /// One solve takes longer with more flows, so they are fewer.
     fn tolerance(&self) -> f64 {
         let growth = self.fluid.most_flows() as f64 / FLOWS_AT_LEAST_TOLERANCE;
-        EVENT_TOLERANCE * growth.clamp(1.0, MAX_TOLERANCE_GROWTH)
+        let of_sample =
+            if self.binder.is_hashed_sample() { GROWTH_OF_A_HASHED_SAMPLE } else { 1.0 };
+        EVENT_TOLERANCE * (growth * of_sample).clamp(1.0, MAX_TOLERANCE_GROWTH * of_sample)
     }
 
     /// Returns the rest. A ring or a pipeline stands still with any of its hops.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pattern::Pattern;
 use super::plain::{self, PathChoice, PlainRanks};
-use super::steps::{Portions, Program, Steps};
+use super::steps::{Portions, Program, SampledSteps, Steps};
 use super::{Note, PartialSchedule, Planner, Shortcut, check_pairs};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
@@ -14,7 +14,7 @@ use crate::model::catalog::hccl::HcclRules;
 use crate::model::cluster::Cluster;
 use crate::model::operation::Op;
 use crate::model::scenario::{Case, HcclEngine};
-use crate::sim::schedule::{Schedule, Stage};
+use crate::sim::schedule::{Rounds, Schedule, Stage};
 use crate::sim::workload::RankGroup;
 
 /// The mesh's share of a block is a multiple of this.
@@ -36,6 +36,8 @@ pub struct Hccl {
     ports: usize,
     /// Whether its selector would split large calls.
     splits_unasked: bool,
+    /// The latest of all the ranks then ends each step, which no sample shows.
+    has_jitter: bool,
     mesh_share: f64,
     small_block: Bytes,
     scratch: Bytes,
@@ -124,6 +126,7 @@ impl Hccl {
             splits_unasked: can_split
                 && ranks <= (*rules.most_concurrent_ranks).into()
                 && !rules.never_concurrent.contains(&case.setup.node.gpu.family),
+            has_jitter: library.plain.jitter.0 > 0,
             mesh_share: library.split.unwrap_or(mesh / (mesh + clos)),
             small_block: Bytes((*rules.small_block).into()),
             scratch: Bytes::mib(scratch.transpose()?.unwrap_or((*rules.scratch).into())),
@@ -244,12 +247,12 @@ impl Hccl {
                     .map(|bytes| track.portion(bytes)),
                 false => Portions::new(&plain_ranks.division, track.portion(size), program.parts),
             };
-            vec![Stage::Rounds(Arc::new(Steps {
-                program,
-                portions: portions.map(by_port),
-                loops,
-                make_transfer,
-            }))]
+            let whole = Steps { program, portions: portions.map(by_port), loops, make_transfer };
+            let rounds: Arc<dyn Rounds> = match servers {
+                Some(servers) => Arc::new(SampledSteps { whole, servers: servers.into() }),
+                None => Arc::new(whole),
+            };
+            vec![Stage::Rounds(rounds)]
         })
     }
 }
@@ -259,14 +262,19 @@ impl Planner for Hccl {
         self.schedule(size, size, None)
     }
 
-    /// Its loops are all alike, so a few stand for the rest.
+    /// Its loops are all alike, so a few stand for the rest; and so do a few servers, where they all do alike.
     fn plan_part(&self, shortcut: Shortcut, size: Bytes) -> Option<PartialSchedule> {
         let Shortcut::Sample { rounds, .. } = shortcut else { return None };
         let all =
             self.choose(size).1.iter().map(|&track| self.loops(size, track) as usize).max()?;
         let rounds = (rounds < all && self.plain_ranks.division.is_even()).then_some([rounds, all]);
         let kept = rounds.map_or(size, |[kept, all]| Bytes(size.0 / all as u64 * kept as u64));
-        let (servers, ranks): (Option<Vec<usize>>, _) = self.plain_ranks.sample(shortcut).unzip();
+        let op = self.plain_ranks.op;
+        let has_no_root = matches!(op, Op::AllReduce | Op::AllGather | Op::ReduceScatter);
+        let is_alike = op.is_exchange()
+            || (has_no_root && !self.has_jitter && self.choose(size).0 == Algorithm::MeshNhr);
+        let (servers, ranks): (Option<Vec<usize>>, _) =
+            self.plain_ranks.sample(shortcut).filter(|_| is_alike).unzip();
         Some(PartialSchedule {
             schedule: self.schedule(size, kept, servers.as_deref()),
             ranks,

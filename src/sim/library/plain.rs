@@ -213,14 +213,11 @@ impl PlainRanks {
         Arc::new(move |from, to, bytes| plain_ranks.transfer(from, to, bytes, choice, port))
     }
 
-    /// The servers that stand for all those of an even alltoall, and their ranks.
+    /// The servers that stand for all those of a call in which they all do alike, and their ranks.
     pub fn sample(&self, shortcut: Shortcut) -> Option<(Vec<usize>, Vec<usize>)> {
         let Shortcut::Sample { ranks, .. } = shortcut else { return None };
         let width = self.per_server();
-        (self.op.is_exchange()
-            && self.division.is_even()
-            && width * self.conditions.len() == self.ranks)
-            .then_some(())?;
+        (self.division.is_even() && width * self.conditions.len() == self.ranks).then_some(())?;
         let servers = sample::nodes(&self.conditions, width, (ranks / width).max(2))?;
         let ranks =
             servers.iter().flat_map(|server| server * width..(server + 1) * width).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pattern::{Move, Pattern};
 use crate::base::units::{Bytes, Rank};
 use crate::model::operation::{Division, Op};
-use crate::sim::schedule::{Blocks, OnArrival, Round, Rounds, Task, Transfer};
+use crate::sim::schedule::{Blocks, End, OnArrival, Round, Rounds, Task, Transfer};
 
 /// Makes the transfer of so many bytes from one rank to another.
 pub type MakeTransfer = Arc<dyn Fn(usize, usize, Bytes) -> Transfer + Send + Sync>;
@@ -212,5 +212,39 @@ impl Rounds for Steps {
             .map(|part| (part as u32, turn, self.piece(part, turn)))
             .filter(|cell| cell.2.0 > 0)
             .collect()
+    }
+}
+
+/// The steps of a few servers that stand for all, where every server sends as far as every other.
+/// Each sends to one of those what it would send to its real peer, and loads the fabric as it would on the way there.
+pub struct SampledSteps {
+    pub whole: Steps,
+    /// Two or more.
+    pub servers: Vec<usize>,
+}
+
+impl Rounds for SampledSteps {
+    fn next(&self, rank: Rank, first: u32, sends: &mut Vec<Transfer>) -> Option<Round> {
+        let Self { whole, servers } = self;
+        let (all, width, count) = (whole.program.servers, whole.program.per_server, servers.len());
+        let own = rank.index() / width;
+        let before = sends.len();
+        let round =
+            whole.next(Rank::new(servers[own] * width + rank.index() % width), first, sends)?;
+        for send in &mut sends[before..] {
+            let End::Gpu(receiver) = send.to else { unreachable!("steps are between GPUs") };
+            let ahead = (receiver.index() / width + all - servers[own]) % all;
+            // The nearer way round, so that neighbours stand for neighbours.
+            let turn = if 2 * ahead <= all {
+                ahead % count
+            } else {
+                (count - (all - ahead) % count) % count
+            };
+            let stand_in = (own + if ahead > 0 { turn.max(1) } else { 0 }) % count;
+            send.from = End::Gpu(rank);
+            send.to = End::Gpu(Rank::new(stand_in * width + receiver.index() % width));
+            send.blocks = Blocks::Redirected { receiver };
+        }
+        Some(round)
     }
 }

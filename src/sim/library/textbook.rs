@@ -185,7 +185,8 @@ impl Planner for Textbook {
     }
 
     fn plan_part(&self, shortcut: Shortcut, size: Bytes) -> Option<PartialSchedule> {
-        let (servers, ranks) = self.plain_ranks.sample(shortcut)?;
+        let (servers, ranks) =
+            self.plain_ranks.sample(shortcut).filter(|_| self.plain_ranks.op.is_exchange())?;
         Some(PartialSchedule {
             schedule: self.schedule(size, Some(&servers)),
             ranks: Some(ranks),

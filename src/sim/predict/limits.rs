@@ -27,7 +27,8 @@ const MAX_RANKS_SENDING_AT_ONCE: usize = 4096;
 impl Simulation<'_> {
     pub(super) fn warn_of_flows(&self, plan: &RunPlan, model: Model) {
         let (Some(progress), RunPlan::Whole(planned)) = (model.progress, plan) else { return };
-        let minutes = planned.many_transfers().unwrap_or(0.0) / TRANSFERS_IN_A_MINUTE;
+        let each = reduce::cost_of_a_transfer(&self.site, &self.cases);
+        let minutes = each * planned.many_transfers().unwrap_or(0.0) / TRANSFERS_IN_A_MINUTE;
         let gigabytes = (self.ranks_sending_at_once() as f64).powi(2) * BYTES_FOR_A_FLOW / 1e9;
         let cost = match (minutes, gigabytes) {
             (_, 2.0..) => format!("{gigabytes:.0} GB of memory"),

@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use crate::base::units::{NicId, NodeId};
+use crate::model::cluster::Pod;
 use crate::model::routing::Router;
-use crate::model::scenario::{Routing, Shortcuts};
+use crate::model::scenario::{LibraryKind, Routing, Shortcuts};
 use crate::sim::library::Shortcut;
 use crate::sim::site::Site;
 use crate::sim::workload::PlacedCase;
@@ -13,8 +14,11 @@ use crate::sim::workload::PlacedCase;
 pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
 /// So many GPUs stand for all: where packets are spread evenly, and where hashing needs many flows to show its collisions.
 const SAMPLED_RANKS: [usize; 2] = [8, 128];
-/// The most transfers that are run exactly: half a second's where a shortcut is within 2%, and a few seconds' where it is not.
-const MAX_EXACT_TRANSFERS: [f64; 2] = [270_000.0, 1_100_000.0];
+/// The most that is run exactly, in plain transfers: half a second's where a shortcut is within 2%,
+/// some seconds' where it is within 10%, and minutes' where dead links put it further out.
+const MAX_EXACT_COST: [f64; 3] = [270e3, 4.5e6, 70e6];
+/// Flows that collide by hashing all finish at different times, so each costs as much as so many plain ones.
+const COST_OF_A_HASHED_TRANSFER: f64 = 60.0;
 /// About how many transfers a rank has in the trees of one call; rings have fewer.
 const HOPS_OF_A_RANK: f64 = 90.0;
 /// Smaller calls are quick as they are.
@@ -45,23 +49,63 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
         && case.setup.library.kind.is_like_nccl();
     let symmetry = can_be_symmetric.then(|| symmetry(site, &placed.nodes)).flatten();
     let ranks = case.ranks() as f64;
+    // HCCL repeats its steps in loops, and sends to ever more distant servers.
+    let is_stepwise = case.setup.library.kind == LibraryKind::Hccl && !case.op.is_exchange();
     let transfers = match symmetry {
         Some(Shortcut::Symmetry { nodes, .. }) => ranks * (nodes * case.gpus.len()) as f64,
         _ if case.op.is_exchange() => ranks * ranks,
+        _ if is_stepwise => ranks * HOPS_OF_A_RANK * SAMPLED_ROUNDS[1] as f64,
         _ => ranks * HOPS_OF_A_RANK,
     };
-    let is_rough = case.op.is_exchange() && !router.is_pooled()
-        || router.is_damaged() && !router.evens_out_damage();
-    let is_affordable = transfers <= MAX_EXACT_TRANSFERS[usize::from(is_rough)];
+    let roughness = match router.is_damaged() && !router.evens_out_damage() {
+        _ if !case.op.is_exchange() => 0,
+        true => 2,
+        false => usize::from(!router.is_pooled()),
+    };
+    let is_affordable = transfers * cost_of_a_transfer(site, cases) <= MAX_EXACT_COST[roughness];
     let sample = against_sampling(site, cases).is_none().then_some(Shortcut::Sample {
         rounds: SAMPLED_ROUNDS[1],
-        ranks: SAMPLED_RANKS[usize::from(!router.is_pooled())],
+        ranks: match is_stepwise && !has_room(router) {
+            // These show what share of each step leaves a leaf.
+            true => ranks_under_first_leaf(site, placed),
+            false => SAMPLED_RANKS[usize::from(!router.is_pooled())],
+        },
     });
     match case.shortcuts {
         Shortcuts::None => None,
         Shortcuts::Auto if is_affordable => symmetry,
         Shortcuts::Auto | Shortcuts::Sample => sample.or(symmetry),
     }
+}
+
+/// In plain transfers.
+pub fn cost_of_a_transfer(site: &Site, cases: &[PlacedCase]) -> f64 {
+    let collides = |placed: &PlacedCase| {
+        placed.case.op.is_exchange() && ranks_under_first_leaf(site, placed) < placed.case.ranks()
+    };
+    match site.router.routing {
+        Routing::Ecmp | Routing::Flowlet if cases.iter().any(collides) => COST_OF_A_HASHED_TRANSFER,
+        _ => 1.0,
+    }
+}
+
+/// Whether no link between switches can be the busiest.
+pub fn has_room(router: &Router) -> bool {
+    let has_full_rate =
+        |pod: &Pod| pod.uplinks == 0 || router.share_that_credits_allow(pod.first_uplink) == 1.0;
+    router.is_pooled()
+        && !router.is_damaged()
+        && router.fabric.oversubscription() == Some(1.0)
+        && router.fabric.pods.iter().all(has_full_rate)
+}
+
+fn ranks_under_first_leaf(site: &Site, placed: &PlacedCase) -> usize {
+    let fabric = &site.cluster.fabric;
+    let leaf = |&node: &NodeId| {
+        fabric.ports_of((node, NicId(0))).map(|port| fabric.ends(port.uplink).1).next()
+    };
+    let first = placed.nodes.first().and_then(leaf);
+    placed.nodes.iter().take_while(|&node| leaf(node) == first).count() * placed.case.gpus.len()
 }
 
 /// The only case; or else what rules out every shortcut.

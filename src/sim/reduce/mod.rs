@@ -6,13 +6,12 @@ mod uplinks;
 
 use std::sync::Arc;
 
-pub use choice::{against_sampling, choose, pools_damage};
+pub use choice::{against_sampling, choose, cost_of_a_transfer, pools_damage};
 
 use crate::base::error::Result;
 use crate::base::names::names;
 use crate::base::progress::Progress;
 use crate::base::units::{OperationId, Picos, Place, Rank};
-use crate::model::cluster::Pod;
 use crate::sim::bind::{Bind, Binder, FabricModel, LoadVisitor, Path};
 use crate::sim::library::{Communicator, OmittedHops, Shortcut};
 use crate::sim::run::{self, Outcome, PlannedWorkload};
@@ -102,16 +101,14 @@ impl Reduced {
         progress: Option<&dyn Progress>,
     ) -> Result<Outcome> {
         let router = &binder.site.router;
-        let has_full_rate = |pod: &Pod| {
-            pod.uplinks == 0 || router.share_that_credits_allow(pod.first_uplink) == 1.0
-        };
-        let has_room = router.is_pooled()
-            && !router.is_damaged()
-            && router.fabric.oversubscription() == Some(1.0)
-            && router.fabric.pods.iter().all(has_full_rate);
         let binder = WithOmittedHops {
             binder,
-            omitted_hops: if has_room && !every_link { &[] } else { &self.omitted_hops },
+            omitted_hops: if choice::has_room(router) && !every_link {
+                &[]
+            } else {
+                &self.omitted_hops
+            },
+            is_hashed_sample: self.has_fewer_ranks() && !router.is_pooled(),
         };
         run::by_flows(&self.planned, &binder, progress)
     }
@@ -173,6 +170,7 @@ impl Reduced {
 struct WithOmittedHops<'a> {
     binder: &'a Binder<'a>,
     omitted_hops: &'a [OmittedHops],
+    is_hashed_sample: bool,
 }
 
 impl Bind for WithOmittedHops<'_> {
@@ -190,6 +188,10 @@ impl Bind for WithOmittedHops<'_> {
 
     fn completion(&self, operation: OperationId, rank: Rank) -> Picos {
         self.binder.completion(operation, rank)
+    }
+
+    fn is_hashed_sample(&self) -> bool {
+        self.is_hashed_sample
     }
 
     fn bind(

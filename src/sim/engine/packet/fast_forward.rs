@@ -22,6 +22,8 @@ const SLICES_IN_A_PERIOD: u64 = 2;
 /// run's rate, and of any one ring's, tree's or message's.
 const SPREAD_OF_ALL: f64 = 0.005;
 const SPREAD_OF_EACH: f64 = 0.02;
+/// And of its marks, pauses, drops and trims, which a burst at the start would put out.
+const SPREAD_OF_SIGNALS: f64 = 0.2;
 /// DCQCN raises a rate in steps that take about this long in all, so it may look steady for less.
 const LEAST_WHEN_CONGESTED: Picos = Picos(2_000_000_000);
 
@@ -191,7 +193,13 @@ impl FastForward {
         (!is_congested || watched >= LEAST_WHEN_CONGESTED.as_f64()).then_some(())?;
         // A skip puts the run out by its part of the spread, and the errors of several skips add as squares.
         let whole = (hosts.now + self.skipped).as_f64() + left;
-        let trusted = whole * (SPREAD_OF_ALL / in_all).min(SPREAD_OF_EACH / in_each).powi(2);
+        let of_signals = spread(std::array::from_fn(|period| {
+            let [before, after] = [snapshots[period], snapshots[period + 1]];
+            (after.signals - before.signals) as f64 / (after.time - before.time).as_f64()
+        }));
+        let by_signals = if is_congested { SPREAD_OF_SIGNALS / of_signals } else { f64::INFINITY };
+        let trusted =
+            whole * (SPREAD_OF_ALL / in_all).min(SPREAD_OF_EACH / in_each).min(by_signals).powi(2);
         let room = next.since(hosts.now);
         let time = left.min(trusted).min(0.98 * room.as_f64());
         (time > 2.0 * watched).then_some(())?;
