@@ -22,8 +22,6 @@ const SLICES_IN_A_PERIOD: u64 = 2;
 /// run's rate, and of any one ring's, tree's or message's.
 const SPREAD_OF_ALL: f64 = 0.005;
 const SPREAD_OF_EACH: f64 = 0.02;
-/// And of its marks, pauses, drops and trims, which a burst at the start would put out.
-const SPREAD_OF_SIGNALS: f64 = 0.2;
 /// DCQCN raises a rate in steps that take about this long in all, so it may look steady for less.
 const LEAST_WHEN_CONGESTED: Picos = Picos(2_000_000_000);
 
@@ -49,6 +47,9 @@ pub struct FastForward {
     due: u64,
     /// The stepper's changes and the hardware's, as they were at the last snapshot.
     changes: (u64, usize),
+    /// The signals so far, and until when more are to be expected. They come in bursts.
+    signals: u64,
+    congested_until: Picos,
 }
 
 impl Network<'_> {
@@ -151,6 +152,9 @@ impl FastForward {
             .map(|port| &port.rest)
             .map(|own| own.marks + own.pause_frames + own.drops + own.trims)
             .sum();
+        if std::mem::replace(&mut self.signals, signals) < signals {
+            self.congested_until = hosts.now + LEAST_WHEN_CONGESTED;
+        }
         let number = self.snapshots.last().map_or(0, |last| last.number + 1);
         let counts = network.counts().map(|count| *count).collect();
         self.snapshots.push(Snapshot { number, time: hosts.now, progress, counts, signals });
@@ -189,17 +193,17 @@ impl FastForward {
         }));
         let in_each = works.iter().map(|own| spread(own.each)).fold(0.0, f64::max);
         let left = works.iter().map(|own| f64::from(own.spare) / own.mean).reduce(f64::min)?;
-        let is_congested = after.signals > before.signals;
-        (!is_congested || watched >= LEAST_WHEN_CONGESTED.as_f64()).then_some(())?;
+        let has_signals = after.signals > before.signals;
+        let is_congested = has_signals || hosts.now < self.congested_until;
+        (!is_congested || (has_signals && watched >= LEAST_WHEN_CONGESTED.as_f64()))
+            .then_some(())?;
         // A skip puts the run out by its part of the spread, and the errors of several skips add as squares.
         let whole = (hosts.now + self.skipped).as_f64() + left;
-        let of_signals = spread(std::array::from_fn(|period| {
-            let [before, after] = [snapshots[period], snapshots[period + 1]];
-            (after.signals - before.signals) as f64 / (after.time - before.time).as_f64()
-        }));
-        let by_signals = if is_congested { SPREAD_OF_SIGNALS / of_signals } else { f64::INFINITY };
-        let trusted =
-            whole * (SPREAD_OF_ALL / in_all).min(SPREAD_OF_EACH / in_each).min(by_signals).powi(2);
+        let mut trusted = whole * (SPREAD_OF_ALL / in_all).min(SPREAD_OF_EACH / in_each).powi(2);
+        // Marks drift for long after the rates are steady, so early skips are short.
+        if is_congested {
+            trusted = trusted.min(watched * hosts.now.as_f64() / LEAST_WHEN_CONGESTED.as_f64());
+        }
         let room = next.since(hosts.now);
         let time = left.min(trusted).min(0.98 * room.as_f64());
         (time > 2.0 * watched).then_some(())?;
