@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 use wait_timeout::ChildExt;
 
+use crate::import::log;
 use crate::{scale, verdict};
 
 pub const JOB: &str = "RAILCAST_BENCH_ONE_THREAD";
@@ -27,10 +28,24 @@ pub fn run(line: &str) {
     std::process::exit(status.into());
 }
 
+/// Of each host alone, and with its neighbour.
+fn write_logs(folder: &Path, nodes: usize) -> std::io::Result<()> {
+    std::fs::create_dir(folder)?;
+    let runs = (0..nodes).flat_map(|host| [vec![host], vec![host, (host + 1) % nodes]]);
+    runs.zip(0..).try_for_each(|(hosts, number)| {
+        std::fs::write(folder.join(format!("{number}.log")), log(&hosts, 1.0))
+    })
+}
+
 /// The seconds and the MiB of a command on the scenario `site.toml`; by this build, unless another `program` is given.
 fn timed(scenario: &str, line: &str, program: Option<&Path>) -> [f64; 2] {
     let folder = tempfile::tempdir().expect("there is room");
     std::fs::write(folder.path().join("site.toml"), scenario).expect("there is room");
+    if let Some(nodes) =
+        line.strip_prefix("accept").and_then(|rest| rest.rsplit('=').next()?.parse().ok())
+    {
+        write_logs(&folder.path().join("logs"), nodes).expect("there is room");
+    }
     let mut command = Command::new(
         program.map_or_else(|| std::env::current_exe().expect("it has a path"), Into::into),
     );
@@ -112,6 +127,7 @@ pub fn report_all_sizes() {
         "case.op=all_reduce",
         "case.op=all_gather fabric.topology=tor fabric.oversubscription=3",
         "case.op=alltoall rails.link=roce",
+        "case.op=alltoall rails.link=roce fabric.routing=ecmp",
         "case.op=alltoall library.name=textbook",
         "case.op=all_reduce node.gpu=mi300x",
         "case.op=all_reduce library.name=hccl",
@@ -122,7 +138,7 @@ pub fn report_all_sizes() {
         "check --html page.html --set case.target_gbs=45",
         "baseline",
         "suite",
-        "accept --set case.measured_gbs=20",
+        "accept logs",
         "sweep --vary rails.count=4,8",
         "search --set case.target_gbs=45",
         "diagnose --set case.measured_gbs=20",
@@ -132,12 +148,9 @@ pub fn report_all_sizes() {
         Vec::from_iter(setups.iter().flat_map(|setup| commands.map(|command| (setup, command))));
     let report = |&(setup, command): &(&&str, &str)| {
         let sets: String = setup.split(' ').map(|own| format!(" --set {own}")).collect();
+        let (verb, rest) = command.split_once(' ').unwrap_or((command, ""));
         let figures = [4, 32, 256, 1024].map(|nodes| {
-            timed(
-                &format!("{CLUSTER}hosts = ['n[1-{nodes}]']"),
-                &format!("{command} site.toml{sets} --set case.nodes={nodes}"),
-                None,
-            )
+            timed(CLUSTER, &format!("{verb} site.toml {rest}{sets} --set case.nodes={nodes}"), None)
         });
         let seconds = figures.map(|own| own[0]);
         let mib = figures.iter().map(|own| own[1]).fold(0.0, f64::max);
@@ -146,7 +159,6 @@ pub fn report_all_sizes() {
             .zip([12.0, 12.0, 6.0])
             .all(|(pair, most)| pair[1] <= most * pair[0].max(1.0));
         let is_met = seconds.iter().all(|&own| own < 30.0) && mib < 2048.0 && grows_evenly;
-        let verb = command.split(' ').next().unwrap_or_default();
         println!(
             "{verb:9} {setup:66} {seconds:6.2?} s, {mib:4.0} MiB: {}",
             if is_met { "met" } else { "MISSED" }

@@ -131,6 +131,11 @@ pub fn decide(
         }
         let changed: Vec<&Case> =
             changed.iter().filter(|case| tried.contains(&case.index)).collect();
+        // A sampled alltoall has so many flows that it differs little from seed to seed.
+        let is_averaged =
+            |case: &&Case| case.op.is_exchange() && case.shortcuts == Shortcuts::Sample;
+        let model =
+            Model { seeds: model.seeds.or(changed.iter().all(is_averaged).then_some(1)), ..model };
         let expected = changed
             .iter()
             .zip(model.predict_all(&changed).ok()?)

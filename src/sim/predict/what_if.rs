@@ -10,14 +10,15 @@ use crate::base::units::Bytes;
 use crate::model::ceiling::Ceiling;
 use crate::model::cluster::Cluster;
 use crate::model::operation::Op;
-use crate::model::scenario::{Case, Keys, Scenario, Shortcuts, keys};
+use crate::model::scenario::{Case, Keys, LibraryKind, Scenario, Shortcuts, keys};
 
-/// An exchange among the first takes a tenth of a second once it is not symmetric, and any other call among the second.
+/// An exchange, or a call of HCCL, among the first takes a tenth of a second once it is not symmetric, and any other call among the second.
 const MIN_RANKS_SAMPLED: [usize; 2] = [128, 1024];
 
 /// Whether a case is sampled when it is tried under many faults or settings.
 pub fn is_tried_by_sample(case: &Case) -> bool {
-    case.ranks() >= MIN_RANKS_SAMPLED[usize::from(!case.op.is_exchange())]
+    let is_of_messages = case.op.is_exchange() || case.setup.library.kind == LibraryKind::Hccl;
+    case.ranks() >= MIN_RANKS_SAMPLED[usize::from(!is_of_messages)]
         && case.shortcuts == Shortcuts::Auto
 }
 
@@ -26,7 +27,7 @@ pub fn note_on_trials(cases: &[&Case]) -> Option<String> {
     cases.iter().any(|case| is_tried_by_sample(case)).then(|| {
         let [of_exchange, of_other] = MIN_RANKS_SAMPLED;
         format!(
-            "an inexact shortcut (sampled) is taken where an alltoall of {of_exchange} GPUs or more, or another call of {of_other}, is tried under other faults or settings; case.shortcuts=none avoids it"
+            "an inexact shortcut (sampled) is taken where an alltoall or an HCCL call of {of_exchange} GPUs or more, or another call of {of_other}, is tried under other faults or settings; case.shortcuts=none avoids it"
         )
     })
 }
