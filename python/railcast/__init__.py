@@ -284,7 +284,7 @@ def init(example: str = "starter") -> str:
 
 
 def measure(
-    what: Literal["host", "nccl", "reduction", "all"],
+    what: Literal["host", "nccl", "reduction", "all", "fleet"],
     scenario: File | None = None,
     *launcher_arguments: str,
     **flags: object,

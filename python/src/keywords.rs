@@ -7,7 +7,7 @@ use std::str::FromStr;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use railcast::requests::{
-    self, Exports, Launcher, MAX_REPEATS, NcclOptions, Outputs, Question, parse_share,
+    self, Exports, Launcher, MAX_REPEATS, NcclOptions, Outputs, Question, Runtime, parse_share,
 };
 use railcast::{Engine, Options, Slurm, Vary};
 
@@ -211,7 +211,10 @@ impl<'py> Keywords<'py> {
 
     /// `extra` goes to the launcher.
     pub fn nccl_options(&self, extra: Vec<String>) -> PyResult<NcclOptions> {
-        let launcher = |name: &str| Launcher::from_name(name).ok_or("use mpirun or srun");
+        let launcher =
+            |name: &str| Launcher::from_name(name).ok_or("use mpirun, srun or kubernetes");
+        let runtime =
+            |name: &str| Runtime::from_name(name).ok_or("use pyxis, apptainer or singularity");
         let repeats = |text: &str| {
             let count = text.parse().ok().filter(|count| (1..=MAX_REPEATS).contains(count));
             count.ok_or(format!("it must be from 1 to {MAX_REPEATS}"))
@@ -219,6 +222,11 @@ impl<'py> Keywords<'py> {
         let default: NcclOptions = requests::defaults();
         Ok(NcclOptions {
             tests: self.path("tests")?,
+            suffix: self.get("suffix")?,
+            container: self.get("container")?,
+            runtime: self.read("runtime", runtime)?,
+            mounts: self.texts("mount")?,
+            resources: self.texts("resource")?,
             hosts: self.texts("hosts")?,
             launcher: self.read("launcher", launcher)?,
             pairs: self.flag("pairs")?,
@@ -227,6 +235,7 @@ impl<'py> Keywords<'py> {
             retry_failed: self.flag("retry_failed")?,
             dry_run: self.flag("dry_run")?,
             extra,
+            ..default
         })
     }
 }

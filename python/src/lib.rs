@@ -10,7 +10,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use railcast::requests::{
-    self, Answer, Input, Measure, Outputs, ReductionOptions, Request, Source,
+    self, Answer, FleetOptions, Input, Measure, Outputs, ReductionOptions, Request, Source,
 };
 
 use call::{Call, Cancelled, Error, InputError, RunError, raised};
@@ -172,9 +172,20 @@ fn measure(
             Measure::Nccl { scenario, options: keywords.nccl_options(launcher_arguments)? }
         }
         ("nccl", None) => return Err(InputError::new_err("`measure nccl` needs a scenario")),
-        ("all", scenario) => {
-            Measure::All { scenario, options: keywords.nccl_options(launcher_arguments)? }
-        }
+        ("all", scenario) => Measure::All {
+            scenario,
+            largest: keywords.get("maxbytes")?,
+            options: keywords.nccl_options(launcher_arguments)?,
+        },
+        ("fleet", scenario) => Measure::Fleet(FleetOptions {
+            scenario,
+            size: keywords
+                .get("size")?
+                .unwrap_or_else(|| requests::defaults::<FleetOptions>().size),
+            preflight: keywords.flag("preflight")?,
+            skip_preflight: keywords.flag("skip_preflight")?,
+            launch: keywords.nccl_options(launcher_arguments)?,
+        }),
         ("host" | "reduction", scenario)
             if scenario.is_some() || !launcher_arguments.is_empty() =>
         {
@@ -186,7 +197,8 @@ fn measure(
             None => requests::defaults(),
         }),
         _ => {
-            let message = format!("Python measures host, nccl, reduction or all, and not `{what}`");
+            let message =
+                format!("Python measures host, nccl, reduction, all or fleet, and not `{what}`");
             return Err(InputError::new_err(message));
         }
     };

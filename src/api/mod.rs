@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::ask::baseline::{Frozen, Policy};
-use crate::ask::calibrate::LinkTests;
 use crate::ask::check::{self, Checked, Settled};
 use crate::ask::describe::{self, Description, Differences};
 use crate::base::error::{Error, Result};
@@ -21,6 +20,7 @@ use crate::base::units::{Bytes, Picos};
 use crate::model::catalog::Catalog;
 use crate::model::profile::Profile;
 use crate::model::scenario::{self, Case};
+use crate::read::LinkTests;
 use crate::read::{self, Clue, Imported, Reading, TableHints};
 use crate::sim::predict::{DEFAULT_MAX_HOPS, Engine, Model, Prediction, SizeSweep};
 use crate::write::Report;

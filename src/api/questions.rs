@@ -76,7 +76,11 @@ impl Scenario {
         if self.checked.cases.is_empty() {
             return Err(acceptance::no_runs());
         }
-        self.unless_cancelled(acceptance::accept(self.settled()?, self.model().plain()))
+        self.unless_cancelled(acceptance::accept(
+            self.settled()?,
+            &self.link_tests,
+            self.model().plain(),
+        ))
     }
 
     /// Fits a profile to the scenario's measurements, and to the RDMA tests that were read with it.

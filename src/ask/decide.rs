@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::ask::baseline::{Baseline, Expected, Likeness};
-use crate::ask::calibrate::LinkTests;
 use crate::ask::check::{self, Checked, Fact, Settled, Unjudged, Upgrade};
 use crate::ask::describe::{Description, describe};
 use crate::ask::diagnose::{Diagnosis, diagnose};
 use crate::base::error::Result;
 use crate::model::scenario::{Case, FaultTarget, Keys, Routing, Scenario, Shortcuts, keys};
 use crate::read::Clue;
+use crate::read::LinkTests;
 use crate::sim::predict::{self, Model, Prediction, SizeSweep};
 
 const MAX_CURVES: usize = 8;

@@ -13,7 +13,8 @@ use super::{AtomicFile, Taken};
 use crate::base::error::{Error, Result};
 use crate::read::decode;
 
-const FORMAT: u32 = 1;
+/// Format 1 differs in that the latency of a READ is half of its round trip.
+const FORMAT: u32 = 2;
 pub const MANIFEST: &str = "railcast-measurements.json";
 pub const RECORD: &str = "record";
 
@@ -38,6 +39,8 @@ pub enum RunSubject {
     Nccl(Benchmark),
     Rdma,
     Reduction,
+    /// A job for Kubernetes to run.
+    Manifest,
 }
 
 /// What the output of nccl-tests may not say, above all if it hangs.
@@ -78,7 +81,7 @@ pub struct Folder {
 pub struct Stored {
     pub file: PathBuf,
     pub record: Record,
-    resumed: bool,
+    pub resumed: bool,
 }
 
 pub fn trouble(path: &Path, error: impl std::fmt::Display) -> Error {
@@ -109,10 +112,10 @@ fn read_versioned(path: &Path) -> Result<Option<serde_json::Value>> {
     let value: serde_json::Value =
         serde_json::from_slice(&bytes).map_err(|error| trouble(path, error))?;
     match value["format"].as_u64() {
-        Some(format) if format == u64::from(FORMAT) => Ok(Some(value)),
+        Some(format) if (1..=FORMAT.into()).contains(&format) => Ok(Some(value)),
         _ => Err(trouble(
             path,
-            format!("its format is {}, and this version reads {FORMAT}", value["format"]),
+            format!("its format is {}, and this version reads up to {FORMAT}", value["format"]),
         )),
     }
 }
@@ -153,13 +156,32 @@ impl Folder {
         read_versioned(&path.join(MANIFEST)).map(|_| Self { path, force })
     }
 
-    #[cfg(feature = "rdma")]
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Where the output of a command goes. `name` has an extension.
+    pub fn file_for(&self, name: &str, command: &[String]) -> PathBuf {
+        let (stem, extension) = name.rsplit_once('.').expect("it has an extension");
+        let hash = hex::encode(&Sha256::digest(command.join("\0"))[..4]);
+        self.path.join(format!("{stem}-{hash}.{extension}"))
+    }
+
+    /// The runs in one of its folders.
+    pub fn runs_in(&self, name: &str) -> Result<Vec<Stored>> {
+        let folder = self.path.join(name);
+        let stored = |name: String| {
+            let file = folder.join(name);
+            Ok(Record::beside(&file)?.map(|record| Stored { file, record, resumed: false }))
+        };
+        super::ports::names_in(&folder)
+            .into_iter()
+            .map(stored)
+            .filter_map(Result::transpose)
+            .collect()
+    }
+
     /// Has `work` write a run's output, unless the same command has left one that `will_do`.
-    /// `name` has an extension.
     pub fn take(
         &self,
         name: &str,
@@ -168,11 +190,7 @@ impl Folder {
         will_do: impl FnOnce(&Stored) -> Result<bool>,
         work: impl FnOnce(&mut File) -> Result<Ending>,
     ) -> Result<Stored> {
-        let (stem, extension) = name.rsplit_once('.').expect("it has an extension");
-        let file = self.path.join(format!(
-            "{stem}-{}.{extension}",
-            hex::encode(&Sha256::digest(command.join("\0"))[..4])
-        ));
+        let file = self.file_for(name, command);
         let blame = |error: io::Error| trouble(&file, error);
         if let Some(record) = Record::beside(&file)? {
             let earlier = Stored { file: file.clone(), record, resumed: true };

@@ -30,6 +30,18 @@ const TOOLS: [(&str, &str, &[&str]); 3] = [
     ("the ports' MTU", "install ibverbs-utils", &["ibv_devinfo -v"]),
 ];
 
+/// The files that are read from sysfs.
+const OF_A_PORT: [&str; 4] = ["state", "phys_state", "rate", "link_layer"];
+const OF_A_DEVICE: [&str; 7] = [
+    "numa_node",
+    "uevent",
+    "local_cpulist",
+    "current_link_speed",
+    "current_link_width",
+    "max_link_speed",
+    "max_link_width",
+];
+
 pub fn measure(session: &mut Session) -> Result<()> {
     for (subject, remedy, commands) in TOOLS {
         let mut is_seen = false;
@@ -50,6 +62,19 @@ pub fn measure(session: &mut Session) -> Result<()> {
     let stored = take_reading("software", "libraries and modules", session, software)?;
     session.done.runs.push(stored.summed_up(stored.text()?.lines().collect::<Vec<_>>().join("; ")));
     Ok(())
+}
+
+/// One script for what the tools and sysfs show, for a host that has no railcast.
+pub fn script() -> String {
+    let lines = TOOLS.iter().flat_map(|tools| tools.2);
+    let tools = String::from_iter(lines.map(|line| format!("{line} 2>/dev/null; ")));
+    let of_ports = OF_A_PORT.map(|file| format!("{DEVICES}/*/ports/*/{file}"));
+    let of_devices = OF_A_DEVICE.map(|file| format!("{DEVICES}/*/device/{file}"));
+    format!(
+        "PATH=$PATH:/usr/sbin:/sbin:/opt/rocm/bin; {tools}grep -sH '' {} {}; true",
+        of_ports.join(" "),
+        of_devices.join(" ")
+    )
 }
 
 fn file_name(what: &str) -> String {
@@ -98,21 +123,9 @@ fn take_reading(
 /// As `grep -r ''` would print it.
 fn listing(ports: &[AdapterPort]) -> String {
     let files = ports.iter().flat_map(|port| {
-        let of_device = [
-            "numa_node",
-            "uevent",
-            "local_cpulist",
-            "current_link_speed",
-            "current_link_width",
-            "max_link_speed",
-            "max_link_width",
-        ];
         let of_device =
-            of_device.map(|file| Path::new(DEVICES).join(&port.device).join("device").join(file));
-        ["state", "phys_state", "rate", "link_layer"]
-            .map(|file| port.path(file))
-            .into_iter()
-            .chain(of_device)
+            OF_A_DEVICE.map(|file| Path::new(DEVICES).join(&port.device).join("device").join(file));
+        OF_A_PORT.map(|file| port.path(file)).into_iter().chain(of_device)
     });
     let lines = |file: std::path::PathBuf| {
         fs::read_to_string(&file)

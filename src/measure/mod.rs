@@ -1,6 +1,7 @@
 //! Takes measurements on real hardware, into a folder that `import` and `check` read.
 
 mod atomic;
+mod fleet;
 mod folder;
 mod host;
 mod nccl;
@@ -18,14 +19,16 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 
 pub use atomic::AtomicFile;
+pub use fleet::{FleetOptions, preflight, snapshots};
 pub use folder::Status;
-pub use nccl::{Launcher, MAX_REPEATS, NcclOptions};
+pub use nccl::{Launcher, MAX_REPEATS, NcclOptions, Runtime};
 pub use recorded::{is_bookkeeping, vouch};
 pub use reduction::ReductionOptions;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::progress::{Progress, check_in};
-use crate::model::scenario::Scenario;
+use crate::base::units::Bytes;
+use crate::model::scenario::{Scenario, parse_size};
 use folder::Folder;
 
 /// What to measure.
@@ -60,10 +63,18 @@ pub enum Measure {
     All {
         /// A scenario file, for nccl-tests
         scenario: Option<PathBuf>,
-        /// How to run it. RDMA is timed between the same hosts, by way of ssh
+        /// The largest message of RDMA and the largest block to add [default: 8M and 100M]
+        #[arg(short = 'e', long = "maxbytes", value_name = "SIZE")]
+        largest: Option<String>,
+        /// How to run it. RDMA is timed between the first 16 of the same hosts
         #[command(flatten)]
         options: NcclOptions,
     },
+    /// Go from a list of hosts to the page of `accept`: a preflight, snapshots, the suite and retests
+    #[command(
+        after_help = "Example: railcast measure fleet --hosts 'n[01-16]' --tests nccl-tests/build -o acceptance"
+    )]
+    Fleet(FleetOptions),
 }
 
 /// What a `measure` command did.
@@ -176,31 +187,57 @@ pub fn measure(
             nccl::measure(&read(scenario)?, options, &mut session)?
         }
         Measure::Reduction(options) => reduction::measure(options, &mut session)?,
-        Measure::All { scenario, options } => {
-            all(scenario.as_deref().map(read).transpose()?, options, &mut session)?
+        Measure::All { scenario, largest, options } => {
+            let largest = largest.as_deref().map(parse_size).transpose()?;
+            all(scenario.as_deref().map(read).transpose()?, largest, options, &mut session)?
+        }
+        Measure::Fleet(_) => {
+            unreachable!("it asks questions between its runs, so the API leads it")
         }
     }
     Ok(session.done)
 }
 
-fn all(scenario: Option<Scenario>, options: &NcclOptions, session: &mut Session) -> Result<()> {
+/// Runs nccl-tests for a scenario that has been read.
+pub fn measure_nccl(
+    scenario: &Scenario,
+    options: &NcclOptions,
+    (folder, force): (PathBuf, bool),
+    tell: Tell,
+    progress: Option<&dyn Progress>,
+) -> Result<Measured> {
+    let mut session =
+        Session { folder: Folder::at(folder, force)?, tell, progress, done: Measured::default() };
+    nccl::measure(scenario, options, &mut session).map(|()| session.done)
+}
+
+fn all(
+    scenario: Option<Scenario>,
+    largest: Option<Bytes>,
+    options: &NcclOptions,
+    session: &mut Session,
+) -> Result<()> {
+    options.check()?;
     if !options.dry_run {
         host::measure(session)?;
-        reduction::measure(&defaults(), session)?;
+        let largest = largest
+            .map_or(reduction::LARGEST, |size| size.clamp(Bytes::kib(1), reduction::LARGEST));
+        reduction::measure(&ReductionOptions { largest }, session)?;
     }
-    between_hosts(scenario, options, session)
+    between_hosts(scenario, largest, options, session)
 }
 
 /// What cannot be started is only missing. A failure is an error, once the rest has had its turn.
 fn between_hosts(
     scenario: Option<Scenario>,
+    largest: Option<Bytes>,
     options: &NcclOptions,
     session: &mut Session,
 ) -> Result<()> {
     let mut outcomes = Vec::new();
     if !options.dry_run {
-        let between = rdma::RdmaOptions::between(&options.hosts);
-        outcomes.push(("rdma", between.and_then(|between| rdma::measure(&between, session))));
+        let setup = scenario.as_ref().map(|scenario| &scenario.setup);
+        outcomes.push(("rdma", rdma::measure_between_hosts(setup, largest, options, session)));
     }
     let scenario = scenario.ok_or_else(|| Error::bad_input("no scenario was given"));
     outcomes
@@ -227,7 +264,7 @@ mod tests {
         let folder = Folder::at(folder.path().into(), false).unwrap();
         let mut session =
             Session { folder, tell: &|_| {}, progress: None, done: Measured::default() };
-        between_hosts(None, &defaults(), &mut session).unwrap();
+        between_hosts(None, None, &defaults(), &mut session).unwrap();
         assert_eq!(
             session.done.missing,
             ["rdma: it takes two or more hosts, given as --hosts", "nccl: no scenario was given"]

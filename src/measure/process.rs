@@ -9,7 +9,7 @@ use std::time::Duration;
 use wait_timeout::ChildExt;
 
 use super::folder::{Ending, Status};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, printable};
 use crate::read::decode;
 
 /// A launcher is given this long to end its ranks.
@@ -65,14 +65,44 @@ pub fn run(command: &[String], output: &File, limit: Duration) -> Result<Ending>
     )
 }
 
+/// How a command ended, and what it printed on both its streams.
+pub fn capture(command: &[String], limit: Duration) -> Result<(Status, String)> {
+    let failed = |error: std::io::Error| {
+        Error::failed(format!("cannot keep what {} prints: {error}", command[0]))
+    };
+    let mut file = tempfile::tempfile().map_err(failed)?;
+    let (status, _) = run(command, &file, limit)?;
+    let mut bytes = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(failed)?;
+    Ok((status, decode(&bytes)))
+}
+
 /// What a command prints, if it ends well and in time.
 pub fn output(command: &[&str], limit: Duration) -> Option<String> {
     let command: Vec<String> = command.iter().map(ToString::to_string).collect();
-    let mut file = tempfile::tempfile().ok()?;
-    let mut bytes = Vec::new();
-    run(&command, &file, limit).ok().filter(|(status, _)| *status == Status::Ok)?;
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).ok()?;
-    Some(decode(&bytes))
+    capture(&command, limit).ok().filter(|(status, _)| *status == Status::Ok).map(|(_, text)| text)
+}
+
+/// The line of some output that most likely says why it failed.
+pub fn last_words(output: &str) -> Option<String> {
+    let lines = || output.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic));
+    let is_error = |line: &&str| {
+        ["error", "fail", "not found", "denied", "refused"]
+            .iter()
+            .any(|word| line.to_lowercase().contains(word))
+    };
+    lines()
+        .find(is_error)
+        .or(lines().next_back())
+        .map(|line| printable(&String::from_iter(line.chars().take(200))))
+}
+
+/// Each has a thread of its own, since it only waits for another program.
+pub fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
+        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
+    })
 }
 
 #[cfg(all(test, unix))]

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::folder::{Benchmark, MANIFEST, RECORD, Record, RunSubject, Status, Stored, trouble};
 use super::rdma::Timed;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, printable};
 use crate::base::units::Bytes;
 use crate::model::operation::Op;
-use crate::read::{Found, LoggedRun, Reading, is_setting};
+use crate::read::{AddingRate, Found, LoggedRun, Reading, decode, is_setting};
 
 /// Whether a file is the folder's own, and holds no measurement.
 pub fn is_bookkeeping(path: &Path) -> bool {
@@ -38,22 +38,48 @@ fn add_record(record: Record, output: &Path, found: &mut Found) -> Result<()> {
     };
     let mut plain = Found::new(&found.source);
     match (record.subject, failure) {
-        (RunSubject::Nccl(benchmark), failure) => return add_benchmark(benchmark, failure, found),
+        (RunSubject::Nccl(benchmark), failure) => {
+            let failure = failure.or_else(|| other_benchmark(&record.command, found));
+            return add_benchmark(benchmark, failure, found);
+        }
+        (RunSubject::Manifest, _) => plain.say("a job for Kubernetes, which holds no measurement"),
+        (RunSubject::Rdma, Some(_)) => {
+            let why = format!("an RDMA test failed: {}", printable(read(output)?.trim()));
+            plain.warn(&why);
+            plain.say(why);
+        }
         (_, Some(why)) => plain.say(format!("`{}` is not used: {why}", record.command.join(" "))),
         (RunSubject::Host, None) if !found.summary.is_empty() => return Ok(()),
         (RunSubject::Host, None) => plain.say("part of a snapshot, with nothing for the scenario"),
         (RunSubject::Reduction, None) => {
-            plain.say("the cost of adding on a CPU, which the scenario does not hold")
+            plain.say("how fast a CPU adds, which `accept` compares between hosts");
+            let host =
+                output.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+            plain.adding_rate = super::reduction::memory_rate(&read(output)?)
+                .map(|(block, gbs)| AddingRate { host: host.into(), block, gbs });
         }
-        (RunSubject::Rdma, None) => {
-            let bytes = std::fs::read(output).map_err(|error| trouble(output, error))?;
-            serde_json::from_slice::<Timed>(&bytes)
-                .map_err(|error| trouble(output, error))?
-                .add_to(&mut plain);
-        }
+        (RunSubject::Rdma, None) => Timed::read(output, record.format)?.add_to(&mut plain),
     }
     *found = plain;
     Ok(())
+}
+
+fn read(path: &Path) -> Result<String> {
+    std::fs::read(path).map(|bytes| decode(&bytes)).map_err(|error| trouble(path, error))
+}
+
+/// Where its NCCL or its GPU lacks a data type or an operator, nccl-tests runs float or sum in its place.
+fn other_benchmark(command: &[String], found: &Found) -> Option<String> {
+    let run = found.runs.iter().find(|run| !run.rows.is_empty())?;
+    let printed = [
+        ("-d", run.data_type.as_deref().unwrap_or("float")),
+        ("-o", run.operator.as_deref().unwrap_or("sum")),
+    ];
+    let arguments = command.rsplit(|word| word == "-b").next()?;
+    printed.into_iter().find_map(|(flag, printed)| {
+        let asked = &arguments.windows(2).find(|pair| pair[0] == flag)?[1];
+        (asked != printed).then(|| format!("it ran with {printed} and not {asked}, which this build of nccl-tests or this GPU lacks"))
+    })
 }
 
 fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Found) -> Result<()> {
@@ -83,7 +109,7 @@ fn add_benchmark(asked: Benchmark, mut failure: Option<String>, found: &mut Foun
     for run in &mut found.runs {
         run.op = op;
         run.ranks = Some(ranks);
-        run.largest = Some(Bytes(asked.largest_bytes));
+        run.largest = run.size_that_fitted.or(Some(Bytes(asked.largest_bytes)));
         (run.nodes, run.gpus, run.failure) =
             (Some(asked.nodes), Some(asked.gpus.clone()), failure.clone().or(run.failure.take()));
         if !asked.hosts.is_empty() || run.hosts.len() != asked.nodes {

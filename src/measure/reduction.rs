@@ -17,7 +17,9 @@ const LANES: usize = 32;
 const SAMPLES: usize = 3;
 /// A sample repeats its work for this long, so that the clock's grain does not show.
 const SHORTEST: Duration = Duration::from_millis(1);
-const LARGEST: Bytes = Bytes::mib(100);
+/// Sixteen blocks of this size are more than one core has of cache.
+const PAST_CACHES: Bytes = Bytes::mib(16);
+pub const LARGEST: Bytes = Bytes::mib(100);
 
 /// How reduction on the CPU is timed.
 #[derive(Args)]
@@ -25,7 +27,7 @@ const LARGEST: Bytes = Bytes::mib(100);
 pub struct ReductionOptions {
     /// The largest block; 17 are held at once
     #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", default_value = "100M", value_parser = parse_size)]
-    largest: Bytes,
+    pub(super) largest: Bytes,
 }
 
 impl ReductionOptions {
@@ -96,13 +98,23 @@ fn time(size: Bytes) -> Result<String> {
     Ok(rows)
 }
 
+/// From the rows of one size that is too large for a cache: the size, and the best rate at which its blocks were read, in GB/s.
+pub fn memory_rate(rows: &str) -> Option<(Bytes, f64)> {
+    let size = Bytes(rows.lines().nth(1)?.split(',').next()?.parse().ok()?);
+    let time_us = best_time_us(size, "one-pass", rows);
+    (size >= PAST_CACHES && time_us.is_normal())
+        .then(|| (size, MAX_BLOCKS as f64 * size.as_f64() / time_us / 1e3))
+}
+
+fn best_time_us(size: Bytes, method: &str, rows: &str) -> f64 {
+    let start = format!("{},{MAX_BLOCKS},{method},", size.0);
+    rows.lines()
+        .filter_map(|row| row.strip_prefix(&start)?.parse().ok())
+        .fold(f64::INFINITY, f64::min)
+}
+
 fn summary(size: Bytes, rows: &str) -> String {
-    let best = |method: &str| {
-        let start = format!("{},{MAX_BLOCKS},{method},", size.0);
-        rows.lines()
-            .filter_map(|row| row.strip_prefix(&start)?.parse().ok())
-            .fold(f64::INFINITY, f64::min)
-    };
+    let best = |method: &str| best_time_us(size, method, rows);
     format!(
         "{MAX_BLOCKS} blocks of {size}: {:.2} us in one pass, {:.2} us two at a time",
         best("one-pass"),

@@ -12,6 +12,7 @@ use super::sheet::{ScenarioDraft, quoted};
 use crate::base::error::folded;
 use crate::base::units::{Bytes, short_host};
 use crate::model::catalog::Catalog;
+use crate::model::scenario::{MATRIX_VARIABLE, SKEW_VARIABLE};
 
 const COLLNET: &str = "NCCL_COLLNET_ENABLE";
 
@@ -148,6 +149,15 @@ pub fn gather(
             }
             (None, Some(&case)) => drafts.push(joined(&written[case], run)),
             (None, None) => drafts.push(run),
+        }
+    }
+    for draft in drafts.iter_mut().filter(|draft| draft.is_skewed_by_default) {
+        let settings = draft.base.map(|case| &written[case]).into_iter().chain([&*draft]);
+        let is_stated = settings
+            .flat_map(|own| own.setting.env.keys())
+            .any(|name| name == SKEW_VARIABLE || name == MATRIX_VARIABLE);
+        if !is_stated {
+            draft.setting.env.insert(SKEW_VARIABLE.into(), "1".into());
         }
     }
     for (found, target) in

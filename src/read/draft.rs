@@ -59,6 +59,8 @@ pub struct Draft {
     pub figures: Figures,
     /// The GPUs were chosen for being beside the NICs.
     pub guessed_gpus: bool,
+    /// It is an alltoallv of nccl-tests, which is skewed unless a setting says otherwise.
+    pub is_skewed_by_default: bool,
 }
 
 /// What tables say of a case. Bandwidths are busbw in GB/s.
@@ -106,6 +108,7 @@ impl Draft {
             error: None,
             figures: Figures::default(),
             guessed_gpus: false,
+            is_skewed_by_default: false,
         }
     }
 

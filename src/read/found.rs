@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::cables::Cabling;
 use super::layout::NodeLayout;
+use super::link_tests::{AddingRate, Incast, RdmaPeak};
 use super::lists::{grouped, joined, natural, tally};
 use crate::base::error::excerpt;
 use crate::base::units::{Bytes, trimmed};
@@ -29,10 +30,13 @@ pub struct Found {
     pub host_groups: Vec<HostGroup>,
     pub log: Option<Box<Log>>,
     pub runs: Vec<LoggedRun>,
-    /// The best of each RDMA sweep in Gb/s, or 0 if it does not show a link's rate, and its device.
-    pub rdma_peaks: Vec<(f64, Option<String>)>,
+    pub rdma_peaks: Vec<RdmaPeak>,
     /// Of each latency sweep, the time one way at its first size.
     pub rdma_latencies_us: Vec<f64>,
+    /// What one thread takes to post a small RDMA message and collect its completion.
+    pub post_time_us: Option<f64>,
+    pub incast: Option<Incast>,
+    pub adding_rate: Option<AddingRate>,
     /// By port.
     pub counters: Vec<(String, BTreeMap<String, u128>)>,
     pub targets: Vec<TargetRow>,
@@ -215,6 +219,8 @@ pub struct LoggedRun {
     pub operator: Option<String>,
     pub rows: Vec<TimedRow>,
     pub largest: Option<Bytes>,
+    /// Where nccl-tests cut the size that was asked for, to fit the GPUs' memory.
+    pub size_that_fitted: Option<Bytes>,
     pub failure: Option<String>,
     pub error: Option<LoggedError>,
     /// These two are known from its launch, or from the part of its ranks that is listed.
@@ -307,8 +313,9 @@ impl Found {
     }
 
     /// The best of a one-way sweep up to `largest`. Small messages say nothing of a link's rate.
-    pub fn add_rdma_peak(&mut self, gbit_s: Option<f64>, largest: Bytes, device: Option<String>) {
-        self.rdma_peaks.push((gbit_s.filter(|_| largest >= Bytes::kib(16)).unwrap_or(0.0), device));
+    pub fn add_rdma_peak(&mut self, peak: RdmaPeak, largest: Bytes) {
+        let gbit_s = if largest >= Bytes::kib(16) { peak.gbit_s } else { 0.0 };
+        self.rdma_peaks.push(RdmaPeak { gbit_s, ..peak });
     }
 
     /// The time one way. Large messages say nothing of a link's latency.

@@ -12,6 +12,7 @@ mod found;
 mod gpu;
 mod layout;
 mod library;
+mod link_tests;
 mod lists;
 mod node;
 mod products;
@@ -28,9 +29,10 @@ pub use clues::{Clue, clues};
 pub use counters::is_trouble;
 #[cfg(feature = "rdma")]
 pub use formats::adapters::port_name;
-pub use formats::{Reading, TableHints, decode, is_setting, read_sheets};
+pub use formats::{HOSTS_VARIABLE, Reading, TableHints, decode, is_setting, read_sheets};
 pub use found::{Found, LoggedRun};
 pub use gpu::why_unknown as why_gpu_is_unknown;
+pub use link_tests::{AddingRate, Incast, LinkTests, RdmaPeak};
 pub use lists::natural;
 
 use crate::base::error::{Error, Result, excerpt};
@@ -248,7 +250,9 @@ pub fn amend(
     let scenario = filled_in.as_ref().unwrap_or(scenario);
     let setup = &scenario.setup;
     let rate = setup.rails.nics.iter().map(|nic| nic.rate.gbit_s()).fold(0.0, f64::max);
-    rails::compare_peaks(files, |_| true, (rate, "the scenario"), &mut sheet);
+    let tests = LinkTests::of(files);
+    let telling = tests.shares(setup).into_iter().filter(|(_, own)| own.share.is_some());
+    rails::compare_peaks(telling.map(|(own, _)| own), (rate, "the scenario"), &mut sheet);
     let site = site_of(scenario, files, size);
     let written = scenario.cases.iter().enumerate().map(|(index, case)| match case {
         Ok(case) => draft::Draft::of(case),

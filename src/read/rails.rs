@@ -1,6 +1,7 @@
 //! Joins what the files say of each port, and chooses those that carry collectives.
 
 use super::found::{Adapter, Found, Log, Slot};
+use super::link_tests::{LinkTests, NicRate};
 use super::lists::{grouped, joined, natural};
 use super::node::Node;
 use super::sheet::{Basis, ScenarioDraft, quoted, rate};
@@ -232,12 +233,14 @@ impl<'a> FoundRails<'a> {
             sheet.warn("some rails are not in the node's layout, and are spread evenly; the whole of `nvidia-smi topo -m` names them");
         }
         let rate = self.nics.iter().filter_map(|port| port.adapter.gbit_s).fold(0.0, f64::max);
-        compare_peaks(
-            files,
-            |name| self.named_in_layout(name).is_some(),
-            (rate, self.nics.first().map_or("", |port| port.source)),
-            sheet,
-        );
+        let tests = LinkTests::of(files);
+        let ports = self.nics.first().and_then(|port| port.adapter.ports).unwrap_or(1);
+        let is_rail =
+            |own: &NicRate| own.device.is_none_or(|name| self.named_in_layout(name).is_some());
+        // With Data Direct, host memory is further from a NIC than its GPU is.
+        let is_telling = |own: &NicRate| own.is_on_gpu || !node.has_data_direct();
+        let rates = tests.rates(ports, true).into_iter().filter(is_rail).filter(is_telling);
+        compare_peaks(rates, (rate, self.nics.first().map_or("", |port| port.source)), sheet);
     }
 }
 
@@ -262,26 +265,19 @@ fn is_held_to_some(found: &Found, log: &Log) -> bool {
 }
 
 /// Warns where plain RDMA on a rail is far from the rails' rate, which is in Gb/s and has a source.
-pub fn compare_peaks(
-    files: &[Found],
-    is_rail: impl Fn(&str) -> bool,
+pub fn compare_peaks<'a>(
+    nics: impl Iterator<Item = NicRate<'a>>,
     (rate, source): (f64, &str),
     sheet: &mut ScenarioDraft,
 ) {
-    for found in files {
-        let peak = found
-            .rdma_peaks
-            .iter()
-            .filter(|(_, device)| device.as_deref().is_none_or(&is_rail))
-            .map(|peak| peak.0)
-            .fold(0.0, f64::max);
-        if rate > 0.0 && peak > 0.0 && !(HEALTHY_SHARE * rate..=rate).contains(&peak) {
-            sheet.warn(format!(
-                "RDMA reaches {} Gb/s in {}, but the rails are {rate}G in {source}",
-                trimmed(peak, 1),
-                found.source
-            ));
-        }
+    for nic in nics.filter(|nic| {
+        rate > 0.0 && (nic.gbit_s < HEALTHY_SHARE * rate || nic.measured_gbit_s > rate)
+    }) {
+        sheet.warn(format!(
+            "RDMA reaches {} Gb/s in {}, but the rails are {rate}G in {source}",
+            trimmed(nic.measured_gbit_s, 1),
+            nic.source
+        ));
     }
 }
 

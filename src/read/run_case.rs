@@ -67,6 +67,11 @@ impl<'a> RunContext<'a> {
         draft.caveats.clone_from(&run.caveats);
         draft.sizes.extend(run.largest.filter(|&size| size <= MAX_SIZE));
         draft.has_run = true;
+        let is_amd = run.product.as_ref().is_some_and(|name| name.contains("AMD"));
+        draft.is_skewed_by_default = run.op == Op::AllToAllV
+            && run.library.is_none()
+            && facts.library != Some("rccl")
+            && !is_amd;
         let setting = &mut draft.setting;
         setting.keys.extend(run.data_type.as_ref().map(|name| ("dtype", quoted(name))));
         setting.keys.extend(run.operator.as_ref().map(|name| ("redop", quoted(name))));

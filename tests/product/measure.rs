@@ -48,6 +48,13 @@ fn what_is_missing_or_wrong_is_said() {
         (format!("nccl {SITE} --dry-run --hosts=-oProxyCommand,b"), "not the name of a host"),
         (format!("nccl {SITE} --dry-run --hosts a"), "needs 2 nodes"),
         (format!("nccl {SITE} --dry-run --set library.name=textbook"), "none of the cases"),
+        (format!("nccl {SITE} --dry-run --set case.dtype=int16"), "NCCL has no int16"),
+        (format!("nccl {SITE} --dry-run --launcher kubernetes"), "--container"),
+        (
+            format!("nccl {SITE} --dry-run --container x --runtime pyxis --launcher mpirun"),
+            "needs --launcher srun",
+        ),
+        (format!("fleet {SITE}"), "--hosts"),
         ("reduction -e 1G".into(), "limit of 100 MiB"),
         (
             "rdma --rails none -b 0".into(),
@@ -89,13 +96,13 @@ fn a_folder_resumes_is_imported_and_shows_damage() {
     assert!(
         text(&railcast(&format!("import {at}")).stderr).contains("changed since it was measured")
     );
-    write(folder.path().join("railcast-measurements.json"), r#"{"format": 2}"#).unwrap();
-    assert!(text(&railcast(&format!("measure host -o {at}")).stderr).contains("its format is 2"));
+    write(folder.path().join("railcast-measurements.json"), r#"{"format": 3}"#).unwrap();
+    assert!(text(&railcast(&format!("measure host -o {at}")).stderr).contains("its format is 3"));
 }
 
 /// The runs of a `measure` command whose `srun` and `nvidia-smi` only print a file.
 #[cfg(unix)]
-fn runs_printing(file: &str, arguments: &str, folder: &tempfile::TempDir) -> serde_json::Value {
+pub fn runs_printing(file: &str, arguments: &str, folder: &tempfile::TempDir) -> serde_json::Value {
     let stand_ins = std::path::absolute("tests/product/measure-stand-in").unwrap();
     let output = std::process::Command::new(env!("CARGO_BIN_EXE_railcast"))
         .args(format!("measure {arguments} --json -o").split_whitespace())

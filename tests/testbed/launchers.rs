@@ -92,7 +92,7 @@ fn a_sweep_with_a_killed_task_resumes_to_the_bytes_of_a_local_run() {
     let bench = bench_with(&["work"], "");
     let sweep = "railcast sweep site.toml --set case.nodes=4 --set case.size=512M --set fabric.placement=spread --set fabric.routing=ecmp --engine packet --vary seed=0..7 --json";
     let on_slurm =
-        format!("{sweep} --slurm shards --shards 4 --sbatch=--exclude=n[3-4] --sbatch=--exclusive");
+        format!("{sweep} --slurm shards --shards 4 --sbatch=--exclude=n[3-8] --sbatch=--exclusive");
     let kill = "until job=$(squeue --noheader --states=RUNNING --format=%i | grep _3); do sleep 0.05; done; scancel --signal=KILL --batch $job; scancel $job";
     let killed = bench.run(&format!("timeout 100 sh -c '{kill}' & {on_slurm}"));
     assert!(
@@ -108,4 +108,104 @@ fn a_sweep_with_a_killed_task_resumes_to_the_bytes_of_a_local_run() {
             && resumed.stdout == bench.run("railcast sweep shards --json").stdout
     );
     assert_eq!(bench.run(&format!("{on_slurm} --seed 1")).status.code(), Some(2));
+}
+
+const FLEET: &str = "railcast measure fleet --hosts n[1-8] --launcher srun --tests $STAND_INS --size 256M --repeats 2 --timeout 4s -o fleet --json";
+
+#[test]
+fn one_command_finds_a_slow_node_and_a_hanging_one_and_resumes_after_an_interrupt() {
+    let bench = Bench::new();
+    let planted = "export PATH=$STAND_INS:$PATH STAND_IN_SLOW=n3 STAND_IN_HANGS=n6 NCCL_MARK=fleet";
+    // As a terminal does, it signals the whole group. That is while a run hangs.
+    let interrupt = "timeout 60 sh -c 'until ls fleet/suite/nccl/*.log && pgrep -f stand-in-hangin[g]-fleet; do sleep 0.05; done' >/dev/null 2>&1; kill -INT -- -$!; wait $!";
+    let first = bench.run(&format!("{planted}; set -m; {FLEET} & {interrupt}"));
+    assert!(!first.status.success() && first.stdout.is_empty(), "{}", errors(&first));
+    let output = bench.run(&format!("{planted}; {FLEET} --skip-preflight"));
+    let accepted = json(&output);
+    assert_eq!(
+        column(&accepted, "hosts", "status"),
+        ["pass", "pass", "fail", "pass", "pass", "fail", "pass", "pass"],
+        "{}\n{:#}",
+        errors(&output),
+        accepted["hosts"]
+    );
+    assert!(accepted["hosts"][5]["cause"] == "hang" && output.status.code() == Some(1));
+    assert!(
+        errors(&output)
+            .lines()
+            .any(|line| line.contains("made now") && !line.ends_with(" 0 before"))
+            && !is_running("stand-in-hanging-fleet"),
+        "{}",
+        errors(&output)
+    );
+    assert!(bench.read(&"fleet/acceptance.html".into()).contains("n[3,6]"));
+    let again = bench.run(&format!("{planted}; {FLEET} --skip-preflight"));
+    assert!(
+        again.stdout == output.stdout && !errors(&again).contains("running"),
+        "{}",
+        errors(&again)
+    );
+    let others = bench.run(&format!("{planted}; {} --skip-preflight", FLEET.replace("1-8", "1-4")));
+    assert!(errors(&others).contains("begun with other hosts"), "{}", errors(&others));
+}
+
+#[test]
+fn the_preflight_says_what_to_fix_and_writes_nothing() {
+    let bench = Bench::new();
+    for (before, (old, new), words) in [
+        ("", ("$STAND_INS", "nowhere"), "n[1-8]: nowhere/all_reduce_perf is not there"),
+        ("STAND_IN_LACKS_GPU=n2", ("", ""), "n2: nvidia-smi sees 1 GPUs where others have 2"),
+        ("", ("n[1-8]", "n[7-9]"), "n9: nothing can be started on it"),
+        ("NCCL_STAND_IN=hang", ("", ""), "NCCL_SOCKET_IFNAME"),
+        ("", ("n[1-8] --launcher srun", "localhost --launcher mpirun"), "--allow-run-as-root"),
+        ("", ("--json", "--container nccl.sqsh"), "this Slurm has no pyxis"),
+    ] {
+        let output =
+            bench.run(&format!("PATH=$STAND_INS:$PATH {before} {}", FLEET.replacen(old, new, 1)));
+        assert!(
+            output.status.code() == Some(3) && errors(&output).contains(words),
+            "{words}: {}",
+            errors(&output)
+        );
+    }
+    assert!(bench.run(&format!("{FLEET} --preflight")).status.success());
+    assert_eq!(bench.0.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_program_that_only_the_nodes_have_is_found_there() {
+    let bench = bench_with(&["work"], "");
+    let line = "railcast measure nccl site.toml --set case.op=alltoall --repeats 1 --launcher srun --hosts n1 --json -- --export=ALL,PATH=$STAND_INS:$PATH";
+    let run = &json(&bench.run(line))["runs"][0];
+    assert!(
+        run["status"] == "ok" && bench.read(&run["file"]).contains("alltoall_perf_mpi"),
+        "{run}"
+    );
+}
+
+#[test]
+fn the_log_of_an_mpijobs_launcher_is_imported_with_its_nodes_and_settings() {
+    let bench = bench_with(&["work"], "");
+    let written = bench.run("railcast measure nccl site.toml --launcher kubernetes --container nccl-tests --tests $STAND_INS --hosts gpu-7 --repeats 1 -- --oversubscribe");
+    assert!(String::from_utf8_lossy(&written.stdout).contains("kubectl logs job/all-reduce-1x2-"));
+    let manifest = json(&bench.run("cat measurements/mpijobs/*.json"));
+    let command = &manifest["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"]
+        [0]["command"];
+    let words = Vec::from_iter(
+        command.as_array().unwrap().iter().map(|word| word.as_str().unwrap().replace("$$", "$")),
+    );
+    assert!(
+        bench
+            .run(&format!("{} > measurements/mpijobs/run.log", shell_words::join(words)))
+            .status
+            .success()
+    );
+    let imported = bench.run("railcast import measurements");
+    let scenario = String::from_utf8_lossy(&imported.stdout);
+    for piece in ["hosts = [\"gpu-7\"]", "$(touch owned)", "[1073741824, 26843.55]"] {
+        assert!(scenario.contains(piece), "{piece}: {scenario}");
+    }
+    assert!(
+        !errors(&imported).contains("not recognised") && !bench.0.path().join("owned").exists()
+    );
 }

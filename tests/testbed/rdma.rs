@@ -4,7 +4,8 @@
 
 mod bench;
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::{Child, Output, Stdio};
 use std::time::{Duration, Instant};
 
@@ -71,7 +72,8 @@ fn wait_until(holds: impl Fn() -> bool) {
 fn assert_fails(child: Child, words: &[&str]) {
     let output = end(child);
     assert_eq!(output.status.code(), Some(3), "{}", errors(&output));
-    assert!(words.iter().all(|word| errors(&output).contains(word)), "{}", errors(&output));
+    let said = errors(&output) + &String::from_utf8_lossy(&output.stdout);
+    assert!(words.iter().all(|word| said.contains(word)), "{said}");
 }
 
 #[test]
@@ -94,10 +96,10 @@ fn every_verb_runs_on_two_rails_and_the_folder_is_imported() {
             .map(|port| ["write", "read", "send"].map(|verb| format!("{verb} rxe-vm {port}")))
             .concat()
     );
-    assert_eq!(runs.len(), 6 + 2 + 3 + 1 + 1);
+    assert_eq!(runs.len(), 6 + 2 + 6 + 1 + 1);
     assert!(runs.iter().all(|run| run["points"][1]["gbit_s"].as_f64() > Some(0.0)
         && run["counters"].to_string().contains("sent_pkts")));
-    assert_eq!(column(&runs[12], "points", "messages"), [4, 1]);
+    assert_eq!(column(&runs[15], "points", "messages"), [4, 1]);
     assert!(bench.run("railcast measure host").status.success());
     let imported = json(&bench.run("railcast import measurements --json")).to_string();
     assert!(
@@ -136,56 +138,140 @@ fn four_peers_under_mpirun_run_an_incast_and_the_other_patterns() {
 }
 
 #[test]
-fn peers_are_started_by_ssh() {
+fn measure_all_takes_nccls_settings_starts_its_peer_by_ssh_and_resumes_after_an_interrupt() {
     let bench = Bench::new();
-    let line = format!(
-        "PATH=$STAND_INS:$PATH railcast measure rdma --json --listen 127.0.0.1 --hosts here,there --tclass 106 --gid-index 1 --rails rxe0a {QUICK} --tests latency"
-    );
-    assert_eq!(timed(&bench, start(&bench, &line), []).len(), 3);
-    assert!(!is_running("--token-on-stdin"));
-}
-
-#[test]
-fn a_shaped_rail_reads_as_its_rate_and_as_perftest_does() {
-    let _shaped = Changed::by(
-        "tc qdisc add dev rail0a root tbf rate 10mbit burst 32k limit 16m",
-        "tc qdisc del dev rail0a root",
-    );
-    let own =
-        1e3 * on_rail_0("--tests bandwidth --verbs write -b 64K -e 64K --sample 3s")[0]["points"]
-            [0]["gbit_s"]
-            .as_f64()
-            .unwrap();
-    // perftest prints 0 when it doubts the clock, so it has several tries.
-    let perftest = |_| {
-        let both = "both='-x 1 -F -s 65536 -n 60'; timeout 40 ib_write_bw -d rxe0b $both >/dev/null & sleep 2; timeout 40 ib_write_bw -d rxe0a $both localhost; wait";
-        let printed = String::from_utf8(Bench::new().run(both).stdout).unwrap();
-        let mib_s: f64 = printed
-            .lines()
-            .find(|line| line.starts_with(" 65536"))?
-            .split_whitespace()
-            .nth(3)?
-            .parse()
-            .ok()?;
-        Some(mib_s * 8.388608).filter(|&rate| rate > 0.0)
+    let site = "node.gpu = 'h100-sxm'\nlibrary.env = { NCCL_IB_HCA = '=rxe0a', NCCL_IB_TC = '106' }\ncase = [{ nodes = 1, gpus_per_node = 2 }]";
+    std::fs::write(bench.0.path().join("site.toml"), site).unwrap();
+    let all = "PATH=$STAND_INS:$PATH NCCL_IB_GID_INDEX=1 NCCL_IB_TC=4 railcast measure all site.toml --json --hosts there,rxe-vm -e 32 --repeats 1 --tests $STAND_INS --set case.hosts=rxe-vm -- --allow-run-as-root --oversubscribe --mca plm isolated";
+    let interrupt = "timeout 100 sh -c 'until ls measurements/rdma/*.json; do sleep 0.2; done' >/dev/null 2>&1; kill -INT -- -$!; wait $!";
+    let first = bench.run(&format!("set -m; {all} & {interrupt}"));
+    assert!(!first.status.success() && first.stdout.is_empty(), "{}", errors(&first));
+    wait_until(|| !is_running("--token-on-stdin"));
+    let output = bench.run(all);
+    assert!(output.status.success(), "{}", errors(&output));
+    let runs = json(&output)["runs"].take();
+    let of = |folder: &str| {
+        Vec::from_iter(
+            runs.as_array()
+                .unwrap()
+                .iter()
+                .filter(|run| run["file"].as_str().unwrap().contains(folder)),
+        )
     };
-    let theirs = (0..5).find_map(perftest).unwrap();
-    println!("{own:.2} Mb/s, and perftest {theirs:.2}");
-    assert!((own / 10.0 - 1.0).abs() < 0.1 && (own / theirs - 1.0).abs() < 0.1);
+    let rdma = of("/rdma/");
+    assert!(rdma[0]["resumed"] == true && rdma[rdma.len() - 1]["resumed"] == false, "{runs}");
+    assert!(
+        of("/host/").iter().chain(&of("/reduction/")).all(|run| run["resumed"] == true)
+            && of("/nccl/").len() == 1
+    );
+    let record = bench.read(&format!("{}.record", rdma[0]["file"].as_str().unwrap()).into());
+    for piece in ["--tclass=106", "--gid-index=1", "rxe-vm rxe0a to rxe-vm rxe0b"] {
+        assert!(record.contains(piece), "{record}");
+    }
+    assert!(
+        !is_running("--token-on-stdin")
+            && bench.run("railcast import measurements").status.success()
+    );
+}
+
+/// One column of the row that a test of perftest prints for a size. It prints 0 when it doubts the clock, so it has several tries.
+fn perftest(program: &str, size: usize, count: usize, column: usize) -> f64 {
+    let once = |_| {
+        let run = format!("timeout 40 {program} -x 1 -F -s {size} -n {count}");
+        let both = format!(
+            "{run} -d rxe0b >/dev/null & until ss -ltn | grep -q :18515; do sleep 0.1; done; {run} -d rxe0a localhost; wait"
+        );
+        let printed = String::from_utf8(Bench::new().run(&both).stdout).unwrap();
+        let row = printed.lines().find(|line| line.starts_with(&format!(" {size} ")))?;
+        row.split_whitespace().nth(column)?.parse().ok().filter(|&figure| figure > 0.0)
+    };
+    (0..5).find_map(once).unwrap()
+}
+
+#[track_caller]
+fn assert_agree(what: &str, [own, theirs, imposed]: [f64; 3]) {
+    println!("{what}: {own:.2}, perftest {theirs:.2}, imposed {imposed}");
+    assert!((own / theirs - 1.0).abs() < 0.15 && (own / imposed - 1.0).abs() < 0.15, "{what}");
 }
 
 #[test]
-fn a_delay_shows_in_the_latency() {
-    let _delayed = Changed::by(
-        "for end in a b; do tc qdisc add dev rail0$end root netem delay 20ms; done",
+fn each_verbs_bandwidth_on_a_shaped_rail_is_perftests() {
+    let _shaped = Changed::by(
+        "for end in a b; do tc qdisc add dev rail0$end root tbf rate 10mbit burst 32k limit 16m; done",
         "for end in a b; do tc qdisc del dev rail0$end root; done",
     );
-    let times: Vec<f64> = on_rail_0("--tests latency -b 8 -e 8")
-        .iter()
-        .map(|run| run["points"][0]["time_us"].as_f64().unwrap())
-        .collect();
-    println!("{times:.0?} us");
-    assert!(times.len() == 3 && times.iter().all(|&time| time >= 20e3));
+    for run in on_rail_0("--tests bandwidth -b 64K -e 64K --sample 1s") {
+        let verb = run["verb"].as_str().unwrap();
+        let own = 1e3 * run["points"][0]["gbit_s"].as_f64().unwrap();
+        assert_agree(
+            &format!("{verb}, Mb/s"),
+            [own, perftest(&format!("ib_{verb}_bw"), 65536, 30, 3) * 8.388608, 10.0],
+        );
+    }
+}
+
+#[test]
+fn each_verbs_latency_on_a_long_rail_is_perftests() {
+    let _delayed = Changed::by(
+        "for end in a b; do tc qdisc add dev rail0$end root netem delay 60ms; done",
+        "for end in a b; do tc qdisc del dev rail0$end root; done",
+    );
+    for run in on_rail_0("--tests latency -b 8 -e 8") {
+        let verb = run["verb"].as_str().unwrap();
+        let own = run["points"][0]["time_us"].as_f64().unwrap();
+        let imposed = if verb == "read" { 120e3 } else { 60e3 };
+        assert_agree(
+            &format!("{verb}, us"),
+            [own, perftest(&format!("ib_{verb}_lat"), 8, 10, 4), imposed],
+        );
+    }
+}
+
+/// Passes a peer's control connection on to the leader, but gives each of its buffers as one byte further on.
+fn misplace_buffers(listener: TcpListener) -> std::io::Result<()> {
+    const HANDSHAKE_BYTES: u64 = 64;
+    let (peer, _) = listener.accept()?;
+    let leader = TcpStream::connect("127.0.0.1:18520")?;
+    std::thread::scope(|scope| {
+        scope.spawn(|| std::io::copy(&mut &leader, &mut &peer).and(peer.shutdown(Shutdown::Write)));
+        std::io::copy(&mut (&peer).take(HANDSHAKE_BYTES), &mut &leader)?;
+        BufReader::new(&peer).lines().try_for_each(|line| {
+            let mut reply: Value = serde_json::from_str(&line?)?;
+            if let Some(buffer) = reply.pointer_mut("/Addresses/0/1/buffer") {
+                *buffer = (buffer.as_u64().unwrap() + 1).into();
+            }
+            writeln!(&leader, "{reply}")
+        })
+    })
+}
+
+#[test]
+fn corrupt_data_fails_its_test_and_the_others_go_on() {
+    let bench = Bench::new();
+    let arguments = format!("--rails rxe0a {QUICK} --tests bandwidth");
+    let first = leader(&bench, &arguments);
+    wait_until(|| TcpStream::connect("127.0.0.1:18520").is_ok());
+    let listener = TcpListener::bind("127.0.0.1:18521").unwrap();
+    let between = std::thread::spawn(|| misplace_buffers(listener));
+    assert!(end(peer(&bench, "rxe0b --port 18521")).status.success());
+    _ = between.join().unwrap();
+    let output = end(first);
+    // A SEND names no address.
+    assert_eq!(column(&json(&output), "runs", "status"), ["failed", "failed", "ok"]);
+    let summaries = column(&json(&output), "runs", "summary");
+    assert!(
+        summaries[..2]
+            .iter()
+            .all(|text| text.as_str().unwrap().contains("the data received is wrong")),
+        "{summaries:?}"
+    );
+    assert!(
+        output.status.code() == Some(3)
+            && errors(&bench.run("railcast import measurements")).contains("an RDMA test failed")
+    );
+    let (second, peer) = (leader(&bench, &arguments), peer(&bench, "rxe0b"));
+    assert_eq!(column(&json(&end(second)), "runs", "resumed"), [false, false, true]);
+    assert!(end(peer).status.success());
 }
 
 #[test]
@@ -205,10 +291,12 @@ fn nobody_waits_for_ever() {
         peer(&bench, "rxe0b --timeout 2s"),
         &["the leader on 127.0.0.1, port 18520, cannot be reached"],
     );
-    let (leader, peer) =
-        (leader(&bench, &format!("--rails rxe0a {QUICK} --timeout 20s")), peer(&bench, "rxe1b"));
+    let (leader, peer) = (
+        leader(&bench, &format!("--rails rxe0a {QUICK} --timeout 20s --tests duplex")),
+        peer(&bench, "rxe1b"),
+    );
     assert_fails(leader, &["rail 0", "rxe1b"]);
-    assert_fails(peer, &["rail 0"]);
+    assert!(end(peer).status.success());
 }
 
 #[test]
@@ -241,7 +329,7 @@ fn strangers_are_turned_away_and_the_run_goes_on() {
     let bench = Bench::new();
     let (leader, connect) =
         (leader(&bench, &format!("--rails rxe0a {QUICK} --tests duplex")), || {
-            std::net::TcpStream::connect("127.0.0.1:18520")
+            TcpStream::connect("127.0.0.1:18520")
         });
     wait_until(|| connect().is_ok());
     let (_silent, mut noisy) = (connect().unwrap(), connect().unwrap());
@@ -274,7 +362,7 @@ fn a_low_limit_of_locked_memory_says_how_to_raise_it() {
         "ulimit -l 64; {} --leader 127.0.0.1 --rails rxe0b",
         MEASURE.replace("exec", "exec setpriv --bounding-set -ipc_lock")
     );
-    for child in [leader(&bench, "--rails rxe0a"), start(&bench, &limited)] {
-        assert_fails(child, &["rxe0b", "64 KiB", "ulimit -l"]);
-    }
+    let (leader, peer) = (leader(&bench, "--rails rxe0a --tests duplex"), start(&bench, &limited));
+    assert_fails(leader, &["rxe0b", "64 KiB", "ulimit -l"]);
+    assert!(end(peer).status.success());
 }

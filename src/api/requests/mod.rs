@@ -4,6 +4,7 @@
 
 mod answer;
 mod command;
+mod fleet;
 mod guard;
 mod question;
 
@@ -12,7 +13,8 @@ use std::sync::Arc;
 
 pub use super::files::Source;
 pub use crate::measure::{
-    Launcher, MAX_REPEATS, Measure, NcclOptions, ReductionOptions, defaults, duration,
+    FleetOptions, Launcher, MAX_REPEATS, Measure, NcclOptions, ReductionOptions, Runtime, defaults,
+    duration,
 };
 pub use answer::Answer;
 pub use command::repeatable_command;
@@ -257,13 +259,14 @@ impl Request {
         folder: PathBuf,
         options: &Options,
     ) -> Result<Answer> {
-        let read = |path: &Path| {
-            let scenario = match text {
-                Some(text) => Scenario::read(&path.display().to_string(), text, options.clone()),
-                None => Scenario::from_file(path, options.clone()),
-            };
-            Ok(Arc::unwrap_or_clone(scenario?.checked))
+        let open = |path: &Path, options: Options| match text {
+            Some(text) => Scenario::read(&path.display().to_string(), text, options),
+            None => Scenario::from_file(path, options),
         };
+        if let Measure::Fleet(fleet) = what {
+            return self.measure_fleet(fleet, open, &folder, options);
+        }
+        let read = |path: &Path| Ok(Arc::unwrap_or_clone(open(path, options.clone())?.checked));
         let tell = |step: &str| (self.tell)(Notice::Step(step));
         let progress = Some(self.progress.as_ref());
         let measured =

@@ -3,6 +3,7 @@
 mod blame;
 mod causes;
 mod coverage;
+mod evidence;
 mod hosts;
 mod levels;
 mod parts;
@@ -25,6 +26,7 @@ use crate::base::error::{Error, Result};
 use crate::base::units::{compress_hosts, short_host};
 use crate::model::cause::CauseKind;
 use crate::model::cluster::Roster;
+use crate::read::LinkTests;
 use crate::sim::predict::Model;
 use blame::Blame;
 use coverage::HostCoverage;
@@ -125,7 +127,7 @@ pub struct Part {
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `shortfall`, `undecided`, `inconsistent`, `slow-sizes`, `two-levels`, `failures`, `unexplained`, `missing` or `coverage`.
+    /// `shortfall`, `undecided`, `inconsistent`, `slow-sizes`, `two-levels`, `failures`, `unexplained`, `missing`, `coverage`, `incast` or `slow-memory`.
     pub kind: String,
     /// In sentences.
     pub text: String,
@@ -180,7 +182,7 @@ pub fn no_runs() -> Error {
     )
 }
 
-pub fn accept(settled: &Settled, model: Model) -> Result<Acceptance> {
+pub fn accept(settled: &Settled, link_tests: &LinkTests, model: Model) -> Result<Acceptance> {
     let cases = settled.scenario.runnable_cases()?;
     let roster = &settled.roster;
     let (mut runs, tests) = runs::gather(&cases, settled);
@@ -196,8 +198,9 @@ pub fn accept(settled: &Settled, model: Model) -> Result<Acceptance> {
     let blame = Blame::of(&ledger);
     findings.extend(blame.findings(&ledger));
     let coverage = HostCoverage::of(&ledger, &settled.scenario);
-    let hosts = hosts::verdicts(&ledger, &blame, &coverage, settled, model);
+    let mut hosts = hosts::verdicts(&ledger, &blame, &coverage, settled, model);
     findings.extend(coverage.findings(&ledger, &hosts, &settled.scenario));
+    findings.extend(evidence::findings(link_tests, &mut hosts));
     let retest = retest::runs(&ledger, &blame, &coverage, &hosts, &settled.scenario.setup);
     let listed = |wanted: &[HostStatus]| {
         let names = slurm_names(roster)

@@ -1,102 +1,81 @@
-//! What plain RDMA tests say of the parameters of a NIC.
-
-use std::collections::BTreeMap;
+//! What plain RDMA tests say of the parameters of a NIC, and of the thread that drives it.
 
 use statrs::statistics::{Data, Median};
 
-use crate::base::error::excerpt;
 use crate::base::units::trimmed;
 use crate::model::scenario::Setup;
-use crate::read::Found;
+use crate::read::LinkTests;
 
-/// What perftest gets of a healthy link, once the packets' headers are allowed for.
-const HEALTHY_SHARE: f64 = 0.98;
 /// The switches on the longest path through two tiers.
 const DEFAULT_HOPS: f64 = 3.0;
-
-/// The results of perftest and of `measure rdma`.
-#[derive(Clone, Debug, Default)]
-pub struct LinkTests {
-    /// The best of each device, in Gb/s.
-    peaks: BTreeMap<Option<String>, f64>,
-    latencies_us: Vec<f64>,
-}
 
 /// How a measurement moves a parameter's prior.
 pub struct PriorShift {
     pub parameter: &'static str,
-    factor: f64,
-    added: f64,
+    change: Change,
+}
+
+enum Change {
+    Times(f64),
+    Plus(f64),
+    AtLeast(f64),
 }
 
 impl PriorShift {
     pub fn applied_to(&self, usual: f64) -> f64 {
-        usual * self.factor + self.added
+        match self.change {
+            Change::Times(factor) => usual * factor,
+            Change::Plus(added) => usual + added,
+            Change::AtLeast(least) => usual.max(least),
+        }
     }
 }
 
-impl LinkTests {
-    pub fn of(files: &[Found]) -> Self {
-        let mut tests = Self {
-            latencies_us: files
-                .iter()
-                .flat_map(|found| &found.rdma_latencies_us)
-                .copied()
-                .collect(),
-            ..Self::default()
-        };
-        for (gbit_s, device) in
-            files.iter().flat_map(|found| &found.rdma_peaks).filter(|peak| peak.0 > 0.0)
-        {
-            let best = tests.peaks.entry(device.clone()).or_default();
-            *best = best.max(*gbit_s);
-        }
-        tests
+/// `usual` gives a parameter's value before calibrating.
+pub fn shifts(
+    tests: &LinkTests,
+    setup: &Setup,
+    usual: impl Fn(&str) -> f64,
+    warnings: &mut Vec<String>,
+) -> Vec<PriorShift> {
+    let mut shifts = Vec::from_iter(of_rates(tests, setup, warnings));
+    let median = |values: &[f64]| {
+        (!values.is_empty() && setup.rails.count() > 0).then(|| Data::new(values.to_vec()).median())
+    };
+    if let Some(latency) = median(&tests.latencies_us) {
+        let tier = setup.fabric.tier(0);
+        let described = *setup.rails.link.nic_delay
+            + DEFAULT_HOPS * (tier.link_delay + tier.switch_delay).micros();
+        shifts.push(PriorShift {
+            parameter: "nic_latency",
+            change: Change::Plus((latency - described).max(0.0)),
+        });
     }
+    // NCCL's proxy thread does at least what the test's does for each message, so only a slow one tells anything.
+    if let Some(time) = median(&tests.post_times_us).filter(|&time| time > usual("proxy_post")) {
+        shifts.push(PriorShift { parameter: "proxy_post", change: Change::AtLeast(time) });
+    }
+    shifts
+}
 
-    /// Each tested rail's share of what a healthy one gives, with its name.
-    pub fn shares(&self, setup: &Setup) -> Vec<(f64, String)> {
-        let rails = &setup.rails;
-        let mtu = setup.fabric.mtu.as_f64();
-        let healthy = HEALTHY_SHARE * mtu / (mtu + setup.fabric.transport.header.as_f64());
-        let nic = |device: &Option<String>| {
-            rails.nics.iter().find(|nic| Some(&nic.name) == device.as_ref())
-        };
-        let are_named = self.peaks.keys().any(|device| nic(device).is_some());
-        let share = |(device, gbit_s): (&Option<String>, &f64)| {
-            let rate = nic(device)
-                .map(|nic| nic.rate)
-                .or((!are_named && rails.count() > 0).then_some(rails.rate))?;
-            Some((
-                gbit_s / rate.gbit_s() / healthy,
-                device.as_deref().map_or("a NIC".into(), excerpt),
-            ))
-        };
-        self.peaks.iter().filter_map(share).collect()
+/// A library deals its data evenly over the rails, so the slowest sets the rate.
+fn of_rates(tests: &LinkTests, setup: &Setup, warnings: &mut Vec<String>) -> Option<PriorShift> {
+    let all = tests.shares(setup);
+    let unused = Vec::from_iter(all.iter().filter(|(_, nic)| nic.share.is_none()));
+    if let Some((rate, _)) = unused.first() {
+        let names = Vec::from_iter(unused.iter().map(|(_, nic)| nic.name.as_str())).join(", ");
+        let remedy =
+            if rate.is_on_gpu { "" } else { "; `measure rdma --gpus` tests the way to the GPUs" };
+        warnings.push(format!(
+            "the RDMA test of {names} says nothing of the NIC, because {} Gb/s is about what PCIe carries to {} memory{remedy}",
+            trimmed(rate.measured_gbit_s, 0),
+            if rate.is_on_gpu { "GPU" } else { "host" }
+        ));
     }
-
-    /// A library deals its data evenly over the rails, so the slowest sets the rate.
-    pub fn shifts(&self, setup: &Setup, warnings: &mut Vec<String>) -> Vec<PriorShift> {
-        let shares = self.shares(setup);
-        let mut shifts = Vec::new();
-        if let Some((least, name)) = shares.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
-            if shares.iter().any(|(share, _)| *share > 1.1 * least) {
-                warnings.push(format!("{name} gives {}% of a healthy NIC's rate, and others more; all are taken to be as slow", trimmed(100.0 * least, 0)));
-            }
-            shifts.push(PriorShift {
-                parameter: "nic_efficiency",
-                factor: least.min(1.0),
-                added: 0.0,
-            });
-        }
-        if !self.latencies_us.is_empty() && setup.rails.count() > 0 {
-            let described = *setup.rails.link.nic_delay
-                + DEFAULT_HOPS
-                    * (setup.fabric.tier(0).link_delay + setup.fabric.tier(0).switch_delay)
-                        .micros();
-            let added = (Data::new(self.latencies_us.clone()).median() - described).max(0.0);
-            shifts.push(PriorShift { parameter: "nic_latency", factor: 1.0, added });
-        }
-        shifts
+    let shares = || all.iter().filter_map(|(_, nic)| Some((nic.share?.min(1.0), &nic.name)));
+    let (least, name) = shares().min_by(|a, b| a.0.total_cmp(&b.0))?;
+    if shares().any(|(share, _)| share > 1.1 * least) {
+        warnings.push(format!("{name} gives {}% of a healthy NIC's rate, and others more; all are taken to be as slow", trimmed(100.0 * least, 0)));
     }
+    Some(PriorShift { parameter: "nic_efficiency", change: Change::Times(least) })
 }

@@ -13,7 +13,6 @@ use rayon::prelude::*;
 use statrs::statistics::{Data, Median};
 
 pub use findings::{Calibration, Estimate, NextRun, RunError};
-pub use links::LinkTests;
 
 use crate::ask::accuracy;
 use crate::ask::baseline::Likeness;
@@ -25,6 +24,7 @@ use crate::model::ceiling::Ceiling;
 use crate::model::cluster::{Allocation, Cluster};
 use crate::model::profile::LARGE_SIZE;
 use crate::model::scenario::{Case, Scenario, Setup, Shortcuts, Statistic};
+use crate::read::LinkTests;
 use crate::sim::predict::{self, LoneCase, Model};
 
 /// Sites of one class differ by this part of the uncertainty of a parameter before any measurement.
@@ -55,7 +55,9 @@ struct Fitted<'a> {
 
 pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result<Calibration> {
     let mut warnings = Vec::new();
-    let shifts = tests.shifts(&scenario.setup, &mut warnings);
+    let usual =
+        |name: &str| model.profile.value(model.catalog, predict::classes(&scenario.setup), name);
+    let shifts = links::shifts(tests, &scenario.setup, usual, &mut warnings);
     // A fit times each run a hundred times. An alltoall already takes a shortcut where that is close.
     let quick = |case: &Case| {
         let is_pruned = predict::is_tried_by_sample(case) && !case.op.is_exchange();
@@ -66,7 +68,7 @@ pub fn calibrate(scenario: &Scenario, tests: &LinkTests, model: Model) -> Result
     };
     let cases = Vec::from_iter(usable_cases(scenario, &mut warnings).into_iter().map(quick));
     let mut problem = Problem::new(model.catalog, model.progress);
-    if cases.is_empty() && shifts.is_empty() {
+    if cases.is_empty() && shifts.is_empty() && tests.shares(&scenario.setup).is_empty() {
         let why: String = warnings.iter().take(5).map(|warning| format!("\n  {warning}")).collect();
         return Err(Error::bad_input(format!(
             "there is nothing to calibrate on; give nccl-tests or perftest logs, a `measure` folder, or cases with `measured_gbs`{why}"

@@ -19,12 +19,12 @@ pub use rank::{log_density, log_sum};
 pub use suspects::suspects_in_node;
 
 use crate::ask::baseline::{Expected, Likeness, Rule};
-use crate::ask::calibrate::LinkTests;
 use crate::ask::check::{MeasuredVerdict, Settled};
 use crate::base::error::{Error, Result};
 use crate::model::cause::CauseKind;
 use crate::model::scenario::{Case, Scenario};
 use crate::read::Clue;
+use crate::read::LinkTests;
 use crate::sim::predict::{self, Evidence, Model, Trial};
 use rank::CauseSearch;
 
@@ -334,7 +334,8 @@ fn all_clues(scenario: &Scenario, clues: &[Clue], tests: &LinkTests) -> Vec<Clue
         log: None,
         text: "the scenario lists this fault".into(),
     }));
-    let shares = tests.shares(&scenario.setup);
+    let shares = tests.shares(&scenario.setup).into_iter();
+    let shares = Vec::from_iter(shares.filter_map(|(_, nic)| Some((nic.share?, nic.name))));
     for (share, name) in &shares {
         let text = format!("RDMA on {name} gives {:.0}% of a healthy rate", 100.0 * share);
         // One good rail clears no other.

@@ -1,12 +1,18 @@
 //! The result of one RDMA test, as it is stored.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::{RdmaTest, Verb};
+use crate::base::error::Result;
 use crate::base::units::{Bytes, trimmed};
-use crate::read::{Found, is_trouble};
+use crate::measure::folder::trouble;
+use crate::read::{Found, Incast, RdmaPeak, is_trouble};
+
+/// Up to this size a message takes the CPU longer than it takes any NIC.
+const SMALL_MESSAGE: u64 = 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Timed {
@@ -29,13 +35,28 @@ pub struct TimedSize {
     pub messages: u64,
     /// Of streams, what all flows carry together.
     pub gbit_s: Option<f64>,
-    /// Of rounds, the median one; for latency, half of it.
+    /// Of rounds, the median one; for the latency of a WRITE or a SEND, half of it, as in perftest.
     pub time_us: Option<f64>,
     /// Of streams, each flow's time in each sample. Of rounds, each round's time.
     pub samples_us: Vec<Vec<f64>>,
 }
 
 impl Timed {
+    /// `format` is that of its record.
+    pub fn read(path: &Path, format: u32) -> Result<Self> {
+        let bytes = std::fs::read(path).map_err(|error| trouble(path, error))?;
+        let mut timed: Self =
+            serde_json::from_slice(&bytes).map_err(|error| trouble(path, error))?;
+        if format == 1 && (timed.test, timed.verb) == (RdmaTest::Latency, Verb::Read) {
+            timed
+                .points
+                .iter_mut()
+                .flat_map(|point| &mut point.time_us)
+                .for_each(|time| *time *= 2.0);
+        }
+        Ok(timed)
+    }
+
     fn peak(&self) -> Option<(f64, u64)> {
         self.points
             .iter()
@@ -55,10 +76,30 @@ impl Timed {
 
     pub fn add_to(&self, found: &mut Found) {
         found.say(format!("RDMA {:?} by {:?}: {}", self.test, self.verb, self.in_words()));
-        let is_of_a_rail = self.test == RdmaTest::Bandwidth && self.verb == Verb::Write;
-        let port = self.flows.first().and_then(|ends| ends[0].rsplit(' ').next()).map(String::from);
+        let is_of_a_rail = matches!(self.test, RdmaTest::Bandwidth | RdmaTest::QueuePairs)
+            && self.verb == Verb::Write;
+        let end = |end: usize| self.flows.first().and_then(|ends| ends[end].rsplit_once(' '));
         let largest = Bytes(self.points.last().map_or(0, |point| point.size_bytes));
-        found.add_rdma_peak(self.peak().filter(|_| is_of_a_rail).map(|peak| peak.0), largest, port);
+        let peak = RdmaPeak {
+            gbit_s: self.peak().filter(|_| is_of_a_rail).map_or(0.0, |peak| peak.0),
+            device: end(0).map(|(_, port)| port.into()),
+            has_many_queue_pairs: self.queue_pairs > 1,
+            is_on_gpu: self.memory == "gpu",
+        };
+        found.add_rdma_peak(peak, largest);
+        if self.test == RdmaTest::StartUp {
+            let small = self.points.iter().filter(|point| point.size_bytes <= SMALL_MESSAGE);
+            let times =
+                small.filter_map(|point| Some(8.0 * point.size_bytes as f64 / point.gbit_s? / 1e3));
+            found.post_time_us = times.filter(|time| time.is_normal()).reduce(f64::min);
+        } else if self.test == RdmaTest::Incast && largest >= Bytes::kib(16) {
+            found.incast = self.peak().zip(end(1)).map(|((gbit_s, _), (host, device))| Incast {
+                senders: self.flows.len(),
+                host: host.into(),
+                device: device.into(),
+                gbit_s,
+            });
+        }
         if self.test == RdmaTest::Latency
             && self.verb != Verb::Read
             && let Some(&TimedSize { time_us: Some(time_us), size_bytes, .. }) = self.points.first()
@@ -92,7 +133,7 @@ mod tests {
             });
             let mut found = Found::default();
             serde_json::from_value::<Timed>(timed).unwrap().add_to(&mut found);
-            found.rdma_peaks[0].0
+            found.rdma_peaks[0].gbit_s
         };
         assert_eq!([512, 65536].map(rate), [0.0, 30.0]);
     }

@@ -11,6 +11,7 @@ const MAX_ROWS: usize = 1 << 40;
 /// One list for all the ranks stands for a matrix, which takes memory.
 const MAX_MATRIX_RANKS: usize = 8192;
 pub const SKEW_VARIABLE: &str = "NCCL_TESTS_ALLTOALLV_SPREAD";
+pub const MATRIX_VARIABLE: &str = "NCCL_TESTS_ALLTOALLV_MATRIX_FILE";
 
 /// How a case is divided, and its size if a matrix gives that.
 pub(super) fn read(
@@ -46,6 +47,14 @@ pub(super) fn read(
             Ok((division, Some(size)))
         };
     }
+    if let Some(set) =
+        library.env.get(MATRIX_VARIABLE).filter(|_| op == Op::AllToAllV && given.is_empty())
+    {
+        return Err(Error::bad_input(format!(
+            "its messages are in the file that {MATRIX_VARIABLE} names; give them as `matrix`"
+        ))
+        .at(&set.origin));
+    }
     let variable =
         library.env.get(SKEW_VARIABLE).filter(|_| op == Op::AllToAllV && given.is_empty());
     if let Some((text, origin)) = skew
@@ -55,7 +64,7 @@ pub(super) fn read(
     {
         let skew = text.parse().ok().filter(|skew| (0.0..=1.0).contains(skew));
         let skew = skew.ok_or_else(|| Error::bad_input("a skew must be from 0 to 1").at(origin))?;
-        return Ok((Division::Skew(skew), None));
+        return Ok((if skew == 0.0 { Division::Even } else { Division::Skew(skew) }, None));
     }
     Ok((of_rows(section, is_gathering, ranks)?, None))
 }

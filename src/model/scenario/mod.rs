@@ -29,11 +29,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use case::{CUT_SHORT, Case, RawFlow, Shortcuts, Statistic};
+pub use division::{MATRIX_VARIABLE, SKEW_VARIABLE};
 pub use fabric::{CableSpec, EndSpec, FabricSpec, Placement, PortBuffer, Routing, Tier, Topology};
 pub use fault::{Amount, Fault, FaultKind, FaultTarget, Trouble};
 pub use field::{MAX_SIZE, parse_size};
 pub use launch::{Buffers, LaunchStyle};
-pub use library::{HcclEngine, LibraryKind, PlainCosts, Setting};
+pub use library::{HcclEngine, LibraryKind, LibrarySpec, PlainCosts, Setting};
 pub use node::{CpuKind, MAX_PER_NODE, NodeSpec};
 pub use overrides::{Keys, keys, overrides};
 pub use prices::{PartFigures, PriceList, read_prices};
@@ -58,8 +59,8 @@ use template::{Faults, Template, check_faulty_nodes, parse_overrides};
 pub const FORMAT: usize = 1;
 pub const MAX_GPUS: usize = 1 << 20;
 /// The settings of nccl-tests itself, which shape a case under any library.
-pub const BENCHMARK_VARIABLES: [&str; 3] =
-    [split::VARIABLES[0], split::VARIABLES[1], division::SKEW_VARIABLE];
+pub const BENCHMARK_VARIABLES: [&str; 4] =
+    [split::VARIABLES[0], split::VARIABLES[1], SKEW_VARIABLE, MATRIX_VARIABLE];
 /// The settings that switch off multi-node NVLink, and Data Direct.
 pub const HARDWARE_VARIABLES: [&str; 2] = ["NCCL_MNNVL_ENABLE", "NCCL_IB_DATA_DIRECT"];
 

@@ -18,8 +18,9 @@ pub struct AdapterReader {
     is_after_port: bool,
 }
 
-/// A device's first port goes by the device's name.
+/// A device's first port goes by the device's name. NCCL adds `_dma` to that for the same adapter's Data Direct path.
 pub fn port_name(device: &str, port: &str) -> String {
+    let device = device.trim_end_matches("_dma");
     if port == "1" { device.into() } else { format!("{device}:{port}") }
 }
 

@@ -87,7 +87,7 @@ fn adapter_in(line: &str) -> Option<String> {
         r"\bhca (\w+)|NET/IB ?: ?(\w+):\d+ Got|\b((?:mlx\d|bnxt_re|ionic)_?(?:bond_|ib)?\d+)\b"
     )
     .captures(line)?;
-    parts.iter().skip(1).flatten().next().map(|name| name.as_str().into())
+    parts.iter().skip(1).flatten().next().map(|name| super::adapters::port_name(name.as_str(), "1"))
 }
 
 impl ErrorReader {

@@ -22,6 +22,8 @@ const LAUNCHERS: [&str; 12] = [
     "env",
 ];
 const VISIBLE_DEVICES: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"];
+/// The nodes of a run in pods, as `measure` writes them into its command.
+pub const HOSTS_VARIABLE: &str = "RAILCAST_HOSTS";
 /// A longer command is something else, such as a file of JSON.
 const MAX_COMMAND: usize = 1 << 15;
 
@@ -64,7 +66,7 @@ pub fn is_setting(name: &str) -> bool {
 }
 
 fn is_kept(name: &str) -> bool {
-    is_setting(name) || VISIBLE_DEVICES.contains(&name)
+    is_setting(name) || VISIBLE_DEVICES.contains(&name) || name == HOSTS_VARIABLE
 }
 
 /// Takes the list of visible GPUs out of some variables.
@@ -265,6 +267,7 @@ impl LaunchReader {
         let mut env = self.exported_before(usize::MAX).0;
         env.extend(self.last_command.clone());
         take_visible_gpus(&mut env);
+        env.remove(HOSTS_VARIABLE);
         env
     }
 

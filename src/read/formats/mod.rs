@@ -20,7 +20,7 @@ mod xml;
 use super::found::{Found, LoggedRun};
 use crate::base::error::Result;
 
-pub use launch::is_setting;
+pub use launch::{HOSTS_VARIABLE, is_setting};
 pub use targets::{TableHints, read_sheets};
 pub use text::decode;
 

@@ -351,8 +351,7 @@ impl LogReader {
                 let listed = parts.get(2).or(parts.get(3)).map_or("", |listed| listed.as_str());
                 let ports = pattern!(r"([\w.-]+):(\d+)/")
                     .captures_iter(listed)
-                    // Data Direct lists a port a second time, by its path to the GPU.
-                    .map(|port| port_name(port[1].trim_end_matches("_dma"), &port[2]));
+                    .map(|port| port_name(&port[1], &port[2]));
                 let link = Some(if listed.contains("/RoCE") { "roce" } else { "ib" });
                 parts[1]
                     .parse()
@@ -365,10 +364,9 @@ impl LogReader {
             && let Some(parts) = pattern!(r"\[(\d+)\] name=(\S+) speed=(\d{1,7}) ").captures(text)
             && let Ok(index) = parts[1].parse()
         {
-            let device = self
-                .devices
-                .entry(index)
-                .or_insert_with(|| (parts[2].split('+').map(String::from).collect(), None, None));
+            let device = self.devices.entry(index).or_insert_with(|| {
+                (parts[2].split('+').map(|name| port_name(name, "1")).collect(), None, None)
+            });
             device.2 = number::<f64>(&parts[3])
                 .filter(|&speed| speed > 0.0)
                 .map(|speed| speed / 1e3 / device.0.len().max(1) as f64);

@@ -1,9 +1,10 @@
 //! perftest's tables, and its JSON, which has no quotes.
 
 use super::Reader;
-use super::text::{number, pair, pattern};
+use super::text::{number, number_after, pair, pattern};
 use crate::base::units::{Bytes, trimmed};
 use crate::read::found::Found;
+use crate::read::link_tests::RdmaPeak;
 
 /// perftest's `MB/sec` are MiB/s.
 const GBIT_PER_MIB: f64 = 8.0 * 1_048_576.0 / 1e9;
@@ -12,6 +13,8 @@ const GBIT_PER_MIB: f64 = 8.0 * 1_048_576.0 / 1e9;
 struct PerftestSweep {
     title: String,
     device: Option<String>,
+    queue_pairs: usize,
+    is_on_gpu: bool,
     /// Gb/s for each of its figures; none for a latency.
     unit: Option<f64>,
     rows: Vec<(Bytes, f64)>,
@@ -33,6 +36,12 @@ impl Reader for PerftestReader {
         } else if line.starts_with("Dual-port") {
             self.next.device =
                 pattern!(r"Device\s*:\s*(\S+)").captures(line).map(|parts| parts[1].into());
+        } else if line.starts_with("Number of qps") {
+            self.next.queue_pairs = number_after(line, ":").unwrap_or(1);
+        } else if line == "initializing CUDA"
+            || pattern!(r"^Use (ROCm|MUSA) memory *: ON").is_match(line)
+        {
+            self.next.is_on_gpu = true;
         } else if line.trim_start_matches('#').starts_with("bytes")
             && line.contains("iterations")
             && self.sweeps.len() < Found::MAX
@@ -42,6 +51,7 @@ impl Reader for PerftestReader {
                 .then(|| if line.contains("Gb/sec") { 1.0 } else { GBIT_PER_MIB });
             // A server and a client that print into one stream repeat the header before the first size comes again.
             self.sweeps.push(PerftestSweep { unit, ..self.next.clone() });
+            self.next.is_on_gpu = false;
             self.in_table = true;
         } else if line.starts_with("Completion with error") {
             found.warn("perftest failed part of the way; its table is used as far as it goes");
@@ -72,7 +82,7 @@ impl Reader for PerftestReader {
     }
 
     fn finish(&mut self, found: &mut Found) {
-        for PerftestSweep { title, device, unit, rows } in
+        for PerftestSweep { title, device, queue_pairs, is_on_gpu, unit, rows } in
             self.sweeps.drain(..).filter(|sweep| !sweep.rows.is_empty())
         {
             let peak = rows.iter().map(|row| row.1).fold(0.0, f64::max);
@@ -84,7 +94,11 @@ impl Reader for PerftestReader {
                 .say(format!("perftest {title}: {} rows, {figure}", rows.len()).replace(" :", ":"));
             let directions = if title.contains("Bidirectional") { 2.0 } else { 1.0 };
             let largest = rows.iter().map(|row| row.0).max().unwrap_or(rows[0].0);
-            found.add_rdma_peak(unit.map(|unit| peak * unit / directions), largest, device);
+            let gbit_s = unit.map_or(0.0, |unit| peak * unit / directions);
+            found.add_rdma_peak(
+                RdmaPeak { gbit_s, device, has_many_queue_pairs: queue_pairs > 1, is_on_gpu },
+                largest,
+            );
             if unit.is_none() && !title.contains("Read") {
                 found.add_rdma_latency(rows[0].1, rows[0].0);
             }

@@ -170,7 +170,7 @@ impl XmlSystem {
     }
 
     fn add_net(&mut self, tag: &BytesStart, found: &mut Found) {
-        let name = value(tag, "name");
+        let name = super::adapters::port_name(&value(tag, "name"), "1");
         let is_rdma =
             value(tag, "gdr") == "1" || RDMA_NAMES.iter().any(|start| name.starts_with(start));
         let adapter = found.adapter(&name);

@@ -11,7 +11,7 @@ use sha2::Sha256;
 
 use crate::base::error::{Error, Result};
 
-const GREETING: &[u8; 16] = b"railcast rdma 1\n";
+const GREETING: &[u8; 16] = b"railcast rdma 2\n";
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const LONGEST_MESSAGE: u64 = 64 << 20;
 pub const PAUSE: Duration = Duration::from_millis(50);

@@ -1,11 +1,11 @@
-//! GPU memory as a dmabuf, through CUDA's driver, which is loaded only when it is wanted.
+//! GPU memory, through CUDA's driver, which is loaded only when it is wanted.
 //!
 //! Untested: none of this has run on a GPU.
 
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::LazyLock;
 
 use libloading::Library;
@@ -13,6 +13,8 @@ use libloading::Library;
 /// A dmabuf covers whole pages, and the GPU's are this large.
 const PAGE: usize = 2 << 20;
 const AS_DMABUF: c_int = 1;
+/// CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE: by the GPU's PCIe link, and not by way of the CPU.
+const BY_PCIE: u64 = 1;
 
 static DRIVER: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     unsafe { Library::new("libcuda.so.1") }
@@ -36,22 +38,19 @@ macro_rules! call {
 pub struct GpuMemory {
     pub start: u64,
     context: *mut c_void,
-    dmabuf: Option<OwnedFd>,
+    size: usize,
 }
 
 impl GpuMemory {
     pub fn new(gpu: u8, size: usize) -> Result<Self, String> {
         let mut device = 0;
-        let mut file = -1;
         let size = size.next_multiple_of(PAGE);
-        let mut memory = Self { start: 0, context: std::ptr::null_mut(), dmabuf: None };
+        let mut memory = Self { start: 0, context: std::ptr::null_mut(), size };
         call!(cuInit(0 => u32))?;
         call!(cuDeviceGet(&mut device => *mut c_int, gpu.into() => c_int))?;
         call!(cuDevicePrimaryCtxRetain(&mut memory.context => *mut *mut c_void, device => c_int))?;
         memory.enter()?;
         call!(cuMemAlloc_v2(&mut memory.start => *mut u64, size => usize))?;
-        call!(cuMemGetHandleForAddressRange(&mut file => *mut c_int, memory.start => u64, size => usize, AS_DMABUF => c_int, 0 => u64))?;
-        memory.dmabuf = Some(unsafe { OwnedFd::from_raw_fd(file) });
         Ok(memory)
     }
 
@@ -59,8 +58,13 @@ impl GpuMemory {
         call!(cuCtxSetCurrent(self.context => *mut c_void))
     }
 
-    pub fn dmabuf(&self) -> c_int {
-        self.dmabuf.as_ref().expect("it was made whole").as_raw_fd()
+    /// Only the open kernel driver has these.
+    pub fn dmabuf(&self, is_for_data_direct: bool) -> Result<OwnedFd, String> {
+        let mut file = -1;
+        let flags = if is_for_data_direct { BY_PCIE } else { 0 };
+        self.enter()?;
+        call!(cuMemGetHandleForAddressRange(&mut file => *mut c_int, self.start => u64, self.size => usize, AS_DMABUF => c_int, flags => u64))?;
+        Ok(unsafe { OwnedFd::from_raw_fd(file) })
     }
 
     pub fn fill(&self, data: &[u8]) -> Result<(), String> {

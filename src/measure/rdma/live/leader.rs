@@ -1,5 +1,6 @@
 //! The leader: gathers its peers, takes them through each plan, and stores the result.
 
+use std::io::Write;
 use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
@@ -10,11 +11,12 @@ use statrs::statistics::{Data, Median};
 use super::control::{ControlConnection, PAUSE};
 use super::messages::{Order, Peer, Reply, TimedSample};
 use super::plan::{self, TestPlan};
-use crate::base::error::{Error, Result, excerpt};
-use crate::measure::folder::{RunSubject, trouble};
+use crate::base::error::{Error, Result, excerpt, printable};
+use crate::measure::folder::{RunSubject, Status, trouble};
+use crate::measure::rdma::settings::Class;
 use crate::measure::rdma::timed::TimedSize;
-use crate::measure::rdma::{RdmaOptions, RdmaTest, Timed};
-use crate::measure::{Session, Tell};
+use crate::measure::rdma::{RdmaOptions, RdmaTest, Timed, summed_up};
+use crate::measure::{Session, Taken, Tell};
 
 const SAMPLES: usize = 3;
 const MAX_ROUNDS: u64 = 1000;
@@ -23,6 +25,16 @@ const MAX_MESSAGES: u64 = 1 << 22;
 const MAX_CALLERS: usize = 256;
 /// Peers time out first, because they know more of why.
 const SLACK: Duration = Duration::from_secs(5);
+
+/// Why a test has no result.
+enum Setback {
+    /// It failed, and the others can go on.
+    Test(String),
+    /// A peer has gone or is silent.
+    Run(Error),
+}
+
+type Outcome<T> = std::result::Result<T, Setback>;
 
 pub struct PeerGroup {
     lines: Vec<ControlConnection>,
@@ -103,21 +115,24 @@ impl PeerGroup {
     }
 
     /// Gives each peer its order, and waits for all their replies.
-    fn ask(&self, plan: &TestPlan, order: impl Fn(usize) -> Order) -> Result<Vec<Reply>> {
-        let blame = |rank: usize, what: &str| {
+    fn ask(&self, plan: &TestPlan, order: impl Fn(usize) -> Order) -> Outcome<Vec<Reply>> {
+        let peer = |rank: usize| {
             let mut rails: Vec<&str> =
                 plan.flows.iter().map(|flow| self.peers[rank].rails[flow.rail].as_str()).collect();
             rails.dedup();
-            Error::failed(format!(
-                "in {}, peer {rank} ({} {}) {what}; finished tests are kept, and a second start resumes, without a rail if --rails leaves it out",
-                plan.name,
-                excerpt(&self.peers[rank].host),
-                rails.join(",")
-            ))
+            format!("peer {rank} ({} {})", excerpt(&self.peers[rank].host), rails.join(","))
         };
+        let lost = |rank: usize, what: &str| {
+            Setback::Run(Error::failed(format!(
+                "in {}, {} {what}; finished tests are kept, and a second start resumes",
+                plan.name,
+                peer(rank)
+            )))
+        };
+        let is_abandoning = matches!(order(0), Order::Abandon);
         // The leader hears soonest, so it is told last.
         (0..self.lines.len()).rev().try_for_each(|rank| {
-            self.lines[rank].send(&order(rank)).map_err(|_| blame(rank, "has gone"))
+            self.lines[rank].send(&order(rank)).map_err(|_| lost(rank, "has gone"))
         })?;
         let (mut replies, deadline): (Vec<Option<Reply>>, _) =
             (self.lines.iter().map(|_| None).collect(), Instant::now() + self.limit + SLACK);
@@ -125,16 +140,13 @@ impl PeerGroup {
             let next =
                 self.replies.recv_timeout(deadline.saturating_duration_since(Instant::now()));
             match next.map(|(place, reply)| (self.ranks[place], reply)) {
-                Err(_) => {
-                    return Err(blame(silent, &format!("did not answer in {:?}", self.limit)));
-                }
+                Err(_) => return Err(lost(silent, &format!("did not answer in {:?}", self.limit))),
                 Ok((usize::MAX, _)) => {}
-                Ok((rank, None)) => return Err(blame(rank, "has gone")),
+                Ok((rank, None)) => return Err(lost(rank, "has gone")),
+                // Replies to the order before are still coming.
+                Ok((_, Some(reply))) if is_abandoning && !matches!(reply, Reply::Abandoned) => {}
                 Ok((rank, Some(Reply::Failed(why)))) => {
-                    return Err(blame(
-                        rank,
-                        &format!("failed: {}", crate::base::error::printable(&why)),
-                    ));
+                    return Err(Setback::Test(format!("{}: {}", peer(rank), printable(&why))));
                 }
                 Ok((rank, reply)) => replies[rank] = reply,
             }
@@ -148,7 +160,7 @@ impl PeerGroup {
         plan: &TestPlan,
         size: usize,
         messages: u64,
-    ) -> Result<(Vec<f64>, Vec<f64>)> {
+    ) -> Outcome<(Vec<f64>, Vec<f64>)> {
         self.samples += 1;
         self.ask(plan, |_| Order::Arm(TimedSample { size, messages, seed: self.samples }))?;
         let mut times: Vec<_> = self
@@ -162,7 +174,7 @@ impl PeerGroup {
     }
 
     /// How many messages last about `wanted`. Finding out warms everything up.
-    fn messages_for(&mut self, plan: &TestPlan, size: usize, wanted: Duration) -> Result<u64> {
+    fn messages_for(&mut self, plan: &TestPlan, size: usize, wanted: Duration) -> Outcome<u64> {
         let (least, most) = if plan.has_rounds() {
             (4, MAX_ROUNDS)
         } else {
@@ -178,7 +190,7 @@ impl PeerGroup {
         }
     }
 
-    fn point(&mut self, plan: &TestPlan, size: usize, wanted: Duration) -> Result<TimedSize> {
+    fn point(&mut self, plan: &TestPlan, size: usize, wanted: Duration) -> Outcome<TimedSize> {
         let messages = if plan.test == RdmaTest::StartUp {
             // Its count is fixed, so this sample only warms up.
             let pieces = (plan.largest() / size) as u64;
@@ -187,19 +199,13 @@ impl PeerGroup {
             self.messages_for(plan, size, wanted)?
         };
         let samples =
-            (0..SAMPLES).map(|_| self.sample(plan, size, messages)).collect::<Result<Vec<_>>>()?;
+            (0..SAMPLES).map(|_| self.sample(plan, size, messages)).collect::<Outcome<Vec<_>>>()?;
         let samples_us: Vec<Vec<f64>> = samples
             .into_iter()
             .map(|(flows, rounds)| if plan.has_rounds() { rounds } else { flows })
             .collect();
         let (gbit_s, time_us) = if plan.has_rounds() {
-            (
-                None,
-                Some(
-                    Data::new(samples_us.concat()).median()
-                        / if plan.test == RdmaTest::Latency { 2.0 } else { 1.0 },
-                ),
-            )
+            (None, Some(Data::new(samples_us.concat()).median() / plan.legs()))
         } else {
             let time_us =
                 Data::new(samples_us.iter().map(|flows| slowest(flows)).collect::<Vec<_>>())
@@ -224,7 +230,7 @@ impl PeerGroup {
         if self.peers.iter().any(|peer| peer.on_gpu) { "gpu" } else { "host" }.into()
     }
 
-    fn time(&mut self, plan: &TestPlan, wanted: Duration) -> Result<Timed> {
+    fn time(&mut self, plan: &TestPlan, wanted: Duration) -> Outcome<Timed> {
         let prepared = self.ask(plan, |rank| Order::Prepare {
             rank,
             plan: plan.clone(),
@@ -250,8 +256,11 @@ impl PeerGroup {
                     .collect(),
             )
         })?;
-        let points =
-            plan.sizes.iter().map(|&size| self.point(plan, size, wanted)).collect::<Result<_>>()?;
+        let points = plan
+            .sizes
+            .iter()
+            .map(|&size| self.point(plan, size, wanted))
+            .collect::<Outcome<_>>()?;
         let counters = self.ask(plan, |_| Order::Finish)?.into_iter().flat_map(|reply| {
             if let Reply::Counters(counters) = reply { counters } else { Default::default() }
         });
@@ -266,7 +275,58 @@ impl PeerGroup {
         })
     }
 
-    fn run_plans(&mut self, options: &RdmaOptions, session: &mut Session) -> Result<()> {
+    /// Times one test unless the folder has it. One that failed before is tried again.
+    fn take(
+        &mut self,
+        plan: &TestPlan,
+        options: &RdmaOptions,
+        class: Class,
+        session: &Session,
+    ) -> Result<Taken> {
+        let settings = format!(
+            "{} memory, sizes {:?}, samples of {:?}",
+            self.memory(),
+            plan.sizes,
+            options.sample
+        );
+        let command: Vec<String> = ["railcast measure rdma".into(), settings]
+            .into_iter()
+            .chain(class.in_words())
+            .chain(self.ends(plan).iter().map(|ends| ends.join(" to ")))
+            .collect();
+        let work = |file: &mut std::fs::File| {
+            session.announce(&format!("timing {}", plan.name))?;
+            let (text, ending) = match self.time(plan, options.sample) {
+                Ok(timed) => (
+                    serde_json::to_string(&timed).expect("it is plain data"),
+                    (Status::Ok, Some(0)),
+                ),
+                Err(Setback::Run(error)) => return Err(error),
+                Err(Setback::Test(why)) => match self.ask(plan, |_| Order::Abandon) {
+                    Err(Setback::Run(error)) => return Err(error),
+                    _ => (why, (Status::Failed, None)),
+                },
+            };
+            writeln!(file, "{text}")
+                .map(|()| ending)
+                .map_err(|error| trouble(session.folder.path(), error))
+        };
+        let name = format!("rdma/{}.json", plan.name);
+        summed_up(&session.folder.take(
+            &name,
+            RunSubject::Rdma,
+            &command,
+            |earlier| Ok(earlier.is_ok()),
+            work,
+        )?)
+    }
+
+    fn run_plans(
+        &mut self,
+        options: &RdmaOptions,
+        class: Class,
+        session: &mut Session,
+    ) -> Result<()> {
         let rails = self.peers[0].rails.len();
         if let Some(odd) = self.peers.iter().find(|peer| peer.rails.len() != rails) {
             return Err(Error::failed(format!(
@@ -292,38 +352,22 @@ impl PeerGroup {
                 session.done.missing.push(plan::too_few(test));
             }
             for plan in plans {
-                let settings = format!(
-                    "{} memory, sizes {:?}, samples of {:?}",
-                    self.memory(),
-                    plan.sizes,
-                    options.sample
-                );
-                let command: Vec<String> = ["railcast measure rdma".into(), settings]
-                    .into_iter()
-                    .chain(super::class_flags(options.class))
-                    .chain(self.ends(&plan).iter().map(|ends| ends.join(" to ")))
-                    .collect();
-                let stored = session.folder.take_text(
-                    &format!("rdma/{}.json", plan.name),
-                    RunSubject::Rdma,
-                    &command,
-                    || {
-                        (session.tell)(&format!("timing {}", plan.name));
-                        self.time(&plan, options.sample).map(|timed| {
-                            serde_json::to_string(&timed).expect("it is plain data") + "\n"
-                        })
-                    },
-                )?;
-                let timed: Timed = serde_json::from_str(&stored.text()?)
-                    .map_err(|error| trouble(&stored.file, error))?;
-                session.done.runs.push(stored.summed_up(timed.in_words()));
+                if plan.polls_memory() && self.peers.iter().any(|peer| peer.on_gpu) {
+                    session.done.missing.push(format!(
+                        "{}: a CPU cannot watch a GPU's memory, so take the latency of SEND",
+                        plan.name
+                    ));
+                    continue;
+                }
+                let taken = self.take(&plan, options, class, session)?;
+                session.done.runs.push(taken);
             }
         }
         Ok(())
     }
 
-    pub fn run(mut self, options: &RdmaOptions, session: &mut Session) -> Result<()> {
-        let outcome = self.run_plans(options, session);
+    pub fn run(mut self, options: &RdmaOptions, class: Class, session: &mut Session) -> Result<()> {
+        let outcome = self.run_plans(options, class, session);
         let last = Order::Stop(outcome.as_ref().err().map(|error| error.message().into()));
         for line in self.lines.iter() {
             // A worker that has gone needs no order to stop.

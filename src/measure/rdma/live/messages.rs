@@ -40,12 +40,19 @@ pub struct TimedSample {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Prepare { rank: usize, plan: TestPlan, peers: Vec<Peer>, limit: Duration },
+    Prepare {
+        rank: usize,
+        plan: TestPlan,
+        peers: Vec<Peer>,
+        limit: Duration,
+    },
     Connect(Vec<(EndId, Address)>),
     Arm(TimedSample),
     Go,
     Verify,
     Finish,
+    /// A peer has failed in this test, so every one drops it.
+    Abandon,
     Stop(Option<String>),
 }
 
@@ -57,5 +64,7 @@ pub enum Reply {
     /// For each flow that this peer starts: its whole time, and those of its rounds, in microseconds.
     Times(Vec<(usize, f64, Vec<f64>)>),
     Counters(BTreeMap<String, BTreeMap<String, u64>>),
+    /// It has dropped the test, and waits for the next order.
     Failed(String),
+    Abandoned,
 }

@@ -2,6 +2,7 @@
 
 mod control;
 mod cuda;
+mod gpu_direct;
 mod leader;
 mod messages;
 mod plan;
@@ -11,10 +12,11 @@ mod worker;
 
 use std::io::Write;
 use std::net::{IpAddr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Class, RdmaOptions};
+use super::settings::IbSettings;
+use super::{ClassFlags, RdmaOptions};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::measure::AtomicFile;
@@ -58,6 +60,30 @@ fn given_token(options: &RdmaOptions) -> Result<Option<String>> {
     }
 }
 
+impl RdmaOptions {
+    /// The leader's settings, and then this shell's.
+    fn stated_settings(&self) -> impl Iterator<Item = String> {
+        let shell = std::env::vars_os()
+            .map(|(name, value)| format!("{}={}", name.display(), value.display()));
+        self.settings.iter().cloned().chain(shell).filter(|setting| setting.starts_with("NCCL_IB_"))
+    }
+
+    /// NCCL reads its two files for whatever the shell does not set.
+    fn ib_settings(&self) -> IbSettings {
+        let named =
+            std::env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let own = named.or(std::env::home_dir().map(|home| home.join(".nccl.conf")));
+        let files = own
+            .into_iter()
+            .chain(["/etc/nccl.conf".into()])
+            .filter_map(|path| std::fs::read_to_string(path).ok());
+        IbSettings::of(
+            self.stated_settings()
+                .chain(files.flat_map(|text| Vec::from_iter(text.lines().map(String::from)))),
+        )
+    }
+}
+
 pub fn measure(options: &RdmaOptions, session: &mut Session) -> Result<()> {
     if options.first.0 == 0 || options.first > options.last || options.last > LARGEST {
         return Err(Error::bad_input(format!(
@@ -73,7 +99,7 @@ pub fn measure(options: &RdmaOptions, session: &mut Session) -> Result<()> {
         session
             .done
             .missing
-            .push("a check of GPU memory by dmabuf, which has never run on hardware".into());
+            .push("a check of the way to GPU memory, which has never run on hardware".into());
     }
     let rank = launched().map_or(usize::from(options.leader.is_some()), |(rank, _)| rank);
     if rank == 0 {
@@ -111,6 +137,12 @@ fn lead(
     session: &mut Session,
 ) -> Result<()> {
     let hosts = plain_hosts(&options.hosts)?;
+    let class = ports[0].class;
+    if !ports[0].is_infiniband && class.tclass == 0 {
+        (session.tell)(
+            "note: RoCE is tested in traffic class 0; if the lossless class is another, set NCCL_IB_TC or --tclass",
+        );
+    }
     let peers = options
         .peers
         .or((!hosts.is_empty()).then_some(hosts.len()))
@@ -169,7 +201,7 @@ fn lead(
             options.timeout,
             session.tell,
         )?;
-        group.run(options, session)
+        group.run(options, class, session)
     })
 }
 
@@ -183,10 +215,16 @@ fn post(invitation: &Invitation, path: &Path) -> std::io::Result<tempfile::TempP
     tempfile::TempPath::try_from_path(path)
 }
 
-fn class_flags(Class { tclass, sl, pkey_index, gid_index }: Class) -> Vec<String> {
-    let always =
-        [format!("--tclass={tclass}"), format!("--sl={sl}"), format!("--pkey-index={pkey_index}")];
-    always.into_iter().chain(gid_index.map(|index| format!("--gid-index={index}"))).collect()
+fn class_flags(
+    ClassFlags { tclass, sl, pkey_index, gid_index }: ClassFlags,
+) -> impl Iterator<Item = String> {
+    let flags = [
+        ("tclass", tclass.map(u16::from)),
+        ("sl", sl.map(u16::from)),
+        ("pkey-index", pkey_index),
+        ("gid-index", gid_index.map(u16::from)),
+    ];
+    flags.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)))
 }
 
 fn start_by_ssh(host: &str, invitation: &Invitation, options: &RdmaOptions) -> Result<Running> {
@@ -210,6 +248,7 @@ fn start_by_ssh(host: &str, invitation: &Invitation, options: &RdmaOptions) -> R
                 .chain(options.gpus.iter().map(|gpu| format!("--gpus={gpu}"))),
         );
         remote.extend(class_flags(options.class));
+        remote.extend(options.stated_settings().map(|setting| format!("--setting={setting}")));
         // The token goes by standard input, where other users cannot see it.
         let mut ssh = Command::new("ssh");
         let mut child = Running(

@@ -45,6 +45,16 @@ impl TestPlan {
         !self.flows[0].after.is_empty()
     }
 
+    /// A WRITE gives its receiver no completion, so in a ping-pong that watches the message's last byte.
+    pub fn polls_memory(&self) -> bool {
+        (self.test, self.verb) == (RdmaTest::Latency, Verb::Write)
+    }
+
+    /// perftest_parameters.c, print_report_lat: half of a ping-pong, but the whole of a READ.
+    pub fn legs(&self) -> f64 {
+        if self.test == RdmaTest::Latency && self.verb != Verb::Read { 2.0 } else { 1.0 }
+    }
+
     pub fn largest(&self) -> usize {
         self.sizes[self.sizes.len() - 1]
     }
@@ -78,10 +88,12 @@ fn forms(test: RdmaTest, peers: usize, rails: usize) -> Vec<(String, Vec<Flow>)>
             .collect()
     };
     match test {
-        RdmaTest::Bandwidth => by_rail(&|rail| vec![stream(0, 1, rail)]),
-        RdmaTest::Latency => by_rail(&|rail| vec![Flow { rail, ..gated(0, 1, [0], 1) }]),
+        RdmaTest::Bandwidth | RdmaTest::QueuePairs => by_rail(&|rail| vec![stream(0, 1, rail)]),
+        RdmaTest::Latency => by_rail(&|rail| {
+            vec![Flow { rail, ..gated(0, 1, [1], 1) }, Flow { rail, ..gated(1, 0, [0], 0) }]
+        }),
         RdmaTest::Duplex => by_rail(&|rail| vec![stream(0, 1, rail), stream(1, 0, rail)]),
-        RdmaTest::QueuePairs | RdmaTest::StartUp => vec![("rail0".into(), vec![stream(0, 1, 0)])],
+        RdmaTest::StartUp => vec![("rail0".into(), vec![stream(0, 1, 0)])],
         RdmaTest::AllRails => (rails > 1)
             .then(|| {
                 (format!("{rails}-rails"), (0..rails).map(|rail| stream(0, 1, rail)).collect())
@@ -151,14 +163,16 @@ pub fn of(test: RdmaTest, options: &RdmaOptions, peers: usize, rails: usize) -> 
                 name(verb),
                 if queue_pairs > 1 { format!("-{queue_pairs}") } else { String::new() }
             );
-            plans.push(TestPlan {
-                name,
-                test,
-                verb,
-                queue_pairs,
-                flows: flows.clone(),
-                sizes: sizes.clone(),
-            });
+            let rail = flows[0].rail;
+            let flows = match (test, verb) {
+                // A READ is a round trip in itself.
+                (RdmaTest::Latency, Verb::Read) => vec![Flow { rail, ..gated(0, 1, [0], 1) }],
+                _ => flows.clone(),
+            };
+            // One rail shows the curve, and the others only their rate.
+            let sizes =
+                if test == RdmaTest::QueuePairs && rail > 0 { vec![last] } else { sizes.clone() };
+            plans.push(TestPlan { name, test, verb, queue_pairs, flows, sizes });
         }
     }
     plans

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::error::{Error, Result, unknown};
+use crate::base::error::{Error, Result, excerpt, unknown};
 use crate::measure::host_name;
 use crate::measure::ports::{AdapterPort, NO_DEVICE, names_in};
-use crate::measure::rdma::{Class, RdmaOptions};
+use crate::measure::rdma::RdmaOptions;
+use crate::measure::rdma::settings::{Class, Gid, infiniband_gid};
+
+const NO_RC_ON_EFA: &str = "EFA has no reliable connections (RC), which these tests use. Run `railcast measure nccl`; for one rail, run perftest's `ib_send_bw -c SRD`, whose output `import` reads";
 
 #[derive(Clone)]
 pub struct LiveRail {
     pub port: AdapterPort,
-    /// For RoCE. InfiniBand goes by LID.
-    pub gid: Option<(u8, [u8; 16])>,
+    pub is_infiniband: bool,
+    pub gid: Gid,
+    pub has_data_direct: bool,
     pub gpu: Option<u8>,
     pub class: Class,
 }
@@ -33,19 +37,23 @@ impl AdapterPort {
         self.read("link_layer") == "InfiniBand"
     }
 
-    /// RoCE v2 with an IPv4 address is what switches route; a link-local address is the last resort.
-    fn best_gid(&self, asked: Option<u8>) -> Option<(u8, [u8; 16])> {
-        let entries = (asked.unwrap_or(0)..=asked.unwrap_or(u8::MAX)).filter_map(|index| {
-            Some((index, self.read(&format!("gids/{index}")).parse::<std::net::Ipv6Addr>().ok()?))
-        });
-        let best = entries.filter(|(_, gid)| !gid.is_unspecified()).min_by_key(|(index, gid)| {
-            (
-                self.read(&format!("gid_attrs/types/{index}")) != "RoCE v2",
-                gid.to_ipv4_mapped().is_none(),
-                gid.is_unicast_link_local(),
-            )
-        });
-        best.map(|(index, gid)| (index, gid.octets()))
+    /// Its name may be anything, so its driver tells.
+    fn is_efa(&self) -> bool {
+        self.path("../../device/driver").read_link().is_ok_and(|driver| driver.ends_with("efa"))
+    }
+
+    fn gids(&self) -> Vec<Gid> {
+        let entry = |index: u8| {
+            let address = self.read(&format!("gids/{index}")).parse::<std::net::Ipv6Addr>().ok()?;
+            // An unused entry has at most its subnet's prefix.
+            let is_version_2 = || self.read(&format!("gid_attrs/types/{index}")) == "RoCE v2";
+            (address.to_bits() as u64 != 0).then(|| Gid {
+                index,
+                address,
+                is_version_2: is_version_2(),
+            })
+        };
+        (0..=u8::MAX).filter_map(entry).collect()
     }
 
     /// Moves this thread to the port's own CPUs, if it may, so that the buffers it then registers are near the port.
@@ -73,9 +81,22 @@ impl AdapterPort {
 
 /// `left_out` is told of each port that is passed over.
 pub fn choose(options: &RdmaOptions, left_out: &mut Vec<String>) -> Result<Vec<LiveRail>> {
-    let all = AdapterPort::all();
+    let settings = options.ib_settings();
+    let class = settings.class(options.class)?;
+    let (efa, mut all): (Vec<_>, Vec<_>) =
+        AdapterPort::all().into_iter().partition(AdapterPort::is_efa);
     if all.is_empty() {
-        return Err(Error::bad_input(NO_DEVICE));
+        return Err(Error::bad_input(if efa.is_empty() { NO_DEVICE } else { NO_RC_ON_EFA }));
+    } else if let Some(list) = settings.adapters().filter(|_| options.rails.is_empty()) {
+        let names = Vec::from_iter(all.iter().map(AdapterPort::name)).join(", ");
+        all.retain(|port| settings.allows(&port.device, port.number));
+        if all.is_empty() {
+            return Err(Error::bad_input(format!(
+                "NCCL_IB_HCA is `{}`, which allows none of {names} on {}",
+                excerpt(list),
+                host_name()
+            )));
+        }
     }
     let worth = |port: &AdapterPort| {
         (
@@ -88,12 +109,15 @@ pub fn choose(options: &RdmaOptions, left_out: &mut Vec<String>) -> Result<Vec<L
         all.iter().map(AdapterPort::name).collect(),
     );
     let named = |name: &String| {
+        let (device, number) = name.split_once(':').unwrap_or((name, "1"));
         all.iter()
-            .find(|port| port.name() == name.trim_end_matches(":1"))
+            .find(|port| port.name() == crate::read::port_name(device, number))
             .ok_or_else(|| unknown("port", name, names.iter().map(String::as_str)))
     };
+    let is_wanted =
+        |port: &AdapterPort| Some(worth(port)) == best || settings.names(&port.device, port.number);
     let ports: Vec<&AdapterPort> = match &options.rails[..] {
-        [] => all.iter().filter(|port| port.is_active() && Some(worth(port)) == best).collect(),
+        [] => all.iter().filter(|port| port.is_active() && is_wanted(port)).collect(),
         listed => listed.iter().map(named).collect::<Result<_>>()?,
     };
     let others = all.iter().filter(|port| {
@@ -139,15 +163,29 @@ pub fn choose(options: &RdmaOptions, left_out: &mut Vec<String>) -> Result<Vec<L
         }) {
             return Err(fault(port, "has no driver in libibverbs; install ibverbs-providers"));
         }
-        let gid = (!port.is_infiniband()).then(|| {
-            port.best_gid(options.class.gid_index)
-                .ok_or_else(|| fault(port, "has no GID; give its interface an address"))
-        });
+        let table = port.gids();
+        let gid = match class.gid_index {
+            // NCCL too takes no index on InfiniBand.
+            _ if port.is_infiniband() => infiniband_gid(&table),
+            Some(index) => table.iter().find(|gid| gid.index == index).copied(),
+            None => settings.best_gid(&table),
+        };
+        let no_gid = || match class.gid_index.filter(|_| !table.is_empty()) {
+            Some(index) => fault(
+                port,
+                &format!(
+                    "has no GID {index}; `show_gids` lists those that NCCL_IB_GID_INDEX may name"
+                ),
+            ),
+            None => fault(port, "has no GID; give its interface an address"),
+        };
         Ok(LiveRail {
             port: port.clone(),
-            gid: gid.transpose()?,
+            is_infiniband: port.is_infiniband(),
+            gid: gid.ok_or_else(no_gid)?,
+            has_data_direct: settings.has_data_direct(),
             gpu: options.gpus.get(place).copied(),
-            class: options.class,
+            class,
         })
     };
     ports.into_iter().enumerate().map(rail).collect()

@@ -9,6 +9,7 @@ use std::ffi::{CStr, c_int};
 use std::io::Error;
 use std::ptr::null_mut;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use ibverbs_sys::*;
 
@@ -16,11 +17,16 @@ use super::cuda::GpuMemory;
 use super::messages::Address;
 use super::rails::LiveRail;
 use crate::measure::rdma::Verb;
+use crate::measure::rdma::settings::infiniband_route;
 
 /// Requests that a queue holds.
 pub const DEPTH: usize = 256;
 /// About a second, as 4.096 us times this power of two.
 const ACK_TIMEOUT: u8 = 18;
+/// As in perftest's latency tests, a message up to this size goes in its request, which saves the adapter a read.
+const INLINE: u32 = 220;
+/// IBV_QPF_GRH_REQUIRED, among a port's flags.
+const GRH_REQUIRED: u8 = 1;
 
 /// A failure is in words, to be sent to the leader.
 pub type VerbsResult<T> = Result<T, String>;
@@ -85,6 +91,7 @@ pub struct QueuePairs {
     device: Rc<VerbsDevice>,
     start: u64,
     size: usize,
+    inline: u32,
     /// The other end's buffer and key.
     remote: (u64, u32),
 }
@@ -159,7 +166,12 @@ fn modify(
 }
 
 impl QueuePairs {
-    pub fn new(device: Rc<VerbsDevice>, queue_pairs: usize, size: usize) -> VerbsResult<Self> {
+    pub fn new(
+        device: Rc<VerbsDevice>,
+        queue_pairs: usize,
+        size: usize,
+        is_for_latency: bool,
+    ) -> VerbsResult<Self> {
         let memory = match device.rail.gpu {
             Some(gpu) => MessageMemory::Gpu(GpuMemory::new(gpu, size)?),
             None => MessageMemory::Host(
@@ -176,7 +188,7 @@ impl QueuePairs {
                 ibv_reg_mr_iova2(domain, map.as_mut_ptr().cast(), size, map.as_ptr() as u64, flags)
             }),
             MessageMemory::Gpu(gpu) => (gpu.start, unsafe {
-                ibv_reg_dmabuf_mr(domain, 0, size, gpu.start, gpu.dmabuf(), flags as c_int)
+                super::gpu_direct::register(domain, gpu, size, flags, device.rail.has_data_direct)?
             }),
         };
         let region = VerbsHandle::new("register a buffer", region, ibv_dereg_mr)?;
@@ -200,15 +212,27 @@ impl QueuePairs {
             sq_sig_all: 1,
             ..Default::default()
         };
-        let queue_pair = |_| {
-            VerbsHandle::new(
-                "make a queue pair",
-                unsafe { ibv_create_qp(domain, &mut { wanted }) },
-                ibv_destroy_qp,
-            )
+        let make = |max_inline_data: u32| {
+            let mut wanted =
+                ibv_qp_init_attr { cap: ibv_qp_cap { max_inline_data, ..cap }, ..wanted };
+            let queue_pair = |_| {
+                VerbsHandle::new(
+                    "make a queue pair",
+                    unsafe { ibv_create_qp(domain, &mut wanted) },
+                    ibv_destroy_qp,
+                )
+            };
+            (0..queue_pairs)
+                .map(queue_pair)
+                .collect::<VerbsResult<Vec<_>>>()
+                .map(|all| (all, max_inline_data))
         };
+        // No call says how much an adapter takes inline, but it refuses too much.
+        let inlined = (is_for_latency && device.rail.gpu.is_none()).then(|| make(INLINE).ok());
+        let (queue_pairs, inline) = inlined.flatten().map_or_else(|| make(0), Ok)?;
         Ok(Self {
-            queue_pairs: (0..queue_pairs).map(queue_pair).collect::<VerbsResult<_>>()?,
+            queue_pairs,
+            inline,
             completions,
             region,
             memory,
@@ -227,7 +251,7 @@ impl QueuePairs {
                 .map(|queue_pair| unsafe { (*queue_pair.0).qp_num })
                 .collect(),
             lid: self.device.port.lid,
-            gid: self.device.rail.gid.map_or([0; 16], |(_, gid)| gid),
+            gid: self.device.rail.gid.address.octets(),
             mtu: self.device.port.active_mtu,
             buffer: self.start,
             key: unsafe { (*self.region.0).rkey },
@@ -237,18 +261,26 @@ impl QueuePairs {
     pub fn connect(&mut self, other: &Address) -> VerbsResult<()> {
         use {ibv_qp_attr_mask as Mask, ibv_qp_state::*};
         let VerbsDevice { rail, port, reads, .. } = &*self.device;
+        let (dlid, is_global) = match rail.is_infiniband {
+            true => infiniband_route(
+                [rail.gid.address, other.gid.into()],
+                other.lid,
+                port.flags & GRH_REQUIRED != 0,
+            ),
+            false => (other.lid, true),
+        };
         let mut route = ibv_ah_attr {
-            dlid: other.lid,
+            dlid,
             sl: rail.class.sl,
             port_num: rail.port.number,
             ..Default::default()
         };
-        if let Some((index, _)) = rail.gid {
-            route.grh.traffic_class = rail.class.tclass;
+        if is_global {
             route.is_global = 1;
+            route.grh.traffic_class = if rail.is_infiniband { 0 } else { rail.class.tclass };
             route.grh.dgid = ibv_gid { raw: other.gid };
-            route.grh.sgid_index = index;
-            route.grh.hop_limit = 64;
+            route.grh.sgid_index = rail.gid.index;
+            route.grh.hop_limit = u8::MAX;
         }
         for (queue_pair, &theirs) in self.queue_pairs.iter().zip(&other.queue_pairs) {
             let all = ibv_qp_attr {
@@ -320,6 +352,9 @@ impl QueuePairs {
         };
         let mut request =
             ibv_send_wr { sg_list: &mut part, num_sge: 1, opcode, ..Default::default() };
+        if size <= self.inline as usize && verb != Some(Verb::Read) {
+            request.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
+        }
         request.wr.rdma.remote_addr = self.remote.0;
         request.wr.rdma.rkey = self.remote.1;
         done("post a message", unsafe {
@@ -345,6 +380,23 @@ impl QueuePairs {
             }
             None => Ok(finished.len() as u64),
         }
+    }
+
+    /// A byte of host memory, which the adapter may be reading or writing.
+    fn byte(&self, place: usize) -> &AtomicU8 {
+        let MessageMemory::Host(map) = &self.memory else {
+            unreachable!("no test polls a GPU's memory")
+        };
+        assert!(place < self.size);
+        unsafe { AtomicU8::from_ptr(map.as_mut_ptr().add(place)) }
+    }
+
+    pub fn peek(&self, place: usize) -> u8 {
+        self.byte(place).load(Ordering::Acquire)
+    }
+
+    pub fn poke(&self, place: usize, value: u8) {
+        self.byte(place).store(value, Ordering::Release);
     }
 
     pub fn fill(&mut self, data: &[u8]) -> VerbsResult<()> {

@@ -13,7 +13,7 @@ use super::verbs::{DEPTH, QueuePairs, VerbsDevice, VerbsResult};
 use crate::base::error::{Error, Result, printable};
 use crate::base::random::Random;
 use crate::measure::host_name;
-use crate::measure::rdma::{RdmaOptions, Verb};
+use crate::measure::rdma::{RdmaOptions, RdmaTest, Verb};
 
 /// Enough to fill any link's round trip.
 const IN_FLIGHT: usize = 4 << 20;
@@ -27,6 +27,8 @@ struct ConnectionEnd {
     name: String,
     posted: u64,
     done: u64,
+    /// Of its first message, where the last byte counts the messages.
+    last_byte: u8,
 }
 
 /// This peer's part in one plan.
@@ -59,9 +61,19 @@ impl ConnectionEnd {
         self.id.1 != (verb == Verb::Read)
     }
 
-    /// Only a send needs its other end to do anything.
-    fn has_work(&self, verb: Verb) -> bool {
+    /// Only a send needs its other end to post anything.
+    fn posts(&self, verb: Verb) -> bool {
         self.id.1 || verb == Verb::Send
+    }
+
+    /// How many more of its messages are done. `polled` is the byte that counts them, if one does.
+    fn progress(&mut self, polled: Option<usize>) -> VerbsResult<u64> {
+        match polled.filter(|_| !self.id.1) {
+            Some(place) => Ok((self.endpoint.peek(place)
+                == self.last_byte.wrapping_add(self.done as u8))
+            .into()),
+            None => self.attempt(QueuePairs::poll),
+        }
     }
 }
 
@@ -88,7 +100,12 @@ impl PeerRole {
                 .or_insert_with(|| VerbsDevice::open(rail).map(Rc::new))
                 .clone();
             let endpoint = device.and_then(|device| {
-                QueuePairs::new(device, plan.queue_pairs, flow.size(plan.largest()))
+                QueuePairs::new(
+                    device,
+                    plan.queue_pairs,
+                    flow.size(plan.largest()),
+                    plan.test == RdmaTest::Latency,
+                )
             });
             ends.push(ConnectionEnd {
                 id: (index, starts),
@@ -96,6 +113,7 @@ impl PeerRole {
                 name,
                 posted: 0,
                 done: 0,
+                last_byte: 0,
             });
         }
         Ok(Self {
@@ -112,6 +130,7 @@ impl PeerRole {
             let end = &mut self.ends[place];
             let mut data =
                 pattern(sample.seed, end.id.0, self.plan.flows[end.id.0].size(sample.size));
+            end.last_byte = data[data.len() - 1];
             // Every byte of a sink starts wrong.
             if !end.is_source(self.plan.verb) {
                 for byte in data.iter_mut() {
@@ -143,19 +162,26 @@ impl PeerRole {
             !flow.after.contains(&other.id.0) || other.done + flow.lag > end.posted
         };
         let may_go =
-            end.has_work(verb) && end.posted < self.sample.messages.min(end.done + window as u64);
+            end.posts(verb) && end.posted < self.sample.messages.min(end.done + window as u64);
         if !may_go || (starts && !flow.after.is_empty() && !self.ends.iter().all(is_due)) {
             return Ok(false);
         }
         let end = &mut self.ends[place];
         let turn = self.plan.queue_pairs;
         let queue_pair = end.posted as usize % turn;
+        if self.plan.polls_memory() {
+            end.endpoint.poke(size - 1, end.last_byte.wrapping_add(end.posted as u8));
+        }
         end.posted += 1;
         end.attempt(|endpoint| endpoint.post(queue_pair, starts.then_some(verb), size))
             .map(|()| true)
     }
 
-    fn go(&mut self, limit: Duration, is_called_off: impl Fn() -> bool) -> VerbsResult<Reply> {
+    fn go(
+        &mut self,
+        limit: Duration,
+        mut is_called_off: impl FnMut() -> bool,
+    ) -> VerbsResult<Reply> {
         let start = Instant::now();
         let mut idle = 0;
         let mut rounds = Vec::new();
@@ -163,8 +189,11 @@ impl PeerRole {
         let mut times = vec![0.0; self.ends.len()];
         let messages = self.sample.messages;
         let verb = self.plan.verb;
-        while let Some(late) =
-            self.ends.iter().position(|end| end.has_work(verb) && end.done < messages)
+        let polled = self.plan.polls_memory().then(|| self.sample.size - 1);
+        while let Some(late) = self
+            .ends
+            .iter()
+            .position(|end| (end.posts(verb) || polled.is_some()) && end.done < messages)
         {
             idle += 1;
             for (place, time) in times.iter_mut().enumerate() {
@@ -174,7 +203,7 @@ impl PeerRole {
                     }
                 }
                 let end = &mut self.ends[place];
-                let finished = end.attempt(QueuePairs::poll)?;
+                let finished = end.progress(polled)?;
                 end.done += finished;
                 if finished > 0 && end.done == messages {
                     *time = micros();
@@ -207,11 +236,14 @@ impl PeerRole {
 
     fn verify(&mut self) -> VerbsResult<()> {
         self.ends.iter_mut().filter(|end| !end.is_source(self.plan.verb)).try_for_each(|end| {
-            let sent = pattern(
+            let mut sent = pattern(
                 self.sample.seed,
                 end.id.0,
                 self.plan.flows[end.id.0].size(self.sample.size),
             );
+            if let Some(last) = sent.last_mut().filter(|_| self.plan.polls_memory()) {
+                *last = last.wrapping_add((self.sample.messages - 1) as u8);
+            }
             end.attempt(|endpoint| {
                 match endpoint
                     .contents(sent.len())?
@@ -246,6 +278,30 @@ impl PeerRole {
     }
 }
 
+/// One step of a test that is under way.
+fn carry_out(
+    order: Order,
+    part: &mut PeerRole,
+    rails: &[LiveRail],
+    limit: Duration,
+    is_called_off: impl FnMut() -> bool,
+) -> VerbsResult<Reply> {
+    match order {
+        Order::Connect(addresses) => {
+            for ((flow, _), address) in addresses {
+                let mut ends = part.ends.iter_mut().filter(|end| end.id.0 == flow);
+                ends.try_for_each(|end| end.attempt(|endpoint| endpoint.connect(&address)))?;
+            }
+        }
+        Order::Arm(sample) => part.arm(sample)?,
+        Order::Go => return part.go(limit, is_called_off),
+        Order::Verify => part.verify()?,
+        _ => return Ok(part.counters(rails)),
+    }
+    Ok(Reply::Ready)
+}
+
+/// A test that fails is only reported. An error here ends the run.
 fn obey(
     line: &ControlConnection,
     orders: &Receiver<Option<Order>>,
@@ -253,36 +309,40 @@ fn obey(
     mut limit: Duration,
 ) -> VerbsResult<()> {
     let mut part = None::<PeerRole>;
+    // An order that called a sample off.
+    let mut early = None;
     loop {
         // The leader may itself be waiting for another peer.
-        let order = orders
-            .recv_timeout(2 * limit + Duration::from_secs(10))
-            .map_err(|_| "the leader has fallen silent")?
-            .ok_or("the leader has gone")?;
+        let next =
+            early.take().or_else(|| orders.recv_timeout(2 * limit + Duration::from_secs(10)).ok());
+        let order = next.ok_or("the leader has fallen silent")?.ok_or("the leader has gone")?;
+        let is_last = matches!(order, Order::Finish | Order::Abandon);
         let reply = match (order, &mut part) {
             (Order::Stop(None), _) => return Ok(()),
             (Order::Stop(Some(why)), _) => return Err(format!("the leader stopped: {why}")),
+            (Order::Abandon, _) => Ok(Reply::Abandoned),
             (Order::Prepare { rank, plan, peers, limit: theirs }, _) => {
                 limit = theirs;
-                let ends = &part.insert(PeerRole::new(plan, rank, &peers, rails)?).ends;
-                Reply::Addresses(ends.iter().map(|end| (end.id, end.endpoint.address())).collect())
+                PeerRole::new(plan, rank, &peers, rails).map(|role| {
+                    Reply::Addresses(
+                        part.insert(role)
+                            .ends
+                            .iter()
+                            .map(|end| (end.id, end.endpoint.address()))
+                            .collect(),
+                    )
+                })
             }
             (_, None) => return Err("the leader's orders are out of turn".into()),
-            (Order::Connect(addresses), Some(part)) => {
-                for ((flow, _), address) in addresses {
-                    part.ends
-                        .iter_mut()
-                        .filter(|end| end.id.0 == flow)
-                        .try_for_each(|end| end.attempt(|endpoint| endpoint.connect(&address)))?;
-                }
-                Reply::Ready
-            }
-            (Order::Arm(sample), Some(part)) => part.arm(sample).map(|()| Reply::Ready)?,
-            (Order::Go, Some(part)) => part.go(limit, || orders.try_recv().is_ok())?,
-            (Order::Verify, Some(part)) => part.verify().map(|()| Reply::Ready)?,
-            (Order::Finish, Some(_)) => part.take().expect("there is one").counters(rails),
+            (order, Some(part)) => carry_out(order, part, rails, limit, || {
+                early = orders.try_recv().ok();
+                early.is_some()
+            }),
         };
-        line.send(&reply).map_err(|_| "the leader has gone")?;
+        if is_last {
+            part = None;
+        }
+        line.send(&reply.unwrap_or_else(Reply::Failed)).map_err(|_| "the leader has gone")?;
     }
 }
 
@@ -305,8 +365,5 @@ pub fn follow(
     greeted
         .map_err(|error| error.to_string())
         .and_then(|()| obey(&line, &orders, &rails, options.timeout))
-        .map_err(|why| {
-            _ = line.send(&Reply::Failed(why.clone()));
-            Error::failed(printable(&why))
-        })
+        .map_err(|why| Error::failed(printable(&why)))
 }

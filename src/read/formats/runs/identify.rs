@@ -110,7 +110,7 @@ impl PartialRun {
         } else if self.rows.is_empty() && has_begun && is_unfinished {
             Some("it stopped before its first row, so it hung or was killed".into())
         } else if let Some((last, largest)) =
-            self.rows.last().zip(self.largest).filter(|_| is_unfinished)
+            self.rows.last().zip(self.size_that_fitted.or(self.largest)).filter(|_| is_unfinished)
             && last.row.size < LARGE_SIZE
             && largest >= LARGE_SIZE
             && 2 * last.row.size.0 <= largest.0
@@ -182,7 +182,10 @@ pub fn run(table: &PartialRun, found: &mut Found) -> Option<LoggedRun> {
     if let Some(last) = table.rows.last().filter(|last| {
         !table.has_footer
             && failure.is_none()
-            && table.largest.is_some_and(|largest| 2 * last.row.size.0 <= largest.0)
+            && table
+                .size_that_fitted
+                .or(table.largest)
+                .is_some_and(|largest| 2 * last.row.size.0 <= largest.0)
     }) {
         found.warn(format!(
             "its {} is cut short at {}, and is used as far as it goes",
@@ -193,6 +196,13 @@ pub fn run(table: &PartialRun, found: &mut Found) -> Option<LoggedRun> {
             "{CUT_SHORT} {}; if the log is whole, the run hung there",
             last.row.size
         ));
+    }
+    if let Some(fitted) = table.size_that_fitted {
+        let asked = table.largest.map_or(String::new(), |asked| format!(" from {asked}"));
+        let cut =
+            format!("nccl-tests cut its largest size{asked} to {fitted}, to fit the GPUs' memory");
+        found.warn(&cut);
+        run.caveats.push(cut);
     }
     let first = table.rows.first();
     Some(LoggedRun {
@@ -205,7 +215,8 @@ pub fn run(table: &PartialRun, found: &mut Found) -> Option<LoggedRun> {
             .and_then(|row| row.operator.clone())
             .filter(|name| ["prod", "min", "max", "avg"].contains(&name.as_str())),
         rows: table.rows.iter().map(|row| row.row).collect(),
-        largest: table.largest,
+        largest: table.size_that_fitted.or(table.largest),
+        size_that_fitted: table.size_that_fitted,
         failure,
         ..run
     })

@@ -32,6 +32,7 @@ struct PartialRun {
     ranks: BTreeMap<usize, Rank>,
     product: Option<String>,
     largest: Option<Bytes>,
+    size_that_fitted: Option<Bytes>,
     rows: Vec<Printed>,
     has_footer: bool,
     failure: Option<String>,
@@ -239,6 +240,10 @@ impl RunReader {
                 table.largest = number_after(line, "maxBytes").map(Bytes);
                 table.gpus_per_thread = number_after(line, "nGpus");
                 table.uses_graphs = number_after(line, "graph:") > Some(0);
+            }
+            ("Reducing", "maxBytes") => {
+                let table = self.current(|_| false);
+                table.size_that_fitted = number_after(line, "maxBytes to").map(Bytes);
             }
             ("Rank", _) => _ = self.rank(line).inspect(|()| found.mark(FactTopic::Gpu)),
             ("size", "count") | ("bytes", "N") => {

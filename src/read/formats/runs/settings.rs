@@ -2,7 +2,7 @@
 
 use super::PartialRun;
 use crate::model::scenario::{Buffers, LaunchStyle};
-use crate::read::formats::launch::{LaunchReader, take_visible_gpus};
+use crate::read::formats::launch::{HOSTS_VARIABLE, LaunchReader, take_visible_gpus};
 use crate::read::found::LoggedRun;
 
 const SPLIT: &str = "NCCL_TESTS_SPLIT";
@@ -30,6 +30,13 @@ pub fn add(table: &PartialRun, launches: &LaunchReader, is_alone: bool, run: &mu
     if let Some(own) = &table.env {
         env = own.clone();
         line = table.line;
+    }
+    let hosts =
+        env.remove(HOSTS_VARIABLE).map(|list| Vec::from_iter(list.split(',').map(String::from)));
+    if let Some(hosts) =
+        hosts.filter(|hosts| run.hosts.is_empty() || run.hosts.len() == hosts.len())
+    {
+        (run.nodes, run.hosts) = (Some(hosts.len()), hosts);
     }
     let visible = take_visible_gpus(&mut env);
     if run.devices.iter().map(|device| device.0).eq(0..run.devices.len()) {
