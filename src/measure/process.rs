@@ -10,7 +10,7 @@ use wait_timeout::ChildExt;
 
 use super::folder::{Ending, Status};
 use crate::base::error::{Error, Result, printable};
-use crate::read::decode;
+use crate::read::{decode, plain};
 
 /// A launcher is given this long to end its ranks.
 const GRACE: Duration = Duration::from_secs(15);
@@ -85,6 +85,7 @@ pub fn output(command: &[&str], limit: Duration) -> Option<String> {
 
 /// The line of some output that most likely says why it failed.
 pub fn last_words(output: &str) -> Option<String> {
+    let output = plain(output);
     let lines = || output.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic));
     let is_error = |line: &&str| {
         ["error", "fail", "not found", "denied", "refused"]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::found::Found;
 use crate::base::error::excerpt;
-use crate::base::units::Bytes;
+use crate::base::units::{Bytes, Rate};
 use crate::model::scenario::Setup;
 
 /// What perftest gets of a healthy link, once the packets' headers are allowed for.
@@ -137,8 +137,14 @@ impl LinkTests {
         for rate in rates {
             let Some(nic) = named(&rate).or((!are_named).then_some(first)) else { continue };
             // Host memory is behind the CPU's link, which may be slower than the NIC's way to a GPU.
+            let of_cpu = setup
+                .node
+                .platform
+                .cpu_pcie_rate
+                .as_ref()
+                .map_or(setup.node.pcie, |rate| Rate::from_gbs(**rate));
             let to_gpu = nic.pcie.unwrap_or(setup.node.pcie).gbit_s();
-            let pcie = if rate.is_on_gpu { to_gpu } else { to_gpu.min(setup.node.pcie.gbit_s()) };
+            let pcie = if rate.is_on_gpu { to_gpu } else { to_gpu.min(of_cpu.gbit_s()) };
             let share = rate.gbit_s / nic.rate.gbit_s() / healthy;
             let is_bound_by_pcie =
                 NARROW_PCIE * pcie < nic.rate.gbit_s() && rate.gbit_s >= FULL_PCIE * pcie;

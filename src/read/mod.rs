@@ -29,6 +29,7 @@ pub use clues::{Clue, clues};
 pub use counters::is_trouble;
 #[cfg(feature = "rdma")]
 pub use formats::adapters::port_name;
+pub use formats::text::plain;
 pub use formats::{HOSTS_VARIABLE, Reading, TableHints, decode, is_setting, read_sheets};
 pub use found::{Found, LoggedRun};
 pub use gpu::why_unknown as why_gpu_is_unknown;

@@ -109,6 +109,12 @@ impl<'a> Node<'a> {
         sheet.key("nvlink_domain_nodes", usual, &Basis::Assumed("this GPU's usual rack".into()));
     }
 
+    /// Whether a NIC may reach host memory more slowly than it reaches its GPU.
+    pub fn has_slower_way_to_host(&self) -> bool {
+        let platform = self.model.as_ref().map(|(gpu, _)| &self.catalog.platform[&gpu.platform]);
+        self.has_data_direct() || platform.is_some_and(|own| own.cpu_pcie_rate.is_some())
+    }
+
     /// Whether each NIC has a second path to its GPU, which its slot does not show.
     pub fn has_data_direct(&self) -> bool {
         self.model

@@ -237,8 +237,7 @@ impl<'a> FoundRails<'a> {
         let ports = self.nics.first().and_then(|port| port.adapter.ports).unwrap_or(1);
         let is_rail =
             |own: &NicRate| own.device.is_none_or(|name| self.named_in_layout(name).is_some());
-        // With Data Direct, host memory is further from a NIC than its GPU is.
-        let is_telling = |own: &NicRate| own.is_on_gpu || !node.has_data_direct();
+        let is_telling = |own: &NicRate| own.is_on_gpu || !node.has_slower_way_to_host();
         let rates = tests.rates(ports, true).into_iter().filter(is_rail).filter(is_telling);
         compare_peaks(rates, (rate, self.nics.first().map_or("", |port| port.source)), sheet);
     }

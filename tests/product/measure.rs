@@ -162,3 +162,12 @@ fn a_folder_of_format_1_opens_whole() {
             && text(&checked.stdout).contains("1 failed")
     );
 }
+
+/// Its figures are those of an emulator.
+#[test]
+fn a_folder_of_format_2_opens_whole() {
+    let imported = json("import tests/promised/measurements-2").to_string();
+    for piece in ["by Read: 69.11 us", "by Write: 61.05 us", "a job for Kubernetes"] {
+        assert!(imported.contains(piece), "{piece}");
+    }
+}

@@ -175,7 +175,7 @@ fn the_preflight_says_what_to_fix_and_writes_nothing() {
 #[test]
 fn a_program_that_only_the_nodes_have_is_found_there() {
     let bench = bench_with(&["work"], "");
-    let line = "railcast measure nccl site.toml --set case.op=alltoall --repeats 1 --launcher srun --hosts n1 --json -- --export=ALL,PATH=$STAND_INS:$PATH";
+    let line = "railcast measure nccl site.toml --set case.op=alltoall --repeats 1 --launcher srun --hosts n1 --json -- --export=SLURM_CONF,PATH=$STAND_INS:$PATH";
     let run = &json(&bench.run(line))["runs"][0];
     assert!(
         run["status"] == "ok" && bench.read(&run["file"]).contains("alltoall_perf_mpi"),
@@ -200,9 +200,14 @@ fn the_log_of_an_mpijobs_launcher_is_imported_with_its_nodes_and_settings() {
             .status
             .success()
     );
+    assert!(
+        bench
+            .read(&"measurements/mpijobs/run.log".into())
+            .contains(&format!("with mark <{HOSTILE}>"))
+    );
     let imported = bench.run("railcast import measurements");
     let scenario = String::from_utf8_lossy(&imported.stdout);
-    for piece in ["hosts = [\"gpu-7\"]", "$(touch owned)", "[1073741824, 26843.55]"] {
+    for piece in ["hosts = [\"gpu-7\"]", "NCCL_STAND_IN = \"work\"", "[1073741824, 26843.55]"] {
         assert!(scenario.contains(piece), "{piece}: {scenario}");
     }
     assert!(

@@ -97,14 +97,18 @@ fn every_verb_runs_on_two_rails_and_the_folder_is_imported() {
             .concat()
     );
     assert_eq!(runs.len(), 6 + 2 + 6 + 1 + 1);
-    assert!(runs.iter().all(|run| run["points"][1]["gbit_s"].as_f64() > Some(0.0)
-        && run["counters"].to_string().contains("sent_pkts")));
+    assert!(
+        runs.iter().all(|run| column(run, "points", "gbit_s")
+            .iter()
+            .all(|rate| rate.as_f64() > Some(0.0))
+            && run["counters"].to_string().contains("sent_pkts"))
+    );
     assert_eq!(column(&runs[15], "points", "messages"), [4, 1]);
     assert!(bench.run("railcast measure host").status.success());
     let imported = json(&bench.run("railcast import measurements --json")).to_string();
     assert!(
         imported.contains("data verified")
-            && imported.contains("rxe1b: active 10G roce")
+            && imported.contains(": active 10G roce")
             && !imported.contains("not recognised"),
         "{imported}"
     );

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 use super::NcclOptions;
 use crate::base::error::{Error, Result};
 use crate::base::names::names;
+use crate::measure::folder::Status;
 use crate::measure::process;
 use crate::model::operation::Op;
 
@@ -207,7 +208,6 @@ impl NcclOptions {
         } else if self.dry_run || self.launcher() == Launcher::Kubernetes {
             return Ok(plainest);
         }
-        let mut said = String::new();
         if self.container.is_some() || !host.is_empty() {
             self.find_launcher()?;
             let mut command = self.in_container(Placement::one_on_each(host), is_amd);
@@ -215,18 +215,23 @@ impl NcclOptions {
             command.extend(
                 ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(candidates.clone()),
             );
-            let (_, output) = process::capture(&command, self.timeout)?;
+            let (status, output) = process::capture(&command, self.timeout)?;
             let is_found =
                 |path: &String| output.lines().any(|line| line.ends_with(&format!("found {path}")));
             if let Some(path) = candidates.into_iter().find(is_found) {
                 return Ok(path);
             }
-            said = process::last_words(&output)
-                .map_or(said, |words| format!(". The launcher said: {words}"));
+            if status != Status::Ok {
+                let why = process::last_words(&output).unwrap_or("it gave no answer".into());
+                return Err(Error::failed(format!(
+                    "{} could not look for {plainest}: {why}",
+                    self.launcher().name()
+                )));
+            }
         }
         let place = if self.container.is_some() { "in the container" } else { "there" };
         Err(Error::bad_input(format!(
-            "{plainest} is not {place}; build https://github.com/NVIDIA/nccl-tests with `make MPI=1`, and give its `build` folder as --tests{said}"
+            "{plainest} is not {place}; build https://github.com/NVIDIA/nccl-tests with `make MPI=1`, and give its `build` folder as --tests"
         )))
     }
 }

@@ -124,6 +124,8 @@ impl Gpu {
 pub struct Platform {
     pub cpu: String,
     pub pcie_rate: Figure<f64>,
+    /// Present where a NIC reaches host memory by a slower link than it reaches its GPU.
+    pub cpu_pcie_rate: Option<Figure<f64>>,
     pub gpus_per_switch: Figure<u16>,
     pub gpus_per_socket: Figure<u16>,
     pub socket_rate: Figure<f64>,
@@ -325,12 +327,13 @@ impl Catalog {
             find("CPU", &platform.cpu, &self.nccl.cpu)?;
             platform.pcie_rate.check(&key("pcie_rate"), "GB/s", 0.1, 1e5)?;
             platform.socket_rate.check(&key("socket_rate"), "GB/s", 0.1, 1e5)?;
-            platform
-                .c2c_rate
-                .iter()
-                .try_for_each(|f| f.check(&key("c2c_rate"), "GB/s", 0.1, 1e5))?;
-            if let Some(rate) = &platform.data_direct_rate {
-                rate.check(&key("data_direct_rate"), "GB/s", 0.1, 1e5)?;
+            let optional = [
+                ("c2c_rate", &platform.c2c_rate),
+                ("cpu_pcie_rate", &platform.cpu_pcie_rate),
+                ("data_direct_rate", &platform.data_direct_rate),
+            ];
+            for (field, rate) in optional {
+                rate.iter().try_for_each(|rate| rate.check(&key(field), "GB/s", 0.1, 1e5))?;
             }
             platform.gpus_per_switch.check(&key("gpus_per_switch"), "GPUs", 0.0, 256.0)?;
             platform.gpus_per_socket.check(&key("gpus_per_socket"), "GPUs", 1.0, 256.0)?;

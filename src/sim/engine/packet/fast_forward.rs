@@ -37,8 +37,17 @@ struct Snapshot {
     signals: u64,
 }
 
+/// The skips since anything last changed.
+#[derive(Default)]
+struct Stretch {
+    skipped: Picos,
+    /// The counts when the first of them began to be watched for, and at each.
+    readings: Vec<(Picos, Vec<u64>)>,
+}
+
 #[derive(Default)]
 pub struct FastForward {
+    stretch: Stretch,
     pub skipped: Picos,
     /// What the skipped time adds to each of [`Network::counts`].
     counts: Vec<f64>,
@@ -138,6 +147,7 @@ impl FastForward {
         if std::mem::replace(&mut self.changes, changes) == changes {
             self.take_snapshot(hosts, next);
         } else {
+            self.end_stretch();
             self.snapshots.clear();
         }
         self.due = hosts.arrivals + SLICES_IN_A_PERIOD * transfers;
@@ -216,19 +226,30 @@ impl FastForward {
         let slices = Vec::from_iter(slices);
         let time = Picos::nearest(time).max(hosts.skip(&slices, room)?);
         hosts.transport.count_as_sent(&slices);
-        self.counts.resize(after.counts.len(), 0.0);
-        for (all, (before, after)) in
-            self.counts.iter_mut().zip(before.counts.iter().zip(&after.counts))
-        {
-            *all += (after - before) as f64 * time.as_f64() / watched;
-        }
+        let is_first = self.stretch.readings.is_empty();
+        let readings = [before, after].into_iter().skip(usize::from(!is_first));
+        self.stretch.readings.extend(readings.map(|own| (own.time, own.counts.clone())));
+        self.stretch.skipped += time;
         self.skipped += time;
         hosts.transport.partitions.all[0].skipped = self.skipped;
         Some(())
     }
 
+    /// A congestion control settles only while packets run, so the later half of that time speaks for all the skips.
+    fn end_stretch(&mut self) {
+        let Stretch { skipped, readings } = std::mem::take(&mut self.stretch);
+        let [first, .., (end, after)] = &readings[..] else { return };
+        let (start, before) =
+            readings.iter().rfind(|own| own.0 + own.0 <= first.0 + *end).unwrap_or(first);
+        self.counts.resize(after.len(), 0.0);
+        for (all, (before, after)) in self.counts.iter_mut().zip(before.iter().zip(after)) {
+            *all += (after - before) as f64 * skipped.as_f64() / (*end - *start).as_f64();
+        }
+    }
+
     /// At the end, after the audit, which is of the packets that did run.
     pub fn add_counts(&mut self, network: &mut Network) {
+        self.end_stretch();
         for (count, skipped) in network.counts().zip(std::mem::take(&mut self.counts)) {
             *count += skipped.round() as u64;
         }
