@@ -147,10 +147,20 @@ pub fn report_all_sizes() {
     let jobs =
         Vec::from_iter(setups.iter().flat_map(|setup| commands.map(|command| (setup, command))));
     let report = |&(setup, command): &(&&str, &str)| {
-        let sets: String = setup.split(' ').map(|own| format!(" --set {own}")).collect();
         let (verb, rest) = command.split_once(' ').unwrap_or((command, ""));
+        // The logs of an acceptance bring their own cases.
+        let (scenario, size_key) = match verb {
+            "accept" => (CLUSTER.split("[[case]]").next().unwrap_or(CLUSTER), "fabric.nodes"),
+            _ => (CLUSTER, "case.nodes"),
+        };
+        let keys = setup.split(' ').filter(|key| verb != "accept" || !key.starts_with("case."));
+        let sets: String = keys.map(|own| format!(" --set {own}")).collect();
         let figures = [4, 32, 256, 1024].map(|nodes| {
-            timed(CLUSTER, &format!("{verb} site.toml {rest}{sets} --set case.nodes={nodes}"), None)
+            timed(
+                scenario,
+                &format!("{verb} site.toml {rest}{sets} --set {size_key}={nodes}"),
+                None,
+            )
         });
         let seconds = figures.map(|own| own[0]);
         let mib = figures.iter().map(|own| own[1]).fold(0.0, f64::max);

@@ -206,7 +206,7 @@ def search(
     size: int | str | None = None,
     **options: Unpack[RunOptions],
 ) -> results.Search:
-    """What is the least hardware that meets every target, or nearly keeps a job's step?"""
+    """What is the cheapest network that meets every target, or keeps a job's step time?"""
     own = {"vary": vary, "variant": variant, "prices": prices, "within": within}
     cases = {"targets": targets, "column": column, "size": size}
     return results.Search(_ask_once("search", [scenario], {**own, **cases, **options}))

@@ -174,7 +174,7 @@ class Scenario:
         within: float | str | None = None,
         **outputs: Unpack[Outputs],
     ) -> results.Search:
-        """What is the least hardware that meets every target, or nearly keeps a job's step?"""
+        """What is the cheapest network that meets every target, or keeps a job's step time?"""
         given = {"vary": vary, "variant": variant, "prices": prices, "within": within, **outputs}
         return results.Search(self._ask("search", given))
 

@@ -184,6 +184,7 @@ fn measure(
                 .unwrap_or_else(|| requests::defaults::<FleetOptions>().size),
             preflight: keywords.flag("preflight")?,
             skip_preflight: keywords.flag("skip_preflight")?,
+            again: Vec::from_iter(keywords.get::<String>("again")?),
             launch: keywords.nccl_options(launcher_arguments)?,
         }),
         ("host" | "reduction", scenario)

@@ -1,4 +1,7 @@
-"""Every notebook runs, and so does every command and example in the README and the manual."""
+"""Every notebook runs, and so does every command and example in the README and the manual.
+
+Output that a page shows must be what the commands above it print.
+"""
 
 import re
 import shutil
@@ -25,6 +28,11 @@ BUILDS = (
 )
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)
 def test_a_notebook_runs(file):
     notebook = nbclient.NotebookClient(nbformat.read(file, as_version=4), timeout=300).execute()
@@ -32,20 +40,27 @@ def test_a_notebook_runs(file):
 
 
 @pytest.mark.parametrize(
-    "file", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda file: file.stem
+    "file", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda file: file.stem
 )
 def test_a_page_of_the_manual_holds(file):
     for folder in ["scenarios", "validation", "models", "tests/cases"]:
         shutil.copytree(ROOT / folder, folder)
     text = file.read_text()
-    for link in re.findall(r"\]\(([^):#]+)[)#]", text):
-        assert (file.parent / link).exists(), link
+    for link, heading in re.findall(r"\]\(([^):#]*)(?:#([^)]+))?\)", text):
+        target = file.parent / link if link else file
+        assert target.exists(), link
+        assert not heading or heading in anchors(target), f"{link}#{heading}"
+    printed = ""
     for needs_cluster, language, block in BLOCK.findall(text):
         if language == "python":
             subprocess.run([sys.executable, "-c", block], check=True)
         elif language == "toml" and re.search(r"\bgpu = \"", block) and "[[case]]" in block:
             assert railcast.predict(block)["results"]
+        elif language == "text" and printed:
+            for excerpt in block.split("...\n"):
+                assert " ".join(excerpt.split()) in " ".join(printed.split()), printed
         elif language == "sh":
+            printed = ""
             for line in block.replace("\\\n", " ").splitlines():
                 line = re.sub(r"cargo run (--release )?--(?= )", "railcast", line)
                 if needs_cluster:
@@ -56,3 +71,4 @@ def test_a_page_of_the_manual_holds(file):
                         ["bash", "-c", line], capture_output=True, text=True, check=False
                     )
                     assert done.returncode == 0, f"{line}\n{done.stderr}"
+                    printed += done.stdout

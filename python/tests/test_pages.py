@@ -21,6 +21,9 @@ PAGES = {
     "calibrate": lambda: railcast.calibrate(SITE),
     "describe": lambda: railcast.describe(SITE),
     "compare": lambda: railcast.compare(FLEET / "before", FLEET / "after"),
+    "accept": lambda: railcast.accept(railcast.init("fleet"), set=ODD),
+    "suite": lambda: railcast.suite(SITE, hosts="n[1-4]", set=ODD),
+    "step": lambda: railcast.step(railcast.init("deepseek-v3"), set=ODD),
 }
 
 

@@ -62,9 +62,14 @@ impl Scenario {
 
     /// The runs that an acceptance of this cluster should make, up to a `size` that is by default `8G`.
     pub fn suite(&self, size: Option<&str>) -> Result<Suite> {
-        let size = parse_size(size.unwrap_or("8G"))?;
+        self.suite_on(None, size.unwrap_or("8G"))
+    }
+
+    pub(crate) fn suite_on(&self, only: Option<&[String]>, size: &str) -> Result<Suite> {
+        let size = parse_size(size)?;
         self.unless_cancelled(acceptance::suite(
             &self.checked,
+            only,
             size,
             &self.policy,
             self.model().plain(),

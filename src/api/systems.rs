@@ -44,7 +44,7 @@ pub fn accuracy(folder: Option<&Path>, options: &Options) -> Result<Accuracy> {
 /// returns the text of `models/fit.toml`. `progress` is told the name of each step.
 pub fn fit(folder: Option<&Path>, options: &Options, progress: &dyn Fn(&str)) -> Result<String> {
     const HEADER: &str = "# Written by `railcast fit`. Every figure here is fitted, to validation/measured/healthy.\n\
-                          # parameters.toml gives the meaning and the unit of each term.\n\n";
+                          # parameters.toml gives the meaning and the unit of each parameter.\n\n";
     let catalog = catalog(options)?;
     let profile = crate::ask::fit::fit(&systems(folder, &catalog, options)?, &catalog, progress)?;
     Ok(HEADER.to_owned() + &toml::to_string(&profile).expect("a profile is plain data"))

@@ -15,12 +15,12 @@ use crate::{Engine, Options, SizeSweep, Vary};
     version,
     max_term_width = 100,
     after_help = "Example: railcast init -o site.toml && railcast check site.toml\n\n\
-                  Exit status: 0 fine, 1 a check failed, 2 bad input, 3 the run itself failed."
+                  Exit status: 0 if all is well, 1 if a check failed, 2 for bad input, 3 if the run itself failed."
 )]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Work on so many threads; the answer is the same on any number [default: one for each core]
+    /// How many threads to use; the answer is the same on any number [default: one for each core]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), display_order = 900)]
     pub threads: Option<u16>,
 }
@@ -55,23 +55,23 @@ pub enum Command {
         /// Write one page for the vendor, with the arithmetic and the questions: .html, .md or .txt
         #[arg(long, value_name = "FILE", help_heading = "Output")]
         letter: Option<PathBuf>,
-        /// Exit 0 whatever the verdicts
+        /// Exit with status 0 whatever the verdicts
         #[arg(long)]
         exit_zero: bool,
         #[command(flatten)]
         run: EngineFlags,
     },
-    /// What should the thresholds be?
+    /// What should the pass/fail thresholds be?
     #[command(
         after_help = "Example: railcast baseline site.toml --false-reject 2% --table thresholds.csv"
     )]
     Baseline {
         #[command(flatten)]
         sources: Sources,
-        /// How often a healthy cluster may fail one or more of them
+        /// How often a healthy cluster may fail one or more of the thresholds
         #[arg(long, value_name = "RATE", default_value = "5%", value_parser = parse_share, allow_hyphen_values = true)]
         false_reject: f64,
-        /// Set each from the fleet's own healthy runs, where five are alike
+        /// Set each threshold from the fleet's own healthy runs, where there are five or more of a kind
         #[arg(long, conflicts_with = "thresholds")]
         fleet: bool,
         #[command(flatten)]
@@ -84,13 +84,13 @@ pub enum Command {
     /// Which runs should an acceptance make? Prints a scenario for `measure nccl`
     #[command(after_help = "Example: railcast suite site.toml --hosts 'n[001-128]' -o suite.toml")]
     Suite {
-        /// A scenario file, then any tools' output or folders of it; or those alone
+        /// A scenario file, then any tools' output or folders of it. The scenario may be left out
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// The hosts in the fabric's order, as in n[01-16] [default: the scenario's]
         #[arg(long, value_name = "LIST")]
         hosts: Option<String>,
-        /// The largest size. Each GPU needs three times as much memory
+        /// The largest message size. Each GPU needs three times as much memory
         #[arg(long, default_value = "8G")]
         size: String,
         /// Write the scenario here, and print what it would catch
@@ -106,15 +106,15 @@ pub enum Command {
         after_help = "Example: railcast accept site.toml logs/ --html acceptance.html --retest retest.toml"
     )]
     Accept {
-        /// A scenario file, then logs or folders of them; or those alone
+        /// A scenario file, then logs or folders of them. The scenario may be left out
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
         limits: Limits,
-        /// Write the runs that would settle the rest, as a scenario for `measure nccl`
+        /// Write the runs that would decide the suspect and untested hosts, as a scenario for `measure nccl`
         #[arg(long, value_name = "FILE", help_heading = "Output")]
         retest: Option<PathBuf>,
-        /// Exit 0 though a host does not pass
+        /// Exit with status 0 even if a host does not pass
         #[arg(long)]
         exit_zero: bool,
         /// The seed of every random choice
@@ -123,7 +123,7 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
-    /// What if? Predict under other keys, and under the scenario's variants
+    /// What would other hardware or settings give? Predicts each value of --vary and each [[variant]]
     #[command(
         after_help = "Example: railcast sweep site.toml --vary rails.count=2..8:2 --vary rails.rate=200G,400G"
     )]
@@ -134,10 +134,10 @@ pub enum Command {
         targets: Targets,
         #[command(flatten)]
         varied: Varied,
-        /// Run as a Slurm job array with its shards in this folder; again, to redo what is missing
+        /// Run as a Slurm job array, with its results in this shared folder. Run it again to redo missing shards
         #[arg(long, value_name = "DIR", help_heading = "Slurm")]
         slurm: Option<PathBuf>,
-        /// How many tasks [default: 64]
+        /// How many tasks the job array has [default: 64]
         #[arg(long, value_name = "N", requires = "slurm", help_heading = "Slurm")]
         shards: Option<usize>,
         /// An argument for sbatch, such as --sbatch=--time=30
@@ -152,7 +152,7 @@ pub enum Command {
         #[command(flatten)]
         run: EngineFlags,
     },
-    /// What is the least hardware that meets every target, or nearly keeps a job's step?
+    /// What is the cheapest network that meets every target, or keeps a job's step time?
     #[command(
         after_help = "Example: railcast search site.toml --vary rails.count=4..8 --prices prices.toml"
     )]
@@ -164,7 +164,7 @@ pub enum Command {
         /// A TOML file that prices a switch, a nic, a cable and an optic
         #[arg(long, value_name = "FILE")]
         prices: Option<PathBuf>,
-        /// Search on the step of the [job], which may be slower by this much [default for a job with no targets: 5%]
+        /// Find the cheapest network on which the [job]'s step is slower by at most this much [default for a job with no targets: 5%]
         #[arg(long, value_name = "SHARE", value_parser = parse_share)]
         within: Option<f64>,
         #[command(flatten)]
@@ -187,14 +187,14 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
-    /// Why is it slow?
+    /// Why are these runs slow? Ranks the faults that would explain them
     #[command(after_help = "Example: railcast diagnose site.toml logs/")]
     Diagnose {
         #[command(flatten)]
         sources: Sources,
         #[command(flatten)]
         limits: Limits,
-        /// Exit 0 though it is slow
+        /// Exit with status 0 even if a run is slow
         #[arg(long)]
         exit_zero: bool,
         /// The seed of every random choice
@@ -209,7 +209,7 @@ pub enum Command {
         /// Two or more folders or logs, oldest first; a scenario may come before them
         #[arg(required = true, value_name = "FOLDER")]
         folders: Vec<PathBuf>,
-        /// Exit 0 though something got worse
+        /// Exit with status 0 even if something got worse
         #[arg(long)]
         exit_zero: bool,
         #[command(flatten)]
@@ -229,12 +229,12 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
-    /// What was understood of the hardware?
+    /// How did railcast understand the hardware, and how do two clusters differ?
     #[command(after_help = "Example: railcast describe site.toml")]
     Describe {
         /// A scenario file, or a folder of tools' output
         file: PathBuf,
-        /// A second one, to show how the two differ
+        /// A second scenario or folder, to show how the two clusters differ
         other: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
@@ -343,7 +343,7 @@ pub struct Common {
     /// A site's profile, from calibrate
     #[arg(long, value_name = "FILE")]
     pub profile: Option<PathBuf>,
-    /// Use the shipped fit that left out this published system
+    /// Use the shipped fit from which this published system's publisher was held out
     #[arg(long, value_name = "SYSTEM")]
     pub without: Option<String>,
     /// A folder of TOML files that add devices or override the shipped ones
@@ -361,16 +361,16 @@ pub struct OutputFlags {
     /// Write the results as CSV
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub csv: Option<PathBuf>,
-    /// Write one self-contained page
+    /// Write a report as one self-contained HTML page
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub html: Option<PathBuf>,
-    /// Write that page as Markdown, for a ticket
+    /// Write the same report as Markdown, for a ticket
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub markdown: Option<PathBuf>,
-    /// Write its plots, as .svg or .png
+    /// Write the report's plots, as .svg or .png
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub plot: Option<PathBuf>,
-    /// Also replace files that railcast did not write as that kind of output; but never an input
+    /// Let an output replace any existing file, except an input
     #[arg(long, help_heading = "Output")]
     pub force: bool,
 }
@@ -380,14 +380,14 @@ pub struct Limits {
     /// Use the thresholds that baseline --freeze wrote
     #[arg(long, value_name = "FILE")]
     pub thresholds: Option<PathBuf>,
-    /// Put each threshold this far under its reference, as in 5% [default: by the noise, or the model's error]
+    /// Put each threshold this far under the prediction or the fleet's median, as in 5% [default: set by the model's error or the fleet's noise]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, allow_hyphen_values = true)]
     margin: Option<f64>,
 }
 
 #[derive(Args)]
 pub struct ExportFlags {
-    /// Write the thresholds for --thresholds. It implies --fleet
+    /// Save the thresholds in a file that --thresholds reads later. It implies --fleet
     #[arg(long, value_name = "FILE", help_heading = "Exports", conflicts_with = "thresholds")]
     pub freeze: Option<PathBuf>,
     /// Write a table that check --targets reads back
@@ -415,14 +415,14 @@ pub struct Destination {
     /// Write the scenario here, and not to standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Replace that file though it is not empty
+    /// Replace that file even if it is not empty
     #[arg(long, requires = "output")]
     pub force: bool,
 }
 
 #[derive(Args)]
 pub struct Sources {
-    /// A scenario file, then any logs or folders of them; or those alone
+    /// A scenario file, then any logs or folders of them. The scenario may be left out
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -437,14 +437,14 @@ pub struct Targets {
     /// The size for a target that gives none and matches no case [default: 8G]
     #[arg(long)]
     size: Option<String>,
-    /// State what a column of that table holds, such as "BW=target all_reduce Gb/s" or "Qty=nodes"
+    /// State what a column of a table of targets holds, such as "BW=target all_reduce Gb/s" or "Qty=nodes"
     #[arg(long = "column", value_name = "HEADING=ROLE")]
     columns: Vec<String>,
 }
 
 #[derive(Args)]
 pub struct Varied {
-    /// A key, or seed, and its values: rails.count=4,8 or case.nodes=2..64:x2
+    /// A scenario key (or `seed`) and the values to try: rails.count=4,8 or case.nodes=2..64:x2
     #[arg(long = "vary", value_name = "KEY=A,B,...")]
     keys: Vec<String>,
     /// Run this [[variant]] [default: a sweep runs all, and a search none]
@@ -460,7 +460,7 @@ pub struct EngineFlags {
     /// Show the load on each kind of link, the bottleneck, and what would limit it next
     #[arg(long)]
     explain: bool,
-    /// How to time the transfers
+    /// The simulation engine
     #[arg(long, value_enum, default_value = "flow")]
     engine: EngineName,
     /// The seed of every random choice
@@ -469,16 +469,16 @@ pub struct EngineFlags {
     /// How many seeds to run [default: several where results vary with the seed; one for packets]
     #[arg(long, value_name = "N")]
     seeds: Option<usize>,
-    /// Packets: give the counters of every port
+    /// With --engine packet, print the counters of every port
     #[arg(long)]
     ports: bool,
-    /// Packets: sample queues, pauses and rates this often (10us), for the JSON and the plots
+    /// With --engine packet, sample queues, pauses and rates this often (10us), for the JSON and the plots
     #[arg(long, value_name = "TIME", value_parser = crate::parse_time_us)]
     history: Option<f64>,
-    /// Packets: allow a run of up to this many hops [default: 1e11]
+    /// With --engine packet, allow a run of up to this many packet hops [default: 1e11]
     #[arg(long, value_name = "N")]
     max_hops: Option<f64>,
-    /// Packets: skip the periods in which every transfer keeps its rate
+    /// With --engine packet, skip the steady periods, in which no rate changes
     #[arg(long)]
     fast_forward: bool,
     #[command(flatten)]
@@ -487,21 +487,21 @@ pub struct EngineFlags {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum EngineName {
-    /// Fluid flows: fast at any size
+    /// Transfers are fluid flows that share links. It is fast at any size
     Flow,
-    /// Slice by slice, with the data checked: slow
+    /// Each of NCCL's slices is simulated, and the data is checked. It is slow
     Slice,
-    /// Every packet, with queues, flow control and congestion control
+    /// Every packet is simulated, with queues, flow control and congestion control
     Packet,
 }
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("sweep").args(["first", "last"]).multiple(true))]
 pub struct Sizes {
-    /// The first size, in place of each case's own [default: as -e]
+    /// The smallest message size, in place of each case's own [default: the same as -e]
     #[arg(short = 'b', long = "minbytes", value_name = "SIZE", allow_hyphen_values = true)]
     pub first: Option<String>,
-    /// The last size [default: as -b]
+    /// The largest message size [default: the same as -b]
     #[arg(short = 'e', long = "maxbytes", value_name = "SIZE", allow_hyphen_values = true)]
     pub last: Option<String>,
     /// The factor from one size to the next

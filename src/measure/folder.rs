@@ -263,6 +263,7 @@ impl Stored {
             file: self.file.clone(),
             status: self.record.status,
             resumed: self.resumed,
+            started: self.record.started.clone(),
             summary,
         }
     }

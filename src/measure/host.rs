@@ -92,7 +92,7 @@ fn run_tool(line: &str, subject: &str, session: &mut Session) -> Result<bool> {
         &file_name(line),
         RunSubject::Host,
         &command,
-        // What made it fail, such as a missing driver, may have been mended since.
+        // What made it fail, such as a missing driver, may have been fixed since.
         |earlier| Ok(earlier.is_ok()),
         |file| process::run(&command, file, PATIENCE),
     )?;

@@ -22,7 +22,7 @@ pub use atomic::AtomicFile;
 pub use fleet::{FleetOptions, preflight, snapshots};
 pub use folder::Status;
 pub use nccl::{Launcher, MAX_REPEATS, NcclOptions, Runtime};
-pub use recorded::{is_bookkeeping, vouch};
+pub use recorded::{apply_record, is_bookkeeping};
 pub use reduction::ReductionOptions;
 
 use crate::base::error::{Error, ErrorKind, Result};
@@ -53,26 +53,29 @@ pub enum Measure {
         #[command(flatten)]
         options: NcclOptions,
     },
-    /// Time the reduction of 2 to 16 blocks on this CPU
+    /// Time this CPU as it reduces buffers in host memory, to find hosts with slow memory
     #[command(after_help = "Example: railcast measure reduction -o measurements")]
     Reduction(ReductionOptions),
-    /// All of those that this machine allows, with their defaults
+    /// Run host, reduction, rdma and nccl in turn, as far as this machine allows
     #[command(
         after_help = "Example: railcast measure all site.toml --tests nccl-tests/build --hosts n[01-02]"
     )]
     All {
         /// A scenario file, for nccl-tests
         scenario: Option<PathBuf>,
-        /// The largest message of RDMA and the largest block to add [default: 8M and 100M]
+        /// The largest message of RDMA and the largest buffer to reduce [default: 8M and 100M]
         #[arg(short = 'e', long = "maxbytes", value_name = "SIZE")]
         largest: Option<String>,
         /// How to run it. RDMA is timed between the first 16 of the same hosts
         #[command(flatten)]
         options: NcclOptions,
     },
-    /// Go from a list of hosts to the page of `accept`: a preflight, snapshots, the suite and retests
+    /// Run a whole acceptance: a preflight, snapshots, the suite, retests, and a verdict on each host
     #[command(
-        after_help = "Example: railcast measure fleet --hosts 'n[01-16]' --tests nccl-tests/build -o acceptance"
+        mut_arg("pairs", |flag| flag.hide(true)),
+        mut_arg("dry_run", |flag| flag.hide(true)),
+        mut_arg("resources", |flag| flag.hide(true)),
+        after_help = "Example: salloc -N16 --exclusive railcast measure fleet --tests nccl-tests/build -o acceptance"
     )]
     Fleet(FleetOptions),
 }
@@ -99,6 +102,8 @@ pub struct Taken {
     pub status: Status,
     /// An earlier start had finished it.
     pub resumed: bool,
+    /// When it was started, in UTC.
+    pub started: String,
     /// Its result in words.
     pub summary: String,
 }
@@ -149,8 +154,15 @@ fn host_name() -> String {
 
 /// Hosts as Slurm writes them. Launchers hand their names to a shell, so only plain ones are taken.
 fn plain_hosts(lists: &[String]) -> Result<Vec<String>> {
-    let hosts =
-        crate::base::units::expand_hosts(&lists.join(","), crate::model::scenario::MAX_GPUS)?;
+    if let Some(file) =
+        lists.iter().find(|list| list.contains(['.', '/']) && Path::new(list).is_file())
+    {
+        return Err(Error::bad_input(format!(
+            "{file} is a file, not a list of hosts; give its names as \"$(cat FILE)\""
+        )));
+    }
+    let list = Vec::from_iter(lists.iter().flat_map(|list| list.split_whitespace())).join(",");
+    let hosts = crate::base::units::expand_hosts(&list, crate::model::scenario::MAX_GPUS)?;
     let is_plain = |host: &&String| {
         !host.starts_with('-')
             && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
@@ -218,7 +230,9 @@ fn all(
     session: &mut Session,
 ) -> Result<()> {
     options.check()?;
-    if !options.dry_run {
+    if options.is_login_node()? {
+        session.done.missing.push("host and reduction: this machine is not one of the job's hosts; run `srun railcast measure host` and `srun railcast measure reduction`".into());
+    } else if !options.dry_run {
         host::measure(session)?;
         let largest = largest
             .map_or(reduction::LARGEST, |size| size.clamp(Bytes::kib(1), reduction::LARGEST));

@@ -65,16 +65,22 @@ pub fn run(command: &[String], output: &File, limit: Duration) -> Result<Ending>
     )
 }
 
+fn not_kept(error: std::io::Error) -> Error {
+    Error::failed(format!("cannot keep a command's output: {error}"))
+}
+
+/// What a command has printed into a file.
+pub fn written_to(mut file: &File) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(not_kept)?;
+    Ok(decode(&bytes))
+}
+
 /// How a command ended, and what it printed on both its streams.
 pub fn capture(command: &[String], limit: Duration) -> Result<(Status, String)> {
-    let failed = |error: std::io::Error| {
-        Error::failed(format!("cannot keep what {} prints: {error}", command[0]))
-    };
-    let mut file = tempfile::tempfile().map_err(failed)?;
+    let file = tempfile::tempfile().map_err(not_kept)?;
     let (status, _) = run(command, &file, limit)?;
-    let mut bytes = Vec::new();
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(failed)?;
-    Ok((status, decode(&bytes)))
+    Ok((status, written_to(&file)?))
 }
 
 /// What a command prints, if it ends well and in time.

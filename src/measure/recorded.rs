@@ -22,7 +22,7 @@ pub(super) fn findings(stored: &Stored) -> Result<Found> {
 }
 
 /// Returns whether the output has a record.
-pub fn vouch(output: &Path, found: &mut Found) -> Result<bool> {
+pub fn apply_record(output: &Path, found: &mut Found) -> Result<bool> {
     let Some(record) = Record::beside(output)? else { return Ok(false) };
     add_record(record, output, found).map(|()| true)
 }
@@ -36,6 +36,7 @@ fn add_record(record: Record, output: &Path, found: &mut Found) -> Result<()> {
         (_, Some(code)) => Some(format!("it ended with exit status {code}")),
         (_, None) => Some("it was killed".into()),
     };
+    let host = output.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
     let mut plain = Found::new(&found.source);
     match (record.subject, failure) {
         (RunSubject::Nccl(benchmark), failure) => {
@@ -49,12 +50,13 @@ fn add_record(record: Record, output: &Path, found: &mut Found) -> Result<()> {
             plain.say(why);
         }
         (_, Some(why)) => plain.say(format!("`{}` is not used: {why}", record.command.join(" "))),
-        (RunSubject::Host, None) if !found.summary.is_empty() => return Ok(()),
+        (RunSubject::Host, None) if !found.summary.is_empty() => {
+            found.snapshot_of = Some(host.into());
+            return Ok(());
+        }
         (RunSubject::Host, None) => plain.say("part of a snapshot, with nothing for the scenario"),
         (RunSubject::Reduction, None) => {
-            plain.say("how fast a CPU adds, which `accept` compares between hosts");
-            let host =
-                output.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+            plain.say("the rate at which a CPU reduces in host memory, which `accept` compares between hosts");
             plain.adding_rate = super::reduction::memory_rate(&read(output)?)
                 .map(|(block, gbs)| AddingRate { host: host.into(), block, gbs });
         }

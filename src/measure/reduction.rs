@@ -15,7 +15,7 @@ const MAX_BLOCKS: usize = 16;
 /// As many floats as the vector registers of any CPU hold at once.
 const LANES: usize = 32;
 const SAMPLES: usize = 3;
-/// A sample repeats its work for this long, so that the clock's grain does not show.
+/// A sample repeats its work for this long, so that the clock's resolution does not show.
 const SHORTEST: Duration = Duration::from_millis(1);
 /// Sixteen blocks of this size are more than one core has of cache.
 const PAST_CACHES: Bytes = Bytes::mib(16);
@@ -90,7 +90,7 @@ fn time(size: Bytes) -> Result<String> {
             }));
             if sum.iter().any(|lanes| *lanes != [(count * (count + 1) / 2) as f32; LANES]) {
                 return Err(Error::failed(format!(
-                    "adding {count} blocks of {size} gave a wrong sum"
+                    "reducing {count} buffers of {size} gave a wrong sum"
                 )));
             }
         }
@@ -116,7 +116,7 @@ fn best_time_us(size: Bytes, method: &str, rows: &str) -> f64 {
 fn summary(size: Bytes, rows: &str) -> String {
     let best = |method: &str| best_time_us(size, method, rows);
     format!(
-        "{MAX_BLOCKS} blocks of {size}: {:.2} us in one pass, {:.2} us two at a time",
+        "{MAX_BLOCKS} buffers of {size}: {:.2} us in one pass, {:.2} us two at a time",
         best("one-pass"),
         best("two-at-a-time")
     )
@@ -125,7 +125,7 @@ fn summary(size: Bytes, rows: &str) -> String {
 pub fn measure(options: &ReductionOptions, session: &mut Session) -> Result<()> {
     if !(1024..=LARGEST.0).contains(&options.largest.0) {
         return Err(Error::bad_input(format!(
-            "the largest block must be from 1 KiB to the limit of {LARGEST}"
+            "the largest buffer must be from 1 KiB to the limit of {LARGEST}"
         )));
     }
     let largest = options.largest.0 / 1024 * 1024;
@@ -141,7 +141,7 @@ pub fn measure(options: &ReductionOptions, session: &mut Session) -> Result<()> 
             RunSubject::Reduction,
             &command,
             || {
-                session.announce(&format!("adding blocks of {size}"))?;
+                session.announce(&format!("reducing buffers of {size}"))?;
                 time(size)
             },
         )?;

@@ -103,6 +103,36 @@ impl From<FaultKind> for CauseKind {
 }
 
 impl CauseKind {
+    /// As a statement about the cluster.
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::LinkDown => "links between switches are down",
+            Self::RailDown => "a rail is down",
+            Self::SlowRail => "a rail is slow",
+            Self::TcpFallback => "NCCL has fallen back to TCP",
+            Self::GdrOff => "GPUDirect RDMA is off",
+            Self::Acs => "ACS is on",
+            Self::WrongNic => "GPUs use distant NICs",
+            Self::PcieDegraded => "a PCIe link is degraded",
+            Self::NvlinkDegraded => "NVLinks are down",
+            Self::NvlsOff => "NVLS is off",
+            Self::Straggler => "a GPU is slow",
+            Self::EcmpCollision => "flows collide under ECMP",
+            Self::Oversubscription => "the leaves are oversubscribed",
+            Self::PfcSpreading => "PFC pauses are spreading",
+            Self::PxnSkew => "PXN loads the rails unevenly",
+            Self::Channels => "NCCL uses too few channels",
+            Self::Algorithm => "NCCL picks a slower algorithm",
+            Self::NicsUnused => "some NICs are idle",
+            Self::SharpUnused => "SHARP is not used",
+            Self::WrongValues => "a run gave wrong values",
+            Self::Hang => "a run hung",
+            Self::Crash => "a run crashed",
+            Self::OtherHardware => "the hardware is not what was guessed",
+            Self::Unexplained => "the cause is none of those simulated",
+        }
+    }
+
     /// Whether it is for the network team, and not for those who run the hosts.
     pub(crate) fn is_of_fabric(self) -> bool {
         matches!(

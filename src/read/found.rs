@@ -37,6 +37,8 @@ pub struct Found {
     pub post_time_us: Option<f64>,
     pub incast: Option<Incast>,
     pub adding_rate: Option<AddingRate>,
+    /// The host of which `measure` took this snapshot.
+    pub snapshot_of: Option<String>,
     /// By port.
     pub counters: Vec<(String, BTreeMap<String, u128>)>,
     pub targets: Vec<TargetRow>,
@@ -229,7 +231,7 @@ pub struct LoggedRun {
     pub launch: crate::model::scenario::LaunchStyle,
     pub facts: RunFacts,
     /// Settings that the file gives, but that may not have been this run's.
-    pub doubtful_env: Env,
+    pub uncertain_env: Env,
     /// The other operations that its figures allow, where nothing names one.
     pub other_ops: Vec<Op>,
     /// What a verdict on it should say.

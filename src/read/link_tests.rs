@@ -20,6 +20,8 @@ pub struct RdmaPeak {
     /// It is 0 if the sweep does not show a link's rate.
     pub gbit_s: f64,
     pub device: Option<String>,
+    /// perftest does not print it.
+    pub host: Option<String>,
     pub has_many_queue_pairs: bool,
     pub is_on_gpu: bool,
 }
@@ -34,7 +36,7 @@ pub struct Incast {
     pub gbit_s: f64,
 }
 
-/// How fast one core of a host reads blocks from memory to add them.
+/// How fast one core of a host reads buffers from memory to reduce them.
 #[derive(Clone, Debug)]
 pub struct AddingRate {
     pub host: String,
@@ -42,9 +44,22 @@ pub struct AddingRate {
     pub gbs: f64,
 }
 
+/// One port in the snapshot of a host.
+#[derive(Clone, Debug)]
+pub struct PortState {
+    pub host: String,
+    pub name: String,
+    /// It is 0 if the port is down.
+    pub gbit_s: f64,
+    pub source: String,
+}
+
 /// What one NIC has been seen to do.
 pub struct NicRate<'a> {
     pub device: Option<&'a str>,
+    pub host: Option<&'a str>,
+    /// The least figure of a test like its best one, and the file that has it.
+    pub slowest: (f64, &'a str),
     /// Its best figure, and the file that has it.
     pub measured_gbit_s: f64,
     pub source: &'a str,
@@ -68,6 +83,18 @@ pub struct LinkTests {
     pub post_times_us: Vec<f64>,
     pub incasts: Vec<Incast>,
     pub adding_rates: Vec<AddingRate>,
+    pub ports: Vec<PortState>,
+}
+
+fn ports_in(found: &Found) -> impl Iterator<Item = PortState> {
+    found.adapters.iter().filter_map(|port| {
+        Some(PortState {
+            host: found.snapshot_of.clone()?,
+            name: port.name.clone(),
+            gbit_s: if port.active? { port.gbit_s? } else { 0.0 },
+            source: found.source.clone(),
+        })
+    })
 }
 
 impl LinkTests {
@@ -81,15 +108,16 @@ impl LinkTests {
             post_times_us: files.iter().filter_map(|found| found.post_time_us).collect(),
             incasts: files.iter().filter_map(|found| found.incast.clone()).collect(),
             adding_rates: files.iter().filter_map(|found| found.adding_rate.clone()).collect(),
+            ports: files.iter().flat_map(ports_in).collect(),
         }
     }
 
     /// Each NIC's best, from the kind of memory that NCCL sends from if that was tested. `ports` is how many are bonded in each.
     pub fn rates(&self, ports: usize, has_gdr: bool) -> Vec<NicRate<'_>> {
         let mut by_device = BTreeMap::<_, Vec<&(RdmaPeak, String)>>::new();
-        self.peaks
-            .iter()
-            .for_each(|own| by_device.entry(own.0.device.as_deref()).or_default().push(own));
+        self.peaks.iter().for_each(|own| {
+            by_device.entry((own.0.device.as_deref(), own.0.host.as_deref())).or_default().push(own)
+        });
         for peaks in by_device
             .values_mut()
             .filter(|peaks| peaks.iter().any(|own| own.0.is_on_gpu == has_gdr))
@@ -108,12 +136,18 @@ impl LinkTests {
             by_device.values().filter_map(|peaks| Some(best(peaks, true)? / best(peaks, false)?));
         let gain = gains.fold(ports as f64, f64::max);
         let mut rates = Vec::new();
-        for (&device, peaks) in &by_device {
+        for (&(device, host), peaks) in &by_device {
             let (peak, source) =
                 peaks.iter().max_by(|a, b| a.0.gbit_s.total_cmp(&b.0.gbit_s)).expect("it has one");
             let gbit_s = peak.gbit_s * best(peaks, true).map_or(gain, |_| 1.0);
+            let alike =
+                peaks.iter().filter(|own| own.0.has_many_queue_pairs == peak.has_many_queue_pairs);
+            let slowest =
+                alike.min_by(|a, b| a.0.gbit_s.total_cmp(&b.0.gbit_s)).expect("it has one");
             rates.push(NicRate {
                 device,
+                host,
+                slowest: (slowest.0.gbit_s, &slowest.1),
                 measured_gbit_s: peak.gbit_s,
                 source,
                 gbit_s,
@@ -133,6 +167,7 @@ impl LinkTests {
         let named =
             |rate: &NicRate| rails.nics.iter().find(|nic| Some(nic.name.as_str()) == rate.device);
         let are_named = rates.iter().any(|rate| named(rate).is_some());
+        let has_many_hosts = rates.iter().any(|rate| rate.host != rates[0].host);
         let mut shares = Vec::new();
         for rate in rates {
             let Some(nic) = named(&rate).or((!are_named).then_some(first)) else { continue };
@@ -148,7 +183,10 @@ impl LinkTests {
             let share = rate.gbit_s / nic.rate.gbit_s() / healthy;
             let is_bound_by_pcie =
                 NARROW_PCIE * pcie < nic.rate.gbit_s() && rate.gbit_s >= FULL_PCIE * pcie;
-            let name = rate.device.map_or("a NIC".into(), excerpt);
+            let mut name = rate.device.map_or("a NIC".into(), excerpt);
+            if let Some(host) = rate.host.filter(|_| has_many_hosts) {
+                name += &format!(" of {}", excerpt(host));
+            }
             shares.push((rate, NicShare { name, share: (!is_bound_by_pcie).then_some(share) }));
         }
         shares

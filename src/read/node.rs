@@ -145,7 +145,7 @@ impl<'a> Node<'a> {
             sheet.key("pcie", quoted(&slot), &basis);
         }
         let Some((source, layout)) = self.layout else {
-            sheet.warn("the node is taken to be the usual server; `nvidia-smi topo -m` shows where its NICs are");
+            sheet.warn("no file shows the node's PCIe layout, so that of this GPU's most common server is assumed; add the output of `nvidia-smi topo -m`");
             return;
         };
         let basis = Basis::File(source.into());

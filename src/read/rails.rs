@@ -8,8 +8,8 @@ use super::sheet::{Basis, ScenarioDraft, quoted, rate};
 use crate::base::units::trimmed;
 use crate::model::scenario::MAX_PER_NODE;
 
-pub const RATE_IS_GUESSED: &str = "the NICs' rate is taken to be the usual one; `ibstat` shows it";
-pub const NICS_ARE_GUESSED: &str = "each GPU is taken to have one NIC of the usual rate; add the output of `ibstat`, or set rails.count and rails.rate";
+pub const RATE_IS_GUESSED: &str = "no file shows the NICs' rate, so the one that is usual with this GPU is assumed; add the output of `ibstat`";
+pub const NICS_ARE_GUESSED: &str = "no file shows the NICs, so each GPU is assumed to have one, at the rate that is usual with this GPU; add the output of `ibstat`, or set rails.count and rails.rate";
 
 const DOWN: &str = "down";
 const UNLISTED: &str = "not among the active ports";
@@ -400,7 +400,7 @@ pub fn choose<'a>(
     };
     let has_listing = files.iter().any(is_listing)
         || node.layout.is_some_and(|(_, layout)| layout.nics().next().is_some());
-    rails.doubt_count(node, rate.is_some(), has_listing || lists_all, sheet);
+    rails.record_plausible_counts(node, rate.is_some(), has_listing || lists_all, sheet);
     let used = logs().filter_map(|(found, _)| ranks_per_host(found)).max().unwrap_or(node.gpus);
     if !has_listing && lists_all && (1..used).contains(&rails.nics.len()) {
         sheet.warn(format!(
@@ -432,7 +432,7 @@ impl FoundRails<'_> {
     }
 
     /// Adds the other counts of rails that the design may have.
-    fn doubt_count(
+    fn record_plausible_counts(
         &mut self,
         node: &Node,
         knows_rates: bool,

@@ -281,7 +281,7 @@ impl<'a> RunContext<'a> {
             readings.push(format!("{{ use_gpus = {} }}", listed(beside_nics)));
         }
         let shows_settings = facts.has_debug || !facts.env.is_empty();
-        let own = Some(&run.doubtful_env).filter(|env| !env.is_empty());
+        let own = Some(&run.uncertain_env).filter(|env| !env.is_empty());
         if let Some(env) = own.or(self.script.filter(|_| !shows_settings)) {
             readings.push(format!("{{ env = {} }}", env_table(env)));
         }

@@ -18,10 +18,10 @@ impl Accuracy {
         let mut table = Table::new(&[
             "system",
             ">cases",
-            ">left-out peak",
-            ">left-out curve",
-            ">peak",
-            ">curve",
+            ">held-out peak",
+            ">held-out curve",
+            ">fitted peak",
+            ">fitted curve",
         ]);
         let predicted = self.systems.iter().filter(|system| !system.cases.is_empty());
         for system in predicted.clone() {
@@ -68,7 +68,7 @@ impl Accuracy {
             title: format!(
                 "Peaks{}",
                 if self.range_left_out.is_some() {
-                    ", each from a fit that left its publisher out"
+                    ", each with its publisher held out of the fit"
                 } else {
                     ""
                 }
@@ -90,10 +90,10 @@ fn by_case(system: &SystemAccuracy) -> Table {
         "op",
         "GPUs",
         ">measured",
-        ">left out",
+        ">held out",
         ">error",
         ">range",
-        ">predicted",
+        ">fitted",
         ">error",
         ">range",
     ]);
@@ -138,10 +138,10 @@ impl Render for Accuracy {
             .filter_map(|own| Some(format!("{} ({})", own.name, own.unexplained.as_ref()?)))
             .collect();
         if let Some(percent) = self.explained_curve_percent.filter(|_| !unexplained.is_empty()) {
-            page.text(format!("The left-out median curve error is {percent:.1}% without the systems whose small sizes are unexplained: {}.", list(unexplained)));
+            page.text(format!("The held-out median curve error is {percent:.1}% without the systems whose small sizes are unexplained: {}.", list(unexplained)));
         }
         if let Some(own) = self.range_left_out.or(self.range) {
-            let which = if self.range_left_out.is_some() { "left-out peaks" } else { "peaks" };
+            let which = if self.range_left_out.is_some() { "held-out peaks" } else { "peaks" };
             page.text(format!("The range holds {:.1}% of {which}, and its median width is {:.1}% of the prediction.", own.holds_percent, own.median_width_percent));
         }
         if let Some(percent) = self.curve_holds_percent {
@@ -149,18 +149,18 @@ impl Render for Accuracy {
         }
         if let Some(percent) = self.generation_holds_percent {
             page.text(format!(
-                "With a whole generation of GPU left out, it holds {percent:.1}% of peaks."
+                "With a whole generation of GPU held out, it holds {percent:.1}% of peaks."
             ));
         }
         page.text(format!(
             "Measurements above their ceiling: {}. Errors are the mean of |predicted / measured - 1|: peak at each \
              case's largest size (128 MiB or more), curve over every size of cases with ten or more. A system with \
-             left-out figures is in the shipped fit, so quote those, which are from a fit that saw \
+             held-out figures is in the shipped fit, so quote those, which are from a fit that saw \
              nothing of its publisher.",
             self.above_ceiling
         ));
         if let Some(steps) = &self.steps {
-            page.heading("Training steps, each source by a fit that left it out");
+            page.heading("Training steps, with each source held out of its fit");
             page.table(super::step::errors_table(steps, 4));
         }
         page.add_charts([self.chart()]);

@@ -3,9 +3,9 @@
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure};
-use super::{Render, gather_notes, shape};
+use super::{Render, SHAPE_LEGEND, gather_notes, shape};
 use crate::ask::baseline::{Baseline, Peers, Threshold, Withheld};
-use crate::base::units::{Bytes, trimmed, whereabouts};
+use crate::base::units::{Bytes, counted, trimmed, whereabouts};
 
 const MAX_OUTLIERS: usize = 12;
 
@@ -47,9 +47,9 @@ impl Baseline {
             ">predicted",
             ">fleet median",
             ">threshold",
-            ">catches a loss of",
+            ">loss caught",
             ">measured",
-            "",
+            "result",
             "hosts and logs",
         ]);
         for (row, alike) in self.distinct().into_iter().zip(self.alike()) {
@@ -86,18 +86,15 @@ impl Render for Baseline {
         let mut page = Page::new(&self.name, "Thresholds");
         page.lead(self.conclusion());
         page.table(self.table());
-        page.text("Figures are busbw in GB/s. Each threshold holds its whole margin: take nothing more off. Of runs that differ only in their hosts, the slowest is shown.");
+        page.text(format!("Figures are busbw in GB/s, and {SHAPE_LEGEND}. Each threshold already includes its margin, so do not lower it further. The loss caught is the smallest slowdown that fails a typical cluster. Where a run was made on several sets of hosts, the slowest is shown."));
         page.list(self.withheld_in_words());
         for peers in &self.peers {
             page.text(self.peers_in_words(peers));
             let shown = peers.outliers.iter().take(MAX_OUTLIERS);
             page.list(shown.map(|own| {
-                format!(
-                    "case {}: {} on {}",
-                    own.case,
-                    figure(own.measured_gbs),
-                    own.hosts.join(", ")
-                )
+                let place =
+                    if own.hosts.is_empty() { "A run".into() } else { own.hosts.join(", ") };
+                format!("{place} measured {} (case {}).", figure(own.measured_gbs), own.case)
             }));
         }
         let rows = self.distinct();
@@ -146,7 +143,7 @@ impl Baseline {
                 "These thresholds are from the fleet's own healthy runs.".into()
             }
             (some, _) => format!(
-                "Thresholds with a fleet median ({some} of {}) are from the fleet's own healthy runs. The rest had too few, and are the model's.",
+                "Thresholds with a fleet median ({some} of {}) are from the fleet's own healthy runs. The others had too few runs, so they come from the model.",
                 rows.len()
             ),
         }
@@ -161,23 +158,31 @@ impl Baseline {
         let mut sentences: Vec<String> =
             self.withheld.iter().take(MAX_OUTLIERS).map(sentence).collect();
         if self.withheld.len() > MAX_OUTLIERS {
-            sentences.push(format!("Nor do {} more cases.", self.withheld.len() - MAX_OUTLIERS));
+            sentences.push(format!(
+                "{} more cases get no threshold.",
+                self.withheld.len() - MAX_OUTLIERS
+            ));
         }
         sentences
     }
 
     fn peers_in_words(&self, peers: &Peers) -> String {
         let Peers { cases, median_gbs, spread_percent, threshold_gbs, outliers } = peers;
-        let more = if outliers.is_empty() {
-            ""
-        } else {
-            " `railcast accept` finds the hosts that they share."
+        let kind = self.results.iter().map(|row| &row.prediction).find(|row| row.case == cases[0]);
+        let kind = kind.map_or(String::new(), |row| {
+            format!(" of {} on {}", row.op, shape(row.nodes, row.gpus_per_node))
+        });
+        let slow = match outliers.len() {
+            0 => "None is slow against the others.".into(),
+            count => format!(
+                "`railcast accept` finds the hosts behind the {} that fell over {:.0}% short of that:",
+                counted(count, "run"),
+                100.0 * (1.0 - threshold_gbs / median_gbs)
+            ),
         };
         format!(
-            "{} runs like case {} have a median of {median_gbs:.2} and a spread of {spread_percent:.1}%, so each should reach {threshold_gbs:.2}. Below that: {}.{more}",
-            cases.len(),
-            cases[0],
-            outliers.len()
+            "The {} runs{kind} have a healthy median of {median_gbs:.2} and a standard deviation of {spread_percent:.1}%. {slow}",
+            cases.len()
         )
     }
 }

@@ -23,11 +23,13 @@ impl Calibration {
             return "No run is large enough to score this calibration by.".into();
         }
         let remark = if after.peak_percent > before.peak_percent {
-            " The shipped fit predicts these runs better, so the profile adds only the site's own ranges."
+            " The shipped model already predicts these runs better, so the profile's only gain is the site's own ranges."
         } else {
             ""
         };
-        format!("With each run left out in turn, the error goes {changes}.{remark}")
+        format!(
+            "When each run is predicted from the others, calibration takes the error {changes}.{remark}"
+        )
     }
 }
 
@@ -35,7 +37,14 @@ impl Render for Calibration {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "Calibration");
         page.lead(self.conclusion());
-        let mut terms = Table::new(&["term", "unit", ">before", ">now", ">90% interval", ""]);
+        let mut parameters = Table::new(&[
+            "parameter",
+            "unit",
+            ">shipped",
+            ">calibrated",
+            ">90% interval",
+            "remark",
+        ]);
         for (own, ((value, low), high)) in self
             .parameters
             .iter()
@@ -43,7 +52,7 @@ impl Render for Calibration {
         {
             let [prior, value, low, high] = [own.prior, value, low, high].map(rounded);
             let remark = if own.looks_faulty { "looks like a fault" } else { "" };
-            terms.row([
+            parameters.row([
                 own.name.clone(),
                 own.unit.clone(),
                 prior.to_string(),
@@ -52,13 +61,20 @@ impl Render for Calibration {
                 remark.into(),
             ]);
         }
-        page.table(terms);
+        page.table(parameters.without_blank_columns());
         page.text(format!(
-            "Not determined: {}.",
-            list(self.parameters.iter().filter(|own| own.value.is_none()).map(|own| &own.name))
+            "These measurements do not determine the other {} parameters, which keep their shipped values; --json lists them. `models/parameters.toml` explains each parameter.",
+            self.parameters.iter().filter(|own| own.value.is_none()).count()
         ));
-        let mut runs =
-            Table::new(&[">case", "op", "GPUs", ">measured", ">error before", ">left out", ""]);
+        let mut runs = Table::new(&[
+            ">case",
+            "op",
+            "GPUs",
+            ">measured",
+            ">error before",
+            ">error after",
+            "remark",
+        ]);
         for run in &self.runs {
             let [before, after] =
                 [run.before_percent, run.after_percent].map(|percent| format!("{percent:+.1}%"));
@@ -73,10 +89,10 @@ impl Render for Calibration {
                 remark.into(),
             ]);
         }
-        page.table(runs);
+        page.table(runs.without_blank_columns());
         if let Some(next) = &self.next {
             page.text(format!(
-                "Measure next: {}. The terms leave it in doubt by {:.0}%.",
+                "The most useful run to measure next is {}, whose prediction is still uncertain by {:.0}%.",
                 trial(&next.run),
                 next.doubt_percent
             ));
@@ -99,7 +115,7 @@ impl Render for Calibration {
                 y: Axis::new("%", Scale::Linear),
                 series: vec![
                     dots("before", 7, |run| run.before_percent),
-                    dots("after, left out", 0, |run| run.after_percent),
+                    dots("after, held out", 0, |run| run.after_percent),
                 ],
             })
         }));

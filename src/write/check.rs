@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::table::{Table, figure, percent, range};
+use super::table::{Table, figure, range};
 use super::{
-    Page, Render, Report, counted, curves, facts, gather_notes, paragraph, predict, shape, title,
+    Page, Render, Report, SHAPE_LEGEND, bottleneck, counted, curves, facts, gather_notes,
+    paragraph, predict, shape, title,
 };
 use crate::ask::baseline::Expected;
 use crate::ask::check::{Checked, MeasuredVerdict, Need, Standing, TargetVerdict, Unjudged};
@@ -43,7 +44,7 @@ impl Render for Report<Checked> {
         }
         text + &paragraph(
             &format!(
-                "Figures are busbw in GB/s. The range is {}. A measurement under its threshold is slow.",
+                "Figures are busbw in GB/s, and {SHAPE_LEGEND}. No software can beat the ceiling. {}, so a marginal target is one that they sometimes miss. A measurement under its threshold is slow.",
                 self.range_basis
             ),
             "",
@@ -134,13 +135,13 @@ pub(super) fn conclusion(judged: &[Judged], unjudged: &[Unjudged]) -> String {
         (!targets.is_empty()).then(|| format!("Targets: {targets}.")),
         (!measurements.is_empty()).then(|| format!("Measurements: {measurements}.")),
         (!compared.is_empty())
-            .then(|| format!("{missed} of {} miss their target.", compared.len())),
+            .then(|| format!("{missed} of {} measurements miss their target.", compared.len())),
         (!unjudged.is_empty())
             .then(|| format!("{} could not be judged.", counted(unjudged.len(), "more case"))),
     ];
     let text = sentences.into_iter().flatten().collect::<Vec<_>>().join(" ");
     if text.is_empty() {
-        "Nothing to judge: that takes a case of two or more GPUs and a size above 0, with a target or a measurement."
+        "There is nothing to judge. A case needs a target or a measurement, two or more GPUs, and a size above 0."
             .into()
     } else {
         text
@@ -154,10 +155,10 @@ fn verdicts(judged: &[Judged]) -> String {
         "GPUs",
         ">ceiling",
         ">target",
-        "",
+        "verdict",
         ">measured",
-        "",
-        ">gap",
+        "verdict",
+        ">vs target",
         ">threshold",
         "median of",
         "hosts and logs",
@@ -182,8 +183,15 @@ fn verdicts(judged: &[Judged]) -> String {
 }
 
 fn mechanisms(judged: &[Judged]) -> String {
-    let mut table =
-        Table::new(&[">case", ">size", ">predicted", ">range", "algorithm", "bound by", ""]);
+    let mut table = Table::new(&[
+        ">case",
+        ">size",
+        ">predicted",
+        ">range",
+        "algorithm",
+        "limited by",
+        "busiest part",
+    ]);
     for (Checked { prediction: row, .. }, expected) in judged {
         table.row([
             row.case.to_string(),
@@ -195,7 +203,7 @@ fn mechanisms(judged: &[Judged]) -> String {
             figure(expected.busbw_gbs),
             range(expected.low_gbs, expected.high_gbs),
             format!("{} {}", row.algorithm, row.protocol),
-            format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
+            bottleneck::cell(&row.bottleneck),
             row.bottleneck
                 .name
                 .trim_start_matches(if row.nodes == 1 { "node 0, " } else { "" })
@@ -223,7 +231,9 @@ fn all_reasons(judged: &[Judged]) -> String {
             let cases = &alike[&uncertainty];
             (cases[0] == row.prediction.case).then(|| {
                 let heading = paragraph(&format!("Cases {}:", super::list(cases)), "");
-                heading + &paragraph(&format!("Each is undecided: {uncertainty}"), "  ") + "\n"
+                heading
+                    + &paragraph(&format!("Each measurement is undecided: {uncertainty}"), "  ")
+                    + "\n"
             })
         }
         _ => reasons(row, expected),
@@ -234,17 +244,15 @@ fn all_reasons(judged: &[Judged]) -> String {
 /// Why a target or a measurement is out of line, if one is.
 fn reasons(row: &Checked, expected: &Expected) -> Option<String> {
     let target = figure(row.target_gbs);
-    let bottleneck = &row.prediction.bottleneck;
     let on_target = match row.target_verdict {
         Some(TargetVerdict::Impossible) => Some(format!(
             "The target of {target} is impossible: {}.",
             row.prediction.ceiling_reason
         )),
         Some(TargetVerdict::Unlikely) => Some(format!(
-            "The target of {target} is unlikely: healthy clusters reach up to {}, bound by {} ({}).",
+            "The target of {target} is unlikely: healthy clusters reach up to {}, limited by {}.",
             figure(expected.high_gbs),
-            bottleneck.kind,
-            bottleneck.name
+            bottleneck::phrase(&row.prediction.bottleneck.kind)
         )),
         Some(TargetVerdict::Undecided) => Some(format!(
             "The target of {target} is undecided: {}",
@@ -269,12 +277,12 @@ pub(super) fn on_measurement(row: &Checked) -> Option<String> {
         .slow_sizes
         .iter()
         .take(MAX_STRETCHES)
-        .map(|own| format!("{} {own}.", own.log.as_deref().unwrap_or("It")));
+        .map(|own| format!("{} {own}.", own.log.as_deref().unwrap_or("The run")));
     let stretches = Vec::from_iter(stretches).join(" ");
     let passes = |gbs: Option<f64>| gbs >= row.threshold_gbs;
     let on_figure = match row.measured_verdict? {
         MeasuredVerdict::Slow if passes(row.measured_gbs) => {
-            format!("The measured {measured} passes, but its curve does not.")
+            format!("The measured {measured} passes, but the run is slow at smaller sizes.")
         }
         MeasuredVerdict::Unstable if passes(row.runs.map(|runs| runs.min_gbs)) => {
             "The runs are unstable.".into()
@@ -285,18 +293,18 @@ pub(super) fn on_measurement(row: &Checked) -> Option<String> {
             row.failure.as_ref()?.trim_end_matches('.')
         ),
         MeasuredVerdict::Inconsistent => format!(
-            "The measured {} cannot be, so the log or the description is wrong: {}.",
+            "The measured {} is above the ceiling, so the log or the scenario is wrong: {}.",
             figure(row.runs?.max_gbs),
             row.prediction.ceiling_reason
         ),
         MeasuredVerdict::Mismatch => format!(
-            "The measured {measured} is well above the range; the description probably misses something."
+            "The measured {measured} is well above the range, so the hardware or the settings are probably better than the scenario says."
         ),
         MeasuredVerdict::Slow => format!(
             "The measured {measured} is slow: a healthy cluster gives at least {threshold}."
         ),
         MeasuredVerdict::Unstable => format!(
-            "The runs are unstable: the median of {} is {measured}, but the slowest gives {}. Under the threshold of {threshold}: {}.",
+            "The runs are unstable: the median of {} is {measured}, but the slowest gives {}. The threshold of {threshold} is missed in {}.",
             row.runs?.count,
             figure(row.runs?.min_gbs),
             whereabouts(&[], &row.slow_logs)
@@ -314,7 +322,7 @@ pub(super) fn on_measurement(row: &Checked) -> Option<String> {
 fn remedy(row: &Checked, needs: &[Need]) -> String {
     let option = |need: &Need| {
         format!(
-            "{} (predicted {}, up to {})",
+            "{} (predicted {}, with a range up to {})",
             need.overrides().join(" with "),
             figure(need.busbw_gbs),
             figure(need.high_gbs)
@@ -322,10 +330,10 @@ fn remedy(row: &Checked, needs: &[Need]) -> String {
     };
     match needs {
         [] if row.prediction.bottleneck.is(BottleneckKind::Channel) && row.target_verdict == Some(TargetVerdict::Unlikely) => {
-            "Rails would not help, because NCCL's own thread blocks bind. More of them may: try NCCL_MIN_NCHANNELS or, for sends and receives, NCCL_NCHANNELS_PER_NET_PEER.".into()
+            "More rails would not help. More channels may: try NCCL_MIN_NCHANNELS or, for alltoall and sendrecv, NCCL_NCHANNELS_PER_NET_PEER.".into()
         }
         [] if row.prediction.nodes == 1 => "Rails do not help a single node.".into(),
-        [] => "No number of rails, no rate and no uplinks would bring it in range.".into(),
-        _ => format!("It needs {}.", needs.iter().map(option).collect::<Vec<_>>().join(", or ")),
+        [] => "Neither more rails, faster rails nor more uplinks would reach this target.".into(),
+        _ => format!("To reach this target takes {}.", needs.iter().map(option).collect::<Vec<_>>().join(", or ")),
     }
 }

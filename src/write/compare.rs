@@ -2,7 +2,7 @@
 
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::table::{Table, figure, percent};
-use super::{list, paragraph};
+use super::{bottleneck, list, paragraph};
 use crate::ask::compare::{Comparison, Entrant};
 use crate::base::units::Bytes;
 
@@ -23,12 +23,11 @@ pub(super) fn table(comparison: &Comparison) -> String {
             .row([Bytes(contest.size_bytes).to_string()].into_iter().chain(figures).chain(verdict));
     }
     let largest = &comparison.sizes[comparison.sizes.len() - 1].algorithms;
-    let bounds = largest.iter().map(|entrant| {
-        format!("{} {}", entrant.bottleneck.kind, percent(entrant.bottleneck.utilization))
-    });
-    table.row(["bound by".into()].into_iter().chain(bounds).chain([const { String::new() }; 3]));
+    let bounds =
+        largest.iter().map(|entrant| bottleneck::label(&entrant.bottleneck.kind).to_owned());
+    table.row(["limited by".into()].into_iter().chain(bounds).chain([const { String::new() }; 3]));
     let changes = comparison.crossovers.iter().map(|change| {
-        format!("{} overtakes {} by {}", change.to, change.from, Bytes(change.size_bytes))
+        format!("{} overtakes {} at {}", change.to, change.from, Bytes(change.size_bytes))
     });
     let changes = if comparison.crossovers.is_empty() { "none".into() } else { list(changes) };
     format!(

@@ -6,14 +6,15 @@ use super::chart::{Chart, TargetRow};
 use super::check::{conclusion, in_brackets, on_measurement, repeats, where_it_ran, word};
 use super::page::Page;
 use super::table::{Table, figure, range};
-use super::{Render, and_list, curves, diagnose, facts, gather_notes, list, shape};
+use super::{
+    Render, SHAPE_LEGEND, and_list, bottleneck, curves, diagnose, facts, gather_notes, list, shape,
+};
 use crate::ask::baseline::Expected;
 use crate::ask::check::{Checked, MeasuredVerdict, TargetVerdict};
 use crate::ask::decide::{Alternative, Decision};
 use crate::ask::diagnose::Advice;
 use crate::base::units::trimmed;
 use crate::model::cause::CauseKind;
-use crate::sim::predict::BottleneckKind;
 
 /// Tables and lists show this many cases. The sentences count all.
 const MAX_CASES: usize = 40;
@@ -47,23 +48,6 @@ fn change(new: f64, old: f64) -> String {
 /// How much a case could gain at its ceiling, in percent.
 fn headroom(&(row, expected): &Judged) -> f64 {
     100.0 * (expected.ceiling_gbs / row.measured_gbs.unwrap_or(expected.busbw_gbs) - 1.0).max(0.0)
-}
-
-fn limit(row: &Checked) -> &str {
-    let bottleneck = &row.prediction.bottleneck;
-    match bottleneck.kind() {
-        Some(BottleneckKind::Nic) => "the NICs",
-        Some(BottleneckKind::NvLink) => "NVLink",
-        Some(BottleneckKind::Pcie) => "PCIe",
-        Some(BottleneckKind::Fabric) => "the links between switches",
-        Some(BottleneckKind::Channel) => "NCCL's thread blocks",
-        Some(BottleneckKind::Host) => "the host",
-        Some(BottleneckKind::Credits) => "the credits of a long link",
-        Some(BottleneckKind::Window) => "the queue pairs' send windows",
-        Some(BottleneckKind::CongestionControl) => "congestion control",
-        Some(BottleneckKind::Resends) => "packets that are lost and sent again",
-        Some(BottleneckKind::Memory | BottleneckKind::Latency) | None => &bottleneck.kind,
-    }
 }
 
 impl Alternative {
@@ -111,7 +95,7 @@ impl Alternative {
         let targets = match self.out_of_range(judged) {
             _ if judged.iter().all(|(row, _)| row.target_gbs.is_none()) => String::new(),
             0 => " Every target is then in range.".into(),
-            count => format!(" Targets still out of range: {count}."),
+            count => format!(" That leaves {count} of the targets out of range."),
         };
         format!("{}: {moves}.{targets}", self.name)
     }
@@ -137,16 +121,17 @@ impl Decision {
         {
             " Fix the cluster before accepting it.".into()
         } else if measured(MeasuredVerdict::Undecided) || is(TargetVerdict::Undecided) {
-            " Some verdicts hang on hardware that was guessed, so settle those before deciding."
+            " Some verdicts depend on hardware that was guessed, so settle those before deciding."
                 .into()
         } else if measured(MeasuredVerdict::Inconsistent) {
-            " A measurement beats its ceiling, so correct the description or the log before deciding.".into()
+            " A measurement beats its ceiling, so correct the scenario or the log before deciding."
+                .into()
         } else if let Some(upgrade) = &self.upgrade {
             let name = &upgrade.name;
             let rest = upgrade.shortfall(judged);
             format!(" Tuning cannot close the gap: either upgrade ({name}{rest}), or {accept}.")
         } else if is_short {
-            format!(" No rails would close the gap: {accept}.")
+            format!(" More rails would not close the gap: {accept}.")
         } else if is(TargetVerdict::Marginal) {
             " Healthy clusters will sometimes miss the marginal targets; the thresholds below allow for that.".into()
         } else {
@@ -159,10 +144,10 @@ impl Decision {
         let headings = [
             "case",
             ">target",
-            "",
+            "verdict",
             ">measured",
-            "",
-            "",
+            "verdict",
+            "target is",
             ">ceiling",
             ">predicted",
             ">90% range",
@@ -254,7 +239,7 @@ impl Decision {
             judged.iter().all(|(row, _)| row.target_gbs.is_none()).then(|| "No target was given.".to_owned()),
             (reasons.is_empty() && judged.iter().any(|(row, _)| row.target_gbs.is_some())).then(|| "Every target is within reach of this hardware.".into()),
             self.upgrade.as_ref().map(|own| format!("Together they imply {}{}.", own.name, own.shortfall(judged))),
-            (marginal > 0).then(|| format!("Marginal targets ({marginal}) leave no margin: a healthy cluster may miss them.")),
+            (marginal > 0).then(|| format!("A healthy cluster may miss the marginal targets, of which there are {marginal}.")),
         ];
         page.list(reasons);
         page.text(sentences.into_iter().flatten().collect::<Vec<_>>().join(" "));
@@ -278,11 +263,11 @@ impl Decision {
         let losses = if least == most {
             format!("a loss of {least} or more")
         } else {
-            format!("a loss of {least} to {most} or more, by the case")
+            format!("a loss of {least} to {most} or more, depending on the case")
         };
         if !self.baseline.results.is_empty() {
             page.text(format!(
-                "Those in the table. A healthy cluster fails one or more of them about {}% of the time, and they catch {losses}.{measured}",
+                "Use the new thresholds in the table above. A healthy cluster fails one or more of them about {}% of the time, and they catch {losses}.{measured}",
                 trimmed(100.0 * self.baseline.false_reject, 2)
             ));
         }
@@ -346,7 +331,7 @@ impl Decision {
                 "{}{} {standing}. It is limited by {}.{}{}",
                 name(row),
                 in_brackets(row),
-                limit(row),
+                bottleneck::phrase(&row.prediction.bottleneck.kind),
                 best.unwrap_or_default(),
                 ecmp.unwrap_or_default()
             )
@@ -399,7 +384,7 @@ impl Decision {
         {
             ask(
                 "Systems",
-                format!("What does `{command}` show? That settles what is undecided."),
+                format!("What does `{command}` show? That would settle the undecided verdicts."),
                 "-".into(),
             );
         }
@@ -415,11 +400,14 @@ impl Decision {
                 if is_of_fabric { "Network" } else { "Systems" },
                 match cause.evidence.first().filter(|_| cause.proven) {
                     Some(evidence) => {
-                        format!("What causes {}? A log proves it ({evidence}).", cause.cause)
+                        format!(
+                            "A log proves that {} ({evidence}). Why?",
+                            diagnose::statement(&cause.cause)
+                        )
                     }
                     None => format!(
-                        "Is it {} ({})? {}",
-                        cause.cause,
+                        "Could it be that {} ({})? {}",
+                        diagnose::statement(&cause.cause),
                         cause.place,
                         diagnose::next_step(cause)
                     ),
@@ -481,7 +469,10 @@ impl Decision {
             page.text(format!("Stop tuning {} ({why}).", and_list(names)));
         }
         if !self.tried.is_empty() {
-            page.text(format!("Already tried, and so not suggested: {}.", list(&self.tried)));
+            page.text(format!(
+                "These settings were already tried, so they are not suggested: {}.",
+                list(&self.tried)
+            ));
         }
     }
 }
@@ -505,7 +496,7 @@ impl Render for Decision {
         }
         page.table(self.verdicts(&shown));
         page.list(self.unjudged.iter().take(MAX_CASES).map(|own| format!("{own}.")));
-        page.text("Figures are nccl-tests' busbw in GB/s, on nodes x GPUs. The ceiling is what no software could beat.");
+        page.text(format!("Figures are nccl-tests' busbw in GB/s, and {SHAPE_LEGEND}. No software can beat the ceiling."));
         self.targets(&mut page, &judged);
         self.thresholds(&mut page);
         let widest = Self::widest(&judged);
@@ -524,10 +515,7 @@ impl Render for Decision {
         page.heading("What was assumed");
         page.table(facts::table(&self.facts));
         page.list(self.notes().into_iter().chain(self.shortcut.clone()));
-        page.text(format!(
-            "Predictions are simulated, not measured. The range is {}.",
-            super::RANGE_BASIS
-        ));
+        page.text(format!("Predictions are simulated, not measured. {}.", super::RANGE_BASIS));
         let hardware = self.hardware.without_assumed_switches();
         // The few defaults that matter are among the notes above.
         let assumed = Vec::new();

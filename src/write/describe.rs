@@ -7,7 +7,7 @@ use super::table::Table;
 use super::{Page, Render, list, paragraph, title};
 use crate::ask::describe::{Description, Difference, Differences};
 use crate::base::error::printable;
-use crate::base::units::{Bytes, trimmed};
+use crate::base::units::{Bytes, counted, trimmed};
 use crate::model::catalog::{DeviceModel, Models};
 use crate::read::Imported;
 
@@ -41,16 +41,28 @@ impl Description {
     fn fabric_in_words(&self) -> String {
         let Self { nodes, tiers, leaves, spines, cores, switch_links, topology, .. } = self;
         let Self { routing, flow_control, congestion_control, transport, faults, .. } = self;
-        let settings = format!(
-            "routing {routing}, flow control {flow_control}, congestion control {congestion_control}, transport {transport}; faults {faults}"
+        let mut settings = format!(
+            "routing: {routing}; flow control: {flow_control}; congestion control: {congestion_control}; transport: {transport}"
         );
+        if *faults > 0 {
+            settings += &format!("; {}", counted(*faults, "fault"));
+        }
+        let nodes = counted(*nodes, "node");
         if self.hides_switches {
-            let fabric = format!("nodes {nodes}; not described, so it is taken to be non-blocking");
+            let fabric =
+                format!("{nodes}; the fabric is not described, so it is taken to be non-blocking");
             return paragraph(&fabric, "Fabric   ") + &paragraph(&settings, "         ");
         }
-        let counts = format!(
-            "nodes {nodes}, tiers {tiers}, leaves {leaves}, spines {spines}, cores {cores}, cables between switches {switch_links}"
-        );
+        let mut counts =
+            format!("{nodes} on {} of switches: {leaves} leaf", counted(*tiers, "tier"));
+        for (count, tier) in [(spines, "spine"), (cores, "core")] {
+            if *count > 0 {
+                counts += &format!(", {count} {tier}");
+            }
+        }
+        if *switch_links > 0 {
+            counts += &format!(", with {switch_links} cables between them");
+        }
         let mut text = paragraph(&counts, "Fabric   ");
         let mut shape = topology.clone();
         for (count, name) in [(self.planes, "planes"), (self.sites, "sites")] {
@@ -69,9 +81,11 @@ impl Description {
         if !self.tier_oversubscription.is_empty() {
             shape += " as cabled";
         }
-        text += &paragraph(&format!("{shape}; {settings}"), "         ");
+        text += &paragraph(&shape, "         ");
+        text += &paragraph(&settings, "         ");
         if self.switches_are_assumed {
-            let assumed = "these switches and cables are assumed, since no fabric key shapes them";
+            let assumed =
+                "these switches and cables are assumed, because [fabric] does not describe them";
             text += &paragraph(assumed, "         ");
         }
         text.extend(self.stand_ins.iter().map(|what| paragraph(what, "Stand-in ")));
@@ -80,7 +94,7 @@ impl Description {
             let headroom = Bytes(pfc.headroom_bytes);
             let ecn = Bytes(pfc.ecn_below_bytes as u64);
             let line = format!(
-                "buffer {buffer}, headroom {headroom} a port; marks are sure to come before pauses below {ecn}"
+                "each switch has {buffer} of buffer, and each port {headroom} of headroom; with an ECN threshold under {ecn}, marks always come before pauses"
             );
             text += &paragraph(&line, "PFC      ");
         }
@@ -110,16 +124,15 @@ impl Render for Description {
         let roots = ["single root", "dual root"]
             .get(self.cpus - 1)
             .map_or(format!("{} roots", self.cpus), |roots| roots.to_string());
-        text += &paragraph(&roots, "         ");
+        text += &paragraph(&format!("PCIe tree ({roots}):"), "         ");
         text.extend(self.drawing.iter().map(|line| format!("         {}\n", printable(line))));
-        if self.nvlink_domain_nodes > 1 || self.node_groups > 0 {
-            let Self { nvlink_domain_nodes, node_groups, .. } = self;
-            text += &paragraph(
-                &format!(
-                    "nodes that share NVLink {nvlink_domain_nodes}; groups of nodes that differ {node_groups}"
-                ),
-                "         ",
-            );
+        if self.nvlink_domain_nodes > 1 {
+            let domain = format!("each {} nodes share one NVLink domain", self.nvlink_domain_nodes);
+            text += &paragraph(&domain, "         ");
+        }
+        if self.node_groups > 0 {
+            let groups = counted(self.node_groups, "group");
+            text += &paragraph(&format!("the hardware differs in {groups} of nodes"), "         ");
         }
         text += &paragraph(&self.library, "Library  ");
         text += &paragraph(&self.cases.to_string(), "Cases    ");
@@ -138,12 +151,14 @@ impl Render for Description {
             }
             text += &table.render("");
         }
-        let lists = [(&self.assumed, "Assumed  "), (&self.guessed, "Guessed  ")];
+        let lists = [
+            (&self.assumed, "Assumed  ", "these keys take their defaults"),
+            (&self.guessed, "Guessed  ", "no source gives these figures of the hardware"),
+        ];
         text.extend(
-            lists
-                .iter()
-                .filter(|(keys, _)| !keys.is_empty())
-                .map(|(keys, lead)| paragraph(&list(*keys), lead)),
+            lists.iter().filter(|(keys, ..)| !keys.is_empty()).map(|(keys, lead, meaning)| {
+                paragraph(&format!("{meaning}: {}", list(*keys)), lead)
+            }),
         );
         text
     }

@@ -1,11 +1,13 @@
 //! Causes, likeliest first, and advice.
 
+use std::collections::BTreeMap;
+
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent};
 use super::{Render, counted, list, trial};
 use crate::ask::diagnose::{Advice, Cause, Diagnosis, Effect, OddRun};
-use crate::base::units::whereabouts;
+use crate::base::units::{trimmed, whereabouts};
 use crate::model::cause::CauseKind;
 use crate::model::scenario::overrides;
 
@@ -19,23 +21,29 @@ pub(super) fn settings(advice: &Advice) -> String {
     }))
 }
 
+/// Such as "ACS is on", for `acs`.
+pub(super) fn statement(cause: &str) -> &str {
+    CauseKind::from_name(cause).map_or(cause, |kind| kind.in_words())
+}
+
 fn odd_run(own: &OddRun) -> String {
     format!(
-        "Case {} ({}) measured {}, which is {:.1} times slower than its {} ({}). Its hosts do no worse than the rest elsewhere, or are in no other run; run it again.",
+        "Case {} ({}) measured {}, which is {} times slower than the {} of its {}. No other run shows its hosts to be slow, so run it again.",
         own.case,
         whereabouts(&own.hosts, &own.logs),
         figure(own.measured_gbs),
-        own.peers_gbs / own.measured_gbs,
-        counted(own.peers, "peer"),
-        figure(own.peers_gbs)
-    ).replace(".0 times", " times")
+        trimmed(own.peers_gbs / own.measured_gbs, 1),
+        figure(own.peers_gbs),
+        counted(own.peers, "peer")
+    )
 }
 
 pub(super) fn advice(advice: &Advice) -> String {
     let set = settings(advice);
     format!(
-        "case {}, {}: {set} should give {} ({:+.0}%)",
+        "In case {}, {} ({}); {set} should give {} ({:+.0}%).",
         advice.case,
+        statement(&advice.cause),
         advice.cause,
         figure(advice.busbw_gbs),
         advice.gain_percent
@@ -44,81 +52,103 @@ pub(super) fn advice(advice: &Advice) -> String {
 
 pub(super) fn next_step(cause: &Cause) -> String {
     let test = cause.next_test.as_ref().map(|test| {
-        let rivals =
-            list(test.rivals.iter().map(|(rival, gbs)| format!("{rival} {}", figure(*gbs))));
+        let mut by_figure = BTreeMap::<String, Vec<&str>>::new();
+        for (rival, gbs) in &test.rivals {
+            by_figure.entry(rough(*gbs)).or_default().push(statement(rival));
+        }
+        let rivals = by_figure
+            .iter()
+            .map(|(gbs, causes)| format!("; about {gbs}, that {}", causes.join(" or ")));
         format!(
-            " Or run {}: it would give {}, against {rivals}.",
+            " Or run {}. A busbw of about {} means that {}{}.",
             trial(&test.run),
-            figure(test.busbw_gbs)
+            rough(test.busbw_gbs),
+            statement(&cause.cause),
+            String::from_iter(rivals)
         )
     });
-    format!("To check: {}.{}", cause.check, test.unwrap_or_default())
+    format!("To check, {}.{}", cause.check, test.unwrap_or_default())
+}
+
+fn tied_statements(cause: &Cause) -> String {
+    Vec::from_iter(cause.tied_with.iter().map(|other| statement(other))).join(" or if ")
+}
+
+fn rough(gbs: f64) -> String {
+    trimmed(gbs, if gbs >= 10.0 { 0 } else { 1 })
 }
 
 impl Diagnosis {
     fn conclusion(&self) -> String {
-        let are = |count: usize| {
-            if count == 1 { "One case is".into() } else { format!("{count} cases are") }
+        let are = |cases: &[usize]| {
+            let run = self.runs.iter().find(|run| cases == [run.case]);
+            match run.map(|run| whereabouts(&run.hosts, &run.logs)) {
+                Some(place) if place.is_empty() => format!("The run of case {} is", cases[0]),
+                Some(place) => format!("One run ({place}) is"),
+                None => format!("{} runs are", cases.len()),
+            }
         };
         let slow = match (self.slow_cases.len(), self.undecided_cases.len()) {
-            (slow, 0) => format!("{} slow", are(slow)),
-            (0, undecided) => format!(
+            (_, 0) => format!("{} slow", are(&self.slow_cases)),
+            (0, _) => format!(
                 "{} undecided: slow on the hardware that was guessed, but healthy on other hardware",
-                are(undecided)
+                are(&self.undecided_cases)
             ),
-            (slow, undecided) => format!("{} slow, and {undecided} undecided", are(slow)),
+            (_, undecided) => format!("{} slow, and {undecided} undecided", are(&self.slow_cases)),
         };
         match (self.causes.first(), self.verdict.as_str()) {
             (None, "slow") => {
-                format!("{slow}, but only below the largest size, where no cause is sought.")
+                format!("{slow}, but only at smaller sizes, for which railcast seeks no cause.")
             }
             (None, "failed") => "No run that finished is slow, but some failed.".into(),
             (None, "inconsistent") => {
-                "Some runs beat their ceiling, so a log or the description is wrong.".into()
+                "Some runs beat their ceiling, so a log or the scenario is wrong.".into()
             }
             (None, _) if self.remarks.is_empty() => "The cluster is healthy.".into(),
             (None, _) if self.remarks.iter().any(|own| own.contains("the expectation is")) => {
                 "The cluster is healthy. It is the expectation that is wrong.".into()
             }
-            (None, _) => {
-                "The runs that were judged are healthy, but mind the remarks below.".into()
-            }
+            (None, _) => "The runs that were judged are healthy, but see the remarks below.".into(),
             (Some(first), _) if first.proven => {
                 let rest = if self.causes.iter().all(|own| own.proven) {
                     "That explains the loss"
                 } else {
-                    "That does not explain all of the loss, and the rest is open"
+                    "That does not explain all of the loss"
                 };
                 format!(
-                    "{slow}. A log proves {} ({}). {rest}.",
-                    first.cause,
+                    "{slow}. A log proves that {} ({}). {rest}.",
+                    statement(&first.cause),
                     first.evidence.first().map_or("", String::as_str)
                 )
             }
             (Some(first), _) if first.is(CauseKind::OtherHardware) && self.culprits.is_empty() => {
                 format!(
-                    "{slow}. Rule out other hardware than assumed, such as {}, before any fault.",
+                    "{slow}. Before you look for a fault, rule out that the hardware differs from the guess, as with {}.",
                     first.place
                 )
             }
             (Some(_), _) if !self.culprits.is_empty() => format!(
-                "{slow}. They point to {}.",
+                "{slow}. The slow runs have {} in common.",
                 list(self.culprits.iter().take(8).map(|own| &own.name))
             ),
             (Some(first), _) if first.is(CauseKind::Unexplained) => {
                 format!("{slow}, and nothing that was simulated explains that well.")
             }
             (Some(first), _) if first.extrapolated => format!(
-                "{slow} by the model, but no measurement vouches for it on such hardware and runs, so no cause is sure. The best fit is {}.",
-                first.cause
+                "{slow} against the model, but the model has not been checked on such hardware and runs, so no cause is certain. The best fit is that {}.",
+                statement(&first.cause)
             ),
             (Some(first), _) if !first.tied_with.is_empty() => format!(
-                "{slow}. These runs cannot tell {} from {}.",
-                first.cause,
-                list(&first.tied_with)
+                "{slow}. It may be that {}, but the figures would be the same if {}.",
+                statement(&first.cause),
+                tied_statements(first)
             ),
             (Some(first), _) => {
-                format!("{slow}. The likeliest cause is {}: {}.", first.cause, first.place)
+                format!(
+                    "{slow}. The likeliest cause is that {} ({}).",
+                    statement(&first.cause),
+                    first.place
+                )
             }
         }
     }
@@ -130,11 +160,11 @@ impl Render for Diagnosis {
         page.lead(self.conclusion());
         let mut table = Table::new(&[
             "cause",
-            ">weight",
+            ">likelihood",
             ">case",
             ">would give",
             ">measured",
-            ">a fix gains",
+            ">fix gains",
             "where",
         ]);
         for (cause, effect) in
@@ -160,7 +190,8 @@ impl Render for Diagnosis {
         }
         page.table(table);
         page.list(self.outliers.iter().take(MAX_LISTED).map(odd_run));
-        let mut runs = Table::new(&[">case", "", ">measured", ">predicted", "hosts and logs"]);
+        let mut runs =
+            Table::new(&[">case", "verdict", ">measured", ">predicted", "hosts and logs"]);
         let verdict = |case: &usize| match self.slow_cases.binary_search(case) {
             Ok(_) => Some("slow"),
             Err(_) => self.undecided_cases.binary_search(case).ok().map(|_| "undecided"),
@@ -191,9 +222,14 @@ impl Render for Diagnosis {
             let ties = if cause.tied_with.is_empty() {
                 String::new()
             } else {
-                format!(", or as well {}", list(&cause.tied_with))
+                format!(" The figures would be the same if {}.", tied_statements(cause))
             };
-            format!("{}{ties}.{evidence} {}", cause.cause, next_step(cause))
+            format!(
+                "{}: {}.{ties}{evidence} {}",
+                cause.cause,
+                statement(&cause.cause),
+                next_step(cause)
+            )
         }));
         page.list(self.remarks.iter().take(MAX_LISTED).cloned());
         if !self.advice.is_empty() {

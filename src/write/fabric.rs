@@ -86,8 +86,8 @@ fn totals(counters: &Counters) -> String {
         ..
     } = counters;
     let mut text = format!(
-        "packet hops {packet_hops}, longest queue {}, ports held back {xmit_wait_us:.0} us, pause frames {pause_frames} \
-         ({pause_us:.0} us), ECN marks {ecn_marks}, CNPs {cnps}, drops {drops}, resent {retransmits}, time-outs {timeouts}",
+        "packet hops {packet_hops}, longest queue {}, transmit wait {xmit_wait_us:.0} us, pause frames {pause_frames} \
+         ({pause_us:.0} us), ECN marks {ecn_marks}, CNPs {cnps}, drops {drops}, retransmits {retransmits}, time-outs {timeouts}",
         Bytes(counters.max_queue_bytes)
     );
     let Counters { acks, naks, trims, grants, link_retries, .. } = counters;

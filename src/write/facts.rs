@@ -91,7 +91,7 @@ pub fn uncertainty(row: &Checked, of: &str) -> String {
     if let [only] = possibilities[..] {
         if !only.set.contains_key("node.gpu") {
             return format!(
-                "it would be {} on the usual server, but only just, and no file shows this one. To settle it, run `{command}` and give its output too.",
+                "it would be {} on this GPU's most common server, but only just, and no file shows this one. To settle it, run `{command}` and give its output too.",
                 only.verdict
             );
         } else if command != SHOW_GPU_MODELS {
@@ -125,7 +125,7 @@ pub fn uncertainty(row: &Checked, of: &str) -> String {
         format!("It is {verdict} with {}{more}.", list(told))
     };
     format!(
-        "it hangs on {}, which had to be guessed. {} To settle it, run `{command}` and give its output too, or state the value with --set.",
+        "it depends on {}, which had to be guessed. {} To settle it, run `{command}` and give its output too, or state the value with --set.",
         subjects(&possibilities),
         verdicts.iter().map(clause).collect::<Vec<_>>().join(" "),
     )

@@ -22,9 +22,9 @@ impl Changes {
         let failures = self.new_failures.len();
         let sentences = [
             first.map(|since| {
-                format!("Slower since {since}: {} for the worse.", counted(slower.len(), "change"))
+                format!("{} got slower, starting in {since}.", counted(slower.len(), "result"))
             }),
-            (faster > 0).then(|| format!("{} for the better.", counted(faster, "change"))),
+            (faster > 0).then(|| format!("{} got faster.", counted(faster, "result"))),
             (failures > 0).then(|| format!("{} began to fail.", counted(failures, "run"))),
         ];
         let sentences: Vec<String> = sentences.into_iter().flatten().collect();
@@ -38,15 +38,8 @@ impl Changes {
     fn table(&self) -> Table {
         let mut changes: Vec<&Change> = self.changes.iter().collect();
         changes.sort_by(|a, b| a.change_percent.total_cmp(&b.change_percent));
-        let mut table = Table::new(&[
-            "op",
-            "GPUs",
-            "sizes",
-            ">change",
-            ">model expects",
-            "since",
-            "hosts and logs",
-        ]);
+        let mut table =
+            Table::new(&["op", "GPUs", "sizes", ">change", ">expected", "since", "hosts and logs"]);
         for own in changes.into_iter().take(MAX_ROWS) {
             let from = Bytes(own.from_bytes);
             let to = Bytes(own.to_bytes);
@@ -56,7 +49,7 @@ impl Changes {
                 if from == to { to.to_string() } else { format!("{from} to {to}") },
                 format!("{:+.1}%", own.change_percent),
                 own.expected_percent.map_or("-".into(), |percent| format!("{percent:+.1}%")),
-                own.since.clone(),
+                if self.folders.len() > 2 { last_part(&own.since).into() } else { String::new() },
                 whereabouts(&own.hosts, &own.logs),
             ]);
         }
@@ -152,7 +145,7 @@ impl Render for Changes {
             }));
         }
         page.text(format!(
-            "Changes are in busbw, over {}. At large sizes, one of under {:.1}% is taken for noise.",
+            "Changes are in busbw, from a comparison of {}. At large sizes, a change of under {:.1}% counts as noise. The expected change is what the model predicts from the differences in hardware, versions and settings.",
             counted(self.tracks.len(), "benchmark"),
             self.detects_percent
         ));

@@ -145,7 +145,7 @@ impl Letter {
             ">your target",
             ">measured",
             ">limit of the links",
-            "",
+            "result",
             "hosts and logs",
         ]);
         for (row, expected) in rows.into_iter().take(MAX_ROWS) {

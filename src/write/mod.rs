@@ -3,6 +3,7 @@
 mod acceptance;
 mod accuracy;
 mod baseline;
+mod bottleneck;
 mod calibrate;
 mod chart;
 mod check;
@@ -47,8 +48,8 @@ use crate::sim::predict::{Prediction, Trial};
 /// The version of every JSON answer.
 const JSON_FORMAT: u32 = 1;
 const WIDTH: usize = 100;
-const RANGE_BASIS: &str =
-    "the band that holds 90% of the errors on like runs that were left out of the fit";
+const RANGE_BASIS: &str = "90% of healthy clusters like this one measure inside the range";
+const SHAPE_LEGEND: &str = "GPUs are given as nodes x GPUs per node";
 
 /// An answer that can be shown.
 pub trait Render: Serialize {
@@ -214,8 +215,15 @@ fn title(name: &Option<String>) -> String {
 
 /// Text wrapped to the width of a table, with `lead` before its first line.
 pub(crate) fn paragraph(text: &str, lead: &str) -> String {
+    filled(text, lead, true)
+}
+
+fn filled(text: &str, lead: &str, may_cut_words: bool) -> String {
     let indent = " ".repeat(lead.width());
-    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(lead)
+        .subsequent_indent(&indent)
+        .break_words(may_cut_words);
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
         + "\n"
 }
@@ -233,7 +241,7 @@ fn gather_notes<'a>(rows: impl Iterator<Item = &'a Prediction>) -> Vec<String> {
     for row in rows {
         cases += usize::from(last_case.replace(row.case) != Some(row.case));
         let unmeasured = (row.evidence == crate::sim::predict::Evidence::Extrapolated && row.busbw_gbs > 0.0)
-            .then_some("extrapolated: no measurement of such hardware and such a run, at this scale, vouches for the range");
+            .then_some("the range is extrapolated: the model has not been checked against this kind of run on such hardware at this scale");
         for note in row.notes.iter().map(String::as_str).chain(unmeasured) {
             match notes.iter_mut().find(|(text, _)| *text == note) {
                 Some((_, cases)) if cases.last() == Some(&row.case) => {}

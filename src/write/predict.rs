@@ -2,7 +2,8 @@
 
 use super::table::{Table, figure, percent, range};
 use super::{
-    Page, Render, Report, compare, curves, fabric, gather_notes, list, paragraph, shape, title,
+    Page, Render, Report, SHAPE_LEGEND, bottleneck, compare, curves, fabric, gather_notes, list,
+    paragraph, shape, title,
 };
 use crate::base::units::Bytes;
 use crate::sim::predict::{Explanation, Prediction};
@@ -40,7 +41,7 @@ impl Report<Prediction> {
             )
         });
         format!(
-            "{}Predicted, not measured. Rates are GB/s. The range is of busbw: {}.",
+            "{}These figures are predicted, not measured. Rates are in GB/s, and {SHAPE_LEGEND}. The ceiling and the range are of busbw. No software can beat the ceiling, and {}.",
             step.unwrap_or_default(),
             self.range_basis
         )
@@ -86,7 +87,7 @@ fn table(rows: &[Prediction]) -> Table {
         ">range",
         "algorithm",
         "protocol",
-        "bound by",
+        "limited by",
     ]);
     for row in rows {
         table.row([
@@ -97,7 +98,7 @@ fn table(rows: &[Prediction]) -> Table {
             range(row.low_gbs, row.high_gbs),
             row.algorithm.clone(),
             row.protocol.clone(),
-            format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
+            bottleneck::cell(&row.bottleneck),
         ]);
     }
     table
@@ -110,25 +111,32 @@ fn split(row: &Prediction) -> Option<String> {
     let size = Bytes(row.size_bytes);
     let busbw = figure(split.best_busbw_gbs);
     Some(format!(
-        "  At {size} the mesh carries {used}. The best split is {best}, for a busbw of {busbw}.\n\n"
+        "  At {size} the mesh carries {used} of the data. With {best}, busbw would be {busbw}.\n\n"
     ))
 }
 
 pub(super) fn explanation(row: &Prediction, explanation: &Explanation) -> String {
     let Explanation { channels, links, rail_bytes, .. } = explanation;
-    let method = row.method.map_or(String::new(), |method| format!(", timed by {method}s"));
+    let method = row.method.map_or(String::new(), |method| format!(", in the {method} engine"));
     let mut text = format!(
-        "  At {}: {} {} on {channels} channels{method}. The busiest of each kind:\n",
+        "  At {}, {} {} runs on {channels} channels{method}.\n",
         Bytes(row.size_bytes),
         row.algorithm,
         row.protocol
     );
-    let mut table = Table::new(&["kind", "which", ">payload", ">GB/s", ">line rate", ">busy"]);
+    let mut table = Table::new(&[
+        "resource",
+        "busiest of its kind",
+        ">payload",
+        ">GB/s",
+        ">line rate",
+        ">busy",
+    ]);
     for link in links {
         let payload = Bytes(link.bytes).to_string();
         let busy = percent(link.utilization);
         table.row([
-            link.kind.clone(),
+            bottleneck::label(&link.kind).into(),
             link.name.clone(),
             payload,
             figure(link.rate_gbs),
@@ -143,12 +151,22 @@ pub(super) fn explanation(row: &Prediction, explanation: &Explanation) -> String
             "  Node 0 sends, by rail: ",
         );
     }
-    text += &paragraph(&format!("{} ({}).", row.bottleneck.kind, row.bottleneck.name), "  Binds: ");
+    text += &paragraph(
+        &format!(
+            "The call is limited by {} ({}).",
+            bottleneck::phrase(&row.bottleneck.kind),
+            row.bottleneck.name
+        ),
+        "  ",
+    );
     if let Some(next) = links.iter().find(|link| link.kind != row.bottleneck.kind) {
         let limit = figure(row.busbw_gbs / next.utilization);
         text += &paragraph(
-            &format!("{} ({}), at a busbw of about {limit}.", next.kind, next.name),
-            "  Next: ",
+            &format!(
+                "Without that limit, {} would hold busbw to about {limit}.",
+                bottleneck::phrase(&next.kind)
+            ),
+            "  ",
         );
     }
     text + &paragraph(&format!("{}.", row.ceiling_reason), "  Ceiling: ") + "\n"

@@ -36,14 +36,14 @@ impl Search {
                 format!("No design keeps the step within {within}% of the scenario's own.")
             }
             (Some(least), safe) => format!(
-                "The least network that keeps the step within {within}% of the scenario's own is {least}. {}",
+                "The cheapest network that keeps the step within {within}% of the scenario's own is {least}. {}",
                 match safe {
                     _ if self.least_safe == self.least_in_range =>
-                        "That holds however well the job overlaps.".into(),
+                        "That holds whether or not the job overlaps communication with compute.".into(),
                     Some(safe) =>
-                        format!("If that must hold however well the job overlaps, it is {safe}."),
+                        format!("If that must hold whether or not the job overlaps communication with compute, it is {safe}."),
                     None =>
-                        "None is sure to, since that depends on how well the job overlaps.".into(),
+                        "No design is certain to, because that depends on how well the job overlaps communication with compute.".into(),
                 }
             ),
         }];
@@ -59,12 +59,12 @@ impl Search {
     fn figures(&self) -> (Vec<&'static str>, &'static str) {
         match self.within_percent {
             None => (
-                vec![">worst", ">mean", ">out of range"],
-                "Worst and mean are of predicted / target. A design marked * has a higher mean than every lesser one. A target in range is one that some healthy clusters meet; a safe one, nearly all.",
+                vec![">worst", ">mean", ">not in range"],
+                "Worst and mean are the prediction over the target, across the cases. A target is in range if some healthy clusters meet it, and safe if nearly all do. A design marked * has a higher mean than every cheaper one.",
             ),
             Some(_) => (
-                vec![">step (s)", ">slowdown", ">at most", ">tokens/s per 1000 of cost"],
-                "A slowdown is against the scenario as it is; at most, it is that with perfect overlap or with none. A design marked * is faster than every lesser one. Tokens for the money need the price of a `gpu`.",
+                vec![">step (s)", ">slowdown", ">worst case", ">tokens/s per 1000 of cost"],
+                "The slowdown is against the unchanged scenario, and its worst case allows for perfect overlap or none. A design marked * is faster than every cheaper one. Tokens a second per 1000 of cost include the GPUs, so the prices need a `gpu`.",
             ),
         }
     }
@@ -75,7 +75,7 @@ impl Search {
             let nearest = design(self.nearest).map(|own| {
 let name = name(own);
 let cases = list(&own.out_of_range);
-                format!(" The least that comes nearest is {name}, with these cases out of range: {cases}.")
+                format!(" The smallest design that comes nearest is {name}, which still misses the targets of cases {cases}.")
             });
             return format!(
                 "No design brings every target in range.{}",
@@ -83,10 +83,10 @@ let cases = list(&own.out_of_range);
             );
         };
         let safe = match design(self.least_safe).map(name) {
-            Some(safe) => format!("; with every target safe, {safe}."),
-            None => ". None makes them all safe.".into(),
+            Some(safe) => format!(". The smallest with every target safe is {safe}."),
+            None => ". No design makes every target safe.".into(),
         };
-        format!("The least design with every target in range is {least}{safe}")
+        format!("The smallest design with every target in range is {least}{safe}")
     }
 }
 
@@ -107,28 +107,28 @@ impl Render for Search {
             .flat_map(|design| &design.hardware)
             .any(|parts| parts.watts.is_some());
         let (judged, meaning) = self.figures();
-        let mut headings =
-            [&[">switches", ">NICs", ">cables", ">optics", ">cost"], &judged[..], &["", "design"]]
-                .concat();
+        let mut headings = [
+            &[">switches", ">NICs", ">cables", ">optics", ">cost"],
+            &judged[..],
+            &["best", "design"],
+        ]
+        .concat();
         if has_watts {
             headings.insert(4, ">kW");
         }
-        if self.within_percent.is_some() {
-            headings.insert(0, ">number");
-        }
+        headings.insert(0, ">#");
         let mut table = Table::ending_with_names(&headings);
         for (place, design) in self.designs.iter().enumerate().take(MAX_POINTS) {
             let (Some(parts), Some(figures)) = (&design.hardware, figures(design)) else {
                 continue;
             };
-            let number = self.within_percent.map(|_| place.to_string());
             let counts = [parts.switches, parts.nics, parts.cables, parts.optics]
                 .map(|count| count.to_string());
             let mark = if self.best_for_the_money.contains(&place) { "*" } else { "" };
             let cost = parts.cost.map_or("-".into(), |cost| format!("{cost:.0}"));
             let rest = [cost].into_iter().chain(figures).chain([mark.into(), name(design)]);
             let power = parts.watts.map(|watts| format!("{:.1}", watts / 1e3));
-            table.row(number.into_iter().chain(counts).chain(power).chain(rest));
+            table.row([place.to_string()].into_iter().chain(counts).chain(power).chain(rest));
         }
         page.table(table);
         page.list(

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Heat, Scale};
 use super::table::{Table, figure, percent};
-use super::{Page, Render, list};
+use super::{Page, Render, bottleneck, list};
 use crate::ask::step::{GroupVerdict, Recorded, Span, Step, StepAccuracy, StepCall};
 use crate::base::units::{Bytes, trimmed};
 
@@ -74,8 +74,10 @@ impl Step {
                 format!("It is replayed from a {} trace, whose own step is {step} s.", own.format)
             }
             (Some(own), None) => format!("It is replayed from a trace ({}).", own.format),
-            (None, Some(step)) => format!("Its compute is scaled to a measured step of {step} s."),
-            (None, None) => "Its compute is from FLOPs.".into(),
+            (None, Some(step)) => {
+                format!("Compute time is scaled to match a measured step of {step} s.")
+            }
+            (None, None) => "Compute time is estimated from the model's FLOPs.".into(),
         }
     }
 
@@ -94,8 +96,8 @@ impl Step {
         shown.sort_unstable();
         let is_timed = self.calls.iter().any(|call| call.recorded_us.is_some());
         let mut headings =
-            vec!["group", "call", ">ranks", ">size", ">in a step", ">predicted (us)"];
-        headings.extend(is_timed.then_some(">recorded (us)").into_iter().chain(["bound by"]));
+            vec!["group", "call", ">ranks", ">size", ">calls a step", ">predicted (us)"];
+        headings.extend(is_timed.then_some(">recorded (us)").into_iter().chain(["limited by"]));
         let mut table = Table::new(&headings);
         let or_dash = |text: Option<String>| text.unwrap_or("-".into());
         for call in shown.into_iter().map(|place| &self.calls[place]) {
@@ -108,12 +110,9 @@ impl Step {
                 or_dash(call.time_us.map(figure)),
             ];
             let recorded = is_timed.then(|| or_dash(call.recorded_us.map(figure)));
-            table.row(
-                cells
-                    .into_iter()
-                    .chain(recorded)
-                    .chain([or_dash(call.bottleneck.as_ref().map(|own| own.kind.clone()))]),
-            );
+            table.row(cells.into_iter().chain(recorded).chain([or_dash(
+                call.bottleneck.as_ref().map(|own| bottleneck::label(&own.kind).into()),
+            )]));
         }
         table
     }
@@ -125,7 +124,7 @@ fn add_recorded(page: &mut Page, recorded: &Recorded) {
     {
         let [calls, compute, exposed] = [calls, compute, exposed].map(seconds);
         page.text(format!(
-            "As {} records it, compute runs for {compute} s in all and calls for {calls} s, of which {exposed} s have no compute beside them.",
+            "As {} records it, compute runs for {compute} s in all and calls for {calls} s, of which {exposed} s overlap no compute.",
             recorded.file
         ));
     }
@@ -165,7 +164,7 @@ fn add_recorded(page: &mut Page, recorded: &Recorded) {
         }),
     );
     if recorded.groups.iter().any(|own| own.verdict == GroupVerdict::Slow) {
-        page.text("A slow group is slow if the scenario is the hardware that was traced. Run nccl-tests on its hosts, and give the logs to `diagnose`.");
+        page.text("These verdicts assume that the scenario describes the hardware that was traced. Run nccl-tests on a slow group's hosts, and give the logs to `diagnose`.");
     }
 }
 
@@ -177,16 +176,14 @@ impl Render for Step {
     fn page(&self) -> Page {
         let mut page = Page::new(&self.name, "A training step");
         let [step, low, high] = [self.step_s, self.low_s, self.high_s].map(seconds);
-        page.lead(format!(
-            "A step on {} GPUs takes {step} s, in a range of {low} to {high} s. {}",
-            self.gpus,
-            self.basis()
-        ));
+        let range =
+            if low == high { String::new() } else { format!(", in a range of {low} to {high} s") };
+        page.lead(format!("A step on {} GPUs takes {step} s{range}. {}", self.gpus, self.basis()));
         if let Some(tokens) = self.tokens_per_s_per_gpu {
             let rate = self.tflops_per_gpu.zip(self.utilization);
             let rate = rate.map(|(rate, share)| {
                 format!(
-                    " at {rate:.0} TFLOP/s, which is {} of its best matrix product",
+                    " at {rate:.0} TFLOP/s, which is {} of its best measured GEMM rate",
                     percent(share)
                 )
             });
@@ -211,8 +208,8 @@ impl Render for Step {
         if !self.calls.is_empty() {
             page.table(self.calls_table());
             page.text(match self.recorded {
-                None => "These are the calls of one rank of a middle stage. A group's exposed time is what the step would save if its calls took none, so the parts need not add up.",
-                Some(_) => "These are the calls of one rank of each group. A recorded time is the least of its kind. A call is exposed while no compute runs beside it, even if the GPU is waiting for its host too, so the parts need not add up.",
+                None => "These are the calls of one rank in a middle pipeline stage. The groups are tensor (tp), context (cp), pipeline (pp), data (dp), expert (ep) and the experts' data (edp) parallelism. A group's exposed time is what the step would save if its calls took no time, so the parts need not add up.",
+                Some(_) => "These are the calls of one rank of each group. The recorded time is the shortest of all such calls. A call is exposed while no compute overlaps it, even if the GPU is waiting for its host too, so the parts need not add up.",
             });
         }
         if self.calls.len() > MAX_ROWS {
@@ -247,9 +244,9 @@ impl Render for StepAccuracy {
         let mut page = Page::new(&None, "The accuracy of steps");
         page.table(errors_table(self, usize::MAX));
         page.text(
-            "Each source is estimated by a fit that left it out. These terms fit all the runs:",
+            "Each source was held out of the fit that estimates it. These parameters are fitted to all the runs:",
         );
-        let mut terms = Table::new(&["term", ">value"]);
+        let mut terms = Table::new(&["parameter", ">value"]);
         for (name, value) in &self.terms {
             terms.row([name.clone(), trimmed(*value, 4)]);
         }

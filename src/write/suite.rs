@@ -16,25 +16,30 @@ impl Render for Suite {
         for run in self.runs.iter() {
             *kinds.entry((run.hosts.len(), &run.purpose, &run.op)).or_default() += 1;
         }
-        let mut runs = Table::new(&[">runs", ">nodes", "op", "for"]);
+        let mut runs = Table::new(&[">runs", ">nodes", "op", "what it tests"]);
         for ((nodes, purpose, op), count) in kinds {
             runs.row([count.to_string(), nodes.to_string(), op.clone(), purpose.clone()]);
         }
         page.table(runs);
-        let mut faults =
-            Table::ending_with_names(&["", ">loss", ">needed", "shown best by", "fault"]);
+        let mut faults = Table::ending_with_names(&[
+            "result",
+            ">loss",
+            ">margin",
+            "run that shows it best",
+            "fault",
+        ]);
         for own in &self.faults {
             let is_lossless = own.loss_percent < 0.5;
             faults.row([
                 if own.caught { "caught" } else { "missed" }.into(),
                 if is_lossless { "0%".into() } else { format!("{:.0}%", own.loss_percent) },
                 format!("{:.0}%", own.needed_percent),
-                if is_lossless { String::new() } else { own.run.clone() },
+                if is_lossless { "none, since it slows no run".into() } else { own.run.clone() },
                 format!("{}, {}", own.fault, own.place).trim_end_matches([',', ' ']).into(),
             ]);
         }
         page.table(faults);
-        page.text("Each fault but link-down is in one node. The losses are simulated, and the time that a run takes to start is guessed.");
+        page.text("A fault is caught if its simulated loss of busbw exceeds the margin, which allows for noise. Each fault except link-down is in one node. The duration includes a guessed start-up time for each run.");
         page
     }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::chart::{Axis, Chart, ChartSeries, Heat, LineChart, Scale, Style};
 use super::page::Page;
 use super::table::{Table, figure, percent, range};
-use super::{Render, case_name, gather_notes, list, shape};
+use super::{Render, bottleneck, case_name, gather_notes, list, shape};
 use crate::ask::sweep::{Point, Sweep};
 use crate::base::units::{Bytes, trimmed};
 use crate::model::scenario::overrides;
@@ -27,7 +27,7 @@ pub(super) fn label<'a>(
     };
     Some(list(variant.iter().cloned().chain(set.flat_map(written))))
         .filter(|text| !text.is_empty())
-        .unwrap_or("as it is".into())
+        .unwrap_or("unchanged".into())
 }
 
 fn size(key: &str, value: &Value) -> Option<u64> {
@@ -60,22 +60,45 @@ impl Sweep {
         [&self.base].into_iter().chain(self.points.iter().take(MAX_POINTS))
     }
 
+    fn varies_with_seed(&self, case: usize) -> bool {
+        let mut spreads = self.shown().filter_map(|point| row_of(point, case)?.0.spread.as_ref());
+        spreads.any(|own| own.min_gbs < own.max_gbs)
+    }
+
+    fn has_flaps(&self, case: usize) -> bool {
+        self.shown().any(|point| row_of(point, case).is_some_and(|own| own.0.flaps.is_some()))
+    }
+
+    /// What the columns of these cases' tables mean.
+    fn legend(&self, cases: &[usize]) -> String {
+        if cases.is_empty() {
+            return "These times are predicted, not measured. Exposed calls are the share of the step in which compute waits for communication.".into();
+        }
+        let mut legend = "Figures are predicted busbw in GB/s, at each case's last size. No software can beat the ceiling.".to_owned();
+        if cases.iter().any(|&case| !self.varies_with_seed(case)) {
+            legend += " 90% of healthy clusters like this one measure inside the range.";
+        }
+        if cases.iter().any(|&case| self.varies_with_seed(case)) {
+            legend += " Where hashed routes or random placement make runs differ, busbw is the median run, and the lowest and highest are under `over seeds`.";
+        }
+        if cases.iter().any(|&case| self.has_flaps(case)) {
+            legend += " With a flapping link, busbw is that of the call that the flap hits, and `lost to flaps` is the share of a whole day's throughput.";
+        }
+        legend
+    }
+
     fn table(&self, case: usize) -> Table {
-        let varies_with_seed = self
-            .shown()
-            .filter_map(|point| row_of(point, case)?.0.spread.as_ref())
-            .any(|own| own.min_gbs < own.max_gbs);
-        let has_flaps =
-            self.shown().any(|point| row_of(point, case).is_some_and(|own| own.0.flaps.is_some()));
+        let varies_with_seed = self.varies_with_seed(case);
+        let has_flaps = self.has_flaps(case);
         let mut headings = vec![
             ">busbw",
             ">change",
             if varies_with_seed { ">over seeds" } else { ">range" },
             ">ceiling",
             "algorithm",
-            "bound by",
+            "limited by",
         ];
-        headings.extend(has_flaps.then_some(">lost to flaps").into_iter().chain(["point"]));
+        headings.extend(has_flaps.then_some(">lost to flaps").into_iter().chain(["setting"]));
         let mut table = Table::ending_with_names(&headings);
         for (point, (row, change)) in
             self.shown().filter_map(|point| Some((point, row_of(point, case)?)))
@@ -92,7 +115,7 @@ impl Sweep {
                 if varies_with_seed { over_seeds } else { range(row.low_gbs, row.high_gbs) },
                 figure(row.ceiling_gbs),
                 row.algorithm.clone(),
-                format!("{} {}", row.bottleneck.kind, percent(row.bottleneck.utilization)),
+                bottleneck::cell(&row.bottleneck),
             ];
             let lost = has_flaps.then(|| lost.unwrap_or_default());
             table.row(cells.into_iter().chain(lost).chain([self.label(point)]));
@@ -105,9 +128,9 @@ impl Sweep {
             ">step (s)",
             ">change",
             ">range (s)",
-            ">tokens/s a GPU",
+            ">tokens/s per GPU",
             ">exposed calls",
-            "point",
+            "setting",
         ]);
         for (point, step) in self.shown().filter_map(|point| Some((point, point.step.as_ref()?))) {
             let change =
@@ -133,9 +156,9 @@ impl Sweep {
             ">ECN marks",
             ">drops",
             ">trims",
-            ">resent",
+            ">retransmits",
             ">time-outs",
-            "point",
+            "setting",
         ]);
         for point in self.shown() {
             let Some(own) = row_of(point, case).and_then(|own| own.0.counters.as_ref()) else {
@@ -253,7 +276,7 @@ impl Render for Sweep {
             }));
         }
         if self.points.iter().any(|point| point.step_us.is_some()) {
-            let mut table = Table::ending_with_names(&[">ms a step", ">change", "point"]);
+            let mut table = Table::ending_with_names(&[">ms a step", ">change", "setting"]);
             for (point, step_us) in self.shown().filter_map(|point| Some((point, point.step_us?))) {
                 table.row([
                     figure(step_us / 1e3),
@@ -279,7 +302,7 @@ impl Render for Sweep {
                 row.op,
                 shape(row.nodes, row.gpus_per_node),
                 Bytes(row.size_bytes),
-                if is_varied { ", but for what is varied" } else { "" }
+                if is_varied { ", except for what is varied" } else { "" }
             ));
             page.table(self.table(row.case));
             if let Some(counters) = self.counters(row.case) {
@@ -289,8 +312,8 @@ impl Render for Sweep {
             page.list(shifts.map(|shift| {
                 format!(
                     "The bottleneck moves from {} to {} at {}.",
-                    shift.from,
-                    shift.to,
+                    bottleneck::phrase(&shift.from),
+                    bottleneck::phrase(&shift.to),
                     self.label(&self.points[shift.point])
                 )
             }));
@@ -313,20 +336,12 @@ impl Render for Sweep {
         }
         let is_cut = self.points.len() > MAX_POINTS
             || first.is_some_and(|point| point.last_rows().count() > MAX_CASES);
-        let has_cases = first.is_some_and(|point| !point.results.is_empty());
-        page.text(format!(
-            "{}{}",
-            if has_cases {
-                "Predicted busbw in GB/s, at each case's last size."
-            } else {
-                "Predicted, not measured."
-            },
-            if is_cut {
-                " Only the first points and cases are shown; --csv and --json have all."
-            } else {
-                ""
-            }
-        ));
+        let rows = first.into_iter().flat_map(Point::last_rows).take(MAX_CASES);
+        let mut legend = self.legend(&Vec::from_iter(rows.map(|(row, _)| row.case)));
+        if is_cut {
+            legend += " Only the first points and cases are shown; --csv and --json have all.";
+        }
+        page.text(legend);
         page.add_charts(charts);
         page
     }

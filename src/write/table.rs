@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{WIDTH, paragraph};
+use super::{WIDTH, filled};
 use crate::base::error::printable;
 
 /// A last column of words is wrapped to no less than this.
@@ -20,6 +20,7 @@ pub struct Table {
 impl Table {
     /// A heading that starts with `>` is for a column of numbers.
     pub fn new(headings: &[&str]) -> Self {
+        assert!(headings.iter().all(|heading| !heading.is_empty()), "every column has a heading");
         Self {
             right_aligned: headings.iter().map(|heading| heading.starts_with('>')).collect(),
             rows: vec![
@@ -79,6 +80,9 @@ impl Table {
             used <= WIDTH
         };
         let fitting = (0..count).take_while(fits).count();
+        if self.ends_with_names && fitting < count && count > 2 {
+            return self.render_in_two(&widths, indent);
+        }
         if (2..count).contains(&fitting) {
             let mut rest = self.with_columns([0].into_iter().chain(fitting..count));
             rest.rows.retain(|row| row[1..].iter().any(|cell| !cell.is_empty()));
@@ -93,12 +97,31 @@ impl Table {
             let whole = format!("{indent}{}", cells.join(GAP).trim_end());
             match cells.split_last().filter(|_| whole.width() > WIDTH && fitting == count) {
                 Some((words, rest)) => {
-                    paragraph(words.trim(), &format!("{indent}{}{GAP}", rest.join(GAP)))
+                    // A path that is cut cannot be copied, so a long word may overrun the line.
+                    filled(words.trim(), &format!("{indent}{}{GAP}", rest.join(GAP)), false)
                 }
                 None => whole + "\n",
             }
         };
         self.rows.iter().map(line).collect()
+    }
+
+    /// Both parts end with the names, since no other column tells the rows apart.
+    fn render_in_two(&self, widths: &[usize], indent: &str) -> String {
+        let names = widths.len() - 1;
+        let mut used = indent.len() + widths[names].min(WIDTH / 3);
+        let fits = |&column: &usize| {
+            used += widths[column] + GAP.len();
+            used <= WIDTH
+        };
+        let fitting = (0..names - 1).take_while(fits).count().max(1);
+        let parts = [0..fitting, fitting..names].map(|columns| {
+            let mut part = self.with_columns(columns.chain([names]));
+            part.ends_with_names = true;
+            part.rows.retain(|row| row[..row.len() - 1].iter().any(|cell| !cell.is_empty()));
+            part.render(indent)
+        });
+        parts.join("\n")
     }
 }
 
@@ -142,6 +165,16 @@ mod tests {
         let lines = rendered(&["n", &wide, ">loss"], &["1", &wide, "19%"]);
         assert_eq!(lines, ["n..", "1..", "", "n..loss", "1...19%"]);
         assert_eq!(rendered(&[&wider, "why"], &[&wider, "no room"]), ["..why", "..no.room"]);
+    }
+
+    #[test]
+    fn both_parts_of_a_wide_table_name_their_rows() {
+        let wide = "a".repeat(90);
+        let mut table = Table::ending_with_names(&[&wide, ">loss", "setting"]);
+        table.row([wide.clone(), "19%".into(), "RoCE".into()]);
+        let text = table.render("").replace(&wide, "a");
+        let words = Vec::from_iter(text.split_whitespace());
+        assert_eq!(words, ["a", "setting", "a", "RoCE", "loss", "setting", "19%", "RoCE"]);
     }
 
     #[test]

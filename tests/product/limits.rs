@@ -1,5 +1,6 @@
 //! Refusals past the limits, which must come before the memory is taken.
 
+use std::io::{Cursor, Write};
 use std::process::Command;
 
 use crate::*;
@@ -68,4 +69,44 @@ fn files_that_list_too_much_are_refused() {
         std::fs::write(&path, text).unwrap();
         assert_refused(&format!("predict {}", path.display()), limit);
     }
+}
+
+#[test]
+fn a_small_file_that_unpacks_past_a_limit_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let packed = |text: &str| {
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+        packer.write_all(text.as_bytes()).unwrap();
+        packer.finish().unwrap()
+    };
+    // Files of gzip may be joined end to end.
+    let lines = packed(&"NCCL INFO hello\n".repeat(1 << 16)).repeat(4200);
+    let letters = packed(&"a".repeat(1 << 20)).repeat(3000);
+    let long_value = [packed("{\"traceEvents\": [{\"name\": \""), letters].concat();
+    let mut workbook = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let quickly = zip::write::SimpleFileOptions::default().compression_level(Some(1));
+    workbook.start_file("xl/sharedStrings.xml", quickly).unwrap();
+    workbook.write_all(&vec![b' '; 129 << 20]).unwrap();
+    for (bytes, command, limit) in [
+        (lines.clone(), "import", "4 GiB"),
+        (lines, "step scenarios/two-nodes.toml", "4 GiB"),
+        (long_value, "step scenarios/two-nodes.toml", "16 MiB"),
+        (
+            workbook.finish().unwrap().into_inner(),
+            "check scenarios/two-nodes.toml --targets",
+            "128 MiB",
+        ),
+    ] {
+        let path = folder.path().join("packed");
+        std::fs::write(&path, bytes).unwrap();
+        assert_refused(&format!("{command} {}", path.display()), limit);
+    }
+}
+
+#[test]
+fn the_other_files_of_a_command_have_limits_too() {
+    assert_refused(&format!("check {SITE_FILE} --thresholds /dev/zero"), "64 MiB");
+    assert_refused(&format!("search {SITE_FILE} --prices /dev/zero"), "64 MiB");
+    assert_refused(&format!("suite {SITE_FILE} --hosts 'n[1-99999]'"), "16384");
+    assert_refused("step scenarios/jobs/llama3-405b.toml --set job.pp=2048", "1024");
 }

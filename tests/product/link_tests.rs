@@ -68,6 +68,14 @@ fn a_healthy_nic_is_not_halved_by_a_bond_or_by_host_memory() {
 }
 
 #[test]
+fn a_healthy_host_hides_no_slow_nic_of_the_same_name() {
+    let slow = timed(190.0, json!({ "flows": [["n03 mlx5_0", "n04 mlx5_0"]] }));
+    let (_folder, paths) = site_with(H100, &[timed(390.0, json!({})), slow]);
+    let (share, said) = calibrated(&paths, "nic_efficiency");
+    assert!(share < 0.55 && said.contains("mlx5_0 of n03"), "{share} {said}");
+}
+
+#[test]
 fn a_slow_nic_is_still_found_behind_a_bond_or_a_narrow_host_link() {
     let [bonded, gb300] = ["bonded", "host-memory"]
         .map(|name| std::fs::read_to_string(format!("tests/cases/rdma/{name}.toml")).unwrap());

@@ -9,6 +9,7 @@ mod command;
 mod concurrent;
 mod congested;
 mod cuts;
+mod damaged;
 mod diagnose;
 mod engines;
 mod fabric;
@@ -117,6 +118,15 @@ impl Dice {
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())].clone()
+    }
+
+    /// Changes up to three bytes. A digit stays part of a number, so that more files still parse.
+    fn damage(&mut self, bytes: &mut [u8]) {
+        for _ in 0..=self.below(3) {
+            let place = self.below(bytes.len());
+            let is_digit = bytes[place].is_ascii_digit();
+            bytes[place] = if is_digit { self.pick(b"0123-.") } else { self.below(256) as u8 };
+        }
     }
 
     /// A factor near 1, with this standard deviation.

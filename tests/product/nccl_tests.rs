@@ -108,7 +108,8 @@ fn commands(scenario: &str, flags: &str) -> Vec<Vec<String>> {
             .unwrap()
             .split_off(4)
     };
-    answer["commands"].as_array().unwrap().iter().map(words).collect()
+    let is_a_run = |line: &&Value| !line.as_str().unwrap().starts_with("for log in");
+    answer["commands"].as_array().unwrap().iter().filter(is_a_run).map(words).collect()
 }
 
 #[test]
@@ -142,6 +143,7 @@ fn under_every_launcher_nccl_tests_runs_the_case_that_was_asked_for() {
             "--launcher srun --container nvcr.io#nvidia/pytorch:25.04-py3 --mount /a:/b --mount /c",
             "--container-image=nvcr.io#nvidia/pytorch:25.04-py3 |--container-mounts=/a:/b,/c env",
         ),
+        ("--launcher srun --container nccl.sqsh", "--container-image=./nccl.sqsh "),
         ("--launcher srun --container nccl.sif", "--nodelist a,b apptainer exec --nv nccl.sif env"),
         (
             "--launcher mpirun --container nccl.sif --mount /a:/b",

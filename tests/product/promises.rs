@@ -111,6 +111,18 @@ fn a_stored_scenario_and_profile_open_whole() {
 }
 
 #[test]
+fn stored_thresholds_a_stored_suite_and_a_stored_import_open_whole() {
+    let mut frozen = options("rails.count=8 case.measured_gbs=450");
+    frozen.thresholds = Some("tests/promised/thresholds-1.toml".into());
+    let site = Scenario::from_file("scenarios/two-nodes.toml", frozen).unwrap();
+    assert_eq!(site.check().unwrap().results[0].threshold_gbs, Some(456.4));
+    for (name, cases) in [("suite-1", 12), ("imported-1", 8), ("transports-1", 2)] {
+        let stored = Scenario::from_file(format!("tests/promised/{name}.toml"), Options::default());
+        assert_eq!(stored.unwrap().describe().unwrap().cases, cases, "{name}");
+    }
+}
+
+#[test]
 fn a_stored_job_and_its_shard_open_whole() {
     let job = Scenario::from_file("tests/promised/job-1.toml", Options::default()).unwrap();
     assert_within(job.step().unwrap().step_s, 1.4999..=1.5001);
@@ -154,8 +166,11 @@ fn keeps_keys(stored: &Value, now: &Value, path: &str) {
 
 #[test]
 fn the_keys_of_stored_results_stay() {
-    let stored: Value = serde_json::from_str(include_str!("../promised/results-1.json")).unwrap();
-    for (arguments, answer) in stored.as_object().unwrap() {
-        keeps_keys(answer, &command::json(arguments), arguments);
+    for file in ["results-1.json", "fleet-and-job-results-1.json"] {
+        let stored = std::fs::read(Path::new("tests/promised").join(file)).unwrap();
+        let stored: Value = serde_json::from_slice(&stored).unwrap();
+        for (arguments, answer) in stored.as_object().unwrap() {
+            keeps_keys(answer, &command::json(arguments), arguments);
+        }
     }
 }

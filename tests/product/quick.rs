@@ -151,3 +151,9 @@ fn a_long_run_says_so_first_with_the_quicker_way() {
     .predict();
     assert!(too_many.unwrap_err().message().contains("past the limit of 4096 GPUs"));
 }
+
+#[test]
+fn a_large_alltoall_round_dead_links_is_pooled_and_sampled() {
+    let result = on("h100-sxm", "case.op=alltoall case.nodes=128 fabric.links_down=2%");
+    assert_eq!(result.shortcuts, ["sampled", "pooled"]);
+}

@@ -1,4 +1,4 @@
-//! Random valid scenarios, across every topology, library and fault. `SCENARIOS` asks for more.
+//! Random valid scenarios, across every topology, transport, library, fault and job. `SCENARIOS` asks for more.
 
 use std::panic::catch_unwind;
 
@@ -21,7 +21,10 @@ fn hardware(dice: &mut Dice, nodes: usize) -> String {
     let gpu = dice.pick(&gpus["gpu"].as_table().unwrap().keys().collect::<Vec<_>>());
     let link = any(
         dice,
-        "ib|ib fabric.sharp=true|roce|roce fabric.design=spectrum-x|roce fabric.design=ultra-ethernet|efa|slingshot|ub|tcp",
+        "ib|ib fabric.sharp=true|roce|roce fabric.design=roce|roce fabric.design=spectrum-x|\
+         roce fabric.design=ultra-ethernet|roce fabric.design=mrc|roce fabric.congestion_control=hpcc|\
+         roce fabric.design=ultra-ethernet fabric.congestion_control=rccc|\
+         roce fabric.transport=selective-repeat fabric.congestion_control=swift|efa|slingshot|ub|tcp",
     );
     let odd = format!(
         "node.nvlink_domain_nodes=2|node.interconnect=pcie|node.acs=true|rails.gdr=false|rails.ports=2|\
@@ -42,7 +45,7 @@ fn fabric(dice: &mut Dice, nodes: usize) -> String {
         "rail-optimized|rail-optimized fabric.switch_ports=4|rail-only fabric.switch_ports=4|\
          rail-optimized fabric.switch_ports=8 fabric.oversubscription=3 fabric.tiers=3|\
          tor fabric.switch_ports=16|dual-plane fabric.switch_ports=8|single-switch|\
-         tor fabric.planes=4|dragonfly|tor fabric.sites={{links=2,distance='100m'}}|\
+         tor fabric.planes=4|dragonfly|dragonfly fabric.leaf_downlinks=8 fabric.group_switches=4|tor fabric.sites={{links=2,distance='100m'}}|\
          graph fabric.links=[{}['s0','top'],['s1','top']]",
         cables.concat()
     );
@@ -50,7 +53,7 @@ fn fabric(dice: &mut Dice, nodes: usize) -> String {
         "fabric.topology={} fabric.placement={} fabric.routing={}",
         any(dice, &topology),
         any(dice, "packed|spread|random"),
-        any(dice, "adaptive|ecmp|ecmp fabric.polarized=true|static|flowlet|spray")
+        any(dice, "adaptive|ecmp|ecmp fabric.polarized=true|static|flowlet|spray|ugal")
     )
 }
 
@@ -79,12 +82,15 @@ fn faults(dice: &mut Dice, nodes: usize, rails: usize) -> String {
     let fault = |dice: &mut Dice| {
         let (node, rail) = (dice.below(nodes), dice.below(rails));
         let at = rarely(dice, 3, ",at='20us'|,at='3ms'");
+        let flap = rarely(dice, 2, ",at='20us',until='2ms'|,at='1us',until='3s',per_day=9");
         let kinds = format!(
             "'tcp-fallback',node={node}{at}|'gdr-off'{at}|'acs',node={node}{at}|'nvls-off'|\
              'wrong-nic',rail={rail}{at}|'pcie-degraded',node={node}{at}|\
              'straggler',node={node},delay='1ms'|'straggler',gpu=0,slowdown=5{at}|\
              'rail-down',node={node},rail={rail}{at}|'slow-rail',rail={rail},rate='10G'{at}|\
-             'link-down',node={node},rail={rail},rate='20G'{at}|'link-down',switch='spine0'{at}"
+             'link-down',node={node},rail={rail},rate='20G'{at}|'link-down',switch='spine0'{at}|\
+             'link-down',from='leaf0',to='spine0'{flap}|'port-down',node={node},rail={rail},plane=0{flap}|\
+             'bit-errors',from='leaf0',to='spine0',bit_error_rate=1e-7"
         );
         format!("{{kind={}}},", any(dice, &kinds))
     };
@@ -115,6 +121,50 @@ fn draw(dice: &mut Dice) -> (Engine, String) {
         rarely(dice, 6, "case.shortcuts=sample"),
     ];
     (engine, keys.join(" "))
+}
+
+/// A small training job, on any hardware, fabric and library, with faults.
+fn draw_job(dice: &mut Dice) -> String {
+    let (nodes, rails) = (dice.pick(&[1, 2, 4]), 1 + dice.below(8));
+    let experts = "job.model.experts=8 job.model.topk=2 job.model.expert_ffn=512 job.ep=";
+    let experts = rarely(
+        dice,
+        2,
+        &format!("{experts}2|{experts}4 job.imbalance=1.5|{experts}2 job.dispatcher=deepep"),
+    );
+    let pipeline = "|job.pp=2|job.pp=2 job.vp=2|job.pp=2 job.schedule=dualpipe";
+    let keys = [
+        format!("node.gpus=4 rails.count={rails} job.gpus={}", 4 * nodes),
+        hardware(dice, nodes),
+        format!("node.gpu={}", any(dice, "v100-sxm|a100-sxm|h100-sxm|h800-sxm|b200|gb200|mi300x")),
+        fabric(dice, nodes),
+        faults(dice, nodes, rails),
+        format!("job.seq={} job.global_batch=64 job.tp={}", 128 << dice.below(6), any(dice, "1|2")),
+        any(dice, pipeline),
+        experts,
+        format!("job.sharding={}", any(dice, "ddp|zero1|zero2_fsdp|zero3|hsdp")),
+        format!("job.recompute={}", any(dice, "none|selective|half|full")),
+        format!("job.overlap={}", any(dice, "[]|['dp']|['tp','cp','pp','dp','ep']")),
+        rarely(dice, 4, "job.cp=2|job.order=tp-cp-pp-dp|job.eager=true|library.name=textbook"),
+    ];
+    keys.join(" ")
+}
+
+fn judge_job(keys: &str) -> Result<bool, String> {
+    const JOB: &str =
+        "job.model = { layers = 8, hidden = 1024, ffn = 4096, heads = 16, vocab = 32000 }";
+    let step = match catch_unwind(|| Scenario::from_text(JOB, options(keys))?.step())
+        .or(Err("a panic"))?
+    {
+        Ok(step) => step,
+        Err(error) if error.kind() == railcast::ErrorKind::Failed => return Err(error.to_string()),
+        Err(_) => return Ok(false),
+    };
+    let rising = [0.0, step.low_s, step.step_s, step.high_s, f64::MAX];
+    match rising.is_sorted() && step.compute_s <= step.step_s * (1.0 + 1e-9) {
+        true => Ok(true),
+        false => Err(format!("{rising:?} with {} s of compute", step.compute_s)),
+    }
 }
 
 /// Whether it was valid, or else what is wrong with its result.
@@ -149,6 +199,10 @@ fn no_scenario_gives_a_panic_a_nan_or_a_result_above_its_ceiling() {
     let draws = |seed: usize| {
         let mut dice = Dice((seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let verdicts = std::iter::repeat_with(|| {
+            if seed.is_multiple_of(10) {
+                let keys = draw_job(&mut dice);
+                return judge_job(&keys).inspect_err(|fault| println!("{fault}: {keys}"));
+            }
             let (engine, keys) = draw(&mut dice);
             judge(engine, &keys).inspect_err(|fault| println!("{fault}: {engine:?} {keys}"))
         });

@@ -57,7 +57,7 @@ fn a_what_if_starts_from_the_measured_step_of_the_file() {
     assert!(faster.step_s < 12.0 && slower.low_s > 12.0 && slower.high_s > slower.step_s);
     assert!(slower.exposed_s["dp"] > 2.0 * faster.exposed_s["dp"]);
     for (seconds, why) in
-        [("1s", "its communication alone takes"), ("4.6s", "beat the best matrix product")]
+        [("1s", "its communication alone takes"), ("4.6s", "beat their best measured GEMM rate")]
     {
         let error = try_step(FSDP, &format!("job.measured_step={seconds}")).unwrap_err();
         assert!(error.message().contains(why), "{error}");

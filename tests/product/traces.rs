@@ -447,14 +447,7 @@ fn a_damaged_trace_gives_an_answer_or_a_refusal() {
     let mut random = Dice(20);
     let mut answers = 0;
     for mut bytes in std::iter::repeat_n(one_of_each(), 60).flatten() {
-        for _ in 0..=random.below(3) {
-            let place = random.below(bytes.len());
-            bytes[place] = if bytes[place].is_ascii_digit() {
-                random.pick(b"0123-.")
-            } else {
-                random.below(256) as u8
-            };
-        }
+        random.damage(&mut bytes);
         if let Ok(step) = try_replay(&[&bytes], "") {
             assert!(
                 step.low_s <= step.step_s

@@ -148,7 +148,7 @@ fn the_page_speaks_of_cases_that_its_table_leaves_out() {
 #[test]
 fn the_page_accepts_nothing_on_a_measurement_that_cannot_be() {
     let text = page("[[case]]\ntarget_gbs = 22\nmeasured_gbs = 50");
-    assert!(text.contains("correct the description") && !text.contains("within a tenth"), "{text}");
+    assert!(text.contains("correct the scenario") && !text.contains("within a tenth"), "{text}");
 }
 
 #[test]

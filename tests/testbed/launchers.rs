@@ -110,43 +110,110 @@ fn a_sweep_with_a_killed_task_resumes_to_the_bytes_of_a_local_run() {
     assert_eq!(bench.run(&format!("{on_slurm} --seed 1")).status.code(), Some(2));
 }
 
-const FLEET: &str = "railcast measure fleet --hosts n[1-8] --launcher srun --tests $STAND_INS --size 256M --repeats 2 --timeout 4s -o fleet --json";
+const FLEET: &str = "railcast measure fleet --hosts n[1-8] --launcher srun --tests $STAND_INS --size 256M --repeats 1 --timeout 3s -o fleet --json";
+
+/// Runs a line of shell in a Slurm job that has every node, with the stand-ins on the path.
+fn in_a_job(bench: &Bench, line: &str) -> std::process::Output {
+    let line = format!("export PATH=$STAND_INS:$PATH; {line}");
+    bench
+        .run(&format!("salloc --quiet --nodes 8 --exclusive bash -c {}", shell_words::quote(&line)))
+}
 
 #[test]
 fn one_command_finds_a_slow_node_and_a_hanging_one_and_resumes_after_an_interrupt() {
     let bench = Bench::new();
-    let planted = "export PATH=$STAND_INS:$PATH STAND_IN_SLOW=n3 STAND_IN_HANGS=n6 NCCL_MARK=fleet";
+    let planted = "export STAND_IN_PORTS=n8 STAND_IN_SLOW=n3 STAND_IN_HANGS=n6 NCCL_MARK=fleet";
     // As a terminal does, it signals the whole group. That is while a run hangs.
     let interrupt = "timeout 60 sh -c 'until ls fleet/suite/nccl/*.log && pgrep -f stand-in-hangin[g]-fleet; do sleep 0.05; done' >/dev/null 2>&1; kill -INT -- -$!; wait $!";
-    let first = bench.run(&format!("{planted}; set -m; {FLEET} & {interrupt}"));
+    let first = in_a_job(&bench, &format!("{planted}; set -m; {FLEET} & {interrupt}"));
     assert!(!first.status.success() && first.stdout.is_empty(), "{}", errors(&first));
-    let output = bench.run(&format!("{planted}; {FLEET} --skip-preflight"));
+    let output = in_a_job(&bench, &format!("{planted}; {FLEET} --skip-preflight"));
     let accepted = json(&output);
     assert_eq!(
         column(&accepted, "hosts", "status"),
-        ["pass", "pass", "fail", "pass", "pass", "fail", "pass", "pass"],
+        ["pass", "pass", "fail", "pass", "pass", "fail", "pass", "suspect"],
         "{}\n{:#}",
         errors(&output),
         accepted["hosts"]
     );
     assert!(accepted["hosts"][5]["cause"] == "hang" && output.status.code() == Some(1));
+    assert!(accepted["hosts"][7]["reasons"][0].as_str().unwrap().contains("mlx5_1 is down"));
     assert!(
-        errors(&output)
-            .lines()
-            .any(|line| line.contains("made now") && !line.ends_with(" 0 before"))
-            && !is_running("stand-in-hanging-fleet"),
+        column(&accepted, "runs", "hosts").iter().any(|hosts| hosts.as_array().unwrap().len() == 2)
+    );
+    assert!(
+        errors(&output).contains("were made earlier") && !is_running("stand-in-hanging-fleet"),
         "{}",
         errors(&output)
     );
     assert!(bench.read(&"fleet/acceptance.html".into()).contains("n[3,6]"));
-    let again = bench.run(&format!("{planted}; {FLEET} --skip-preflight"));
+    let again = in_a_job(&bench, &format!("{planted}; {FLEET} --skip-preflight"));
     assert!(
         again.stdout == output.stdout && !errors(&again).contains("running"),
         "{}",
         errors(&again)
     );
-    let others = bench.run(&format!("{planted}; {} --skip-preflight", FLEET.replace("1-8", "1-4")));
+    let others =
+        in_a_job(&bench, &format!("{planted}; {} --skip-preflight", FLEET.replace("1-8", "1-4")));
     assert!(errors(&others).contains("begun with other hosts"), "{}", errors(&others));
+    let repaired =
+        in_a_job(&bench, &format!("STAND_IN_PORTS=up NCCL_MARK=fleet {FLEET} --again n[3,6,8]"));
+    assert_eq!(column(&json(&repaired), "hosts", "status"), ["pass"; 8], "{}", errors(&repaired));
+}
+
+#[test]
+fn a_fleet_keeps_the_scenarios_leaves_and_never_skips_the_network() {
+    let bench = Bench::new();
+    let blind = in_a_job(&bench, FLEET);
+    assert!(errors(&blind).contains("no run would test the network"), "{}", errors(&blind));
+    let design = "node = { gpu = 'a100-sxm', gpus = 2 }\nrails = { count = 2, rate = '200G' }\nfabric = { hosts = 'n1,n3,n5,n2,n4,n6', leaf_downlinks = 3 }";
+    std::fs::write(bench.0.path().join("site.toml"), design).unwrap();
+    let output = in_a_job(&bench, &format!("{} site.toml", FLEET.replace("1-8", "1,2,4-6")));
+    let accepted = json(&output);
+    assert_eq!(column(&accepted, "hosts", "host"), ["n1", "n3", "n5", "n2", "n4", "n6"]);
+    assert_eq!(
+        column(&accepted, "hosts", "status"),
+        ["pass", "untested", "pass", "pass", "pass", "pass"]
+    );
+    let leaves = column(&accepted, "hosts", "leaf");
+    assert!(leaves[0] == leaves[2] && leaves[2] != leaves[3], "{leaves:?}");
+}
+
+#[test]
+fn a_run_that_slurm_never_starts_or_cuts_off_is_not_held_against_its_hosts() {
+    let bench = bench_with(&["hang"], "cut");
+    let measure =
+        "railcast measure nccl site.toml --launcher srun --hosts n1 --tests $STAND_INS --repeats 1";
+    let queued = in_a_job(
+        &bench,
+        &format!("env -i PATH=$PATH SLURM_CONF=$SLURM_CONF {measure} --timeout 2s"),
+    );
+    assert!(errors(&queued).contains("Slurm never started it"), "{}", errors(&queued));
+    let cancel =
+        "until pgrep -f stand-in-hangin[g]-cut; do sleep 0.05; done; scancel $SLURM_JOB_ID";
+    let cut = in_a_job(
+        &bench,
+        &format!("trap '' HUP TERM; timeout 20 sh -c '{cancel}' & {measure} --timeout 30s"),
+    );
+    assert!(errors(&cut).contains("allocation has ended"), "{}", errors(&cut));
+    assert!(!bench.run("ls measurements/nccl/*.log").status.success());
+    assert!(errors(&bench.run(FLEET)).contains("salloc --exclusive"));
+}
+
+#[test]
+fn the_script_for_kubernetes_keeps_no_log_of_a_job_that_has_not_ended() {
+    let bench = bench_with(&["work"], "");
+    let written = "railcast measure nccl site.toml --launcher kubernetes --container nccl-tests --repeats 1 > jobs.sh";
+    assert!(bench.run(written).status.success());
+    let script = |wait: &str| {
+        bench
+            .run(&format!("kubectl() {{ [ $1 != wait ] || return {wait}; echo $1; }}; . ./jobs.sh"))
+            .status
+            .success()
+    };
+    let has_log = || bench.run("grep -x logs measurements/mpijobs/*.log").status.success();
+    assert!(!script("1") && !has_log());
+    assert!(script("0") && has_log());
 }
 
 #[test]
@@ -157,18 +224,18 @@ fn the_preflight_says_what_to_fix_and_writes_nothing() {
         ("STAND_IN_LACKS_GPU=n2", ("", ""), "n2: nvidia-smi sees 1 GPUs where others have 2"),
         ("", ("n[1-8]", "n[7-9]"), "n9: nothing can be started on it"),
         ("NCCL_STAND_IN=hang", ("", ""), "NCCL_SOCKET_IFNAME"),
+        ("", ("--json", "<(echo 'node.gpu = \"h100-sxm\"')"), "where the scenario has 8"),
         ("", ("n[1-8] --launcher srun", "localhost --launcher mpirun"), "--allow-run-as-root"),
         ("", ("--json", "--container nccl.sqsh"), "this Slurm has no pyxis"),
     ] {
-        let output =
-            bench.run(&format!("PATH=$STAND_INS:$PATH {before} {}", FLEET.replacen(old, new, 1)));
+        let output = in_a_job(&bench, &format!("{before} {}", FLEET.replacen(old, new, 1)));
         assert!(
             output.status.code() == Some(3) && errors(&output).contains(words),
             "{words}: {}",
             errors(&output)
         );
     }
-    assert!(bench.run(&format!("{FLEET} --preflight")).status.success());
+    assert!(in_a_job(&bench, &format!("{FLEET} --preflight")).status.success());
     assert_eq!(bench.0.path().read_dir().unwrap().count(), 0);
 }
 

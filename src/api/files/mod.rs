@@ -1,6 +1,7 @@
 //! Reading and writing the user's files.
 
 mod outputs;
+mod packed;
 mod source;
 mod traces;
 mod workbook;

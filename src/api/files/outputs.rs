@@ -1,13 +1,13 @@
 //! Feeds tools' output and workbooks to the importer's readers.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use rayon::prelude::*;
 
+use super::packed::{MAX_STREAM, is_plainly_too_large, unpacked};
 use super::workbook::read_workbook;
 use super::{Source, files_under, name_of, open, unreadable};
 use crate::base::error::{Error, Result};
@@ -16,12 +16,9 @@ use crate::base::units::Bytes;
 use crate::measure;
 use crate::read::{Found, Reading, TableHints};
 
-pub(super) const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
 /// A longer line is read as several, up to the limit.
 const LONGEST_PIECE: u64 = 1 << 20;
 pub(super) const MAX_LINE: Bytes = Bytes::mib(16);
-
-const GZIP: &[u8] = b"\x1f\x8b";
 
 /// What each text, and each file under a path, says. Those with the same text count once.
 pub fn findings(
@@ -81,7 +78,7 @@ fn read_source(source: &Source, hints: &TableHints) -> Result<(u64, Vec<Found>)>
 }
 
 fn read_file(path: &Path, hints: &TableHints) -> Result<(u64, Vec<Found>)> {
-    if fs::metadata(path).is_ok_and(|about| about.len() > MAX_STREAM.0) {
+    if is_plainly_too_large(path) {
         return Err(past_limit(path));
     }
     let mut hash = DefaultHasher::new();
@@ -93,22 +90,15 @@ fn read_file(path: &Path, hints: &TableHints) -> Result<(u64, Vec<Found>)> {
     let mut found = read_stream(file, path, hints, &mut hash)?;
     // Two runs that hung before they listed their hosts are two, though they printed the same.
     let is_nameless = found[0].runs.iter().any(|run| run.failure.is_some() && run.hosts.is_empty());
-    if measure::vouch(path, &mut found[0])? || is_nameless {
+    if measure::apply_record(path, &mut found[0])? || is_nameless {
         hash.write(path.file_name().unwrap_or_default().as_encoded_bytes());
+        hash.write(found[0].snapshot_of.as_deref().unwrap_or_default().as_bytes());
     }
     Ok((hash.finish(), found))
 }
 
 fn past_limit(path: &Path) -> Error {
-    unreadable(path, format!("it is past the limit of {MAX_STREAM}"))
-}
-
-/// The stream itself, unless it is packed by gzip.
-pub(super) fn unpacked<'a>(mut stream: impl BufRead + 'a) -> Box<dyn Read + 'a> {
-    match stream.fill_buf().is_ok_and(|start| start.starts_with(GZIP)) {
-        true => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
-        false => Box::new(stream),
-    }
+    unreadable(path, format!("unpacked, it is past the limit of {MAX_STREAM}"))
 }
 
 /// What some text says, which may be packed by gzip. `path` is for its name.

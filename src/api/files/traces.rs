@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::outputs::{MAX_LINE, MAX_STREAM, unpacked};
+use super::outputs::MAX_LINE;
+use super::packed::{MAX_STREAM, is_plainly_too_large, unpacked};
 use super::{files_under, name_of, open};
 use crate::base::error::{Error, Result};
 use crate::base::progress::{Progress, check_in};
@@ -50,13 +51,17 @@ fn cut_short() -> Error {
 }
 
 fn read_file(stream: impl Read, path: &Path, reader: &mut TraceReader) -> Result<()> {
+    let past_limit = || Error::bad_input(format!("unpacked, it is past the limit of {MAX_STREAM}"));
+    if is_plainly_too_large(path) {
+        return Err(past_limit());
+    }
     let mut limited = stream.take(MAX_STREAM.0 + 1);
     let mut start = Vec::new();
     limited.by_ref().take(START_BYTES).read_to_end(&mut start).map_err(failed)?;
     let format = format_of(&start)?;
     let read = read_as(format, &mut start.as_slice().chain(&mut limited), &name_of(path), reader);
     match limited.limit() {
-        0 => Err(Error::bad_input(format!("it is past the limit of {MAX_STREAM}"))),
+        0 => Err(past_limit()),
         _ => read,
     }
 }
@@ -70,11 +75,9 @@ fn read_as(
     if format == TraceFormat::Chakra {
         return reader.add_chakra(name, read_messages(BufReader::new(stream))?);
     }
-    let mut text = BufReader::with_capacity(
-        1 << 16,
-        encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(stream),
-    );
+    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(stream);
     if format == TraceFormat::Profiler {
+        let text = BufReader::with_capacity(1 << 16, ShortValues { json: decoded, unquoted: 0 });
         let profile = serde_json::from_reader(text).map_err(|error| match error {
             _ if error.is_eof() => cut_short(),
             _ if error.is_io() => failed(error.into()),
@@ -84,6 +87,7 @@ fn read_as(
         });
         return reader.add_profile(name, profile?);
     }
+    let mut text = BufReader::with_capacity(1 << 16, decoded);
     let lines = std::iter::from_fn(|| {
         let mut line = Vec::new();
         match text.by_ref().take(MAX_LINE.0).read_until(b'\n', &mut line) {
@@ -95,6 +99,25 @@ fn read_as(
         }
     });
     reader.add_lines(name, format, lines)
+}
+
+/// JSON that fails at a value past `MAX_LINE`, since the parser holds each value whole.
+struct ShortValues<R> {
+    json: R,
+    /// The bytes since the last quote mark.
+    unquoted: u64,
+}
+
+impl<R: Read> Read for ShortValues<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let count = self.json.read(buffer)?;
+        let has_quote = buffer[..count].windows(2).any(|pair| pair[1] == b'"' && pair[0] != b'\\');
+        self.unquoted = if has_quote { 0 } else { self.unquoted + count as u64 };
+        if self.unquoted > MAX_LINE.0 {
+            return Err(std::io::Error::other(format!("a value is past the limit of {MAX_LINE}")));
+        }
+        Ok(count)
+    }
 }
 
 /// Each message comes after its length.

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Style, Xlsx};
 
+use super::packed::{MAX_WORKBOOK, is_too_large_a_workbook};
 use super::unreadable;
 use crate::base::error::{Result, excerpt};
 use crate::read::{self, Found, TableHints};
@@ -23,6 +24,10 @@ type Unreadable = Box<dyn std::error::Error>;
 
 pub fn read_workbook(path: &Path, hints: &TableHints, hash: &mut impl Hasher) -> Result<Found> {
     let mut found = Found::new(&path.display().to_string());
+    if is_too_large_a_workbook(path) {
+        let why = format!("unpacked, it is past the limit of {MAX_WORKBOOK} for a workbook");
+        return Err(unreadable(path, why));
+    }
     let mut book: Book = match calamine::open_workbook(path) {
         Ok(book) => book,
         Err(error) if hints.is_table || super::has_extension(path, "xlsx") => {

@@ -322,7 +322,7 @@ impl Blame {
             };
             let is_undecided = trials
                 .iter()
-                .all(|trial| matches!(ledger.worst(trial).outcome, RunStatus::Doubtful(_)));
+                .all(|trial| matches!(ledger.worst(trial).outcome, RunStatus::Undecided(_)));
             (!trials.is_empty()).then(|| Finding {
                 kind: if is_undecided { "undecided" } else { "unexplained" }.into(),
                 text: format!("{lead}: {}{more}.", named.join("; ")),
@@ -331,7 +331,10 @@ impl Blame {
             })
         };
         let all = [
-            (large, "No bad host or part explains this at full scale"),
+            (
+                large,
+                "These full-scale runs are slow or failed, and no bad host, leaf or rack explains that",
+            ),
             (nameless, "These runs name no host"),
         ];
         all.into_iter().filter_map(finding).collect()
@@ -342,11 +345,11 @@ impl Blame {
 fn points_alone(trial: &HostSetTest, ledger: &Ledger) -> u32 {
     let worst = ledger.worst(trial);
     // A log that lists no ranks may have been of more hosts than the one that it names.
-    let is_beyond_doubt = worst.is_clearly_bad() && worst.case.hosts.is_some();
-    if matches!(worst.outcome, RunStatus::Doubtful(_)) {
+    let is_certain = worst.is_clearly_bad() && worst.case.hosts.is_some();
+    if matches!(worst.outcome, RunStatus::Undecided(_)) {
         IN_COMMON
     } else if trial.bad.len() > trial.passes + 1
-        || (is_beyond_doubt && (trial.passes == 0 || worst.gave_wrong_values()))
+        || (is_certain && (trial.passes == 0 || worst.gave_wrong_values()))
     {
         FAILING
     } else {

@@ -128,7 +128,7 @@ impl<'a> Explainer<'a> {
             (_, _, Some(rail)) => (
                 CauseKind::SlowRail,
                 Some(format!(
-                    "Of the runs that are held to one rail, only those over {rail} are bad."
+                    "Of its single-rail runs, only those over {rail} are slow or failed."
                 )),
             ),
             _ => self.by_simulation(host, against),
@@ -211,20 +211,29 @@ impl<'a> Explainer<'a> {
         let Some(&(best, cause, check)) = ranked.first().filter(|own| own.0 > unknown) else {
             return (
                 CauseKind::Unexplained,
-                Some("No fault that was simulated fits its runs well.".into()),
+                Some("None of the faults that railcast simulates would give these figures.".into()),
             );
         };
         let rivals = Vec::from_iter(
-            ranked[1..].iter().filter(|own| own.0 > best + RIVAL.ln()).map(|own| own.1.name()),
+            ranked[1..].iter().filter(|own| own.0 > best + RIVAL.ln()).map(|own| own.1.in_words()),
         );
-        let rivals =
-            if rivals.is_empty() { String::new() } else { format!(" (or {})", rivals.join(", ")) };
+        let rivals = if rivals.is_empty() {
+            String::new()
+        } else {
+            format!(", or else that {}", rivals.join(" or "))
+        };
         let is_validated = shares.keys().all(|test| self.by_test[test].1);
-        let doubt = if is_validated {
+        let caveat = if is_validated {
             ""
         } else {
-            ", by a model that no measurement of such hardware vouches for"
+            ", though the model has not been checked on such hardware"
         };
-        (cause, Some(format!("The likeliest cause is {cause}{rivals}{doubt}. To check: {check}.")))
+        (
+            cause,
+            Some(format!(
+                "The likeliest cause is that {}{rivals}{caveat}. To check, {check}.",
+                cause.in_words()
+            )),
+        )
     }
 }

@@ -114,7 +114,7 @@ impl<'a> HostCoverage<'a> {
                     "No log names it; it is a gap in the numbers of the other hosts.".into(),
                 );
             } else if ledger.of_host[host].is_empty() {
-                self.add(host, widest, "It is in no run.".into());
+                self.add(host, widest, "No log includes this host.".into());
             } else if !ledger.trials_of(host).any(HostSetTest::is_good) {
                 self.add(host, widest, "It has passed no run.".into());
             }
@@ -185,7 +185,7 @@ impl<'a> HostCoverage<'a> {
                     host,
                     test,
                     format!(
-                        "It has passed no run {} that could show a fault of its own.",
+                        "It has passed no run {} that was sensitive enough to show a fault in one host.",
                         scope.in_words()
                     ),
                 ),
@@ -211,7 +211,7 @@ impl<'a> HostCoverage<'a> {
                         host,
                         Some(place),
                         format!(
-                            "It has no {} {}, as most hosts have.",
+                            "Most hosts have a run of {} {}, and this one has none.",
                             test.case.op.name(),
                             test.scope.in_words()
                         ),
@@ -255,7 +255,7 @@ impl<'a> HostCoverage<'a> {
             findings.push(Finding {
                 kind: "coverage".into(),
                 text: format!(
-                    "These hosts pass, but no run has shown that their NICs are sound: {}.",
+                    "These hosts pass, but no run has shown that their NICs are healthy: {}.",
                     excerpt(&compress_hosts(&unproven))
                 ),
                 fails: false,

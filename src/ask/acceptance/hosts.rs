@@ -36,7 +36,7 @@ impl<'a> Writer<'a> {
             format!("{}{repeats}.", ledger.runs[*run].in_words(Some(host), ledger.roster))
         };
         let more = (trials.len() > MAX_REASONS)
-            .then(|| format!("Further such runs: {}.", trials.len() - MAX_REASONS));
+            .then(|| format!("{} more of its runs are like these.", trials.len() - MAX_REASONS));
         trials.iter().take(MAX_REASONS).map(sentence).chain(more).collect()
     }
 
@@ -55,8 +55,9 @@ impl<'a> Writer<'a> {
                 .map(|part| part.name(ledger).1)
                 .chain((!hosts.is_empty()).then(|| compress_hosts(&hosts))),
         );
-        (!names.is_empty())
-            .then(|| format!("Its bad runs are put down to {}.", excerpt(&names.join(" and "))))
+        (!names.is_empty()).then(|| {
+            format!("Its slow or failed runs are explained by {}.", excerpt(&names.join(" and ")))
+        })
     }
 
     /// A host's pairs that are much worse than the failed partner's others, where it has passed none like them.

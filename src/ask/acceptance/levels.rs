@@ -146,7 +146,7 @@ impl LevelJudge<'_, '_> {
             pool.iter().partition(|&&run| self.runs[run].gbs > Some(ceiling(&self.runs[run])));
         let Some(first) = above.first().map(|&run| &self.runs[run]) else { return };
         let text = format!(
-            "{} beat the ceiling of {:.2}, so a log or the description is wrong; one is {}.",
+            "{} beat the ceiling of {:.2}, so a log or the scenario is wrong; one is {}.",
             self.named(&above),
             ceiling(first),
             first.case.name()
@@ -201,7 +201,7 @@ impl LevelJudge<'_, '_> {
         let first = &self.runs[typical[0]];
         self.shortfalls.push((self.tests[first.test].scope, band.median / own.gbs));
         let lead = format!(
-            "{} all fall short alike: their median is {:.2}, where {:.2} is {} and {:.2} would pass. No host is blamed for that.",
+            "{} are all equally slow: their median is {:.2}, where {:.2} is {} and {:.2} would pass. No host is blamed for that.",
             self.named(&typical),
             band.median,
             own.gbs,
@@ -219,7 +219,7 @@ impl LevelJudge<'_, '_> {
                     "The hardware was guessed, and they may be healthy; `{command}` settles that."
                 ),
             ),
-            (None, None) => ("shortfall", "`railcast diagnose` seeks the cause.".into()),
+            (None, None) => ("shortfall", "`railcast diagnose` looks for the cause.".into()),
         };
         self.find(kind, true, &typical, format!("{lead} {next}"));
     }
@@ -257,7 +257,7 @@ impl LevelJudge<'_, '_> {
         } else if is_scattered {
             "Their hosts do well in other runs, so the paths between them differ; give `fabric.hosts`."
         } else if is_most {
-            "They are most of the fleet, and within what the model allows; --margin holds them to the others."
+            "They are most of the fleet, and within the range of the model; --margin would fail them against the faster hosts."
         } else {
             return;
         };
@@ -383,7 +383,7 @@ impl LevelJudge<'_, '_> {
                     RunStatus::Silent("has the shortfall that all runs have")
                 }
                 Some(command) if own.reference.against == Against::Model => {
-                    RunStatus::Doubtful(command)
+                    RunStatus::Undecided(command)
                 }
                 _ => RunStatus::Slow,
             };

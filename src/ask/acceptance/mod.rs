@@ -70,7 +70,7 @@ pub struct Acceptance {
 pub enum HostStatus {
     /// The runs single it out.
     Fail,
-    /// It may be what made a run slow or fail, or it is behind a bad part.
+    /// It may be what made a run slow or fail, it is behind a bad part, or its snapshot shows a bad port.
     Suspect,
     /// No run shows whether it is sound.
     Untested,
@@ -200,8 +200,8 @@ pub fn accept(settled: &Settled, link_tests: &LinkTests, model: Model) -> Result
     let coverage = HostCoverage::of(&ledger, &settled.scenario);
     let mut hosts = hosts::verdicts(&ledger, &blame, &coverage, settled, model);
     findings.extend(coverage.findings(&ledger, &hosts, &settled.scenario));
-    findings.extend(evidence::findings(link_tests, &mut hosts));
     let retest = retest::runs(&ledger, &blame, &coverage, &hosts, &settled.scenario.setup);
+    findings.extend(evidence::findings(link_tests, &settled.scenario.setup, &mut hosts));
     let listed = |wanted: &[HostStatus]| {
         let names = slurm_names(roster)
             .into_iter()
@@ -256,11 +256,11 @@ fn notes(ledger: &Ledger, settled: &Settled) -> Vec<String> {
         }),
         (unnamed > 0).then(|| format!("the fabric has {unnamed} more nodes, which nothing names and no run tests; list `fabric.hosts`")),
         roster.is_placed_by_number.then(|| "hosts are taken to be cabled in the order of their numbers; `fabric.hosts` states the order".into()),
-        (roster.leaves.is_empty() && roster.names.len() > 2).then(|| {
+        (roster.leaves.is_empty() && fabric.hosts.is_empty() && roster.names.len() > 2).then(|| {
             "nothing lists the hosts, so no leaf can be blamed and a host that has no log goes unnoticed; give `fabric.hosts`, or Slurm's topology.conf".into()
         }),
         (settled.policy.frozen.is_some() && unfrozen > 0)
-            .then(|| format!("no frozen threshold fits {unfrozen} of the runs, which are held against their peers and the model")),
+            .then(|| format!("no frozen threshold fits {unfrozen} of the runs, which are compared with their peers and with the model")),
     ];
     notes.into_iter().flatten().collect()
 }

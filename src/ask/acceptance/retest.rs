@@ -74,7 +74,7 @@ impl RetestPlanner<'_> {
         let (ledger, name) = (self.ledger, &self.hosts[host].host);
         let has_curve =
             trial.is_bad() && matches!(ledger.worst(trial).outcome, RunStatus::SlowSizes(_));
-        let again = "whether it is bad again, in three repeats";
+        let again = "whether the failure recurs in three repeats";
         let has_others = self.hosts.len() > 2;
         if trial.tier >= PAIRS
             && has_others
@@ -101,7 +101,7 @@ impl RetestPlanner<'_> {
     /// Each of its hosts once, in the test that showed it.
     fn test_after_repair(&mut self, part: &BadPart) {
         let (ledger, verdicts) = (self.ledger, self.hosts);
-        let purpose = format!("whether {} is sound, once it is fixed", part.name(ledger).1);
+        let purpose = format!("whether {} is healthy once it is fixed", part.name(ledger).1);
         let (first, held) = (&ledger.trials[part.trials[0]], part.held_hosts(ledger.roster));
         let has_failed = |host: &usize| verdicts[*host].status == HostStatus::Fail;
         let mut left: BTreeSet<usize> =
@@ -136,7 +136,7 @@ impl RetestPlanner<'_> {
             if hosts.iter().all(|&host| self.hosts[host].status != HostStatus::Fail) {
                 hosts.iter().filter(|_| case.nodes <= 2).for_each(|&host| self.loads[host] += 1);
                 self.runs.push(PlannedRun::like(
-                    "a run that has no log",
+                    "the result of a run that has no log",
                     case,
                     self.ledger.roster.named(hosts),
                     &case.sizes,
@@ -144,7 +144,7 @@ impl RetestPlanner<'_> {
             }
         }
         let (mut waiting, purpose) =
-            (BTreeMap::<usize, Vec<usize>>::new(), "a first run that counts");
+            (BTreeMap::<usize, Vec<usize>>::new(), "whether an untested host is healthy");
         for (&host, gap) in &coverage.gaps {
             let is_waiting =
                 self.hosts[host].status == HostStatus::Untested && self.loads[host] == 0;

@@ -52,7 +52,7 @@ pub enum RunStatus {
     Passed,
     Slow,
     /// Slow only on hardware that was guessed; with the command that would settle that.
-    Doubtful(String),
+    Undecided(String),
     SlowSizes(SlowSizes),
     Failed(String),
     /// It says nothing of its hosts, for this reason.
@@ -147,7 +147,7 @@ impl FleetRun<'_> {
         let what = match &self.outcome {
             RunStatus::Passed => format!("gave {gbs:.2}"),
             RunStatus::Slow => slow,
-            RunStatus::Doubtful(command) => {
+            RunStatus::Undecided(command) => {
                 format!("{slow} on hardware that was guessed; `{command}` settles that")
             }
             RunStatus::SlowSizes(stretch) => stretch.to_string(),
@@ -168,7 +168,7 @@ impl FleetRun<'_> {
             RunStatus::Passed => "healthy",
             RunStatus::Slow | RunStatus::SlowSizes(_) => "slow",
             RunStatus::Failed(_) => "failed",
-            RunStatus::Doubtful(_) | RunStatus::Silent(_) => "undecided",
+            RunStatus::Undecided(_) | RunStatus::Silent(_) => "undecided",
         };
         let against = match self.reference.against {
             Against::Peers => "peers",

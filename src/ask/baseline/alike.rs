@@ -39,7 +39,7 @@ impl<'a> Sites<'a> {
             .or_else(|| listed_places(&names, &spec.hosts))
             .or_else(|| numbered(&names, fabric.nodes))
             .unwrap_or_else(|| (0..hosts.len()).collect());
-        // Which flows collide then hangs on the very addresses.
+        // Which flows collide then depends on the very addresses.
         if (spec.routing == Routing::Static && nodes.len() > 2) || !case.setup.faults.is_empty() {
             return nodes;
         }

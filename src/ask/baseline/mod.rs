@@ -213,10 +213,10 @@ pub fn thresholds(
 /// A lone write is limited by the slowest NIC's port or by its slot. A guessed rate gives no threshold.
 fn rail_threshold_gbit_s(scenario: &Scenario, policy: &Policy, model: Model) -> Option<f64> {
     let setup = &scenario.setup;
-    let term = |name: &str| model.profile.value(model.catalog, classes(setup), name);
+    let parameter = |name: &str| model.profile.value(model.catalog, classes(setup), name);
     let gbit_s = |nic: &Nic| {
-        let slot = nic.pcie.unwrap_or(setup.node.pcie).gbit_s() * term("pcie_efficiency");
-        slot.min(nic.rate.gbit_s() * term("nic_efficiency"))
+        let slot = nic.pcie.unwrap_or(setup.node.pcie).gbit_s() * parameter("pcie_efficiency");
+        slot.min(nic.rate.gbit_s() * parameter("nic_efficiency"))
     };
     let least = setup.rails.nics.iter().map(gbit_s).reduce(f64::min)?;
     let margin = policy.margin.unwrap_or(NoisePrior::LARGE.least_margin);

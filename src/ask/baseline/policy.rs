@@ -1,4 +1,4 @@
-//! How each case's threshold is set. It never hangs on what other logs are read with it.
+//! How each case's threshold is set. It never depends on what other logs are read with it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

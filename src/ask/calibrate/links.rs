@@ -65,17 +65,31 @@ fn of_rates(tests: &LinkTests, setup: &Setup, warnings: &mut Vec<String>) -> Opt
     if let Some((rate, _)) = unused.first() {
         let names = Vec::from_iter(unused.iter().map(|(_, nic)| nic.name.as_str())).join(", ");
         let remedy =
-            if rate.is_on_gpu { "" } else { "; `measure rdma --gpus` tests the way to the GPUs" };
+            if rate.is_on_gpu { "" } else { "; `measure rdma --gpus` tests GPUDirect RDMA" };
         warnings.push(format!(
             "the RDMA test of {names} says nothing of the NIC, because {} Gb/s is about what PCIe carries to {} memory{remedy}",
             trimmed(rate.measured_gbit_s, 0),
             if rate.is_on_gpu { "GPU" } else { "host" }
         ));
     }
+    // A perftest log names no host, so two of one device may be of two hosts.
+    for (rate, nic) in all
+        .iter()
+        .filter(|(rate, _)| rate.host.is_none() && rate.measured_gbit_s > 1.1 * rate.slowest.0)
+    {
+        warnings.push(format!(
+            "{} reaches {} Gb/s in {}, but only {} Gb/s in {}; the faster is used, so if those are two hosts, the second has a slow NIC",
+            nic.name,
+            trimmed(rate.measured_gbit_s, 1),
+            rate.source,
+            trimmed(rate.slowest.0, 1),
+            rate.slowest.1
+        ));
+    }
     let shares = || all.iter().filter_map(|(_, nic)| Some((nic.share?.min(1.0), &nic.name)));
     let (least, name) = shares().min_by(|a, b| a.0.total_cmp(&b.0))?;
     if shares().any(|(share, _)| share > 1.1 * least) {
-        warnings.push(format!("{name} gives {}% of a healthy NIC's rate, and others more; all are taken to be as slow", trimmed(100.0 * least, 0)));
+        warnings.push(format!("{name} gives {}% of a healthy NIC's rate, and others give more; the slowest rail sets a collective's rate, so all are calibrated to it", trimmed(100.0 * least, 0)));
     }
     Some(PriorShift { parameter: "nic_efficiency", change: Change::Times(least) })
 }

@@ -117,16 +117,16 @@ fn usable_cases<'a>(scenario: &'a Scenario, warnings: &mut Vec<String>) -> Vec<&
         let why = match &case.health {
             _ if case.failed.is_some() => "its run failed",
             Some(health) if folded(health) != "healthy" => "it is not marked healthy",
-            _ if case.is_concurrent() => "it runs beside others",
+            _ if case.is_concurrent() => "it ran at the same time as other cases",
             _ if case.measured_us.is_none()
                 && case.statistic != Statistic::Largest
                 && case.sizes.len() > 1 =>
             {
-                "its figure is of no one size"
+                "its figure is a mean or a peak over sizes that are not known"
             }
             _ if accuracy::measurements(case).is_empty() => "it sends nothing",
             _ if beats_ceiling(case) => {
-                "it is above its ceiling, so the log or the description is wrong"
+                "it is above its ceiling, so the log or the scenario is wrong"
             }
             _ => {
                 cases.push(case);

@@ -84,9 +84,9 @@ pub(super) fn text(
             scoped += &line(*log, &format!("; {interval}"));
         }
     }
-    text += "\n# Small moves, which hold only for the operations that were measured.\n[operation_values]\n";
+    text += "\n# Small corrections, which apply only to the operations that were measured.\n[operation_values]\n";
     text += &scoped;
-    text += "\n# The ends of a range, over the prediction.\n[bands]\n";
+    text += "\n# The ends of each range, as multiples of the prediction.\n[bands]\n";
     text.extend(
         bands(fitted, left_out, model)
             .iter()

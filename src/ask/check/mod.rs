@@ -164,7 +164,7 @@ impl Settled {
         }
     }
 
-    /// The same for its whole curve. That is held against the site's own runs, so it hangs on no guess.
+    /// The same for its whole curve. That is held against the site's own runs, so it depends on no guess.
     pub fn measured_verdict(&self, case: &Case, expected: &Expected) -> Option<MeasuredVerdict> {
         use MeasuredVerdict::*;
         let verdict = self.verdict_on_figure(case, expected)?;
@@ -201,14 +201,15 @@ impl Settled {
             let reason = match self.verdict_on_figure(case, expected) {
                 _ if self.rule(case).is_frozen() => continue,
                 Some(MeasuredVerdict::Undecided) => format!(
-                    "whether its run is healthy hangs on hardware that was guessed; `{}` settles that",
+                    "whether its run is healthy depends on hardware that was guessed; `{}` settles that",
                     self.uncertainties[&case.index].settled_by
                 ),
                 Some(MeasuredVerdict::Inconsistent) => {
-                    "its run is above the ceiling, so the log or the description is wrong".into()
+                    "its run is above the ceiling, so the log or the scenario is wrong".into()
                 }
                 Some(MeasuredVerdict::Mismatch) => {
-                    "its run is well above the range, so the description misses something".into()
+                    "its run is well above the range, so the scenario understates the hardware"
+                        .into()
                 }
                 _ => continue,
             };
@@ -272,7 +273,7 @@ impl Judge<'_> {
         let mut rows = Vec::new();
         for (row, mut prediction) in predictions.iter().cloned().enumerate() {
             if has_faults {
-                prediction.notes.push("judged against the design, without its faults".into());
+                prediction.notes.push("the verdicts compare with a healthy cluster, so the scenario's faults are not simulated".into());
             }
             rows.push(Checked::unjudged(prediction, case.measured_at(row)));
         }

@@ -34,7 +34,7 @@ pub enum TargetVerdict {
 pub enum MeasuredVerdict {
     /// The run crashed, or gave wrong values.
     Failed,
-    /// Above the ceiling: the log or the description is wrong.
+    /// Above the ceiling: the log or the scenario is wrong.
     Inconsistent,
     /// Over 10% above the range: the description probably misses something.
     Mismatch,

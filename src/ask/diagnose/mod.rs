@@ -177,7 +177,7 @@ impl Cause {
             effects,
             tied_with: Vec::new(),
             evidence: Vec::new(),
-            check: "hold `railcast describe` against the hardware".into(),
+            check: "compare what `railcast describe` prints with the real hardware".into(),
             next_test: None,
             proven: false,
             extrapolated: false,
@@ -370,7 +370,7 @@ fn remark(
         _ if !case.notes.is_empty() => format!("{name}: {}", case.notes.join("; ")),
         _ if expected.busbw_gbs == 0.0 => return None,
         (_, Some(MeasuredVerdict::Inconsistent), _) => format!(
-            "{name} measured {:.2}, above its ceiling of {ceiling_gbs:.2}: the log or the description is wrong",
+            "{name} measured {:.2}, above its ceiling of {ceiling_gbs:.2}: the log or the scenario is wrong",
             runs.iter().map(|run| run.0).fold(0.0, f64::max)
         ),
         (_, Some(MeasuredVerdict::Unstable), _) => {

@@ -377,12 +377,12 @@ fn next_test(
             ))
         };
         let rivals: Vec<(usize, f64)> = (0..candidates.len()).filter_map(parted).collect();
-        let worth = rivals.iter().map(|&(rival, _)| 0.5f64.powi(rival as i32)).sum::<f64>();
+        let score = rivals.iter().map(|&(rival, _)| 0.5f64.powi(rival as i32)).sum::<f64>();
         let rivals = rivals
             .into_iter()
             .map(|(rival, gbs)| (candidates[rival].suspect.cause.into(), gbs))
             .collect();
-        (worth > 0.0).then(|| (worth, NextTest { run: run.clone(), busbw_gbs, rivals }))
+        (score > 0.0).then(|| (score, NextTest { run: run.clone(), busbw_gbs, rivals }))
     };
     trials
         .iter()

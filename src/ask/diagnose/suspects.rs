@@ -200,31 +200,31 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
         suspect(
             CauseKind::TcpFallback,
             1.0,
-            "with NCCL_DEBUG=INFO, look for NET/Socket",
+            "set NCCL_DEBUG=INFO and look for NET/Socket",
             whole(FaultKind::TcpFallback),
         ),
         suspect(
             CauseKind::GdrOff,
             1.0,
-            "with NCCL_DEBUG=INFO, look for GDRDMA on each channel",
+            "set NCCL_DEBUG=INFO and look for GDRDMA on each channel",
             whole(FaultKind::GdrOff),
         ),
         suspect(
             CauseKind::Acs,
             1.0,
-            "sudo lspci -vvv | grep ACSCtl: SrcValid+ means that it is on",
+            "run `sudo lspci -vvv | grep ACSCtl`, where SrcValid+ means that ACS is on",
             whole(FaultKind::Acs),
         ),
         suspect(
             CauseKind::WrongNic,
             0.5,
-            "hold nvidia-smi topo -m against NCCL_TOPO_DUMP_FILE",
+            "compare `nvidia-smi topo -m` with the file that NCCL_TOPO_DUMP_FILE writes",
             forms_of(FaultKind::WrongNic, &all_or_one, &[&plain[..], &each_rail].concat(), &plain),
         ),
         suspect(
             CauseKind::PcieDegraded,
             1.0,
-            "sudo lspci -vv | grep LnkSta: look for downgraded",
+            "run `sudo lspci -vv | grep LnkSta` and look for downgraded links",
             forms_of(
                 FaultKind::PcieDegraded,
                 &all_or_one,
@@ -235,19 +235,19 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
         suspect(
             CauseKind::NvlinkDegraded,
             1.0,
-            "nvidia-smi nvlink --status on each node: every link must be up, at its full rate",
+            "run `nvidia-smi nvlink --status` on each node; every link must be up at its full rate",
             forms_of(FaultKind::NvlinkDegraded, &all_or_one, &end_gpus[..1], &lost_nvlinks(case)),
         ),
         suspect(
             CauseKind::NvlsOff,
             0.5,
-            "with NCCL_DEBUG=INFO, look for NVLS multicast support",
+            "set NCCL_DEBUG=INFO and look for NVLS multicast support",
             whole(FaultKind::NvlsOff),
         ),
         suspect(
             CauseKind::Straggler,
             0.7,
-            "nvidia-smi -q -d PERFORMANCE on each node: look for throttling",
+            "run `nvidia-smi -q -d PERFORMANCE` on each node and look for throttling",
             forms_of(
                 FaultKind::Straggler,
                 &all_or_one,
@@ -258,19 +258,19 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
         suspect(
             CauseKind::RailDown,
             1.0,
-            "ibstat on each node: every rail must be Active",
+            "run `ibstat` on each node; every rail must be Active",
             forms_of(FaultKind::RailDown, &one_node, &each_rail, &plain),
         ),
         suspect(
             CauseKind::SlowRail,
             1.0,
-            "ibstat for each rail's rate, and mlxlink for its errors",
+            "run `ibstat` for each rail's rate, and `mlxlink` for its errors",
             forms_of(FaultKind::SlowRail, &one_node, &each_rail, &slow_rates),
         ),
         suspect(
             CauseKind::LinkDown,
             0.4,
-            "iblinkinfo, or the switches' port status",
+            "run `iblinkinfo`, or read the switches' port status",
             [10, 25, 50].map(links_down).to_vec(),
         ),
         suspect(
@@ -287,13 +287,13 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
         suspect(
             CauseKind::PfcSpreading,
             0.2,
-            "ethtool -S before and after a run: look for rising pause counters",
+            "run `ethtool -S` before and after a run and look for rising pause counters",
             paused_ports(case, &one_node[0]),
         ),
         suspect(
             CauseKind::PxnSkew,
             0.3,
-            "check that NCCL_PXN_DISABLE reaches every rank",
+            "make sure that NCCL_PXN_DISABLE reaches every rank",
             vec![setting(
                 "NCCL's choice of NICs",
                 keys([("library.env.NCCL_PXN_DISABLE", "0".into())]),

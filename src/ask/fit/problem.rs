@@ -155,7 +155,7 @@ impl<'a> Problem<'a> {
         points.sort_by_key(|(point, _)| (point.run, point.row));
         let refine = |points: &mut [(&FitPoint, &mut Surrogate)]| {
             let run = &self.runs[points[0].0.run];
-            // The next size of a run mostly hangs on the same parameters.
+            // The next size of a run mostly depends on the same parameters.
             let mut likely: Vec<usize> = Vec::new();
             let mut refined = 0;
             for (point, surrogate) in points {

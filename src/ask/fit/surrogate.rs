@@ -64,7 +64,7 @@ impl Surrogate {
         self.0.iter().map(|regime| regime.time(powers)).fold(1e-6, f64::max)
     }
 
-    /// How the time's logarithm changes with the logarithm of each parameter that it hangs on.
+    /// How the time's logarithm changes with the logarithm of each parameter that it depends on.
     pub fn slopes(&self, powers: &Powers) -> Vec<(usize, f64)> {
         let longest = self.0.iter().max_by(|a, b| a.time(powers).total_cmp(&b.time(powers)));
         let time = self.time(powers);

@@ -1,4 +1,4 @@
-//! Fits the terms of a step to published runs, and scores each source by a fit that left it out.
+//! Fits the parameters of a step to published runs, and scores each source with that source held out of the fit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,14 +13,14 @@ use super::published::{self, PublishedRun};
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Catalog;
 use crate::sim::predict::Model;
-use crate::sim::step::{Term, Terms};
+use crate::sim::step::{Parameter, Parameters};
 
-/// What it costs a fit to move a term by a factor of e from its prior, as a mean error.
+/// What it costs a fit to move a parameter by a factor of e from its prior, as a mean error.
 const PRIOR_WEIGHT: f64 = 0.002;
-/// A fit takes so many steps of Gauss-Newton at the most, and moves no term by more than this, in logarithms, in one.
+/// A fit takes so many steps of Gauss-Newton at the most, and moves no parameter by more than this, in logarithms, in one.
 const MAX_ROUNDS: usize = 12;
 const LONGEST_STEP: f64 = 0.7;
-/// By how much a term is moved to find its slope, in logarithms.
+/// By how much a parameter is moved to find its slope, in logarithms.
 const NUDGE: f64 = 0.02;
 /// Errors count by their size, and not by their squares, down to this.
 const SMALL_ERROR: f64 = 0.02;
@@ -31,9 +31,9 @@ const SMALL_ERROR: f64 = 0.02;
 pub struct StepAccuracy {
     /// For each kind of estimate, and then for each source.
     pub results: Vec<StepErrors>,
-    /// The terms that fit all the runs.
+    /// The parameters that fit all the runs.
     pub terms: BTreeMap<String, f64>,
-    /// By source: the terms that fit all the other sources.
+    /// By source: the parameters that fit all the other sources.
     pub left_out: BTreeMap<String, BTreeMap<String, f64>>,
 }
 
@@ -78,15 +78,15 @@ impl<'a> Trial<'a> {
     }
 
     /// A measurement that cannot be explained counts as a miss by a factor of e.
-    fn log_error(self, terms: &Terms) -> f64 {
-        let conditions = likeliest(&self.run.job, self.anchor(), terms);
+    fn log_error(self, parameters: &Parameters) -> f64 {
+        let conditions = likeliest(&self.run.job, self.anchor(), parameters);
         conditions
             .map_or(1.0, |conditions| (self.run.job.step_s(conditions) / self.run.step_s).ln())
     }
 }
 
 /// A source counts by the square root of its trials, since its runs share their software.
-fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
+fn fit(trials: &[Trial], model: Model) -> Result<Parameters> {
     let trials_of_source = |own: &Trial| {
         trials
             .iter()
@@ -99,15 +99,19 @@ fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
         Vec::from_iter(trials.iter().map(|own| (trials_of_source(own) as f64).powf(-0.5)));
     let total = weights.iter().sum::<f64>().max(1.0);
     let weights = DVector::from_vec(weights) / total;
-    let priors = DVector::from_row_slice(&Terms::priors().0).map(f64::ln);
+    let priors = DVector::from_row_slice(&Parameters::priors().0).map(f64::ln);
     let most = DVector::from_iterator(
         priors.len(),
-        Term::NAMES.iter().map(|own| own.1.prior_and_most().1.ln()),
+        Parameter::NAMES.iter().map(|own| own.1.prior_and_most().1.ln()),
     );
-    let terms_of = |logs: &DVector<f64>| Terms(std::array::from_fn(|term| logs[term].exp()));
+    let parameters_of =
+        |logs: &DVector<f64>| Parameters(std::array::from_fn(|parameter| logs[parameter].exp()));
     let errors_of = |logs: &DVector<f64>| {
-        let terms = terms_of(logs);
-        DVector::from_iterator(trials.len(), trials.iter().map(|trial| trial.log_error(&terms)))
+        let parameters = parameters_of(logs);
+        DVector::from_iterator(
+            trials.len(),
+            trials.iter().map(|trial| trial.log_error(&parameters)),
+        )
     };
     let cost = |logs: &DVector<f64>, errors: &DVector<f64>| {
         errors.map(|own| own.hypot(SMALL_ERROR)).dot(&weights)
@@ -117,9 +121,9 @@ fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
     let mut errors = errors_of(&logs);
     for _ in 0..MAX_ROUNDS {
         model.check_in()?;
-        let slope = |term: usize| {
+        let slope = |parameter: usize| {
             let mut lower = logs.clone();
-            lower[term] -= NUDGE;
+            lower[parameter] -= NUDGE;
             (&errors - errors_of(&lower)) / NUDGE
         };
         let slopes = DMatrix::from_columns(&Vec::from_iter((0..logs.len()).map(slope)));
@@ -131,11 +135,11 @@ fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
         let mut curvature =
             &weighted * &slopes + DMatrix::identity(logs.len(), logs.len()) * 2.0 * PRIOR_WEIGHT;
         let mut gradient = &weighted * &errors + (&logs - &priors) * 2.0 * PRIOR_WEIGHT;
-        for term in (0..logs.len()).filter(|&term| logs[term] >= most[term]) {
-            if gradient[term] < 0.0 {
-                curvature.fill_row(term, 0.0);
-                curvature.fill_column(term, 0.0);
-                (curvature[(term, term)], gradient[term]) = (1.0, 0.0);
+        for parameter in (0..logs.len()).filter(|&parameter| logs[parameter] >= most[parameter]) {
+            if gradient[parameter] < 0.0 {
+                curvature.fill_row(parameter, 0.0);
+                curvature.fill_column(parameter, 0.0);
+                (curvature[(parameter, parameter)], gradient[parameter]) = (1.0, 0.0);
             }
         }
         let step = curvature.cholesky().expect("the priors make it positive").solve(&gradient);
@@ -149,7 +153,7 @@ fn fit(trials: &[Trial], model: Model) -> Result<Terms> {
             None => break,
         }
     }
-    Ok(terms_of(&logs))
+    Ok(parameters_of(&logs))
 }
 
 struct Score<'a> {
@@ -183,8 +187,8 @@ pub fn shipped_accuracy(catalog: &Arc<Catalog>, model: Model) -> Result<StepAccu
         serde_json::from_str(include_str!("../../../validation/steps-fit.json"))
             .expect("`accuracy` wrote it");
     score(include_str!("../../../validation/steps.csv"), catalog, model, |left_out, _| {
-        let terms = left_out.map_or(&stored.terms, |source| &stored.left_out[source]);
-        Ok(Terms(Term::NAMES.map(|(name, _)| terms[name])))
+        let parameters = left_out.map_or(&stored.terms, |source| &stored.left_out[source]);
+        Ok(Parameters(Parameter::NAMES.map(|(name, _)| parameters[name])))
     })
 }
 
@@ -193,7 +197,7 @@ fn score(
     text: &str,
     catalog: &Arc<Catalog>,
     model: Model,
-    fit: impl Fn(Option<&str>, &[Trial]) -> Result<Terms> + Sync,
+    fit: impl Fn(Option<&str>, &[Trial]) -> Result<Parameters> + Sync,
 ) -> Result<StepAccuracy> {
     let runs = published::read(text, catalog, model)?;
     if runs.is_empty() {
@@ -204,16 +208,16 @@ fn score(
     let held_out = |source: &&str| {
         let (own, others): (Vec<Trial>, Vec<Trial>) =
             trials.iter().partition(|trial| trial.run.source == *source);
-        let terms = fit(Some(source), &others)?;
+        let parameters = fit(Some(source), &others)?;
         let score = |trial: Trial<'_>| {
-            let estimate = estimate(&trial.run.job, trial.anchor(), &terms)?;
+            let estimate = estimate(&trial.run.job, trial.anchor(), &parameters)?;
             let [low, high] = estimate.range_s;
             Ok((estimate.step_s / trial.run.step_s - 1.0, (low..=high).contains(&trial.run.step_s)))
         };
         let scores = own.into_iter().map(|trial| {
             score(trial).map(|(error, is_in_range)| Score { trial, error, is_in_range })
         });
-        Ok((scores.collect::<Result<Vec<_>>>()?, terms))
+        Ok((scores.collect::<Result<Vec<_>>>()?, parameters))
     };
     let (scores, fits): (Vec<_>, Vec<_>) =
         sources.par_iter().map(held_out).collect::<Result<_>>()?;
@@ -239,8 +243,12 @@ fn score(
         };
         results.extend(sources.iter().map(of));
     }
-    let named =
-        |terms: Terms| Term::NAMES.iter().map(|&(name, term)| (name.into(), terms[term])).collect();
+    let named = |parameters: Parameters| {
+        Parameter::NAMES
+            .iter()
+            .map(|&(name, parameter)| (name.into(), parameters[parameter]))
+            .collect()
+    };
     Ok(StepAccuracy {
         results: results.into_iter().flatten().collect(),
         terms: named(fit(None, &trials)?),

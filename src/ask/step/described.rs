@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::model::scenario::job::{Dimension, Job, ReadFile};
 use crate::model::scenario::{Scenario, Variant};
 use crate::sim::predict::Model;
-use crate::sim::step::{Conditions, PricedJob, Terms};
+use crate::sim::step::{Conditions, Parameters, PricedJob};
 
 /// A timeline shows every call if its stages pass through no more layers than this in all.
 const MAX_LAYERS_SHOWN: usize = 20_000;
@@ -71,7 +71,7 @@ fn step_of(
     let measured_s = priced.job.measured_s;
     let anchor = measured_s.map(|seconds| (written.unwrap_or(priced), seconds));
     let Estimate { conditions, step_s, range_s: [low_s, high_s], overlap_s } =
-        estimate(priced, anchor, &Terms::of(model.catalog))?;
+        estimate(priced, anchor, &Parameters::of(model.catalog))?;
     let without = |is_free: &dyn Fn(Dimension) -> bool| {
         let own = priced.calls.iter().zip(&priced.seconds);
         Vec::from_iter(

@@ -2,7 +2,7 @@
 
 use crate::base::error::{Error, Result};
 use crate::base::units::trimmed;
-use crate::sim::step::{Conditions, Overlap, PricedJob, Terms};
+use crate::sim::step::{Conditions, Overlap, Parameters, PricedJob};
 
 /// The ends of a real step over the estimate: of dense models, and of those with experts. All
 /// these ends are guessed; `docs/steps.md` says how often the ranges hold.
@@ -28,17 +28,17 @@ pub type Anchor<'a> = (&'a PricedJob, f64);
 pub fn likeliest<'a>(
     job: &'a PricedJob,
     anchor: Option<Anchor>,
-    terms: &Terms,
+    parameters: &Parameters,
 ) -> Result<Conditions<'a>> {
-    let own = job.conditions(terms);
+    let own = job.conditions(parameters);
     let Some((measured, measured_s)) = anchor else { return Ok(own) };
-    let usual = measured.conditions(terms).overlap;
-    [usual, Overlap::PERFECT].into_iter().find_map(|overlap| scaled(own, (measured, measured_s), overlap, terms)).ok_or_else(|| {
-        let best = Conditions { overlap: Overlap::PERFECT, ..measured.conditions(terms) };
+    let usual = measured.conditions(parameters).overlap;
+    [usual, Overlap::PERFECT].into_iter().find_map(|overlap| scaled(own, (measured, measured_s), overlap, parameters)).ok_or_else(|| {
+        let best = Conditions { overlap: Overlap::PERFECT, ..measured.conditions(parameters) };
         let calls_s = measured.step_s(Conditions { compute: best.compute.scaled(0.0), ..best });
         let why = match calls_s >= measured_s {
             true => format!("its communication alone takes {} s", trimmed(calls_s, 3)),
-            false => format!("its GPUs would have to beat the best matrix product that they have given, {:.0} TFLOP/s", measured.gpu.matmul / 1e12),
+            false => format!("its GPUs would have to beat their best measured GEMM rate, {:.0} TFLOP/s", measured.gpu.matmul / 1e12),
         };
         Error::bad_input(format!(
             "the job as it is described cannot give the measured step of {} s: {why}. Check its batch, its degrees, its precision and its NICs",
@@ -52,9 +52,9 @@ fn scaled<'a>(
     own: Conditions<'a>,
     (measured, measured_s): Anchor,
     overlap: Overlap,
-    terms: &Terms,
+    parameters: &Parameters,
 ) -> Option<Conditions<'a>> {
-    let conditions = Conditions { overlap, ..measured.conditions(terms) };
+    let conditions = Conditions { overlap, ..measured.conditions(parameters) };
     let scale = measured.scale_for(measured_s, conditions)?;
     let job = &measured.job;
     let compute = conditions.compute.scaled(scale);
@@ -73,13 +73,13 @@ fn scaled<'a>(
 pub fn estimate<'a>(
     job: &'a PricedJob,
     anchor: Option<Anchor>,
-    terms: &Terms,
+    parameters: &Parameters,
 ) -> Result<Estimate<'a>> {
-    let conditions = likeliest(job, anchor, terms)?;
+    let conditions = likeliest(job, anchor, parameters)?;
     let step_s = job.step_s(conditions);
-    let own = job.conditions(terms);
+    let own = job.conditions(parameters);
     let under = |overlap| match anchor {
-        Some(anchor) => scaled(own, anchor, overlap, terms),
+        Some(anchor) => scaled(own, anchor, overlap, parameters),
         None => Some(Conditions { overlap, ..own }),
     };
     let overlap_s = [Overlap::PERFECT, Overlap::NONE]
@@ -98,7 +98,7 @@ pub fn estimate<'a>(
         ),
         Some((measured, _)) => {
             // An error in the calls that the measured step also has was taken up in its compute.
-            let as_measured = likeliest(measured, anchor, terms)?;
+            let as_measured = likeliest(measured, anchor, parameters)?;
             let [first, second] = [0, 1]
                 .map(|end| of_calls(job, conditions, end) / of_calls(measured, as_measured, end));
             let doublings =

@@ -12,9 +12,9 @@ use crate::model::trace::{RankTrace, Recording, Work};
 use crate::sim::step::{PricedRecording, SLOWDOWNS};
 
 /// The most that compute beside a call has been seen to slow it: DeepEP's dispatch, in DeepSeek's own trace.
-const MOST_SLOWDOWN: f64 = 1.9;
+const MAX_OVERLAP_SLOWDOWN: f64 = 1.9;
 /// A group can be called slow only if so much of its time is of calls that all its ranks timed.
-const MOST_OF_IT: f64 = 0.95;
+const MIN_TIMED_SHARE: f64 = 0.95;
 /// So many groups of one size show what is usual in a job.
 const PEERS: usize = 3;
 
@@ -191,22 +191,22 @@ fn groups(priced: &PricedRecording, site: &JobSite, is_other_hardware: bool) -> 
         let peers = &by_size[&group.members.len()];
         let stands_out = peers.len() >= PEERS && slowdown > SLOWDOWNS[1] * peers[peers.len() / 2];
         let undecided = |advice: &str| (GroupVerdict::Undecided, Some(advice.to_owned()));
-        let (verdict, advice) = match () {
-            () if low < 1.0 => (GroupVerdict::Faster, None),
-            () if high <= SLOWDOWNS[1] => (GroupVerdict::AsPredicted, None),
-            () if is_other_hardware => {
-                undecided("replay it on the hardware that was traced, with no --set")
-            }
-            () if group.is_guessed => {
-                undecided("the trace does not say where its ranks are; give one that does")
-            }
-            () if own.without_waiting_s < MOST_OF_IT * own.recorded_s => {
-                undecided("it may be waiting for a late rank; give the traces of all its ranks")
-            }
-            () if high > MOST_SLOWDOWN || stands_out => (GroupVerdict::Slow, None),
-            () => {
-                undecided("compute beside its calls may explain that; run nccl-tests on its hosts")
-            }
+        let (verdict, advice) = if low < 1.0 {
+            (GroupVerdict::Faster, None)
+        } else if high <= SLOWDOWNS[1] {
+            (GroupVerdict::AsPredicted, None)
+        } else if is_other_hardware {
+            undecided("replay it on the hardware that was traced, with no --set")
+        } else if group.is_guessed {
+            undecided("the trace does not say where its ranks are; give one that does")
+        } else if own.without_waiting_s < MIN_TIMED_SHARE * own.recorded_s {
+            undecided("it may be waiting for a late rank; give the traces of all its ranks")
+        } else if high > MAX_OVERLAP_SLOWDOWN || stands_out {
+            (GroupVerdict::Slow, None)
+        } else {
+            undecided(
+                "compute that overlaps its calls may explain the slowdown; run nccl-tests on its hosts",
+            )
         };
         let mut hosts = Vec::from_iter(BTreeSet::from_iter(
             own.timed_by.iter().flat_map(|&rank| recording.ranks[rank].host.clone()),

@@ -2,6 +2,7 @@
 
 mod preflight;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,11 +11,11 @@ use clap::Args;
 pub use preflight::preflight;
 
 use super::folder::{Folder, RunSubject};
-use super::nccl::{Launcher, NcclOptions, Placement};
-use super::{Tell, host, process};
+use super::nccl::{FleetHosts, Launcher, NcclOptions, Placement};
+use super::{Tell, host, plain_hosts, process};
 use crate::base::error::{Error, Result};
 use crate::base::progress::{Progress, check_in};
-use crate::base::units::counted;
+use crate::base::units::{counted, short_host};
 
 /// So many launchers run at a time.
 const HOSTS_AT_ONCE: usize = 128;
@@ -25,7 +26,7 @@ const SNAPSHOT_TIME: Duration = Duration::from_secs(120);
 pub struct FleetOptions {
     /// A scenario of the cluster as it was designed [default: what the hosts' snapshots show]
     pub scenario: Option<PathBuf>,
-    /// The largest size. Each GPU needs three times as much memory
+    /// The largest message size. Each GPU needs three times as much memory
     #[arg(long, default_value = "8G")]
     pub size: String,
     /// Stop after the preflight
@@ -34,6 +35,9 @@ pub struct FleetOptions {
     /// Go on without the preflight, so that a host which cannot run is judged as failed
     #[arg(long)]
     pub skip_preflight: bool,
+    /// Measure these hosts again after a repair, and replace their snapshots and logs
+    #[arg(long, value_name = "LIST")]
+    pub again: Vec<String>,
     /// How to run nccl-tests
     #[command(flatten)]
     pub launch: NcclOptions,
@@ -45,6 +49,8 @@ impl FleetOptions {
         let launch = &self.launch;
         launch.check()?;
         let hosts = launch.known_hosts(of_scenario)?;
+        let is_allocated = std::env::var_os("SLURM_JOB_ID").is_some()
+            || launch.extra.iter().any(|own| own == "--exclusive");
         Err(Error::bad_input(match launch.launcher() {
             Launcher::Kubernetes => {
                 "`measure fleet` runs under mpirun or srun; on Kubernetes run `suite`, `measure nccl` and `accept` in turn"
@@ -58,8 +64,25 @@ impl FleetOptions {
             _ if hosts.is_empty() => {
                 "give the hosts as --hosts 'n[01-16]', or run it inside a Slurm job"
             }
+            // Another job on a host would make it look slow.
+            Launcher::Srun if !is_allocated => {
+                "run `measure fleet` inside `salloc --exclusive`, so that no other job shares the hosts or delays a run"
+            }
             _ => return launch.find_launcher().map(|()| hosts),
         }))
+    }
+
+    pub(crate) fn launch_on(&self, hosts: &[String]) -> Result<NcclOptions> {
+        let short =
+            |hosts: &[String]| BTreeSet::from_iter(hosts.iter().map(|host| short_host(host)));
+        let fleet =
+            FleetHosts { tested: short(hosts), repaired: short(&plain_hosts(&self.again)?) };
+        if let Some(host) = fleet.repaired.difference(&fleet.tested).next() {
+            return Err(Error::bad_input(format!(
+                "--again names {host}, which is not one of the hosts"
+            )));
+        }
+        Ok(NcclOptions { fleet: Some(fleet), ..self.launch.clone() })
     }
 }
 
@@ -81,7 +104,7 @@ pub fn snapshots(
             &format!("host/{host}/snapshot.txt"),
             RunSubject::Host,
             &command,
-            |earlier| Ok(earlier.is_ok()),
+            |earlier| Ok(earlier.is_ok() && !launch.is_repaired(host)),
             work,
         )
     };

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{FleetOptions, HOSTS_AT_ONCE};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, excerpt};
 use crate::base::units::{Bytes, compress_hosts};
 use crate::measure::folder::Status;
 use crate::measure::nccl::{NcclOptions, Placement, benchmark};
 use crate::measure::{Tell, process};
 use crate::model::operation::Op;
-use crate::model::scenario::{LibraryKind, LibrarySpec, parse_size};
+use crate::model::scenario::{LibraryKind, Setup, parse_size};
 use crate::read::{LoggedRun, Reading};
 
 /// For each of its two stages.
@@ -27,13 +27,21 @@ for program; do
   say lacks "$(ldd "$found" 2>/dev/null | awk '/not found/ { printf "%s ", $1 }')"
   break
 done
+for op in all_gather alltoall; do
+  for program; do command -v "${program%all_reduce_perf*}${op}_perf${program##*all_reduce_perf}" >/dev/null && continue 2; done
+  say unbuilt "${op}_perf"
+done
 command -v nvidia-smi >/dev/null && say gpus "$(nvidia-smi -L 2>/dev/null | grep -c '^GPU')"
 say adapters "$(ls /sys/class/infiniband 2>/dev/null | wc -l)"
 say verbs "$(ls /dev/infiniband/uverbs* 2>/dev/null | wc -l)"
 say memlock "$(ulimit -l)""#;
 
 /// Words of a launcher, of MPI or of NCCL, and what to do about them.
-const REMEDIES: [(&[&str], &str); 10] = [
+const REMEDIES: [(&[&str], &str); 11] = [
+    (
+        &["unknown option \"--mpi", "unrecognized option '--mpi", "Option: --mpi"],
+        "--mpi is a flag of srun; run inside `salloc`, or leave it out for mpirun",
+    ),
     (&["run as root"], "add `-- --allow-run-as-root`"),
     (&["not enough slots"], "add `-- --oversubscribe`, or ask Slurm for a task for each GPU"),
     (
@@ -99,32 +107,57 @@ impl<'a> Answers<'a> {
         self.0.get(name)?.trim().parse().ok()
     }
 
-    /// `most_gpus` is the most that any host has.
-    fn problems(&self, most_gpus: usize, launch: &NcclOptions) -> Vec<String> {
-        let has_adapters = self.count("adapters") > Some(0);
-        let lacks = self.0.get("lacks").filter(|names| !names.is_empty());
-        let problems = [
-            (!self.0.contains_key("program")).then(|| {
-                let path = launch.path_of(Op::AllReduce, launch.suffix.as_deref().unwrap_or(""));
-                format!("{path} is not there; build nccl-tests with `make MPI=1` in a folder that every host sees, and give that as --tests")
-            }),
-            lacks.map(|names| format!("nccl-tests cannot load {}; add its folder to LD_LIBRARY_PATH", crate::base::error::excerpt(names))),
-            self.count("gpus").filter(|&gpus| gpus < most_gpus.max(1)).map(|gpus| match most_gpus {
-                0 => "nvidia-smi sees no GPU; check its driver, and under Slurm add `-- --gpus-per-node=8`".into(),
-                _ => format!("nvidia-smi sees {gpus} GPUs where others have {most_gpus}; look for Xid errors in `dmesg`"),
-            }),
-            (has_adapters && self.count("verbs") == Some(0)).then(|| "/dev/infiniband has no device, so NCCL would fall back to TCP; load ib_uverbs, and pass that folder into a container".into()),
-            self.count("memlock").filter(|&kib| has_adapters && kib < 1 << 20).map(|kib| {
-                format!("a job may lock only {kib} KiB of memory, too little for RDMA; set memlock to unlimited for sshd or slurmd, and under Slurm add `-- --propagate=NONE`")
-            }),
-        ];
-        problems.into_iter().flatten().collect()
+    fn problems(&self, expected: Expected, launch: &NcclOptions) -> Vec<String> {
+        let mut problems = Vec::new();
+        if !self.0.contains_key("program") {
+            let path = launch.path_of(Op::AllReduce, launch.suffix.as_deref().unwrap_or(""));
+            problems.push(format!("{path} is not there; build nccl-tests with `make MPI=1` in a folder that every host sees, and give that as --tests"));
+        } else if let Some(name) = self.0.get("unbuilt") {
+            problems.push(format!(
+                "{} is not beside all_reduce_perf; build all of nccl-tests",
+                excerpt(name)
+            ));
+        }
+        if let Some(names) = self.0.get("lacks").filter(|names| !names.is_empty()) {
+            problems.push(format!(
+                "nccl-tests cannot load {}; add its folder to LD_LIBRARY_PATH",
+                excerpt(names)
+            ));
+        }
+        let Expected { most_gpus, designed_gpus, most_adapters } = expected;
+        match self.count("gpus") {
+            Some(0) if most_gpus == 0 => problems.push("nvidia-smi sees no GPU; check its driver, and under Slurm add `-- --gpus-per-node=8`".into()),
+            Some(gpus) if gpus < most_gpus => problems.push(format!("nvidia-smi sees {gpus} GPUs where others have {most_gpus}; look for Xid errors in `dmesg`")),
+            Some(gpus) if gpus < designed_gpus => problems.push(format!("nvidia-smi sees {gpus} GPUs where the scenario has {designed_gpus}; correct `node.gpus`, or ask Slurm for all the GPUs")),
+            _ => {}
+        }
+        if self.count("adapters") == Some(0) && most_adapters > 0 {
+            problems.push(format!("it has no RDMA adapter where others have {most_adapters}; load the adapters' driver"));
+        } else if self.count("adapters") > Some(0) {
+            if self.count("verbs") == Some(0) {
+                problems.push("/dev/infiniband has no device, so NCCL would fall back to TCP; load ib_uverbs, and pass that folder into a container".into());
+            }
+            if let Some(kib) = self.count("memlock").filter(|&kib| kib < 1 << 20) {
+                problems.push(format!("a job may lock only {kib} KiB of memory, too little for RDMA; set memlock to unlimited for sshd or slurmd, and under Slurm add `-- --propagate=NONE`"));
+            }
+        }
+        problems
     }
+}
+
+/// What each host is compared with.
+#[derive(Clone, Copy)]
+struct Expected {
+    /// On any host.
+    most_gpus: usize,
+    most_adapters: usize,
+    /// In the scenario, or 0 with none.
+    designed_gpus: usize,
 }
 
 struct Preflight<'a> {
     launch: &'a NcclOptions,
-    library: Option<&'a LibrarySpec>,
+    design: Option<&'a Setup>,
     patience: Duration,
     /// With the hosts that have each.
     problems: BTreeMap<String, Vec<String>>,
@@ -132,7 +165,7 @@ struct Preflight<'a> {
 
 impl Preflight<'_> {
     fn command(&self, hosts: &[String]) -> Vec<String> {
-        let is_amd = self.library.is_some_and(|library| library.kind == LibraryKind::Rccl);
+        let is_amd = self.design.is_some_and(|setup| setup.library.kind == LibraryKind::Rccl);
         self.launch.in_container(Placement::one_on_each(hosts), is_amd)
     }
 
@@ -161,13 +194,18 @@ impl Preflight<'_> {
             ));
         }
         let answers = Vec::from_iter(outputs.iter().map(|(_, output)| Answers::of(output)));
-        let most_gpus = answers.iter().filter_map(|own| own.count("gpus")).max().unwrap_or(0);
+        let most = |name: &str| answers.iter().filter_map(|own| own.count(name)).max().unwrap_or(0);
+        let expected = Expected {
+            most_gpus: most("gpus"),
+            most_adapters: most("adapters"),
+            designed_gpus: self.design.map_or(0, |setup| setup.node.gpus),
+        };
         for ((host, (status, output)), answers) in hosts.iter().zip(&outputs).zip(&answers) {
             // The same trouble on two hosts is then one problem.
             let output = output.replace(host.as_str(), "HOST");
             let remedy = "check that the host is up, and that the launcher can start `true` on it";
             let problems = match status {
-                Status::Ok if !answers.0.is_empty() => answers.problems(most_gpus, self.launch),
+                Status::Ok if !answers.0.is_empty() => answers.problems(expected, self.launch),
                 Status::TimedOut => vec![explained(
                     &format!("it did not answer in {:.0?}", self.patience),
                     &output,
@@ -185,7 +223,10 @@ impl Preflight<'_> {
     /// One small call between one GPU of each host, with the buffers of the largest size. Returns its problem.
     fn try_call(&self, hosts: &[String], program: &str, size: Bytes) -> Result<Option<String>> {
         let mut command = self.command(hosts);
-        command.extend(benchmark::with_settings(&benchmark::settings(self.library)?, &[0]));
+        command.extend(benchmark::with_settings(
+            &benchmark::settings(self.design.map(|setup| &setup.library))?,
+            &[0],
+        ));
         let first = Bytes::mib(1).0;
         let arguments = format!(
             "-b {first} -e {} -f {} -g 1 -w 0 -n 1 -c 1",
@@ -224,18 +265,18 @@ impl Preflight<'_> {
     }
 }
 
-/// `library` is that of the scenario, if there is one.
+/// `design` is that of the scenario, if there is one.
 pub fn preflight(
     hosts: &[String],
     options: &FleetOptions,
-    library: Option<&LibrarySpec>,
+    design: Option<&Setup>,
     tell: Tell,
 ) -> Result<()> {
     let size = parse_size(&options.size)?;
     let launch = &options.launch;
     let mut preflight = Preflight {
         launch,
-        library,
+        design,
         patience: PATIENCE.min(launch.timeout),
         problems: BTreeMap::new(),
     };
@@ -274,7 +315,8 @@ mod tests {
         let sound = "program=all_reduce_perf lacks= gpus=8 adapters=8 verbs=8 memlock=unlimited";
         for (change, words) in [
             ("", None),
-            ("adapters=0 verbs=0 memlock=64", None),
+            ("adapters=0 verbs=0 memlock=64", Some("no RDMA adapter where others have 8")),
+            ("unbuilt=alltoall_perf", Some("alltoall_perf is not beside")),
             ("lacks=libnccl.so.2", Some("cannot load libnccl.so.2")),
             ("gpus=7", Some("7 GPUs where others have 8")),
             ("verbs=0", Some("fall back to TCP")),
@@ -282,7 +324,10 @@ mod tests {
         ] {
             let facts = sound.split(' ').chain(change.split_whitespace());
             let output = String::from_iter(facts.map(|fact| format!("0: {MARK} {fact}\n")));
-            let problems = Answers::of(&output).problems(8, &crate::measure::defaults());
+            let problems = Answers::of(&output).problems(
+                Expected { most_gpus: 8, most_adapters: 8, designed_gpus: 0 },
+                &crate::measure::defaults(),
+            );
             assert!(
                 problems.len() == words.iter().count()
                     && words.is_none_or(|words| problems[0].contains(words)),

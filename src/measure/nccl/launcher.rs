@@ -6,8 +6,9 @@ use sha2::{Digest, Sha256};
 use super::NcclOptions;
 use crate::base::error::{Error, Result};
 use crate::base::names::names;
+use crate::base::units::short_host;
 use crate::measure::folder::Status;
-use crate::measure::process;
+use crate::measure::{host_name, plain_hosts, process};
 use crate::model::operation::Op;
 
 /// The Makefile of nccl-tests suggests it for a build with MPI, which is often installed beside one without.
@@ -54,6 +55,20 @@ impl<'a> Placement<'a> {
     }
 }
 
+/// pyxis_slurmstepd.c takes an image for a file only if it begins with `.` or `/`. It imports the image anew for
+/// each step unless the container has a name, and a named one outlives the job, so a rebuilt file needs a new name.
+fn pyxis_flags(image: &str) -> [String; 2] {
+    let file = std::fs::metadata(image).ok().filter(std::fs::Metadata::is_file);
+    let is_bare_file =
+        (file.is_some() || image.ends_with(".sqsh")) && !image.starts_with(['.', '/']);
+    let version = file.map(|about| (about.len(), about.modified().ok()));
+    let name = hex::encode(&Sha256::digest(format!("{image} {version:?}"))[..4]);
+    [
+        format!("--container-image={}{image}", if is_bare_file { "./" } else { "" }),
+        format!("--container-name=railcast-{name}"),
+    ]
+}
+
 impl NcclOptions {
     pub(in crate::measure) fn launcher(&self) -> Launcher {
         let is_in_job = std::env::var_os("SLURM_JOB_ID").is_some();
@@ -63,6 +78,13 @@ impl NcclOptions {
         } else {
             Launcher::Mpirun
         })
+    }
+
+    /// salloc starts its shell where it was typed, which is seldom on a node of the job.
+    pub(in crate::measure) fn is_login_node(&self) -> Result<bool> {
+        let Ok(of_job) = std::env::var("SLURM_JOB_NODELIST") else { return Ok(false) };
+        let here = short_host(&std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name()));
+        Ok(plain_hosts(&[of_job])?.iter().all(|host| short_host(host) != here))
     }
 
     fn runtime(&self) -> Option<(Runtime, &str)> {
@@ -160,13 +182,8 @@ impl NcclOptions {
         let mounts = Some(self.mounts.join(",")).filter(|list| !list.is_empty());
         match self.runtime() {
             None => {}
-            // pyxis imports an image anew for each step, unless its container has a name.
             Some((Runtime::Pyxis, image)) => {
-                command.push(format!("--container-image={image}"));
-                command.push(format!(
-                    "--container-name=railcast-{}",
-                    hex::encode(&Sha256::digest(image)[..4])
-                ));
+                command.extend(pyxis_flags(image));
                 command.extend(mounts.map(|list| format!("--container-mounts={list}")));
             }
             Some((runtime, image)) => {

@@ -3,6 +3,7 @@
 pub(super) mod benchmark;
 mod launcher;
 mod mpijob;
+mod slurm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -40,31 +41,31 @@ pub struct NcclOptions {
     /// Run nccl-tests in this image; --tests is then a folder inside it
     #[arg(long, value_name = "IMAGE")]
     pub container: Option<String>,
-    /// [default: apptainer for a .sif or under mpirun, and else pyxis]
+    /// What starts the container [default: apptainer for a .sif or under mpirun, and else pyxis]
     #[arg(long, value_enum)]
     pub runtime: Option<Runtime>,
-    /// A folder of the host to show in the container
+    /// Mount a folder of the host in the container
     #[arg(long = "mount", value_name = "FROM:TO")]
     pub mounts: Vec<String>,
     /// What each Kubernetes worker asks for beside its GPUs, as in rdma/ib=8
     #[arg(long = "resource", value_name = "NAME=AMOUNT")]
     pub resources: Vec<String>,
-    /// Nodes for cases that name none, as in n[01-16] [default: the scenario's, or the Slurm job's]
+    /// The hosts to run on, as in n[01-16]; a case that names its own keeps them [default: the scenario's, or the Slurm job's]
     #[arg(long, value_name = "LIST")]
     pub hosts: Vec<String>,
-    /// [default: srun inside a Slurm job, else mpirun]
+    /// What starts the ranks [default: srun inside a Slurm job, else mpirun]
     #[arg(long, value_enum)]
     pub launcher: Option<Launcher>,
     /// Run the cases of two nodes on every pair of hosts, in parallel rounds
     #[arg(long)]
     pub pairs: bool,
-    /// How often to run each
+    /// How many times to repeat each run
     #[arg(long, value_name = "N", default_value_t = DEFAULT_REPEATS, value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_REPEATS)))]
     pub repeats: u16,
     /// Stop a run after this long
     #[arg(long, value_name = "TIME", default_value = "10min", value_parser = duration)]
     pub timeout: Duration,
-    /// Run again those that failed or hung before, in place of their records
+    /// Repeat the runs that failed or hung in an earlier start, and replace their logs
     #[arg(long)]
     pub retry_failed: bool,
     /// Print the commands, and run nothing
@@ -73,9 +74,18 @@ pub struct NcclOptions {
     /// More arguments for the launcher
     #[arg(last = true, value_name = "ARGUMENT")]
     pub extra: Vec<String>,
-    /// A run that hung is not repeated, where a retest will follow.
+    /// Set by `measure fleet`.
     #[arg(skip)]
-    pub stops_at_hang: bool,
+    pub fleet: Option<FleetHosts>,
+}
+
+/// The hosts of an acceptance, by their short names.
+#[derive(Clone)]
+pub struct FleetHosts {
+    /// No run takes any other.
+    pub(super) tested: BTreeSet<String>,
+    /// What the folder holds of these is measured again.
+    pub(super) repaired: BTreeSet<String>,
 }
 
 struct BenchmarkLaunch {
@@ -86,6 +96,16 @@ struct BenchmarkLaunch {
 }
 
 impl NcclOptions {
+    pub(crate) fn may_use(&self, hosts: &[String]) -> bool {
+        self.fleet
+            .as_ref()
+            .is_none_or(|fleet| hosts.iter().all(|host| fleet.tested.contains(&short_host(host))))
+    }
+
+    pub(super) fn is_repaired(&self, host: &str) -> bool {
+        self.fleet.as_ref().is_some_and(|fleet| fleet.repaired.contains(&short_host(host)))
+    }
+
     fn jobs(&self, case: &Case, program: &str, hosts: &[String]) -> Result<Vec<BenchmarkLaunch>> {
         let env = benchmark::settings_of(case)?;
         let gpus: Vec<usize> = case.gpus.iter().map(|gpu| gpu.index()).collect();
@@ -192,9 +212,11 @@ fn plan(
     let mut programs = BTreeMap::new();
     let mut rounds = Vec::<Vec<BenchmarkLaunch>>::new();
     let mut shared = BTreeMap::new();
-    for case in
-        scenario.runnable_cases()?.into_iter().filter(|case| !options.pairs || case.nodes == 2)
-    {
+    let is_wanted = |case: &&Case| {
+        (!options.pairs || case.nodes == 2)
+            && options.may_use(case.hosts.as_deref().unwrap_or_default())
+    };
+    for case in scenario.runnable_cases()?.into_iter().filter(is_wanted) {
         match obstacle(case) {
             Some(why) => session.done.missing.push(format!("case {}: {why}", case.index)),
             None => {
@@ -250,13 +272,14 @@ pub fn measure(scenario: &Scenario, options: &NcclOptions, session: &mut Session
         for round in &mut rounds {
             let taken = process::side_by_side(round, |job| run(job, repeat, options, session));
             let taken = taken.into_iter().collect::<Result<Vec<_>>>()?;
+            // In an acceptance a retest follows, so a run that hung is not repeated.
             let mut hung = taken.iter().map(|run| run.status == Status::TimedOut);
-            round.retain(|_| !(hung.next() == Some(true) && options.stops_at_hang));
+            round.retain(|_| !(hung.next() == Some(true) && options.fleet.is_some()));
             session.done.runs.extend(taken);
         }
     }
     if session.done.runs.iter().any(|run| run.resumed && run.status != Status::Ok) {
-        session.done.missing.push("runs that failed before; --retry-failed runs them again".into());
+        session.done.missing.push("some runs failed in an earlier start and were not repeated; --retry-failed runs them again".into());
     }
     Ok(())
 }
@@ -271,7 +294,10 @@ fn run(
         &format!("nccl/{}-{repeat}.log", job.name),
         RunSubject::Nccl(job.benchmark.clone()),
         &job.command,
-        |earlier| Ok(!options.retry_failed || judged(earlier)?.status == Status::Ok),
+        |earlier| {
+            let is_stale = job.benchmark.hosts.iter().any(|host| options.is_repaired(host));
+            Ok(!is_stale && (!options.retry_failed || judged(earlier)?.status == Status::Ok))
+        },
         |file| {
             let hosts = crate::base::units::compress_hosts(&job.benchmark.hosts);
             let place = if hosts.is_empty() || options.pairs {
@@ -284,6 +310,12 @@ fn run(
             // Ctrl-C reaches the launcher too, and that is no failure of the hosts.
             if ending.0 != Status::Ok {
                 check_in(session.progress)?;
+                if options.launcher() == Launcher::Srun && let Some(why) = slurm::why_not_run(&process::written_to(file)?) {
+                    return Err(Error::failed(format!(
+                        "{}{place} was not measured, because {why}. The finished runs are kept, and the same command resumes",
+                        job.name
+                    )));
+                }
             }
             Ok(ending)
         },

@@ -76,13 +76,19 @@ fn manifest(name: &str, job: &BenchmarkLaunch, options: &NcclOptions) -> Result<
     }))
 }
 
-/// Writes one run's manifest, and returns the line of shell that makes the run and keeps its log.
+/// The shell command that makes one run, and the log that it leaves. Both are quoted.
+struct ScriptLine {
+    command: String,
+    log: String,
+}
+
+/// Writes one run's manifest.
 fn write(
     job: &BenchmarkLaunch,
     repeat: u16,
     options: &NcclOptions,
     session: &Session,
-) -> Result<String> {
+) -> Result<ScriptLine> {
     let hash = hex::encode(&Sha256::digest(job.command.join("\0"))[..4]);
     let shape = format!(
         "{}-{}x{}",
@@ -97,12 +103,17 @@ fn write(
     if !options.dry_run {
         session.folder.take_text(&stored_as, RunSubject::Manifest, &key, || Ok(text))?;
     }
-    let [file, log] = [file.clone(), file.with_extension("log")]
-        .map(|path| process::for_a_shell(&[path.display().to_string()]));
+    let log = file.with_extension("log");
+    // `import` skips a hidden file, so a log that is still being written is never read.
+    let draft = file.with_file_name(format!(".{name}.unfinished"));
+    let [file, log, draft] =
+        [file, log, draft].map(|path| process::for_a_shell(&[path.display().to_string()]));
     let patience = options.timeout.as_secs() + START_SECONDS;
-    Ok(format!(
-        "[ -s {log} ] || {{ kubectl create -f {file} && kubectl wait --for='jsonpath={{.status.completionTime}}' --timeout={patience}s mpijob/{name}; kubectl logs job/{name}-launcher > {log}; kubectl delete -f {file}; }}"
-    ))
+    // `apply` takes up a job that an interrupted script left running.
+    let command = format!(
+        "[ -s {log} ] || {{ kubectl apply -f {file} && kubectl wait --for='jsonpath={{.status.completionTime}}' --timeout={patience}s mpijob/{name} && kubectl logs job/{name}-launcher > {draft} && mv {draft} {log}; kubectl delete -f {file}; }}"
+    );
+    Ok(ScriptLine { command, log })
 }
 
 /// The jobs of a round run at once.
@@ -111,18 +122,23 @@ pub fn write_all(
     options: &NcclOptions,
     session: &mut Session,
 ) -> Result<()> {
+    let mut logs = Vec::new();
     for repeat in 1..=options.repeats {
         for round in rounds {
-            let lines = round.iter().map(|job| write(job, repeat, options, session));
-            let lines = lines.collect::<Result<Vec<_>>>()?;
-            match &lines[..] {
-                [_] => session.done.commands.extend(lines),
-                _ => session
-                    .done
-                    .commands
-                    .extend(lines.iter().map(|line| format!("{line} &")).chain(["wait".into()])),
+            let is_parallel = round.len() > 1;
+            for job in round {
+                let ScriptLine { command, log } = write(job, repeat, options, session)?;
+                session.done.commands.push(if is_parallel { command + " &" } else { command });
+                logs.push(log);
+            }
+            if is_parallel {
+                session.done.commands.push("wait".into());
             }
         }
     }
+    session.done.commands.push(format!(
+        "for log in {}; do [ -s \"$log\" ] || {{ echo \"$log is missing; run this script again\" >&2; exit 1; }}; done",
+        logs.join(" ")
+    ));
     Ok(())
 }

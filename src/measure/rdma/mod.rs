@@ -37,27 +37,27 @@ pub enum Verb {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum RdmaTest {
-    /// One way, on each rail alone
+    /// Bandwidth in one direction, one rail at a time
     Bandwidth,
-    /// One message at a time, on each rail alone
+    /// Latency as perftest defines it, one rail at a time
     Latency,
-    /// Both ways at once
+    /// Bandwidth in both directions at once
     Duplex,
-    /// Over 2, 4 and 8 queue pairs, on each rail alone
+    /// Bandwidth over 2, 4 and 8 queue pairs, one rail at a time
     QueuePairs,
-    /// Every rail at once
+    /// Bandwidth of every rail at once
     AllRails,
-    /// The same bytes in many or few messages
+    /// Message rate, from small messages to large
     StartUp,
-    /// All to the leader
+    /// Every peer sends to the leader at once
     Incast,
-    /// All to all
+    /// Every peer sends to every other
     Exchange,
-    /// Waiting for the slowest of n
+    /// The leader waits for an answer from every peer
     Slowest,
-    /// A message passed round n peers
+    /// A message is passed round a ring of peers
     Relay,
-    /// One to n
+    /// The leader sends to every peer
     FanOut,
 }
 
@@ -89,7 +89,7 @@ pub struct RdmaOptions {
     gpus: Vec<u8>,
     #[command(flatten)]
     class: ClassFlags,
-    /// Lead so many peers, this one included [default: the launcher's tasks, or 2]
+    /// Lead a test of this many peers, this one included [default: the launcher's tasks, or 2]
     #[arg(long, value_name = "N", conflicts_with = "hosts")]
     peers: Option<usize>,
     /// Start a peer by ssh on each of these hosts but the first, which is this one
@@ -104,10 +104,10 @@ pub struct RdmaOptions {
     /// The address on which the leader listens
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0")]
     listen: IpAddr,
-    /// [default: all that the peers and rails allow]
+    /// The tests to run [default: all that the peers and rails allow]
     #[arg(long, value_enum, value_delimiter = ',', value_name = "LIST")]
     tests: Vec<RdmaTest>,
-    /// For bandwidth and latency
+    /// The RDMA verbs that the tests of bandwidth and latency use
     #[arg(
         long,
         value_enum,

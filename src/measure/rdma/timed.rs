@@ -83,6 +83,7 @@ impl Timed {
         let peak = RdmaPeak {
             gbit_s: self.peak().filter(|_| is_of_a_rail).map_or(0.0, |peak| peak.0),
             device: end(0).map(|(_, port)| port.into()),
+            host: end(0).map(|(host, _)| host.into()),
             has_many_queue_pairs: self.queue_pairs > 1,
             is_on_gpu: self.memory == "gpu",
         };

@@ -36,8 +36,8 @@ impl Catalog {
             }
             compute.memory.check(&format!("compute.{name}.memory"), "GiB", 1.0, 1e5)?;
         }
-        self.step
-            .iter()
-            .try_for_each(|(name, term)| term.check(&format!("step.{name}"), &term.unit, 1e-6, 1e3))
+        self.step.iter().try_for_each(|(name, parameter)| {
+            parameter.check(&format!("step.{name}"), &parameter.unit, 1e-6, 1e3)
+        })
     }
 }

@@ -236,7 +236,7 @@ pub struct Catalog {
     /// By GPU.
     pub compute: BTreeMap<String, job::Compute>,
     pub framework: BTreeMap<String, job::Framework>,
-    /// The fitted terms of a training step's time.
+    /// The fitted parameters of a training step's time.
     pub step: BTreeMap<String, Figure<f64>>,
     pub wiring: BTreeMap<String, Figure<Vec<[u16; 3]>>>,
     /// By GPU family.
@@ -268,7 +268,7 @@ impl Catalog {
             let table: toml::Table = text.parse().map_err(|e| syntax(&e, text).at(name))?;
             if table.contains_key("parameter") {
                 return Err(Error::unsupported(
-                    "changing a fitted term (`parameter`) from a folder of models",
+                    "changing a fitted parameter (`parameter`) from a folder of models",
                 )
                 .at(name));
             }
@@ -370,10 +370,15 @@ impl Catalog {
             link.nic_delay.check(&format!("link.{name}.nic_delay"), "us", 1e-3, 1e6)?;
             link.hop_delay.check(&format!("link.{name}.hop_delay"), "us", 0.0, 1e6)?;
         }
-        for (name, term) in &self.parameter {
-            let [least, most] = term.bounds;
-            let key = format!("parameter.{name}.prior ({})", term.meaning);
-            term.prior.check(&key, &term.prior.unit, least.max(f64::MIN_POSITIVE), most)?;
+        for (name, parameter) in &self.parameter {
+            let [least, most] = parameter.bounds;
+            let key = format!("parameter.{name}.prior ({})", parameter.meaning);
+            parameter.prior.check(
+                &key,
+                &parameter.prior.unit,
+                least.max(f64::MIN_POSITIVE),
+                most,
+            )?;
         }
         self.nccl.check()
     }

@@ -166,6 +166,6 @@ impl TuningModel {
         if self.generation.values().all(|g| descends(&g.node_speeds) && descends(&g.net_speeds)) {
             return Ok(());
         }
-        Err(Error::bad_input("each of NCCL's ladders must list positive rates, fastest first"))
+        Err(Error::bad_input("each of NCCL's speed tables must list positive rates, fastest first"))
     }
 }

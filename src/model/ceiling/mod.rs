@@ -99,7 +99,7 @@ impl Ceiling {
             _ => format!("{} x {}", same.len(), same[0]),
         });
         format!(
-            "{inside} must {verb} {} through {}, which takes {} ms: at most {} GB/s of algbw, and x {} = {} of busbw",
+            "{inside} must {verb} {} through {}, which takes {} ms, so algbw is at most {} GB/s and busbw ({} x algbw) at most {}",
             Bytes(bytes.round() as u64),
             groups.collect::<Vec<_>>().join(" + "),
             trimmed(bytes / gbs(links) / 1e6, if bytes < 1e8 { 6 } else { 2 }),

@@ -78,7 +78,7 @@ fn check_format(table: &toml::Table) -> Result<()> {
 fn check_value(key: &str, value: f64, catalog: &Catalog) -> Result<()> {
     let (name, class) = key.split_once('.').map_or((key, None), |(name, own)| (name, Some(own)));
     let known = catalog.parameter.keys().map(String::as_str);
-    let parameter = catalog.parameter.get(name).ok_or_else(|| unknown("term", name, known))?;
+    let parameter = catalog.parameter.get(name).ok_or_else(|| unknown("parameter", name, known))?;
     let (what, mut classes): (&str, Vec<&str>) = match parameter.per {
         FittedPer::Gpu => ("GPU", catalog.gpu.keys().map(String::as_str).collect()),
         FittedPer::Family => ("GPU family", catalog.gpu.values().map(|gpu| &*gpu.family).collect()),

@@ -12,7 +12,7 @@ use crate::model::scenario::FlowControl;
 
 /// A switch gives no more than this part of its shared buffer to further headroom, since it cannot
 /// work with none left.
-const MOST_OF_SHARED: f64 = 0.9;
+const MAX_HEADROOM_SHARE: f64 = 0.9;
 
 pub struct Headroom<'a> {
     router: &'a Router,
@@ -57,7 +57,7 @@ impl<'a> Headroom<'a> {
     }
 
     fn granted(&self, switch: NodeIndex) -> Bytes {
-        let most = Bytes((self.buffers(switch).shared().as_f64() * MOST_OF_SHARED) as u64);
+        let most = Bytes((self.buffers(switch).shared().as_f64() * MAX_HEADROOM_SHARE) as u64);
         self.wanted.get(&switch).map_or(Bytes::ZERO, |&wanted| wanted.min(most))
     }
 

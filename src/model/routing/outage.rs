@@ -20,9 +20,9 @@ impl Router {
         let epochs = &self.fabric.epochs;
         let mut outage = self.losses(pair, epoch);
         if outage.is_total() {
-            let mends =
+            let recovers_at =
                 (epoch + 1..epochs.len()).find(|&later| !self.losses(pair, later).is_total());
-            outage.ends = mends.map_or(Picos::NEVER, |later| epochs[later].from);
+            outage.ends = recovers_at.map_or(Picos::NEVER, |later| epochs[later].from);
         }
         outage
     }

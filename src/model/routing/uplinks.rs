@@ -25,7 +25,7 @@ impl UplinksLeft {
 
 impl Router {
     /// Whether traffic leaves a weak way for the others, packet by packet. If not, the rate of all
-    /// hangs on where a few dead links happen to meet, which pools cannot show.
+    /// depends on where a few dead links happen to meet, which pools cannot show.
     pub fn evens_out_damage(&self) -> bool {
         self.sight == Sight::WholeWay && self.routing.is_per_packet()
     }

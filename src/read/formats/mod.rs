@@ -1,5 +1,5 @@
 //! Readers of operators' files. Every line goes to every reader, which takes what it knows, so one
-//! file may hold several commands' output and nothing hangs on its name.
+//! file may hold several commands' output and nothing depends on its name.
 
 pub mod adapters;
 mod cabling;

@@ -96,7 +96,13 @@ impl Reader for PerftestReader {
             let largest = rows.iter().map(|row| row.0).max().unwrap_or(rows[0].0);
             let gbit_s = unit.map_or(0.0, |unit| peak * unit / directions);
             found.add_rdma_peak(
-                RdmaPeak { gbit_s, device, has_many_queue_pairs: queue_pairs > 1, is_on_gpu },
+                RdmaPeak {
+                    gbit_s,
+                    device,
+                    host: None,
+                    has_many_queue_pairs: queue_pairs > 1,
+                    is_on_gpu,
+                },
                 largest,
             );
             if unit.is_none() && !title.contains("Read") {

@@ -54,10 +54,13 @@ struct Tally {
     least_s: Option<f64>,
 }
 
+/// One process's calls, by communicator and kind.
+type Tallies = BTreeMap<(Header, CallKind), Tally>;
+
 #[derive(Default)]
 pub struct Inspector {
     /// Each with its file.
-    processes: BTreeMap<Metadata, (String, BTreeMap<(Header, CallKind), Tally>)>,
+    processes: BTreeMap<Metadata, (String, Tallies)>,
     events: usize,
 }
 

@@ -489,13 +489,13 @@ impl Binder<'_> {
         let mut flight = Delay::ZERO;
         for branch in tree.climb(member) {
             let up = tree.branches[branch].link;
-            // A tree is a fixed path that no one mends, so its members wait until they give up.
+            // A tree is a fixed path that no one reroutes, so its members wait until they give up.
             let is_cut = fabric.rate(up, epoch).is_none();
             if is_cut && !self.has_packets() {
                 let root = (end.node, using.nic);
                 let pair = QueuePair { from: root, to: root, plane: 0, number: 0 };
                 let timer = self.site.router.retry_timer(Picos::ZERO);
-                path.stall = Some(Stall { mends: Picos::NEVER, timer, pair });
+                path.stall = Some(Stall { recovers_at: Picos::NEVER, timer, pair });
             }
             let epoch = if is_cut { 0 } else { epoch };
             let link = if direction == Direction::Out { up } else { reverse(up) };

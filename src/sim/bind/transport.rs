@@ -12,7 +12,7 @@ use crate::sim::schedule::Transfer;
 #[derive(Clone, Copy, Debug)]
 pub struct Stall {
     /// From when a packet that is sent again gets through.
-    pub mends: Picos,
+    pub recovers_at: Picos,
     pub timer: RetryTimer,
     pub pair: QueuePair,
 }
@@ -20,10 +20,10 @@ pub struct Stall {
 impl Stall {
     /// When a transfer that is sending at `now` goes on; or else, as an error, when it gives up.
     pub fn ends(self, now: Picos) -> Result<Picos, Picos> {
-        if now >= self.mends {
+        if now >= self.recovers_at {
             return Ok(now);
         }
-        let wait = self.timer.first_after(self.mends - now);
+        let wait = self.timer.first_after(self.recovers_at - now);
         wait.map(|wait| now + wait).ok_or(now + self.timer.patience)
     }
 }
@@ -71,15 +71,15 @@ impl Binder<'_> {
         let outage = router.outage(pair, epoch);
         // On one path, the packets that follow a lost one show the gap at once.
         let waits_for_timer = spec.reorders() || spec.transport.recovery == Recovery::Uet;
-        let mends = match outage.is_total() {
+        let recovers_at = match outage.is_total() {
             true => outage.ends,
             false if outage.has_just_struck && waits_for_timer => {
                 router.fabric.epochs[epoch].from + spec.transport.notice.max(Picos(1))
             }
             false => Picos::ZERO,
         };
-        if mends > path.stall.map_or(Picos::ZERO, |stall| stall.mends) {
-            path.stall = Some(Stall { mends, timer: self.timer(crossing), pair });
+        if recovers_at > path.stall.map_or(Picos::ZERO, |stall| stall.recovers_at) {
+            path.stall = Some(Stall { recovers_at, timer: self.timer(crossing), pair });
         }
         let avoids_bad_paths = spec.routing == Routing::Spray
             && !matches!(spec.transport.path_choice, PathChoice::Random | PathChoice::Oblivious);

@@ -16,7 +16,7 @@ use crate::sim::bind::Load;
 id!(/** Ids are used again once a flow is removed. */ FlowId(u32));
 
 /// A transfer between nodes has about so many.
-const USUAL_LOADS: usize = 16;
+const RESERVED_LOADS: usize = 16;
 /// Rounding that is forgiven when rates are compared.
 const SLACK: f64 = 1e-9;
 
@@ -108,7 +108,7 @@ impl MaxMinSolver {
         let flow = &mut self.flows[id.index()];
         flow.cap = cap / weight;
         flow.rate = 0.0;
-        flow.uses.reserve(USUAL_LOADS);
+        flow.uses.reserve(RESERVED_LOADS);
         for load in loads {
             let place = &mut self.places[load.resource.index()];
             if *place == 0 {

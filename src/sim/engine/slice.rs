@@ -63,7 +63,7 @@ enum SliceStep {
 
 /// How slices share a resource.
 enum Service {
-    Fairly(Fluid<(TransferId, SliceStep)>),
+    Fairly(Box<Fluid<(TransferId, SliceStep)>>),
     InTurn(Turns<(TransferId, SliceStep)>),
 }
 
@@ -193,7 +193,7 @@ impl<'a, B: Bind, T: NicTransport> SliceEngine<'a, B, T> {
             connections: Vec::new(),
             service: match takes_turns {
                 true => Service::InTurn(Turns::new(resources)),
-                false => Service::Fairly(Fluid::new(resources)),
+                false => Service::Fairly(Box::new(Fluid::new(resources))),
             },
             events: EventQueue::new(),
             usage: UsageMeter::new(resources),

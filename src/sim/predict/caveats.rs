@@ -12,7 +12,7 @@ use crate::model::routing::Headroom;
 use crate::model::scenario::{Case, FaultTarget, LibraryKind, LinkKind, Recovery, Routing};
 use crate::sim::site::Site;
 
-pub const INCAST: &str = "this is a lasting incast";
+pub const INCAST: &str = "this is a sustained incast";
 
 pub const UNEVEN_RAILS: &str = "NCCL's choice of NICs loads the rails unevenly";
 const MAY_EVEN_RAILS: [&str; 2] = ["NCCL_PXN_DISABLE=1", "NCCL_NCHANNELS_PER_NET_PEER=16"];
@@ -152,8 +152,11 @@ pub(super) fn on_transport(
     if !explanation.uses(BottleneckKind::Nic) || !(has_queues || spec.stated.has("design")) {
         return Vec::new();
     }
-    let stand_ins =
-        spec.transport.stand_ins.iter().map(|what| format!("this rests on a stand-in: {what}"));
+    let stand_ins = spec
+        .transport
+        .stand_ins
+        .iter()
+        .map(|what| format!("the model uses a stand-in for an unpublished mechanism: {what}"));
     let remedy = explanation.bottleneck().is(BottleneckKind::Credits).then(|| {
         "more credits would fill the long links: give them a `buffer` of their own, such as \"1.5 rtt\", or raise fabric.credit".into()
     });

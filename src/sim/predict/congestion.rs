@@ -42,15 +42,17 @@ impl CongestionCause {
 
     fn in_words(self) -> &'static str {
         match self {
-            Self::Dcqcn => "queues last, so DCQCN cuts rates and is slow to raise them",
+            Self::Dcqcn => "queues persist, so DCQCN cuts rates and is slow to raise them",
             Self::Tenants => "jobs share a full link",
             Self::Steering | Self::Rotation => {
-                "senders must find their own way among unequal or long paths"
+                "senders must balance their load over unequal or long paths"
             }
             Self::Losses => "packets are lost or damaged, and sent again",
-            Self::BackPressure => "a full link holds back traffic that does not cross it",
+            Self::BackPressure => {
+                "flow control spreads congestion to traffic that does not cross the full link"
+            }
             Self::Control => {
-                "queues last, and congestion control usually leaves their links idle for 4% of the time"
+                "queues persist, and congestion control usually leaves their links idle for 4% of the time"
             }
         }
     }
@@ -182,7 +184,7 @@ impl Simulation<'_> {
                     _ => {}
                 }
                 let note = format!(
-                    "{why}, so the time is from a sample by packets ({how}); --engine packet runs them all"
+                    "{why}, so the time is scaled from a short run of the packet engine ({how}); --engine packet simulates every packet"
                 );
                 (slowdowns, Congestion { cause, is_sampled: true, band, holds, note })
             }

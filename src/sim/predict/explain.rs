@@ -46,7 +46,7 @@ pub enum BottleneckKind {
     Host,
     /// A GPU's memory, as it reduces.
     Memory,
-    /// No resource: the launch, and each step's wait.
+    /// No resource: the kernel launch and the latency of each step.
     Latency,
     /// A link's credits, which take too long to come back.
     Credits,
@@ -229,7 +229,7 @@ impl Explanation {
             },
             busiest => Bottleneck {
                 kind: BottleneckKind::Latency.name().into(),
-                name: "the launch, and each step's wait".into(),
+                name: "the kernel launch and the latency of each step".into(),
                 utilization: 1.0 - busiest.map_or(0.0, |link| link.utilization),
             },
         }
@@ -306,7 +306,7 @@ fn describe(resource: Resource, case: &Case, cluster: &Cluster) -> (String, Opti
             graph.switch_link(gpu).map(|link| graph.graph[link].rate),
         ),
         NodePart::Staging(socket) => (format!("the memory of CPU {socket}"), None),
-        NodePart::Memory(gpu) => (format!("the memory of GPU {gpu}, adding blocks"), None),
+        NodePart::Memory(gpu) => (format!("the memory of GPU {gpu}, as it reduces"), None),
         NodePart::Proxy(gpu, _) => (format!("the proxy thread of GPU {gpu}"), None),
         NodePart::Channel(gpu, channel) => (format!("channel {channel} of GPU {gpu}"), None),
     };

@@ -302,7 +302,7 @@ impl<'a> Simulation<'a> {
         };
         let router = &self.site.router;
         if method != Engine::Packet && router.is_pooled() && router.pools_damage {
-            let how = "it took each block's live uplinks as one link";
+            let how = "it treated each pod's live uplinks as one link";
             approximations.push((Approximation::Pooled, how.into()));
         }
         TimedRun {

@@ -155,9 +155,9 @@ proptest! {
     fn no_prediction_beats_the_ceiling(overrides in small_cluster(40.0)) {
         // With every fitted parameter at its most hopeful bound, so that the margin is as thin as it can be.
         let case = case(&overrides);
-        let hopeful = |(name, term): (&String, &crate::model::catalog::Parameter)| {
+        let hopeful = |(name, parameter): (&String, &crate::model::catalog::Parameter)| {
             let more_is_faster = name.ends_with("efficiency") || name.ends_with("rate");
-            (classes(&case.setup).key_and_prior(&CATALOG, name).0, term.bounds[usize::from(more_is_faster)])
+            (classes(&case.setup).key_and_prior(&CATALOG, name).0, parameter.bounds[usize::from(more_is_faster)])
         };
         let profile = Profile { values: CATALOG.parameter.iter().map(hopeful).collect(), ..Profile::default() };
         let result = &Model::new(&CATALOG, &profile).predict_all(&[&case]).unwrap()[0][0];

@@ -16,15 +16,15 @@ const TRAINS: [f64; 2] = [4.0, 16.0];
 /// A control that keeps about one round trip in flight needs so many trains in that.
 const TRAINS_IN_A_WINDOW: f64 = 10.0;
 /// For a control that has no such window.
-const USUAL_TRAIN: f64 = 10.0;
+const DEFAULT_TRAIN: f64 = 10.0;
 /// For a large call. With the last, a third of samples are over 15% off, which still beats a guess.
 const LONGER_TRAINS: [f64; 2] = [16.0, 32.0];
 /// A sample is no more than this part of the work of a packet run, if it can be shortened; and no
 /// more than so many hops of trains, which take about a quarter of a second.
-const MOST_OF_WHOLE: f64 = 0.11;
-const MOST_HOPS: f64 = 2e6;
+const MAX_SAMPLE_SHARE: f64 = 0.11;
+const MAX_SAMPLE_HOPS: f64 = 2e6;
 /// The same, for a sample that cannot be made shorter.
-const MOST_HOPS_IF_NEEDED: f64 = 6e6;
+const MAX_SAMPLE_HOPS_IF_NEEDED: f64 = 6e6;
 /// What a slice costs the hosts, in such hops.
 const HOPS_PER_SLICE: f64 = 6.0;
 const MAX_RANKS: usize = 1024;
@@ -51,13 +51,14 @@ impl Simulation<'_> {
         let can_shorten = self.site.cluster.fabric.epochs.len() == 1;
         let cut_down = |train: f64| {
             let hops = |planned: &PlannedWorkload| self.hops_of_trains(planned, by_flows, train);
-            let part = (MOST_HOPS / hops(&whole)).min(train * MOST_OF_WHOLE).max(least_part);
+            let part =
+                (MAX_SAMPLE_HOPS / hops(&whole)).min(train * MAX_SAMPLE_SHARE).max(least_part);
             let mut short = whole.clone();
             let is_shortened = can_shorten && part < 0.75;
             if is_shortened {
                 short.schedules.iter_mut().for_each(|schedule| schedule.shorten(part));
             }
-            (hops(&short) <= MOST_HOPS_IF_NEEDED).then_some((train, short, is_shortened))
+            (hops(&short) <= MAX_SAMPLE_HOPS_IF_NEEDED).then_some((train, short, is_shortened))
         };
         let longer = (!self.has_windows() && self.train() > 1.0)
             .then_some(LONGER_TRAINS)
@@ -88,7 +89,7 @@ impl Simulation<'_> {
         let kept = network_bytes(&short) / network_bytes(&whole);
         let mut how = match train as u64 {
             1 => "one by one".into(),
-            train => format!("in trains of {}", Bytes(spec.mtu.0 * train)),
+            train => format!("with packets grouped in trains of {}", Bytes(spec.mtu.0 * train)),
         };
         if is_shortened {
             how += &format!(
@@ -134,7 +135,7 @@ impl Simulation<'_> {
             let slowed =
                 router.fabric.epochs.iter().flat_map(|epoch| epoch.damage.values().flatten());
             let slowest = slowed.map(|rate| rate.gbs() / spec.port_rate.gbs()).fold(1.0, f64::min);
-            return (USUAL_TRAIN * slowest).round().max(TRAINS[0]);
+            return (DEFAULT_TRAIN * slowest).round().max(TRAINS[0]);
         }
         let packet = spec.port_rate.byte_cost().of(spec.packet().as_f64());
         let in_round_trip = router.longest_round_trip(&[]).as_f64() / packet.0;

@@ -27,7 +27,7 @@ pub fn note_on_trials(cases: &[&Case]) -> Option<String> {
     cases.iter().any(|case| is_tried_by_sample(case)).then(|| {
         let [of_exchange, of_other] = MIN_RANKS_SAMPLED;
         format!(
-            "an inexact shortcut (sampled) is taken where an alltoall or an HCCL call of {of_exchange} GPUs or more, or another call of {of_other}, is tried under other faults or settings; case.shortcuts=none avoids it"
+            "an inexact shortcut (sampled) is taken where an alltoall or an HCCL call of {of_exchange} GPUs or more, or another call of {of_other}, is simulated again under other faults or settings; --set case.shortcuts=none avoids it"
         )
     })
 }

@@ -26,13 +26,19 @@ const MIN_RANKS_FOR_SYMMETRY: usize = 65;
 /// On more NICs than this, following each share of traffic round dead links takes too long.
 /// The larger limit is for routing whose pools would be over 5% off.
 const MAX_NICS_UNPOOLED: [usize; 2] = [8192, 2048];
+/// An alltoall follows those shares for every pair of ranks, and under several seeds.
+const MAX_RANKS_IN_UNPOOLED_EXCHANGE: usize = 512;
 
 /// Whether each pod's live uplinks are to be taken as one link, though some are down or slow.
 pub fn pools_damage(cases: &[PlacedCase], router: &Router) -> bool {
     let allows = |placed: &PlacedCase| match placed.case.shortcuts {
         Shortcuts::Sample => true,
         Shortcuts::Auto => {
-            router.fabric.nic_count() > MAX_NICS_UNPOOLED[usize::from(router.evens_out_damage())]
+            let is_large_exchange = placed.case.op.is_exchange()
+                && placed.case.ranks() > MAX_RANKS_IN_UNPOOLED_EXCHANGE;
+            let is_evened_out = router.evens_out_damage();
+            router.fabric.nic_count() > MAX_NICS_UNPOOLED[usize::from(is_evened_out)]
+                || (is_large_exchange && is_evened_out)
         }
         Shortcuts::None => false,
     };

@@ -158,7 +158,7 @@ impl Reduced {
             ));
         }
         if !self.omitted_hops.is_empty() {
-            let how = "it simulated one node of each kind and role, and of the others only their \
+            let how = "it simulated one node of each kind and role in full, and of the others only their \
                        load between switches";
             all.push((Approximation::Pruned, how.into()));
         }

@@ -1,6 +1,6 @@
 //! How long a GPU computes, from FLOPs, memory traffic and the host's launches.
 
-use super::terms::{Term, Terms};
+use super::parameters::{Parameter, Parameters};
 use crate::base::error::{Error, Result};
 use crate::base::units::Bytes;
 use crate::model::catalog::Catalog;
@@ -85,19 +85,22 @@ pub struct ComputeTimes {
 }
 
 impl ComputeTimes {
-    pub fn of(job: &Job, gpu: Gpu, terms: &Terms) -> Self {
+    pub fn of(job: &Job, gpu: Gpu, parameters: &Parameters) -> Self {
         let model = &job.model;
         let tensor = job.layout.tensor as f64;
         let tokens = job.tokens() / tensor;
-        let by_kind = |fused: Term, eager: Term| terms[if job.is_eager { eager } else { fused }];
-        let rate = gpu.matmul * terms[if job.is_fp8 { Term::Fp8Share } else { Term::MatmulShare }];
-        let routed = model.expert_weights()[0] * job.imbalance / terms[Term::ExpertShare];
+        let by_kind = |fused: Parameter, eager: Parameter| {
+            parameters[if job.is_eager { eager } else { fused }]
+        };
+        let rate = gpu.matmul
+            * parameters[if job.is_fp8 { Parameter::Fp8Share } else { Parameter::MatmulShare }];
+        let routed = model.expert_weights()[0] * job.imbalance / parameters[Parameter::ExpertShare];
         let own_experts = model.experts.map_or(0.0, |own| (own.count / job.layout.expert) as f64);
         let products = 4.0 + 2.0 * own_experts * model.moe_share();
         let matmuls = 2.0 * tokens * (model.dense_weights() + routed) / rate
-            + products * terms[Term::MatmulMicros] / 1e6;
-        let mut attention =
-            tokens * model.attention_flops(job.seq) / (gpu.bf16 * terms[Term::AttentionShare]);
+            + products * parameters[Parameter::MatmulMicros] / 1e6;
+        let mut attention = tokens * model.attention_flops(job.seq)
+            / (gpu.bf16 * parameters[Parameter::AttentionShare]);
         if !job.has_fused_attention {
             // It computes the masked half too.
             attention = 2.0 * attention
@@ -108,7 +111,7 @@ impl ComputeTimes {
         let width = model.hidden as f64 * (copies + routings / 4.0)
             + model.mlp_widths().iter().sum::<f64>() / 4.0;
         let elementwise =
-            by_kind(Term::MemoryPasses, Term::EagerMemoryPasses) * 2.0 * tokens * width
+            by_kind(Parameter::MemoryPasses, Parameter::EagerMemoryPasses) * 2.0 * tokens * width
                 / gpu.memory;
         // A fused kernel's backward pass already computes the scores again, which is half a forward one.
         let attention_again = if job.has_fused_attention {
@@ -123,13 +126,15 @@ impl ComputeTimes {
         let weights = job.layer_weights().iter().sum::<f64>() / gpu.memory;
         let on_gpu =
             [on_gpu[0] + 2.0 * weights, on_gpu[1] + (2.0 + 2.0 * job.grad_bytes) * weights];
-        let host = (terms[Term::HostMillis] + model.moe_share() * terms[Term::MoeHostMillis]) / 1e3;
+        let host = (parameters[Parameter::HostMillis]
+            + model.moe_share() * parameters[Parameter::MoeHostMillis])
+            / 1e3;
         let drift = 1.0
-            + by_kind(Term::Drift, Term::EagerDrift)
+            + by_kind(Parameter::Drift, Parameter::EagerDrift)
                 * (job.layout.gpus as f64 / 8.0).log2().max(0.0);
         let drift = drift * job.site.compute_slowdown(job.layout.gpus);
         let logits = 2.0 * tokens * model.embedding_weights()
-            / (gpu.bf16 * terms[Term::MatmulShare])
+            / (gpu.bf16 * parameters[Parameter::MatmulShare])
             + LOGIT_BYTES * tokens * model.vocab as f64 / gpu.memory / 3.0;
         Self {
             layer: on_gpu.map(|own| own * drift),
@@ -138,7 +143,7 @@ impl ComputeTimes {
             host: [1.0, 1.0 + job.recompute.rest].map(|passes| passes * host / 2.0),
             logits: [logits * drift, 2.0 * logits * drift],
             optimizer: job.optimized_weights() * OPTIMIZER_BYTES / gpu.memory
-                + terms[Term::OverheadMillis] / 1e3,
+                + parameters[Parameter::OverheadMillis] / 1e3,
         }
     }
 

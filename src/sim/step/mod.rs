@@ -6,19 +6,19 @@ mod deepep;
 mod graph;
 mod groups;
 mod layer;
+mod parameters;
 mod pipeline;
 mod price;
 mod replay;
-mod terms;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod whole;
 
 pub use compute::ComputeTimes;
+pub use parameters::{Parameter, Parameters};
 pub use price::Price;
 pub use replay::{Assuming, PricedRecording, RecordedKind};
-pub use terms::{Term, Terms};
 pub use timeline::{Conditions, Overlap, SLOWDOWNS};
 
 use crate::base::error::Result;
@@ -40,7 +40,7 @@ fn coupled(first: f64, second: f64) -> f64 {
     (first.powi(4) + second.powi(4)).sqrt().sqrt()
 }
 
-/// A job, with all worked out that depends on no term of its compute.
+/// A job, with all worked out that depends on no parameter of its compute.
 pub struct PricedJob {
     pub job: Job,
     pub gpu: Gpu,
@@ -83,10 +83,11 @@ impl PricedJob {
     }
 
     /// What is likeliest, with no measurement.
-    pub fn conditions(&self, terms: &Terms) -> Conditions<'_> {
-        let share = terms[if self.job.is_eager { Term::EagerOverlap } else { Term::Overlap }];
+    pub fn conditions(&self, parameters: &Parameters) -> Conditions<'_> {
+        let share = parameters
+            [if self.job.is_eager { Parameter::EagerOverlap } else { Parameter::Overlap }];
         Conditions {
-            compute: ComputeTimes::of(&self.job, self.gpu, terms),
+            compute: ComputeTimes::of(&self.job, self.gpu, parameters),
             seconds: &self.seconds,
             overlap: Overlap::of_share(share),
         }

@@ -59,7 +59,7 @@ fn one_layer_and_two_short_pipelines_give_the_time_of_the_whole_graph() {
         let job = &priced.job;
         let whole =
             Pipeline::new(job.schedule, job.layout.pipeline, job.chunks, job.micro_batches());
-        let usual = priced.conditions(&Terms::of(&CATALOG));
+        let usual = priced.conditions(&Parameters::of(&CATALOG));
         for overlap in [usual.overlap, Overlap::PERFECT, Overlap::NONE] {
             let conditions = Conditions { overlap, ..usual };
             let error = priced.step_s(conditions)

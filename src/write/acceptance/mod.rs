@@ -38,7 +38,7 @@ impl Acceptance {
             );
         }
         if self.findings.iter().any(|finding| finding.fails) {
-            text.insert_str(0, "The cluster as a whole does not pass. Host by host, ");
+            text.insert_str(0, "The cluster does not pass, for the reasons below that concern all its hosts. Judged one by one, ");
         }
         if !self.unjudged.is_empty() {
             text += &format!(" {} could not be judged.", counted(self.unjudged.len(), "run"));
@@ -83,7 +83,7 @@ impl Acceptance {
     }
 
     fn add_next_steps(&self, page: &mut Page) {
-        let mut table = Table::new(&["op", ">size", "hosts", "to learn"]);
+        let mut table = Table::new(&["op", ">size", "hosts", "what it would show"]);
         for run in self.retest.iter().take(MAX_RETESTS) {
             let size = Bytes(run.sizes_bytes.iter().copied().max().unwrap_or(0));
             table.row([
@@ -94,7 +94,7 @@ impl Acceptance {
             ]);
         }
         if !self.retest.is_empty() {
-            page.heading("Runs that would settle the rest");
+            page.heading("Runs that would decide the suspect and untested hosts");
             page.table(table);
             let shown = if self.retest.len() > MAX_RETESTS {
                 format!("Those are the first {MAX_RETESTS} of {}. ", self.retest.len())
@@ -102,7 +102,7 @@ impl Acceptance {
                 String::new()
             };
             page.text(format!(
-                "{shown}--retest FILE writes them as a scenario for `railcast measure nccl`."
+                "{shown}--retest FILE writes these runs as a scenario for `railcast measure nccl`."
             ));
         }
         let command = |(hosts, why): (&String, &str)| {
@@ -114,7 +114,7 @@ impl Acceptance {
             .into_iter()
             .filter_map(command);
         if let Some(commands) = Some(String::from_iter(commands)).filter(|all| !all.is_empty()) {
-            page.heading("To drain them");
+            page.heading("To drain the hosts that do not pass");
             page.code(commands);
         }
     }
@@ -171,7 +171,7 @@ impl Render for Acceptance {
             self.runs.iter().filter(|run| run.against == what && run.measured_gbs.is_some()).count()
         };
         let bases = [
-            ("peers", "their peers"),
+            ("peers", "the same run on other hosts"),
             ("frozen", "frozen thresholds"),
             ("model", "the model alone"),
         ];
@@ -179,11 +179,11 @@ impl Render for Acceptance {
             bases
                 .iter()
                 .filter(|own| against(own.0) > 0)
-                .map(|own| format!("{} ({})", own.1, against(own.0))),
+                .map(|own| format!("{} ({})", own.1, counted(against(own.0), "run"))),
         );
         if !bases.is_empty() {
             page.text(format!(
-                "Figures are busbw in GB/s. Runs were held against {}.",
+                "Figures are busbw in GB/s. Runs were compared with {}.",
                 and_list(&bases)
             ));
         }

@@ -93,7 +93,7 @@ fn metrics<'a>(baseline: &'a Baseline, label: Option<&str>) -> Result<Vec<Metric
     }
     if metrics.is_empty() {
         return Err(Error::bad_input(
-            "SuperBench needs a collective that is judged at one size and adds if it reduces, and no case is that",
+            "SuperBench needs a collective that is judged at one size and uses the operator sum, and no case is that",
         ));
     }
     metrics.sort_by_key(|metric| metric.row.prediction.case);

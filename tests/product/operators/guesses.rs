@@ -85,7 +85,7 @@ fn a_default_of_a_written_scenario_undoes_only_a_failing_verdict() {
 fn culprits_stand_out_from_their_peers() {
     let diagnosis = case(3).run("diagnose logs");
     diagnosis
-        .omits("point to")
+        .omits("in common")
         .says("(n2, n5; logs/n2-n5.log) measured 0.90, which is 15 times slower");
     case(3).run("check logs").says("0.90 slow").says("n2, n5; logs/n2-n5.log");
 
@@ -100,11 +100,11 @@ fn culprits_stand_out_from_their_peers() {
             "--set rails.count=8 --set rails.rate=400G",
         )
     };
-    diagnosed(&|_, _| 12.0, 4).exits(1).omits("point to");
-    diagnosed(&|a, b| if a == 3 || b == 3 { 5.0 } else { 12.0 }, 5).says("point to n3.");
-    diagnosed(&|a, b| if a == 2 || b == 2 { 12.0 } else { 24.0 }, 5).says("point to n2.");
+    diagnosed(&|_, _| 12.0, 4).exits(1).omits("in common");
+    diagnosed(&|a, b| if a == 3 || b == 3 { 5.0 } else { 12.0 }, 5).says("have n3 in common");
+    diagnosed(&|a, b| if a == 2 || b == 2 { 12.0 } else { 24.0 }, 5).says("have n2 in common");
     let one_pair =
         [run("sendrecv", "n1 n2", 1, 12.0).log(), run("all_reduce", "n1 n2", 1, 20.0).log()];
     ask("diagnose", &[&one_pair[0], &one_pair[1]], "--set rails.count=8 --set rails.rate=400G")
-        .omits("point to");
+        .omits("in common");
 }

@@ -20,11 +20,14 @@ fn a_debug_log_places_the_nics() {
 
 #[test]
 fn a_true_file_makes_no_answer_worse() {
-    case(7).run("check .").gives("healthy").says("NVLSTree Simple nic 100% node 0, mlx5_bond_0");
+    case(7)
+        .run("check .")
+        .gives("healthy")
+        .says("NVLSTree Simple NIC, 100% busy node 0, mlx5_bond_0");
     case(7)
         .run("check run.log")
         .gives("healthy")
-        .says("NVLSTree Simple nic 100% node 0, mlx5_bond_0");
+        .says("NVLSTree Simple NIC, 100% busy node 0, mlx5_bond_0");
     for (nics, link, busbw, in_matrix) in [
         (&["mlx5_bond_0"][..], "RoCE", 90.0, &EIGHT[..]),
         (&["mlx5_0", "mlx5_1", "mlx5_4", "mlx5_5"], "IB", 350.0, &EIGHT),
@@ -147,7 +150,7 @@ fn nvlink_between_nodes_is_read_and_obeyed() {
     let answer = |keys| Folder::of(&[("site.toml", &stated(keys))]).run("check site.toml");
     answer("gpu = 'gb200', nvlink_domain_nodes = 1")
         .targets("impossible")
-        .says("It needs node.nvlink_domain_nodes=");
+        .says("takes node.nvlink_domain_nodes=");
     answer("machine = 'gb200-nvl72'").targets("marginal");
 }
 

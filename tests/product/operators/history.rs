@@ -35,13 +35,13 @@ fn compared(folders: &[Vec<String>]) -> Changes {
 fn a_history_says_since_when() {
     let weeks: String = (1..=7).map(|week| format!(" weeks/2026-w0{week}")).collect();
     let answer = fleet(&format!("compare{weeks}"));
-    answer.exits(1).says("Slower since weeks/2026-w06");
+    answer.exits(1).says("slower, starting in weeks/2026-w06");
     assert_eq!(changes(&answer).len(), 1);
     assert_within(changes(&answer)[0]["change_percent"].as_f64().unwrap(), -51.0..=-48.0);
     fleet("compare weeks/2026-w01 weeks/2026-w05").exits(0).says("Nothing changed");
-    fleet("compare weeks/2026-w07 weeks/2026-w01").exits(0).says("1 change for the better");
+    fleet("compare weeks/2026-w07 weeks/2026-w01").exits(0).says("1 result got faster");
     fleet("compare weeks/2026-w01 weeks/2026-w07 weeks/2026-w02").exits(0).says("has recovered");
-    fleet("compare weeks/2026-w01 weeks/2026-w07 --exit-zero").exits(0).says("Slower");
+    fleet("compare weeks/2026-w01 weeks/2026-w07 --exit-zero").exits(0).says("got slower");
     fleet("compare weeks/2026-w01").exits(2);
 }
 

@@ -68,8 +68,10 @@ fn a_run_with_no_rows_has_failed() {
 fn a_fault_that_a_log_proves_is_given_and_stays_with_its_run() {
     for flags in ["--set rails.rate=200G", ""] {
         let answer = case(12).run(&format!("diagnose no-gdr.log {flags}"));
-        answer.says("A log proves gdr-off (no-gdr.log, line 12").says("the rest is open");
-        answer.omits("Or run all_reduce of 4 GiB on 2 x 1 (GPU 0):");
+        answer
+            .says("A log proves that GPUDirect RDMA is off (no-gdr.log, line 12")
+            .says("does not explain all");
+        answer.omits("Or run all_reduce of 4 GiB on 2 x 1 (GPU 0).");
     }
     let scenario = case(12).run("import .").json["scenario"].as_str().unwrap().to_owned();
     let cases: Vec<&str> = scenario.split("[[case]]").collect();
@@ -82,14 +84,14 @@ fn a_fault_that_a_log_proves_is_given_and_stays_with_its_run() {
         run("all_reduce", hosts, 1, busbw).using(&["mlx5_0"], "IB", has_gdr).log()
     };
     let answer = ask("diagnose", &[&one("a b", 47.0, true), &one("c d", 25.0, false)], "");
-    answer.says("A log proves gdr-off (./1.log").omits("the rest is open");
+    answer.says("A log proves that GPUDirect RDMA is off (./1.log").omits("does not explain all");
     ask("diagnose", &[&one("a b", 25.0, true)], "--set rails.rate=400G").omits("A log proves");
     let sockets = run("all_reduce", "a b", 1, 2.5)
         .info("NET/IB : Using [0]mlx5_0:1/IB [RO]; OOB eth0:192.0.2.1<0>")
         .info("Channel 00/0 : 0[0] -> 1[0] [send] via NET/Socket/0");
     let excerpt = run("all_reduce", "a b", 8, 3.0).info("Using network Socket").log();
     check(&[&excerpt, &run("all_reduce", "a b", 8, 470.0).log()], NICS).gives("slow healthy");
-    ask("diagnose", &[&sockets.log()], "").says("A log proves tcp-fallback");
+    ask("diagnose", &[&sockets.log()], "").says("A log proves that NCCL");
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn every_point_and_design_has_a_name_of_its_own() {
     let keys = "--vary rails.count=4,8 --vary case.size=1M..2M";
     let all = printed(VARIANTS, &format!("railcast sweep a.toml {keys} --html p; cat p"));
     assert!(all.contains("  B, rails.count=8, case.size=2M\n"), "{all}");
-    assert!(all.contains("<thead><tr><th>point</th>"), "a phone shows only the first columns");
+    assert!(all.contains("<thead><tr><th>setting</th>"), "a phone shows only the first columns");
     for name in ["A, 4", "A, 8", "B, 4", "B, 8", "variant, rails.count", "2 MiB"] {
         assert!(texts(&all).contains(&name), "{name}");
     }

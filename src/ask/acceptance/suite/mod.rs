@@ -12,7 +12,7 @@ pub use catches::Catch;
 
 use super::planned::{self, PlannedRun};
 use crate::ask::baseline::{Policy, predict_alike};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, excerpt};
 use crate::base::units::{Bytes, compress_hosts, counted};
 use crate::model::cluster::Roster;
 use crate::model::operation::{CALLS, DEFAULT_REPEATS};
@@ -90,7 +90,14 @@ fn with_hosts(scenario: &Scenario, notes: &mut Vec<String>) -> Result<toml::Tabl
     Ok(hardware)
 }
 
-pub fn suite(scenario: &Scenario, size: Bytes, policy: &Policy, model: Model) -> Result<Suite> {
+/// With `only`, the other hosts keep their places in the fabric and are in no run.
+pub fn suite(
+    scenario: &Scenario,
+    only: Option<&[String]>,
+    size: Bytes,
+    policy: &Policy,
+    model: Model,
+) -> Result<Suite> {
     if size < LARGE_SIZE {
         return Err(Error::bad_input(format!(
             "a suite needs a size of at least {LARGE_SIZE}, or it would not load the links"
@@ -104,7 +111,19 @@ pub fn suite(scenario: &Scenario, size: Bytes, policy: &Policy, model: Model) ->
     let site = read(&[])?;
     let roster = Roster::of(&site);
     let ops = catches::ops_for_pairs(&site, size, model);
-    let mut runs = plan::runs(&roster, &site.setup, &ops, size);
+    let place = |name: &String| {
+        roster.find(name).ok_or_else(|| {
+            Error::bad_input(format!(
+                "the host {} is not in the scenario's `fabric.hosts`; add it there, in its place",
+                excerpt(name)
+            ))
+        })
+    };
+    let tested = match only {
+        Some(names) => names.iter().map(place).collect::<Result<_>>()?,
+        None => (0..roster.names.len()).collect(),
+    };
+    let mut runs = plan::runs(&roster, &tested, &site.setup, &ops, size);
     if runs.is_empty() {
         return Err(Error::bad_input(
             "a suite needs two GPUs in a node, or two nodes with `[rails]` between them",
@@ -144,13 +163,18 @@ pub fn suite(scenario: &Scenario, size: Bytes, policy: &Policy, model: Model) ->
 }
 
 impl Suite {
+    pub(crate) fn set_repeats(&mut self, repeats: u16) {
+        self.duration_s *= f64::from(repeats) / self.repeats as f64;
+        self.repeats = repeats.into();
+    }
+
     pub(crate) fn summary(&self) -> String {
         let rounds = self.runs.last().map_or(0, |run| run.round);
         format!(
-            "{} in {}. With {} repeats, that takes about {:.0} min, and would catch {} of the {} faults that were simulated.",
+            "The suite has {} in {}. With {} of each, it takes about {:.0} min if no run hangs. It would catch {} of the {} faults that were simulated.",
             counted(self.runs.len(), "run"),
             counted(rounds, "round"),
-            self.repeats,
+            counted(self.repeats, "repeat"),
             (self.duration_s / 60.0).ceil(),
             self.faults.iter().filter(|fault| fault.caught).count(),
             self.faults.len()

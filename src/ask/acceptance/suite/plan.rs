@@ -48,15 +48,22 @@ fn across(groups: &[Vec<usize>], partners: usize) -> Vec<Pair> {
     pairs
 }
 
-/// `pair_ops` are the operations for pairs that use the network.
-pub fn runs(roster: &Roster, setup: &Setup, pair_ops: &[Op], size: Bytes) -> Vec<PlannedRun> {
-    let all = Vec::from_iter(0..roster.names.len());
+/// `tested` are the hosts to run on, and `pair_ops` the operations for pairs that use the network.
+pub fn runs(
+    roster: &Roster,
+    tested: &BTreeSet<usize>,
+    setup: &Setup,
+    pair_ops: &[Op],
+    size: Bytes,
+) -> Vec<PlannedRun> {
+    let all = Vec::from_iter(tested.iter().copied());
     let sweep =
         Vec::from_iter((0..=SWEEP.1).rev().map(|step| size.0 / SWEEP.0.pow(step)).map(Bytes));
     let sweep = if size.0.is_multiple_of(SWEEP.0.pow(SWEEP.1)) { sweep } else { vec![size] };
     let (named, group_of) = roster.groups();
     let mut groups = Vec::from_iter(named.iter().map(|group| group.hosts.clone()));
     groups.push(all.iter().copied().filter(|&host| group_of[host].is_none()).collect());
+    groups.iter_mut().for_each(|hosts| hosts.retain(|host| tested.contains(host)));
     groups.retain(|hosts| !hosts.is_empty());
     let has_racks = !roster.racks.is_empty();
     let has_network = setup.rails.count() > 0;

@@ -254,7 +254,7 @@ impl<'a> HardwareSearch<'a> {
     }
 
     /// The fact of which so little is known that a run's shortfall may be the model's own error.
-    fn blind_spot(
+    fn unmodelled_hardware(
         &self,
         case: &Case,
         measured_gbs: f64,
@@ -278,7 +278,7 @@ impl<'a> HardwareSearch<'a> {
         if !likeliest.reading.is_empty() {
             findings.case_guesses.entry(case.index).or_default().extend(likeliest.reading.clone());
             notes.push(format!(
-                "only other keys explain this run, so {} is taken",
+                "the measurement fits only with {}, so that is assumed, although no file confirms it",
                 overrides(&likeliest.reading).join(" and ")
             ));
         }
@@ -295,7 +295,8 @@ impl<'a> HardwareSearch<'a> {
             run_excuses.retain(|own| own.0.build == likeliest.build);
         }
         let is_typical = !is_behind && !claims.rule.is_frozen() && peers.best_gbs < low_gbs;
-        let blind_spot = self.blind_spot(case, median, &likeliest.expected).filter(|_| is_typical);
+        let unmodelled_hardware =
+            self.unmodelled_hardware(case, median, &likeliest.expected).filter(|_| is_typical);
         let is_met = case.target_gbs.is_some_and(|target| peers.best_gbs >= target);
 
         let mut uncertainty = Uncertainty::default();
@@ -308,7 +309,7 @@ impl<'a> HardwareSearch<'a> {
             let is_split = judged.iter().any(|own| own.2 != likeliest_fails);
             let unknown = match self.has_stand_in {
                 true => Some("node.gpu"),
-                false => blind_spot
+                false => unmodelled_hardware
                     .filter(|_| of == MEASUREMENT && verdict == word(MeasuredVerdict::Slow)),
             };
             if is_split && (likeliest_fails || self.is_imported) {
@@ -328,7 +329,7 @@ impl<'a> HardwareSearch<'a> {
                 .find(|own| own.1 != verdict)
                 .filter(|_| self.is_imported && !(of == TARGET && is_met))
             {
-                notes.push(format!("the verdict on the {of} is that of the likeliest hardware; on some other that the runs allow it would be {}", other.1));
+                notes.push(format!("the verdict on the {of} is for the likeliest hardware; on other hardware that fits the runs it would be {}", other.1));
             }
         }
         findings.notes.entry(case.index).or_default().extend(notes);

@@ -34,7 +34,7 @@ pub struct Settled {
     pub expected: Vec<Expected>,
     /// The same by size. Like cases may share their rows.
     predictions: Vec<Arc<Vec<Prediction>>>,
-    /// By case, for those with a verdict that hangs on a guess.
+    /// By case, for those with a verdict that depends on a guess.
     pub uncertainties: BTreeMap<usize, Uncertainty>,
     /// By case, for those that are slow over a stretch of sizes.
     pub slow_sizes: BTreeMap<usize, Vec<SlowSizes>>,
@@ -55,7 +55,7 @@ impl Settled {
     fn own_row(&self, shared: &Prediction, case: &Case) -> Prediction {
         let mut row = Prediction { case: case.index, ..shared.clone() };
         if shared.case != case.index && case.setup.fabric.nodes.is_some() {
-            row.notes.push("a like case on other hosts was simulated for it, and the bottleneck is named as in that".into());
+            row.notes.push("its prediction is that of the same run on other hosts, whose node numbers the bottleneck shows".into());
         }
         row.notes.extend(self.notes.get(&case.index).into_iter().flatten().cloned());
         row

@@ -1,4 +1,4 @@
-//! What an undecided verdict hangs on, and how to find that out.
+//! What an undecided verdict depends on, and how to find that out.
 
 use std::collections::BTreeSet;
 

@@ -99,7 +99,7 @@ pub fn measure(options: &RdmaOptions, session: &mut Session) -> Result<()> {
         session
             .done
             .missing
-            .push("a check of the way to GPU memory, which has never run on hardware".into());
+            .push("a check of GPUDirect RDMA, which has never run on hardware".into());
     }
     let rank = launched().map_or(usize::from(options.leader.is_some()), |(rank, _)| rank);
     if rank == 0 {

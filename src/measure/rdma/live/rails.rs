@@ -98,14 +98,14 @@ pub fn choose(options: &RdmaOptions, left_out: &mut Vec<String>) -> Result<Vec<L
             )));
         }
     }
-    let worth = |port: &AdapterPort| {
+    let rank_of_port = |port: &AdapterPort| {
         (
             port.read("rate").split([' ', '.']).next().and_then(|rate| rate.parse::<u32>().ok()),
             port.is_infiniband(),
         )
     };
     let (best, names): (_, Vec<String>) = (
-        all.iter().filter(|port| port.is_active()).map(worth).max(),
+        all.iter().filter(|port| port.is_active()).map(rank_of_port).max(),
         all.iter().map(AdapterPort::name).collect(),
     );
     let named = |name: &String| {
@@ -114,8 +114,9 @@ pub fn choose(options: &RdmaOptions, left_out: &mut Vec<String>) -> Result<Vec<L
             .find(|port| port.name() == crate::read::port_name(device, number))
             .ok_or_else(|| unknown("port", name, names.iter().map(String::as_str)))
     };
-    let is_wanted =
-        |port: &AdapterPort| Some(worth(port)) == best || settings.names(&port.device, port.number);
+    let is_wanted = |port: &AdapterPort| {
+        Some(rank_of_port(port)) == best || settings.names(&port.device, port.number)
+    };
     let ports: Vec<&AdapterPort> = match &options.rails[..] {
         [] => all.iter().filter(|port| port.is_active() && is_wanted(port)).collect(),
         listed => listed.iter().map(named).collect::<Result<_>>()?,

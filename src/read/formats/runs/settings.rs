@@ -50,8 +50,8 @@ pub fn add(table: &PartialRun, launches: &LaunchReader, is_alone: bool, run: &mu
 
     // What follows a lone table may be how it was run, or what was tried next.
     if is_alone && table.launch.is_none() && table.env.is_none() && !facts.has_debug {
-        run.doubtful_env = launches.final_env();
-        run.doubtful_env.retain(|name, value| facts.env.get(name) != Some(value));
+        run.uncertain_env = launches.final_env();
+        run.uncertain_env.retain(|name, value| facts.env.get(name) != Some(value));
     }
     if table.ranks.values().any(|rank| rank.group.is_some()) && Some(table.ranks.len()) == run.ranks
     {

@@ -24,7 +24,7 @@ pub fn settle(
 ) -> Result<Vec<String>, Refusal> {
     let mut settling = Settling { table, columns, warnings: Vec::new() };
     settling.choose_keys()?;
-    settling.drop_doubtful_figures(bare_is_target)?;
+    settling.drop_ambiguous_figures(bare_is_target)?;
     settling.share_operations()?;
     settling.drop_repeats(bare_is_target)?;
     settling.check_against_neighbours(title)?;
@@ -88,15 +88,15 @@ impl Settling<'_> {
             let kind = std::mem::discriminant(&role);
             let all = self.places(|column| std::mem::discriminant(&column.role) == kind);
             let is_stated = all.iter().any(|&at| self.columns[at].is_stated);
-            let has_plain = all.iter().any(|&at| !self.columns[at].is_doubtful());
+            let has_plain = all.iter().any(|&at| !self.columns[at].is_ambiguous());
             let mut kept = Vec::new();
             for at in all {
                 let column = &self.columns[at];
-                if (is_stated && !column.is_stated) || (has_plain && column.is_doubtful()) {
+                if (is_stated && !column.is_stated) || (has_plain && column.is_ambiguous()) {
                     self.columns[at].role = Role::Ignored;
-                } else if column.is_doubtful() && !role.is_count() {
+                } else if column.is_ambiguous() && !role.is_count() {
                     return Err(self.refusal(at, "may not be the size of the messages", "size"));
-                } else if column.is_doubtful() && has_shape {
+                } else if column.is_ambiguous() && has_shape {
                     return Err(self.refusal(at, "may count something else", "nodes"));
                 } else {
                     kept.push(at);
@@ -113,12 +113,12 @@ impl Settling<'_> {
         Ok(())
     }
 
-    fn drop_doubtful_figures(&mut self, bare_is_target: bool) -> Result<(), Refusal> {
+    fn drop_ambiguous_figures(&mut self, bare_is_target: bool) -> Result<(), Refusal> {
         let has_clear_target =
-            self.columns.iter().any(|column| column.is_target() && !column.is_doubtful());
+            self.columns.iter().any(|column| column.is_target() && !column.is_ambiguous());
         let has_op_headings =
             self.columns.iter().any(|column| column.is_figure() && !column.facts.op.is_nothing());
-        for at in self.places(|column| column.is_figure() && column.is_doubtful()) {
+        for at in self.places(|column| column.is_figure() && column.is_ambiguous()) {
             let column = &self.columns[at];
             let names_collective =
                 !column.facts.op.is_nothing() || !column.facts.is_algbw.is_nothing();

@@ -45,7 +45,7 @@ impl<T: Copy + PartialEq> Said<T> {
     }
 
     /// Makes whatever is said unclear.
-    pub fn doubt(&mut self, cause: &str) {
+    pub fn mark_unclear(&mut self, cause: &str) {
         if !self.is_nothing() {
             *self = Self::Unclear(cause.into());
         }
@@ -131,7 +131,7 @@ impl Facts {
     }
 
     /// Where it gives no unit or metric, one from `other` that is not the default makes it unclear.
-    pub fn doubt_by(&mut self, other: &Self, cause: &str) {
+    pub fn mark_unclear_by(&mut self, other: &Self, cause: &str) {
         if other.unit.value().is_some_and(|unit| unit != Unit::DEFAULT) {
             self.unit.merge(&Said::Unclear(cause.into()), None);
         }

@@ -32,9 +32,9 @@ pub fn may_be_header(line: &Line) -> bool {
             continue;
         }
         let columns: Vec<Column> = cells.iter().map(|cell| Column::new(cell)).collect();
-        let understood = columns
-            .iter()
-            .filter(|column| !column.is_doubtful() && (column.is_figure() || column.role.is_key()));
+        let understood = columns.iter().filter(|column| {
+            !column.is_ambiguous() && (column.is_figure() || column.role.is_key())
+        });
         if understood.count() > 1 && columns.iter().any(Column::is_figure) {
             return true;
         }

@@ -95,7 +95,7 @@ impl Column {
     }
 
     /// Whether its heading has words that may change what it means.
-    pub fn is_doubtful(&self) -> bool {
+    pub fn is_ambiguous(&self) -> bool {
         !self.is_stated && (self.tokens.unknown() > 0 || self.tokens.has(Word::Hardware))
     }
 }

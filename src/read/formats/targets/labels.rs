@@ -175,7 +175,7 @@ impl<'a> LabelReader<'a> {
                 labels.facts.size = Said::Unclear(cause);
             }
             Role::Label => {
-                labels.section.doubt_by(&self.unanimous[at], &cause);
+                labels.section.mark_unclear_by(&self.unanimous[at], &cause);
             }
             _ => {}
         }
@@ -220,7 +220,7 @@ impl<'a> LabelReader<'a> {
             Role::Note if tokens.has(Word::Hardware) => {}
             Role::Note if tokens.unknown() > 0 || is_other_subject(&tokens) => {
                 let cause = format!("the note `{}` may give another", excerpt(cell));
-                labels.section.doubt_by(&Facts::of(&tokens, cell), &cause);
+                labels.section.mark_unclear_by(&Facts::of(&tokens, cell), &cause);
             }
             Role::Note => {
                 let said = Facts::of(&tokens, cell);

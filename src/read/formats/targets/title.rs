@@ -51,16 +51,17 @@ pub fn titles(lines: &[Line], tables: &[FoundTable], name: Option<&str>) -> Vec<
                 texts.extend(name.map(String::from));
                 let mut title = Title { is_empty, ..Title::of(&texts) };
                 if let Some(before) = before {
-                    title
-                        .facts
-                        .doubt_by(&before.general, "the title of an earlier table gives another");
+                    title.facts.mark_unclear_by(
+                        &before.general,
+                        "the title of an earlier table gives another",
+                    );
                     title.general = title.general.or(&before.general);
                 }
                 title
             }
         };
         if let Some((facts, cause)) = &outline.convention {
-            title.facts.doubt_by(facts, cause);
+            title.facts.mark_unclear_by(facts, cause);
         }
         let next = tables.get(at + 1).map(|next| next.start);
         let after = &lines[table.end..next.unwrap_or(lines.len())];
@@ -71,7 +72,7 @@ pub fn titles(lines: &[Line], tables: &[FoundTable], name: Option<&str>) -> Vec<
             }
             let text = tidy(&line.text);
             let cause = format!("the note `{}` may give another", excerpt(&text));
-            title.facts.doubt_by(&Facts::of(&Tokens::of(&text), &text), &cause);
+            title.facts.mark_unclear_by(&Facts::of(&Tokens::of(&text), &text), &cause);
         }
         titles.push(title);
         free = table.end;
@@ -245,18 +246,18 @@ fn line_facts(tokens: &Tokens, text: &str, is_caption: bool) -> Facts {
     let mut facts = Facts::of(&clear, text);
     let cause = format!("`{}` may be about something else", excerpt(text));
     let is_denied = tokens.has(Word::Off) && !tokens.has_any(&[Word::Sharp, Word::Nvls]);
-    let is_doubtful = !is_caption || is_denied;
-    if facts.unit != Said::Is(Unit::DEFAULT) && (is_doubtful || tokens.has(Word::Hardware)) {
-        facts.unit.doubt(&cause);
+    let is_ambiguous = !is_caption || is_denied;
+    if facts.unit != Said::Is(Unit::DEFAULT) && (is_ambiguous || tokens.has(Word::Hardware)) {
+        facts.unit.mark_unclear(&cause);
     }
-    if facts.is_algbw == Said::Is(true) && is_doubtful {
-        facts.is_algbw.doubt(&cause);
+    if facts.is_algbw == Said::Is(true) && is_ambiguous {
+        facts.is_algbw.mark_unclear(&cause);
     }
-    if facts.in_place != Said::Is(true) || is_doubtful {
+    if facts.in_place != Said::Is(true) || is_ambiguous {
         facts.in_place = Said::Nothing;
     }
     if is_denied {
-        facts.op.doubt(&cause);
+        facts.op.mark_unclear(&cause);
     }
     if !is_caption || !(is_understood || tokens.has_any(&[Word::On, Word::Off])) {
         facts.sharp = Said::Nothing;
@@ -271,7 +272,7 @@ fn line_facts(tokens: &Tokens, text: &str, is_caption: bool) -> Facts {
         if tokens.0.iter().any(is_large) {
             facts.size = Said::Nothing;
         } else {
-            facts.size.doubt(&cause);
+            facts.size.mark_unclear(&cause);
         }
     }
     facts

@@ -88,7 +88,7 @@ impl Network<'_> {
             && let Some(time) = self.ports[out.index()].wake_by(time)
         {
             let device = self.ports[out.index()].rest.near_end;
-            self.agenda.remind_later(device, time, Reminder::Wake, out.0, 0);
+            self.scheduler.remind_later(device, time, Reminder::Wake, out.0, 0);
         }
     }
 
@@ -167,7 +167,7 @@ impl Network<'_> {
             return true;
         }
         let (queued, index) = (own.queued, self.lane_index(packet.link, packet.lane));
-        let pool = &mut self.pools[self.agenda.device.index()];
+        let pool = &mut self.pools[self.scheduler.device.index()];
         let fits =
             match (self.flow_control, Some(port.queue_limit).filter(|&limit| limit < UNLIMITED)) {
                 (FlowControl::None, Some(limit)) if port.is_deep => return queued + size <= limit,
@@ -200,7 +200,7 @@ impl Network<'_> {
         let fits = ingress.over + packet.bytes() <= input.rest.headroom;
         if fits {
             ingress.over += packet.bytes();
-            self.pools[self.agenda.device.index()].take(packet.size);
+            self.pools[self.scheduler.device.index()].take(packet.size);
         }
         self.overflows += u64::from(!fits);
         // Only a packet's leaving ends a pause, so an input that holds none is not paused.
@@ -228,7 +228,13 @@ impl Network<'_> {
     }
 
     pub(super) fn take_frame(&mut self, time: Picos, kind: Reminder, port: PortId, lane: u8) {
-        self.agenda.remind_later(self.ports[port.index()].rest.near_end, time, kind, port.0, lane);
+        self.scheduler.remind_later(
+            self.ports[port.index()].rest.near_end,
+            time,
+            kind,
+            port.0,
+            lane,
+        );
     }
 
     /// Takes a lane's first packet, and gives back the room that it held.
@@ -248,7 +254,7 @@ impl Network<'_> {
             return id;
         }
         let index = self.lane_index(packet.link, packet.lane);
-        let pool = &mut self.pools[self.agenda.device.index()];
+        let pool = &mut self.pools[self.scheduler.device.index()];
         pool.give_back(packet.size);
         if self.flow_control == FlowControl::Pfc {
             let ingress = &mut self.ingresses[index];
@@ -286,7 +292,7 @@ impl Network<'_> {
         let own = self.waits(out, lane);
         own.paused_since = now;
         if let Some(patience) = patience.filter(|_| !std::mem::replace(&mut own.is_watched, true)) {
-            self.agenda.remind(now + patience, Reminder::Watchdog, out.0, lane);
+            self.scheduler.remind(now + patience, Reminder::Watchdog, out.0, lane);
         }
     }
 
@@ -312,7 +318,7 @@ impl Network<'_> {
         let due = own.paused_since + patience;
         own.is_watched = is_paused && now < due;
         if own.is_watched {
-            return self.agenda.remind(due, Reminder::Watchdog, out.0, lane);
+            return self.scheduler.remind(due, Reminder::Watchdog, out.0, lane);
         } else if !is_paused {
             return;
         }

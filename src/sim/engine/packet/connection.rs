@@ -202,13 +202,14 @@ impl Network<'_> {
         let Some(pair) = connection.pair else { return };
         let live = self.router.live_planes(pair, self.epoch);
         connection.live_planes = live.iter().map(|plane| 1 << plane).sum();
-        let planes = self.fabric.planes;
-        let mut on_plane = |plane: usize| {
-            let pair = QueuePair { plane, ..pair };
-            [pair, pair.reversed()].map(|pair| self.find_way(pair))
-        };
-        connection.ways = on_plane(0);
-        connection.other_ways = (1..planes).map(on_plane).collect();
+        connection.ways = self.ways_on_plane(pair, 0);
+        connection.other_ways =
+            (1..self.fabric.planes).map(|plane| self.ways_on_plane(pair, plane)).collect();
+    }
+
+    fn ways_on_plane(&mut self, pair: QueuePair, plane: usize) -> [Way; 2] {
+        let pair = QueuePair { plane, ..pair };
+        [pair, pair.reversed()].map(|pair| self.find_way(pair))
     }
 
     fn find_way(&mut self, pair: QueuePair) -> Way {

@@ -28,7 +28,7 @@ impl Network<'_> {
     pub(super) fn arrive(&mut self, id: PacketId, now: Picos) {
         if self.can_lose && self.is_lost(&self.packets[id], now) {
             return self.lose(id, now);
-        } else if self.agenda.device.index() >= self.tables.len() {
+        } else if self.scheduler.device.index() >= self.tables.len() {
             return self.reach_nic(id, now);
         }
         match self.next_link(id, now) {
@@ -58,7 +58,7 @@ impl Network<'_> {
     #[inline(never)]
     fn reach_nic(&mut self, id: PacketId, now: Picos) {
         if self.spec.transport.nic_drain.is_some() && self.packets[id].is_data() {
-            let nic = self.agenda.device.index() - self.tables.len();
+            let nic = self.scheduler.device.index() - self.tables.len();
             return self.offer(id, PortId::new(self.fabric.graph.edge_count() + nic), now);
         }
         self.end_journey(id, now);
@@ -85,7 +85,7 @@ impl Network<'_> {
             }
             packet.route = Route::unfixed(0);
         }
-        if self.agenda.device == packet.to.leaf {
+        if self.scheduler.device == packet.to.leaf {
             return Some(packet.to.last_link);
         }
         let leaf = packet.to.leaf;
@@ -99,7 +99,7 @@ impl Network<'_> {
     /// UGAL: a detour is twice as long, so it is taken only when the direct port has over twice its load.
     #[inline(never)]
     fn choose_with_detours(&mut self, id: PacketId, now: Picos) -> Option<PortId> {
-        let switch = self.agenda.device;
+        let switch = self.scheduler.device;
         if self.packets[id].route.waypoint() == Some(switch) {
             self.packets[id].route = Route::unfixed(0);
         }
@@ -141,7 +141,7 @@ impl Network<'_> {
         if self.tables[target.index()].starts.is_empty() {
             self.fill_table(target.index());
         }
-        let (switch, packet) = (self.agenda.device, &self.packets[id]);
+        let (switch, packet) = (self.scheduler.device, &self.packets[id]);
         let ForwardingTable { starts, links, weights } = &self.tables[target.index()];
         let own = starts[switch.index()] as usize..starts[switch.index() + 1] as usize;
         let mut offered = &links[own.clone()];
@@ -200,7 +200,7 @@ impl Network<'_> {
 
     #[inline(always)]
     fn hash(&self, packet: &Packet, choices: usize) -> usize {
-        let salt = u64::from(packet.to.salt) | u64::from(self.agenda.device.0) << 32;
+        let salt = u64::from(packet.to.salt) | u64::from(self.scheduler.device.0) << 32;
         let entropy = packet.route.entropy();
         match self.rules.spraying {
             // Static source routes: the values of one plane take its uplinks in turn.

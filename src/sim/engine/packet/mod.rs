@@ -2,7 +2,6 @@
 //! is packets, with their headers, queues, flow control, congestion control and recovery.
 
 mod admission;
-mod agenda;
 mod audit;
 mod congestion;
 mod connection;
@@ -21,6 +20,7 @@ mod prefetch;
 mod receiver;
 mod rules;
 mod run;
+mod scheduler;
 mod sender;
 mod sharp;
 mod store;

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use petgraph::graph::{EdgeIndex, NodeIndex};
 use rustc_hash::FxHashMap;
 
-use super::agenda::Agenda;
 use super::congestion::{Granter, Stamp};
 use super::connection::Connection;
 use super::counters::Recorder;
@@ -20,6 +19,7 @@ use super::nic::SendQueue;
 use super::port::{Port, UNLIMITED};
 use super::receiver::Receiver;
 use super::rules::Rules;
+use super::scheduler::Scheduler;
 use super::sharp::Reduction;
 use super::store::Store;
 use crate::base::error::{Error, Result};
@@ -83,7 +83,7 @@ pub struct Network<'a> {
     pub has_bit_errors: bool,
     /// Whether a link can lose a packet, by either of those.
     pub can_lose: bool,
-    pub agenda: Agenda,
+    pub scheduler: Scheduler,
     /// The least time in which one device can affect another.
     pub lookahead: Picos,
     /// How far its clock is behind that of the faults, because of fast-forward.
@@ -166,7 +166,7 @@ impl<'a> Network<'a> {
             has_dead_links: false,
             has_bit_errors: false,
             can_lose: false,
-            agenda: Agenda::new(0, Picos::ZERO),
+            scheduler: Scheduler::new(0, Picos::ZERO),
             lookahead: Picos::ZERO,
             skipped: Picos::ZERO,
             packets: Store::default(),
@@ -206,7 +206,7 @@ impl<'a> Network<'a> {
         network.lookahead = delays.min().unwrap_or(Picos::ZERO);
         let packet = spec.port_rate.byte_cost().of(spec.packet().as_f64()).rounded();
         let bucket = Picos((network.lookahead.0 / 4).max(packet.0 / 64));
-        network.agenda = Agenda::new(network.pools.len(), bucket);
+        network.scheduler = Scheduler::new(network.pools.len(), bucket);
         network.enter_epoch(0, Picos::ZERO);
         Ok(network)
     }
@@ -353,7 +353,7 @@ impl<'a> Network<'a> {
         port.is_plain = !(port.is_dead || has_extras || port.rest.bit_error_rate > 0.0);
         let Some(rate) = rate else {
             if !was_dead {
-                self.agenda.device = port.rest.near_end;
+                self.scheduler.device = port.rest.near_end;
                 port.rest.noticed_at = if self.epoch == 0 { now } else { now + transport.notice };
                 (0..self.lanes_per_port as u8).for_each(|lane| self.drop_queue(out, lane, now));
                 self.serve(out, now);

@@ -73,7 +73,8 @@ impl Network<'_> {
     #[cfg(test)]
     pub fn post(&mut self, qp: QpId, bytes: Bytes, tag: u64, now: Picos) -> Result<()> {
         let connection = &self.connections[qp.index()];
-        self.agenda.device = self.ports[connection.way(0, false).first_link.index()].rest.near_end;
+        self.scheduler.device =
+            self.ports[connection.way(0, false).first_link.index()].rest.near_end;
         let receiver = connection.receiver;
         let end = self.write(connection.sender, bytes, 0, now)?;
         self.receivers[receiver as usize].post(end, tag);
@@ -184,7 +185,7 @@ impl Network<'_> {
                 Readiness::Ready(size) => return Some(size),
                 Readiness::At(time) if time < queue.pace_at => {
                     queue.pace_at = time;
-                    self.agenda.remind(time, Reminder::Pace, id.0, 0);
+                    self.scheduler.remind(time, Reminder::Pace, id.0, 0);
                 }
                 Readiness::At(_) => {}
                 // It may have to ask for credit, and that is sent once this port is served.
@@ -238,7 +239,7 @@ impl Network<'_> {
         let queue = &mut self.send_queues[id.index()];
         if let Some(time) = time.filter(|&time| time < queue.timer_at) {
             queue.timer_at = time;
-            self.agenda.remind(time, Reminder::Timeout, id.0, 0);
+            self.scheduler.remind(time, Reminder::Timeout, id.0, 0);
         }
     }
 
@@ -342,7 +343,7 @@ impl Network<'_> {
         };
         if let Some(due) = self.rules.cnp_gap.and_then(|gap| receiver.take_marks(packet, gap, now))
         {
-            self.agenda.remind(due, Reminder::CnpDue, packet.qp.0, 0);
+            self.scheduler.remind(due, Reminder::CnpDue, packet.qp.0, 0);
         }
         while let Some(tag) = self.receivers[end].take_message() {
             self.deliver(tag, now);
@@ -363,7 +364,7 @@ impl Network<'_> {
         let (plane, next) =
             self.receivers[self.connections[qp.index()].receiver as usize].send_cnp(now);
         if let Some(next) = next {
-            self.agenda.remind(next, Reminder::CnpDue, qp.0, 0);
+            self.scheduler.remind(next, Reminder::CnpDue, qp.0, 0);
         }
         let route = Route::unfixed(mix(now.0) as u16);
         self.send_control(
@@ -386,7 +387,7 @@ impl Network<'_> {
         receiver.last_plane = packet.plane;
         granter.hear(qp, &mut receiver.demand, packet.total);
         if granter.has_turns() && !std::mem::replace(&mut granter.is_running, true) {
-            self.agenda.remind(now, Reminder::GrantDue, nic, 0);
+            self.scheduler.remind(now, Reminder::GrantDue, nic, 0);
         }
     }
 
@@ -395,7 +396,7 @@ impl Network<'_> {
         while let Some(turn @ (qp, _)) = granter.next_turn() {
             let receiver = &mut self.receivers[self.connections[qp.index()].receiver as usize];
             let Some(next) = granter.grant(turn, &mut receiver.demand, now) else { continue };
-            self.agenda.remind(next, Reminder::GrantDue, nic, 0);
+            self.scheduler.remind(next, Reminder::GrantDue, nic, 0);
             let grant = Packet {
                 kind: PacketKind::Grant,
                 qp,

@@ -22,13 +22,13 @@ const BYTES_BETWEEN_REPORTS: Bytes = Bytes::mib(256);
 /// Hosts that answer a delivery sooner than this leave rounds too short to pay for partitions.
 const LEAST_REACTION: Picos = Picos(50_000);
 
-enum Carrier {
+enum WireTransport {
     Pairs { qps: SmallVec<[QpId; 2]>, stripe: usize },
     Sharp { reduction: u32, member: usize, direction: Direction },
 }
 
 struct WireTransfer {
-    route: Carrier,
+    route: WireTransport,
     bytes: Bytes,
     slices: u32,
     sent: u32,
@@ -118,7 +118,7 @@ impl NicTransport for PacketNics<'_> {
         }
         self.reaction = self.reaction.min(latency);
         let route = match wire.route {
-            WireRoute::Pairs { ref pairs, stripe } => Carrier::Pairs {
+            WireRoute::Pairs { ref pairs, stripe } => WireTransport::Pairs {
                 qps: pairs
                     .iter()
                     .map(|&pair| self.queue_pair(pair, wire))
@@ -133,7 +133,7 @@ impl NicTransport for PacketNics<'_> {
                 });
                 network.reductions[reduction as usize].tags[member][direction as usize] =
                     tag(id, 0);
-                Carrier::Sharp { reduction, member, direction }
+                WireTransport::Sharp { reduction, member, direction }
             }
         };
         if self.transfers.len() <= id.index() {
@@ -167,13 +167,13 @@ impl NicTransport for PacketNics<'_> {
         let partitions = &mut self.partitions;
         let bytes = wired.bytes.share(slice.into(), wired.slices.into());
         wired.sent += 1;
-        wired.missing.push_back(if let Carrier::Pairs { stripe, .. } = wired.route {
+        wired.missing.push_back(if let WireTransport::Pairs { stripe, .. } = wired.route {
             stripe
         } else {
             1
         });
         match wired.route {
-            Carrier::Pairs { ref qps, stripe } => {
+            WireTransport::Pairs { ref qps, stripe } => {
                 for part in 0..stripe {
                     let qp = qps[(slice as usize * stripe + part) % qps.len()];
                     // The library fills a slot again only when the write from it has completed.
@@ -185,10 +185,10 @@ impl NicTransport for PacketNics<'_> {
                     wired.writes.push_back((qp, end));
                 }
             }
-            Carrier::Sharp { reduction, member, direction: Direction::Out } => {
+            WireTransport::Sharp { reduction, member, direction: Direction::Out } => {
                 partitions.write(partitions.all[0].member_qp(reduction, member), bytes, 0, 0, now);
             }
-            Carrier::Sharp { reduction, member, direction: Direction::In } => {
+            WireTransport::Sharp { reduction, member, direction: Direction::In } => {
                 let root = partitions.all[0].reductions[reduction as usize].root;
                 partitions.all[0].add_post(root, now, Post::AskForSum { reduction, member });
             }

@@ -218,7 +218,7 @@ impl<'a> Partitions<'a> {
     fn earliest(&self) -> Option<Picos> {
         let of = |own: &Network| {
             let sent = Some(own.first_sent).filter(|&time| time < Picos::NEVER);
-            [own.agenda.earliest(), sent]
+            [own.scheduler.earliest(), sent]
         };
         self.all.iter().flat_map(of).flatten().min()
     }

@@ -194,7 +194,7 @@ impl Network<'_> {
     #[inline(always)]
     pub(super) fn wake(&mut self, out: PortId, time: Picos) {
         if let Some(time) = self.ports[out.index()].wake_by(time) {
-            self.agenda.remind(time, Reminder::Wake, out.0, 0);
+            self.scheduler.remind(time, Reminder::Wake, out.0, 0);
         }
     }
 
@@ -262,7 +262,7 @@ impl Network<'_> {
             return self.transmit_with_care(id, out, lane, now);
         }
         port.start_sending(&mut self.packets[id], out, lane, now);
-        self.agenda.expect(port.busy_until + port.flight, port.far_end, port.input, id);
+        self.scheduler.expect(port.busy_until + port.flight, port.far_end, port.input, id);
     }
 
     #[inline(never)]
@@ -294,9 +294,9 @@ impl Network<'_> {
         };
         let (time, partition) = (sent + port.flight, port.partitions[1]);
         if port.far_end.0 == NONE {
-            self.agenda.remind(time, Reminder::Drained, id.0, 0);
+            self.scheduler.remind(time, Reminder::Drained, id.0, 0);
         } else if partition == self.partition {
-            self.agenda.expect(time, port.far_end, port.input, id);
+            self.scheduler.expect(time, port.far_end, port.input, id);
         } else {
             let packet = self.packets.remove(id);
             self.send_mail(partition, time, Mail::Packet(time, packet));

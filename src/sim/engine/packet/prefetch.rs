@@ -31,11 +31,11 @@ impl Network<'_> {
     /// The packets of the turn after next, and what those of the next turn lead to.
     #[inline(never)]
     pub(super) fn fetch_for_turns_after(&self, turn: usize) {
-        if let Some((_, packets)) = self.agenda.peek(turn + 2) {
+        if let Some((_, packets)) = self.scheduler.peek(turn + 2) {
             packets.for_each(|id| self.packets.prefetch(id));
         }
         let is_large = self.ports.len().max(self.connections.len()) >= FEW;
-        let Some((device, packets)) = self.agenda.peek(turn + 1).filter(|_| is_large) else {
+        let Some((device, packets)) = self.scheduler.peek(turn + 1).filter(|_| is_large) else {
             return;
         };
         let ports = &self.own_ports[device.index()];

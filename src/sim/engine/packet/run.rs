@@ -1,8 +1,8 @@
 //! The event loop of one partition.
 
-use super::agenda::{Key, LONGEST_WINDOW};
 use super::event::{Device, Mail, PortId, QpId, Reminder, SenderId};
 use super::network::{Delivery, Network, Post};
+use super::scheduler::{Key, LONGEST_WINDOW};
 use super::store::PacketId;
 use crate::base::error::{Error, Result};
 use crate::base::units::Picos;
@@ -15,7 +15,7 @@ impl Network<'_> {
     pub(super) fn add_post(&mut self, device: Device, time: Picos, post: Post) {
         let number = self.first_post.wrapping_add(self.posts.len() as u32);
         self.posts.push_back(Some(post));
-        self.agenda.remind_later(device, time, Reminder::Post, number, 0);
+        self.scheduler.remind_later(device, time, Reminder::Post, number, 0);
     }
 
     pub(super) fn send_mail(&mut self, partition: u16, time: Picos, mail: Mail) {
@@ -29,7 +29,7 @@ impl Network<'_> {
             match mail {
                 Mail::Packet(time, packet) => {
                     let port = &self.ports[packet.link.index()];
-                    self.agenda.expect(time, port.far_end, port.input, self.packets.add(packet));
+                    self.scheduler.expect(time, port.far_end, port.input, self.packets.add(packet));
                 }
                 Mail::Frame { time, kind, port, lane } => self.take_frame(time, kind, port, lane),
                 Mail::Credit { time, size, port, lane } => self.take_credit(port, lane, time, size),
@@ -53,7 +53,7 @@ impl Network<'_> {
         loop {
             let limit = limit.min(self.first_delivery + reaction);
             let fault = self.fabric.epochs.get(self.epoch + 1).map(|next| next.from - self.skipped);
-            let start = self.agenda.earliest();
+            let start = self.scheduler.earliest();
             if let Some(now) = fault.filter(|&time| time <= start.unwrap_or(limit).min(limit)) {
                 self.enter_epoch(self.epoch + 1, now);
                 continue;
@@ -77,17 +77,17 @@ impl Network<'_> {
     }
 
     fn run_window(&mut self, start: Picos, end: Picos) -> Result<()> {
-        for turn in 0..self.agenda.open(start, end) {
+        for turn in 0..self.scheduler.open(start, end) {
             self.fetch_for_turns_after(turn);
-            let arrivals = self.agenda.begin_turn(turn);
+            let arrivals = self.scheduler.begin_turn(turn);
             if !arrivals.is_empty() {
                 self.sample_until(start);
             }
             let mut left = arrivals.iter();
             loop {
                 let arrival = left.next().map(|&key| Key(key));
-                while let Some(key) = self.agenda.reminder_before(arrival.unwrap_or(Key::LAST)) {
-                    let now = self.agenda.time(key);
+                while let Some(key) = self.scheduler.reminder_before(arrival.unwrap_or(Key::LAST)) {
+                    let now = self.scheduler.time(key);
                     match key.reminder() {
                         (Reminder::Wake, port, _) => {
                             self.sample_until(now);
@@ -97,11 +97,11 @@ impl Network<'_> {
                     }
                 }
                 let Some(key) = arrival else { break };
-                self.arrive(key.packet(), self.agenda.time(key));
+                self.arrive(key.packet(), self.scheduler.time(key));
             }
-            self.events += self.agenda.end_turn(arrivals) as u64;
+            self.events += self.scheduler.end_turn(arrivals) as u64;
         }
-        self.agenda.close();
+        self.scheduler.close();
         Ok(())
     }
 

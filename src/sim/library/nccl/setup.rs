@@ -234,7 +234,7 @@ impl Nccl {
             && self.message_channels.per_peer == 1
             && !matches!(*rules.peer_channels, PeerChannels::Two)
         {
-            self.notes.push(Note::remark("on this many GPUs NCCL gives a peer one channel; NCCL_NCHANNELS_PER_NET_PEER gives it more"));
+            self.notes.push(Note::remark("in a job this large NCCL uses one channel for each network peer; NCCL_NCHANNELS_PER_NET_PEER raises that"));
         }
     }
 

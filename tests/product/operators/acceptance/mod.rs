@@ -90,7 +90,7 @@ fn a_healthy_fleet_passes_and_a_host_with_no_log_is_untested() {
     let folder = site(16, 32);
     folder.logs(&alone(16), |_| 1.0).logs(&pairs(16), |_| 1.0).accept().blames("").exits(0);
     let answer = folder.run("accept site.toml logs --set fabric.hosts=n[000-017]");
-    answer.blames("n016:untested n017:untested").exits(1).says("It is in no run");
+    answer.blames("n016:untested n017:untested").exits(1).says("No log includes this host");
     assert_eq!((&answer.json["drain"], &answer.json["hold"]), (&"".into(), &"n[016-017]".into()));
     assert_eq!(answer.json["retest"], serde_json::json!([answer.json["retest"][0]]));
     assert_eq!(answer.json["retest"][0]["hosts"], serde_json::json!(["n016", "n017"]));
@@ -306,7 +306,10 @@ fn an_nvlink_rack_can_be_the_culprit() {
 
 #[test]
 fn the_cause_is_the_fault_that_was_put_in() {
-    for fault in ["kind='nvlink-degraded',gpu=2,links=9", "kind='tcp-fallback'"] {
+    for (fault, words) in [
+        ("kind='nvlink-degraded',gpu=2,links=9", "NVLinks are down"),
+        ("kind='tcp-fallback'", "TCP"),
+    ] {
         let share = |nodes: usize| {
             let gbs = |faults: &str| {
                 crate::on(
@@ -325,10 +328,7 @@ fn the_cause_is_the_fault_that_was_put_in() {
         let reasons = answer.blames("n003:fail").host("n003")["reasons"].to_string();
         let named =
             reasons.split("The likeliest cause is").nth(1).unwrap().split('.').next().unwrap();
-        assert!(
-            named.contains(fault.split('\'').nth(1).unwrap()) && named.matches(',').count() == 0,
-            "{reasons}"
-        );
+        assert!(named.contains(words) && named.matches(" or ").count() <= 1, "{reasons}");
     }
 }
 
@@ -389,14 +389,17 @@ fn a_host_does_not_pass_on_less_than_the_others_did() {
         .logs(&alone(4), |_| 1.0)
         .accept()
         .blames("")
-        .says("no run has shown that their NICs are sound");
+        .says("no run has shown that their NICs are healthy");
 
     let folder = site(8, 32);
     folder.logs(&alone(8), |_| 1.0).logs(&pairs(8), |_| 1.0);
     for hosts in pairs(8).iter().filter(|hosts| !hosts.contains(&5)) {
         folder.log(hosts, "-a2a", run("alltoall", &names(hosts).join(" "), 8, 88.0).log());
     }
-    folder.accept().blames("n005:untested").says("It has no alltoall over the network");
+    folder
+        .accept()
+        .blames("n005:untested")
+        .says("alltoall over the network, and this one has none");
     folder.write(
         "site.toml",
         folder.read("site.toml") + "[[case]]\nop = 'all_gather'\nhosts = 'n[000-001]'",

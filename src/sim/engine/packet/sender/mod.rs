@@ -23,7 +23,7 @@ use pacer::Pacer;
 
 const PAYLOAD_ALIGNMENT: Bytes = Bytes(4);
 /// Room is made for up to so many packets at once.
-const USUAL_UNACKED: u32 = 128;
+const RESERVED_UNACKED: u32 = 128;
 
 /// A message of which some is still to be sent for the first time.
 struct Message {
@@ -179,7 +179,7 @@ impl Sender {
         self.end =
             end.ok_or_else(|| Error::bad_input("a queue pair is past the limit of 2^32 packets"))?;
         if self.unacked.capacity() == 0 {
-            self.unacked.reserve((self.end - self.acked).min(USUAL_UNACKED) as usize);
+            self.unacked.reserve((self.end - self.acked).min(RESERVED_UNACKED) as usize);
         }
         self.messages.push_back(Message { bytes_left: bytes, has_begun: false, waits_for });
         self.backlog += bytes;

@@ -1,7 +1,7 @@
 //! What each switch and NIC has to do, a window of time after another.
 //!
 //! Nothing that one device does can reach another within a window, so each runs through the whole
-//! of it while its ports are in the cache. Its events have a total order that does not hang on
+//! of it while its ports are in the cache. Its events have a total order that does not depend on
 //! when they were asked for. So windows of any length, and any number of threads, give the same bytes.
 
 use super::event::{Device, Reminder};
@@ -41,7 +41,7 @@ fn rank(kind: Reminder, subject: u32, lane: u8) -> u64 {
     (kind as u64) << KIND_SHIFT | u64::from(lane) << LANE_SHIFT | u64::from(subject)
 }
 
-pub struct Agenda {
+pub struct Scheduler {
     wheel: Wheel,
     /// By device: the arrivals of this window, and then its reminders.
     due: Vec<Vec<u64>>,
@@ -57,7 +57,7 @@ pub struct Agenda {
     done: usize,
 }
 
-impl Agenda {
+impl Scheduler {
     pub fn new(devices: usize, bucket: Picos) -> Self {
         Self {
             wheel: Wheel::new(bucket.min(LONGEST_WINDOW)),
@@ -200,18 +200,18 @@ mod tests {
             .collect();
         let mut run = |window: Picos| {
             random.shuffle(&mut events);
-            let mut agenda = Agenda::new(1, Picos(8192));
+            let mut scheduler = Scheduler::new(1, Picos(8192));
             for &(time, input) in &events {
-                agenda.expect(time, Device(0), input, PacketId(input.into()));
+                scheduler.expect(time, Device(0), input, PacketId(input.into()));
             }
             let mut order = Vec::new();
-            while let Some(start) = agenda.earliest() {
-                assert_eq!(agenda.open(start, start + window), 1);
+            while let Some(start) = scheduler.earliest() {
+                assert_eq!(scheduler.open(start, start + window), 1);
                 order.extend(
-                    agenda
+                    scheduler
                         .begin_turn(0)
                         .into_iter()
-                        .map(|key| (agenda.time(Key(key)), Key(key).packet())),
+                        .map(|key| (scheduler.time(Key(key)), Key(key).packet())),
                 );
             }
             order

@@ -1,4 +1,4 @@
-//! The fitted terms of a step's time.
+//! The fitted parameters of a step's time.
 
 use std::ops::Index;
 
@@ -6,7 +6,7 @@ use crate::base::names::names;
 use crate::model::catalog::Catalog;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Term {
+pub enum Parameter {
     /// What a job's large matrix products get of the best that the GPU has given: in bf16, in fp8,
     /// in attention's core, and in the experts against the dense ones.
     MatmulShare,
@@ -31,14 +31,14 @@ pub enum Term {
     EagerOverlap,
 }
 
-names!(Term {
+names!(Parameter {
     MatmulShare => "matmul_share", Fp8Share => "fp8_share", AttentionShare => "attention_share", ExpertShare => "expert_share",
     MemoryPasses => "memory_passes", EagerMemoryPasses => "eager_memory_passes", MatmulMicros => "matmul_us",
     HostMillis => "host_ms", MoeHostMillis => "moe_host_ms", OverheadMillis => "overhead_ms", Drift => "drift",
     EagerDrift => "eager_drift", Overlap => "overlap", EagerOverlap => "eager_overlap",
 });
 
-impl Term {
+impl Parameter {
     /// Where a fit starts, and the most that it may be.
     pub fn prior_and_most(self) -> (f64, f64) {
         match self {
@@ -60,24 +60,24 @@ impl Term {
     }
 }
 
-/// By [`Term`].
+/// By [`Parameter`].
 #[derive(Clone, Copy, Debug)]
-pub struct Terms(pub [f64; Term::NAMES.len()]);
+pub struct Parameters(pub [f64; Parameter::NAMES.len()]);
 
-impl Terms {
+impl Parameters {
     pub fn priors() -> Self {
-        Self(Term::NAMES.map(|(_, term)| term.prior_and_most().0))
+        Self(Parameter::NAMES.map(|(_, parameter)| parameter.prior_and_most().0))
     }
 
     pub fn of(catalog: &Catalog) -> Self {
-        Self(Term::NAMES.map(|(name, _)| *catalog.step[name]))
+        Self(Parameter::NAMES.map(|(name, _)| *catalog.step[name]))
     }
 }
 
-impl Index<Term> for Terms {
+impl Index<Parameter> for Parameters {
     type Output = f64;
 
-    fn index(&self, term: Term) -> &f64 {
-        &self.0[term as usize]
+    fn index(&self, parameter: Parameter) -> &f64 {
+        &self.0[parameter as usize]
     }
 }
