@@ -228,7 +228,9 @@ impl Draft {
         if !env.is_empty() {
             sheet.bare("env", env_table(env));
         }
-        for (key, value) in keys.iter() {
+        // A run may be unusable for several reasons, and TOML allows a key only once.
+        let mut written = std::collections::BTreeSet::new();
+        for (key, value) in keys.iter().filter(|(key, _)| written.insert(*key)) {
             sheet.bare(key, value);
         }
         for (key, value) in set.iter() {

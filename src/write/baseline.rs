@@ -86,7 +86,7 @@ impl Render for Baseline {
         let mut page = Page::new(&self.name, "Thresholds");
         page.lead(self.conclusion());
         page.table(self.table());
-        page.text(format!("Figures are busbw in GB/s, and {SHAPE_LEGEND}. Each threshold already includes its margin, so do not lower it further. The loss caught is the smallest slowdown that fails a typical cluster. Where a run was made on several sets of hosts, the slowest is shown."));
+        page.text(format!("Figures are busbw in GB/s, and {SHAPE_LEGEND}. Each threshold already includes its margin, so do not lower it further. The loss caught is the smallest loss of busbw that would take a typical cluster below the threshold. Where a run was made on several sets of hosts, the slowest is shown."));
         page.list(self.withheld_in_words());
         for peers in &self.peers {
             page.text(self.peers_in_words(peers));

@@ -11,7 +11,7 @@ fn names(kind: &str) -> (&str, &str) {
         Some(BottleneckKind::Pcie) => ("PCIe", "PCIe"),
         Some(BottleneckKind::Fabric) => ("fabric", "the links between switches"),
         Some(BottleneckKind::Channel) => ("thread blocks", "NCCL's thread blocks"),
-        Some(BottleneckKind::Host) => ("host", "the host's CPU or memory"),
+        Some(BottleneckKind::Host) => ("host CPU", "the host's CPU or memory"),
         Some(BottleneckKind::Memory) => ("GPU memory", "the GPU's memory"),
         Some(BottleneckKind::Latency) => ("latency", "latency"),
         Some(BottleneckKind::Credits) => ("link credits", "the credits of a long link"),

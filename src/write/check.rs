@@ -319,10 +319,15 @@ pub(super) fn on_measurement(row: &Checked) -> Option<String> {
     Some(format!("{on_figure} {stretches}").trim_end().into())
 }
 
+/// Whether its target is out of reach only because SHARP is off.
+pub(super) fn needs_only_sharp(row: &Checked) -> bool {
+    row.needs.iter().flatten().any(|need| need.upgrade.adds_sharp)
+}
+
 fn remedy(row: &Checked, needs: &[Need]) -> String {
     let option = |need: &Need| {
         format!(
-            "{} (predicted {}, with a range up to {})",
+            "{} (predicted {}, and up to {} on the best clusters)",
             need.overrides().join(" with "),
             figure(need.busbw_gbs),
             figure(need.high_gbs)
@@ -334,6 +339,7 @@ fn remedy(row: &Checked, needs: &[Need]) -> String {
         }
         [] if row.prediction.nodes == 1 => "Rails do not help a single node.".into(),
         [] => "Neither more rails, faster rails nor more uplinks would reach this target.".into(),
+        [first, ..] if needs_only_sharp(row) => format!("That holds only while SHARP is off. With it, the target is within reach: set {}.", option(first)),
         _ => format!("To reach this target takes {}.", needs.iter().map(option).collect::<Vec<_>>().join(", or ")),
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::chart::{Chart, TargetRow};
-use super::check::{conclusion, in_brackets, on_measurement, repeats, where_it_ran, word};
+use super::check::{
+    conclusion, in_brackets, needs_only_sharp, on_measurement, repeats, where_it_ran, word,
+};
 use super::page::Page;
 use super::table::{Table, figure, range};
 use super::{
@@ -129,7 +131,9 @@ impl Decision {
         } else if let Some(upgrade) = &self.upgrade {
             let name = &upgrade.name;
             let rest = upgrade.shortfall(judged);
-            format!(" Tuning cannot close the gap: either upgrade ({name}{rest}), or {accept}.")
+            format!(
+                " Tuning alone cannot reach every target. Either upgrade to {name}{rest}, or {accept}."
+            )
         } else if is_short {
             format!(" More rails would not close the gap: {accept}.")
         } else if is(TargetVerdict::Marginal) {
@@ -147,7 +151,7 @@ impl Decision {
             "verdict",
             ">measured",
             "verdict",
-            "target is",
+            "target met?",
             ">ceiling",
             ">predicted",
             ">90% range",
@@ -263,7 +267,7 @@ impl Decision {
         let losses = if least == most {
             format!("a loss of {least} or more")
         } else {
-            format!("a loss of {least} to {most} or more, depending on the case")
+            format!("a loss of {least} in the tightest case and {most} in the loosest")
         };
         if !self.baseline.results.is_empty() {
             page.text(format!(
@@ -455,10 +459,12 @@ impl Decision {
         let hopeless = distinct(
             done()
                 .filter(|own| own.0.target_verdict == Some(TargetVerdict::Impossible))
+                .filter(|own| !needs_only_sharp(own.0))
                 .map(|own| name(own.0)),
         );
         let near_ceiling = done()
-            .filter(|own| own.0.measured_verdict.is_some() && headroom(own) < NOTICEABLE_PERCENT);
+            .filter(|own| own.0.measured_verdict.is_some() && !needs_only_sharp(own.0))
+            .filter(|own| headroom(own) < NOTICEABLE_PERCENT);
         let near_ceiling =
             distinct(near_ceiling.map(|own| name(own.0)).filter(|own| !hopeless.contains(own)));
         let reasons = [
@@ -515,7 +521,7 @@ impl Render for Decision {
         page.heading("What was assumed");
         page.table(facts::table(&self.facts));
         page.list(self.notes().into_iter().chain(self.shortcut.clone()));
-        page.text(format!("Predictions are simulated, not measured. {}.", super::RANGE_BASIS));
+        page.text(format!("Predictions are simulated, not measured. {}. A target is out of range if even the best of them would miss it.", super::RANGE_BASIS));
         let hardware = self.hardware.without_assumed_switches();
         // The few defaults that matter are among the notes above.
         let assumed = Vec::new();

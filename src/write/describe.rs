@@ -153,7 +153,11 @@ impl Render for Description {
         }
         let lists = [
             (&self.assumed, "Assumed  ", "these keys take their defaults"),
-            (&self.guessed, "Guessed  ", "no source gives these figures of the hardware"),
+            (
+                &self.guessed,
+                "Guessed  ",
+                "no source gives these figures in the models of this hardware (see `railcast models`)",
+            ),
         ];
         text.extend(
             lists.iter().filter(|(keys, ..)| !keys.is_empty()).map(|(keys, lead, meaning)| {

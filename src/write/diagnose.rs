@@ -59,11 +59,14 @@ pub(super) fn next_step(cause: &Cause) -> String {
         let rivals = by_figure
             .iter()
             .map(|(gbs, causes)| format!("; about {gbs}, that {}", causes.join(" or ")));
+        // The test may not tell it from every cause that it is tied with.
+        let still_tied = cause.tied_with.iter().filter(|other| !test.rivals.contains_key(*other));
+        let alike = [&cause.cause].into_iter().chain(still_tied).map(|own| statement(own));
         format!(
             " Or run {}. A busbw of about {} means that {}{}.",
             trial(&test.run),
             rough(test.busbw_gbs),
-            statement(&cause.cause),
+            Vec::from_iter(alike).join(" or "),
             String::from_iter(rivals)
         )
     });
@@ -164,7 +167,7 @@ impl Render for Diagnosis {
             ">case",
             ">would give",
             ">measured",
-            ">fix gains",
+            ">gain if fixed",
             "where",
         ]);
         for (cause, effect) in

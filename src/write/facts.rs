@@ -64,7 +64,11 @@ pub fn hardware(set: &Keys) -> String {
         nics.into_iter().chain(link.map(|link| link_name(&link).to_owned())).collect();
     let nics = Some(nics.join(" ")).filter(|words| !words.is_empty());
     let parts: Vec<String> = nics.into_iter().chain(overrides(&rest)).collect();
-    if parts.is_empty() { "the case as it was read".into() } else { parts.join(" and ") }
+    if parts.is_empty() {
+        "the hardware and settings as they were read".into()
+    } else {
+        parts.join(" and ")
+    }
 }
 
 /// The facts in which some possibilities differ.

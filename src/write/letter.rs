@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::check::needs_only_sharp;
 use super::decision::name;
 use super::page::Page;
 use super::table::{Table, figure};
@@ -54,8 +55,11 @@ impl Letter {
         let undecided = self.with_target(TargetVerdict::Undecided).len();
         let mut sentences = Vec::new();
         if impossible > 0 {
+            let has_way_out =
+                self.with_target(TargetVerdict::Impossible).into_iter().any(needs_only_sharp);
+            let condition = if has_way_out { ", as long as SHARP is off" } else { "" };
             sentences.push(format!(
-                "{impossible} of your {} cannot be reached on this hardware by any software.",
+                "{impossible} of your {} cannot be reached on this hardware by any software{condition}.",
                 counted(targets, "target")
             ));
         }
@@ -184,11 +188,26 @@ impl Letter {
         let out_of_reach = [TargetVerdict::Impossible, TargetVerdict::Unlikely]
             .map(|verdict| self.with_target(verdict))
             .concat();
-        if !out_of_reach.is_empty() {
-            let mut names: Vec<String> =
-                out_of_reach.iter().take(MAX_SUMS).map(|row| name(row)).collect();
+        let names_of = |rows: &[&Checked]| {
+            let mut names = Vec::from_iter(rows.iter().take(MAX_SUMS).map(|row| name(row)));
             names.dedup();
-            questions.push(format!("On how many rails per node, and at what rate, were the targets for {} measured? If that is more than we have, will you supply the rest, or revise the targets?", and_list(&names)));
+            and_list(&names)
+        };
+        let (by_sharp, others): (Vec<&Checked>, _) =
+            out_of_reach.into_iter().partition(|row| needs_only_sharp(row));
+        // More rails would not help a call that NCCL's own thread blocks limit.
+        let (by_tuning, by_rails): (Vec<&Checked>, _) = others.into_iter().partition(|row| {
+            row.target_verdict == Some(TargetVerdict::Unlikely)
+                && row.needs.as_ref().is_some_and(Vec::is_empty)
+        });
+        if !by_rails.is_empty() {
+            questions.push(format!("On how many rails per node, and at what rate, were the targets for {} measured? If that is more than we have, will you supply the rest, or revise the targets?", names_of(&by_rails)));
+        }
+        if !by_sharp.is_empty() {
+            questions.push(format!("Were the targets for {} measured with SHARP? If so, will you enable it on our fabric?", names_of(&by_sharp)));
+        }
+        if !by_tuning.is_empty() {
+            questions.push(format!("The targets for {} are above what we expect with NCCL's present settings. Which settings reach them?", names_of(&by_tuning)));
         }
         let possibilities: Vec<&Possibility> = self
             .results
@@ -234,7 +253,7 @@ impl Letter {
         }
         if self.results.iter().any(|row| row.target_gbs.is_some()) {
             questions.push(
-                "Which message size, NCCL version and settings were the targets measured with?"
+                "Please confirm the message size, NCCL version and settings with which the targets were measured."
                     .into(),
             );
         }

@@ -59,23 +59,25 @@ impl Search {
     fn figures(&self) -> (Vec<&'static str>, &'static str) {
         match self.within_percent {
             None => (
-                vec![">worst", ">mean", ">not in range"],
-                "Worst and mean are the prediction over the target, across the cases. A target is in range if some healthy clusters meet it, and safe if nearly all do. A design marked * has a higher mean than every cheaper one.",
+                vec![">worst", ">mean", ">out of range"],
+                "Worst and mean give the predicted busbw as a percentage of its target, across the cases. Out of range counts the targets that even the best clusters would miss. A target is in range if some healthy clusters meet it, and safe if nearly all do. A * marks each design that has a higher mean than every cheaper one.",
             ),
             Some(_) => (
                 vec![">step (s)", ">slowdown", ">worst case", ">tokens/s per 1000 of cost"],
-                "The slowdown is against the unchanged scenario, and its worst case allows for perfect overlap or none. A design marked * is faster than every cheaper one. Tokens a second per 1000 of cost include the GPUs, so the prices need a `gpu`.",
+                "The slowdown is against the unchanged scenario. The worst case is the larger of the slowdowns with perfect overlap and with none. A * marks each design that is faster than every cheaper one. The cost column is the network alone, while tokens per 1000 of cost also count the price of each `gpu`.",
             ),
         }
     }
 
     fn conclusion(&self) -> String {
         let design = |place: Option<usize>| place.map(|place| &self.designs[place]);
+        let mut parts = self.designs.iter().flat_map(|design| &design.hardware);
+        let smallest = if parts.any(|own| own.cost.is_some()) { "cheapest" } else { "smallest" };
         let Some(least) = design(self.least_in_range).map(name) else {
             let nearest = design(self.nearest).map(|own| {
 let name = name(own);
 let cases = list(&own.out_of_range);
-                format!(" The smallest design that comes nearest is {name}, which still misses the targets of cases {cases}.")
+                format!(" The {smallest} design that comes nearest is {name}, which still misses the targets of cases {cases}.")
             });
             return format!(
                 "No design brings every target in range.{}",
@@ -83,10 +85,10 @@ let cases = list(&own.out_of_range);
             );
         };
         let safe = match design(self.least_safe).map(name) {
-            Some(safe) => format!(". The smallest with every target safe is {safe}."),
+            Some(safe) => format!(". The {smallest} with every target safe is {safe}."),
             None => ". No design makes every target safe.".into(),
         };
-        format!("The smallest design with every target in range is {least}{safe}")
+        format!("The {smallest} design with every target in range is {least}{safe}")
     }
 }
 

@@ -39,7 +39,7 @@ impl Render for Suite {
             ]);
         }
         page.table(faults);
-        page.text("A fault is caught if its simulated loss of busbw exceeds the margin, which allows for noise. Each fault except link-down is in one node. The duration includes a guessed start-up time for each run.");
+        page.text("A fault is caught if its simulated loss of busbw exceeds the margin, which allows for noise. A fault is in one node unless it names links between switches. The duration includes a guessed start-up time for each run.");
         page
     }
 

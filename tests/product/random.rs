@@ -214,3 +214,18 @@ fn no_scenario_gives_a_panic_a_nan_or_a_result_above_its_ceiling() {
     assert_eq!(all.iter().filter(|own| own.1.is_err()).count(), 0);
     assert!(drawn < 2 * wanted);
 }
+
+#[test]
+fn a_congested_sample_keeps_to_line_rates_and_a_cut_off_plane_is_not_sampled() {
+    for keys in [
+        "node.gpus=1 rails.count=8 case.nodes=12 node.gpu=rtx-3090 rails.rate=25G rails.link=ub fabric.switch_ports=4 \
+         fabric.routing=static library.env.NCCL_TESTS_SPLIT=%2 fabric.spines_down=20% case.op=shift case.size=25067520 \
+         fault=[{kind='straggler',node=11,delay='1ms'},{kind='bit-errors',from='leaf0',to='spine0',bit_error_rate=1e-7}]",
+        "node.gpus=2 rails.count=1 case.nodes=14 node.gpu=h800-sxm rails.rate=25G rails.link=roce node.nvlink_domain_nodes=2 \
+         fabric.transport=selective-repeat fabric.congestion_control=swift fabric.topology=tor fabric.planes=4 \
+         fabric.placement=spread fabric.routing=spray library.name=textbook fault=[{kind='link-down',switch='spine0'}] \
+         fabric.links_down=5% case.op=alltoall case.size=215040 case.shortcuts=sample",
+    ] {
+        assert_eq!(judge(Engine::Flow, keys), Ok(true), "{keys}");
+    }
+}

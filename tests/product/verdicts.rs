@@ -156,3 +156,21 @@ fn the_page_says_what_its_upgrade_leaves_out_of_range() {
     let text = page("[[case]]\ntarget_gbs = 22\n[[case]]\ntarget_gbs = 5000");
     assert!(text.contains("imply 2 rails, which leaves 1 of the targets out of range."), "{text}");
 }
+
+#[test]
+fn a_target_that_sharp_would_reach_is_impossible_only_while_sharp_is_off() {
+    let site = "node.machine = 'dgx-h100'\n[[case]]\nnodes = 8\ntarget_gbs = 460";
+    let needs = |keys| {
+        let row = scenario(site, keys).check().unwrap().results.remove(0);
+        assert_eq!(row.target_verdict, Some(railcast::TargetVerdict::Impossible));
+        row.needs.unwrap().iter().flat_map(railcast::Need::overrides).collect::<Vec<_>>()
+    };
+    assert_eq!(needs("")[..2], ["fabric.sharp=true", "library.env.NCCL_COLLNET_ENABLE=1"]);
+    assert!(!needs("rails.link=roce").contains(&"fabric.sharp=true".into()));
+    let letter = scenario(site, "").letter().unwrap().to_markdown();
+    assert!(
+        letter.contains("as long as SHARP is off") && letter.contains("measured with SHARP?"),
+        "{letter}"
+    );
+    assert!(!scenario(site, "").decide().unwrap().to_markdown().contains("Stop tuning"));
+}

@@ -214,13 +214,14 @@ impl<'a> Explainer<'a> {
                 Some("None of the faults that railcast simulates would give these figures.".into()),
             );
         };
-        let rivals = Vec::from_iter(
-            ranked[1..].iter().filter(|own| own.0 > best + RIVAL.ln()).map(|own| own.1.in_words()),
-        );
+        let rivals = Vec::from_iter(ranked[1..].iter().filter(|own| own.0 > best + RIVAL.ln()));
+        let other_checks: String =
+            rivals.iter().map(|own| format!(" If that finds nothing, {}.", own.2)).collect();
         let rivals = if rivals.is_empty() {
             String::new()
         } else {
-            format!(", or else that {}", rivals.join(" or "))
+            let causes = Vec::from_iter(rivals.iter().map(|own| own.1.in_words()));
+            format!(", or else that {}", causes.join(" or "))
         };
         let is_validated = shares.keys().all(|test| self.by_test[test].1);
         let caveat = if is_validated {
@@ -231,7 +232,7 @@ impl<'a> Explainer<'a> {
         (
             cause,
             Some(format!(
-                "The likeliest cause is that {}{rivals}{caveat}. To check, {check}.",
+                "The likeliest cause is that {}{rivals}{caveat}. To check, {check}.{other_checks}",
                 cause.in_words()
             )),
         )

@@ -201,11 +201,11 @@ impl LevelJudge<'_, '_> {
         let first = &self.runs[typical[0]];
         self.shortfalls.push((self.tests[first.test].scope, band.median / own.gbs));
         let lead = format!(
-            "{} are all equally slow: their median is {:.2}, where {:.2} is {} and {:.2} would pass. No host is blamed for that.",
+            "{} are all equally slow: their median is {:.2}, against a {} {:.2} and a threshold of {:.2}. No host is blamed for that.",
             self.named(&typical),
             band.median,
+            if own.against == Against::Frozen { "baseline of" } else { "prediction of" },
             own.gbs,
-            if own.against == Against::Frozen { "frozen" } else { "predicted" },
             own.floor
         );
         let (kind, next) = match (

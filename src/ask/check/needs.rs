@@ -45,7 +45,8 @@ struct Attempts<'a> {
 }
 
 /// The least uplinks that would do; or else the fewest rails and the slowest rate; or else both
-/// kinds together. After those comes the smallest NVLink domain that would do.
+/// kinds together. After those comes the smallest NVLink domain that would do. SHARP comes before
+/// them all, since InfiniBand switches may have it already.
 pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<Need> {
     if case.nodes <= case.setup.node.nvlink_domain_nodes {
         return Vec::new();
@@ -63,6 +64,10 @@ pub fn find(scenario: &Scenario, case: &Case, target: f64, model: Model) -> Vec<
     }
     let domains = Upgrade::larger_domains(&case.setup, case.nodes);
     needs.extend(attempts.least(Upgrade::default(), &domains));
+    // Between two nodes, a tree already sends each byte only once.
+    if case.op.reduces() && case.nodes > 2 && !case.setup.fabric.sharp {
+        needs.splice(..0, attempts.attempt(Upgrade::with_sharp()));
+    }
     needs
 }
 

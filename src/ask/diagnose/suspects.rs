@@ -194,7 +194,7 @@ fn suspects_with(case: &Case, is_sampled: bool, faulty: usize) -> Vec<Suspect> {
         Detail::new(format!(" at 1/{part} of its PCIe rate"), "rate", rate)
     });
     let slowdowns = [1.5, 2.0, 3.0, 4.0, 8.0]
-        .map(|times| Detail::new(format!(", {times} times slower"), "slowdown", times));
+        .map(|times| Detail::new(format!(", sending {times} times slower"), "slowdown", times));
     let suspect = |cause, odds, check, forms| Suspect { cause, odds, check, forms };
     vec![
         suspect(

@@ -12,7 +12,7 @@ const RATES: [u32; 7] = [25, 50, 100, 200, 400, 800, 1600];
 /// The ratios to which leaves are commonly built.
 const RATIOS: [usize; 4] = [4, 3, 2, 1];
 
-/// More or faster rails, more or faster uplinks, a larger NVLink domain, or several of those.
+/// More or faster rails, more or faster uplinks, a larger NVLink domain, SHARP, or several of those.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Upgrade {
     count: Option<usize>,
@@ -24,6 +24,7 @@ pub struct Upgrade {
     uplink_gbit_s: Option<u32>,
     site_links: Option<usize>,
     domain_nodes: Option<usize>,
+    pub adds_sharp: bool,
 }
 
 /// The GPUs of the NVLink racks in which a node is sold.
@@ -41,6 +42,10 @@ fn rates_above(gbit_s: f64) -> impl Iterator<Item = u32> {
 
 /// Each list of upgrades starts with the least.
 impl Upgrade {
+    pub fn with_sharp() -> Self {
+        Self { adds_sharp: true, ..Self::default() }
+    }
+
     pub fn to_count(count: usize) -> Self {
         Self { count: Some(count), ..Self::default() }
     }
@@ -140,6 +145,7 @@ impl Upgrade {
             uplink_gbit_s: self.uplink_gbit_s.max(other.uplink_gbit_s),
             site_links: self.site_links.max(other.site_links),
             domain_nodes: self.domain_nodes.max(other.domain_nodes),
+            adds_sharp: self.adds_sharp || other.adds_sharp,
         }
     }
 
@@ -165,6 +171,10 @@ impl Upgrade {
                 keys.insert(key.into(), format!("{rate}G").into());
             }
         }
+        if self.adds_sharp {
+            keys.insert("fabric.sharp".into(), true.into());
+            keys.insert("library.env.NCCL_COLLNET_ENABLE".into(), 1.into());
+        }
         keys
     }
 }
@@ -186,6 +196,7 @@ impl fmt::Display for Upgrade {
             self.uplink_gbit_s.map(|rate| format!("cables of {rate}G between switches")),
             self.site_links.map(|count| format!("{count} links between each two sites")),
             self.domain_nodes.map(|nodes| format!("an NVLink domain of {nodes} nodes")),
+            self.adds_sharp.then(|| "SHARP".into()),
         ];
         f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(" and "))
     }

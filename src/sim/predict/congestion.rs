@@ -1,6 +1,7 @@
 //! Where a fluid cannot know what a congested fabric does, the flow engine samples it with trains
 //! of packets; or, if even that would take too long, widens its range.
 
+use super::explain::time_at_line_rate;
 use super::simulation::TimedRun;
 use super::trains::Sample;
 use super::{Model, Simulation};
@@ -45,7 +46,7 @@ impl CongestionCause {
             Self::Dcqcn => "queues persist, so DCQCN cuts rates and is slow to raise them",
             Self::Tenants => "jobs share a full link",
             Self::Steering | Self::Rotation => {
-                "senders must balance their load over unequal or long paths"
+                "senders spray packets over paths that are unequal or long"
             }
             Self::Losses => "packets are lost or damaged, and sent again",
             Self::BackPressure => {
@@ -158,6 +159,18 @@ impl Simulation<'_> {
         }
     }
 
+    /// A sample can beat the fluid by more than the whole call could, since fixed costs weigh more in a part of the data.
+    fn keep_to_line_rates(&self, run: &TimedRun, slowdowns: &mut [f64]) {
+        if slowdowns.iter().all(|&slowdown| slowdown >= 1.0) {
+            return;
+        }
+        let least = time_at_line_rate(self.cases[0].case, &run.binder, &run.outcome.usage);
+        let times = run.outcome.jobs.iter().zip(&*slowdowns);
+        let longest = times.map(|(job, slowdown)| job.time.as_f64() * slowdown).fold(1.0, f64::max);
+        let correction = (least.as_f64() / longest).max(1.0);
+        slowdowns.iter_mut().for_each(|slowdown| *slowdown *= correction);
+    }
+
     /// Corrects the times of a run by flows, if its fabric is congested. `workload` is what it ran.
     pub(super) fn allow_for_congestion(
         &self,
@@ -183,8 +196,9 @@ impl Simulation<'_> {
                     }
                     _ => {}
                 }
+                self.keep_to_line_rates(run, &mut slowdowns);
                 let note = format!(
-                    "{why}, so the time is scaled from a short run of the packet engine ({how}); --engine packet simulates every packet"
+                    "{why}. The time is scaled from a short run of the packet engine ({how}); --engine packet simulates every packet"
                 );
                 (slowdowns, Congestion { cause, is_sampled: true, band, holds, note })
             }

@@ -132,6 +132,17 @@ pub struct Explanation {
     pub(super) transport_limit: Option<Bottleneck>,
 }
 
+/// How long the busiest link takes to carry its payload at its line rate.
+pub(super) fn time_at_line_rate(case: &Case, binder: &Binder, usage: &[Usage]) -> Picos {
+    let used = usage.iter().enumerate().filter(|(_, usage)| usage.payload_bytes > 0.0);
+    let times = used.filter_map(|(id, usage)| {
+        let resource = binder.resources.resource(ResourceId::new(id));
+        let (_, line_rate) = describe(resource, case, &binder.site.cluster);
+        Some(line_rate?.byte_cost().of(usage.payload_bytes).0)
+    });
+    Picos::nearest(times.filter(|time| time.is_finite()).fold(0.0, f64::max))
+}
+
 impl Explanation {
     pub(super) fn new(
         placed: &PlacedCase,

@@ -45,6 +45,13 @@ pub fn pools_damage(cases: &[PlacedCase], router: &Router) -> bool {
     cases.iter().all(allows) && router.is_damaged()
 }
 
+/// Its traffic must take another plane, which a share of its uplinks cannot show.
+fn has_cut_off_pod(router: &Router) -> bool {
+    let mut pods = router.fabric.pods.iter().enumerate();
+    router.is_damaged()
+        && pods.any(|(index, pod)| pod.uplinks > 0 && router.uplinks(0)[index].capacity == 0.0)
+}
+
 /// The exact way, unless that costs much more than a shortcut whose error is known.
 pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
     let placed = lone_regular_case(site, cases).ok()?;
@@ -142,6 +149,9 @@ pub fn against_sampling(site: &Site, cases: &[PlacedCase]) -> Option<&'static st
     match site.router.routing {
         Routing::Flowlet => Some("its routing is by flowlets"),
         _ if !case.op.is_exchange() => None,
+        _ if site.setup.fabric.planes > 1 && has_cut_off_pod(&site.router) => {
+            Some("a switch of one plane has lost all its uplinks")
+        }
         _ if site.setup.fabric.polarized => Some("its hashing is polarized"),
         Routing::Static if site.router.has_dead_links() => {
             Some("its static routes go round dead links")

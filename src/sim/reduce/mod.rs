@@ -146,7 +146,8 @@ impl Reduced {
         let mut all = Vec::new();
         if self.uplinks.as_ref().is_some_and(|uplinks| !uplinks.is_exact()) {
             let ranks = self.planned.workload.operations[self.call.index()].ranks.len();
-            let mut how = format!("it simulated {ranks} GPUs that stand for all");
+            let mut how =
+                format!("it simulated {ranks} GPUs and scaled their load to the whole job");
             if let Some([kept, all]) = self.rounds {
                 how += &format!(", and {kept} of each channel's {all} rounds");
             }

@@ -38,7 +38,7 @@ impl Acceptance {
             );
         }
         if self.findings.iter().any(|finding| finding.fails) {
-            text.insert_str(0, "The cluster does not pass, for the reasons below that concern all its hosts. Judged one by one, ");
+            text.insert_str(0, "The cluster does not pass, because of the findings below, which blame no single host. Compared with each other, ");
         }
         if !self.unjudged.is_empty() {
             text += &format!(" {} could not be judged.", counted(self.unjudged.len(), "run"));

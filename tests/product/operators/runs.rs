@@ -164,6 +164,14 @@ fn a_run_that_cannot_be_planned_hides_no_other() {
 }
 
 #[test]
+fn a_run_that_is_unusable_for_two_reasons_hides_no_other() {
+    let whole = run("all_reduce", "a b", 8, 470.0).log();
+    let odd = run("all_reduce", "c d", 8, 470.0).log().replace("H100", "Z900");
+    let odd = odd.replacen(" on c ", " on e ", 1);
+    check(&[&whole, &odd], NICS).gives("healthy").says("not spread evenly");
+}
+
+#[test]
 fn one_slow_repeat_makes_a_case_unstable() {
     let weeks = Folder::at("tests/cases/fleet").run("check site.toml weeks");
     weeks

@@ -278,7 +278,7 @@ impl<'a> HardwareSearch<'a> {
         if !likeliest.reading.is_empty() {
             findings.case_guesses.entry(case.index).or_default().extend(likeliest.reading.clone());
             notes.push(format!(
-                "the measurement fits only with {}, so that is assumed, although no file confirms it",
+                "the measurement does not fit the defaults, so {} is assumed, which fits it better; no file confirms that",
                 overrides(&likeliest.reading).join(" and ")
             ));
         }
