@@ -2,7 +2,7 @@
 
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
-use super::table::{Table, figure, range};
+use super::table::{Table, figure, range, signed};
 use super::{Render, list, shape};
 use crate::ask::accuracy::{Accuracy, CaseAccuracy, SystemAccuracy};
 use crate::model::profile::{Errors, LARGE_SIZE};
@@ -100,11 +100,7 @@ fn by_case(system: &SystemAccuracy) -> Table {
     for case in &system.cases {
         let attempts = [case.left_out.as_ref(), Some(&case.predicted)].map(|attempt| {
             attempt.map_or(["-"; 3].map(String::from), |own| {
-                [
-                    figure(own.busbw_gbs),
-                    format!("{:+.1}%", own.error_percent),
-                    range(own.low_gbs, own.high_gbs),
-                ]
+                [figure(own.busbw_gbs), signed(own.error_percent), range(own.low_gbs, own.high_gbs)]
             })
         });
         let head = [

@@ -2,7 +2,7 @@
 
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
-use super::table::{Table, figure};
+use super::table::{Table, figure, signed};
 use super::{Render, list, shape, trial};
 use crate::ask::calibrate::{Calibration, RunError};
 use crate::model::profile::rounded;
@@ -76,8 +76,7 @@ impl Render for Calibration {
             "remark",
         ]);
         for run in &self.runs {
-            let [before, after] =
-                [run.before_percent, run.after_percent].map(|percent| format!("{percent:+.1}%"));
+            let [before, after] = [run.before_percent, run.after_percent].map(signed);
             let remark = if run.set_aside { "set aside" } else { "" };
             runs.row([
                 run.case.to_string(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::table::{Table, figure, range};
+use super::table::{Table, figure, range, signed};
 use super::{
     Page, Render, Report, SHAPE_LEGEND, bottleneck, counted, curves, facts, gather_notes,
     paragraph, predict, shape, title,
@@ -173,7 +173,7 @@ fn verdicts(judged: &[Judged]) -> String {
             word(row.target_verdict),
             figure(row.measured_gbs),
             word(row.measured_verdict),
-            row.gap_percent.map_or("-".into(), |gap| format!("{gap:+.1}%")),
+            row.gap_percent.map_or("-".into(), signed),
             figure(row.threshold_gbs),
             repeats(row).unwrap_or_default(),
             where_it_ran(row),

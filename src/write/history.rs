@@ -2,7 +2,7 @@
 
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::describe::shown;
-use super::table::Table;
+use super::table::{Table, signed};
 use super::{Page, Render, counted, shape};
 use crate::ask::history::{Change, Changes, Track};
 use crate::base::units::{Bytes, whereabouts};
@@ -47,8 +47,8 @@ impl Changes {
                 own.op.clone(),
                 shape(own.nodes, own.gpus_per_node),
                 if from == to { to.to_string() } else { format!("{from} to {to}") },
-                format!("{:+.1}%", own.change_percent),
-                own.expected_percent.map_or("-".into(), |percent| format!("{percent:+.1}%")),
+                signed(own.change_percent),
+                own.expected_percent.map_or("-".into(), signed),
                 if self.folders.len() > 2 { last_part(&own.since).into() } else { String::new() },
                 whereabouts(&own.hosts, &own.logs),
             ]);

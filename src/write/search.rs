@@ -3,7 +3,7 @@
 use super::chart::{Axis, Chart, ChartSeries, LineChart, Scale, Style};
 use super::page::Page;
 use super::sweep::{MAX_CASES, MAX_CELLS, MAX_POINTS, label};
-use super::table::Table;
+use super::table::{Table, signed};
 use super::{Render, list};
 use crate::ask::sweep::{Design, Search};
 use crate::base::units::trimmed;
@@ -14,8 +14,7 @@ fn figures(design: &Design) -> Option<Vec<String>> {
             [design.worst_percent?, design.mean_percent?].map(|own| format!("{own:.0}%"));
         return Some(vec![worst, mean, design.out_of_range.len().to_string()]);
     };
-    let [slowdown, most] =
-        [design.slowdown_percent?, design.most_slowdown_percent?].map(|own| format!("{own:+.1}%"));
+    let [slowdown, most] = [design.slowdown_percent?, design.most_slowdown_percent?].map(signed);
     let tokens = design.tokens_per_s_per_cost.map_or("-".into(), |own| format!("{:.2}", 1e3 * own));
     Some(vec![format!("{:.3}", step.step_s), slowdown, most, tokens])
 }
@@ -28,7 +27,7 @@ impl Search {
     fn step_conclusion(&self, within: f64) -> String {
         let named = |place: Option<usize>| {
             let design = &self.designs[place?];
-            Some(format!("{} ({:+.1}%)", name(design), design.slowdown_percent?))
+            Some(format!("{} ({})", name(design), signed(design.slowdown_percent?)))
         };
         let within = trimmed(within, 2);
         let mut sentences = vec![match (named(self.least_in_range), named(self.least_safe)) {

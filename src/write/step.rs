@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Heat, Scale};
-use super::table::{Table, figure, percent};
+use super::table::{Table, figure, percent, signed};
 use super::{Page, Render, bottleneck, list};
 use crate::ask::step::{GroupVerdict, Recorded, Span, Step, StepAccuracy, StepCall};
 use crate::base::units::{Bytes, trimmed};
@@ -231,7 +231,7 @@ pub(super) fn errors_table(accuracy: &StepAccuracy, rows: usize) -> Table {
     for own in accuracy.results.iter().take(rows) {
         let figures = [
             format!("{:.1}%", own.mean_percent),
-            format!("{:+.1}%", own.bias_percent),
+            signed(own.bias_percent),
             format!("{:.0}%", own.in_range_percent),
         ];
         errors.row([own.name.clone(), own.runs.to_string()].into_iter().chain(figures));

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::chart::{Axis, Chart, ChartSeries, Heat, LineChart, Scale, Style};
 use super::page::Page;
-use super::table::{Table, figure, percent, range};
+use super::table::{Table, figure, percent, range, signed};
 use super::{Render, bottleneck, case_name, gather_notes, list, shape};
 use crate::ask::sweep::{Point, Sweep};
 use crate::base::units::{Bytes, trimmed};
@@ -111,7 +111,7 @@ impl Sweep {
                 .map(|flaps| format!("{}%", trimmed(flaps.throughput_lost_percent, 4)));
             let cells = [
                 figure(row.busbw_gbs),
-                change.map_or(String::new(), |change| format!("{change:+.1}%")),
+                change.map_or(String::new(), signed),
                 if varies_with_seed { over_seeds } else { range(row.low_gbs, row.high_gbs) },
                 figure(row.ceiling_gbs),
                 row.algorithm.clone(),
@@ -137,7 +137,7 @@ impl Sweep {
                 self.base.step.as_ref().map(|base| 100.0 * (step.step_s / base.step_s - 1.0));
             table.row([
                 format!("{:.3}", step.step_s),
-                change.map_or(String::new(), |change| format!("{change:+.1}%")),
+                change.map_or(String::new(), signed),
                 format!("{:.2}-{:.2}", step.low_s, step.high_s),
                 step.tokens_per_s_per_gpu.map_or(String::new(), |own| format!("{own:.0}")),
                 percent(1.0 - step.compute_s / step.step_s),
@@ -280,9 +280,9 @@ impl Render for Sweep {
             for (point, step_us) in self.shown().filter_map(|point| Some((point, point.step_us?))) {
                 table.row([
                     figure(step_us / 1e3),
-                    self.base.step_us.map_or(String::new(), |base| {
-                        format!("{:+.1}%", 100.0 * (step_us / base - 1.0))
-                    }),
+                    self.base
+                        .step_us
+                        .map_or(String::new(), |base| signed(100.0 * (step_us / base - 1.0))),
                     self.label(point),
                 ]);
             }

@@ -134,6 +134,11 @@ pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
 
+/// A change in percent, with its sign. One that rounds to nothing is `+0.0%`, never `-0.0%`.
+pub fn signed(percent: f64) -> String {
+    format!("{percent:+.1}%").replace("-0.0%", "+0.0%")
+}
+
 pub fn range(low: f64, high: f64) -> String {
     let decimals = if high >= 100.0 {
         0

@@ -133,7 +133,7 @@ struct DiagnosedRun<'a> {
     is_slow: bool,
     /// It is slow only on some of the plausible hardware.
     is_undecided: bool,
-    /// Measurements vouch for its prediction.
+    /// The model has been checked on runs like it.
     is_validated: bool,
 }
 

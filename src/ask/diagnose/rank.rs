@@ -30,7 +30,7 @@ const ALIKE: f64 = 0.04;
 /// A test must part two causes by more than this.
 const APART: f64 = 0.12;
 const MAX_CAUSES: usize = 7;
-/// Where no measurement vouches for the model, the causes share this weight. The rest is for its own error.
+/// Where the model has not been checked on such runs, the causes share this weight. The rest is for its own error.
 const UNVALIDATED_WEIGHT: f64 = 0.5;
 
 /// One figure that was measured.

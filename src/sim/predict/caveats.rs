@@ -1,4 +1,4 @@
-//! When a result deserves a warning, and whether measurements vouch for it.
+//! When a result deserves a warning, and whether the model has been checked on its kind of run.
 
 use std::collections::{BTreeMap, BTreeSet};
 

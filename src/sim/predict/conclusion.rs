@@ -109,9 +109,7 @@ impl Simulation<'_> {
             packets.is_some() || is_sampled,
         ));
         for (name, how) in &run.approximations {
-            notes.push(format!(
-                "an inexact shortcut was taken ({name}): {how}"
-            ));
+            notes.push(format!("an inexact shortcut was taken ({name}): {how}"));
         }
         if let Some(pair) = run.outcome.gave_up.and_then(|own| own.pair).filter(|_| has_failed) {
             notes.push(fabric.out_of_retries([pair.from, pair.to]));

@@ -8,7 +8,7 @@ use crate::model::algorithm::Algorithm;
 use crate::model::operation::Op;
 use crate::sim::engine::packet::{Counters, History, PortCounters};
 
-/// Whether measurements vouch for a prediction.
+/// Whether the model has been checked against measurements like a prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -55,7 +55,7 @@ pub struct Prediction {
     pub protocol: String,
     /// What limits it.
     pub bottleneck: Bottleneck,
-    /// Whether measurements vouch for it.
+    /// Whether the model has been checked against measurements like it.
     pub evidence: Evidence,
     /// The scenario keys that took their default.
     pub assumed: Vec<String>,

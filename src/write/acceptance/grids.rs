@@ -124,7 +124,7 @@ pub fn of_hosts(acceptance: &Acceptance) -> Option<CellGrid> {
         ", for the first hosts that do not pass and some of their partners"
     };
     let caption = format!(
-        "The worst run of each pair, in percent of its reference{whose}. Amber is slow, and × failed."
+        "The worst run of each pair, as a percentage of the busbw expected of it{whose}. Amber is slow, and × failed."
     );
     let runs = pairs(acceptance).map(|run| ([run.hosts[0].as_str(), run.hosts[1].as_str()], run));
     (!names.is_empty()).then(|| matrix(caption, names, runs, |_| 0))
@@ -158,7 +158,7 @@ pub fn of_leaves(acceptance: &Acceptance) -> Option<CellGrid> {
         String::new()
     };
     let caption = format!(
-        "The median pair between each two leaves or racks, in percent of its reference{whose}."
+        "The median pair between each two leaves or racks, as a percentage of the busbw expected of it{whose}."
     );
     (acceptance.hosts.len() > MAX_SIDE && names.len() > 1)
         .then(|| matrix(caption, names, runs(), |count| count / 2))
