@@ -33,7 +33,7 @@ pub use formats::text::plain;
 pub use formats::{HOSTS_VARIABLE, Reading, TableHints, decode, is_setting, read_sheets};
 pub use found::{Found, LoggedRun};
 pub use gpu::why_unknown as why_gpu_is_unknown;
-pub use link_tests::{AddingRate, Incast, LinkTests, RdmaPeak};
+pub use link_tests::{AddingRate, Incast, LinkTests, NicRate, RdmaPeak};
 pub use lists::natural;
 
 use crate::base::error::{Error, Result, excerpt};

@@ -123,6 +123,8 @@ fn a_collapsed_incast_and_a_host_with_slow_memory_are_findings_that_fail_nobody(
             &fleet,
             &[
                 timed(390.0, json!({})),
+                // A slow NIC of the same name on another host is no yardstick.
+                timed(160.0, json!({ "flows": [["n00 mlx5_0", "n02 mlx5_0"]] })),
                 timed(incast_gbit_s, json!({ "test": "incast", "flows": flows })),
             ],
         );

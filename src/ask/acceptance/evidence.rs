@@ -8,7 +8,7 @@ use super::{Finding, HostStatus, HostVerdict};
 use crate::base::error::excerpt;
 use crate::base::units::{compress_hosts, short_host, trimmed};
 use crate::model::scenario::Setup;
-use crate::read::LinkTests;
+use crate::read::{LinkTests, NicRate};
 
 /// Many senders should fill a port as one does. Below this share of that, they have lost time to drops or to a congestion control.
 const COLLAPSED_INCAST: f64 = 0.7;
@@ -24,7 +24,12 @@ fn finding(kind: &str, text: String) -> Finding {
 fn incast(tests: &LinkTests) -> Option<Finding> {
     let rates = tests.rates(1, true);
     let shares = tests.incasts.iter().filter_map(|incast| {
-        let alone = rates.iter().find(|rate| rate.device == Some(&incast.device))?;
+        let is_of_its_port = |rate: &&NicRate| {
+            rate.device == Some(&incast.device)
+                && rate.host.is_none_or(|host| short_host(host) == short_host(&incast.host))
+        };
+        // A test that names the host is surely of that port.
+        let alone = rates.iter().filter(is_of_its_port).max_by_key(|rate| rate.host.is_some())?;
         Some((incast.gbit_s / alone.measured_gbit_s, incast))
     });
     let (share, incast) =
