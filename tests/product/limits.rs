@@ -104,6 +104,19 @@ fn a_small_file_that_unpacks_past_a_limit_is_refused() {
 }
 
 #[test]
+fn a_large_archive_that_is_no_workbook_is_not_called_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("logs.zip");
+    let mut archive = zip::ZipWriter::new(std::fs::File::create(&path).unwrap());
+    let quickly = zip::write::SimpleFileOptions::default().compression_level(Some(1));
+    archive.start_file("node1.log", quickly).unwrap();
+    archive.write_all(&vec![b' '; 129 << 20]).unwrap();
+    archive.finish().unwrap();
+    let error = railcast::import(&[path], &options("")).unwrap_err();
+    assert!(!error.message().contains("128 MiB"), "{error}");
+}
+
+#[test]
 fn the_other_files_of_a_command_have_limits_too() {
     assert_refused(&format!("check {SITE_FILE} --thresholds /dev/zero"), "64 MiB");
     assert_refused(&format!("search {SITE_FILE} --prices /dev/zero"), "64 MiB");

@@ -7,18 +7,18 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::packed::{MAX_STREAM, is_plainly_too_large, unpacked};
+use super::packed::{
+    MAX_LINE, MAX_STREAM, is_plainly_too_large, line_is_too_long, stream_is_too_long, unpacked,
+};
 use super::workbook::read_workbook;
 use super::{Source, files_under, name_of, open, unreadable};
 use crate::base::error::{Error, Result};
 use crate::base::progress::{Progress, check_in};
-use crate::base::units::Bytes;
 use crate::measure;
 use crate::read::{Found, Reading, TableHints};
 
 /// A longer line is read as several, up to the limit.
 const LONGEST_PIECE: u64 = 1 << 20;
-pub(super) const MAX_LINE: Bytes = Bytes::mib(16);
 
 /// What each text, and each file under a path, says. Those with the same text count once.
 pub fn findings(
@@ -98,7 +98,7 @@ fn read_file(path: &Path, hints: &TableHints) -> Result<(u64, Vec<Found>)> {
 }
 
 fn past_limit(path: &Path) -> Error {
-    unreadable(path, format!("unpacked, it is past the limit of {MAX_STREAM}"))
+    unreadable(path, stream_is_too_long())
 }
 
 /// What some text says, which may be packed by gzip. `path` is for its name.
@@ -127,7 +127,7 @@ pub fn read_stream(
             0
         };
         if unended > MAX_LINE.0 {
-            return Err(unreadable(path, format!("a line is past the limit of {MAX_LINE}")));
+            return Err(unreadable(path, line_is_too_long()));
         }
         hash.write(line.trim_ascii_end());
         reading.feed(&encoding_rs::UTF_8.decode_without_bom_handling(&line).0);

@@ -9,12 +9,21 @@ use crate::base::units::Bytes;
 pub const MAX_STREAM: Bytes = Bytes::mib(4 << 10);
 /// Its shared strings are held in memory, at several times their size.
 pub const MAX_WORKBOOK: Bytes = Bytes::mib(128);
+pub const MAX_LINE: Bytes = Bytes::mib(16);
 
 const GZIP: &[u8] = b"\x1f\x8b";
 /// So much of a packed file is unpacked to estimate the whole.
 const TRIAL: Bytes = Bytes::mib(32);
 /// Logs and traces pack less tightly, and unevenly, so no estimate is trusted for them.
 const MIN_ESTIMATED_RATIO: u64 = 100;
+
+pub fn stream_is_too_long() -> String {
+    format!("unpacked, it is past the limit of {MAX_STREAM}")
+}
+
+pub fn line_is_too_long() -> String {
+    format!("a line is past the limit of {MAX_LINE}")
+}
 
 /// The stream itself, unless it is packed by gzip.
 pub fn unpacked<'a>(mut stream: impl BufRead + 'a) -> Box<dyn Read + 'a> {
@@ -47,10 +56,16 @@ fn packing_ratio(path: &Path) -> io::Result<f64> {
     Ok(bytes as f64 / file.stream_position()? as f64)
 }
 
-/// Whether an archive unpacks to a size past `MAX_WORKBOOK`. The sizes that it declares may be untrue.
+/// Whether an archive may be a workbook, and unpacks to a size past `MAX_WORKBOOK`. The sizes that it declares may be untrue.
 pub fn is_too_large_a_workbook(path: &Path) -> bool {
     let unpacked_bytes = || -> zip::result::ZipResult<u64> {
         let mut archive = zip::ZipArchive::new(BufReader::new(File::open(path)?))?;
+        // The reader of workbooks unpacks nothing of an archive that lacks a list of parts.
+        let is_of_workbook =
+            |name: &[u8]| name.starts_with(b"xl/") || name.to_ascii_lowercase().ends_with(b".rels");
+        if !archive.file_names_raw().any(is_of_workbook) {
+            return Ok(0);
+        }
         let mut bytes = 0;
         for index in 0..archive.len() {
             let Ok(part) = archive.by_index(index) else { continue };

@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::outputs::MAX_LINE;
-use super::packed::{MAX_STREAM, is_plainly_too_large, unpacked};
+use super::packed::{
+    MAX_LINE, MAX_STREAM, is_plainly_too_large, line_is_too_long, stream_is_too_long, unpacked,
+};
 use super::{files_under, name_of, open};
 use crate::base::error::{Error, Result};
 use crate::base::progress::{Progress, check_in};
@@ -51,7 +52,7 @@ fn cut_short() -> Error {
 }
 
 fn read_file(stream: impl Read, path: &Path, reader: &mut TraceReader) -> Result<()> {
-    let past_limit = || Error::bad_input(format!("unpacked, it is past the limit of {MAX_STREAM}"));
+    let past_limit = || Error::bad_input(stream_is_too_long());
     if is_plainly_too_large(path) {
         return Err(past_limit());
     }
@@ -93,7 +94,7 @@ fn read_as(
         match text.by_ref().take(MAX_LINE.0).read_until(b'\n', &mut line) {
             Ok(0) => None,
             Ok(length) if length as u64 == MAX_LINE.0 => {
-                Some(Err(Error::bad_input(format!("a line is past the limit of {MAX_LINE}"))))
+                Some(Err(Error::bad_input(line_is_too_long())))
             }
             read => Some(read.map(|_| String::from_utf8_lossy(&line).into_owned()).map_err(failed)),
         }
