@@ -1,5 +1,6 @@
 //! What exists: the catalog, scenarios, fitted profiles, the cluster, its routes and its ceiling.
 
+pub mod adapter_list;
 pub mod algorithm;
 pub mod catalog;
 pub mod cause;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&str; 25] = [
     "base::error base::names base::pairs base::random",
     "base::progress base::units",
-    "model::algorithm model::catalog model::operation",
+    "model::adapter_list model::algorithm model::catalog model::operation",
     "model::profile model::trace",
     "model::scenario",
     "model::cause model::cluster",

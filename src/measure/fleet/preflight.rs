@@ -10,7 +10,7 @@ use crate::measure::folder::Status;
 use crate::measure::nccl::{NcclOptions, Placement, benchmark};
 use crate::measure::{Tell, process};
 use crate::model::operation::Op;
-use crate::model::scenario::{LibraryKind, Setup, parse_size};
+use crate::model::scenario::{Setup, parse_size};
 use crate::read::{LoggedRun, Reading};
 
 /// For each of its two stages.
@@ -165,7 +165,7 @@ struct Preflight<'a> {
 
 impl Preflight<'_> {
     fn command(&self, hosts: &[String]) -> Vec<String> {
-        let is_amd = self.design.is_some_and(|setup| setup.library.kind == LibraryKind::Rccl);
+        let is_amd = self.design.is_some_and(|setup| setup.library.kind.is_for_amd());
         self.launch.in_container(Placement::one_on_each(hosts), is_amd)
     }
 

@@ -11,6 +11,9 @@ use crate::measure::folder::Status;
 use crate::measure::{host_name, plain_hosts, process};
 use crate::model::operation::Op;
 
+/// `env` would take such a path for a setting.
+const PATH_HAS_EQUALS: &str = "the path of nccl-tests may not hold `=`";
+
 /// The Makefile of nccl-tests suggests it for a build with MPI, which is often installed beside one without.
 pub const MPI_SUFFIX: &str = "_mpi";
 
@@ -118,12 +121,11 @@ impl NcclOptions {
                 "--resource is only for --launcher kubernetes"
             }
             _ if is_pyxis && self.launcher() != Launcher::Srun => "pyxis needs --launcher srun",
-            // env would take it for a setting.
             _ if self
                 .path_of(Op::AllReduce, self.suffix.as_deref().unwrap_or(""))
                 .contains('=') =>
             {
-                "the path of nccl-tests may not hold `=`"
+                PATH_HAS_EQUALS
             }
             _ => return Ok(()),
         }))
@@ -219,7 +221,7 @@ impl NcclOptions {
             .find_map(|path| which::which(path).ok());
         if let Some(path) = here.map(|path| path.display().to_string()) {
             return match path.contains('=') {
-                true => Err(Error::bad_input("the path of nccl-tests may not hold `=`")),
+                true => Err(Error::bad_input(PATH_HAS_EQUALS)),
                 false => Ok(path),
             };
         } else if self.dry_run || self.launcher() == Launcher::Kubernetes {

@@ -20,7 +20,7 @@ use crate::base::pairs::pair_rounds;
 use crate::base::progress::check_in;
 use crate::base::units::short_host;
 use crate::model::operation::DEFAULT_REPEATS;
-use crate::model::scenario::{Case, LibraryKind, Scenario};
+use crate::model::scenario::{Case, Scenario};
 use crate::read::HOSTS_VARIABLE;
 use benchmark::{obstacle, sweeps};
 use mpijob::Worker;
@@ -112,7 +112,7 @@ impl NcclOptions {
         let worker = Worker {
             ranks: gpus.len() / case.launch.gpus_per_thread,
             gpus: case.setup.node.gpus,
-            is_amd: case.setup.library.kind == LibraryKind::Rccl,
+            is_amd: case.setup.library.kind.is_for_amd(),
         };
         let mut start = self.in_container(
             Placement { nodes: case.nodes, each: worker.ranks, hosts },
@@ -163,7 +163,7 @@ impl NcclOptions {
             None => self.known_hosts(&case.setup.fabric.hosts)?,
         };
         if !programs.contains_key(case.op.name()) {
-            let is_amd = case.setup.library.kind == LibraryKind::Rccl;
+            let is_amd = case.setup.library.kind.is_for_amd();
             programs.insert(
                 case.op.name(),
                 self.find_program(case.op, &hosts[..hosts.len().min(1)], is_amd)?,

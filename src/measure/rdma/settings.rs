@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::ClassFlags;
 use crate::base::error::{Error, Result, excerpt};
+use crate::model::adapter_list::AdapterList;
 
 /// The `NCCL_IB_*` settings in force.
 #[derive(Clone, Default)]
@@ -93,33 +94,14 @@ impl IbSettings {
         self.text("HCA")
     }
 
-    /// Whether `NCCL_IB_HCA` has an entry for a port. After `=` an entry is a whole name, and else the start of one.
-    fn lists(list: &str, device: &str, port: u8) -> bool {
-        let (entries, is_exact) = list.strip_prefix('=').map_or((list, false), |rest| (rest, true));
-        entries.split(',').filter(|entry| !entry.is_empty()).any(|entry| {
-            let mut parts = entry.split(':');
-            let name = parts.next().unwrap_or_default();
-            let has_port = parts
-                .next()
-                .filter(|own| !own.is_empty())
-                .is_none_or(|own| own.parse() == Ok(port));
-            has_port && if is_exact { device == name } else { device.starts_with(name) }
-        })
-    }
-
-    /// After `^` the list is of those that are not to be used.
     pub fn allows(&self, device: &str, port: u8) -> bool {
-        self.adapters().is_none_or(|list| match list.strip_prefix('^') {
-            Some(excluded) => !Self::lists(excluded, device, port),
-            None => Self::lists(list, device, port),
-        })
+        self.adapters().map(AdapterList::of).is_none_or(|list| list.allows(device, Some(port)))
     }
 
     /// Whether it asks for a port by its whole name, and so wants it however slow it is.
     pub fn names(&self, device: &str, port: u8) -> bool {
-        self.adapters().is_some_and(|list| {
-            Self::lists(&format!("={}", list.trim_start_matches('=')), device, port)
-                && self.allows(device, port)
+        self.adapters().map(AdapterList::of).is_some_and(|list| {
+            !list.excludes && AdapterList { is_exact: true, ..list }.lists(device, Some(port))
         })
     }
 

@@ -53,6 +53,10 @@ impl LibraryKind {
     pub fn is_like_nccl(self) -> bool {
         matches!(self, Self::Nccl | Self::Rccl)
     }
+
+    pub fn is_for_amd(self) -> bool {
+        self == Self::Rccl
+    }
 }
 
 /// What the user gave of the costs of HCCL and the textbook algorithms.

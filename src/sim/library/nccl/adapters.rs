@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::settings::Settings;
 use crate::base::error::{Error, Result, excerpt};
 use crate::base::units::{NicId, Place};
+use crate::model::adapter_list::AdapterList;
 use crate::model::cluster::Cluster;
 use crate::model::scenario::Rails;
 use crate::sim::library::Note;
@@ -53,20 +54,10 @@ fn listed(rails: &Rails, settings: &Settings, notes: &mut Vec<Note>) -> Result<V
         .collect();
     nics.sort_by_key(|nic| rails.nics[nic.index()].near_gpu);
     if let Some(setting) = settings.adapters.as_ref().filter(|_| !settings.sockets) {
-        let excluded = setting.value.starts_with('^');
-        let list = setting.value.trim_start_matches('^');
-        let exact = list.starts_with('=');
-        let list = list.trim_start_matches('=');
-        let listed = |nic: &NicId| {
-            let name = rails.name(*nic);
-            let typed = list.split(',').filter_map(|port| port.trim().split(':').next());
-            typed
-                .filter(|typed| !typed.is_empty())
-                .any(|typed| if exact { name == typed } else { name.starts_with(typed) })
-        };
-        if nics.iter().any(listed) {
-            nics.retain(|nic| listed(nic) != excluded);
-        } else if let Some(count) = stand_ins(rails, list).filter(|_| !excluded) {
+        let list = AdapterList::of(&setting.value);
+        if nics.iter().any(|&nic| list.lists(rails.name(nic), None)) {
+            nics.retain(|&nic| list.allows(rails.name(nic), None));
+        } else if let Some(count) = stand_ins(rails, list.entries).filter(|_| !list.excludes) {
             if count < nics.len() {
                 nics = beside_gpus(nics, count, rails, settings);
                 notes.push(Note::remark(format!(
