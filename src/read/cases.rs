@@ -8,7 +8,7 @@ use super::draft::{Draft, Figures, RunIdentity};
 use super::found::{Bus, Found, TargetRow, TimedRow};
 use super::lists::grouped;
 use super::run_case::RunContext;
-use super::sheet::{ScenarioDraft, quoted};
+use super::sheet::ScenarioDraft;
 use crate::base::error::folded;
 use crate::base::units::{Bytes, short_host};
 use crate::model::catalog::Catalog;
@@ -316,7 +316,7 @@ fn add_target(
         Ok(shape) => shape,
         Err(why) => {
             let mut draft = Draft::new(RunIdentity::new(target.op, 1, 1, Vec::new()));
-            draft.setting.keys.push(("unusable", quoted(&why)));
+            draft.setting.unusable = Some(why);
             draft.tables.push(source.into());
             return drafts.push(draft);
         }
@@ -339,7 +339,7 @@ fn add_target(
     let is_like = |draft: &Draft| {
         (draft.setting.op, draft.setting.nodes, draft.setting.gpus) == (target.op, nodes, gpus)
             && has_settings_of(target, &draft.setting)
-            && draft.setting.keys.iter().all(|(key, _)| *key != "unusable")
+            && draft.setting.unusable.is_none()
     };
     let has_size = |draft: &Draft| {
         target.size.is_none_or(|size| {

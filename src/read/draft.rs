@@ -25,12 +25,14 @@ pub struct RunIdentity {
     pub set: BTreeMap<&'static str, String>,
     /// The faults that its log proves.
     pub faults: Vec<FaultKind>,
+    /// The first reason why it cannot be judged.
+    pub unusable: Option<String>,
 }
 
 impl RunIdentity {
     pub fn new(op: Op, nodes: usize, gpus: usize, hosts: Vec<String>) -> Self {
-        let (use_gpus, env, keys, set, faults) = Default::default();
-        Self { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults }
+        let (use_gpus, env, keys, set, faults, unusable) = Default::default();
+        Self { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults, unusable }
     }
 }
 
@@ -204,7 +206,7 @@ impl Draft {
 
     /// Nothing, for a case of the user's that no file adds to.
     pub fn write_keys(&self, sheet: &mut ScenarioDraft) {
-        let RunIdentity { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults } =
+        let RunIdentity { op, nodes, gpus, use_gpus, hosts, env, keys, set, faults, unusable } =
             &self.setting;
         let sources = self.sources();
         let Some(source) = sources.first() else { return };
@@ -228,10 +230,11 @@ impl Draft {
         if !env.is_empty() {
             sheet.bare("env", env_table(env));
         }
-        // A run may be unusable for several reasons, and TOML allows a key only once.
-        let mut written = std::collections::BTreeSet::new();
-        for (key, value) in keys.iter().filter(|(key, _)| written.insert(*key)) {
+        for (key, value) in keys {
             sheet.bare(key, value);
+        }
+        if let Some(why) = unusable {
+            sheet.bare("unusable", quoted(why));
         }
         for (key, value) in set.iter() {
             sheet.bare(&format!("set.{key}"), value);

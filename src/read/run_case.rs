@@ -112,10 +112,8 @@ impl<'a> RunContext<'a> {
         let mut setting = RunIdentity::new(run.op, nodes, gpus, hosts);
         setting.use_gpus = self.gpus_used(run).filter(|list| list.len() == gpus);
         if nodes * gpus != ranks {
-            setting.keys.push((
-                "unusable",
-                quoted(&format!("its {ranks} ranks are not spread evenly over {nodes} nodes")),
-            ));
+            setting.unusable =
+                Some(format!("its {ranks} ranks are not spread evenly over {nodes} nodes"));
         }
         setting
     }
@@ -156,7 +154,8 @@ impl<'a> RunContext<'a> {
                     "it was run on {}, which has no model; describe it in a folder for --models",
                     excerpt(product)
                 );
-                return draft.setting.keys.push(("unusable", quoted(&why)));
+                draft.setting.unusable.get_or_insert(why);
+                return;
             }
             _ => return,
         };
@@ -188,7 +187,7 @@ impl<'a> RunContext<'a> {
         if is_alike || site.is_gpu_overridden {
             sheet.warn(format!("{} {why}", excerpt(&found.source)));
         } else {
-            draft.setting.keys.push(("unusable", quoted(&format!("it {why}"))));
+            draft.setting.unusable.get_or_insert(format!("it {why}"));
         }
     }
 
