@@ -141,7 +141,8 @@ pub fn report_all_sizes() {
         "accept logs",
         "sweep --vary rails.count=4,8",
         "search --set case.target_gbs=45",
-        "diagnose --set case.measured_gbs=20",
+        // So slow that it is outside every range, and each cause is tried.
+        "diagnose --set case.measured_gbs=5",
         "calibrate --set case.measured_gbs=45",
     ];
     let jobs =

@@ -131,11 +131,6 @@ pub fn decide(
         }
         let changed: Vec<&Case> =
             changed.iter().filter(|case| tried.contains(&case.index)).collect();
-        // A sampled alltoall has so many flows that it differs little from seed to seed.
-        let is_averaged =
-            |case: &&Case| case.op.is_exchange() && case.shortcuts == Shortcuts::Sample;
-        let model =
-            Model { seeds: model.seeds.or(changed.iter().all(is_averaged).then_some(1)), ..model };
         let expected = changed
             .iter()
             .zip(model.predict_all(&changed).ok()?)
@@ -165,11 +160,8 @@ pub fn decide(
     let usual = [
         (rails < gpus && is_untried("rails.count", gpus.into()))
             .then(|| under_upgrade(Upgrade::to_count(gpus))),
-        (!setup.fabric.sharp && is_untried("fabric.sharp", true.into())).then(|| {
-            let set =
-                [("fabric.sharp", true.into()), ("library.env.NCCL_COLLNET_ENABLE", 1.into())];
-            under("SHARP and its plugin", keys(set))
-        }),
+        (!setup.fabric.sharp && is_untried("fabric.sharp", true.into()))
+            .then(|| under("SHARP and its plugin", Upgrade::with_sharp().keys())),
     ];
     alternatives.extend(usual.into_iter().flatten().flatten());
     let needs = results.iter().filter_map(|row| Some(row.needs.as_ref()?.first()?.upgrade));

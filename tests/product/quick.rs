@@ -157,3 +157,51 @@ fn a_large_alltoall_round_dead_links_is_pooled_and_sampled() {
     let result = on("h100-sxm", "case.op=alltoall case.nodes=128 fabric.links_down=2%");
     assert_eq!(result.shortcuts, ["sampled", "pooled"]);
 }
+
+const HASHED: &str = "case.op=alltoall fabric.routing=ecmp";
+
+fn with_seeds(overrides: &str, seed: u64, seeds: Option<usize>) -> Prediction {
+    let mut options = options(&format!("{HASHED} {overrides}"));
+    (options.seed, options.seeds) = (seed, seeds);
+    Scenario::from_text(CLUSTER, options).unwrap().predict().unwrap().results.remove(0)
+}
+
+#[test]
+fn one_run_stands_for_all_seeds_only_where_nothing_is_hashed() {
+    let narrow = "case.nodes=3 fabric.nodes=64 fabric.leaf_uplinks=2";
+    for (pxn_is_off, varies) in [(0, false), (1, true)] {
+        let overrides = format!("{narrow} library.env.NCCL_PXN_DISABLE={pxn_is_off}");
+        let spread = with_seeds(&overrides, 0, Some(5)).spread.unwrap();
+        assert_eq!((spread.seeds, spread.min_gbs < spread.max_gbs), (5, varies));
+        let [first, second] = [1, 2].map(|seed| with_seeds(&overrides, seed, Some(1)).time_us);
+        assert_eq!(first != second, varies);
+    }
+}
+
+#[test]
+fn a_hashed_alltoall_runs_fewer_seeds_only_where_they_agree() {
+    let seeds = |overrides: &str| with_seeds(overrides, 0, None).spread.unwrap().seeds;
+    let few_uplinks = "case.nodes=5 fabric.switch_ports=8";
+    assert_eq!(seeds(few_uplinks), 15);
+    assert_eq!(seeds(&format!("{few_uplinks} case.size=4K")), 3);
+    assert_eq!(seeds("case.nodes=128"), 1);
+    let spread = with_seeds("case.nodes=128", 0, Some(3)).spread.unwrap();
+    assert!(spread.max_gbs < 1.02 * spread.min_gbs, "{spread:?}");
+}
+
+#[test]
+fn a_hashed_sample_is_within_five_percent_on_two_tiers() {
+    let overrides = "case.nodes=64 node.gpus=4 rails.count=4 fabric.switch_ports=32";
+    let [whole, part] = ["none", "sample"]
+        .map(|own| with_seeds(&format!("{overrides} case.shortcuts={own}"), 0, Some(1)));
+    assert_eq!(part.shortcuts, ["sampled"]);
+    assert_within(part.time_us / whole.time_us, 0.95..=1.05);
+}
+
+#[test]
+fn a_run_whose_flows_collide_sets_no_parameter() {
+    let overrides = format!("{HASHED} case.nodes=6 fabric.switch_ports=8 case.measured_gbs=35");
+    let calibration = scenario(CLUSTER, &overrides).calibrate().unwrap();
+    assert!(calibration.parameters.iter().all(|own| own.value.is_none()));
+    assert!(calibration.runs.len() == 1 && calibration.warnings[0].contains("sets no parameter"));
+}

@@ -137,6 +137,13 @@ pub(super) fn report(
             .filter(|run| run.set_aside)
             .map(|run| format!("case {} is set aside: the other runs cannot explain it", run.case)),
     );
+    let colliding = problem.runs.iter().filter(|run| run.lone_case.has_collisions());
+    warnings.extend(colliding.map(|run| {
+        format!(
+            "case {} counts towards the error but sets no parameter: its time depends on which of its flows collide on hashed uplinks",
+            run.case().index
+        )
+    }));
     let is_low = |run: &&RunError| !run.set_aside && run.before_percent > FAR_BELOW_PERCENT;
     let low = runs
         .iter()
@@ -224,6 +231,7 @@ fn next_run(fitted: &Fitted, scenario: &Scenario, model: Model) -> Option<NextRu
         let case = probe.case_with(0, &run.keys()).ok()?;
         let size = Bytes(run.size_bytes);
         let lone_case = LoneCase::new(&case, model.catalog, model.seed).ok()?;
+        (!lone_case.has_collisions()).then_some(())?;
         let log_time = |profile: &Profile| {
             model.check_in().ok()?;
             Some(lone_case.estimate(size, Model::new(model.catalog, profile)).ok()?.micros().ln())

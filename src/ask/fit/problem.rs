@@ -169,6 +169,11 @@ impl<'a> Problem<'a> {
                 if (surrogate.time(&powers) / here - 1.0).abs() <= allowed {
                     continue;
                 }
+                refined += 1;
+                if run.lone_case.has_collisions() {
+                    surrogate.add(&powers, here, &[], allowed);
+                    continue;
+                }
                 likely
                     .extend(surrogate.slopes(&powers).into_iter().map(|(parameter, _)| parameter));
                 let (alone, together): (Vec<usize>, Vec<usize>) =
@@ -179,7 +184,6 @@ impl<'a> Problem<'a> {
                 let near = found.collect::<Result<Vec<_>>>()?.concat();
                 likely = near.iter().map(|(parameter, _)| *parameter).collect();
                 surrogate.add(&powers, here, &near, allowed);
-                refined += 1;
             }
             Ok(refined)
         };

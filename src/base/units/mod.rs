@@ -24,6 +24,13 @@ impl Picos {
         Self((picoseconds + 0.5) as u64)
     }
 
+    /// Rounded up. Many processors have no instruction for `ceil`.
+    #[inline]
+    pub fn at_least(picoseconds: f64) -> Self {
+        let whole = picoseconds as u64;
+        Self(whole.saturating_add(u64::from((whole as f64) < picoseconds)))
+    }
+
     pub fn from_micros(microseconds: f64) -> Self {
         Self::nearest(microseconds * 1e6)
     }

@@ -9,6 +9,7 @@ mod tables;
 mod timing;
 mod uplinks;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use distances::{Map, UNREACHABLE};
@@ -56,7 +57,8 @@ pub struct Router {
     pub spec: FabricSpec,
     pub routing: Routing,
     pub trees: Vec<SharpTree>,
-    pub seed: u64,
+    seed: u64,
+    has_drawn: AtomicBool,
     sight: Sight,
     /// Damaged pods are pooled too, at the rate of their live links.
     pub pools_damage: bool,
@@ -105,7 +107,23 @@ impl Router {
             sight,
             trees: Vec::new(),
             seed: mix(seed),
+            has_drawn: AtomicBool::new(false),
         }
+    }
+
+    /// For every random choice of a way or of a wait.
+    #[inline]
+    pub fn seed(&self) -> u64 {
+        if !self.has_drawn.load(Ordering::Relaxed) {
+            self.has_drawn.store(true, Ordering::Relaxed);
+        }
+        self.seed
+    }
+
+    /// Whether anything so far could have come out otherwise under another seed.
+    pub fn has_used_seed(&self) -> bool {
+        self.has_drawn.load(Ordering::Relaxed)
+            || self.unaware.get().is_some_and(|own| own.has_used_seed())
     }
 
     /// The routes that packets really follow just after a fault. This router's own are those that
@@ -122,7 +140,7 @@ impl Router {
 
     /// With the same routes, for [trains](FabricSpec::in_trains) of packets.
     pub fn in_trains(&self, train: u32) -> Self {
-        Self { seed: self.seed, ..Self::new(self.fabric.clone(), &self.spec.in_trains(train), 0) }
+        Self { seed: self.seed(), ..Self::new(self.fabric.clone(), &self.spec.in_trains(train), 0) }
     }
 
     fn is_usable(&self, link: EdgeIndex, epoch: usize) -> bool {
@@ -272,8 +290,9 @@ impl Router {
     pub fn hash(&self, switch: usize, pair: QueuePair, choices: usize) -> usize {
         const SOURCE_PORTS: usize = 1 << 14;
         let [from, to] = [pair.from, pair.to].map(|nic| self.fabric.nic(nic).index() as u64);
-        let source_port = below(mix(self.seed ^ mix(pair.number)), SOURCE_PORTS) as u64;
-        let salt = if self.spec.polarized { self.seed } else { mix(self.seed ^ switch as u64) };
+        let seed = self.seed();
+        let source_port = below(mix(seed ^ mix(pair.number)), SOURCE_PORTS) as u64;
+        let salt = if self.spec.polarized { seed } else { mix(seed ^ switch as u64) };
         below(mix(mix(salt ^ (from << 32 | to)) ^ source_port), choices)
     }
 }

@@ -162,7 +162,7 @@ impl Router {
     pub fn detour_shares(&self, pair: QueuePair, epoch: usize) -> Result<Shares> {
         let [near, far] = self.access(pair, epoch)?.leaves.map(|leaf| self.index(leaf));
         let mut total = BTreeMap::new();
-        let salt = mix(self.seed ^ (near as u64) << 32 ^ far as u64);
+        let salt = mix(self.seed() ^ (near as u64) << 32 ^ far as u64);
         for draw in 0..WAYPOINTS {
             let waypoint = self.waypoint([near, far], mix(salt ^ draw), epoch).unwrap_or(near);
             for leg in [[near, waypoint], [waypoint, far]] {

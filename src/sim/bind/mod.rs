@@ -121,10 +121,6 @@ impl Path {
         self.limit.map_or(f64::INFINITY, |(cost, _)| 1.0 / cost.0)
     }
 
-    pub fn phases(&self) -> [&[Load]; 2] {
-        [&self.write, &self.forward]
-    }
-
     pub fn loads(&self) -> impl Iterator<Item = &Load> {
         self.write.iter().chain(&self.forward).chain(&self.receive)
     }
@@ -159,9 +155,9 @@ pub trait Bind {
         1.0
     }
 
-    /// Whether its flows are a sample whose hashing is itself only good to some percent.
-    fn is_hashed_sample(&self) -> bool {
-        false
+    /// Present if its flows are a sample whose hashing is itself only good to some percent.
+    fn ranks_in_hashed_sample(&self) -> Option<usize> {
+        None
     }
 
     fn bind(&self, _: OperationId, _: &Transfer, epoch: usize, path: &mut Path) -> Result<()>;

@@ -30,7 +30,7 @@ impl Binder<'_> {
                 round,
                 transfer.copy.channel.into(),
             ];
-            let seed = names.into_iter().fold(self.site.router.seed, |seed, name| {
+            let seed = names.into_iter().fold(self.site.router.seed(), |seed, name| {
                 Random::new(seed ^ u64::from(name)).next()
             });
             path.latency += Delay::from(plain.jitter) * -(1.0 - Random::new(seed).unit()).ln();

@@ -10,7 +10,7 @@ use super::shape::{Overlap, StageShape};
 use super::{Arrivals, GaveUp, TransferEngine, Usage, UsageMeter, end_of_stall};
 use crate::base::error::Result;
 use crate::base::progress::Progress;
-use crate::base::units::{ByteCost, Picos};
+use crate::base::units::{ByteCost, Delay, Picos};
 use crate::sim::bind::{Bind, Load, Path};
 use crate::sim::schedule::{Handle, Transfer, Work};
 
@@ -20,8 +20,12 @@ const EVENT_TOLERANCE: f64 = 1e-3;
 /// With more flows at once than this, the tolerance grows in proportion, up to so many times.
 const FLOWS_AT_LEAST_TOLERANCE: f64 = 2048.0;
 const MAX_TOLERANCE_GROWTH: f64 = 10.0;
-/// And for a hashed sample so many times more. Its many flows keep each link busy while a few wait.
-const GROWTH_OF_A_HASHED_SAMPLE: f64 = 6.0;
+/// A hashed sample has this tolerance where each rank has so many flows, which keep its links busy
+/// while a few wait. With fewer it has less, in proportion.
+const TOLERANCE_OF_A_HASHED_SAMPLE: f64 = 0.06;
+const FLOWS_OF_A_BUSY_RANK: f64 = 64.0;
+/// Of transfers that start together, so many keep their loads. The rest are bound twice, to save memory.
+const MAX_KEPT_TRANSFERS: usize = 1 << 16;
 
 /// Work that is to become a flow: all of it, or what a fault left.
 #[derive(Clone, Copy)]
@@ -44,6 +48,16 @@ enum FlowTail {
     Shaped(Box<StageShape>),
 }
 
+/// What is kept of a transfer's path until it starts.
+#[derive(Clone, Copy)]
+struct BoundTransfer {
+    /// Where its two phases start and end among the loads of all.
+    phases: [usize; 3],
+    latency: Delay,
+    credit_latency: Delay,
+    rate_limit: f64,
+}
+
 pub struct FlowEngine<'a, B> {
     binder: &'a B,
     overlap: Overlap,
@@ -57,6 +71,10 @@ pub struct FlowEngine<'a, B> {
     tally: Tally,
     /// The part of `tally` that is asked in the second phase.
     forward_tally: Tally,
+    /// These three are of the transfers that are starting, and are kept for their memory.
+    path: Path,
+    bound: Vec<BoundTransfer>,
+    loads: Vec<Load>,
     usage: UsageMeter,
     now: Picos,
     /// How long the flow had run that ended last.
@@ -162,6 +180,9 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             gave_up: None,
             tally: Tally::new(resources),
             forward_tally: Tally::new(resources),
+            path: Path::default(),
+            bound: Vec::new(),
+            loads: Vec::new(),
             usage: UsageMeter::new(resources),
             now: Picos::ZERO,
             latest_life: Picos::ZERO,
@@ -172,10 +193,12 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
 
     /// One solve takes longer with more flows, so they are fewer.
     fn tolerance(&self) -> f64 {
-        let growth = self.fluid.most_flows() as f64 / FLOWS_AT_LEAST_TOLERANCE;
-        let of_sample =
-            if self.binder.is_hashed_sample() { GROWTH_OF_A_HASHED_SAMPLE } else { 1.0 };
-        EVENT_TOLERANCE * (growth * of_sample).clamp(1.0, MAX_TOLERANCE_GROWTH * of_sample)
+        let flows = self.fluid.most_flows() as f64;
+        let growth = (flows / FLOWS_AT_LEAST_TOLERANCE).clamp(1.0, MAX_TOLERANCE_GROWTH);
+        let of_sample = self.binder.ranks_in_hashed_sample().map_or(0.0, |ranks| {
+            TOLERANCE_OF_A_HASHED_SAMPLE * (flows / ranks as f64 / FLOWS_OF_A_BUSY_RANK).min(1.0)
+        });
+        of_sample.max(EVENT_TOLERANCE * growth)
     }
 
     /// Returns the rest. A ring or a pipeline stands still with any of its hops.
@@ -238,7 +261,6 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
     }
 
     fn start_transfers(&mut self, together: &[Pending<'a>]) -> Result<()> {
-        let mut path = Path::default();
         let transfers = || {
             together.iter().filter_map(|pending| match &pending.work {
                 Work::Transfer(transfer) => Some((pending, transfer)),
@@ -246,37 +268,67 @@ impl<'a, B: Bind> FlowEngine<'a, B> {
             })
         };
         for (pending, transfer) in transfers() {
-            self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
-            self.tally.add(path.loads(), transfer.slice_bytes());
-            self.forward_tally.add(&path.forward, transfer.slice_bytes());
+            self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut self.path)?;
+            self.tally.add(self.path.loads(), transfer.slice_bytes());
+            self.forward_tally.add(&self.path.forward, transfer.slice_bytes());
+            if self.bound.len() < MAX_KEPT_TRANSFERS {
+                let bound = self.keep_path();
+                self.bound.push(bound);
+            }
         }
-        for (&pending, transfer) in transfers() {
-            let whole_bytes = transfer.bytes.as_f64();
-            self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut path)?;
-            self.usage.record(path.loads(), pending.share_left * whole_bytes);
-            let phases = path.phases().map(|phase| self.tally.slowest(phase));
-            // The phases overlap but for one slice. What its two phases take in turn, beyond the
-            // time at the busiest resource, is therefore extra.
-            let in_turn = self.tally.slowest_without(&self.forward_tally, &path.write)
-                + self.forward_tally.slowest(&path.forward);
-            let extra = (in_turn - phases[0].max(phases[1])).max(0.0);
-            let tail = FlowTail::After(Picos::nearest(path.latency.0 + extra));
-            self.fluid.add(
-                path.loads(),
-                pending.share_left * whole_bytes,
-                window_cap(transfer, &path, phases).min(path.rate_limit()),
-                self.binder.weight(pending.handle.operation),
-                RunningFlow { pending, whole_bytes, tail },
-            );
+        for (place, (&pending, transfer)) in transfers().enumerate() {
+            if let Some(&bound) = self.bound.get(place) {
+                self.start_transfer(pending, transfer, bound);
+                continue;
+            }
+            self.binder.bind(pending.handle.operation, transfer, self.epoch, &mut self.path)?;
+            self.loads.clear();
+            let bound = self.keep_path();
+            self.start_transfer(pending, transfer, bound);
         }
+        self.bound.clear();
+        self.loads.clear();
         self.tally.clear();
         self.forward_tally.clear();
         Ok(())
     }
+
+    /// Only the packet engine's paths have loads beyond the two phases.
+    fn keep_path(&mut self) -> BoundTransfer {
+        let Path { ref write, ref forward, latency, credit_latency, .. } = self.path;
+        let first = self.loads.len();
+        self.loads.extend_from_slice(write);
+        self.loads.extend_from_slice(forward);
+        let phases = [first, first + write.len(), self.loads.len()];
+        BoundTransfer { phases, latency, credit_latency, rate_limit: self.path.rate_limit() }
+    }
+
+    /// The tallies must hold a slice of each transfer that starts with it.
+    fn start_transfer(&mut self, pending: Pending<'a>, transfer: &Transfer, bound: BoundTransfer) {
+        let whole_bytes = transfer.bytes.as_f64();
+        let [first, middle, end] = bound.phases;
+        let loads = &self.loads[first..end];
+        let (write, forward) = loads.split_at(middle - first);
+        self.usage.record(loads, pending.share_left * whole_bytes);
+        let phases = [write, forward].map(|phase| self.tally.slowest(phase));
+        // The phases overlap but for one slice. What its two phases take in turn, beyond the
+        // time at the busiest resource, is therefore extra.
+        let in_turn = self.tally.slowest_without(&self.forward_tally, write)
+            + self.forward_tally.slowest(forward);
+        let extra = (in_turn - phases[0].max(phases[1])).max(0.0);
+        let tail = FlowTail::After(Picos::nearest(bound.latency.0 + extra));
+        self.fluid.add(
+            loads,
+            pending.share_left * whole_bytes,
+            window_cap(transfer, bound, phases).min(bound.rate_limit),
+            self.binder.weight(pending.handle.operation),
+            RunningFlow { pending, whole_bytes, tail },
+        );
+    }
 }
 
 /// The rate at which a transfer's window lets it go, given the time of a slice on each phase.
-fn window_cap(transfer: &Transfer, path: &Path, [write, forward]: [f64; 2]) -> f64 {
+fn window_cap(transfer: &Transfer, path: BoundTransfer, [write, forward]: [f64; 2]) -> f64 {
     let window = u32::from(transfer.window);
     let period = write.max(forward);
     let round_trip = write + forward + path.latency.0 + path.credit_latency.0;

@@ -5,6 +5,7 @@ mod fluid;
 pub mod packet;
 mod pipeline;
 mod queue;
+mod ranked;
 mod shape;
 pub mod share;
 mod slice;

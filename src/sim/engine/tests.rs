@@ -144,3 +144,26 @@ proptest! {
         }
     }
 }
+
+/// Large batches take the solver into solving all flows at once, and small ones out of it again.
+#[test]
+fn solving_all_at_once_equals_a_fresh_solve() {
+    const RESOURCES: usize = 300;
+    let (mut random, mut shares) = (Random::new(1), MaxMinSolver::new(RESOURCES));
+    let (mut flows, mut rates): (Vec<(FlowId, Vec<Load>, f64)>, _) = (Vec::new(), [0.0; 1000]);
+    for [removed, added] in [[0, 600], [200, 300], [1, 1], [0, 1], [1, 0], [500, 2], [3, 400]] {
+        for _ in 0..removed {
+            shares.remove(flows.swap_remove(random.below(flows.len())).0);
+        }
+        for _ in 0..added {
+            let load = |_| Load::new(ResourceId::new(random.below(RESOURCES)), ByteCost(1.0));
+            let loads: Vec<Load> = (0..1 + flows.len() % 4).map(load).collect();
+            let cap = [f64::INFINITY, f64::INFINITY, 0.1, 0.25][random.below(4)];
+            flows.push((shares.add(&loads, cap, 1.0), loads, cap));
+        }
+        shares.solve(|flow, rate| rates[flow.index()] = rate);
+        for ((flow, ..), expected) in flows.iter().zip(plain_max_min(&flows, RESOURCES)) {
+            assert!((rates[flow.index()] - expected).abs() < 1e-9, "after {removed} and {added}");
+        }
+    }
+}

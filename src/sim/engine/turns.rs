@@ -20,7 +20,7 @@ impl<T> Turns<T> {
         let mut finish = now;
         for load in loads {
             let busy_until = &mut self.busy_until[load.resource.index()];
-            *busy_until = now.max(*busy_until) + Picos(load.cost.of(bytes).0.ceil() as u64);
+            *busy_until = now.max(*busy_until) + Picos::at_least(load.cost.of(bytes).0);
             finish = finish.max(*busy_until);
         }
         self.finishes.push(finish, tag);

@@ -143,8 +143,7 @@ impl Simulation<'_> {
             notes,
             explain: model.explain.then_some(explanation),
             shortcuts: shortcuts.chain(is_sampled.then_some("trains")).map(String::from).collect(),
-            needs_sample: !model.samples_congestion
-                && run.congestion.as_ref().is_some_and(|own| own.cause.needs_sample()),
+            needs_sample: run.congestion.as_ref().is_some_and(|own| own.awaits_sample),
             flaps: None,
             spread: None,
             method: Some(run.method),

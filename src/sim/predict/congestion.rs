@@ -22,7 +22,7 @@ const LEAST_BUSY: Picos = Picos(20_000_000);
 
 /// Why the flow engine's own time may be well off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CongestionCause {
+enum CongestionCause {
     Dcqcn,
     Tenants,
     /// Senders learn from feedback which paths are weak.
@@ -37,7 +37,7 @@ pub enum CongestionCause {
 
 impl CongestionCause {
     /// Of the others, the usual loss is nearly as good a guess as a sample.
-    pub fn needs_sample(self) -> bool {
+    fn needs_sample(self) -> bool {
         !matches!(self, Self::Steering | Self::Control)
     }
 
@@ -76,8 +76,9 @@ impl CongestionCause {
 /// How a run by flows was corrected for congestion.
 #[derive(Clone, Debug)]
 pub struct Congestion {
-    pub cause: CongestionCause,
     pub is_sampled: bool,
+    /// A sample would have been tried, had the model allowed one.
+    pub awaits_sample: bool,
     /// The ends of the packet engine's busbw, over that of this run.
     pub band: Band,
     /// By job, where more is known of them than a fluid shows.
@@ -180,9 +181,11 @@ impl Simulation<'_> {
         model: Model,
     ) -> Result<()> {
         let Some(cause) = self.congestion_cause(run, shares_full_link) else { return Ok(()) };
-        let may_sample = model.samples_congestion
-            && cause.needs_sample()
+        let wants_sample = cause.needs_sample()
+            && self.is_small_enough_to_sample()
             && self.cases.iter().all(|own| own.case.shortcuts != Shortcuts::Sample);
+        let may_sample = wants_sample && model.samples_congestion;
+        let awaits_sample = wants_sample && !may_sample;
         let sample = if may_sample { self.sample(&run.outcome, workload, model)? } else { None };
         let why = cause.in_words();
         let (slowdowns, congestion) = match sample {
@@ -200,7 +203,7 @@ impl Simulation<'_> {
                 let note = format!(
                     "{why}. The time is scaled from a short run of the packet engine ({how}); --engine packet simulates every packet"
                 );
-                (slowdowns, Congestion { cause, is_sampled: true, band, holds, note })
+                (slowdowns, Congestion { is_sampled: true, awaits_sample, band, holds, note })
             }
             None => {
                 let (mut usual, band) = cause.unsampled();
@@ -232,7 +235,7 @@ impl Simulation<'_> {
                     .collect();
                 (
                     vec![1.0 / usual; workload.jobs.len()],
-                    Congestion { cause, is_sampled: false, band, holds, note },
+                    Congestion { is_sampled: false, awaits_sample, band, holds, note },
                 )
             }
         };

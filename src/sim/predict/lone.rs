@@ -7,6 +7,7 @@ use crate::model::algorithm::Algorithm;
 use crate::model::catalog::Catalog;
 use crate::model::scenario::Case;
 use crate::sim::library::Shortcut;
+use crate::sim::reduce;
 
 /// The place of the case in its simulation.
 const ONLY: usize = 0;
@@ -24,6 +25,12 @@ impl<'a> LoneCase<'a> {
     /// Whether the real library is known to plan it otherwise.
     pub fn departs(&self) -> bool {
         self.simulation.departs(ONLY)
+    }
+
+    /// Whether its time hangs on which of its many flows collide. It then jumps about with any
+    /// change of a parameter, and the real run has other hashes anyway.
+    pub fn has_collisions(&self) -> bool {
+        reduce::has_collisions(&self.simulation.site, &self.simulation.cases)
     }
 
     /// What its `algorithm` could be.

@@ -17,6 +17,7 @@ mod packet_tests;
 mod packets;
 mod range;
 mod result;
+mod seeds;
 mod simulation;
 mod sweep;
 #[cfg(test)]
@@ -40,19 +41,15 @@ pub use what_if::{Trial, WhatIf, is_tried_by_sample, note_on_trials};
 use crate::base::error::{Error, Result};
 use crate::base::names::names;
 use crate::base::progress::{self, Progress};
-use crate::base::random::mix;
 use crate::base::units::{Bytes, Picos};
 use crate::model::catalog::Catalog;
-use crate::model::operation::Op;
 use crate::model::profile::Profile;
-use crate::model::scenario::{Case, FaultTarget, Placement, Routing};
+use crate::model::scenario::Case;
 use crate::sim::library::MAX_RANKS_IN_PAIRS;
+use seeds::{Seeds, median_seed, over_seeds};
 
 /// Runs on more ranks than this go one at a time, to save memory.
 const MAX_RANKS_IN_PARALLEL: usize = 1 << 16;
-/// Where the seed matters: the seeds run for up to so many ranks.
-const DEFAULT_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (8192, 3)];
-const MAX_SEEDS: usize = 10_000;
 pub const DEFAULT_MAX_HOPS: f64 = 1e11;
 
 /// How a schedule is timed.
@@ -182,16 +179,16 @@ impl<'a> Model<'a> {
     fn predict_concurrent(self, cases: &[&Case]) -> Result<Vec<Vec<Prediction>>> {
         let size_lists = size_lists(cases)?;
         let rows = size_lists.len();
-        let seeds = self.seeds_for(cases)?;
+        let seeds = Seeds::of(cases, self)?;
         // Of several seeds, only the median one is sampled.
         let model =
-            Self { samples_congestion: self.samples_congestion && seeds.len() == 1, ..self };
-        let with_seed = |&seed: &u64| {
+            Self { samples_congestion: self.samples_congestion && seeds.all.len() == 1, ..self };
+        let by_seed = seeds.run(cases, |seed| {
             self.check_in()?;
             let simulation = Simulation::new(cases, self.catalog, seed)?;
-            in_parallel(cases, &size_lists, |sizes| simulation.predict(sizes, model))
-        };
-        let by_seed = in_parallel(cases, &seeds, with_seed)?;
+            let rows = in_parallel(cases, &size_lists, |sizes| simulation.predict(sizes, model))?;
+            Ok((rows, simulation.site.router.has_used_seed()))
+        })?;
         let of_row = |&row: &usize| {
             let runs = |job: usize| Vec::from_iter(by_seed.iter().map(|rows| &rows[row][job]));
             let middle = median_seed(&runs(0));
@@ -199,7 +196,7 @@ impl<'a> Model<'a> {
             let sampled = match needs_sample && self.samples_congestion && !model.samples_congestion
             {
                 true => Some(
-                    Simulation::new(cases, self.catalog, seeds[middle])?
+                    Simulation::new(cases, self.catalog, seeds.all[middle])?
                         .predict(&size_lists[row], self)?,
                 ),
                 false => None,
@@ -212,7 +209,8 @@ impl<'a> Model<'a> {
                 }
             };
             let mut predictions = Vec::from_iter((0..cases.len()).map(of_job));
-            flaps::add_costs(cases, &size_lists[row], &seeds, &mut predictions, model)?;
+            flaps::add_costs(cases, &size_lists[row], &seeds.all, &mut predictions, model)?;
+            predictions.iter_mut().for_each(|own| seeds.note_a_lone_one(own));
             Ok(predictions)
         };
         let by_row = in_parallel(cases, &Vec::from_iter(0..rows), of_row)?;
@@ -226,39 +224,6 @@ impl<'a> Model<'a> {
                 .collect()
         };
         cases.iter().enumerate().map(rows_of).collect()
-    }
-
-    fn seeds_for(self, cases: &[&Case]) -> Result<Vec<u64>> {
-        let fabric = &cases[0].setup.fabric;
-        let ranks: usize = cases.iter().map(|case| case.ranks()).sum();
-        let is_hashed_or_random = matches!(fabric.routing, Routing::Ecmp | Routing::Flowlet)
-            || fabric.placement == Placement::Random
-            || cases[0]
-                .setup
-                .faults
-                .iter()
-                .any(|fault| matches!(fault.target, FaultTarget::Random { .. }));
-        let varies_with_seed = |case: &&Case| {
-            case.op == Op::Permutation
-                || case.setup.library.plain.jitter.0 > 0
-                || (is_hashed_or_random && case.nodes > 1)
-        };
-        let count = match self.seeds {
-            Some(count) if (1..=MAX_SEEDS).contains(&count) => count,
-            Some(count) => {
-                return Err(Error::bad_input(format!(
-                    "{count} seeds are outside the limits of 1 to {MAX_SEEDS}"
-                )));
-            }
-            None if self.engine != Engine::Flow || !cases.iter().any(varies_with_seed) => 1,
-            None => DEFAULT_SEEDS
-                .iter()
-                .find(|&&(most, _)| ranks <= most)
-                .map_or(1, |&(_, seeds)| seeds),
-        };
-        Ok((0..count as u64)
-            .map(|index| if index == 0 { self.seed } else { mix(mix(self.seed) ^ index) })
-            .collect())
     }
 }
 
@@ -298,42 +263,4 @@ fn in_parallel<T: Sync, U: Send>(
         return items.iter().map(run).collect();
     }
     items.par_iter().with_max_len(1).map(run).collect::<Vec<_>>().into_iter().collect()
-}
-
-/// The place of the run whose time is the median; of two, the slower.
-fn median_seed(runs: &[&Prediction]) -> usize {
-    let mut places = Vec::from_iter(0..runs.len());
-    places.sort_by(|&a, &b| runs[b].time_us.total_cmp(&runs[a].time_us));
-    places[(runs.len() - 1) / 2]
-}
-
-/// One seed's result, with its range widened by the variance over all the `runs`. Among those, it
-/// had the busbw `own_gbs`.
-fn over_seeds(middle: &Prediction, mut runs: Vec<&Prediction>, own_gbs: f64) -> Prediction {
-    if runs.len() == 1 || middle.busbw_gbs == 0.0 || own_gbs == 0.0 {
-        return middle.clone();
-    }
-    runs.sort_by(|a, b| b.time_us.total_cmp(&a.time_us));
-    let gbs = |place: usize| match runs[place].busbw_gbs {
-        gbs if own_gbs == middle.busbw_gbs => gbs,
-        gbs => (gbs / own_gbs * middle.busbw_gbs).min(runs[place].ceiling_gbs),
-    };
-    let tail = runs.len() / 20;
-    // That variance and the model's own error are independent, so in logarithms they add as squares.
-    let widened = |model_gbs: f64, seed_gbs: f64| {
-        (model_gbs / middle.busbw_gbs).ln().hypot((seed_gbs / middle.busbw_gbs).ln()).exp()
-    };
-    let spread = Spread {
-        seeds: runs.len(),
-        min_gbs: gbs(0),
-        median_gbs: middle.busbw_gbs,
-        max_gbs: gbs(runs.len() - 1),
-    };
-    Prediction {
-        low_gbs: middle.busbw_gbs / widened(middle.low_gbs, gbs(tail)),
-        high_gbs: (middle.busbw_gbs * widened(middle.high_gbs, gbs(runs.len() - 1 - tail)))
-            .min(middle.ceiling_gbs),
-        spread: Some(spread),
-        ..middle.clone()
-    }
 }

@@ -4,6 +4,7 @@ use proptest::test_runner::TestRunner;
 
 use super::*;
 use crate::model::algorithm::Algorithm;
+use crate::model::operation::Op;
 use crate::sim::bind::{Binder, FabricModel, Resource, ResourceId};
 use crate::sim::run::{self, Outcome, PlannedWorkload};
 use crate::sim::schedule::{Schedule, Stage};

@@ -32,6 +32,10 @@ const MAX_RANKS: usize = 1024;
 const LEAST_SPAN: [Picos; 2] = [Picos(3_000_000_000), Picos(400_000_000)];
 
 impl Simulation<'_> {
+    pub(super) fn is_small_enough_to_sample(&self) -> bool {
+        self.cases.iter().map(|placed| placed.case.ranks()).sum::<usize>() <= MAX_RANKS
+    }
+
     /// Nothing, if even trains would take too long.
     pub(super) fn sample(
         &self,
@@ -39,9 +43,6 @@ impl Simulation<'_> {
         workload: &Workload,
         model: Model,
     ) -> Result<Option<Sample>> {
-        if self.cases.iter().map(|placed| placed.case.ranks()).sum::<usize>() > MAX_RANKS {
-            return Ok(None);
-        }
         let spec = &self.site.router.spec;
         let whole = self.plan_whole(workload.clone());
         let least_span =

@@ -165,7 +165,8 @@ impl Model<'_> {
             what_if = what_if.at_sizes(sizes);
         }
         if is_tried_by_sample(case) {
-            what_if.cases[what_if.own].shortcuts = Shortcuts::Sample;
+            let own = &mut what_if.cases[what_if.own];
+            (own.shortcuts, own.is_one_of_many) = (Shortcuts::Sample, true);
         }
         what_if.predict(self)
     }

@@ -12,13 +12,17 @@ use crate::sim::workload::PlacedCase;
 
 /// The rounds of the two runs from which a sampled call's time is drawn.
 pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
-/// So many GPUs stand for all: where packets are spread evenly, and where hashing needs many flows to show its collisions.
-const SAMPLED_RANKS: [usize; 2] = [8, 128];
+/// So many GPUs stand for all where packets are spread evenly.
+const RANKS_IN_AN_EVEN_SAMPLE: usize = 8;
+/// Hashing needs many flows to show its collisions: for an answer, and for one of many trials.
+const RANKS_IN_A_HASHED_SAMPLE: [usize; 2] = [128, 32];
 /// The most that is run exactly, in plain transfers: half a second's where a shortcut is within 2%,
 /// some seconds' where it is within 10%, and minutes' where dead links put it further out.
 const MAX_EXACT_COST: [f64; 3] = [270e3, 4.5e6, 70e6];
 /// Flows that collide by hashing all finish at different times, so each costs as much as so many plain ones.
 const COST_OF_A_HASHED_TRANSFER: f64 = 60.0;
+/// One that is spread round dead links loads every link that it may take. Both costs allow for several seeds.
+const COST_OF_A_SPREAD_TRANSFER: f64 = 16.0;
 /// About how many transfers a rank has in the trees of one call; rings have fewer.
 const HOPS_OF_A_RANK: f64 = 90.0;
 /// Smaller calls are quick as they are.
@@ -26,19 +30,19 @@ const MIN_RANKS_FOR_SYMMETRY: usize = 65;
 /// On more NICs than this, following each share of traffic round dead links takes too long.
 /// The larger limit is for routing whose pools would be over 5% off.
 const MAX_NICS_UNPOOLED: [usize; 2] = [8192, 2048];
-/// An alltoall follows those shares for every pair of ranks, and under several seeds.
-const MAX_RANKS_IN_UNPOOLED_EXCHANGE: usize = 512;
 
 /// Whether each pod's live uplinks are to be taken as one link, though some are down or slow.
 pub fn pools_damage(cases: &[PlacedCase], router: &Router) -> bool {
     let allows = |placed: &PlacedCase| match placed.case.shortcuts {
         Shortcuts::Sample => true,
         Shortcuts::Auto => {
-            let is_large_exchange = placed.case.op.is_exchange()
-                && placed.case.ranks() > MAX_RANKS_IN_UNPOOLED_EXCHANGE;
             let is_evened_out = router.evens_out_damage();
-            router.fabric.nic_count() > MAX_NICS_UNPOOLED[usize::from(is_evened_out)]
-                || (is_large_exchange && is_evened_out)
+            let cost = (placed.case.ranks() as f64).powi(2) * COST_OF_A_SPREAD_TRANSFER;
+            let is_costly_exchange = placed.case.op.is_exchange()
+                && router.routing.is_per_packet()
+                && cost > MAX_EXACT_COST[if is_evened_out { 1 } else { 2 }];
+            is_costly_exchange
+                || router.fabric.nic_count() > MAX_NICS_UNPOOLED[usize::from(is_evened_out)]
         }
         Shortcuts::None => false,
     };
@@ -73,15 +77,16 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
     let roughness = match router.is_damaged() && !router.evens_out_damage() {
         _ if !case.op.is_exchange() => 0,
         true => 2,
-        false => usize::from(!router.is_pooled()),
+        false => usize::from(!router.is_pooled() || router.is_damaged()),
     };
     let is_affordable = transfers * cost_of_a_transfer(site, cases) <= MAX_EXACT_COST[roughness];
     let sample = against_sampling(site, cases).is_none().then_some(Shortcut::Sample {
         rounds: SAMPLED_ROUNDS[1],
-        ranks: match is_stepwise && !has_room(router) {
+        ranks: match router.is_pooled() {
             // These show what share of each step leaves a leaf.
-            true => ranks_under_first_leaf(site, placed),
-            false => SAMPLED_RANKS[usize::from(!router.is_pooled())],
+            _ if is_stepwise && !has_room(router) => ranks_under_first_leaf(site, placed),
+            true => RANKS_IN_AN_EVEN_SAMPLE,
+            false => RANKS_IN_A_HASHED_SAMPLE[usize::from(case.is_one_of_many)],
         },
     });
     match case.shortcuts {
@@ -91,14 +96,25 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
     }
 }
 
-/// In plain transfers.
-pub fn cost_of_a_transfer(site: &Site, cases: &[PlacedCase]) -> f64 {
-    let collides = |placed: &PlacedCase| {
+/// Whether the many flows of an alltoall collide on hashed uplinks.
+pub fn has_collisions(site: &Site, cases: &[PlacedCase]) -> bool {
+    let leaves_its_leaf = |placed: &PlacedCase| {
         placed.case.op.is_exchange() && ranks_under_first_leaf(site, placed) < placed.case.ranks()
     };
-    match site.router.routing {
-        Routing::Ecmp | Routing::Flowlet if cases.iter().any(collides) => COST_OF_A_HASHED_TRANSFER,
-        _ => 1.0,
+    matches!(site.router.routing, Routing::Ecmp | Routing::Flowlet)
+        && cases.iter().any(leaves_its_leaf)
+}
+
+/// In plain transfers.
+pub fn cost_of_a_transfer(site: &Site, cases: &[PlacedCase]) -> f64 {
+    let router = &site.router;
+    let is_spread_round_damage = router.routing.is_per_packet() && router.is_damaged();
+    if has_collisions(site, cases) {
+        COST_OF_A_HASHED_TRANSFER
+    } else if is_spread_round_damage && cases.iter().any(|placed| placed.case.op.is_exchange()) {
+        COST_OF_A_SPREAD_TRANSFER
+    } else {
+        1.0
     }
 }
 

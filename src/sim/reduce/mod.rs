@@ -6,7 +6,7 @@ mod uplinks;
 
 use std::sync::Arc;
 
-pub use choice::{against_sampling, choose, cost_of_a_transfer, pools_damage};
+pub use choice::{against_sampling, choose, cost_of_a_transfer, has_collisions, pools_damage};
 
 use crate::base::error::Result;
 use crate::base::names::names;
@@ -84,6 +84,10 @@ impl Reduced {
         self.uplinks.is_none() && self.omitted_hops.is_empty() && self.rounds.is_none()
     }
 
+    fn ranks(&self) -> usize {
+        self.planned.workload.operations[self.call.index()].ranks.len()
+    }
+
     pub fn has_fewer_ranks(&self) -> bool {
         self.uplinks.is_some()
     }
@@ -108,7 +112,8 @@ impl Reduced {
             } else {
                 &self.omitted_hops
             },
-            is_hashed_sample: self.has_fewer_ranks() && !router.is_pooled(),
+            ranks_in_hashed_sample: (self.has_fewer_ranks() && !router.is_pooled())
+                .then(|| self.ranks()),
         };
         run::by_flows(&self.planned, &binder, progress)
     }
@@ -145,7 +150,7 @@ impl Reduced {
     pub fn approximations(&self) -> Vec<(Approximation, String)> {
         let mut all = Vec::new();
         if self.uplinks.as_ref().is_some_and(|uplinks| !uplinks.is_exact()) {
-            let ranks = self.planned.workload.operations[self.call.index()].ranks.len();
+            let ranks = self.ranks();
             let mut how =
                 format!("it simulated {ranks} GPUs and scaled their load to the whole job");
             if let Some([kept, all]) = self.rounds {
@@ -171,7 +176,7 @@ impl Reduced {
 struct WithOmittedHops<'a> {
     binder: &'a Binder<'a>,
     omitted_hops: &'a [OmittedHops],
-    is_hashed_sample: bool,
+    ranks_in_hashed_sample: Option<usize>,
 }
 
 impl Bind for WithOmittedHops<'_> {
@@ -191,8 +196,8 @@ impl Bind for WithOmittedHops<'_> {
         self.binder.completion(operation, rank)
     }
 
-    fn is_hashed_sample(&self) -> bool {
-        self.is_hashed_sample
+    fn ranks_in_hashed_sample(&self) -> Option<usize> {
+        self.ranks_in_hashed_sample
     }
 
     fn bind(

@@ -101,7 +101,10 @@ fn tiers(site: &Site, whole: &[Place], sample: &[Place]) -> Vec<Tier> {
         let (slots, slowest) = match router.routing {
             Routing::Ecmp => {
                 let usual_share = live[worst].capacity / fabric.pods[worst].uplinks as f64;
-                ((capacity.round() as usize).max(1), (rate_share / usual_share).min(1.0))
+                // Hashing over n links gives each a variance of 1 - 1/n of its mean. This count
+                // gives the sample's links the relative variance of the pod's.
+                let slots = 1.0 + capacity * (1.0 - 1.0 / live[worst].capacity.max(1.0));
+                (slots.round() as usize, (rate_share / usual_share).min(1.0))
             }
             _ => (1, 1.0),
         };
@@ -166,7 +169,7 @@ impl Uplinks for SharedUplinks {
                     (first + set) as u64,
                 ]
                 .into_iter()
-                .fold(router.seed ^ pair.number, |hash, name| mix(hash) ^ name);
+                .fold(router.seed() ^ pair.number, |hash, name| mix(hash) ^ name);
                 let mut load = |slot: usize, links: f64| {
                     let resource = ResourceId::new(first + set * tier.each_set() + slot);
                     let by_credits = router

@@ -129,7 +129,7 @@ impl Network<'_> {
             lane: data_lane(class, self.virtual_lanes),
             home_plane: pair.plane as u8,
             live_planes: 0,
-            salt: mix(mix(self.router.seed ^ pair.number) ^ (ends[0] << 32 | ends[1])) as u32,
+            salt: mix(mix(self.router.seed() ^ pair.number) ^ (ends[0] << 32 | ends[1])) as u32,
             round_trip: self.router.longest_round_trip(&links),
             sender: SenderId(0),
             receiver: 0,

@@ -311,7 +311,7 @@ impl<'a> Network<'a> {
     /// A link carries one packet at a time, so the link and the time name a draw, whatever ran before it.
     #[inline(always)]
     pub fn random_bits(&self, draw: Draw, link: PortId, now: Picos) -> u64 {
-        mix(mix(self.router.seed ^ (u64::from(link.0) << 8 | draw as u64)) ^ now.0)
+        mix(mix(self.router.seed() ^ (u64::from(link.0) << 8 | draw as u64)) ^ now.0)
     }
 
     /// From 0 up to 1.

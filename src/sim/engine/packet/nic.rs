@@ -60,7 +60,7 @@ impl Network<'_> {
             receiver.demand = Demand::new(settings, line);
             let nic = self.fabric.nic(pair.to).index();
             let rate = Rate::from_gbs(self.fabric.nic_gbs(pair.to, 0));
-            let seed = self.router.seed ^ nic as u64;
+            let seed = self.router.seed() ^ nic as u64;
             self.granters.entry(nic as u32).or_insert_with(|| {
                 Granter::new(settings, rate, self.oversubscription, line.round_trip, seed)
             });
