@@ -105,9 +105,9 @@ impl Network<'_> {
             self.mark(id, out, lane, now);
         }
         let (index, size) = (self.lane_index(out, lane), self.packets[id].bytes());
-        self.packets.push(&mut self.lanes[index].queue, id);
-        self.lanes[index].queued += size;
-        let port = &mut self.ports[out.index()];
+        let (port, own) = (&mut self.ports[out.index()], &mut self.lanes[index]);
+        self.packets.push(&mut own.queue, id);
+        own.queued += size;
         port.queued += size;
         port.max_queued = port.max_queued.max(port.queued);
         port.waiting |= 1 << lane;
@@ -237,22 +237,17 @@ impl Network<'_> {
         );
     }
 
-    /// Takes a lane's first packet, and gives back the room that it held.
+    /// For a packet that leaves a queue of this port.
     #[inline(always)]
-    pub(super) fn dequeue(&mut self, out: PortId, lane: u8, now: Picos) -> PacketId {
-        let index = self.lane_index(out, lane);
-        let id = self.packets.pop(&mut self.lanes[index].queue);
-        let size = self.packets[id].bytes();
-        self.lanes[index].queued -= size;
-        self.ports[out.index()].queued -= size;
+    pub(super) fn give_room_back(&mut self, id: PacketId, out: PortId, now: Picos) {
         if self.flow_control == FlowControl::Credit {
-            self.return_credit(id, now);
-            return id;
+            return self.return_credit(id, now);
         }
         let packet = &self.packets[id];
         if !Self::is_counted(packet) || self.ports[out.index()].is_deep {
-            return id;
+            return;
         }
+        let size = packet.bytes();
         let index = self.lane_index(packet.link, packet.lane);
         let pool = &mut self.pools[self.scheduler.device.index()];
         pool.give_back(packet.size);
@@ -271,12 +266,14 @@ impl Network<'_> {
                 self.send_frame(Reminder::Resume, id, now);
             }
         }
-        id
     }
 
     pub(super) fn drop_queue(&mut self, out: PortId, lane: u8, now: Picos) {
         while !self.lane(out, lane).queue.is_empty() {
-            let id = self.dequeue(out, lane, now);
+            let index = self.lane_index(out, lane);
+            let (id, size) = self.lanes[index].pop(&mut self.packets);
+            self.ports[out.index()].queued -= size;
+            self.give_room_back(id, out, now);
             self.drop_packet(id, out, now);
         }
     }

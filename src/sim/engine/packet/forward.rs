@@ -55,13 +55,18 @@ impl Network<'_> {
     }
 
     /// A NIC that drains slowly has a link inside it.
-    #[inline(never)]
+    #[inline(always)]
     fn reach_nic(&mut self, id: PacketId, now: Picos) {
         if self.spec.transport.nic_drain.is_some() && self.packets[id].is_data() {
             let nic = self.scheduler.device.index() - self.tables.len();
-            return self.offer(id, PortId::new(self.fabric.graph.edge_count() + nic), now);
+            return self.offer_inside_nic(id, nic, now);
         }
         self.end_journey(id, now);
+    }
+
+    #[inline(never)]
+    fn offer_inside_nic(&mut self, id: PacketId, nic: usize, now: Picos) {
+        self.offer(id, PortId::new(self.fabric.graph.edge_count() + nic), now);
     }
 
     /// Random loss strikes at the very end.

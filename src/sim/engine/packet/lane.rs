@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use super::event::SenderId;
-use super::store::Queue;
+use super::store::{PacketId, Queue, Store};
 use crate::base::units::{Bytes, Picos};
 
 pub const CONTROL: u8 = 0;
@@ -46,6 +46,15 @@ impl Lane {
             credits,
             returning: VecDeque::new(),
         }
+    }
+
+    /// Takes its first packet, and gives the size of that. It must have one.
+    #[inline(always)]
+    pub fn pop(&mut self, packets: &mut Store) -> (PacketId, Bytes) {
+        let id = packets.pop(&mut self.queue);
+        let size = packets[id].bytes();
+        self.queued -= size;
+        (id, size)
     }
 
     /// Takes in the credits that have come back, until it has `wanted`.
@@ -98,8 +107,8 @@ impl SharedBuffer {
     /// The most that a queue which now holds `held` may hold.
     #[inline]
     pub fn threshold(&self, held: Bytes) -> Bytes {
-        let dynamic = Bytes((self.alpha * self.free.max(0) as f64) as i64 as u64);
-        self.fixed_threshold.unwrap_or(dynamic).min(held + self.free())
+        let dynamic = || Bytes((self.alpha * self.free.max(0) as f64) as i64 as u64);
+        self.fixed_threshold.unwrap_or_else(dynamic).min(held + self.free())
     }
 
     /// A packet takes whole cells. Most are as large as the last, which saves a division.

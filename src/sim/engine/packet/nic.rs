@@ -3,7 +3,8 @@
 use super::congestion::{Demand, Granter, Line};
 use super::connection::{Connection, Sink};
 use super::event::{
-    MARKED, ON_LAST_HOP, Packet, PacketKind, PortId, QpId, RESENT, Reminder, Route, SenderId, TIMED,
+    ASKS, MARKED, ON_LAST_HOP, Packet, PacketKind, PortId, QpId, RESENT, Reminder, Route, SenderId,
+    TIMED,
 };
 use super::lane::CONTROL;
 use super::network::Network;
@@ -165,9 +166,13 @@ impl Network<'_> {
         now: Picos,
     ) -> Option<PacketId> {
         let mut packet = None;
-        if let Some(size) = self.next_from_senders(out, lane, now) {
+        if let Some((id, size)) = self.next_from_senders(out, lane, now) {
             self.take_room_or_wait(out, lane, size, now)?;
-            packet = Some(self.make_packet(out, lane, size, now));
+            let sharing = self.waits(out, lane).senders.len();
+            packet = Some(self.make_packet(id, size, sharing, now));
+            if self.pass_turn(id, out, lane, now) {
+                return packet;
+            }
         }
         if self.waits(out, lane).senders.is_empty() {
             self.ports[out.index()].waiting &= !(1 << lane);
@@ -175,14 +180,43 @@ impl Network<'_> {
         packet
     }
 
-    /// The size of the next data packet of a NIC's lane. Its queue pair is left first among those that wait.
+    /// The first queue pair at a port has sent a packet. Returns true if it surely waits there again.
     #[inline(always)]
-    fn next_from_senders(&mut self, out: PortId, lane: u8, now: Picos) -> Option<Bytes> {
+    fn pass_turn(&mut self, id: SenderId, out: PortId, lane: u8, now: Picos) -> bool {
+        let stays = self.fabric.planes == 1 && self.send_queues[id.index()].sender.has_work();
+        let senders = &mut self.waits(out, lane).senders;
+        if stays && senders.len() == 1 {
+            return true;
+        }
+        senders.pop_front();
+        if stays {
+            senders.push_back(id);
+        }
+        if let Some((&next, &after_next)) = senders.front().zip(senders.get(1)) {
+            self.fetch_senders(next, after_next);
+        }
+        if !stays {
+            self.send_queues[id.index()].is_listed = false;
+            if let Some(next) = self.join_port(id, now).filter(|&next| next != out) {
+                self.wake(next, now);
+            }
+        }
+        stays
+    }
+
+    /// The queue pair of a NIC's lane that is next to send, and the size of its packet. It is left first among those that wait.
+    #[inline(always)]
+    fn next_from_senders(
+        &mut self,
+        out: PortId,
+        lane: u8,
+        now: Picos,
+    ) -> Option<(SenderId, Bytes)> {
         loop {
             let id = *self.waits(out, lane).senders.front()?;
             let queue = &mut self.send_queues[id.index()];
             match queue.sender.readiness(&self.rules, queue.plane, now) {
-                Readiness::Ready(size) => return Some(size),
+                Readiness::Ready(size) => return Some((id, size)),
                 Readiness::At(time) if time < queue.pace_at => {
                     queue.pace_at = time;
                     self.scheduler.remind(time, Reminder::Pace, id.0, 0);
@@ -201,31 +235,22 @@ impl Network<'_> {
 
     /// Makes the packet that [`Self::next_from_senders`] sized.
     #[inline(always)]
-    fn make_packet(&mut self, out: PortId, lane: u8, size: Bytes, now: Picos) -> PacketId {
-        let senders = &mut self.waits(out, lane).senders;
-        let sharing = senders.len();
-        let id = senders.pop_front().expect("one was just sized");
-        if let Some(&after_next) = senders.get(1) {
-            let next = senders[0];
-            self.fetch_senders(next, after_next);
-        }
+    fn make_packet(&mut self, id: SenderId, size: Bytes, sharing: usize, now: Picos) -> PacketId {
         let queue = &mut self.send_queues[id.index()];
+        let had_packets_in_flight = queue.sender.has_packets_in_flight();
         let mut packet = queue.sender.send(&self.rules, size, queue.plane, sharing, now);
-        queue.is_listed = false;
         self.bytes_made += size;
         self.has_resent |= packet.has(RESENT);
         packet.qp = queue.qp;
         self.connections[queue.qp.index()].address(&mut packet);
-        let packet = self.packets.add(packet);
-        if queue.is_acknowledged {
-            self.arm_timer(id, now);
-        } else {
+        // No other packet can bring the timer forward.
+        let starts_timer = !had_packets_in_flight || packet.has(ASKS);
+        if !queue.is_acknowledged {
             queue.sender.forget_sent();
+        } else if starts_timer {
+            self.arm_timer(id, now);
         }
-        if let Some(next) = self.join_port(id, now).filter(|&next| next != out) {
-            self.wake(next, now);
-        }
-        packet
+        self.packets.add(packet)
     }
 
     #[inline(always)]

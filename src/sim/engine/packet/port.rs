@@ -6,6 +6,7 @@ use super::congestion::Stamp;
 use super::event::{Device, MARKED, Mail, NONE, Packet, PortId, Reminder};
 use super::lane::CONTROL;
 use super::network::{Draw, Network};
+use super::scheduler::Scheduler;
 use super::store::PacketId;
 use crate::base::units::{Bytes, Picos, Rate};
 use crate::model::scenario::FlowControl;
@@ -152,6 +153,17 @@ impl Port {
         }
     }
 
+    /// Whether a packet has only to be put on its link.
+    #[inline(always)]
+    fn is_ready(&self) -> bool {
+        self.is_plain && !self.is_stalled
+    }
+
+    #[inline(always)]
+    fn expect_at_far_end(&self, id: PacketId, scheduler: &mut Scheduler) {
+        scheduler.expect(self.busy_until + self.flight, self.far_end, self.input, id);
+    }
+
     pub fn sent_bytes(&self) -> Bytes {
         self.data_bytes + self.rest.control_bytes
     }
@@ -168,9 +180,15 @@ impl Network<'_> {
     /// Sends a packet on if its next port is free, and otherwise queues, trims or drops it.
     #[inline(always)]
     pub(super) fn offer(&mut self, id: PacketId, out: PortId, now: Picos) {
-        let (lane, size) = (self.next_lane(id, out), self.packets[id].bytes());
-        let port = &self.ports[out.index()];
-        if port.waiting == 0 && port.busy_until <= now && self.take_room(out, lane, size, now) {
+        let lane = self.next_lane(id, out);
+        let (port, packet) = (&mut self.ports[out.index()], &mut self.packets[id]);
+        let size = packet.bytes();
+        if port.waiting != 0 || port.busy_until > now {
+            self.enqueue(id, out, lane, now);
+        } else if port.is_ready() && self.flow_control != FlowControl::Credit && port.paused == 0 {
+            port.start_sending(packet, out, lane, now);
+            port.expect_at_far_end(id, &mut self.scheduler);
+        } else if self.take_room(out, lane, size, now) {
             self.return_credit(id, now);
             self.transmit(id, out, lane, now);
         } else {
@@ -244,13 +262,17 @@ impl Network<'_> {
             return self.take_from_senders(out, lane, now);
         };
         self.take_room_or_wait(out, lane, self.packets[id].bytes(), now)?;
-        self.dequeue(out, lane, now);
-        if !self.marks_on_arrival {
-            self.mark(id, out, lane, now);
+        self.give_room_back(id, out, now);
+        let index = self.lane_index(out, lane);
+        let (port, own) = (&mut self.ports[out.index()], &mut self.lanes[index]);
+        port.queued -= own.pop(&mut self.packets).1;
+        let is_idle =
+            own.queue.is_empty() & (!port.is_of_nic || self.waits[index].senders.is_empty());
+        port.waiting &= !(u64::from(is_idle) << lane);
+        let queued = own.queued;
+        if queued.0 > port.marks_between[0].into() && !self.marks_on_arrival {
+            self.mark_by_chance(id, out, queued, now);
         }
-        let is_idle = self.lane(out, lane).queue.is_empty()
-            & (!self.ports[out.index()].is_of_nic || self.waits(out, lane).senders.is_empty());
-        self.ports[out.index()].waiting &= !(u64::from(is_idle) << lane);
         Some(id)
     }
 
@@ -258,11 +280,11 @@ impl Network<'_> {
     #[inline(always)]
     fn transmit(&mut self, id: PacketId, out: PortId, lane: u8, now: Picos) {
         let port = &mut self.ports[out.index()];
-        if !port.is_plain || port.is_stalled {
+        if !port.is_ready() {
             return self.transmit_with_care(id, out, lane, now);
         }
         port.start_sending(&mut self.packets[id], out, lane, now);
-        self.scheduler.expect(port.busy_until + port.flight, port.far_end, port.input, id);
+        port.expect_at_far_end(id, &mut self.scheduler);
     }
 
     #[inline(never)]

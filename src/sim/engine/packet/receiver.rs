@@ -145,7 +145,10 @@ impl Receiver {
         self.received += packet.bytes();
         self.unreported += packet.bytes();
         if sequence == self.expected {
-            self.expected = self.early.take_run(sequence + 1);
+            self.expected = match self.early.count {
+                0 => sequence + 1,
+                _ => self.early.take_run(sequence + 1),
+            };
             self.has_sent_nak = false;
         } else {
             self.early.insert(sequence, self.expected);

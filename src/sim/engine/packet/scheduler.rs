@@ -87,16 +87,25 @@ impl Scheduler {
             return self.remind_later(self.device, time, kind, subject, lane);
         }
         let key = (time - self.start).0 << TIME_SHIFT | rank(kind, subject, lane);
-        self.reminders.push(key);
-        let list = &mut self.reminders[..];
-        let mut place = list.len() - 1;
-        if place > self.done && self.done > 0 && key < list[self.done] {
-            self.done -= 1;
-            list[self.done] = key;
-            return self.reminders.truncate(place);
-        }
         // Ports take equally long over full packets, so nearly every reminder is the latest.
-        while place > self.done && list[place - 1] > key {
+        match self.reminders.last().is_none_or(|&last| last <= key) {
+            true => self.reminders.push(key),
+            false => self.insert(key),
+        }
+    }
+
+    /// Among the reminders that have yet to run.
+    #[inline(always)]
+    fn insert(&mut self, key: u64) {
+        if self.done > 0 && self.reminders.get(self.done).is_none_or(|&next| key < next) {
+            self.done -= 1;
+            self.reminders[self.done] = key;
+            return;
+        }
+        self.reminders.push(key);
+        let list = &mut self.reminders[self.done..];
+        let mut place = list.len() - 1;
+        while place > 0 && list[place - 1] > key {
             list[place] = list[place - 1];
             place -= 1;
         }

@@ -209,7 +209,7 @@ impl Sender {
     }
 
     #[inline(always)]
-    fn has_packets_in_flight(&self) -> bool {
+    pub fn has_packets_in_flight(&self) -> bool {
         self.unacked.len() > (self.lost + self.arrived) as usize
     }
 
@@ -253,6 +253,10 @@ impl Sender {
                 + rules.header
                 + address
         };
+        if rules.congestion.is_none() {
+            self.set_hold(None, now);
+            return Readiness::Ready(size);
+        }
         let in_flight = self.in_flight();
         let pacer = self.pacer(plane);
         let readiness = match pacer.control.as_ref().map(|control| control.allows(in_flight, size))
@@ -269,13 +273,12 @@ impl Sender {
         readiness
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_hold(&mut self, hold: Option<Hold>, now: Picos) {
-        if let Some((ended, since)) =
-            std::mem::replace(&mut self.hold, hold.map(|hold| (hold, now)))
-        {
+        if let Some((ended, since)) = self.hold {
             self.counts.held[ended as usize] += now - since;
         }
+        self.hold = hold.map(|hold| (hold, now));
     }
 
     /// Makes the packet that [`Self::readiness`] sized. `sharing` queue pairs wait at its port.
@@ -294,16 +297,20 @@ impl Sender {
         self.sent_since_asking += size;
         let in_flight = self.in_flight();
         let gap = now - std::mem::replace(&mut self.last_sent, now);
-        let pacer = self.pacer(plane);
-        pacer.debt = size.as_f64();
-        pacer.updated = now;
         let mut is_last_for_now = false;
-        if let Some(control) = &mut pacer.control {
-            control.on_sent(size);
-            flags |= if control.times(now) { TIMED | ASKS } else { 0 };
-            is_last_for_now = !control.allows(in_flight, size);
+        if rules.congestion.is_some() {
+            let pacer = self.pacer(plane);
+            pacer.debt = f64::from(size.0 as u32);
+            pacer.updated = now;
+            if let Some(control) = &mut pacer.control {
+                control.on_sent(size);
+                flags |= if control.times(now) { TIMED | ASKS } else { 0 };
+                is_last_for_now = !control.allows(in_flight, size);
+            }
         }
-        is_last_for_now |= self.lost == 0 && self.unacked.len() >= rules.send_window;
+        let is_new = flags & RESENT == 0;
+        is_last_for_now |=
+            self.lost == 0 && self.unacked.len() + usize::from(is_new) >= rules.send_window;
         // Where the receiver gathers several packets into one ACK, slow ones could outlast the timer.
         let is_due = match rules.recovery {
             Recovery::Uet if self.was_last_for_now => false,
@@ -316,7 +323,7 @@ impl Sender {
         if is_last_for_now
             || is_due
             || flags & LAST != 0
-            || (flags & RESENT != 0 && (self.lost == 0 || rules.recovery != Recovery::GoBackN))
+            || (!is_new && (self.lost == 0 || rules.recovery != Recovery::GoBackN))
         {
             flags |= ASKS;
         }
@@ -325,9 +332,13 @@ impl Sender {
             self.waiting_since = if self.asked <= self.acked { now } else { self.waiting_since };
             self.asked = self.asked.max(sequence + 1);
         }
-        self.unacked[(sequence - self.acked) as usize] =
+        let unacked =
             Unacked { sent_at: now, size: size.0 as u32, entropy, flags, fate: Fate::InFlight };
-        let total = self.state_demand(sharing).unwrap_or(0);
+        match is_new {
+            true => self.unacked.push_back(unacked),
+            false => self.unacked[(sequence - self.acked) as usize] = unacked,
+        }
+        let total = if rules.has_grants { self.state_demand(sharing).unwrap_or(0) } else { 0 };
         Packet {
             sequence,
             size: size.0 as u32,
@@ -360,14 +371,7 @@ impl Sender {
         if is_last {
             self.messages.pop_front();
         }
-        self.unacked.push_back(Unacked {
-            sent_at: Picos::ZERO,
-            size: 0,
-            entropy: 0,
-            flags: 0,
-            fate: Fate::InFlight,
-        });
-        (self.next_sequence() - 1, if is_last { LAST } else { 0 })
+        (self.next_sequence(), if is_last { LAST } else { 0 })
     }
 
     /// SHARP's links have no congestion control.
