@@ -2,7 +2,7 @@
 
 use super::error::{Error, Result};
 
-/// Is told how long runs are getting on: in bytes handed to NICs, in transfers, or in the points or trials of a question.
+/// Is told how long runs are getting on: in bytes handed to NICs, in transfers, or in the runs, points or trials of a question.
 pub trait Progress: Send + Sync {
     /// About this much work has begun.
     fn add_work(&self, bytes: f64);

@@ -205,3 +205,27 @@ fn a_run_whose_flows_collide_sets_no_parameter() {
     assert!(calibration.parameters.iter().all(|own| own.value.is_none()));
     assert!(calibration.runs.len() == 1 && calibration.warnings[0].contains("sets no parameter"));
 }
+
+/// The work that has begun, and that which is done.
+#[derive(Default)]
+struct Counted(Mutex<[f64; 2]>);
+
+impl Progress for Counted {
+    fn add_work(&self, amount: f64) {
+        self.0.lock().unwrap()[0] += amount;
+    }
+
+    fn advance(&self, amount: f64) {
+        self.0.lock().unwrap()[1] += amount;
+    }
+}
+
+#[test]
+fn progress_counts_each_seed_at_each_size() {
+    let counted = Arc::new(Counted::default());
+    let mut options = options("case.nodes=5 fabric.switch_ports=8 fabric.routing=ecmp");
+    options.progress = Some(counted.clone() as _);
+    let two_sizes = CLUSTER.replace("size = '8G'", "sizes = ['1G', '8G']");
+    Scenario::from_text(&two_sizes, options).unwrap().predict().unwrap();
+    assert_eq!(*counted.0.lock().unwrap(), [30.0, 30.0]);
+}

@@ -183,10 +183,19 @@ impl<'a> Model<'a> {
         // Of several seeds, only the median one is sampled.
         let model =
             Self { samples_congestion: self.samples_congestion && seeds.all.len() == 1, ..self };
-        let by_seed = seeds.run(cases, |seed| {
+        // The other engines count their own work, in bytes or slices.
+        let counted =
+            self.progress.filter(|_| self.engine == Engine::Flow && rows * seeds.all.len() > 1);
+        let announce =
+            |seeds: usize| _ = counted.inspect(|own| own.add_work((seeds * rows) as f64));
+        let by_seed = seeds.run(cases, announce, |seed| {
             self.check_in()?;
             let simulation = Simulation::new(cases, self.catalog, seed)?;
-            let rows = in_parallel(cases, &size_lists, |sizes| simulation.predict(sizes, model))?;
+            let rows = in_parallel(cases, &size_lists, |sizes| {
+                let row = simulation.predict(sizes, model);
+                counted.inspect(|progress| progress.advance(1.0));
+                row
+            })?;
             Ok((rows, simulation.site.router.has_used_seed()))
         })?;
         let of_row = |&row: &usize| {

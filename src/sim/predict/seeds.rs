@@ -62,14 +62,17 @@ impl Seeds {
         Ok(Self { all, differ_only_in_routes, are_of_hashed_exchange })
     }
 
-    /// The rows under the first so many seeds. `simulate` also says whether any route hung on its seed.
+    /// The rows under the first so many seeds. `announce` is told how many more are about to run, and
+    /// `simulate` also says whether any route depended on its seed.
     pub fn run(
         &self,
         cases: &[&Case],
+        announce: impl Fn(usize),
         simulate: impl Fn(u64) -> Result<(Rows, bool)> + Sync + Send,
     ) -> Result<Vec<Rows>> {
         let mut done = Vec::new();
         if self.differ_only_in_routes {
+            announce(1);
             match simulate(self.all[0])? {
                 (rows, false) => return Ok(vec![rows; self.all.len()]),
                 (rows, true) => done.push(rows),
@@ -77,6 +80,7 @@ impl Seeds {
         }
         let run_up_to = |count: usize, done: &mut Vec<Rows>| {
             let seeds = &self.all[done.len()..count.min(self.all.len())];
+            announce(seeds.len());
             in_parallel(cases, seeds, |&seed| Ok(simulate(seed)?.0)).map(|more| done.extend(more))
         };
         if self.are_of_hashed_exchange {
