@@ -128,7 +128,10 @@ pub fn report_all_sizes() {
         "case.op=all_gather fabric.topology=tor fabric.oversubscription=3",
         "case.op=alltoall rails.link=roce",
         "case.op=alltoall rails.link=roce fabric.routing=ecmp",
+        "case.op=all_reduce rails.link=roce fabric.routing=ecmp fabric.topology=tor",
+        "case.op=alltoall fabric.routing=static",
         "case.op=alltoall library.name=textbook",
+        "case.op=alltoall library.name=hccl",
         "case.op=all_reduce node.gpu=mi300x",
         "case.op=all_reduce library.name=hccl",
     ];
@@ -171,7 +174,7 @@ pub fn report_all_sizes() {
             .all(|(pair, most)| pair[1] <= most * pair[0].max(1.0));
         let is_met = seconds.iter().all(|&own| own < 30.0) && mib < 2048.0 && grows_evenly;
         println!(
-            "{verb:9} {setup:66} {seconds:6.2?} s, {mib:4.0} MiB: {}",
+            "{verb:9} {setup:76} {seconds:6.2?} s, {mib:4.0} MiB: {}",
             if is_met { "met" } else { "MISSED" }
         );
     };

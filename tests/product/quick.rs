@@ -135,6 +135,11 @@ fn a_long_run_says_so_first_with_the_quicker_way() {
             "case.op=alltoall case.nodes=256 case.shortcuts=none library.name=textbook",
             "3 GB of memory",
         ),
+        (
+            Engine::Flow,
+            "case.op=alltoall case.nodes=100 fabric.topology=dragonfly",
+            "CPU minutes or more. It cannot be sampled",
+        ),
         (Engine::Packet, "case.nodes=64 case.size=32G", "Try --fast-forward"),
     ] {
         let warned = Arc::new(Warned::default());
@@ -228,4 +233,21 @@ fn progress_counts_each_seed_at_each_size() {
     let two_sizes = CLUSTER.replace("size = '8G'", "sizes = ['1G', '8G']");
     Scenario::from_text(&two_sizes, options).unwrap().predict().unwrap();
     assert_eq!(*counted.0.lock().unwrap(), [30.0, 30.0]);
+}
+
+#[test]
+fn a_large_diagnosis_on_static_routes_tries_dead_links() {
+    let overrides =
+        "node.gpus=2 rails.count=2 case.op=alltoall case.nodes=2048 fabric.routing=static";
+    let cut = scenario(CLUSTER, &format!("{overrides} fabric.links_down=50% case.nodes=4200"));
+    assert!(cut.predict().unwrap_err().message().contains("static routes go round dead links"));
+    let diagnosis = scenario(CLUSTER, &format!("{overrides} case.measured_gbs=15")).diagnose();
+    assert!(diagnosis.unwrap().causes.iter().any(|own| own.cause == "link-down"));
+}
+
+#[test]
+fn a_node_with_no_rails_has_no_leaf_to_leave() {
+    let node = "node.gpu = 'h100-sxm'\n[[case]]\nop = 'alltoall'\nnodes = 1\nsize = '1G'";
+    let [hashed, plain] = ["fabric.routing=ecmp", ""].map(|own| by(Engine::Flow, node, own));
+    assert_eq!(hashed.time_us, plain.time_us);
 }

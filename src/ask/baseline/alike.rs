@@ -94,6 +94,11 @@ pub fn predict_alike(cases: &[&Case], model: Model) -> Result<Vec<Arc<Vec<Predic
     if cases.len() <= MAX_SIMULATED_APART {
         return Ok(model.predict_all(cases)?.into_iter().map(Arc::new).collect());
     }
+    predict_each_kind_once(cases, model)
+}
+
+/// Each case's rows, which are those of the first that is like it.
+pub fn predict_each_kind_once(cases: &[&Case], model: Model) -> Result<Vec<Arc<Vec<Prediction>>>> {
     let firsts = first_alike(cases, model);
     let places: Vec<usize> = (0..cases.len()).filter(|&place| firsts[place] == place).collect();
     let rows = model.predict_all(&Vec::from_iter(places.iter().map(|&place| cases[place])))?;

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use alike::{first_alike, predict_alike};
+pub use alike::{first_alike, predict_alike, predict_each_kind_once};
 pub use band::{MAD_TO_SIGMA, MIN_SPREAD, NoisePrior, PeerBand};
 pub use curve::{SlowSizes, slow_sizes};
 pub use expected::{Expected, judged_row};

@@ -115,7 +115,7 @@ impl CauseSearch<'_> {
             Model { progress: uncounted.as_ref().map(|own| own as _), ..self.model_for(form) };
         let figures = |sample: &SampledRun| {
             let rows = model
-                .what_if(self.design, sample.run.case, &form.keys, sample.sizes.as_deref())
+                .what_if_faulty(self.design, sample.run.case, &form.keys, sample.sizes.as_deref())
                 .ok()?;
             Some(match sample.sizes {
                 Some(_) => rows.iter().map(|row| row.busbw_gbs).collect(),
@@ -318,7 +318,8 @@ impl CauseSearch<'_> {
             let probe = probe.as_ref().ok()?;
             let mut keys = trial.keys();
             keys.extend(form.keys.clone());
-            let rows = model.what_if(probe, probe.cases[0].as_ref().ok()?, &keys, None).ok()?;
+            let rows =
+                model.what_if_faulty(probe, probe.cases[0].as_ref().ok()?, &keys, None).ok()?;
             Some(rows[0].busbw_gbs)
         };
         trials.iter().map(outcome).collect()

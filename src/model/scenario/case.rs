@@ -90,8 +90,8 @@ pub struct Case {
     /// Equal for cases of one scenario whose setups were made from the same keys.
     pub setup_key: String,
     pub shortcuts: Shortcuts,
-    /// It is one of many that a question tries, so a rougher sample will do.
-    pub is_one_of_many: bool,
+    /// It is the trial of a suspected fault, for which a rougher sample will do.
+    pub is_rough: bool,
     pub sizes: Vec<Bytes>,
     pub division: Division,
     pub data_type: DataType,
@@ -191,7 +191,7 @@ impl Case {
             hardware_changes: section.get("set").map_or(String::new(), hardware_changes),
             is_written: true,
             setup_key: String::new(),
-            is_one_of_many: false,
+            is_rough: false,
             shortcuts: section
                 .read("shortcuts", |f| f.choice(&Shortcuts::NAMES))?
                 .unwrap_or(Shortcuts::Auto),

@@ -23,6 +23,8 @@ const RESERVED_LOADS: usize = 16;
 const SLACK: f64 = 1e-9;
 /// With fewer flows than this, nothing is gained by solving all at once or by thinning their limits.
 const MANY_FLOWS: usize = 256;
+/// After a region that held most flows, so many solves take in all of them before another is sought.
+const SOLVES_WITH_NO_SEARCH: u32 = 6;
 
 #[derive(Clone, Copy)]
 struct ResourceUse {
@@ -129,8 +131,8 @@ pub struct MaxMinSolver {
     relieved: Vec<u32>,
     region: u32,
     filling: u32,
-    /// Whether the last change reached so far that the next solve takes in every flow.
-    solves_all: bool,
+    /// How many more solves are to take in every flow.
+    solves_of_all: u32,
     members: Vec<FlowId>,
     touched: Vec<u32>,
     limits: Vec<RankedLimit>,
@@ -210,11 +212,15 @@ impl MaxMinSolver {
         let live = self.live_flows();
         // Finding a region costs about three times as much for each flow as solving it.
         let is_most = |flows: usize| flows >= MANY_FLOWS && 4 * flows >= live;
-        let (effort, reached) = match self.solves_all || is_most(self.added.len()) {
-            true => (live, self.solve_all(changed)),
-            false => (self.solve_region(changed), self.members.len()),
-        };
-        self.solves_all = is_most(reached);
+        if self.solves_of_all > 0 || is_most(self.added.len()) {
+            let changes = self.solve_all(changed);
+            self.solves_of_all = self.solves_of_all.saturating_sub(1).max(is_most(changes).into());
+            return live;
+        }
+        let effort = self.solve_region(changed);
+        if is_most(self.members.len()) {
+            self.solves_of_all = SOLVES_WITH_NO_SEARCH;
+        }
         effort
     }
 

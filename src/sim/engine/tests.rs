@@ -151,7 +151,8 @@ fn solving_all_at_once_equals_a_fresh_solve() {
     const RESOURCES: usize = 300;
     let (mut random, mut shares) = (Random::new(1), MaxMinSolver::new(RESOURCES));
     let (mut flows, mut rates): (Vec<(FlowId, Vec<Load>, f64)>, _) = (Vec::new(), [0.0; 1000]);
-    for [removed, added] in [[0, 600], [200, 300], [1, 1], [0, 1], [1, 0], [500, 2], [3, 400]] {
+    let batches = [[0, 600], [200, 300], [1, 1], [1, 0], [500, 2]].into_iter();
+    for [removed, added] in batches.chain([[1, 1]; 8]).chain([[3, 400]]) {
         for _ in 0..removed {
             shares.remove(flows.swap_remove(random.below(flows.len())).0);
         }

@@ -115,6 +115,22 @@ impl WhatIf {
         Ok(Self { cases: changed.collect::<Result<_>>()?, own })
     }
 
+    fn among_many(
+        scenario: &Scenario,
+        case: &Case,
+        keys: &Keys,
+        sizes: Option<&[Bytes]>,
+    ) -> Result<Self> {
+        let mut what_if = Self::new(scenario, case, keys)?;
+        if let Some(sizes) = sizes {
+            what_if = what_if.at_sizes(sizes);
+        }
+        if is_tried_by_sample(case) {
+            what_if.cases[what_if.own].shortcuts = Shortcuts::Sample;
+        }
+        Ok(what_if)
+    }
+
     pub fn case(&self) -> &Case {
         &self.cases[self.own]
     }
@@ -160,14 +176,21 @@ impl Model<'_> {
         keys: &Keys,
         sizes: Option<&[Bytes]>,
     ) -> Result<Vec<Prediction>> {
-        let mut what_if = WhatIf::new(scenario, case, keys)?;
-        if let Some(sizes) = sizes {
-            what_if = what_if.at_sizes(sizes);
-        }
-        if is_tried_by_sample(case) {
-            let own = &mut what_if.cases[what_if.own];
-            (own.shortcuts, own.is_one_of_many) = (Shortcuts::Sample, true);
-        }
-        what_if.predict(self)
+        WhatIf::among_many(scenario, case, keys, sizes)?.predict(self)
+    }
+
+    /// The same for a fault that is only suspected, on which no verdict rests. A large case takes
+    /// a rougher sample, and none by packets.
+    pub fn what_if_faulty(
+        self,
+        scenario: &Scenario,
+        case: &Case,
+        keys: &Keys,
+        sizes: Option<&[Bytes]>,
+    ) -> Result<Vec<Prediction>> {
+        let mut what_if = WhatIf::among_many(scenario, case, keys, sizes)?;
+        let is_rough = case.ranks() >= MIN_RANKS_SAMPLED[0] && case.shortcuts == Shortcuts::Auto;
+        what_if.cases[what_if.own].is_rough = is_rough;
+        what_if.predict(Self { samples_congestion: self.samples_congestion && !is_rough, ..self })
     }
 }

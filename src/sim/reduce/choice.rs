@@ -14,15 +14,19 @@ use crate::sim::workload::PlacedCase;
 pub const SAMPLED_ROUNDS: [usize; 2] = [2, 8];
 /// So many GPUs stand for all where packets are spread evenly.
 const RANKS_IN_AN_EVEN_SAMPLE: usize = 8;
-/// Hashing needs many flows to show its collisions: for an answer, and for one of many trials.
+/// Hashing needs many flows to show its collisions: for an answer, and for the trial of a fault.
 const RANKS_IN_A_HASHED_SAMPLE: [usize; 2] = [128, 32];
 /// The most that is run exactly, in plain transfers: half a second's where a shortcut is within 2%,
 /// some seconds' where it is within 10%, and minutes' where dead links put it further out.
 const MAX_EXACT_COST: [f64; 3] = [270e3, 4.5e6, 70e6];
-/// Flows that collide by hashing all finish at different times, so each costs as much as so many plain ones.
+/// Flows that collide all finish at different times, so each costs as much as so many plain ones:
+/// on static routes, and on hashed ones, which run under several seeds.
+const COST_OF_A_STATIC_TRANSFER: f64 = 16.0;
 const COST_OF_A_HASHED_TRANSFER: f64 = 60.0;
-/// One that is spread round dead links loads every link that it may take. Both costs allow for several seeds.
+/// One that is spread where there are no pools loads every link that it may take.
 const COST_OF_A_SPREAD_TRANSFER: f64 = 16.0;
+/// Under UGAL a call is run with several shares of detours.
+const COST_OF_DETOURS: f64 = 5.0;
 /// About how many transfers a rank has in the trees of one call; rings have fewer.
 const HOPS_OF_A_RANK: f64 = 90.0;
 /// Smaller calls are quick as they are.
@@ -67,12 +71,13 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
     let symmetry = can_be_symmetric.then(|| symmetry(site, &placed.nodes)).flatten();
     let ranks = case.ranks() as f64;
     // HCCL repeats its steps in loops, and sends to ever more distant servers.
-    let is_stepwise = case.setup.library.kind == LibraryKind::Hccl && !case.op.is_exchange();
+    let has_loops = case.setup.library.kind == LibraryKind::Hccl;
+    let is_stepwise = has_loops && !case.op.is_exchange();
+    let loops = if has_loops { SAMPLED_ROUNDS[1] as f64 } else { 1.0 };
     let transfers = match symmetry {
         Some(Shortcut::Symmetry { nodes, .. }) => ranks * (nodes * case.gpus.len()) as f64,
-        _ if case.op.is_exchange() => ranks * ranks,
-        _ if is_stepwise => ranks * HOPS_OF_A_RANK * SAMPLED_ROUNDS[1] as f64,
-        _ => ranks * HOPS_OF_A_RANK,
+        _ if case.op.is_exchange() => ranks * ranks * loops,
+        _ => ranks * HOPS_OF_A_RANK * loops,
     };
     let roughness = match router.is_damaged() && !router.evens_out_damage() {
         _ if !case.op.is_exchange() => 0,
@@ -86,7 +91,7 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
             // These show what share of each step leaves a leaf.
             _ if is_stepwise && !has_room(router) => ranks_under_first_leaf(site, placed),
             true => RANKS_IN_AN_EVEN_SAMPLE,
-            false => RANKS_IN_A_HASHED_SAMPLE[usize::from(case.is_one_of_many)],
+            false => RANKS_IN_A_HASHED_SAMPLE[usize::from(case.is_rough)],
         },
     });
     match case.shortcuts {
@@ -98,23 +103,26 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
 
 /// Whether the many flows of an alltoall collide on hashed uplinks.
 pub fn has_collisions(site: &Site, cases: &[PlacedCase]) -> bool {
-    let leaves_its_leaf = |placed: &PlacedCase| {
-        placed.case.op.is_exchange() && ranks_under_first_leaf(site, placed) < placed.case.ranks()
-    };
     matches!(site.router.routing, Routing::Ecmp | Routing::Flowlet)
-        && cases.iter().any(leaves_its_leaf)
+        && has_exchange_across_leaves(site, cases)
+}
+
+fn has_exchange_across_leaves(site: &Site, cases: &[PlacedCase]) -> bool {
+    cases.iter().any(|placed| {
+        placed.case.op.is_exchange() && ranks_under_first_leaf(site, placed) < placed.case.ranks()
+    })
 }
 
 /// In plain transfers.
 pub fn cost_of_a_transfer(site: &Site, cases: &[PlacedCase]) -> f64 {
     let router = &site.router;
-    let is_spread_round_damage = router.routing.is_per_packet() && router.is_damaged();
-    if has_collisions(site, cases) {
-        COST_OF_A_HASHED_TRANSFER
-    } else if is_spread_round_damage && cases.iter().any(|placed| placed.case.op.is_exchange()) {
-        COST_OF_A_SPREAD_TRANSFER
-    } else {
-        1.0
+    match router.routing {
+        _ if !has_exchange_across_leaves(site, cases) => 1.0,
+        Routing::Ecmp | Routing::Flowlet => COST_OF_A_HASHED_TRANSFER,
+        Routing::Static => COST_OF_A_STATIC_TRANSFER,
+        _ if router.takes_detours() => COST_OF_A_SPREAD_TRANSFER * COST_OF_DETOURS,
+        _ if router.is_damaged() || !router.is_pooled() => COST_OF_A_SPREAD_TRANSFER,
+        _ => 1.0,
     }
 }
 
@@ -131,7 +139,9 @@ pub fn has_room(router: &Router) -> bool {
 fn ranks_under_first_leaf(site: &Site, placed: &PlacedCase) -> usize {
     let fabric = &site.cluster.fabric;
     let leaf = |&node: &NodeId| {
-        fabric.ports_of((node, NicId(0))).map(|port| fabric.ends(port.uplink).1).next()
+        let mut ports =
+            (0..fabric.rails).flat_map(|rail| fabric.ports_of((node, NicId::new(rail))));
+        ports.next().map(|port| fabric.ends(port.uplink).1)
     };
     let first = placed.nodes.first().and_then(leaf);
     placed.nodes.iter().take_while(|&node| leaf(node) == first).count() * placed.case.gpus.len()
@@ -169,7 +179,7 @@ pub fn against_sampling(site: &Site, cases: &[PlacedCase]) -> Option<&'static st
             Some("a switch of one plane has lost all its uplinks")
         }
         _ if site.setup.fabric.polarized => Some("its hashing is polarized"),
-        Routing::Static if site.router.has_dead_links() => {
+        Routing::Static if site.router.has_dead_links() && !case.is_rough => {
             Some("its static routes go round dead links")
         }
         _ => None,

@@ -42,9 +42,9 @@ impl PlannedWorkload {
         self.sized_schedules().map(|(schedule, ranks)| schedule.total(ranks, &figure)).sum()
     }
 
-    /// About how many transfers its rounds have, if they take a second or more. A ring or a pipeline is one flow.
+    /// About how many transfers its rounds have, if they may take seconds. A ring or a pipeline is one flow.
     pub fn many_transfers(&self) -> Option<f64> {
-        const MANY: f64 = 500_000.0;
+        const MANY: f64 = 60_000.0;
         let in_rounds = |&(schedule, ranks): &(&Schedule, usize)| {
             ranks >= 256 && schedule.streams.iter().any(|own| own.is_joined_by_rank())
         };

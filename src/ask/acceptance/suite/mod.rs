@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use catches::Catch;
 
 use super::planned::{self, PlannedRun};
-use crate::ask::baseline::{Policy, predict_alike};
+use crate::ask::baseline::{Policy, predict_each_kind_once};
 use crate::base::error::{Error, Result, excerpt};
 use crate::base::units::{Bytes, compress_hosts, counted};
 use crate::model::cluster::Roster;
@@ -142,7 +142,7 @@ pub fn suite(
     planned::assign_rounds(&mut runs, &roster, &site.setup);
     let design = read(&runs)?;
     let cases = design.runnable_cases()?;
-    let predictions = predict_alike(&cases, model)?;
+    let predictions = predict_each_kind_once(&cases, model)?;
     let mut longest = BTreeMap::<Option<usize>, f64>::new();
     for (case, rows) in cases.iter().zip(&predictions) {
         let most = longest.entry(case.round).or_default();
