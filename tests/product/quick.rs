@@ -140,6 +140,11 @@ fn a_long_run_says_so_first_with_the_quicker_way() {
             "case.op=alltoall case.nodes=100 fabric.topology=dragonfly",
             "CPU minutes or more. It cannot be sampled",
         ),
+        (
+            Engine::Flow,
+            "case.op=alltoall case.nodes=128 fabric.routing=static fabric.links_down=2%",
+            "CPU minutes or more. It cannot be sampled, because its static routes",
+        ),
         (Engine::Packet, "case.nodes=64 case.size=32G", "Try --fast-forward"),
     ] {
         let warned = Arc::new(Warned::default());
@@ -190,6 +195,7 @@ fn a_hashed_alltoall_runs_fewer_seeds_only_where_they_agree() {
     assert_eq!(seeds(few_uplinks), 15);
     assert_eq!(seeds(&format!("{few_uplinks} case.size=4K")), 3);
     assert_eq!(seeds("case.nodes=128"), 1);
+    assert!(seeds("case.nodes=128 library.name=textbook") >= 3);
     let spread = with_seeds("case.nodes=128", 0, Some(3)).spread.unwrap();
     assert!(spread.max_gbs < 1.02 * spread.min_gbs, "{spread:?}");
 }
@@ -250,4 +256,18 @@ fn a_node_with_no_rails_has_no_leaf_to_leave() {
     let node = "node.gpu = 'h100-sxm'\n[[case]]\nop = 'alltoall'\nnodes = 1\nsize = '1G'";
     let [hashed, plain] = ["fabric.routing=ecmp", ""].map(|own| by(Engine::Flow, node, own));
     assert_eq!(hashed.time_us, plain.time_us);
+}
+
+#[test]
+fn dead_links_on_static_routes_are_tried_exactly_where_that_is_quick() {
+    let site = "node.gpus=4 rails.count=4 case.op=alltoall case.nodes=32 fabric.routing=static fabric.switch_ports=32";
+    let mut options = options(&format!("{site} fabric.links_down=10%"));
+    options.seeds = Some(1);
+    let cut = Scenario::from_text(CLUSTER, options).unwrap().predict().unwrap().results.remove(0);
+    let measured = format!("{site} case.measured_gbs={}", cut.busbw_gbs);
+    let causes = scenario(CLUSTER, &measured).diagnose().unwrap().causes;
+    let dead_links = causes.iter().find(|own| own.cause == "link-down").unwrap();
+    assert_within(dead_links.effects[0].busbw_gbs / cut.busbw_gbs, 0.999..=1.001);
+    let faults = scenario(CLUSTER, site).suite(None).unwrap().faults;
+    assert!(faults.iter().any(|own| own.fault == "link-down" && own.caught));
 }

@@ -40,7 +40,7 @@ pub fn shares_left(
 ) -> (Vec<Option<f64>>, bool) {
     let sizes = [case.sizes[case.largest_row()]];
     let model = Model { seeds: Some(1), ..model };
-    let predict = |keys: &Keys| model.what_if_faulty(design, case, keys, Some(&sizes)).ok()?.pop();
+    let predict = |keys: &Keys| model.what_if(design, case, keys, Some(&sizes)).ok()?.pop();
     let healthy = predict(&Keys::new());
     let share = |keys: &&Keys| Some(predict(keys)?.busbw_gbs / healthy.as_ref()?.busbw_gbs);
     (

@@ -4,7 +4,7 @@ use super::jobs::SoloRun;
 use super::simulation::{RunPlan, network_bytes};
 use super::{Engine, Model, Simulation};
 use crate::base::error::{Error, Result};
-use crate::base::units::Bytes;
+use crate::base::units::{Bytes, counted};
 use crate::model::ceiling;
 use crate::sim::engine::packet;
 use crate::sim::library;
@@ -28,11 +28,14 @@ impl Simulation<'_> {
     pub(super) fn warn_of_flows(&self, plan: &RunPlan, model: Model) {
         let (Some(progress), RunPlan::Whole(planned)) = (model.progress, plan) else { return };
         let each = reduce::cost_of_a_transfer(&self.site, &self.cases);
-        let minutes = each * planned.many_transfers().unwrap_or(0.0) / TRANSFERS_IN_A_MINUTE;
+        // The cost of a hashed transfer allows for its seeds already.
+        let seeds = model.seeds.filter(|_| !reduce::has_collisions(&self.site, &self.cases));
+        let runs = (seeds.unwrap_or(1) * self.cases[0].case.sizes.len()) as f64;
+        let minutes = runs * each * planned.many_transfers().unwrap_or(0.0) / TRANSFERS_IN_A_MINUTE;
         let gigabytes = (self.ranks_sending_at_once() as f64).powi(2) * BYTES_FOR_A_FLOW / 1e9;
         let cost = match (minutes, gigabytes) {
             (_, 2.0..) => format!("{gigabytes:.0} GB of memory"),
-            (1.0.., _) => format!("{minutes:.0} CPU minutes or more"),
+            (1.0.., _) => format!("{} or more", counted(minutes.round() as usize, "CPU minute")),
             _ => return,
         };
         let quicker = match reduce::against_sampling(&self.site, &self.cases) {

@@ -181,8 +181,8 @@ impl<'a> Model<'a> {
         let rows = size_lists.len();
         let seeds = Seeds::of(cases, self)?;
         // Of several seeds, only the median one is sampled.
-        let model =
-            Self { samples_congestion: self.samples_congestion && seeds.all.len() == 1, ..self };
+        let samples_congestion = self.samples_congestion && seeds.all.len() == 1;
+        let model = Self { samples_congestion, seeds: Some(seeds.all.len()), ..self };
         // The other engines count their own work, in bytes or slices.
         let counted =
             self.progress.filter(|_| self.engine == Engine::Flow && rows * seeds.all.len() > 1);

@@ -8,8 +8,8 @@ use crate::model::scenario::{Case, FaultTarget, Placement, Routing};
 
 /// Where the seed matters: the seeds run for up to so many ranks. A larger job runs one.
 const DEFAULT_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (8192, 3)];
-/// The same for an alltoall in which only the hashes differ. It hashes anew in each round, and
-/// from 1,024 ranks up it has so many rounds that seeds agree to about 1%.
+/// The same for NCCL's alltoall, where only the hashes differ. It hashes anew in each round, and from
+/// 1,024 ranks up it has so many rounds that seeds differ by less than the error of its sample.
 const SEEDS_OF_A_HASHED_EXCHANGE: [(usize, usize); 3] = [(256, 15), (512, 5), (1023, 3)];
 /// Such an alltoall is slow to simulate, so it stops after so many seeds if they agree by this factor.
 const EARLY_STOP: (usize, f64) = (3, 1.02);
@@ -52,8 +52,8 @@ impl Seeds {
             }
             None if !is_default => 1,
             None => {
-                let usual =
-                    if are_of_hashed_exchange { SEEDS_OF_A_HASHED_EXCHANGE } else { DEFAULT_SEEDS };
+                let has_rounds = are_of_hashed_exchange && setup.library.kind.is_like_nccl();
+                let usual = if has_rounds { SEEDS_OF_A_HASHED_EXCHANGE } else { DEFAULT_SEEDS };
                 usual.iter().find(|&&(most, _)| ranks <= most).map_or(1, |&(_, seeds)| seeds)
             }
         };

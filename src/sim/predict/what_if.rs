@@ -179,7 +179,7 @@ impl Model<'_> {
         WhatIf::among_many(scenario, case, keys, sizes)?.predict(self)
     }
 
-    /// The same for a fault that is only suspected, on which no verdict rests. A large case takes
+    /// The same for a fault that `diagnose` only suspects, on which no verdict rests. A large case takes
     /// a rougher sample, and none by packets.
     pub fn what_if_faulty(
         self,

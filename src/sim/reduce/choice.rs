@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::base::units::{NicId, NodeId};
 use crate::model::cluster::Pod;
 use crate::model::routing::Router;
-use crate::model::scenario::{LibraryKind, Routing, Shortcuts};
+use crate::model::scenario::{Case, LibraryKind, Routing, Shortcuts};
 use crate::sim::library::Shortcut;
 use crate::sim::site::Site;
 use crate::sim::workload::PlacedCase;
@@ -126,6 +126,13 @@ pub fn cost_of_a_transfer(site: &Site, cases: &[PlacedCase]) -> f64 {
     }
 }
 
+/// Whether it is an alltoall on static routes that is too large to be run exactly for each of many faults.
+pub fn is_costly_on_static_routes(case: &Case) -> bool {
+    case.op.is_exchange()
+        && case.setup.fabric.routing == Routing::Static
+        && (case.ranks() as f64).powi(2) * COST_OF_A_STATIC_TRANSFER > MAX_EXACT_COST[1]
+}
+
 /// Whether no link between switches can be the busiest.
 pub fn has_room(router: &Router) -> bool {
     let has_full_rate =
@@ -179,7 +186,9 @@ pub fn against_sampling(site: &Site, cases: &[PlacedCase]) -> Option<&'static st
             Some("a switch of one plane has lost all its uplinks")
         }
         _ if site.setup.fabric.polarized => Some("its hashing is polarized"),
-        Routing::Static if site.router.has_dead_links() && !case.is_rough => {
+        // Such a sample is too hopeful, but it keeps dead links among the suspects of a large job.
+        _ if case.is_rough && is_costly_on_static_routes(case) => None,
+        Routing::Static if site.router.has_dead_links() => {
             Some("its static routes go round dead links")
         }
         _ => None,

@@ -6,7 +6,10 @@ mod uplinks;
 
 use std::sync::Arc;
 
-pub use choice::{against_sampling, choose, cost_of_a_transfer, has_collisions, pools_damage};
+pub use choice::{
+    against_sampling, choose, cost_of_a_transfer, has_collisions, is_costly_on_static_routes,
+    pools_damage,
+};
 
 use crate::base::error::Result;
 use crate::base::names::names;

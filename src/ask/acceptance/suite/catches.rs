@@ -17,6 +17,7 @@ use crate::model::cluster::Roster;
 use crate::model::operation::Op;
 use crate::model::scenario::{Scenario, keys};
 use crate::sim::predict::{Model, Prediction};
+use crate::sim::reduce::is_costly_on_static_routes;
 
 /// A loss is caught for sure if it is past the margin by twice the noise.
 const BEYOND_NOISE: f64 = 2.0 * MIN_SPREAD;
@@ -107,6 +108,7 @@ pub fn catches(
         kinds.entry((run.hosts.len().min(3), &run.purpose, &run.op)).or_default().push(place);
     }
     let mut best = Vec::<Catch>::new();
+    let mut has_untried_run = false;
     for ((nodes, purpose, op), like) in kinds {
         let case = cases[like[0]];
         let expected = Expected::of(cases[like[0]], &predictions[like[0]]);
@@ -123,6 +125,8 @@ pub fn catches(
                     .into_iter()
                     .map(|own| (own.cause, own.place, own.share)),
             );
+        } else if is_costly_on_static_routes(case) {
+            has_untried_run = true;
         } else if case.nodes == roster.names.len() && roster.leaves.len() > 1 {
             let faults = LINKS_DOWN.map(|(amount, _)| keys([("fabric.links_down", amount.into())]));
             let left = shares_left(design, case, &Vec::from_iter(&faults), model).0;
@@ -155,5 +159,7 @@ pub fn catches(
             }
         }
     }
+    // The run that was not simulated may catch the dead links that the others miss.
+    best.retain(|own| own.caught || !has_untried_run || own.fault != CauseKind::LinkDown.name());
     Ok(best)
 }
