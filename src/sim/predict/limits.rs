@@ -35,7 +35,7 @@ impl Simulation<'_> {
         let gigabytes = (self.ranks_sending_at_once() as f64).powi(2) * BYTES_FOR_A_FLOW / 1e9;
         let cost = match (minutes, gigabytes) {
             (_, 2.0..) => format!("{gigabytes:.0} GB of memory"),
-            (1.0.., _) => format!("{} or more", counted(minutes.round() as usize, "CPU minute")),
+            (1.0.., _) => format!("{} or more", counted(minutes.ceil() as usize, "CPU minute")),
             _ => return,
         };
         let quicker = match reduce::against_sampling(&self.site, &self.cases) {
