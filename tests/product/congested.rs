@@ -143,3 +143,13 @@ fn pooled_links_allow_for_the_damage_at_both_ends_of_a_path() {
     });
     assert!(ecmp < adaptive);
 }
+
+#[test]
+fn a_job_in_the_background_is_not_slowed_by_its_own_repeats() {
+    let is_wanted = |&number: &usize| {
+        let own = seeded::scenario(number);
+        (own.design, own.trouble) == ("infiniband", "a background job")
+    };
+    let jobs = Vec::from_iter((0..200).filter(is_wanted).flat_map(seeded::agreement));
+    assert!(jobs.len() == 10 && jobs.iter().all(|job| job.is_in_range));
+}

@@ -162,7 +162,9 @@ impl Simulation<'_> {
 
     /// A sample can beat the fluid by more than the whole call could, since fixed costs weigh more in a part of the data.
     fn keep_to_line_rates(&self, run: &TimedRun, slowdowns: &mut [f64]) {
-        if slowdowns.iter().all(|&slowdown| slowdown >= 1.0) {
+        // A background job's traffic grows and shrinks with the others' times, so the run's sets no bound.
+        let has_background = run.planned.workload.jobs.iter().any(|job| job.is_background);
+        if has_background || slowdowns.iter().all(|&slowdown| slowdown >= 1.0) {
             return;
         }
         let least = time_at_line_rate(self.cases[0].case, &run.binder, &run.outcome.usage);
