@@ -94,6 +94,11 @@ impl Routing {
     pub fn is_per_packet(self) -> bool {
         matches!(self, Self::Adaptive | Self::Spray | Self::Ugal)
     }
+
+    /// Whether a hash picks the path of a whole queue pair, or of a burst of it.
+    pub fn is_hashed(self) -> bool {
+        matches!(self, Self::Ecmp | Self::Flowlet)
+    }
 }
 
 /// One tier's switches, and the cables that lead up to them.

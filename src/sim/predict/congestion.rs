@@ -119,7 +119,7 @@ impl Simulation<'_> {
         let spec = &router.spec;
         let transport = &spec.transport;
         let Crowding { between_switches, into_nics, out_of_nics } = Crowding::of(run);
-        let is_hashed = !spec.routing.is_per_packet() && spec.routing != Routing::Static;
+        let is_hashed = spec.routing.is_hashed();
         let is_narrow = between_switches >= FULL && between_switches > 1.02 * out_of_nics;
         let collides = is_hashed
             && between_switches >= BUSY_WHEN_HASHED

@@ -28,8 +28,8 @@ impl Simulation<'_> {
     pub(super) fn warn_of_flows(&self, plan: &RunPlan, model: Model) {
         let (Some(progress), RunPlan::Whole(planned)) = (model.progress, plan) else { return };
         let each = reduce::cost_of_a_transfer(&self.site, &self.cases);
-        // The cost of a hashed transfer allows for its seeds already.
-        let seeds = model.seeds.filter(|_| !reduce::has_collisions(&self.site, &self.cases));
+        // The cost of a hashed transfer allows for its seeds, and under one leaf they are all one run.
+        let seeds = model.seeds.filter(|_| !self.site.router.routing.is_hashed());
         let runs = (seeds.unwrap_or(1) * self.cases[0].case.sizes.len()) as f64;
         let minutes = runs * each * planned.many_transfers().unwrap_or(0.0) / TRANSFERS_IN_A_MINUTE;
         let gigabytes = (self.ranks_sending_at_once() as f64).powi(2) * BYTES_FOR_A_FLOW / 1e9;

@@ -4,7 +4,7 @@ use super::{Engine, Model, Prediction, Spread, in_parallel};
 use crate::base::error::{Error, Result};
 use crate::base::random::mix;
 use crate::model::operation::Op;
-use crate::model::scenario::{Case, FaultTarget, Placement, Routing};
+use crate::model::scenario::{Case, FaultTarget, Placement};
 
 /// Where the seed matters: the seeds run for up to so many ranks. A larger job runs one.
 const DEFAULT_SEEDS: [(usize, usize); 3] = [(256, 15), (4096, 5), (8192, 3)];
@@ -29,7 +29,7 @@ pub struct Seeds {
 impl Seeds {
     pub fn of(cases: &[&Case], model: Model) -> Result<Self> {
         let setup = &cases[0].setup;
-        let is_hashed = matches!(setup.fabric.routing, Routing::Ecmp | Routing::Flowlet);
+        let is_hashed = setup.fabric.routing.is_hashed();
         let is_cluster_random = setup.fabric.placement == Placement::Random
             || setup.faults.iter().any(|fault| matches!(fault.target, FaultTarget::Random { .. }));
         let is_traffic_random = cases

@@ -103,8 +103,7 @@ pub fn choose(site: &Site, cases: &[PlacedCase]) -> Option<Shortcut> {
 
 /// Whether the many flows of an alltoall collide on hashed uplinks.
 pub fn has_collisions(site: &Site, cases: &[PlacedCase]) -> bool {
-    matches!(site.router.routing, Routing::Ecmp | Routing::Flowlet)
-        && has_exchange_across_leaves(site, cases)
+    site.router.routing.is_hashed() && has_exchange_across_leaves(site, cases)
 }
 
 fn has_exchange_across_leaves(site: &Site, cases: &[PlacedCase]) -> bool {
